@@ -1,0 +1,108 @@
+"""The default agent: a planner guided by a policy and a value that are learned in imagination."""
+
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.agents.base import Actions, Agent, Metrics, repeated, with_exploration
+from reverie.behaviours.imagination import ActorCritic, learn_behaviour, outcomes, roll_out
+from reverie.core import Batch, Diagnostics, Step
+from reverie.models.assembly import build_world_model
+from reverie.models.diagnostics import diagnose
+from reverie.models.dynamics import Belief
+from reverie.models.objective import learn_model
+from reverie.models.world_model import WorldModel, merge_time
+from reverie.nn.naming import stored
+from reverie.nn.optimiser import AdamState
+from reverie.ops.returns import discounted_return
+from reverie.ops.transforms import select_rows
+from reverie.planners import PLANNERS
+
+
+class State(eqx.Module):
+    model: WorldModel = stored("model")
+    model_optimiser: AdamState = stored("model_optimiser")
+    behaviour: ActorCritic = stored("behaviour/weights")
+    behaviour_optimiser: AdamState = stored("behaviour_optimiser")
+
+
+class Carry(NamedTuple):
+    belief: Belief
+    plan: Float[Array, "envs horizon action"]
+
+
+@final
+class GuidedAgent(Agent):
+    def init(self, rng: np.random.Generator) -> State:
+        model = build_world_model(rng, self.spec, self.settings.model)
+        width = self.settings.model.hidden_size
+        behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.action_size)
+        return State(
+            model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour)
+        )
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        settings = self.settings
+        model_key, start_key, behaviour_key = jax.random.split(key, 3)
+        model, model_optimiser, posteriors, metrics = learn_model(
+            state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning
+        )
+        alive = merge_time(batch.mask & ~batch.steps.is_terminal)
+        rows = jax.random.choice(
+            start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum()
+        )
+        starts = jax.tree.map(lambda each: each[rows], merge_time(posteriors))
+        behaviour, behaviour_optimiser, behaviour_metrics = learn_behaviour(
+            state.behaviour,
+            state.behaviour_optimiser,
+            model,
+            starts,
+            jnp.ones(len(rows)),
+            behaviour_key,
+            settings.behaviour,
+        )
+        return State(model, model_optimiser, behaviour, behaviour_optimiser), metrics | behaviour_metrics
+
+    def initial(self, state: State, envs: int) -> Carry:
+        plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
+        return Carry(state.model.dynamics.initial(envs), plan)
+
+    def act(
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]
+    ) -> tuple[Carry, Actions]:
+        model, envs = state.model, len(carry.plan)
+        keys = jax.random.split(key, 2 + envs)
+        belief = model.track(carry.belief, step, keys[0], jnp.zeros((envs, model.dynamics.latent_size)))
+        warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
+        if self.settings.planner.planner == "policy":
+            actions = state.behaviour.action(model.dynamics.features(belief))
+        else:
+            plans, warm = jax.vmap(lambda *inputs: self._plan(state, *inputs))(belief, warm, keys[2:])
+            actions = plans[:, 0]
+        actions = with_exploration(actions, keys[1], explore * self.settings.learning.exploration_noise)
+        return Carry(belief, warm), actions
+
+    def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
+        return diagnose(state.model, batch, context, key)
+
+    def _plan(self, state: State, belief: Belief, warm: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""
+        model, dynamics, settings = state.model, state.model.dynamics, self.settings
+        proposal_key, plan_key = jax.random.split(key)
+
+        def score(actions: Array, _: PRNGKeyArray) -> Array:
+            still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
+            features = dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, still))
+            rewards, discounts = outcomes(model, features, settings.behaviour.discount)
+            return discounted_return(rewards, discounts, state.behaviour.critic.mean(features[-1]))
+
+        shape = (settings.planner.horizon, settings.behaviour.policy_candidates)
+        noise = jax.random.normal(proposal_key, (*shape, self.spec.action_size)).at[:, 0].set(0)
+        still = jnp.zeros((*shape, dynamics.latent_size))
+        drives, _ = roll_out(model, state.behaviour.actor, repeated(belief, shape[1]), noise, still)
+        planner = PLANNERS[settings.planner.planner](settings.planner)
+        return planner.plan(score, warm, plan_key, proposals=jnp.tanh(drives))

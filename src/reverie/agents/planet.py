@@ -1,0 +1,80 @@
+"""PlaNet (Hafner et al., 2019): a world model and a planner, with no policy or value."""
+
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.agents.base import Actions, Agent, Metrics, repeated, with_exploration
+from reverie.core import Batch, Diagnostics, Step
+from reverie.models.assembly import build_world_model
+from reverie.models.diagnostics import diagnose
+from reverie.models.dynamics import Belief
+from reverie.models.objective import learn_model
+from reverie.models.world_model import WorldModel
+from reverie.nn.naming import stored
+from reverie.nn.optimiser import AdamState
+from reverie.ops.returns import reach_weights
+from reverie.ops.transforms import select_rows
+from reverie.planners import PLANNERS, Planner
+
+
+class State(eqx.Module):
+    model: WorldModel = stored("model")
+    optimiser: AdamState = stored("model_optimiser")
+
+
+class Carry(NamedTuple):
+    belief: Belief
+    plan: Float[Array, "envs horizon action"]
+
+
+@final
+class PlanetAgent(Agent):
+    @property
+    def planner(self) -> Planner:
+        return PLANNERS[self.settings.planner.planner](self.settings.planner)
+
+    def init(self, rng: np.random.Generator) -> State:
+        model = build_world_model(rng, self.spec, self.settings.model)
+        return State(model, AdamState.for_weights(model.networks))
+
+    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+        model, optimiser, _, metrics = learn_model(
+            state.model, state.optimiser, batch, key, self.settings.loss, self.settings.learning
+        )
+        return State(model, optimiser), metrics
+
+    def initial(self, state: State, envs: int) -> Carry:
+        return Carry(
+            state.model.dynamics.initial(envs), repeated(self.planner.initial(self.spec.action_size), envs)
+        )
+
+    def act(
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]
+    ) -> tuple[Carry, Actions]:
+        model, envs = state.model, len(carry.plan)
+        keys = jax.random.split(key, 3 + envs)
+        noise = jax.random.normal(keys[0], (envs, model.dynamics.latent_size))
+        belief = model.track(carry.belief, step, keys[1], noise)
+        warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
+        plans, warm = jax.lax.map(lambda inputs: self._plan(model, *inputs), (belief, warm, keys[3:]))
+        actions = with_exploration(plans[:, 0], keys[2], explore * self.settings.learning.exploration_noise)
+        return Carry(belief, warm), actions
+
+    def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
+        return diagnose(state.model, batch, context, key)
+
+    def _plan(self, model: WorldModel, belief: Belief, warm: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+        """Each candidate gets one sampled rollout, scored by its summed mean reward."""
+        dynamics = model.dynamics
+
+        def score(actions: Array, score_key: PRNGKeyArray) -> Array:
+            noise = jax.random.normal(score_key, (*actions.shape[:2], dynamics.latent_size))
+            features = dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, noise))
+            return jnp.sum(reach_weights(model.continuation(features)) * model.reward(features), axis=0)
+
+        return self.planner.plan(score, warm, key)

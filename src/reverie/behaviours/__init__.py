@@ -1,0 +1,1 @@
+"""Policies and values that are learned on top of a model."""

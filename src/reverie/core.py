@@ -1,0 +1,156 @@
+"""The records that every layer shares."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
+
+from reverie.errors import ReverieError
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Episode:
+    """T decisions and the T + 1 observations around them. Action t is taken at observation t."""
+
+    observations: dict[str, Shaped[np.ndarray, "decisions+1 ..."]]
+    actions: Shaped[np.ndarray, "decisions ..."]
+    """In the environment's own units."""
+    rewards: Float[np.ndarray, " decisions"] | None = None
+    terminated: bool = False
+    """The task ended. False where the recording was only cut off."""
+    dt: float | None = None
+    """Seconds per environment step. A row lasts `dt * action_repeat`."""
+    action_repeat: int = 1
+    steps: int = 0
+    """Environment steps executed; the last row may hold fewer than `action_repeat`. 0 means that none does."""
+    starts_trial: bool = True
+    """False where the episode goes on with the previous episode's task and belief."""
+    task: int | None = None
+    players: Int[np.ndarray, " decisions+1"] | None = None
+    legal_moves: Bool[np.ndarray, "decisions+1 moves"] | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.observations, Mapping) or not self.observations:
+            raise ReverieError('Observations must be a dict of arrays, such as {"state": array}.')
+        observations = {name: np.atleast_1d(rows) for name, rows in self.observations.items()}
+        object.__setattr__(self, "observations", observations)
+        object.__setattr__(self, "actions", np.atleast_1d(self.actions))
+        object.__setattr__(self, "steps", self.steps or len(self) * self.action_repeat)
+        for name, rows in observations.items():
+            if len(rows) != len(self) + 1:
+                raise ReverieError(
+                    f"Observation {name!r} has {len(rows)} rows for {len(self)} actions. "
+                    f"Give {len(self) + 1}: one before each action and one after the last."
+                )
+        if self.rewards is not None:
+            object.__setattr__(self, "rewards", np.asarray(self.rewards))
+            if self.rewards.shape != (len(self),):
+                raise ReverieError(
+                    f"Rewards have shape {self.rewards.shape} for {len(self)} actions. Give one number for each."
+                )
+
+    def __len__(self) -> int:
+        return len(self.actions)
+
+    @property
+    def total_reward(self) -> float:
+        return 0.0 if self.rewards is None else float(self.rewards.sum(dtype=np.float64))
+
+
+class Step(NamedTuple):
+    """What arrives at an agent: an observation, with the action and reward that led to it.
+
+    The leading axes are [environment] when acting and [time, batch] when learning. Actions lie in [-1, 1].
+    """
+
+    observation: dict[str, Shaped[ArrayLike, "..."]]
+    action: Float[ArrayLike, "*batch action"]
+    reward: Float[ArrayLike, "*batch"]
+    is_first: Bool[ArrayLike, "*batch"]
+    is_terminal: Bool[ArrayLike, "*batch"]
+    is_trial_start: Bool[ArrayLike, "*batch"] | None = None
+    task: Int[ArrayLike, "*batch"] | None = None
+    player: Int[ArrayLike, "*batch"] | None = None
+    legal_moves: Bool[ArrayLike, "*batch moves"] | None = None
+
+    def columns(self) -> dict[str, Shaped[np.ndarray, "..."]]:
+        """Every array that is present, under a flat name."""
+        named = {f"observation/{name}": rows for name, rows in self.observation.items()}
+        named |= {
+            name: rows for name, rows in zip(self._fields[1:], self[1:], strict=True) if rows is not None
+        }
+        return {name: np.asarray(rows) for name, rows in named.items()}
+
+    @staticmethod
+    def from_columns(columns: Mapping[str, Shaped[np.ndarray, "..."]]) -> "Step":
+        observation = {name.partition("/")[2]: rows for name, rows in columns.items() if "/" in name}
+        return Step(observation, **{name: rows for name, rows in columns.items() if "/" not in name})
+
+
+class Batch(NamedTuple):
+    """Windows of consecutive steps. A window never spans two episodes; `mask` is False on its padding."""
+
+    steps: Step
+    mask: Bool[ArrayLike, "time batch"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One observation as an agent gets it: a uint8 image [height, width, channels], or a float32 vector."""
+
+    name: str
+    kind: Literal["image", "vector"]
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(np.uint8 if self.kind == "image" else np.float32)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that an agent knows of its problem."""
+
+    inputs: tuple[Input, ...]
+    action_size: int
+
+    def blank_step(self, *leading: int) -> Step:
+        """Zeros in the shape of real steps, to compile against or to fill in."""
+        return Step(
+            observation={each.name: np.zeros((*leading, *each.shape), each.dtype) for each in self.inputs},
+            action=np.zeros((*leading, self.action_size), np.float32),
+            reward=np.zeros(leading, np.float32),
+            is_first=np.zeros(leading, bool),
+            is_terminal=np.zeros(leading, bool),
+        )
+
+
+@dataclass(frozen=True)
+class DataNeeds:
+    """What an agent asks of the loop."""
+
+    batch_size: int
+    window: int
+    warmup_episodes: int
+    updates_per_episode: int
+    updates_per_decision: float
+
+    def updates_earned(self, episode_number: int, decisions: int) -> float:
+        """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""
+        if self.updates_per_episode:
+            return self.updates_per_episode * (episode_number >= self.warmup_episodes)
+        return self.updates_per_decision * decisions
+
+
+class Diagnostics(NamedTuple):
+    """A model's view of recorded windows, in the data's units.
+
+    Closed-loop values have seen every observation so far. Open-loop values have seen the context, then only actions.
+    """
+
+    closed_loop: dict[str, Float[ArrayLike, "time batch ..."]]
+    open_loop: dict[str, Float[ArrayLike, "time batch ..."]]
+    closed_loop_reward: Float[ArrayLike, "time batch"]
+    open_loop_reward: Float[ArrayLike, "time batch"]

@@ -1,0 +1,1 @@
+"""Episode files and replay. Nothing here imports JAX."""

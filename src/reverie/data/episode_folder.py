@@ -1,0 +1,65 @@
+"""A folder of episode files, numbered in the order in which they ended."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import overload
+
+from reverie.core import Episode
+from reverie.data.episode_file import UnreadableEpisode, read_episode, write_episode
+
+
+class EpisodeFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._last_number: int | None = None
+
+    def files(self) -> list[Path]:
+        visible = (file for file in self.path.glob("*.npz") if not file.name.startswith("."))
+        return sorted(visible, key=lambda file: (_number(file), file.name))
+
+    def read(self, newest_first: bool = False) -> Iterator[tuple[Path, Episode]]:
+        """A file that cannot be read is named in a warning, and left where it is."""
+        files = self.files()
+        for file in reversed(files) if newest_first else files:
+            try:
+                yield file, read_episode(file)
+            except UnreadableEpisode as error:
+                warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
+
+    def add(self, episode: Episode) -> None:
+        if self._last_number is None:
+            self._last_number = max(map(_number, self.files()), default=0)
+        # Dreamer's loaders count rows by the last part of the name.
+        write_episode(self.path / f"{self._last_number + 1:08d}-{len(episode) + 1}.npz", episode)
+        self._last_number += 1
+
+
+class StoredEpisodes(Sequence[Episode]):
+    """Episodes that are read when they are asked for, so that a long run need not fit in memory."""
+
+    def __init__(self, files: Sequence[Path]) -> None:
+        self._files = files
+
+    def __len__(self) -> int:
+        return len(self._files)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "StoredEpisodes": ...
+    def __getitem__(self, index: int | slice) -> "Episode | StoredEpisodes":
+        return (
+            StoredEpisodes(self._files[index])
+            if isinstance(index, slice)
+            else read_episode(self._files[index])
+        )
+
+    def __repr__(self) -> str:
+        return f"<{len(self)} stored episodes>"
+
+
+def _number(file: Path) -> int:
+    match = re.fullmatch(r"(\d+)-\d+", file.stem)
+    return int(match[1]) if match else 0

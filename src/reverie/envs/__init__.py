@@ -1,0 +1,1 @@
+"""Spaces and adapters. Nothing here imports JAX."""

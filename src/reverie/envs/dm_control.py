@@ -1,0 +1,94 @@
+"""The DeepMind Control Suite through Shimmy, rendered without a screen."""
+
+import functools
+import importlib
+import importlib.util
+import math
+import os
+import subprocess
+import sys
+from typing import Any
+
+import gymnasium
+
+from reverie.errors import ReverieError
+
+_RENDER_ONE_FRAME = (
+    "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco/>').render(height=8, width=8)"
+)
+_NO_BACKEND = ("off", "disable", "disabled", "0", "false")
+
+
+def is_suite_id(env_id: str) -> bool:
+    return env_id.rpartition(":")[2].startswith("dm_control/")
+
+
+def make(
+    env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bool
+) -> gymnasium.Env[Any, Any]:
+    """With a size, the environment renders squares from camera 0 unless `render_kwargs` says otherwise."""
+    if not (importlib.util.find_spec("dm_control") and importlib.util.find_spec("shimmy")):
+        raise ReverieError(
+            f"{env_id} needs the dm-control extra. In Reverie's folder: pip install '.[dm-control]'"
+        )
+    can_render = _choose_backend()
+    importlib.import_module("shimmy")
+    if render_size is None:
+        return gymnasium.make(env_id, **kwargs)
+    if not can_render:
+        raise ReverieError(
+            "dm_control cannot render, as no OpenGL back end works. On Debian or Ubuntu: apt-get install "
+            "libegl1 libopengl0 libgl1-mesa-dri. If you set MUJOCO_GL, unset it to try each back end."
+        )
+    camera = {"height": render_size, "width": render_size, "camera_id": 0} | kwargs.get("render_kwargs", {})
+    env = gymnasium.make(env_id, **kwargs | {"render_mode": "rgb_array", "render_kwargs": camera})
+    if cheap:
+        _cheapen(env.unwrapped.physics.model, camera)  # type: ignore[attr-defined]
+    return env
+
+
+def step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    if not type(env.unwrapped).__module__.startswith("shimmy.dm_control"):
+        return None
+    limit = getattr(env.unwrapped._env, "_step_limit", math.inf)  # type: ignore[attr-defined]
+    return math.ceil(limit - 1e-6) if math.isfinite(limit) else None
+
+
+@functools.cache
+def _choose_backend() -> bool:
+    """Set MUJOCO_GL, which is read once at import, and say whether rendering works.
+
+    A back end can import and still fail or crash when it draws, so each is tried in a process of its own.
+    """
+    if "dm_control._render" in sys.modules:
+        backend = sys.modules["dm_control._render"].BACKEND
+        return bool(backend) and _renders(backend)
+    # The software renderer's thread pool costs more than it saves on small frames.
+    os.environ.setdefault("LP_NUM_THREADS", "0")
+    chosen = os.environ.get("MUJOCO_GL")
+    candidates = [chosen] if chosen else ["egl", "osmesa", "glfw"] if sys.platform == "linux" else ["glfw"]
+    working = next(filter(_renders, candidates), None)
+    os.environ["MUJOCO_GL"] = working or "off"
+    return working is not None
+
+
+def _renders(backend: str) -> bool:
+    if backend.lower() in _NO_BACKEND:
+        return False
+    command = [sys.executable, "-c", _RENDER_ONE_FRAME]
+    try:
+        trial = subprocess.run(
+            command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=120
+        )
+    except subprocess.TimeoutExpired:
+        return False
+    return trial.returncode == 0
+
+
+def _cheapen(model: Any, camera: dict[str, Any]) -> None:
+    """These are read when the first frame is drawn."""
+    model.vis.quality.shadowsize = 0
+    model.vis.quality.offsamples = 0
+    model.vis.global_.offwidth, model.vis.global_.offheight = camera["width"], camera["height"]
+    model.light_castshadow[:] = 0
+    model.mat_reflectance[:] = 0

@@ -1,0 +1,195 @@
+"""How an environment is read and driven. A run stores this, so that its agent can act without the environment."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from jaxtyping import Shaped
+
+from reverie.core import Episode, Spec, Step
+from reverie.envs import dm_control
+from reverie.envs.actions import Actuator
+from reverie.envs.frames import FrameFormat
+from reverie.envs.observations import Sensor, sensor_of_rendering, sensors_of_space
+from reverie.errors import ReverieError
+from reverie.settings import EnvSettings
+
+Recorded = dict[str, Shaped[np.ndarray, "..."]]
+
+# An environment that states no limit may never end, and nothing is learned until an episode does.
+FALLBACK_EPISODE_STEPS = 10_000
+_LONGEST_HOLD_SECONDS, _MOST_REPEAT, _FEWEST_DECISIONS = 0.1, 4, 100
+_LARGEST_REWARD = 1e12
+
+
+@dataclass(frozen=True)
+class Interface:
+    from_pixels: bool
+    sensors: tuple[Sensor, ...]
+    actuator: Actuator
+    image_size: int
+    action_repeat: int
+    dt: float | None
+    episode_steps: int | None
+    """The longest episode, where that is known."""
+
+    @staticmethod
+    def of_env(
+        env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool
+    ) -> "Interface":
+        """`frame` is one rendering, and is read only when learning from pixels."""
+        dt, own_limit = _time_step(env), _step_limit(env)
+        if settings.episode_steps and own_limit and settings.episode_steps > own_limit:
+            raise ReverieError(
+                f"episode_steps ({settings.episode_steps}) cannot lengthen episodes that the environment ends "
+                f"at {own_limit}. Raise its own limit, such as max_episode_steps in env_kwargs."
+            )
+        limit = settings.episode_steps or own_limit
+        return Interface(
+            from_pixels=from_pixels,
+            sensors=(sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space),
+            actuator=Actuator.of_space(env.action_space),
+            image_size=settings.image_size,
+            action_repeat=settings.action_repeat or repeat_for(dt, limit),
+            dt=dt,
+            episode_steps=limit,
+        )
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(tuple(sensor.input(self.image_size) for sensor in self.sensors), self.actuator.size)
+
+    def record(self, observation: Any) -> Recorded:
+        return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
+
+    def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
+        """One step with a leading axis of 1. With no action, it is the first of its episode."""
+        return Step(
+            observation={each.name: each.to_input(recorded[each.name][None]) for each in self.sensors},
+            action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
+            reward=np.array([reward], np.float32),
+            is_first=np.array([action is None]),
+            is_terminal=np.array([False]),
+        )
+
+    def steps_of(self, episode: Episode) -> Step:
+        """An episode as its T + 1 arrivals."""
+        rows = np.arange(len(episode) + 1)
+        rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
+        return Step(
+            observation={each.name: each.to_input(episode.observations[each.name]) for each in self.sensors},
+            action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
+            reward=np.concatenate([[0], rewards]).astype(np.float32),
+            is_first=rows == 0,
+            is_terminal=(rows == len(episode)) & episode.terminated,
+        )
+
+    def fits(self, episode: Episode) -> bool:
+        """Whether the episode could have been recorded through this interface."""
+        wanted = {
+            each.name: each.input(self.image_size).shape if each.picture else each.shape
+            for each in self.sensors
+        }
+        found = {name: rows.shape[1:] for name, rows in episode.observations.items()}
+        same_actions = episode.actions.shape[1:] == self.actuator.shape
+        return found == wanted and same_actions and episode.action_repeat == self.action_repeat
+
+    def describe(self) -> dict[str, str]:
+        held = f" ({self.dt * self.action_repeat:g} s per decision)" if self.dt else ""
+        unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
+        return {
+            "observations": "; ".join(sensor.describe(self.image_size) for sensor in self.sensors),
+            "actions": self.actuator.describe(),
+            "action repeat": f"{self.action_repeat}{held}",
+            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown,
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """Spelled out, so that renaming an attribute cannot change the stored form."""
+        actuator = self.actuator
+        return {
+            "from_pixels": self.from_pixels,
+            "observations": [
+                {
+                    "name": sensor.name,
+                    "path": sensor.path,
+                    "shape": [int(size) for size in sensor.shape],
+                    "picture": sensor.picture and [sensor.picture.height_axis, sensor.picture.white],
+                    "categories": sensor.categories,
+                }
+                for sensor in self.sensors
+            ],
+            "actions": {
+                "shape": actuator.shape,
+                "dtype": actuator.dtype,
+                "low": actuator.low,
+                "high": actuator.high,
+            },
+            "image_size": self.image_size,
+            "action_repeat": self.action_repeat,
+            "dt": self.dt,
+            "episode_steps": self.episode_steps,
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Interface":
+        sensors = tuple(
+            Sensor(
+                each["name"],
+                tuple(each["path"]),
+                tuple(each["shape"]),
+                each["picture"] and FrameFormat(*each["picture"]),
+                tuple((first, count) for first, count in each["categories"]),
+            )
+            for each in stored["observations"]
+        )
+        actions = stored["actions"]
+        return Interface(
+            stored["from_pixels"],
+            sensors,
+            Actuator(
+                tuple(actions["shape"]), actions["dtype"], tuple(actions["low"]), tuple(actions["high"])
+            ),
+            stored["image_size"],
+            stored["action_repeat"],
+            stored["dt"],
+            stored["episode_steps"],
+        )
+
+    def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
+        return np.zeros((1, self.actuator.size), np.float32)
+
+
+def repeat_for(dt: float | None, episode_steps: int | None) -> int:
+    """The largest repeat up to 4 that holds an action for at most 0.1 s and leaves 100 decisions an episode."""
+    if dt is None or episode_steps is None:
+        return 1
+    by_time = math.floor(_LONGEST_HOLD_SECONDS / dt + 1e-6)
+    return max(1, min(_MOST_REPEAT, by_time, episode_steps // _FEWEST_DECISIONS))
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        value = float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        value = math.nan
+    if not abs(value) <= _LARGEST_REWARD:
+        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{_LARGEST_REWARD:g}.")
+    return value
+
+
+def _time_step(env: gymnasium.Env[Any, Any]) -> float | None:
+    dt = getattr(env.unwrapped, "dt", None)
+    return float(dt) if isinstance(dt, int | float | np.floating) and 0 < dt < math.inf else None
+
+
+def _step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
+    limits = [dm_control.step_limit(env), getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min((int(limit) for limit in limits if limit), default=None)

@@ -1,0 +1,143 @@
+"""From an environment's observations to named arrays, and from those to an agent's inputs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.core import Input
+from reverie.envs.frames import FrameFormat, format_of_rendering, format_of_space, resized
+from reverie.errors import ReverieError
+
+MOST_NUMBERS = 100_000
+_LARGEST_READING = 1e15  # Sums of its square still fit in float32.
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One array in an observation: a picture, a set of categories, or plain numbers."""
+
+    name: str
+    path: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    picture: FrameFormat | None = None
+    categories: tuple[tuple[int, int], ...] = ()
+    """The first value and the count, for each element."""
+
+    def input(self, image_size: int) -> Input:
+        if self.picture:
+            return Input(self.name, "image", (image_size, image_size, self._channels(self.shape)))
+        return Input(
+            self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),)
+        )
+
+    def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
+        """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
+        values = self._pick(observation)
+        if values.dtype.kind == "f" and not np.all(np.abs(values, dtype=np.float64) <= _LARGEST_READING):
+            raise ReverieError(
+                f"Observation {self.name!r} holds NaN, infinity or a number beyond {_LARGEST_READING:g}. "
+                "Make the environment return ordinary numbers."
+            )
+        if self.picture and values.ndim == len(self.shape):
+            if self._channels(values.shape) == self._channels(self.shape):
+                return resized(self.picture.to_frame(values), image_size, image_size)
+        elif values.size == math.prod(self.shape):
+            return values.reshape(self.shape).copy()
+        raise ReverieError(
+            f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}."
+        )
+
+    def to_input(self, rows: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "rows ..."]:
+        if self.picture:
+            return rows
+        flat = rows.reshape(len(rows), -1)
+        if self.categories:
+            ranges = [np.arange(first, first + count) for first, count in self.categories]
+            flat = np.hstack(
+                [column[:, None] == values for column, values in zip(flat.T, ranges, strict=True)]
+            )
+        return flat.astype(np.float32)
+
+    def describe(self, image_size: int) -> str:
+        shape = "x".join(map(str, self.shape)) or "1"
+        if self.picture:
+            size = "x".join(map(str, self.input(image_size).shape))
+            return f"{self.name}: picture of {shape} in [0, {self.picture.white:g}], read as {size}"
+        return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'numbers'}"
+
+    def _channels(self, shape: tuple[int, ...]) -> int:
+        assert self.picture
+        return math.prod(shape[: self.picture.height_axis] + shape[self.picture.height_axis + 2 :])
+
+    def _pick(self, observation: Any) -> Shaped[np.ndarray, "..."]:
+        try:
+            for key in self.path:
+                observation = observation[key]
+            values = np.asarray(observation)
+        except (LookupError, TypeError, ValueError):
+            values = np.asarray(None)
+        if values.dtype.kind not in "buif":
+            raise ReverieError(
+                f"The observation has no array of numbers for {self.name!r}. Give it as the environment's "
+                "observation space describes it; after `reset`, that is the first of the two values."
+            )
+        return values
+
+
+def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
+    """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium."""
+    sensors = sorted(_leaves(space, ()), key=lambda sensor: sensor.name)
+    if not sensors:
+        raise ReverieError("The observation space is empty. Observe something, or learn from pixels.")
+    if not sensors[0].path:
+        sensors = [replace(sensors[0], name="image" if sensors[0].picture else "state")]
+    if len({sensor.name for sensor in sensors}) < len(sensors):
+        raise ReverieError(
+            "Two observations have the same name once nested keys are joined by '.'. Rename one."
+        )
+    for sensor in sensors:
+        if not sensor.picture and sensor.input(0).shape[0] > MOST_NUMBERS:
+            raise ReverieError(
+                f"Observation {sensor.name!r} makes {sensor.input(0).shape[0]:,} inputs, and the limit is "
+                f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1] or [0, 255] if it is a picture."
+            )
+    return tuple(sensors)
+
+
+def sensor_of_rendering(frame: Any) -> Sensor:
+    picture = format_of_rendering(frame)
+    if picture is None:
+        raise ReverieError(
+            f"To learn from pixels, render() must return a picture, but it returned {type(frame).__name__}. "
+            'Make the environment with render_mode="rgb_array".'
+        )
+    return Sensor("image", (), np.shape(frame), picture)
+
+
+def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Sensor]:
+    name = ".".join(map(str, path))
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index))
+    elif isinstance(space, spaces.Discrete):
+        yield Sensor(name, path, (), categories=((int(space.start), int(space.n)),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        pairs = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        yield Sensor(name, path, space.shape, categories=tuple(pairs))
+    elif isinstance(space, spaces.MultiBinary):
+        yield Sensor(name, path, space.shape)
+    elif not isinstance(space, spaces.Box):
+        raise ReverieError(
+            f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
+            "Wrap the environment so that it observes numbers or pictures."
+        )
+    elif math.prod(space.shape):
+        yield Sensor(name, path, space.shape, format_of_space(space))

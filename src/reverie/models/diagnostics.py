@@ -1,0 +1,30 @@
+"""Closed-loop and open-loop predictions of recorded windows."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import PRNGKeyArray
+
+from reverie.core import Batch, Diagnostics
+from reverie.models.world_model import WorldModel, merge_time, split_time
+
+
+def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
+    """Both follow the latent means. The open loop sees the first `context` observations."""
+    steps, mask = batch
+    dynamics, length = model.dynamics, len(mask)
+    noise = jnp.zeros((*mask.shape, dynamics.latent_size))
+    embeddings = split_time(model.embed(model.scale(merge_time(steps.observation), key)), length)
+    _, posteriors = dynamics.filter(embeddings, steps.action, noise)
+    start = jax.tree.map(lambda each: each[context - 1], posteriors)
+    imagined = dynamics.imagine(start, steps.action[context:], noise[context:])
+
+    seen = dynamics.features(posteriors)
+    both = jnp.concatenate([seen, seen[:context], dynamics.features(imagined)])
+    observations = split_time(model.observations(merge_time(both)), 2 * length)
+    rewards = model.reward(both)
+    return Diagnostics(
+        closed_loop={name: values[:length] for name, values in observations.items()},
+        open_loop={name: values[length:] for name, values in observations.items()},
+        closed_loop_reward=rewards[:length],
+        open_loop_reward=rewards[length:],
+    )

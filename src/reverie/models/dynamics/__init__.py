@@ -1,0 +1,16 @@
+"""Dynamics cells, one to a file."""
+
+from collections.abc import Callable
+
+from reverie.models.dynamics.base import Belief, Dynamics
+from reverie.models.dynamics.deterministic import DeterministicCell
+from reverie.models.dynamics.rssm import RSSM
+from reverie.models.dynamics.stochastic import StochasticCell
+
+CELLS: dict[str, Callable[..., Dynamics]] = {
+    "rssm": RSSM,
+    "stochastic": StochasticCell,
+    "deterministic": DeterministicCell,
+}
+
+__all__ = ["CELLS", "Belief", "Dynamics"]

@@ -1,0 +1,118 @@
+"""What every dynamics cell does."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.ops.gaussian import Gaussian, kl_divergence
+from reverie.ops.transforms import scale_gradient
+
+Action = Float[Array, "*batch action"]
+Embedding = Float[Array, "*batch embedding"]
+Noise = Float[Array, "*batch latent"]
+
+_SMALLEST_STD = 0.1
+
+
+class Belief(NamedTuple):
+    """A cell's state. Only cells look inside; others treat it as a tree of arrays with batch axes first."""
+
+    mean: Float[Array, "*batch latent"]
+    std: Float[Array, "*batch latent"]
+    sample: Float[Array, "*batch latent"]
+    memory: Float[Array, "*batch memory"]
+
+    @staticmethod
+    def drawn(
+        outputs: Float[Array, "*batch both"], noise: Noise, memory: Float[Array, "*batch memory"]
+    ) -> "Belief":
+        """A sample from the Gaussian that a network's outputs describe."""
+        mean, raw_std = jnp.split(outputs, 2, axis=-1)
+        std = jax.nn.softplus(raw_std) + _SMALLEST_STD
+        return Belief(mean, std, mean + std * noise, memory)
+
+
+class Dynamics(eqx.Module):
+    """A latent state that actions move and observations correct.
+
+    Callers supply standard normal noise, so that it is drawn once outside loops. Zero noise follows the means.
+    """
+
+    latent_size: eqx.AbstractVar[int]
+    memory_size: eqx.AbstractVar[int]
+
+    @abstractmethod
+    def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
+        """The prior one step on."""
+
+    @abstractmethod
+    def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
+        """The posterior once the step's observation is known."""
+
+    @abstractmethod
+    def filter(
+        self,
+        embeddings: Float[Array, "time batch embedding"],
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+    ) -> tuple[Belief, Belief]:
+        """Priors and posteriors of a sequence from the initial belief. Action t leads to observation t."""
+
+    @abstractmethod
+    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+        """What teaches the prior to match the posterior. `pull` scales the gradient into the posterior."""
+
+    @property
+    def feature_size(self) -> int:
+        return self.latent_size + self.memory_size
+
+    def initial(self, batch: int) -> Belief:
+        latent = jnp.zeros((batch, self.latent_size))
+        return Belief(latent, latent + 1, latent, jnp.zeros((batch, self.memory_size)))
+
+    def features(self, belief: Belief) -> Float[Array, "*batch features"]:
+        return jnp.concatenate([belief.sample, belief.memory], axis=-1)
+
+    def moments(self, belief: Belief) -> Gaussian:
+        return Gaussian(belief.mean, belief.std)
+
+    def imagine(
+        self,
+        start: Belief,
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+    ) -> Belief:
+        """The prior after each of the actions."""
+
+        def advance(belief: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, Belief]:
+            belief = self.predict(belief, *inputs)
+            return belief, belief
+
+        return jax.lax.scan(advance, start, (actions, noise))[1]
+
+
+def floored_kl(prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+    """KL(posterior || prior) in excess of the free nats, for each step."""
+    target = Gaussian(scale_gradient(posterior.mean, pull), scale_gradient(posterior.std, pull))
+    return jnp.maximum(kl_divergence(target, Gaussian(prior.mean, prior.std)) - free_nats, 0)
+
+
+def filter_by_steps(
+    cell: Dynamics,
+    embeddings: Float[Array, "time batch embedding"],
+    actions: Float[Array, "time batch action"],
+    noise: Float[Array, "time batch latent"],
+) -> tuple[Belief, Belief]:
+    """`Dynamics.filter` for a cell with no quicker way."""
+
+    def advance(belief: Belief, inputs: tuple[Array, Array, Array]) -> tuple[Belief, tuple[Belief, Belief]]:
+        embedding, action, step_noise = inputs
+        prior = cell.predict(belief, action, step_noise)
+        posterior = cell.correct(prior, embedding, step_noise)
+        return posterior, (prior, posterior)
+
+    return jax.lax.scan(advance, cell.initial(actions.shape[1]), (embeddings, actions, noise))[1]

@@ -1,0 +1,74 @@
+"""The recurrent state-space model of PlaNet (Hafner et al., 2019)."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
+from reverie.nn.layers import GRU, MLP, Activation, Stack, activate
+from reverie.nn.naming import stored
+from reverie.settings import ModelSettings
+
+
+@final
+class RSSM(Dynamics):
+    entry: Stack = stored("entry")
+    gru: GRU = stored("gru")
+    prior: MLP = stored("prior")
+    posterior: MLP = stored("posterior")
+    latent_size: int = eqx.field(static=True)
+    memory_size: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        sizes: ModelSettings,
+        action: int,
+        embedding: int,
+        activation: Activation,
+    ) -> None:
+        latent, memory, hidden = sizes.latent_size, sizes.memory_size, sizes.hidden_size
+        self.entry = Stack(rng, [latent + action, hidden], activation)
+        self.gru = GRU(rng, hidden, memory)
+        self.prior = MLP(rng, [memory, hidden, 2 * latent], activation)
+        self.posterior = MLP(rng, [memory + embedding, hidden, 2 * latent], activation)
+        self.latent_size, self.memory_size = latent, memory
+
+    def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
+        memory = self._remember(belief, action)
+        return Belief.drawn(self.prior(memory), noise, memory)
+
+    def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
+        outputs = self.posterior(jnp.concatenate([prior.memory, embedding], -1))
+        return Belief.drawn(outputs, noise, prior.memory)
+
+    def filter(
+        self,
+        embeddings: Float[Array, "time batch embedding"],
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+    ) -> tuple[Belief, Belief]:
+        # The prior and the embedding's share of the posterior are not recurrent, so each is one large product.
+        (layer,) = self.posterior.hidden.layers
+        from_memory, from_embedding = jnp.split(layer.weight, [self.memory_size])
+
+        def advance(belief: Belief, inputs: tuple[Array, Array, Array]) -> tuple[Belief, Belief]:
+            evidence, action, step_noise = inputs
+            memory = self._remember(belief, action)
+            hidden = activate(memory @ from_memory + evidence, self.posterior.hidden.activation)
+            belief = Belief.drawn(self.posterior.output(hidden), step_noise, memory)
+            return belief, belief
+
+        evidence = embeddings @ from_embedding + layer.bias
+        _, posteriors = jax.lax.scan(advance, self.initial(actions.shape[1]), (evidence, actions, noise))
+        return Belief.drawn(self.prior(posteriors.memory), noise, posteriors.memory), posteriors
+
+    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+        return floored_kl(prior, posterior, free_nats, pull)
+
+    def _remember(self, belief: Belief, action: Action) -> Float[Array, "*batch memory"]:
+        return self.gru(belief.memory, self.entry(jnp.concatenate([belief.sample, action], -1)))

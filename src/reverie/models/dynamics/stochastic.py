@@ -1,0 +1,60 @@
+"""PlaNet's ablation with no recurrent memory: all that it knows passes through a sample."""
+
+from typing import final
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from reverie.models.dynamics.base import (
+    Action,
+    Belief,
+    Dynamics,
+    Embedding,
+    Noise,
+    filter_by_steps,
+    floored_kl,
+)
+from reverie.nn.layers import MLP, Activation
+from reverie.nn.naming import stored
+from reverie.settings import ModelSettings
+
+
+@final
+class StochasticCell(Dynamics):
+    prior: MLP = stored("prior")
+    posterior: MLP = stored("posterior")
+    latent_size: int = eqx.field(static=True)
+    memory_size: int = eqx.field(static=True)
+
+    def __init__(
+        self,
+        rng: np.random.Generator,
+        sizes: ModelSettings,
+        action: int,
+        embedding: int,
+        activation: Activation,
+    ) -> None:
+        latent, hidden = sizes.latent_size, sizes.hidden_size
+        self.prior = MLP(rng, [latent + action, hidden, 2 * latent], activation)
+        self.posterior = MLP(rng, [2 * latent + embedding, hidden, 2 * latent], activation)
+        self.latent_size, self.memory_size = latent, 0
+
+    def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
+        return Belief.drawn(self.prior(jnp.concatenate([belief.sample, action], -1)), noise, belief.memory)
+
+    def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
+        outputs = self.posterior(jnp.concatenate([prior.mean, prior.std, embedding], -1))
+        return Belief.drawn(outputs, noise, prior.memory)
+
+    def filter(
+        self,
+        embeddings: Float[Array, "time batch embedding"],
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+    ) -> tuple[Belief, Belief]:
+        return filter_by_steps(self, embeddings, actions, noise)
+
+    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+        return floored_kl(prior, posterior, free_nats, pull)

@@ -1,0 +1,95 @@
+"""The world model's loss, and one step of learning on it."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core import Batch
+from reverie.models.dynamics import Belief
+from reverie.models.overshooting import overshooting_losses
+from reverie.models.world_model import Features, Networks, Observations, WorldModel, merge_time, split_time
+from reverie.nn.optimiser import Adam, AdamState
+from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
+from reverie.ops.transforms import masked_mean
+from reverie.settings import LearningSettings, LossSettings
+
+Metrics = dict[str, Float[Array, ""]]
+
+
+def model_loss(
+    model: WorldModel, batch: Batch, key: PRNGKeyArray, settings: LossSettings
+) -> tuple[Float[Array, ""], tuple[Belief, Metrics]]:
+    """The negative evidence lower bound with its optional terms; and the posteriors, and each term unweighted."""
+    steps, mask = batch
+    networks, dynamics, length = model.networks, model.dynamics, len(mask)
+    scale_key, latent_key, action_key, overshoot_key = jax.random.split(key, 4)
+
+    actions = steps.action
+    if settings.batch_action_noise:
+        actions += settings.batch_action_noise * jax.random.normal(action_key, actions.shape)
+    scaled = model.scale(merge_time(steps.observation), scale_key)
+    rewards = model.statistics.reward.scale(steps.reward, scale_key)
+    noise = jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size))
+    priors, posteriors = dynamics.filter(split_time(model.embed(scaled), length), actions, noise)
+    features = dynamics.features(posteriors)
+
+    latent = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
+    reconstruction = _reconstruction_loss(model, merge_time(features), scaled).reshape(mask.shape)
+    reward = networks.reward.loss(features, rewards)
+    terms = {
+        "latent": (1.0, masked_mean(latent, mask)),
+        "observation": (settings.observation_weight, masked_mean(reconstruction, mask)),
+        "reward": (settings.reward_weight, masked_mean(reward, mask & ~steps.is_first)),
+    }
+    if networks.continuation is not None:
+        continuation = networks.continuation.loss(features, 1.0 - steps.is_terminal)
+        terms["continuation"] = (settings.reward_weight, masked_mean(continuation, mask))
+    if settings.global_prior:
+        spread = kl_to_standard_normal(dynamics.moments(posteriors))
+        terms["global_prior"] = (settings.global_prior, masked_mean(spread, mask))
+    if settings.overshoot > 1:
+        far_noise = jax.random.normal(overshoot_key, (settings.overshoot, *noise.shape))
+        far = overshooting_losses(networks, posteriors, actions, rewards, mask, far_noise, settings)
+        terms["overshoot_latent"] = (settings.overshoot_weight, far[0])
+        terms["overshoot_reward"] = (settings.overshoot_reward_weight, far[1])
+
+    total = jnp.asarray(sum(weight * value for weight, value in terms.values()))
+    prior, posterior = dynamics.moments(priors), dynamics.moments(posteriors)
+    metrics = {f"loss/{name}": value for name, (_, value) in terms.items()} | {
+        "model/kl": masked_mean(kl_divergence(posterior, prior), mask),
+        "model/prior_entropy": masked_mean(entropy(prior), mask),
+        "model/posterior_entropy": masked_mean(entropy(posterior), mask),
+    }
+    return total, (posteriors, metrics)
+
+
+def learn_model(
+    model: WorldModel,
+    optimiser: AdamState,
+    batch: Batch,
+    key: PRNGKeyArray,
+    loss: LossSettings,
+    learning: LearningSettings,
+) -> tuple[WorldModel, AdamState, Belief, Metrics]:
+    """One update of statistics and weights. It also gives the batch's posteriors."""
+    model = WorldModel(model.networks, model.statistics.updated(batch))
+
+    def objective(networks: Networks) -> tuple[Array, tuple[Belief, Metrics]]:
+        return model_loss(model.with_networks(networks), batch, key, loss)
+
+    gradients, (posteriors, metrics) = jax.grad(objective, has_aux=True)(model.networks)
+    adam = Adam(learning.learning_rate, learning.adam_epsilon, learning.clip_norm)
+    networks, optimiser, norm = adam.step(model.networks, gradients, optimiser)
+    metrics |= {"model/gradient_norm": norm, "model/clipped_norm": jnp.minimum(norm, learning.clip_norm)}
+    return model.with_networks(networks), optimiser, posteriors, metrics
+
+
+def _reconstruction_loss(
+    model: WorldModel, features: Features, scaled: Observations
+) -> Float[Array, " rows"]:
+    """Unit-variance Gaussian likelihoods, summed over every pixel and dimension."""
+    total = jnp.zeros(len(features))
+    for name, coder in model.networks.coders.items():
+        errors = (coder.decode(features) - scaled[name]).reshape(len(features), -1)
+        total += model.statistics.observations[name].loss_weight * 0.5 * jnp.sum(errors**2, axis=-1)
+    return total

@@ -1,0 +1,109 @@
+"""The world model: observations in, beliefs through time, and observations, rewards and endings out."""
+
+from dataclasses import replace
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+
+from reverie.core import Batch, Step
+from reverie.models.dynamics import Belief, Dynamics
+from reverie.nn.coders import Coder
+from reverie.nn.heads import Head
+from reverie.nn.naming import stored
+from reverie.nn.scalers import Scaler
+from reverie.ops.transforms import select_rows
+
+Features = Float[Array, "*batch features"]
+Observations = dict[str, Shaped[Array, "rows ..."]]
+
+
+class Networks(eqx.Module):
+    """The part of the model that gradients train."""
+
+    coders: dict[str, Coder] = stored("observations")
+    dynamics: Dynamics = stored("dynamics")
+    reward: Head = stored("reward")
+    continuation: Head | None = stored("continuation")
+
+
+class Statistics(eqx.Module):
+    """The part of the model that is measured from the data."""
+
+    observations: dict[str, Scaler] = stored("observations")
+    reward: Scaler = stored("reward")
+    can_terminate: Float[Array, ""] = stored("can_terminate")
+    """1 once any termination has been seen."""
+
+    def updated(self, batch: Batch) -> "Statistics":
+        steps, mask = merge_time(batch)
+        # An episode's first row has no reward, but the row after a window's first always does.
+        after = batch.mask.shape[1]
+        return Statistics(
+            {
+                name: scaler.updated(steps.observation[name], mask)
+                for name, scaler in self.observations.items()
+            },
+            self.reward.updated(steps.reward[after:], mask[after:]),
+            jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
+        )
+
+
+class WorldModel(eqx.Module):
+    networks: Networks = stored("weights")
+    statistics: Statistics = stored("statistics")
+
+    @property
+    def dynamics(self) -> Dynamics:
+        return self.networks.dynamics
+
+    def with_networks(self, networks: Networks) -> "WorldModel":
+        return replace(self, networks=networks)
+
+    def scale(self, observations: Observations, key: PRNGKeyArray) -> Observations:
+        return {
+            name: scaler.scale(observations[name], jax.random.fold_in(key, index))
+            for index, (name, scaler) in enumerate(sorted(self.statistics.observations.items()))
+        }
+
+    def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:
+        coders = sorted(self.networks.coders.items())
+        return jnp.concatenate([coder.encode(scaled[name]) for name, coder in coders], axis=-1)
+
+    def track(
+        self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]
+    ) -> Belief:
+        """The belief after one more real step in each environment. A new episode starts from nothing."""
+        belief = select_rows(step.is_first, self.dynamics.initial(len(noise)), belief)
+        prior = self.dynamics.predict(belief, step.action, noise)
+        return self.dynamics.correct(prior, self.embed(self.scale(step.observation, key)), noise)
+
+    def observations(self, features: Float[Array, "rows features"]) -> Observations:
+        """Expected observations, in the data's units."""
+        scalers = self.statistics.observations
+        return {
+            name: scalers[name].unscale(coder.decode(features))
+            for name, coder in self.networks.coders.items()
+        }
+
+    def reward(self, features: Features) -> Float[Array, "*batch"]:
+        """The expected reward on arriving, in the data's units."""
+        return self.statistics.reward.unscale(self.networks.reward.mean(features))
+
+    def continuation(self, features: Features) -> Float[Array, "*batch"]:
+        """The chance that the episode goes on from here. It is exactly 1 until one has terminated."""
+        if self.networks.continuation is None:
+            return jnp.ones(features.shape[:-1])
+        return 1 - self.statistics.can_terminate * (1 - self.networks.continuation.mean(features))
+
+
+def merge_time(tree: Any) -> Any:
+    """From leading axes [time, batch] to [rows]."""
+    return jax.tree.map(lambda each: each.reshape(each.shape[0] * each.shape[1], *each.shape[2:]), tree)
+
+
+def split_time(tree: Any, time: int) -> Any:
+    """From leading axis [rows] to [time, batch]."""
+    return jax.tree.map(lambda each: each.reshape(time, len(each) // time, *each.shape[1:]), tree)

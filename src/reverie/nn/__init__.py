@@ -1,0 +1,1 @@
+"""Layers, encoders, decoders, heads and the optimiser."""

@@ -1,0 +1,110 @@
+"""Encoders from a scaled observation to an embedding, and decoders from features back to it."""
+
+import itertools
+import math
+from abc import abstractmethod
+from typing import final
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from reverie.nn.convolutions import Convolution
+from reverie.nn.layers import MLP, Activation, Linear, Stack
+from reverie.nn.naming import stored
+
+_PATCH_CHANNELS = 12
+
+
+class Coder(eqx.Module):
+    """The encoder and decoder of one observation."""
+
+    embedding_size: eqx.AbstractVar[int]
+
+    @abstractmethod
+    def encode(self, observations: Float[Array, "rows ..."]) -> Float[Array, "rows embedding"]: ...
+
+    @abstractmethod
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows ..."]: ...
+
+
+@final
+class VectorCoder(Coder):
+    encoder: Stack = stored("encoder")
+    decoder: MLP = stored("decoder")
+    embedding_size: int = eqx.field(static=True)
+
+    def __init__(
+        self, rng: np.random.Generator, size: int, features: int, width: int, activation: Activation
+    ) -> None:
+        self.encoder = Stack(rng, [size, width], activation)
+        # Without a bias, normalising the first layer would hide how long the vector is.
+        bias = jax.device_put(rng.normal(0, 0.2, width).astype(np.float32))
+        self.encoder = eqx.tree_at(lambda stack: stack.layers[0].bias, self.encoder, bias)
+        self.decoder = MLP(rng, [features, width, size], activation)
+        self.embedding_size = width
+
+    def encode(self, observations: Float[Array, "rows size"]) -> Float[Array, "rows embedding"]:
+        return self.encoder(observations)
+
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows size"]:
+        return self.decoder(features)
+
+
+@final
+class PatchCoder(Coder):
+    """Matrix products only: each patch becomes a few channels, and dense layers see all of them."""
+
+    patch_encoder: Linear = stored("patch_encoder")
+    encoder: Stack = stored("encoder")
+    decoder: MLP = stored("decoder")
+    patch_decoder: Linear = stored("patch_decoder")
+    shape: tuple[int, ...] = eqx.field(static=True)
+    embedding_size: int = eqx.field(static=True)
+
+    def __init__(self, rng: np.random.Generator, shape: tuple[int, ...], features: int, width: int) -> None:
+        flat = math.prod(shape[:-1]) * _PATCH_CHANNELS
+        self.patch_encoder = Linear(rng, shape[-1], _PATCH_CHANNELS)
+        self.encoder = Stack(rng, [flat, 2 * width, width], "normed_silu")
+        self.decoder = MLP(rng, [features, 2 * width, flat], "normed_silu")
+        self.patch_decoder = Linear(rng, _PATCH_CHANNELS, shape[-1], scale=0.3)
+        self.shape = shape
+        self.embedding_size = width
+
+    def encode(self, observations: Float[Array, "rows down across values"]) -> Float[Array, "rows embedding"]:
+        return self.encoder(jax.nn.silu(self.patch_encoder(observations).reshape(len(observations), -1)))
+
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows down across values"]:
+        patches = jax.nn.silu(self.decoder(features)).reshape(-1, *self.shape[:-1], _PATCH_CHANNELS)
+        return self.patch_decoder(patches)
+
+
+@final
+class ConvolutionalCoder(Coder):
+    """PlaNet's networks for frames of 64x64."""
+
+    encoder: tuple[Convolution, ...] = stored("encoder")
+    projection: Linear = stored("projection")
+    decoder: tuple[Convolution, ...] = stored("decoder")
+    embedding_size: int = eqx.field(static=True)
+
+    def __init__(self, rng: np.random.Generator, channels: int, features: int) -> None:
+        shrinking = itertools.pairwise([channels, 32, 64, 128, 256])
+        growing = zip([5, 5, 6, 6], itertools.pairwise([1024, 128, 64, 32, channels]), strict=True)
+        self.encoder = tuple(Convolution(rng, 4, *sizes) for sizes in shrinking)
+        self.projection = Linear(rng, features, 1024)
+        self.decoder = tuple(Convolution(rng, kernel, *sizes, transposed=True) for kernel, sizes in growing)
+        self.embedding_size = 1024
+
+    def encode(self, observations: Float[Array, "rows 64 64 channels"]) -> Float[Array, "rows 1024"]:
+        maps = observations
+        for layer in self.encoder:
+            maps = jax.nn.relu(layer(maps))
+        return maps.reshape(len(maps), -1)
+
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows 64 64 channels"]:
+        maps = self.projection(features)[:, None, None]
+        for layer in self.decoder[:-1]:
+            maps = jax.nn.relu(layer(maps))
+        return self.decoder[-1](maps)

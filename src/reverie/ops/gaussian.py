@@ -1,0 +1,28 @@
+"""Diagonal Gaussians."""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+class Gaussian(NamedTuple):
+    mean: Float[Array, "*batch size"]
+    std: Float[Array, "*batch size"]
+
+
+def kl_divergence(first: Gaussian, second: Gaussian) -> Float[Array, "*batch"]:
+    """KL(first || second) = sum of log(s2 / s1) + (s1² + (m1 - m2)²) / (2 s2²) - 1/2."""
+    ratio = first.std / second.std
+    distance = (first.mean - second.mean) / second.std
+    return jnp.sum(0.5 * (ratio**2 + distance**2 - 1) - jnp.log(ratio), axis=-1)
+
+
+def kl_to_standard_normal(gaussian: Gaussian) -> Float[Array, "*batch"]:
+    return kl_divergence(gaussian, Gaussian(jnp.zeros_like(gaussian.mean), jnp.ones_like(gaussian.std)))
+
+
+def entropy(gaussian: Gaussian) -> Float[Array, "*batch"]:
+    """Sum of log(s) + log(2 pi e) / 2."""
+    return jnp.sum(jnp.log(gaussian.std) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)

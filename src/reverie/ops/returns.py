@@ -1,0 +1,40 @@
+"""Returns along a trajectory of states 0 to T. Index t holds what arrives on the step from t to t + 1."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+def reach_weights(discounts: Float[Array, "time *batch"]) -> Float[Array, "time *batch"]:
+    """The weight of step t as seen from state 0: the product of the discounts before t."""
+    return jnp.cumprod(jnp.concatenate([jnp.ones_like(discounts[:1]), discounts[:-1]]), axis=0)
+
+
+def discounted_return(
+    rewards: Float[Array, "time *batch"],
+    discounts: Float[Array, "time *batch"],
+    final_value: Float[Array, "*batch"],
+) -> Float[Array, "*batch"]:
+    """G_0, where G_t = r_t + d_t G_(t+1) and G_T is `final_value`."""
+    weights = reach_weights(discounts)
+    return jnp.sum(weights * rewards, axis=0) + weights[-1] * discounts[-1] * final_value
+
+
+def lambda_returns(
+    rewards: Float[Array, "time *batch"],
+    discounts: Float[Array, "time *batch"],
+    next_values: Float[Array, "time *batch"],
+    mixing: float,
+) -> Float[Array, "time *batch"]:
+    """G_t = r_t + d_t ((1 - lambda) v_(t+1) + lambda G_(t+1)) for t in [0, T), with G_T = v_T.
+
+    Sutton and Barto (2018), equation 12.18. `next_values` covers states 1 to T.
+    """
+
+    def back_up(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        immediate, carried = step
+        total = immediate + carried * later
+        return total, total
+
+    steps = (rewards + discounts * (1 - mixing) * next_values, discounts * mixing)
+    return jax.lax.scan(back_up, next_values[-1], steps, reverse=True)[1]

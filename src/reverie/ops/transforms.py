@@ -1,0 +1,42 @@
+"""Masks, gradient scaling and image layouts."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree, Shaped
+
+
+def masked_mean(values: Float[Array, "*cells"], mask: Bool[Array, "*cells"]) -> Float[Array, ""]:
+    """The mean over the cells that count, or 0 where none does."""
+    return jnp.sum(jnp.where(mask, values, 0)) / jnp.maximum(jnp.sum(mask), 1)
+
+
+def select_rows(chosen: Bool[Array, " batch"], these: PyTree, others: PyTree) -> PyTree:
+    """Leaf by leaf, the row of `these` where chosen and of `others` elsewhere."""
+
+    def select(this: Array, other: Array) -> Array:
+        return jnp.where(chosen.reshape(-1, *[1] * (other.ndim - 1)), this, other)
+
+    return jax.tree.map(select, these, others)
+
+
+def scale_gradient(values: Float[Array, "*shape"], factor: float) -> Float[Array, "*shape"]:
+    """The same values, with the gradient through them multiplied by `factor`."""
+    frozen = jax.lax.stop_gradient(values)
+    return frozen + factor * (values - frozen)
+
+
+def to_patches(
+    images: Shaped[Array, "*batch height width channels"], side: int
+) -> Shaped[Array, "*batch rows columns values"]:
+    """Move each square of `side` pixels into the last axis."""
+    *batch, height, width, channels = images.shape
+    split = images.reshape(*batch, height // side, side, width // side, side * channels)
+    return split.swapaxes(-3, -2).reshape(*batch, height // side, width // side, side * side * channels)
+
+
+def from_patches(
+    patches: Shaped[Array, "*batch rows columns values"], side: int
+) -> Shaped[Array, "*batch height width channels"]:
+    *batch, rows, columns, values = patches.shape
+    split = patches.reshape(*batch, rows, columns, side, values // side)
+    return split.swapaxes(-3, -2).reshape(*batch, rows * side, columns * side, values // side**2)

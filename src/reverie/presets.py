@@ -1,0 +1,68 @@
+"""Named settings."""
+
+from dataclasses import dataclass, field
+
+from reverie.errors import ReverieError
+from reverie.settings import Settings
+from reverie.settings.options import with_values
+
+
+@dataclass(frozen=True)
+class Preset:
+    settings: Settings
+    published_repeats: dict[str, int] = field(default_factory=dict)
+    """Action repeat by environment id. Only a preset that reproduces a paper has any."""
+
+
+PRESETS = {
+    "fast": Preset(Settings()),
+    "planet": Preset(
+        with_values(
+            Settings(agent="planet"),
+            {
+                "envs": 1,
+                "image_size": 64,
+                "cheap_rendering": False,
+                "networks": "planet",
+                "memory_size": 200,
+                "latent_size": 30,
+                "hidden_size": 200,
+                "continuation_head": False,
+                "observation_weight": 1.0,
+                "reward_weight": 10.0,
+                "free_nats": 3.0,
+                "posterior_pull": 1.0,
+                "batch_size": 50,
+                "window": 50,
+                "learning_rate": 1e-3,
+                "adam_epsilon": 1e-4,
+                "clip_norm": 1000.0,
+                "warmup_episodes": 5,
+                "updates_per_episode": 100,
+                "exploration_noise": 0.3,
+                "planner": "cem",
+                "horizon": 12,
+                "candidates": 1000,
+                "elites": 100,
+                "iterations": 10,
+                "warm_start": False,
+                "plan_smoothing": 0.0,
+                "test_episodes": 1,
+            },
+        ),
+        published_repeats={
+            "dm_control/cartpole-swingup-v0": 8,
+            "dm_control/reacher-easy-v0": 4,
+            "dm_control/cheetah-run-v0": 4,
+            "dm_control/finger-spin-v0": 2,
+            "dm_control/ball_in_cup-catch-v0": 4,
+            "dm_control/walker-walk-v0": 2,
+        },
+    ),
+}
+
+
+def preset_named(name: str) -> Preset:
+    if not isinstance(name, str) or name not in PRESETS:
+        raise ReverieError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")
+    return PRESETS[name]

@@ -1,0 +1,1 @@
+"""The run folder: settings, checkpoints, logs and the report."""

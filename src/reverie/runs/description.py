@@ -1,0 +1,76 @@
+"""settings.json: what a run is, apart from what it has learned."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from reverie.errors import ReverieError
+from reverie.files import write_atomically
+from reverie.settings import Settings
+from reverie.settings.options import checked_choice, values_of, with_values
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    env_name: str
+    env_id: str | None
+    """None where the id and keywords are not enough to make the environment again."""
+    env_kwargs: dict[str, Any]
+    observe: str
+    preset: str
+    seed: int
+    settings: Settings
+    interface: dict[str, Any]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "env": self.env_name,
+            "env_id": self.env_id,
+            "env_kwargs": self.env_kwargs,
+            "observe": self.observe,
+            "preset": self.preset,
+            "seed": self.seed,
+            "agent": self.settings.agent,
+            "settings": values_of(self.settings),
+            "interface": self.interface,
+        }
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, (json.dumps(self.to_json(), indent=2) + "\n").encode())
+
+    @staticmethod
+    def read(path: Path) -> "Description":
+        try:
+            stored = json.loads(path.read_bytes())
+            check_version(path, stored["format_version"], FORMAT_VERSION)
+            agent = checked_choice("agent", stored["agent"], ("guided", "planet"))
+            return Description(
+                env_name=stored["env"],
+                env_id=stored["env_id"],
+                env_kwargs=stored["env_kwargs"],
+                observe=stored["observe"],
+                preset=stored["preset"],
+                seed=stored["seed"],
+                settings=with_values(Settings(agent=agent), stored["settings"]),
+                interface=stored["interface"],
+            )
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise damaged_settings(path, error) from error
+
+
+def damaged_settings(path: Path, error: Exception) -> ReverieError:
+    return ReverieError(
+        f"{path} is damaged or is not Reverie's ({type(error).__name__}: {error}). "
+        "Restore it, or use another folder."
+    )
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise ReverieError(
+            f"{path} has format version {found}, and this Reverie reads up to {newest}. Upgrade it."
+        )

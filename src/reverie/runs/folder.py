@@ -1,0 +1,102 @@
+"""Where everything lives in a run's folder, and the lock on it."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import filelock
+
+from reverie.errors import ReverieError
+from reverie.files import cannot_write, remove_partial_files
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @staticmethod
+    def at(path: PathLike) -> "RunFolder":
+        if not isinstance(path, str | os.PathLike):
+            raise ReverieError(f"A {type(path).__name__} is not a folder. Give the run's path.")
+        # Absolute, as a callback or an environment may change the working directory.
+        return RunFolder(Path(path).expanduser().absolute())
+
+    @staticmethod
+    def existing(path: PathLike) -> "RunFolder":
+        folder = RunFolder.at(path)
+        if not folder.settings.is_file():
+            reason = "has no settings.json" if folder.path.exists() else "does not exist"
+            raise ReverieError(f"{path} {reason}. Give the folder that training wrote, its --out.")
+        return folder
+
+    @property
+    def settings(self) -> Path:
+        return self.path / "settings.json"
+
+    @property
+    def episodes(self) -> Path:
+        return self.path / "episodes"
+
+    @property
+    def test_episodes(self) -> Path:
+        return self.path / "test_episodes"
+
+    @property
+    def checkpoints(self) -> Path:
+        return self.path / "checkpoints"
+
+    @property
+    def metrics(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def clip(self) -> Path:
+        return self.path / "clip.gif"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Hold the folder for training. The system frees the lock however the process ends."""
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except filelock.Timeout:
+            raise ReverieError(
+                f"Another run is training in {self.path}. Stop it, or choose another out."
+            ) from None
+        except (FileExistsError, NotADirectoryError):
+            raise ReverieError(
+                f"A file is in the way of the folder {self.path}. Choose another out."
+            ) from None
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+        try:
+            for folder in (self.path, self.episodes, self.test_episodes, self.checkpoints):
+                remove_partial_files(folder)
+            yield
+        finally:
+            lock.release()
+
+    def check_is_unused(self) -> None:
+        """A new run must not write over, or learn from, what another program left."""
+        for path in (
+            self.episodes,
+            self.test_episodes,
+            self.checkpoints,
+            self.metrics,
+            self.clip,
+            self.report,
+        ):
+            if path.is_file() or (path.is_dir() and any(path.iterdir())):
+                raise ReverieError(
+                    f"{self.path} holds {path.name} but no settings.json, so it is not a run that can be "
+                    "resumed. Choose another out."
+                )

@@ -1,0 +1,72 @@
+"""Rows of metrics, as JSON lines and as TensorBoard events."""
+
+import contextlib
+import json
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from reverie.files import cannot_write
+
+Row = dict[str, float]
+
+
+class MetricsLog:
+    """Each row is flushed as it arrives, so a killed run loses at most part of one line."""
+
+    def __init__(self, path: Path) -> None:
+        # Imported here, as only training needs it.
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._path = path
+        with self._writing():
+            _drop_unfinished_line(path)
+            self._events = EventsWriter(str(path.parent / "events"), filename_suffix=f".{time.time_ns()}")
+
+    def write(self, row: Row) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.proto.summary_pb2 import Summary
+
+        values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if "/" in name]
+        with self._writing():
+            with self._path.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row) + "\n")
+            self._events.write_event(
+                Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values))
+            )
+            self._events.flush()
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            self._events.close()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise cannot_write(self._path, error) from error
+
+
+def read_metrics(path: Path) -> list[Row]:
+    """Every whole row. A line may be cut off, as a live run may be writing it."""
+    rows = []
+    for line in path.read_bytes().splitlines() if path.is_file() else []:
+        with contextlib.suppress(ValueError):
+            rows.append(json.loads(line))
+    return [row for row in rows if isinstance(row, dict) and "step" in row]
+
+
+def _drop_unfinished_line(path: Path) -> None:
+    content = path.read_bytes() if path.is_file() else b""
+    whole, newline, last = content.rpartition(b"\n")
+    if not last:
+        return
+    try:
+        json.loads(last)
+    except ValueError:
+        os.truncate(path, len(whole + newline))
+    else:
+        with path.open("ab") as file:
+            file.write(b"\n")

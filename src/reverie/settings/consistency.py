@@ -1,0 +1,70 @@
+"""Refusing settings that contradict each other, and options that would have no effect."""
+
+from collections.abc import Collection, Iterator
+
+from reverie.errors import ReverieError
+from reverie.settings.groups import Settings
+from reverie.settings.options import OPTIONS
+
+
+def check_consistent(settings: Settings, chosen: Collection[str] = ()) -> None:
+    """`chosen` names the options that the user set, each of which must have an effect."""
+    for contradiction in _contradictions(settings):
+        raise ReverieError(contradiction)
+    unused = unused_options(settings)
+    for name in chosen:
+        if name in unused:
+            raise ReverieError(f"{name} has no effect {unused[name]}. Leave it out.")
+
+
+def unused_options(settings: Settings) -> dict[str, str]:
+    """The options that nothing reads under these settings, each with the reason."""
+    unused: dict[str, str] = {}
+
+    def mark(condition: bool, reason: str, *names: str) -> None:
+        if condition:
+            unused.update(dict.fromkeys(names, reason))
+
+    def group(wanted: str) -> list[str]:
+        return [name for name, option in OPTIONS.items() if option.group == wanted and name != "planner"]
+
+    planner, cell = settings.planner.planner, settings.model.cell
+    mark(planner != "mppi", "unless the planner is mppi", "temperature")
+    mark(planner == "policy", "when the policy acts alone", *group("planner"), "policy_candidates")
+    mark(settings.agent == "planet", "in the planet preset, which learns no policy", *group("behaviour"))
+    mark(cell == "stochastic", "in the stochastic cell, which has no memory", "memory_size")
+    mark(
+        cell == "deterministic",
+        "in the deterministic cell, which has no KL",
+        *("free_nats", "posterior_pull", "global_prior", "overshoot_detach"),
+    )
+    mark(
+        settings.loss.overshoot == 1,
+        "unless overshoot is 2 or more",
+        *("overshoot_weight", "overshoot_reward_weight", "overshoot_detach"),
+    )
+    mark(settings.learning.updates_per_episode > 0, "unless updates_per_episode is 0", "updates_per_decision")
+    mark(settings.run.test_every == 0, "when test_every is 0", "test_episodes")
+    return unused
+
+
+def _contradictions(settings: Settings) -> Iterator[str]:
+    planner, learning = settings.planner, settings.learning
+    if planner.elites > planner.candidates:
+        yield f"elites ({planner.elites}) exceeds candidates ({planner.candidates}). Lower elites."
+    if settings.agent == "planet" and planner.planner == "policy":
+        yield "The planet preset learns no policy. Choose the planner cem or mppi."
+    if settings.agent == "guided" and settings.behaviour.policy_candidates >= planner.candidates:
+        yield (
+            f"policy_candidates ({settings.behaviour.policy_candidates}) leaves none of the "
+            f"{planner.candidates} candidates to sample. Lower policy_candidates."
+        )
+    if settings.loss.overshoot >= learning.window:
+        yield (
+            f"overshoot ({settings.loss.overshoot}) does not fit in a window of {learning.window} rows. "
+            "Lower overshoot or raise window."
+        )
+    if settings.model.networks == "planet" and settings.env.image_size != 64:
+        yield "PlaNet's networks take frames of 64 pixels. Set image_size to 64."
+    if settings.env.image_size % 8:
+        yield f"image_size ({settings.env.image_size}) does not divide into patches. Give a multiple of 8."

@@ -1,0 +1,129 @@
+"""Every setting, with its meaning, its limits and its value in the default preset.
+
+Names are unique across the groups, so each is one keyword in Python and one flag on the command line.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+def setting(
+    default: Any,
+    meaning: str,
+    *,
+    least: float | None = None,
+    above: float | None = None,
+    most: float | None = None,
+    below: float | None = None,
+    fixed: bool = False,
+) -> Any:
+    """A dataclass field. A `fixed` setting shapes the weights or the episodes, so a resume cannot change it."""
+    limits = {"least": least, "above": above, "most": most, "below": below}
+    return field(default=default, metadata={"meaning": meaning, "fixed": fixed, **limits})
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    envs: int = setting(2, "Environments that collect at once.", least=1, most=1024)
+    action_repeat: int | None = setting(
+        None, "Environment steps for which each action is held.", least=1, most=10_000, fixed=True
+    )
+    episode_steps: int | None = setting(
+        None, "Cut episodes off after this many environment steps.", least=1, fixed=True
+    )
+    image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
+    cheap_rendering: bool = setting(
+        True, "Render dm_control without shadows, reflections or multisampling.", fixed=True
+    )
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    networks: Literal["light", "planet"] = setting(
+        "light", "Patch networks on standardised inputs, or PlaNet's convolutions.", fixed=True
+    )
+    cell: Literal["rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
+    memory_size: int = setting(128, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
+    latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
+    hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
+    continuation_head: bool = setting(True, "Predict termination, and plan around it.", fixed=True)
+
+
+@dataclass(frozen=True)
+class LossSettings:
+    observation_weight: float = setting(1.0, "Weight of the reconstruction loss.", least=0)
+    reward_weight: float = setting(10.0, "Weight of the reward loss.", least=0)
+    free_nats: float = setting(1.0, "KL per step that costs nothing.", least=0)
+    posterior_pull: float = setting(
+        0.3, "Share of the KL's gradient that reaches the posterior; the prior gets all.", least=0
+    )
+    overshoot: int = setting(1, "Furthest distance of latent overshooting; 1 turns it off.", least=1)
+    overshoot_weight: float = setting(1.0, "Weight of the overshot KL.", least=0)
+    overshoot_reward_weight: float = setting(0.0, "Weight of the overshot reward loss.", least=0)
+    overshoot_detach: bool = setting(True, "Keep the overshot KL's gradient from its target posterior.")
+    global_prior: float = setting(0.0, "Weight of the KL to a standard normal; PlaNet tried 0.1.", least=0)
+    batch_action_noise: float = setting(0.0, "Gaussian noise on the actions in a training batch.", least=0)
+
+
+@dataclass(frozen=True)
+class LearningSettings:
+    batch_size: int = setting(16, "Windows per update.", least=1, most=65_536)
+    window: int = setting(24, "Rows per window.", least=2, most=65_536)
+    learning_rate: float = setting(1e-3, "Adam's rate for the world model.", above=0)
+    adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
+    clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
+    warmup_episodes: int = setting(2, "Random episodes before the first update.", least=1)
+    updates_per_decision: float = setting(1.0, "Updates for each collected row.", least=0)
+    updates_per_episode: int = setting(0, "If not 0, updates for each collected episode instead.", least=0)
+    exploration_noise: float = setting(0.3, "Gaussian noise on collected actions, on a scale of ±1.", least=0)
+
+
+@dataclass(frozen=True)
+class PlannerSettings:
+    planner: Literal["cem", "mppi", "policy"] = setting(
+        "cem", "How actions are chosen; 'policy' uses the learned policy alone."
+    )
+    horizon: int = setting(10, "Decisions planned ahead.", least=1, most=1000)
+    candidates: int = setting(128, "Action sequences scored in each iteration.", least=2, most=1_000_000)
+    elites: int = setting(16, "Best candidates that shape the next iteration.", least=1)
+    iterations: int = setting(3, "Refinements of the plan for each decision.", least=1, most=1000)
+    warm_start: bool = setting(True, "Start from the last plan, shifted by one decision.")
+    plan_smoothing: float = setting(
+        0.6, "Correlation of a candidate's noise between steps.", least=0, below=1
+    )
+    temperature: float = setting(
+        0.5, "MPPI's softness, relative to the spread of the elites' scores.", above=0
+    )
+
+
+@dataclass(frozen=True)
+class BehaviourSettings:
+    policy_candidates: int = setting(
+        8, "Candidates that the learned policy proposes to the planner.", least=1
+    )
+    discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
+    return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
+    imagined_rollouts: int = setting(64, "Rollouts imagined in each update.", least=1, most=1_000_000)
+    imagined_steps: int = setting(10, "Length of an imagined rollout.", least=1, most=1000)
+    behaviour_learning_rate: float = setting(3e-4, "Adam's rate for the policy and the value.", above=0)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    test_every: int = setting(2000, "Collected rows between tests; 0 turns tests off.", least=0)
+    test_episodes: int = setting(2, "Episodes in each test.", least=1)
+    checkpoint_seconds: float = setting(30.0, "Seconds between checkpoints.", least=0)
+    keep_checkpoints: int = setting(3, "Checkpoints to keep.", least=1)
+    replay_megabytes: float = setting(1024.0, "Memory for replay; further episodes stay on disk.", least=0)
+
+
+@dataclass(frozen=True)
+class Settings:
+    agent: Literal["guided", "planet"] = "guided"
+    env: EnvSettings = EnvSettings()
+    model: ModelSettings = ModelSettings()
+    loss: LossSettings = LossSettings()
+    learning: LearningSettings = LearningSettings()
+    planner: PlannerSettings = PlannerSettings()
+    behaviour: BehaviourSettings = BehaviourSettings()
+    run: RunSettings = RunSettings()

@@ -1,0 +1,86 @@
+"""Settings as a flat table of options: listing, checking and replacing them by name."""
+
+import difflib
+import math
+import numbers
+import operator
+from collections.abc import Mapping
+from dataclasses import Field, dataclass, fields, is_dataclass, replace
+from typing import Any, Literal, get_args, get_origin
+
+from reverie.errors import ReverieError
+from reverie.settings.groups import Settings
+
+_LIMITS = {
+    "least": (operator.ge, "at least"),
+    "above": (operator.gt, "above"),
+    "most": (operator.le, "at most"),
+    "below": (operator.lt, "below"),
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    group: str
+    field: Field[Any]
+
+    @property
+    def meaning(self) -> str:
+        return str(self.field.metadata["meaning"])
+
+    @property
+    def fixed(self) -> bool:
+        return bool(self.field.metadata["fixed"])
+
+    def checked(self, value: Any) -> Any:
+        name, kind = self.field.name, self.field.type
+        if get_origin(kind) is Literal:
+            return checked_choice(name, value, get_args(kind))
+        if kind is bool:
+            return checked_choice(name, value, (True, False))
+        if value is None and self.field.default is None:
+            return None
+        limits = {limit: self.field.metadata[limit] for limit in _LIMITS}
+        return checked_number(name, value, whole=kind is not float, **limits)
+
+
+OPTIONS = {
+    each.name: Option(group.name, each)
+    for group in fields(Settings)
+    if is_dataclass(group.default)
+    for each in fields(group.default)
+}
+
+
+def checked_choice(name: str, value: Any, choices: tuple[Any, ...]) -> Any:
+    if not any(isinstance(value, type(choice)) and value == choice for choice in choices):
+        raise ReverieError(f"{name} cannot be {value!r}. Choose from {', '.join(map(repr, choices))}.")
+    return value
+
+
+def checked_number(name: str, value: Any, *, whole: bool, **limits: float | None) -> Any:
+    """The value as a plain int or float, if it is one and keeps to `least`, `above`, `most` and `below`."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or (whole and value != int(value)):
+        raise ReverieError(f"{name} cannot be {value!r}. Give a {'whole' if whole else 'finite'} number.")
+    for limit, bound in limits.items():
+        holds, words = _LIMITS[limit]
+        if bound is not None and not holds(value, bound):
+            raise ReverieError(f"{name} cannot be {value}. Give a number that is {words} {bound}.")
+    return int(value) if whole else float(value)
+
+
+def values_of(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(getattr(settings, option.group), name) for name, option in OPTIONS.items()}
+
+
+def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:
+    for name, value in values.items():
+        if name not in OPTIONS:
+            near = difflib.get_close_matches(name, OPTIONS, n=1)
+            remedy = f"Did you mean {near[0]}?" if near else "See `reverie train --help`."
+            raise ReverieError(f"There is no setting {name!r}. {remedy}")
+        option = OPTIONS[name]
+        group = replace(getattr(settings, option.group), **{name: option.checked(value)})
+        settings = replace(settings, **{option.group: group})
+    return settings

@@ -1,0 +1,59 @@
+"""Collecting training episodes, one decision at a time."""
+
+import numpy as np
+
+from reverie.envs.batch import EnvBatch
+from reverie.envs.interface import Interface
+from reverie.seeding import generator_for
+from reverie.training.budget import Budget
+from reverie.training.compiled import Actor
+from reverie.training.journal import Journal
+from reverie.training.learner import Learner
+
+
+class Collector:
+    def __init__(
+        self, batch: EnvBatch, interface: Interface, learner: Learner, journal: Journal, seed: int
+    ) -> None:
+        self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
+        # Counting from the stored episodes keeps a resumed run from repeating its random choices.
+        self._actor = Actor(learner.agent, seed, f"collect from {journal.episodes}", explore=True)
+        self._rng = generator_for(seed, "warm-up", journal.episodes)
+        self._calls = 0
+        self._seconds = 0.0
+
+    @property
+    def steps_in_flight(self) -> int:
+        return sum(recorder.steps for recorder in self._batch.running)
+
+    @property
+    def seconds_per_decision(self) -> float:
+        """For one decision in every environment, by the agent; 0 until it has made one."""
+        return self._seconds / max(self._calls, 1)
+
+    def has_work(self, budget: Budget) -> bool:
+        return bool(self._batch.running) or not budget.covers(self._journal.steps)
+
+    def advance(self, budget: Budget) -> None:
+        journal, started = self._journal, budget.elapsed
+        for recorder in self._batch.idle:
+            if not budget.covers(journal.steps + self._steps_promised()):
+                recorder.begin()
+        by_agent = self._learner.is_warm
+        if by_agent:
+            with journal.stopwatch.timing("planning"):
+                actions = self._actor.act(self._learner.state, self._batch.arrivals())
+        else:
+            shape = (len(self._batch.recorders), self._interface.actuator.size)
+            actions = self._rng.uniform(-1, 1, shape).astype(np.float32)
+        for episode in self._batch.advance(actions):
+            journal.add_episode(episode, self._interface)
+        if by_agent:
+            self._calls += 1
+            self._seconds += budget.elapsed - started
+
+    def _steps_promised(self) -> int:
+        """What the episodes in flight should add, so that no more start than the budget needs."""
+        journal = self._journal
+        usual = self._interface.episode_steps or journal.steps // max(journal.episodes, 1)
+        return sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)

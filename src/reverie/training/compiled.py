@@ -1,0 +1,78 @@
+"""An agent's functions, compiled once for each agent and shape and shared by everything in the process."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt32
+
+from reverie.agents import Agent
+from reverie.core import Batch, Diagnostics, Step
+from reverie.seeding import key_for
+
+RawKey = UInt32[np.ndarray, "2"]
+
+
+def _typed(key: RawKey) -> jax.Array:
+    return jax.random.wrap_key_data(key, impl="threefry2x32")
+
+
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def update(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[Any, dict[str, jax.Array]]:
+    """The old state's memory is reused, so it must not be read again."""
+    return agent.update(state, batch, _typed(key))
+
+
+@partial(jax.jit, static_argnums=(0, 3))
+def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKey) -> Diagnostics:
+    return agent.diagnostics(state, batch, context, _typed(key))
+
+
+@partial(jax.jit, static_argnums=(0, 2))
+def _initial(agent: Agent, state: Any, envs: int) -> Any:
+    return agent.initial(state, envs)
+
+
+@partial(jax.jit, static_argnums=0)
+def _act(
+    agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32
+) -> tuple[Any, Any]:
+    return agent.act(state, carry, step, _typed(key), jax.numpy.asarray(explore))
+
+
+def compile_update(agent: Agent, state: Any) -> None:
+    needs = agent.needs
+    shape = (needs.window, needs.batch_size)
+    update.lower(
+        agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key_for(0, "")
+    ).compile()
+
+
+def compile_acting(agent: Agent, state: Any, envs: int) -> None:
+    carry = _initial(agent, state, envs)
+    _act.lower(agent, state, carry, agent.spec.blank_step(envs), key_for(0, ""), np.float32(0)).compile()
+
+
+def shapes_of(state: Any) -> Any:
+    """A stand-in to compile against, which stays valid when the state is updated."""
+    return jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), state)
+
+
+class Actor:
+    """Holds an agent's carry for a batch of environments, and its own stream of random keys."""
+
+    def __init__(self, agent: Agent, seed: int, purpose: str, *, explore: bool) -> None:
+        self._agent = agent
+        self._seed, self._purpose = seed, purpose
+        self._explore = np.float32(explore)
+        self._carry: Any = None
+        self._decisions = 0
+
+    def act(self, state: Any, step: Step) -> Float[np.ndarray, "envs action"]:
+        if self._carry is None:
+            self._carry = _initial(self._agent, state, np.size(step.is_first))
+        key = key_for(self._seed, self._purpose, self._decisions)
+        self._carry, actions = _act(self._agent, state, self._carry, step, key, self._explore)
+        self._decisions += 1
+        return np.asarray(actions)

@@ -1,0 +1,128 @@
+"""What a run has done so far, and the writing of it: episodes, metrics and checkpoints."""
+
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from reverie.core import Episode
+from reverie.data.episode_folder import EpisodeFolder
+from reverie.envs.interface import Interface
+from reverie.nn.naming import named_arrays
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
+from reverie.runs.folder import RunFolder
+from reverie.runs.metrics import MetricsLog, Row, read_metrics
+from reverie.settings import RunSettings
+from reverie.stopwatch import Stopwatch
+from reverie.training.learner import Learner
+
+Callback = Callable[[Row], Any]
+
+
+class Journal:
+    """The episode files are the truth about steps. A checkpoint or a log line may lag behind them."""
+
+    def __init__(
+        self,
+        folder: RunFolder,
+        settings: RunSettings,
+        learner: Learner,
+        checkpoints: CheckpointFolder,
+        callback: Callback | None,
+        started: float,
+    ) -> None:
+        self.steps = self.episodes = self.decisions = 0
+        self.recent_returns: deque[float] = deque(maxlen=4)
+        self.stop_was_asked = False
+        self.stopwatch = Stopwatch()
+        self._folder, self._settings, self._learner = folder, settings, learner
+        self._checkpoints = checkpoints
+        self._episodes = EpisodeFolder(folder.episodes)
+        self._log = MetricsLog(folder.metrics)
+        self._callback = callback
+        self._origin = self._last_saved = started
+
+    @property
+    def seconds(self) -> float:
+        """Wall time over all resumes."""
+        return time.monotonic() - self._origin
+
+    def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
+        rows = read_metrics(self._folder.metrics)
+        self.stopwatch.seconds.update(checkpoint.seconds if checkpoint else {})
+        self._origin -= max([sum(self.stopwatch.seconds.values()), *(row.get("seconds", 0) for row in rows)])
+        logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
+        # Updates lost with the process are made up only for its last round, so that no burst follows.
+        unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
+        for episode in stored_episodes(self._episodes, interface):
+            earned = self._count(episode, interface)
+            if checkpoint is None or self.episodes > checkpoint.episodes:
+                unpaid.append(earned)
+            if self.episodes > logged:
+                self._log.write(self._row(_summary(episode)))
+        self._learner.updates_owed = max(self._learner.updates_owed, sum(unpaid))
+
+    def add_episode(self, episode: Episode, interface: Interface) -> None:
+        with self.stopwatch.timing("saving"):
+            self._episodes.add(episode)
+            self._learner.updates_owed += self._count(episode, interface)
+        self.log(_summary(episode))
+
+    def log(self, metrics: Row) -> None:
+        if not metrics:
+            return
+        row = self._row(metrics)
+        with self.stopwatch.timing("saving"):
+            self._log.write(row)
+        answer = self._callback(row) if self._callback else None
+        if isinstance(answer, bool | np.bool_) and not answer:
+            self.stop_was_asked, self._callback = True, None
+
+    @property
+    def save_is_due(self) -> bool:
+        return time.monotonic() - self._last_saved >= self._settings.checkpoint_seconds
+
+    def save(self) -> None:
+        learner, seconds = self._learner, self.stopwatch.seconds
+        seconds["other"] += self.seconds - sum(seconds.values())
+        with self.stopwatch.timing("saving"):
+            arrays = named_arrays(learner.state)
+            checkpoint = Checkpoint(
+                arrays, self.steps, self.episodes, learner.updates, learner.updates_owed, dict(seconds)
+            )
+            self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
+        self._last_saved = time.monotonic()
+
+    def close(self) -> None:
+        self._log.close()
+
+    def _count(self, episode: Episode, interface: Interface) -> float:
+        self.steps += episode.steps
+        self.episodes += 1
+        self.decisions += len(episode)
+        self.recent_returns.append(episode.total_reward)
+        return self._learner.remember(interface.steps_of(episode))
+
+    def _row(self, metrics: Row) -> Row:
+        position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}
+        return position | {"seconds": round(self.seconds, 2)} | metrics
+
+
+def stored_episodes(
+    folder: EpisodeFolder, interface: Interface, newest_first: bool = False
+) -> Iterator[Episode]:
+    for file, episode in folder.read(newest_first):
+        if interface.fits(episode):
+            yield episode
+        else:
+            warnings.warn(
+                f"{file} has other observations, actions or timing than this run. It was skipped.",
+                stacklevel=2,
+            )
+
+
+def _summary(episode: Episode) -> Row:
+    return {"train/return": episode.total_reward, "train/steps": episode.steps}

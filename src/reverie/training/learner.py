@@ -1,0 +1,75 @@
+"""An agent's learned state, with the replay that feeds it and the count of updates that it is owed."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+import jax
+
+from reverie.agents import Agent
+from reverie.core import Step
+from reverie.data.replay import Replay
+from reverie.errors import ReverieError
+from reverie.nn.naming import with_arrays
+from reverie.runs.checkpoints import Checkpoint
+from reverie.seeding import generator_for, key_for
+from reverie.stopwatch import Stopwatch
+from reverie.training import compiled
+
+
+def restored_state(agent: Agent, seed: int, checkpoint: Checkpoint | None) -> Any:
+    state = agent.init(generator_for(seed, "weights"))
+    return with_arrays(state, checkpoint.arrays) if checkpoint else state
+
+
+class Learner:
+    def __init__(self, agent: Agent, seed: int, replay: Replay, checkpoint: Checkpoint | None) -> None:
+        self.agent = agent
+        self.state = restored_state(agent, seed, checkpoint)
+        self.updates = checkpoint.updates if checkpoint else 0
+        self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
+        self.is_sound = True
+        """False while the state is half updated or has diverged, when it must not be saved."""
+        self.replay = replay
+        self._seed = seed
+        self._unlogged: defaultdict[str, list[float]] = defaultdict(list)
+
+    @property
+    def is_warm(self) -> bool:
+        return len(self.replay) >= self.agent.needs.warmup_episodes
+
+    @property
+    def is_due(self) -> bool:
+        return self.is_warm and self.updates_owed >= 1
+
+    def remember(self, steps: Step) -> float:
+        """Add an episode to replay, and say how many updates it earns."""
+        self.replay.add(steps)
+        return self.agent.needs.updates_earned(len(self.replay), len(steps.columns()["reward"]) - 1)
+
+    def update(self, stopwatch: Stopwatch) -> None:
+        with stopwatch.timing("replay"):
+            batch = self.replay.sample(
+                generator_for(self._seed, "replay", self.updates), self.agent.needs.batch_size
+            )
+        self.is_sound = False
+        with stopwatch.timing("learning"):
+            key = key_for(self._seed, "update", self.updates)
+            self.state, metrics = compiled.update(self.agent, self.state, batch, key)
+            values = {name: float(value) for name, value in jax.device_get(metrics).items()}
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise ReverieError(
+                f"Update {self.updates + 1} gave NaN or infinity in {', '.join(broken)}. Nothing was saved over "
+                "the last checkpoint. Resume with a lower learning_rate."
+            )
+        self.is_sound = True
+        self.updates += 1
+        self.updates_owed -= 1
+        for name, value in values.items():
+            self._unlogged[name].append(value)
+
+    def take_metrics(self) -> dict[str, float]:
+        """Means over the updates since the last call."""
+        means = {name: sum(values) / len(values) for name, values in self._unlogged.items()}
+        self._unlogged.clear()
+        return means

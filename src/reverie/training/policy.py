@@ -1,0 +1,49 @@
+"""Acting in one environment, step by step, on raw observations."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Shaped
+
+from reverie.envs.interface import Interface, checked_reward
+from reverie.training.compiled import Actor
+
+
+class Policy:
+    """Holds the belief about one environment. Get one from `agent.policy()`."""
+
+    def __init__(self, actor: Actor, state: Any, interface: Interface) -> None:
+        self._actor, self._state, self._interface = actor, state, interface
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the last episode. Call this whenever the environment is reset."""
+        self._action: Shaped[np.ndarray, "..."] | None = None
+        self._steps_held = 0
+        self._reward = 0.0
+
+    def act(self, observation: Any, reward: float | None = None) -> Shaped[np.ndarray, "..."]:
+        """The action for this environment step, given its observation and the reward that came with it."""
+        recorded = self._interface.record(observation) if self._decides_now else None
+        self._reward += 0.0 if reward is None else checked_reward(reward)
+        if recorded is not None:
+            self._decide(recorded)
+        assert self._action is not None
+        self._steps_held += 1
+        return self._action.copy()
+
+    def observe(self, observation: Any, reward: float | None = None) -> None:
+        """Hand over an episode's last step, when no action follows."""
+        self._steps_held = self._interface.action_repeat
+        self.act(observation, reward)
+
+    @property
+    def _decides_now(self) -> bool:
+        return self._action is None or self._steps_held >= self._interface.action_repeat
+
+    def _decide(self, recorded: dict[str, Shaped[np.ndarray, "..."]]) -> None:
+        arrival = self._interface.arrival(
+            recorded, self._action, 0.0 if self._action is None else self._reward
+        )
+        self._action = self._interface.actuator.to_env(self._actor.act(self._state, arrival)[0])
+        self._steps_held, self._reward = 0, 0.0

@@ -1,0 +1,135 @@
+"""Settling what a run is: a new description, or the stored one checked against this call."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reverie.envs.interface import Interface
+from reverie.envs.source import Env, EnvSource, blaming_the_environment
+from reverie.errors import ReverieError
+from reverie.presets import preset_named
+from reverie.runs.description import Description, damaged_settings
+from reverie.runs.folder import RunFolder
+from reverie.settings import Settings
+from reverie.settings.consistency import check_consistent
+from reverie.settings.options import OPTIONS, values_of, with_values
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of one call to `train`, apart from its limits."""
+
+    source: EnvSource
+    observe: str
+    preset: str
+    seed: int
+    options: Mapping[str, Any]
+
+    def settings(self, stored: Description | None) -> Settings:
+        """Options that are not given keep their stored values."""
+        preset = preset_named(self.preset)
+        if stored:
+            self._check_resumes(stored)
+            base = stored.settings
+        else:
+            base = with_values(
+                preset.settings, {"action_repeat": preset.published_repeats.get(self.source.id or "")}
+            )
+        settings = with_values(base, self.options)
+        if self.source.is_instance:
+            if self.options.get("envs", 1) != 1:
+                raise ReverieError(
+                    "One environment cannot be several envs. Pass its id, class or a function."
+                )
+            settings = with_values(settings, {"envs": 1})
+        if "cheap_rendering" in self.options and not self.source.is_suite:
+            raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
+        check_consistent(settings, self.options)
+        return settings
+
+    def describe(self, env: Env, settings: Settings, stored: Description | None) -> Description:
+        interface = probe(env, settings, self.observe)
+        if "image_size" in self.options and not any(sensor.picture for sensor in interface.sensors):
+            raise ReverieError("image_size has no effect, as no picture is observed. Leave it out.")
+        kwargs, is_exact = _as_json(self.source.kwargs)
+        description = Description(
+            env_name=self.source.id or _name_of(env),
+            env_id=self.source.id if is_exact else None,
+            env_kwargs=kwargs,
+            observe=self.observe,
+            preset=self.preset,
+            seed=self.seed,
+            settings=with_values(settings, {"action_repeat": interface.action_repeat}),
+            interface=interface.to_json(),
+        )
+        if stored is None:
+            return description
+        _refuse_differences({"env": stored.env_name}, {"env": description.env_name})
+        check_same_interface(Interface.from_json(stored.interface), interface)
+        return replace(stored, settings=description.settings)
+
+    def _check_resumes(self, stored: Description) -> None:
+        fixed = {
+            name: value for name, value in self.options.items() if name in OPTIONS and OPTIONS[name].fixed
+        }
+        now = {"observe": self.observe, "preset": self.preset, "seed": self.seed} | fixed
+        now |= {"env": self.source.id or stored.env_name, "env_kwargs": _as_json(self.source.kwargs)[0]}
+        _refuse_differences(stored.to_json() | values_of(stored.settings), now)
+
+
+def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
+    """An environment as training sees it."""
+    return source.make(settings.env.image_size if observe == "pixels" else None, settings.env.cheap_rendering)
+
+
+def probe(env: Env, settings: Settings, observe: str) -> Interface:
+    frame = None
+    if observe == "pixels" and env.render_mode != "human":
+        with blaming_the_environment("render"):
+            env.reset(seed=0)
+            frame = env.render()
+    return Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
+
+
+def interface_of(folder: RunFolder, description: Description) -> Interface:
+    try:
+        return Interface.from_json(description.interface)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged_settings(folder.settings, error) from error
+
+
+def check_same_interface(stored: Interface, found: Interface) -> None:
+    if stored != found:
+        before, now = stored.describe(), found.describe()
+        _refuse_differences(before, now)
+        _refuse_differences(stored.to_json(), found.to_json())
+
+
+def _refuse_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    changes = [
+        f"{name} was {before[name]!r} and is now {value!r}"
+        for name, value in now.items()
+        if before[name] != value
+    ]
+    if changes:
+        raise ReverieError(
+            f"This differs from the stored run: {'; '.join(changes)}. Change it back, or train in another out."
+        )
+
+
+def _name_of(env: Env) -> str:
+    return env.spec.id if env.spec else type(env.unwrapped).__name__
+
+
+def _as_json(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
+    """The keywords as JSON holds them, and whether that is all there is to them."""
+    lost = []
+
+    def stand_in(value: Any) -> Any:
+        is_array = hasattr(value, "tolist")
+        if not is_array or value.ndim:
+            lost.append(value)
+        return value.tolist() if is_array else f"<{type(value).__name__}>"
+
+    return json.loads(json.dumps(kwargs, default=stand_in, skipkeys=True)), not lost

@@ -1,0 +1,23 @@
+"""Making a stored run's environment again."""
+
+import gymnasium
+
+from reverie.envs.source import Env, EnvSource
+from reverie.errors import ReverieError
+from reverie.runs.description import Description
+from reverie.training.problem import make_for
+
+
+def source_of(description: Description) -> EnvSource:
+    if description.env_id is None:
+        raise ReverieError(
+            f"This run's environment, {description.env_name}, was not given as an id with plain keywords, so it "
+            "cannot be made again. Make it yourself and use agent.policy(), or give `reverie eval` its --env."
+        )
+    return EnvSource(description.env_id, description.env_kwargs)
+
+
+def rebuild(description: Description) -> Env:
+    env = make_for(source_of(description), description.settings, description.observe)
+    limit = description.settings.env.episode_steps
+    return gymnasium.wrappers.TimeLimit(env, limit) if limit else env
