@@ -107,18 +107,12 @@ def read_episodes(source: "PathLike") -> "Sequence[Episode]":
     is_run = run.settings.is_file() or run.episodes.is_dir()
     files = [file for file, _ in EpisodeFolder(run.episodes if is_run else run.path).read()]
     if not files and not is_run:
-        raise ReverieError(
-            f"{source} holds none of Reverie's episodes. Give a run's folder, or its episode files."
-        )
+        raise ReverieError(f"{source} holds none of Reverie's episodes. Give a run's folder, or its episode files.")
     return StoredEpisodes(files)
 
 
 def _unused_folder(env: Any) -> Path:
-    name = (
-        env
-        if isinstance(env, str)
-        else getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
-    )
+    name = env if isinstance(env, str) else getattr(env, "__name__", type(getattr(env, "unwrapped", env)).__name__)
     stem = f"{re.sub(r'[^A-Za-z0-9_-]+', '-', name).strip('-')}-{time.strftime('%Y%m%d-%H%M%S')}"
     candidates = (Path("runs", stem + (f"-{count}" if count > 1 else "")) for count in itertools.count(1))
     return next(path for path in candidates if not path.exists())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from jaxtyping import ArrayLike, Bool, Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 from reverie.errors import ReverieError
 
@@ -63,24 +63,23 @@ class Step(NamedTuple):
     """What arrives at an agent: an observation, with the action and reward that led to it.
 
     The leading axes are [environment] when acting and [time, batch] when learning. Actions lie in [-1, 1].
+    The arrays are NumPy's until they enter compiled code, and JAX's there.
     """
 
-    observation: dict[str, Shaped[ArrayLike, "..."]]
-    action: Float[ArrayLike, "*batch action"]
-    reward: Float[ArrayLike, "*batch"]
-    is_first: Bool[ArrayLike, "*batch"]
-    is_terminal: Bool[ArrayLike, "*batch"]
-    is_trial_start: Bool[ArrayLike, "*batch"] | None = None
-    task: Int[ArrayLike, "*batch"] | None = None
-    player: Int[ArrayLike, "*batch"] | None = None
-    legal_moves: Bool[ArrayLike, "*batch moves"] | None = None
+    observation: dict[str, Shaped[Any, "..."]]
+    action: Float[Any, "*batch action"]
+    reward: Float[Any, "*batch"]
+    is_first: Bool[Any, "*batch"]
+    is_terminal: Bool[Any, "*batch"]
+    is_trial_start: Bool[Any, "*batch"] | None = None
+    task: Int[Any, "*batch"] | None = None
+    player: Int[Any, "*batch"] | None = None
+    legal_moves: Bool[Any, "*batch moves"] | None = None
 
     def columns(self) -> dict[str, Shaped[np.ndarray, "..."]]:
         """Every array that is present, under a flat name."""
         named = {f"observation/{name}": rows for name, rows in self.observation.items()}
-        named |= {
-            name: rows for name, rows in zip(self._fields[1:], self[1:], strict=True) if rows is not None
-        }
+        named |= {name: rows for name, rows in zip(self._fields[1:], self[1:], strict=True) if rows is not None}
         return {name: np.asarray(rows) for name, rows in named.items()}
 
     @staticmethod
@@ -93,7 +92,7 @@ class Batch(NamedTuple):
     """Windows of consecutive steps. A window never spans two episodes; `mask` is False on its padding."""
 
     steps: Step
-    mask: Bool[ArrayLike, "time batch"]
+    mask: Bool[Any, "time batch"]
 
 
 @dataclass(frozen=True)
@@ -150,7 +149,7 @@ class Diagnostics(NamedTuple):
     Closed-loop values have seen every observation so far. Open-loop values have seen the context, then only actions.
     """
 
-    closed_loop: dict[str, Float[ArrayLike, "time batch ..."]]
-    open_loop: dict[str, Float[ArrayLike, "time batch ..."]]
-    closed_loop_reward: Float[ArrayLike, "time batch"]
-    open_loop_reward: Float[ArrayLike, "time batch"]
+    closed_loop: dict[str, Float[Any, "time batch ..."]]
+    open_loop: dict[str, Float[Any, "time batch ..."]]
+    closed_loop_reward: Float[Any, "time batch"]
+    open_loop_reward: Float[Any, "time batch"]

@@ -22,6 +22,7 @@ PRESETS = {
             {
                 "envs": 1,
                 "image_size": 64,
+                "blur": 0.0,
                 "cheap_rendering": False,
                 "networks": "planet",
                 "memory_size": 200,

@@ -41,9 +41,7 @@ class GuidedAgent(Agent):
         model = build_world_model(rng, self.spec, self.settings.model)
         width = self.settings.model.hidden_size
         behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.action_size)
-        return State(
-            model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour)
-        )
+        return State(model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour))
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
         settings = self.settings
@@ -52,16 +50,13 @@ class GuidedAgent(Agent):
             state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning
         )
         alive = merge_time(batch.mask & ~batch.steps.is_terminal)
-        rows = jax.random.choice(
-            start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum()
-        )
+        rows = jax.random.choice(start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum())
         starts = jax.tree.map(lambda each: each[rows], merge_time(posteriors))
         behaviour, behaviour_optimiser, behaviour_metrics = learn_behaviour(
             state.behaviour,
             state.behaviour_optimiser,
             model,
             starts,
-            jnp.ones(len(rows)),
             behaviour_key,
             settings.behaviour,
         )

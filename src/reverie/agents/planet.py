@@ -49,9 +49,7 @@ class PlanetAgent(Agent):
         return State(model, optimiser), metrics
 
     def initial(self, state: State, envs: int) -> Carry:
-        return Carry(
-            state.model.dynamics.initial(envs), repeated(self.planner.initial(self.spec.action_size), envs)
-        )
+        return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(self.spec.action_size), envs))
 
     def act(
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]

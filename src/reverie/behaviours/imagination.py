@@ -71,21 +71,21 @@ def learn_behaviour(
     optimiser: AdamState,
     model: WorldModel,
     starts: Belief,
-    start_weights: Float[Array, " batch"],
     key: PRNGKeyArray,
     settings: BehaviourSettings,
 ) -> tuple[ActorCritic, AdamState, Metrics]:
     """The actor climbs lambda returns through the dynamics, and the critic regresses on them."""
     action_size = behaviour.actor.output.bias.size
-    shape = (settings.imagined_steps, len(start_weights), action_size + model.dynamics.latent_size)
+    first = model.dynamics.features(starts)
+    shape = (settings.imagined_steps, len(first), action_size + model.dynamics.latent_size)
     action_noise, latent_noise = jnp.split(jax.random.normal(key, shape), [action_size], axis=-1)
 
     def objective(trained: ActorCritic) -> tuple[Array, Metrics]:
         drives, features = roll_out(model, trained.actor, starts, action_noise, latent_noise)
         rewards, discounts = outcomes(model, features, settings.discount)
         returns = lambda_returns(rewards, discounts, behaviour.critic.mean(features), settings.return_lambda)
-        weights = jax.lax.stop_gradient(start_weights * reach_weights(discounts))
-        visited = jnp.concatenate([model.dynamics.features(starts)[None], features[:-1]])
+        weights = jax.lax.stop_gradient(reach_weights(discounts))
+        visited = jnp.concatenate([first[None], features[:-1]])
 
         saturation = jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
         value = jnp.mean(weights * returns)

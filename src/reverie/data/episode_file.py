@@ -34,9 +34,7 @@ def write_episode(path: Path, episode: Episode) -> None:
             member = io.BytesIO()
             np.lib.format.write_array(member, rows, allow_pickle=False)
             # ZipInfo has a fixed date, so equal episodes give equal files.
-            archive.writestr(
-                zipfile.ZipInfo(f"{key}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1
-            )
+            archive.writestr(zipfile.ZipInfo(f"{key}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
     write_atomically(path, buffer.getvalue())
 
 

@@ -50,11 +50,7 @@ class StoredEpisodes(Sequence[Episode]):
     @overload
     def __getitem__(self, index: slice) -> "StoredEpisodes": ...
     def __getitem__(self, index: int | slice) -> "Episode | StoredEpisodes":
-        return (
-            StoredEpisodes(self._files[index])
-            if isinstance(index, slice)
-            else read_episode(self._files[index])
-        )
+        return StoredEpisodes(self._files[index]) if isinstance(index, slice) else read_episode(self._files[index])
 
     def __repr__(self) -> str:
         return f"<{len(self)} stored episodes>"

@@ -28,7 +28,7 @@ class EnvBatch:
     def arrivals(self) -> Step:
         """Always `width` rows, so that acting is compiled once. Idle rows are blank."""
         batch = self._spec.blank_step(self._width)
-        np.asarray(batch.is_first)[:] = True
+        batch.is_first[:] = True
         for row, recorder in enumerate(self.recorders):
             if recorder.arrival is not None:
                 for name, column in batch.columns().items():

@@ -32,9 +32,7 @@ class Camera:
             return
         full = picture.to_frame(np.asarray(frame))
         zoom = CLIP_SIZE / max(full.shape[:2])
-        self.frames.append(
-            resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
-        )
+        self.frames.append(resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1]))))
 
     def _try_to_render(self) -> Any:
         if self._recorder.env.render_mode != "rgb_array":

@@ -23,14 +23,10 @@ def is_suite_id(env_id: str) -> bool:
     return env_id.rpartition(":")[2].startswith("dm_control/")
 
 
-def make(
-    env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bool
-) -> gymnasium.Env[Any, Any]:
+def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bool) -> gymnasium.Env[Any, Any]:
     """With a size, the environment renders squares from camera 0 unless `render_kwargs` says otherwise."""
     if not (importlib.util.find_spec("dm_control") and importlib.util.find_spec("shimmy")):
-        raise ReverieError(
-            f"{env_id} needs the dm-control extra. In Reverie's folder: pip install '.[dm-control]'"
-        )
+        raise ReverieError(f"{env_id} needs the dm-control extra. In Reverie's folder: pip install '.[dm-control]'")
     can_render = _choose_backend()
     importlib.import_module("shimmy")
     if render_size is None:
@@ -77,9 +73,7 @@ def _renders(backend: str) -> bool:
         return False
     command = [sys.executable, "-c", _RENDER_ONE_FRAME]
     try:
-        trial = subprocess.run(
-            command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=120
-        )
+        trial = subprocess.run(command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=120)
     except subprocess.TimeoutExpired:
         return False
     return trial.returncode == 0

@@ -58,9 +58,24 @@ def resized(frame: Frame, height: int, width: int) -> Frame:
     if frame.shape[:2] == (height, width):
         return frame.copy()
     planes = [frame] if frame.shape[-1] == 3 else list(np.moveaxis(frame, -1, 0))
-    return np.dstack(
-        [Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes]
-    )
+    return np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes])
+
+
+def blurred(
+    frames: UInt8[np.ndarray, "rows side side channels"], sigma: float
+) -> UInt8[np.ndarray, "rows side side channels"]:
+    """A thin part that is predicted slightly out of place then still overlaps the truth, and gets a gradient."""
+    if not sigma:
+        return frames
+    rows, side, _, channels = frames.shape
+    weights = np.exp(-0.5 * ((np.arange(side)[:, None] - np.arange(side)) / sigma) ** 2)
+    weights = np.where(weights > 1e-4, weights, 0)
+    weights /= weights.sum(axis=1, keepdims=True)
+    result = np.empty_like(frames)
+    for row in range(rows):
+        down = (weights @ frames[row].reshape(side, -1)).reshape(side, side, channels)
+        result[row] = np.rint(weights @ down)
+    return result
 
 
 def _height_axis(shape: tuple[int, ...]) -> int | None:

@@ -31,15 +31,14 @@ class Interface:
     sensors: tuple[Sensor, ...]
     actuator: Actuator
     image_size: int
+    blur: float
     action_repeat: int
     dt: float | None
     episode_steps: int | None
     """The longest episode, where that is known."""
 
     @staticmethod
-    def of_env(
-        env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool
-    ) -> "Interface":
+    def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
         """`frame` is one rendering, and is read only when learning from pixels."""
         dt, own_limit = _time_step(env), _step_limit(env)
         if settings.episode_steps and own_limit and settings.episode_steps > own_limit:
@@ -53,6 +52,7 @@ class Interface:
             sensors=(sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space),
             actuator=Actuator.of_space(env.action_space),
             image_size=settings.image_size,
+            blur=settings.blur,
             action_repeat=settings.action_repeat or repeat_for(dt, limit),
             dt=dt,
             episode_steps=limit,
@@ -62,13 +62,17 @@ class Interface:
     def spec(self) -> Spec:
         return Spec(tuple(sensor.input(self.image_size) for sensor in self.sensors), self.actuator.size)
 
+    @property
+    def seconds_per_row(self) -> float | None:
+        return self.dt and self.dt * self.action_repeat
+
     def record(self, observation: Any) -> Recorded:
         return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
 
     def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
         """One step with a leading axis of 1. With no action, it is the first of its episode."""
         return Step(
-            observation={each.name: each.to_input(recorded[each.name][None]) for each in self.sensors},
+            observation={each.name: each.to_input(recorded[each.name][None], self.blur) for each in self.sensors},
             action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
             reward=np.array([reward], np.float32),
             is_first=np.array([action is None]),
@@ -80,7 +84,7 @@ class Interface:
         rows = np.arange(len(episode) + 1)
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
         return Step(
-            observation={each.name: each.to_input(episode.observations[each.name]) for each in self.sensors},
+            observation={each.name: each.to_input(episode.observations[each.name], self.blur) for each in self.sensors},
             action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
@@ -89,16 +93,13 @@ class Interface:
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""
-        wanted = {
-            each.name: each.input(self.image_size).shape if each.picture else each.shape
-            for each in self.sensors
-        }
+        wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in self.sensors}
         found = {name: rows.shape[1:] for name, rows in episode.observations.items()}
         same_actions = episode.actions.shape[1:] == self.actuator.shape
         return found == wanted and same_actions and episode.action_repeat == self.action_repeat
 
     def describe(self) -> dict[str, str]:
-        held = f" ({self.dt * self.action_repeat:g} s per decision)" if self.dt else ""
+        held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
         unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
         return {
             "observations": "; ".join(sensor.describe(self.image_size) for sensor in self.sensors),
@@ -129,6 +130,7 @@ class Interface:
                 "high": actuator.high,
             },
             "image_size": self.image_size,
+            "blur": self.blur,
             "action_repeat": self.action_repeat,
             "dt": self.dt,
             "episode_steps": self.episode_steps,
@@ -150,10 +152,9 @@ class Interface:
         return Interface(
             stored["from_pixels"],
             sensors,
-            Actuator(
-                tuple(actions["shape"]), actions["dtype"], tuple(actions["low"]), tuple(actions["high"])
-            ),
+            Actuator(tuple(actions["shape"]), actions["dtype"], tuple(actions["low"]), tuple(actions["high"])),
             stored["image_size"],
+            stored["blur"],
             stored["action_repeat"],
             stored["dt"],
             stored["episode_steps"],

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Input
-from reverie.envs.frames import FrameFormat, format_of_rendering, format_of_space, resized
+from reverie.envs.frames import FrameFormat, blurred, format_of_rendering, format_of_space, resized
 from reverie.errors import ReverieError
 
 MOST_NUMBERS = 100_000
@@ -31,9 +31,7 @@ class Sensor:
     def input(self, image_size: int) -> Input:
         if self.picture:
             return Input(self.name, "image", (image_size, image_size, self._channels(self.shape)))
-        return Input(
-            self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),)
-        )
+        return Input(self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),))
 
     def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
         """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
@@ -48,19 +46,15 @@ class Sensor:
                 return resized(self.picture.to_frame(values), image_size, image_size)
         elif values.size == math.prod(self.shape):
             return values.reshape(self.shape).copy()
-        raise ReverieError(
-            f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}."
-        )
+        raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
 
-    def to_input(self, rows: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "rows ..."]:
+    def to_input(self, rows: Shaped[np.ndarray, "rows ..."], blur: float) -> Shaped[np.ndarray, "rows ..."]:
         if self.picture:
-            return rows
+            return blurred(rows, blur)
         flat = rows.reshape(len(rows), -1)
         if self.categories:
             ranges = [np.arange(first, first + count) for first, count in self.categories]
-            flat = np.hstack(
-                [column[:, None] == values for column, values in zip(flat.T, ranges, strict=True)]
-            )
+            flat = np.hstack([column[:, None] == values for column, values in zip(flat.T, ranges, strict=True)])
         return flat.astype(np.float32)
 
     def describe(self, image_size: int) -> str:
@@ -97,9 +91,7 @@ def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
     if not sensors[0].path:
         sensors = [replace(sensors[0], name="image" if sensors[0].picture else "state")]
     if len({sensor.name for sensor in sensors}) < len(sensors):
-        raise ReverieError(
-            "Two observations have the same name once nested keys are joined by '.'. Rename one."
-        )
+        raise ReverieError("Two observations have the same name once nested keys are joined by '.'. Rename one.")
     for sensor in sensors:
         if not sensor.picture and sensor.input(0).shape[0] > MOST_NUMBERS:
             raise ReverieError(

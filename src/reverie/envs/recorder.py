@@ -49,9 +49,7 @@ class Recorder:
             )
             total += checked_reward(reward)
             self.steps += 1
-            ended = (
-                terminated or truncated or self.steps >= (interface.episode_steps or FALLBACK_EPISODE_STEPS)
-            )
+            ended = terminated or truncated or self.steps >= (interface.episode_steps or FALLBACK_EPISODE_STEPS)
             if ended:
                 break
         self._actions.append(action)
@@ -73,9 +71,7 @@ class Recorder:
     def _finish(self, terminated: bool) -> Episode:
         self.arrival = None
         return Episode(
-            observations={
-                name: np.stack([row[name] for row in self._observations]) for name in self._observations[0]
-            },
+            observations={name: np.stack([row[name] for row in self._observations]) for name in self._observations[0]},
             actions=np.stack(self._actions),
             rewards=np.array(self._rewards, np.float32),
             terminated=terminated,

@@ -2,6 +2,8 @@
 
 import contextlib
 import inspect
+import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -48,9 +50,7 @@ class EnvSource:
         if self.is_instance:
             _check_is_env(env)
             if self.kwargs:
-                raise ReverieError(
-                    "env_kwargs cannot reach an environment that exists. Pass its class or id."
-                )
+                raise ReverieError("env_kwargs cannot reach an environment that exists. Pass its class or id.")
 
     @property
     def is_suite(self) -> bool:
@@ -60,13 +60,14 @@ class EnvSource:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
         if self.is_instance:
             return self._env  # type: ignore[return-value]
+        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            # With no screen, pygame would print an error for each video driver that it tries.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         with blaming_the_environment("start"):
             env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
         _check_is_env(env)
         if any(env.unwrapped is earlier.unwrapped for earlier in self._made):
-            raise ReverieError(
-                "The function returned the same environment twice. Pass that environment itself."
-            )
+            raise ReverieError("The function returned the same environment twice. Pass that environment itself.")
         self._made.append(env)
         return env
 

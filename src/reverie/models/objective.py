@@ -84,9 +84,7 @@ def learn_model(
     return model.with_networks(networks), optimiser, posteriors, metrics
 
 
-def _reconstruction_loss(
-    model: WorldModel, features: Features, scaled: Observations
-) -> Float[Array, " rows"]:
+def _reconstruction_loss(model: WorldModel, features: Features, scaled: Observations) -> Float[Array, " rows"]:
     """Unit-variance Gaussian likelihoods, summed over every pixel and dimension."""
     total = jnp.zeros(len(features))
     for name, coder in model.networks.coders.items():

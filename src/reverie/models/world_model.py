@@ -42,10 +42,7 @@ class Statistics(eqx.Module):
         # An episode's first row has no reward, but the row after a window's first always does.
         after = batch.mask.shape[1]
         return Statistics(
-            {
-                name: scaler.updated(steps.observation[name], mask)
-                for name, scaler in self.observations.items()
-            },
+            {name: scaler.updated(steps.observation[name], mask) for name, scaler in self.observations.items()},
             self.reward.updated(steps.reward[after:], mask[after:]),
             jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
         )
@@ -72,9 +69,7 @@ class WorldModel(eqx.Module):
         coders = sorted(self.networks.coders.items())
         return jnp.concatenate([coder.encode(scaled[name]) for name, coder in coders], axis=-1)
 
-    def track(
-        self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]
-    ) -> Belief:
+    def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
         """The belief after one more real step in each environment. A new episode starts from nothing."""
         belief = select_rows(step.is_first, self.dynamics.initial(len(noise)), belief)
         prior = self.dynamics.predict(belief, step.action, noise)
@@ -83,10 +78,7 @@ class WorldModel(eqx.Module):
     def observations(self, features: Float[Array, "rows features"]) -> Observations:
         """Expected observations, in the data's units."""
         scalers = self.statistics.observations
-        return {
-            name: scalers[name].unscale(coder.decode(features))
-            for name, coder in self.networks.coders.items()
-        }
+        return {name: scalers[name].unscale(coder.decode(features)) for name, coder in self.networks.coders.items()}
 
     def reward(self, features: Features) -> Float[Array, "*batch"]:
         """The expected reward on arriving, in the data's units."""

@@ -35,9 +35,7 @@ class VectorCoder(Coder):
     decoder: MLP = stored("decoder")
     embedding_size: int = eqx.field(static=True)
 
-    def __init__(
-        self, rng: np.random.Generator, size: int, features: int, width: int, activation: Activation
-    ) -> None:
+    def __init__(self, rng: np.random.Generator, size: int, features: int, width: int, activation: Activation) -> None:
         self.encoder = Stack(rng, [size, width], activation)
         # Without a bias, normalising the first layer would hide how long the vector is.
         bias = jax.device_put(rng.normal(0, 0.2, width).astype(np.float32))

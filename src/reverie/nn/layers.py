@@ -23,9 +23,7 @@ def filled(shape: tuple[int, ...], value: float = 0.0) -> Float[Array, "..."]:
     return jax.device_put(np.full(shape, value, np.float32))
 
 
-def glorot_uniform(
-    rng: np.random.Generator, shape: tuple[int, ...], scale: float = 1.0
-) -> Float[Array, "..."]:
+def glorot_uniform(rng: np.random.Generator, shape: tuple[int, ...], scale: float = 1.0) -> Float[Array, "..."]:
     """For weights laid out as [*kernel, inputs, outputs]."""
     bound = scale * math.sqrt(6 / (math.prod(shape[:-2]) * (shape[-2] + shape[-1])))
     return jax.device_put(rng.uniform(-bound, bound, shape).astype(np.float32))

@@ -94,9 +94,7 @@ class Standardiser(Scaler):
     @property
     def unit(self) -> Float[Array, "*shape"]:
         size = jnp.abs(self.moments.mean)
-        spread = jnp.maximum(
-            jnp.sqrt(self.moments.variance), (self.highest - self.lowest) / _LARGEST_DEVIATION
-        )
+        spread = jnp.maximum(jnp.sqrt(self.moments.variance), (self.highest - self.lowest) / _LARGEST_DEVIATION)
         return jnp.where(spread > 1e-6 * size + 1e-20, spread, jnp.where(size > 1e-20, size, 1.0))
 
     def updated(self, raw: Raw, mask: Mask) -> "Standardiser":

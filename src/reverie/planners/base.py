@@ -43,11 +43,9 @@ class Planner(ABC):
             proposals = jnp.zeros((horizon, 0, action_size))
         keys = jax.random.split(key, settings.iterations + 1)
         shape = (settings.iterations, horizon, settings.candidates - proposals.shape[1], action_size)
-        noise = jnp.einsum("ts,isca->itca", _smoother(settings), jax.random.normal(keys[0], shape))
+        noise = jnp.einsum("its,isca->itca", _smoothers(settings), jax.random.normal(keys[0], shape))
 
-        def refine(
-            sampler: tuple[Array, Array], inputs: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array], None]:
+        def refine(sampler: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
             (mean, std), (step_noise, score_key) = sampler, inputs
             sampled = mean[:, None] + std[:, None] * step_noise
             candidates = jnp.clip(jnp.nan_to_num(jnp.concatenate([proposals, sampled], axis=1)), -1, 1)
@@ -75,8 +73,11 @@ class Planner(ABC):
         return jnp.where(usable[0], new_mean, mean), jnp.where(usable[0], new_std, std)
 
 
-def _smoother(settings: PlannerSettings) -> Float[np.ndarray, "horizon horizon"]:
-    """The matrix that turns white noise into an autoregression of unit variance."""
+def _smoothers(settings: PlannerSettings) -> Float[np.ndarray, "iterations horizon horizon"]:
+    """The matrices that turn white noise into an autoregression of unit variance.
+
+    The correlation halves with each iteration. Otherwise the sampler narrows before it can find a sharp turn.
+    """
     steps = np.arange(settings.horizon)
-    correlation = settings.plan_smoothing ** np.abs(steps[:, None] - steps)
-    return np.linalg.cholesky(correlation).astype(np.float32)
+    correlations = settings.plan_smoothing * 0.5 ** np.arange(settings.iterations)
+    return np.linalg.cholesky(correlations[:, None, None] ** np.abs(steps[:, None] - steps)).astype(np.float32)

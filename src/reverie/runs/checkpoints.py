@@ -101,6 +101,4 @@ def read_checkpoint(path: Path) -> Checkpoint:
     except FileNotFoundError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
-        raise DamagedCheckpoint(
-            f"{path} is damaged ({error}), so only other checkpoints can be used."
-        ) from error
+        raise DamagedCheckpoint(f"{path} is damaged ({error}), so only other checkpoints can be used.") from error

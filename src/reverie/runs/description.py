@@ -64,13 +64,10 @@ class Description:
 
 def damaged_settings(path: Path, error: Exception) -> ReverieError:
     return ReverieError(
-        f"{path} is damaged or is not Reverie's ({type(error).__name__}: {error}). "
-        "Restore it, or use another folder."
+        f"{path} is damaged or is not Reverie's ({type(error).__name__}: {error}). Restore it, or use another folder."
     )
 
 
 def check_version(path: Path, found: int, newest: int) -> None:
     if found > newest:
-        raise ReverieError(
-            f"{path} has format version {found}, and this Reverie reads up to {newest}. Upgrade it."
-        )
+        raise ReverieError(f"{path} has format version {found}, and this Reverie reads up to {newest}. Upgrade it.")

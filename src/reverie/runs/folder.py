@@ -69,13 +69,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except filelock.Timeout:
-            raise ReverieError(
-                f"Another run is training in {self.path}. Stop it, or choose another out."
-            ) from None
+            raise ReverieError(f"Another run is training in {self.path}. Stop it, or choose another out.") from None
         except (FileExistsError, NotADirectoryError):
-            raise ReverieError(
-                f"A file is in the way of the folder {self.path}. Choose another out."
-            ) from None
+            raise ReverieError(f"A file is in the way of the folder {self.path}. Choose another out.") from None
         except OSError as error:
             raise cannot_write(self.path, error) from error
         try:

@@ -32,9 +32,7 @@ class MetricsLog:
         with self._writing():
             with self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(row) + "\n")
-            self._events.write_event(
-                Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values))
-            )
+            self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values)))
             self._events.flush()
 
     def close(self) -> None:

@@ -36,9 +36,7 @@ class Progress:
         console = Console(file=sys.stderr, force_jupyter=False)
         self._live = None
         if sys.stderr.isatty() and not console.is_dumb_terminal:
-            self._live = Live(
-                console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty()
-            )
+            self._live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=sys.stdout.isatty())
         self._next_time = 0.0
 
     @property

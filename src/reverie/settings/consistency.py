@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 
 from reverie.errors import ReverieError
 from reverie.settings.groups import Settings
-from reverie.settings.options import OPTIONS
+from reverie.settings.options import OPTIONS, values_of
 
 
 def check_consistent(settings: Settings, chosen: Collection[str] = ()) -> None:
@@ -15,6 +15,11 @@ def check_consistent(settings: Settings, chosen: Collection[str] = ()) -> None:
     for name in chosen:
         if name in unused:
             raise ReverieError(f"{name} has no effect {unused[name]}. Leave it out.")
+
+
+def options_in_use(settings: Settings) -> dict[str, object]:
+    unused = unused_options(settings)
+    return {name: value for name, value in values_of(settings).items() if name not in unused}
 
 
 def unused_options(settings: Settings) -> dict[str, str]:

@@ -32,6 +32,7 @@ class EnvSettings:
         None, "Cut episodes off after this many environment steps.", least=1, fixed=True
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
+    blur: float = setting(1.5, "Gaussian blur of what the model sees, in pixels.", least=0, most=64, fixed=True)
     cheap_rendering: bool = setting(
         True, "Render dm_control without shadows, reflections or multisampling.", fixed=True
     )
@@ -67,12 +68,12 @@ class LossSettings:
 
 @dataclass(frozen=True)
 class LearningSettings:
-    batch_size: int = setting(16, "Windows per update.", least=1, most=65_536)
-    window: int = setting(24, "Rows per window.", least=2, most=65_536)
-    learning_rate: float = setting(1e-3, "Adam's rate for the world model.", above=0)
+    batch_size: int = setting(12, "Windows per update.", least=1, most=65_536)
+    window: int = setting(16, "Rows per window.", least=2, most=65_536)
+    learning_rate: float = setting(2e-3, "Adam's rate for the world model.", above=0)
     adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
     clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
-    warmup_episodes: int = setting(2, "Random episodes before the first update.", least=1)
+    warmup_episodes: int = setting(4, "Random episodes before the first update.", least=1)
     updates_per_decision: float = setting(1.0, "Updates for each collected row.", least=0)
     updates_per_episode: int = setting(0, "If not 0, updates for each collected episode instead.", least=0)
     exploration_noise: float = setting(0.3, "Gaussian noise on collected actions, on a scale of ±1.", least=0)
@@ -83,27 +84,21 @@ class PlannerSettings:
     planner: Literal["cem", "mppi", "policy"] = setting(
         "cem", "How actions are chosen; 'policy' uses the learned policy alone."
     )
-    horizon: int = setting(10, "Decisions planned ahead.", least=1, most=1000)
-    candidates: int = setting(128, "Action sequences scored in each iteration.", least=2, most=1_000_000)
-    elites: int = setting(16, "Best candidates that shape the next iteration.", least=1)
+    horizon: int = setting(8, "Decisions planned ahead.", least=1, most=1000)
+    candidates: int = setting(64, "Action sequences scored in each iteration.", least=2, most=1_000_000)
+    elites: int = setting(8, "Best candidates that shape the next iteration.", least=1)
     iterations: int = setting(3, "Refinements of the plan for each decision.", least=1, most=1000)
     warm_start: bool = setting(True, "Start from the last plan, shifted by one decision.")
-    plan_smoothing: float = setting(
-        0.6, "Correlation of a candidate's noise between steps.", least=0, below=1
-    )
-    temperature: float = setting(
-        0.5, "MPPI's softness, relative to the spread of the elites' scores.", above=0
-    )
+    plan_smoothing: float = setting(0.6, "Correlation in time of the first iteration's noise.", least=0, below=1)
+    temperature: float = setting(0.5, "MPPI's softness, relative to the spread of the elites' scores.", above=0)
 
 
 @dataclass(frozen=True)
 class BehaviourSettings:
-    policy_candidates: int = setting(
-        8, "Candidates that the learned policy proposes to the planner.", least=1
-    )
+    policy_candidates: int = setting(8, "Candidates that the learned policy proposes to the planner.", least=1)
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
-    imagined_rollouts: int = setting(64, "Rollouts imagined in each update.", least=1, most=1_000_000)
+    imagined_rollouts: int = setting(48, "Rollouts imagined in each update.", least=1, most=1_000_000)
     imagined_steps: int = setting(10, "Length of an imagined rollout.", least=1, most=1000)
     behaviour_learning_rate: float = setting(3e-4, "Adam's rate for the policy and the value.", above=0)
 

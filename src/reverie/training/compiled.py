@@ -1,5 +1,7 @@
 """An agent's functions, compiled once for each agent and shape and shared by everything in the process."""
 
+import ctypes
+import sys
 from functools import partial
 from typing import Any
 
@@ -15,7 +17,7 @@ RawKey = UInt32[np.ndarray, "2"]
 
 
 def _typed(key: RawKey) -> jax.Array:
-    return jax.random.wrap_key_data(key, impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
@@ -35,28 +37,24 @@ def _initial(agent: Agent, state: Any, envs: int) -> Any:
 
 
 @partial(jax.jit, static_argnums=0)
-def _act(
-    agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32
-) -> tuple[Any, Any]:
+def _act(agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32) -> tuple[Any, Any]:
     return agent.act(state, carry, step, _typed(key), jax.numpy.asarray(explore))
 
 
-def compile_update(agent: Agent, state: Any) -> None:
-    needs = agent.needs
+def compile_for_training(agent: Agent, state: Any) -> None:
+    """One function after the other, as the compiler needs more memory than training does."""
+    needs, envs, key = agent.needs, agent.settings.env.envs, key_for(0, "")
+    _act.lower(agent, state, _initial(agent, state, envs), agent.spec.blank_step(envs), key, np.float32(0)).compile()
+    _release_freed_memory()
     shape = (needs.window, needs.batch_size)
-    update.lower(
-        agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key_for(0, "")
-    ).compile()
+    update.lower(agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key).compile()
+    _release_freed_memory()
 
 
-def compile_acting(agent: Agent, state: Any, envs: int) -> None:
-    carry = _initial(agent, state, envs)
-    _act.lower(agent, state, carry, agent.spec.blank_step(envs), key_for(0, ""), np.float32(0)).compile()
-
-
-def shapes_of(state: Any) -> Any:
-    """A stand-in to compile against, which stays valid when the state is updated."""
-    return jax.tree.map(lambda each: jax.ShapeDtypeStruct(each.shape, each.dtype), state)
+def _release_freed_memory() -> None:
+    """glibc keeps what the compiler's threads have freed, hundreds of megabytes, unless it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 class Actor:

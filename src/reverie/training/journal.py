@@ -111,9 +111,7 @@ class Journal:
         return position | {"seconds": round(self.seconds, 2)} | metrics
 
 
-def stored_episodes(
-    folder: EpisodeFolder, interface: Interface, newest_first: bool = False
-) -> Iterator[Episode]:
+def stored_episodes(folder: EpisodeFolder, interface: Interface, newest_first: bool = False) -> Iterator[Episode]:
     for file, episode in folder.read(newest_first):
         if interface.fits(episode):
             yield episode

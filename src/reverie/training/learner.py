@@ -45,13 +45,11 @@ class Learner:
     def remember(self, steps: Step) -> float:
         """Add an episode to replay, and say how many updates it earns."""
         self.replay.add(steps)
-        return self.agent.needs.updates_earned(len(self.replay), len(steps.columns()["reward"]) - 1)
+        return self.agent.needs.updates_earned(len(self.replay), len(steps.reward) - 1)
 
     def update(self, stopwatch: Stopwatch) -> None:
         with stopwatch.timing("replay"):
-            batch = self.replay.sample(
-                generator_for(self._seed, "replay", self.updates), self.agent.needs.batch_size
-            )
+            batch = self.replay.sample(generator_for(self._seed, "replay", self.updates), self.agent.needs.batch_size)
         self.is_sound = False
         with stopwatch.timing("learning"):
             key = key_for(self._seed, "update", self.updates)

@@ -30,16 +30,15 @@ class Loop:
     budget: Budget
     interrupts: Interrupts
     progress: Progress = field(default_factory=Progress)
-    _compiling: list[Future[None]] = field(default_factory=list)
     _compiled_after: float | None = None
     _first_step: int = 0
 
     def run(self) -> None:
         self._first_step = self.journal.steps
         try:
-            with ThreadPoolExecutor(2) as pool:
-                self._start_compiling(pool)
-                self._train()
+            # Compiling goes on while the random episodes are collected.
+            with ThreadPoolExecutor(1) as pool:
+                self._train(pool.submit(compiled.compile_for_training, self.learner.agent, self.learner.state))
             self.journal.log(self.learner.take_metrics())
             if self.tester.has_news and self._test_seconds < self.budget.seconds_left - self._report_seconds:
                 self.tester.run(lambda: self._may_go_on("testing", reserve=self._report_seconds))
@@ -53,11 +52,11 @@ class Loop:
             self.progress.close()
         self.journal.save()
 
-    def _train(self) -> None:
+    def _train(self, compiling: Future[None]) -> None:
         learner, journal = self.learner, self.journal
         while self._may_train("learning" if learner.is_due else "collecting"):
             if learner.is_warm and self._compiled_after is None:
-                self._wait_for_compiling()
+                self._wait_for(compiling)
             elif learner.is_due:
                 learner.update(journal.stopwatch)
                 if learner.updates % _UPDATES_PER_ROW == 0:
@@ -71,21 +70,12 @@ class Loop:
             if journal.save_is_due:
                 journal.save()
 
-    def _start_compiling(self, pool: ThreadPoolExecutor) -> None:
-        """Both functions compile while the random episodes are collected."""
-        agent, state = self.learner.agent, self.learner.state
-        self._compiling = [
-            pool.submit(compiled.compile_update, agent, state),
-            pool.submit(compiled.compile_acting, agent, state, agent.settings.env.envs),
-        ]
-
-    def _wait_for_compiling(self) -> None:
+    def _wait_for(self, compiling: Future[None]) -> None:
         with self.journal.stopwatch.timing("compiling"):
-            while wait(self._compiling, timeout=0.1).not_done:
+            while wait([compiling], timeout=0.1).not_done:
                 if not self._may_train("compiling"):
                     return
-        for future in self._compiling:
-            future.result()
+        compiling.result()
         self._compiled_after = self.budget.elapsed
 
     @property
@@ -100,9 +90,7 @@ class Loop:
         """Training stops early enough for a last test and the report, unless that test would take too long."""
         test = 1.5 * self._test_seconds + 1
         fits = self.budget.seconds is None or test <= _LARGEST_TEST_SHARE * self.budget.seconds
-        return (
-            self._may_go_on(activity, self._report_seconds + test * fits) and not self.journal.stop_was_asked
-        )
+        return self._may_go_on(activity, self._report_seconds + test * fits) and not self.journal.stop_was_asked
 
     def _may_go_on(self, activity: str, reserve: float) -> bool:
         if self.progress.is_due:

@@ -42,8 +42,6 @@ class Policy:
         return self._action is None or self._steps_held >= self._interface.action_repeat
 
     def _decide(self, recorded: dict[str, Shaped[np.ndarray, "..."]]) -> None:
-        arrival = self._interface.arrival(
-            recorded, self._action, 0.0 if self._action is None else self._reward
-        )
+        arrival = self._interface.arrival(recorded, self._action, 0.0 if self._action is None else self._reward)
         self._action = self._interface.actuator.to_env(self._actor.act(self._state, arrival)[0])
         self._steps_held, self._reward = 0, 0.0

@@ -33,15 +33,11 @@ class Request:
             self._check_resumes(stored)
             base = stored.settings
         else:
-            base = with_values(
-                preset.settings, {"action_repeat": preset.published_repeats.get(self.source.id or "")}
-            )
+            base = with_values(preset.settings, {"action_repeat": preset.published_repeats.get(self.source.id or "")})
         settings = with_values(base, self.options)
         if self.source.is_instance:
             if self.options.get("envs", 1) != 1:
-                raise ReverieError(
-                    "One environment cannot be several envs. Pass its id, class or a function."
-                )
+                raise ReverieError("One environment cannot be several envs. Pass its id, class or a function.")
             settings = with_values(settings, {"envs": 1})
         if "cheap_rendering" in self.options and not self.source.is_suite:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
@@ -50,8 +46,9 @@ class Request:
 
     def describe(self, env: Env, settings: Settings, stored: Description | None) -> Description:
         interface = probe(env, settings, self.observe)
-        if "image_size" in self.options and not any(sensor.picture for sensor in interface.sensors):
-            raise ReverieError("image_size has no effect, as no picture is observed. Leave it out.")
+        for name in ("image_size", "blur"):
+            if name in self.options and not any(sensor.picture for sensor in interface.sensors):
+                raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
         kwargs, is_exact = _as_json(self.source.kwargs)
         description = Description(
             env_name=self.source.id or _name_of(env),
@@ -70,9 +67,7 @@ class Request:
         return replace(stored, settings=description.settings)
 
     def _check_resumes(self, stored: Description) -> None:
-        fixed = {
-            name: value for name, value in self.options.items() if name in OPTIONS and OPTIONS[name].fixed
-        }
+        fixed = {name: value for name, value in self.options.items() if name in OPTIONS and OPTIONS[name].fixed}
         now = {"observe": self.observe, "preset": self.preset, "seed": self.seed} | fixed
         now |= {"env": self.source.id or stored.env_name, "env_kwargs": _as_json(self.source.kwargs)[0]}
         _refuse_differences(stored.to_json() | values_of(stored.settings), now)
@@ -108,9 +103,7 @@ def check_same_interface(stored: Interface, found: Interface) -> None:
 
 def _refuse_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     changes = [
-        f"{name} was {before[name]!r} and is now {value!r}"
-        for name, value in now.items()
-        if before[name] != value
+        f"{name} was {before[name]!r} and is now {value!r}" for name, value in now.items() if before[name] != value
     ]
     if changes:
         raise ReverieError(

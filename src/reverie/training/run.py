@@ -46,9 +46,7 @@ def train_in(
             say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
         else:
             description.write(folder.settings)
-            _run_loop(
-                folder, description, request, first_env, checkpoints, checkpoint, budget, interrupts, callback
-            )
+            _run_loop(folder, description, request, first_env, checkpoints, checkpoint, budget, interrupts, callback)
         snapshot = Snapshot.load(folder)
         if not _report_is_current(folder):
             write_report(snapshot)
@@ -84,23 +82,17 @@ def _run_loop(
             first_env,
             *(make_for(request.source, settings, request.observe) for _ in range(settings.env.envs - 1)),
         ]
-        batch = seeded_batch(
-            envs, interface, len(envs), seed, f"envs from {journal.episodes}", journal.stopwatch
-        )
+        batch = seeded_batch(envs, interface, len(envs), seed, f"envs from {journal.episodes}", journal.stopwatch)
         journal.stopwatch.seconds["starting"] += budget.elapsed
         collector = Collector(batch, interface, learner, journal, seed)
         tester = Tester(folder, description, interface, request.source, learner, journal)
         Loop(learner, collector, tester, journal, budget, interrupts).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
-    say(
-        f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates"
-    )
+    say(f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates")
 
 
 def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkpoint, budget: Budget) -> bool:
-    is_learning = (
-        checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.settings.learning.warmup_episodes
-    )
+    is_learning = checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.settings.learning.warmup_episodes
     if is_learning or not budget.covers(checkpoint.steps):
         return False
     return checkpoint.episodes == len(EpisodeFolder(folder.episodes).files())

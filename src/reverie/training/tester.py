@@ -65,9 +65,7 @@ class Tester:
         )
         purpose, returns = f"test at {learner.updates}", []
         with journal.stopwatch.timing("testing"):
-            batch = seeded_batch(
-                self._environments(), interface, self._description.settings.env.envs, seed, purpose
-            )
+            batch = seeded_batch(self._environments(), interface, self._description.settings.env.envs, seed, purpose)
             camera = Camera(batch.recorders[0])
             for episode in play(
                 learner.agent, learner.state, batch, self._settings.test_episodes, seed, purpose, carry_on
@@ -79,7 +77,7 @@ class Tester:
             if camera.frames:
                 write_atomically(
                     self._folder.clip,
-                    gif(camera.frames, interface.dt and interface.dt * interface.action_repeat),
+                    gif(camera.frames, interface.seconds_per_row),
                 )
         self._decisions_at_last, self._updates_at_last = journal.decisions, learner.updates
         journal.log({"test/return": statistics.fmean(returns)})

@@ -40,9 +40,7 @@ class Snapshot:
         else:
             checkpoint = read_checkpoint(files[min(files, key=lambda saved: abs(saved - step))])
         if checkpoint is None:
-            raise ReverieError(
-                f"{folder.path} has no checkpoint yet. Let it train, or run the same command again."
-            )
+            raise ReverieError(f"{folder.path} has no checkpoint yet. Let it train, or run the same command again.")
         interface = interface_of(folder, description)
         agent = AGENTS[description.settings.agent](interface.spec, description.settings)
         state = restored_state(agent, description.seed, checkpoint)
@@ -76,9 +74,7 @@ class TrainedAgent:
         """Environment steps collected when these weights were saved."""
         return self._snapshot.checkpoint.steps
 
-    def policy(
-        self, seed: int = 0, *, deterministic: bool = True, planner: str | bool | None = None
-    ) -> Policy:
+    def policy(self, seed: int = 0, *, deterministic: bool = True, planner: str | bool | None = None) -> Policy:
         """A policy for one environment.
 
         The seed fixes the planner's samples. A policy that is not deterministic adds training's exploration
@@ -87,9 +83,7 @@ class TrainedAgent:
         seed = checked_number("seed", seed, whole=True, least=0)
         explore = not checked_choice("deterministic", deterministic, (True, False))
         snapshot = self._snapshot.with_planner(planner)
-        return Policy(
-            Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface
-        )
+        return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
 
     def __repr__(self) -> str:
         return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"

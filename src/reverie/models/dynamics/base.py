@@ -27,9 +27,7 @@ class Belief(NamedTuple):
     memory: Float[Array, "*batch memory"]
 
     @staticmethod
-    def drawn(
-        outputs: Float[Array, "*batch both"], noise: Noise, memory: Float[Array, "*batch memory"]
-    ) -> "Belief":
+    def drawn(outputs: Float[Array, "*batch both"], noise: Noise, memory: Float[Array, "*batch memory"]) -> "Belief":
         """A sample from the Gaussian that a network's outputs describe."""
         mean, raw_std = jnp.split(outputs, 2, axis=-1)
         std = jax.nn.softplus(raw_std) + _SMALLEST_STD

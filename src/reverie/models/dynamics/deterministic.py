@@ -35,9 +35,7 @@ class DeterministicCell(Dynamics):
         self.entry = Stack(rng, [self.latent_size + action, sizes.hidden_size], activation)
         self.gru = GRU(rng, sizes.hidden_size, self.memory_size)
         self.prior = MLP(rng, [self.memory_size, sizes.hidden_size, self.latent_size], activation)
-        self.posterior = MLP(
-            rng, [self.memory_size + embedding, sizes.hidden_size, self.latent_size], activation
-        )
+        self.posterior = MLP(rng, [self.memory_size + embedding, sizes.hidden_size, self.latent_size], activation)
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         memory = self.gru(belief.memory, self.entry(jnp.concatenate([belief.mean, action], -1)))

@@ -10,20 +10,14 @@ from PIL import Image
 Frames = Shaped[np.ndarray, "time height width channels"]
 
 
-def gif(
-    frames: Sequence[Shaped[np.ndarray, "height width channels"]], seconds_per_frame: float | None
-) -> bytes:
+def gif(frames: Sequence[Shaped[np.ndarray, "height width channels"]], seconds_per_frame: float | None) -> bytes:
     images = [Image.fromarray(_colour(frame)).resize(frames[0].shape[1::-1]) for frame in frames]
     # One palette for the whole clip is quick, and does not flicker.
-    palette = Image.fromarray(np.vstack(images[:: max(1, len(images) // 8)])).quantize(
-        255, Image.Quantize.FASTOCTREE
-    )
+    palette = Image.fromarray(np.vstack(images[:: max(1, len(images) // 8)])).quantize(255, Image.Quantize.FASTOCTREE)
     first, *others = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     milliseconds = np.clip(1000 * (seconds_per_frame or 0.1), 20, 500)
     buffer = io.BytesIO()
-    first.save(
-        buffer, "GIF", save_all=True, append_images=others, duration=int(milliseconds), loop=0, optimize=False
-    )
+    first.save(buffer, "GIF", save_all=True, append_images=others, duration=int(milliseconds), loop=0, optimize=False)
     return buffer.getvalue()
 
 

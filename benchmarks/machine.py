@@ -1,0 +1,35 @@
+"""The hardware that a figure was measured on."""
+
+import os
+import platform
+import timeit
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+REFERENCE_GFLOPS = 275
+
+
+def describe() -> dict[str, Any]:
+    gflops = _gflops()
+    return {
+        "processor": _processor(),
+        "cores": os.cpu_count(),
+        "gflops": round(gflops),
+        # Past 3, the machine is more likely busy than slow.
+        "minutes_per_reference_minute": round(min(REFERENCE_GFLOPS / gflops, 3), 2),
+        "jax": version("jax"),
+    }
+
+
+def _gflops(side: int = 2048) -> float:
+    square = np.full((side, side), 0.5, np.float32)
+    return 2 * side**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=12)) / 1e9
+
+
+def _processor() -> str:
+    listing = Path("/proc/cpuinfo")
+    lines = listing.read_text().splitlines() if listing.exists() else []
+    return next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.processor())

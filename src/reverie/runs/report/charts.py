@@ -1,0 +1,144 @@
+"""The report's charts, as SVG. They use neither pyplot nor the user's Matplotlib style."""
+
+import contextlib
+import io
+import math
+from collections.abc import Iterator, Mapping, Sequence
+
+import matplotlib.style
+import numpy as np
+from jaxtyping import Float
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
+
+from reverie.runs.metrics import Row
+from reverie.runs.report.contents import Predictions
+
+Series = Float[np.ndarray, " points"]
+
+_BLUE, _ORANGE, _INK = "#2166ac", "#d95f02", "#222222"
+_MOST_POINTS, _MOST_PANELS, _COLUMNS = 600, 12, 4
+_WIDTH, _PANEL_HEIGHT = 10.0, 2.1
+_STYLE = {
+    "svg.fonttype": "none",
+    "text.parse_math": False,
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+}
+
+
+@contextlib.contextmanager
+def report_style() -> Iterator[None]:
+    with matplotlib.style.context(["default", _STYLE]):
+        yield
+
+
+def learning_curve(rows: Sequence[Row]) -> bytes:
+    figure, panels = _figure(2, columns=2, height=3.2)
+    for axes, key, unit, label in zip(
+        panels, ("step", "seconds"), (1, 60), ("environment steps", "minutes"), strict=True
+    ):
+        x, returns = _series(rows, key, "train/return")
+        axes.plot(x / unit, returns, ".", color=_BLUE, alpha=0.35, label="training episodes")
+        if len(returns) > 2:
+            span = max(4, len(returns) // 8)
+            trend = [returns[max(0, end - span) : end].mean() for end in range(1, len(returns) + 1)]
+            axes.plot(x / unit, trend, color=_BLUE, label="their running mean")
+        x, returns = _series(rows, key, "test/return")
+        if len(returns):
+            axes.plot(x / unit, returns, "D", color=_ORANGE, markersize=5, label="tests, without noise")
+        axes.set(xlabel=label, ylabel="return", xlim=(0, None))
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels[0].legend()
+    return _svg(figure)
+
+
+def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
+    figure, panels = _figure(len(names))
+    for axes, name in zip(panels, names, strict=True):
+        updates, values = _series(rows, "updates", name)
+        axes.plot(updates, values, color=_BLUE, marker="." if len(values) < 10 else "")
+        if values.min() > 0 and values.max() > 30 * values.min():
+            axes.set_yscale("log")
+            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+            axes.yaxis.set_minor_locator(NullLocator())
+        axes.set(title=name, xlabel="updates")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _svg(figure)
+
+
+def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[bytes, int]:
+    """The chart, and how many dimensions it leaves out."""
+    traces = []
+    for name in names:
+        truth, _, _, imagined = predictions.shown(name)
+        labels = [name] if truth.shape[1] == 1 else [f"{name}[{index}]" for index in range(truth.shape[1])]
+        traces += zip(labels, truth.T, imagined.T, strict=True)
+    figure, panels = _figure(min(len(traces), _MOST_PANELS))
+    for axes, (label, truth, imagined) in zip(panels, traces, strict=False):
+        _draw_forecast(axes, truth, imagined, predictions.context)
+        axes.set_title("".join(letter if letter.isprintable() else "?" for letter in label[-36:]))
+    panels[0].legend(frameon=True, edgecolor="none")
+    return _svg(figure), len(traces) - len(panels)
+
+
+def rewards(predictions: Predictions) -> bytes:
+    figure, (scatter, forecast) = _figure(2, columns=2, height=3.2)
+    truth, valid = np.asarray(predictions.truth.steps.reward), predictions.rewarded
+    ends = [truth[valid].min(), truth[valid].max()]
+    scatter.plot(ends, ends, color=_INK, linewidth=0.8)
+    scatter.plot(truth[valid], np.asarray(predictions.model.closed_loop_reward)[valid], ".", color=_BLUE, alpha=0.5)
+    scatter.set(title="With every observation seen", xlabel="true reward", ylabel="predicted reward")
+
+    window = int(np.argmax(valid.sum(axis=0)))
+    shown = np.where(valid, [truth, predictions.model.open_loop_reward], np.nan)[:, :, window]
+    _draw_forecast(forecast, shown[0], shown[1], predictions.context)
+    forecast.set(title="From actions alone, after the shaded context", ylabel="reward")
+    forecast.legend(frameon=True, edgecolor="none")
+    return _svg(figure)
+
+
+def time_spent(seconds: Mapping[str, float]) -> bytes:
+    ordered = dict(sorted(seconds.items(), key=lambda item: item[1]))
+    figure, (axes,) = _figure(1, columns=1, height=0.7 + 0.22 * len(ordered))
+    bars = axes.barh(list(ordered), list(ordered.values()), color=_BLUE)
+    total = sum(ordered.values())
+    axes.bar_label(bars, [f"{value:,.1f} s ({value / total:.0%})" for value in ordered.values()], padding=4)
+    axes.margins(x=0.16)
+    axes.set_xlabel("seconds")
+    return _svg(figure)
+
+
+def _draw_forecast(axes: Axes, truth: Series, imagined: Series, context: int) -> None:
+    axes.axvspan(0, context - 1, color="#e8e8e8")
+    axes.plot(truth, color=_INK, label="truth")
+    axes.plot(imagined, color=_ORANGE, linestyle="--", label="predicted")
+    axes.set_xlabel("decisions")
+
+
+def _series(rows: Sequence[Row], x: str, y: str) -> tuple[Series, Series]:
+    """Long series are averaged in groups, which keeps the page small."""
+    points = np.array([(row[x], row[y]) for row in rows if x in row and y in row], float).reshape(-1, 2)
+    if len(points) > _MOST_POINTS:
+        points = np.array([group.mean(axis=0) for group in np.array_split(points, _MOST_POINTS)])
+    return points[:, 0], points[:, 1]
+
+
+def _figure(count: int, columns: int = _COLUMNS, height: float = _PANEL_HEIGHT) -> tuple[Figure, list[Axes]]:
+    columns, lines = min(columns, max(count, 2)) if columns > 1 else 1, math.ceil(count / columns)
+    figure = Figure((_WIDTH, height * lines), layout="tight")
+    panels = [figure.add_subplot(lines, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.locator_params(nbins=5)
+    return figure, panels
+
+
+def _svg(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return buffer.getvalue()

@@ -1,0 +1,78 @@
+"""The contract that every agent keeps."""
+
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from helpers import SMALL, VECTOR_SPEC, random_batch
+
+from reverie.agents import AGENTS
+from reverie.core import Input, Spec
+from reverie.nn.naming import named_arrays
+from reverie.presets import PRESETS
+from reverie.seeding import key_for
+from reverie.settings import Settings
+from reverie.settings.options import with_values
+from reverie.training import compiled
+
+
+@pytest.fixture(params=AGENTS)
+def agent(request):
+    return AGENTS[request.param](VECTOR_SPEC, with_values(Settings(agent=request.param), SMALL))
+
+
+def updated(agent):
+    state = agent.init(np.random.default_rng(0))
+    for count in range(3):
+        state, metrics = compiled.update(agent, state, random_batch(VECTOR_SPEC, [4, 2, 4, 3]), key_for(0, "", count))
+    return state, metrics
+
+
+def test_updates_move_every_weight(agent):
+    before, (state, metrics) = named_arrays(agent.init(np.random.default_rng(0))), updated(agent)
+    after = named_arrays(state)
+    assert all(np.isfinite(value) for value in metrics.values())
+    assert {name: each.shape for name, each in after.items()} == {name: each.shape for name, each in before.items()}
+    assert [name for name in before if "/weights/" in name and np.array_equal(before[name], after[name])] == []
+
+
+def test_no_belief_leaks_across_a_reset_or_between_environments(agent):
+    state, _ = updated(agent)
+    steps = random_batch(VECTOR_SPEC, [3, 3]).steps
+    steps.is_first[:] = [[True, True], [True, True], [True, False]]
+
+    def last_actions(*times):
+        actor = compiled.Actor(agent, 0, "test", explore=True)
+        return [actor.act(state, jax.tree.map(lambda each, t=t: each[t], steps)) for t in times][-1]
+
+    one, other = last_actions(0, 2), last_actions(1, 2)
+    assert np.abs(one).max() <= 1
+    np.testing.assert_array_equal(one[0], other[0])
+    assert not np.array_equal(one[1], other[1])
+
+
+def test_the_open_loop_sees_nothing_after_its_context(agent):
+    (state, _), batch = updated(agent), random_batch(VECTOR_SPEC, [5, 5])
+    before = jax.device_get(compiled.diagnostics(agent, state, batch, 2, key_for(0, "")))
+    batch.steps.observation["state"][2:] += 1
+    after = compiled.diagnostics(agent, state, batch, 2, key_for(0, ""))
+    np.testing.assert_array_equal(before.open_loop["state"], after.open_loop["state"])
+    np.testing.assert_allclose(after.open_loop["state"][:2], after.closed_loop["state"][:2], atol=1e-6)
+    assert np.all(before.closed_loop["state"][2:] != after.closed_loop["state"][2:])
+
+
+def test_stored_names_and_shapes_do_not_change():
+    """Checkpoints hold these names. A change here needs a new format version and a migration."""
+    spec = Spec((Input("image", "image", (64, 64, 3)), Input("state", "vector", (3,))), action_size=2)
+    lines = set()
+    for preset, cell in [("fast", "rssm"), ("fast", "stochastic"), ("fast", "deterministic"), ("planet", "rssm")]:
+        settings = with_values(PRESETS[preset].settings, {"cell": cell})
+        arrays = named_arrays(AGENTS[settings.agent](spec, settings).init(np.random.default_rng(0)))
+        for name, array in arrays.items():
+            if "_moment/" in name:
+                owner, _, rest = name.split("/", 2)
+                assert arrays[f"{owner.removesuffix('_optimiser')}/weights/{rest}"].shape == array.shape
+            elif cell == "rssm" or "/dynamics/" in name:
+                lines.add(f"{preset} {cell} {name} {list(array.shape)}")
+    assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

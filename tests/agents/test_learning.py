@@ -1,0 +1,50 @@
+"""Each agent really learns. On Dot, the best return is about -0.7 and anything blind gets -9 or less."""
+
+import numpy as np
+import pytest
+from helpers import returns_of
+from toys import Dot, Ledge
+
+import reverie
+
+SIZES = {"memory_size": 32, "latent_size": 8, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
+QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
+FAST = QUICK | {"updates_per_decision": 3, "imagined_steps": 5}
+
+
+def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
+    kwargs = {"blind": True}
+    agent = reverie.train(Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, **FAST)
+    for planner in ("cem", "mppi", "policy"):
+        assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
+
+
+@pytest.mark.parametrize(("reward_unit", "state_unit"), [(1e-3, 1e5), (1e4, 1e-3)])
+def test_units_do_not_matter(reward_unit, state_unit, tmp_path):
+    units = {"reward_unit": reward_unit, "state_unit": state_unit}
+    agent = reverie.train(Dot, steps=240, out=tmp_path, env_kwargs=units, **FAST)
+    assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
+
+
+@pytest.mark.parametrize(("pay", "least"), [(1.0, 11), (-1.0, -2)])
+def test_termination_is_avoided_or_sought_as_it_pays(pay, least, tmp_path):
+    agent = reverie.train(Ledge, steps=250, out=tmp_path, env_kwargs={"pay": pay}, **FAST)
+    assert np.mean(returns_of(agent.policy(), Ledge(pay), 8)) >= least
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"overshoot": 3, "overshoot_reward_weight": 1.0, "global_prior": 0.1},
+        {"cell": "stochastic"},
+        {"cell": "deterministic"},
+    ],
+    ids=["overshooting", "stochastic", "deterministic"],
+)
+def test_planet_learns_with_each_cell(variant, tmp_path):
+    settings = QUICK | {"batch_size": 16, "iterations": 3} | variant
+    if variant.get("cell") == "stochastic":
+        del settings["memory_size"]
+    units = {"state_unit": 5.0, "reward_unit": 2.0}
+    agent = reverie.train(Dot, preset="planet", steps=216, out=tmp_path, env_kwargs=units, **settings)
+    assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -4 * 2.0

@@ -1,0 +1,30 @@
+import os
+import tempfile
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+hypothesis.settings.load_profile("quick")
+
+# Workers and child processes inherit these. Most tests train the same small agent, and share its compiled code.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    _cache = tempfile.TemporaryDirectory(prefix="reverie-tests-")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A short run on x' = x + a. Tests that change it take `run_copy`."""
+    from helpers import train_small
+
+    return train_small(tmp_path_factory.mktemp("finished") / "run", steps=140).run
+
+
+@pytest.fixture
+def run_copy(finished_run, tmp_path):
+    import shutil
+
+    return shutil.copytree(finished_run, tmp_path / "run")

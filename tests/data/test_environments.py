@@ -1,0 +1,161 @@
+import json
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from helpers import assert_additive
+from hypothesis import given
+from hypothesis import strategies as st
+from toys import Additive, Dot, Mixed
+
+from reverie import ReverieError
+from reverie.envs.actions import Actuator
+from reverie.envs.frames import blurred
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, repeat_for
+from reverie.envs.observations import sensor_of_rendering, sensors_of_space
+from reverie.envs.recorder import Recorder
+from reverie.envs.source import EnvSource
+from reverie.settings import EnvSettings
+from reverie.stopwatch import Stopwatch
+
+
+def interface_of(env, **settings):
+    return Interface.of_env(env, EnvSettings(**settings), None, from_pixels=False)
+
+
+def record(env, **settings):
+    interface, rng = interface_of(env, **settings), np.random.default_rng(0)
+    recorder = Recorder(env, interface, 0, Stopwatch())
+    recorder.begin()
+    arrivals, episode = [recorder.arrival], None
+    while episode is None:
+        episode = recorder.advance(rng.uniform(-1, 1, interface.actuator.size))
+        arrivals.append(recorder.arrival)
+    return episode, interface.steps_of(episode), arrivals[:-1]
+
+
+@given(st.integers(1, 12), st.integers(1, 5), st.sampled_from([(True, False), (False, True), (True, True)]))
+def test_rows_are_aligned_for_any_length_repeat_and_ending(length, repeat, ending):
+    episode, steps, arrivals = record(Additive(length, *ending), action_repeat=repeat)
+    assert_additive(episode, length, repeat)
+    assert steps.is_terminal.tolist() == [False] * len(episode) + [ending[0]]
+    for row, arrival in enumerate(arrivals):
+        for name, column in arrival.columns().items():
+            np.testing.assert_array_equal(column[0], steps.columns()[name][row], "acting and learning disagree")
+
+
+@pytest.mark.parametrize(("asked", "steps"), [(9, 9), (None, FALLBACK_EPISODE_STEPS)])
+def test_an_endless_episode_is_cut_off(asked, steps):
+    episode, _, _ = record(Additive(truncates=False), action_repeat=4, episode_steps=asked)
+    assert (episode.steps, episode.terminated) == (steps, False)
+
+
+@given(st.floats(-1e5, 1e5), st.floats(0, 1e5), st.floats(-2, 2), st.sampled_from([np.float32, np.float64, np.int64]))
+def test_actions_are_always_members_of_the_space(low, width, action, dtype):
+    space = spaces.Box(np.full((2, 1), low, dtype), np.full((2, 1), low + width, dtype), dtype=dtype)
+    assert space.contains(Actuator.of_space(space).to_env(np.array([action, 1.0])))
+
+
+def test_actions_are_scaled_both_ways():
+    actuator = Actuator.of_space(Additive().action_space)
+    assert actuator.to_env(np.array([0.5, -1.0])).tolist() == [75, -3]
+    assert actuator.to_agent(np.array([[75, -3]])).tolist() == [[0.5, -1]]
+    with pytest.raises(ReverieError, match="not sent"):
+        actuator.to_env(np.array([np.nan, 0]))
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "high", "rows_axis", "channels"),
+    [
+        ((84, 84, 3), np.uint8, 255, 0, 3),
+        ((48, 80), np.uint8, 255, 0, 1),
+        ((48, 80, 1), np.float32, 1, 0, 1),
+        ((3, 48, 80), np.float32, 255, 1, 3),
+        ((4, 84, 84, 3), np.uint8, 255, 1, 12),
+        ((4, 3, 84, 84), np.uint8, 255, 2, 12),
+    ],
+)
+def test_pictures_are_read_in_any_layout(shape, dtype, high, rows_axis, channels):
+    (sensor,) = sensors_of_space(spaces.Box(0, high, shape, dtype))
+    frame = np.zeros(shape, dtype)
+    np.moveaxis(frame, rows_axis, 0)[: shape[rows_axis] // 2] = high
+    for reader in (sensor, sensor_of_rendering(frame)):
+        read = reader.record(frame, 16)
+        assert (reader.name, read.shape, read.dtype) == ("image", (16, 16, channels), np.uint8)
+        assert np.all(read[:8] == 255) and np.all(read[8:] == 0)
+
+
+@pytest.mark.parametrize("shape", [(5, 5, 5), (7, 7, 3), (128,)])
+def test_grids_of_codes_are_not_pictures(shape):
+    (sensor,) = sensors_of_space(spaces.Box(0, 255, shape, np.uint8))
+    assert (sensor.name, sensor.input(32).shape) == ("state", (np.prod(shape),))
+
+
+def test_blur_spreads_a_point_as_a_gaussian_and_keeps_flat_colour():
+    frames = np.full((1, 32, 32, 2), 77, np.uint8)
+    frames[..., 0] = 255 * (np.arange(32) == 16)
+    result = blurred(frames, 1.5)
+    gaussian = np.exp(-0.5 * ((np.arange(32) - 16) / 1.5) ** 2) / (1.5 * np.sqrt(2 * np.pi))
+    np.testing.assert_allclose(result[0, 3, :, 0], 255 * gaussian, atol=0.6)
+    assert np.all(result[..., 1] == 77)
+
+
+def test_mixed_observations_and_their_stored_description():
+    _, steps, _ = record(Mixed())
+    assert [rows.shape[1:] for rows in steps.observation.values()] == [(2,), (32, 32, 3), (1,)]
+    assert np.array_equal(steps.observation["$\\side/encoder$"][:, 1], steps.observation["reward"][:, 0] > 0)
+    interface = interface_of(Mixed())
+    assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
+
+
+@pytest.mark.parametrize(
+    ("dt", "length", "repeat"),
+    [
+        (0.05, 200, 2),
+        (0.01, 1000, 4),
+        (0.025, 1000, 4),
+        (0.01, 50, 1),
+        (1.0, 1000, 1),
+        (None, 1000, 1),
+        (0.01, None, 1),
+    ],
+)
+def test_the_action_repeat_rule(dt, length, repeat):
+    assert repeat_for(dt, length) == repeat
+
+
+def test_pendulum_gets_its_time_step_and_limit_read():
+    interface = interface_of(gymnasium.make("Pendulum-v1"))
+    assert (interface.dt, interface.episode_steps, interface.action_repeat) == (0.05, 200, 2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "needs bounds"),
+        ({"action_space": spaces.Box(-1e30, 1e30, (1,))}, "needs bounds"),
+        ({"observation_space": spaces.Dict({"note": spaces.Text(5)})}, "Text space at 'note'"),
+        ({"observation_space": spaces.Discrete(10**9)}, "limit"),
+        ({"observe": lambda: np.float32([np.inf])}, "'state' holds NaN"),
+        ({"observe": lambda: np.zeros(2)}, r"has shape \(2,\)"),
+        ({"observe": lambda: None}, "no array of numbers"),
+        ({"reward_unit": np.nan}, "reward is"),
+        ({"step": lambda _: (np.zeros(1), 0.0, False, {})}, "GymV21CompatibilityV0"),
+        ({"reset": lambda seed: np.zeros(1)}, "reset must return"),
+        ({"step": lambda _: 1 / 0}, r"ZeroDivisionError.*test_environments\.py, line"),
+    ],
+)
+def test_a_faulty_environment_is_refused_by_name(changes, words):
+    env = Dot()
+    vars(env).update(changes)
+    with pytest.raises(ReverieError, match=words):
+        record(env)
+
+
+def test_a_function_that_repeats_one_environment_is_refused():
+    env = Dot()
+    source = EnvSource(lambda: env)
+    source.make()
+    with pytest.raises(ReverieError, match="same environment twice"):
+        source.make()

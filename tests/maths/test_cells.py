@@ -1,0 +1,70 @@
+"""The contract that every dynamics cell keeps."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from reverie.models.dynamics import CELLS
+from reverie.settings import ModelSettings
+
+TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 5, 6
+
+
+def make_cell(name):
+    sizes = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8)
+    return CELLS[name](np.random.default_rng(0), sizes, ACTION, EMBEDDING, "normed_silu")
+
+
+@pytest.fixture(params=CELLS)
+def cell(request):
+    return make_cell(request.param)
+
+
+@pytest.fixture
+def inputs():
+    rng = np.random.default_rng(1)
+    return [jnp.array(rng.normal(size=(TIME, BATCH, size))) for size in (EMBEDDING, ACTION, LATENT)]
+
+
+@jax.jit
+def filtered(cell, *inputs):
+    return cell.filter(*inputs)
+
+
+def test_filtering_a_sequence_matches_single_steps(cell, inputs):
+    priors, posteriors = filtered(cell, *inputs)
+    belief = cell.initial(BATCH)
+    assert not cell.features(belief).any()
+    for t, (embedding, action, noise) in enumerate(zip(*inputs, strict=True)):
+        prior = cell.predict(belief, action, noise)
+        belief = cell.correct(prior, embedding, noise)
+        for whole, single in zip((*priors, *posteriors), (*prior, *belief), strict=True):
+            np.testing.assert_allclose(whole[t], single, atol=1e-5)
+    assert cell.features(belief).shape == (BATCH, cell.feature_size)
+
+
+def test_a_prior_has_not_seen_its_own_observation(cell, inputs):
+    embeddings, actions, noise = inputs
+    before, after = filtered(cell, *inputs), filtered(cell, embeddings.at[2, 0].add(1), actions, noise)
+    changed = [
+        np.any(cell.features(one) != cell.features(other), axis=-1) for one, other in zip(before, after, strict=True)
+    ]
+    assert np.argwhere(changed[0]).tolist() == [[3, 0]]
+    assert np.argwhere(changed[1]).tolist() == [[2, 0], [3, 0]]
+
+
+def test_the_loss_teaches_the_prior(cell, inputs):
+    gradients = jax.jit(jax.grad(lambda each: each.loss(*each.filter(*inputs), 0.0, 1.0).sum()))(cell)
+    assert np.abs(gradients.prior.output.weight).max() > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "samples", "remembers"), [("rssm", 1, 1), ("stochastic", 1, 0), ("deterministic", 0, 1)]
+)
+def test_each_ablation_lacks_its_path(name, samples, remembers, inputs):
+    cell = make_cell(name)
+    noisy, still = (filtered(cell, *inputs[:2], noise)[1] for noise in (inputs[2], 0 * inputs[2]))
+    assert np.any(cell.features(noisy) != cell.features(still)) == samples
+    assert (cell.feature_size > LATENT) == remembers
+    assert cell.moments(noisy).std.min() > 0.1

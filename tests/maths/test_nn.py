@@ -1,0 +1,126 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from reverie import ReverieError
+from reverie.nn import convolutions
+from reverie.nn.heads import BernoulliHead, GaussianHead
+from reverie.nn.layers import GRU, MLP
+from reverie.nn.naming import named_arrays, stored, with_arrays
+from reverie.nn.optimiser import Adam, AdamState
+from reverie.nn.scalers import BitReducer, Moments, PatchScaler, Standardiser
+
+KEY = jax.random.key(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.mark.parametrize("convolve", [convolutions.shrink_by_products, convolutions.shrink_natively])
+@pytest.mark.parametrize("side", [8, 9])
+def test_convolution_matches_a_plain_loop(convolve, side, rng):
+    images, kernel = rng.normal(size=(2, side, side + 2, 3)), rng.normal(size=(4, 4, 3, 5))
+    expected = np.zeros((2, 3, 4, 5))
+    for y, x in np.ndindex(3, 4):
+        expected[:, y, x] = np.tensordot(images[:, 2 * y : 2 * y + 4, 2 * x : 2 * x + 4], kernel, 3)
+    np.testing.assert_allclose(jax.jit(convolve)(images, kernel), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("convolve", [convolutions.grow_by_products, convolutions.grow_natively])
+@pytest.mark.parametrize(("size", "side"), [(5, 1), (5, 3), (6, 3)])
+def test_transposed_convolution_matches_a_plain_loop(convolve, size, side, rng):
+    images, kernel = rng.normal(size=(2, side, side, 3)), rng.normal(size=(size, size, 3, 4))
+    expected = np.zeros((2, 2 * side + size - 2, 2 * side + size - 2, 4))
+    for y, x in np.ndindex(side, side):
+        expected[:, 2 * y : 2 * y + size, 2 * x : 2 * x + size] += np.einsum("ni,hwio->nhwo", images[:, y, x], kernel)
+    np.testing.assert_allclose(jax.jit(convolve)(images, kernel), expected, atol=1e-4)
+
+
+def test_gru_follows_its_equations(rng):
+    gru, memory, inputs = GRU(rng, 2, 3), rng.normal(size=3), rng.normal(size=2)
+    gates = 1 / (1 + np.exp(-(np.r_[inputs, memory] @ gru.gates.weight + 1)))
+    candidate = np.tanh(np.r_[inputs, gates[:3] * memory] @ gru.candidate.weight)
+    expected = gates[3:] * memory + (1 - gates[3:]) * candidate
+    np.testing.assert_allclose(gru(jnp.array(memory), jnp.array(inputs)), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [GaussianHead, BernoulliHead])
+def test_a_heads_loss_is_least_when_its_mean_is_the_target(kind, rng):
+    head, features = kind(MLP(rng, [3, 4, 1], "relu")), jnp.array(rng.normal(size=(5, 3)))
+
+    def slope(targets):
+        return jax.grad(lambda each: each.loss(features, targets).sum())(head).network.output.bias[0]
+
+    assert slope(head.mean(features)) == pytest.approx(0, abs=1e-6)
+    assert slope(head.mean(features) + 0.1) == pytest.approx(-0.5, abs=1e-5)
+
+
+def test_adam_clips_first_and_then_matches_optax():
+    weights = expected = {"w": jnp.array([1.0, -2.0])}
+    reference = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(0.1, eps=1e-4))
+    state, reference_state = AdamState.for_weights(weights), reference.init(weights)
+    for gradient, size in [([30.0, 40.0], 50), ([0.3, -0.4], 0.5)]:
+        gradients = {"w": jnp.array(gradient)}
+        weights, state, norm = Adam(0.1, 1e-4, 5.0).step(weights, gradients, state)
+        changes, reference_state = reference.update(gradients, reference_state)
+        expected = optax.apply_updates(expected, changes)
+        assert norm == pytest.approx(size)
+    np.testing.assert_allclose(weights["w"], expected["w"], atol=1e-6)
+
+
+def test_moments_pool_batches_and_skip_padding(rng):
+    batches, mask = rng.normal(5, 2, (3, 10, 2)) + np.arange(3)[:, None, None], np.arange(10) < 7
+    moments = Moments.empty((2,))
+    for batch in batches:
+        moments = moments.updated(jnp.array(batch), jnp.array(mask))
+    np.testing.assert_allclose(moments.mean, batches[:, mask].mean((0, 1)), rtol=1e-5)
+    np.testing.assert_allclose(moments.variance, batches[:, mask].var((0, 1)), rtol=1e-4)
+
+
+@pytest.mark.parametrize("unit", [1e-6, 1.0, 1e5])
+def test_standardising_does_not_depend_on_units(unit, rng):
+    plain = rng.normal(size=200)
+    raw = jnp.array(np.stack([unit * (plain + 3), np.full(200, 7 * unit), unit * (np.arange(200) == 9)], axis=1))
+    scaler = Standardiser.empty((3,)).updated(raw, jnp.ones(200, bool))
+    scaled = scaler.scale(raw, KEY)
+    np.testing.assert_allclose(scaled[:, 0], (plain - plain.mean()) / plain.std(), atol=1e-4)
+    np.testing.assert_array_equal(scaled[:, 1], 0)
+    assert scaled[9, 2] == pytest.approx(9.95)
+    np.testing.assert_allclose(scaler.unscale(scaled), raw, atol=1e-4 * unit)
+
+
+def test_frames_lose_their_background_and_have_a_total_variance_of_100(rng):
+    frames = np.full((20, 16, 16, 3), 200, np.uint8)
+    frames[:, :4, :4] = rng.integers(256, size=(20, 4, 4, 3))
+    frames = jnp.array(frames)
+    scaler = PatchScaler.empty((16, 16, 3)).updated(frames, jnp.ones(20, bool))
+    scaled = scaler.scale(frames, KEY)
+    assert scaled.var(axis=0).sum() == pytest.approx(100, rel=1e-3)
+    np.testing.assert_array_equal(scaled[:, 2:], 0)
+    np.testing.assert_allclose(scaler.unscale(scaled), frames, atol=1e-3)
+
+
+def test_planet_frames_have_five_bits_and_noise_one_level_wide():
+    frames = jnp.broadcast_to(jnp.array([0, 7, 8, 255], jnp.uint8), (2000, 4))
+    levels = (BitReducer().scale(frames, KEY) + 0.5) * 32
+    np.testing.assert_allclose(levels.min(axis=0), [0, 0, 1, 31], atol=0.01)
+    np.testing.assert_allclose(levels.max(axis=0), [1, 1, 2, 32], atol=0.01)
+
+
+def test_stored_names_survive_renaming():
+    class Before(eqx.Module):
+        first: dict = stored("table")
+
+    class After(eqx.Module):
+        renamed: dict = stored("table")
+
+    arrays = named_arrays(Before({"a": (jnp.ones(2),)}))
+    assert list(arrays) == ["table/a/0"]
+    assert with_arrays(After({"a": (jnp.zeros(2),)}), arrays).renamed["a"][0].tolist() == [1, 1]
+    with pytest.raises(ReverieError, match="table/a/0"):
+        with_arrays(After({"a": (jnp.zeros(3),)}), arrays)

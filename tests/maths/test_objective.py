@@ -1,0 +1,120 @@
+"""The world model's loss against plain loops in NumPy."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import VECTOR_SPEC, random_batch
+
+from reverie.models.assembly import build_world_model
+from reverie.models.dynamics.base import Belief, floored_kl
+from reverie.models.objective import model_loss
+from reverie.models.overshooting import overshooting_losses
+from reverie.settings import LossSettings, ModelSettings
+
+LENGTHS, LATENT, KEY = [5, 2, 4], 4, jax.random.key(0)
+MODEL = build_world_model(
+    np.random.default_rng(0), VECTOR_SPEC, ModelSettings("planet", memory_size=6, latent_size=LATENT, hidden_size=8)
+)
+BATCH = jax.tree.map(jnp.array, random_batch(VECTOR_SPEC, LENGTHS))
+CELLS = [(t, window) for window, length in enumerate(LENGTHS) for t in range(length)]
+loss_of = jax.jit(model_loss, static_argnums=3)
+
+
+def kl(mean, std, other_mean, other_std):
+    mean, std, other_mean, other_std = map(np.asarray, (mean, std, other_mean, other_std))
+    return np.sum(np.log(other_std / std) + (std**2 + (mean - other_mean) ** 2) / (2 * other_std**2) - 0.5)
+
+
+def at(beliefs, t, window):
+    return Belief(*(each[t, window] for each in beliefs))
+
+
+def test_every_term_matches_a_plain_loop():
+    settings = LossSettings(observation_weight=0.7, free_nats=0.25, global_prior=0.1)
+    total, (posteriors, metrics) = loss_of(MODEL, BATCH, KEY, settings)
+    cell, networks, steps = MODEL.dynamics, MODEL.networks, BATCH.steps
+    kls, to_normal, pixels, rewards, endings = [], [], [], [], []
+    for t, window in CELLS:
+        posterior = at(posteriors, t, window)
+        before = at(posteriors, t - 1, window) if t else Belief(*(each[0] for each in cell.initial(1)))
+        prior = cell.predict(before, steps.action[t, window], jnp.zeros(LATENT))
+        kls.append(kl(posterior.mean, posterior.std, prior.mean, prior.std))
+        to_normal.append(kl(posterior.mean, posterior.std, 0, 1))
+        features = cell.features(posterior)
+        decoded = networks.coders["state"].decode(features[None])[0]
+        pixels.append(0.5 * np.sum((decoded - steps.observation["state"][t, window]) ** 2))
+        if not steps.is_first[t, window]:
+            rewards.append(0.5 * (networks.reward.mean(features) - steps.reward[t, window]) ** 2)
+        goes_on = networks.continuation.mean(features)
+        endings.append(-np.log(1 - goes_on if steps.is_terminal[t, window] else goes_on))
+
+    assert min(kls) < settings.free_nats < max(kls), "free nats should bind on some steps only"
+    latent = np.mean(np.maximum(np.array(kls) - settings.free_nats, 0))
+    assert metrics["loss/latent"] == pytest.approx(latent, rel=1e-4)
+    assert metrics["model/kl"] == pytest.approx(np.mean(kls), rel=1e-4)
+    assert metrics["loss/global_prior"] == pytest.approx(np.mean(to_normal), rel=1e-4)
+    expected = latent + 0.1 * np.mean(to_normal) + 0.7 * np.mean(pixels) + 10 * (np.mean(rewards) + np.mean(endings))
+    assert total == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("furthest", [2, 4, 6])
+def test_overshooting_matches_a_plain_loop(furthest):
+    settings, cell, steps = LossSettings(overshoot=furthest, free_nats=0.05), MODEL.dynamics, BATCH.steps
+    _, (posteriors, _) = loss_of(MODEL, BATCH, KEY, LossSettings())
+    noise = jnp.array(np.random.default_rng(2).normal(size=(furthest, *BATCH.mask.shape, LATENT)))
+    latent, reward = {}, {}
+    for t, window in CELLS:
+        belief = at(posteriors, t, window)
+        for distance in range(1, min(furthest, LENGTHS[window] - 1 - t) + 1):
+            belief = cell.predict(belief, steps.action[t + distance, window], noise[distance - 1, t, window])
+            if distance >= 2:
+                target = at(posteriors, t + distance, window)
+                latent.setdefault(distance, []).append(max(kl(*target[:2], *belief[:2]) - 0.05, 0))
+                error = MODEL.networks.reward.mean(cell.features(belief)) - steps.reward[t + distance, window]
+                reward.setdefault(distance, []).append(0.5 * error**2)
+
+    found = overshooting_losses(MODEL.networks, posteriors, steps.action, steps.reward, BATCH.mask, noise, settings)
+    expected = [np.mean([np.mean(cells) for cells in losses.values()]) for losses in (latent, reward)]
+    assert min(expected) > 0
+    np.testing.assert_allclose(found, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("detach", [True, False])
+def test_overshot_targets_are_detached_unless_asked(detach):
+    _, (posteriors, _) = loss_of(MODEL, BATCH, KEY, LossSettings())
+    settings = LossSettings(overshoot=2, free_nats=0.0, overshoot_detach=detach)
+    rest = (BATCH.steps.action, BATCH.steps.reward, BATCH.mask, jnp.zeros((2, *posteriors.mean.shape)), settings)
+    gradients = jax.grad(lambda beliefs: overshooting_losses(MODEL.networks, beliefs, *rest)[0])(posteriors)
+    assert gradients.mean.any() != detach
+
+
+def test_the_pull_scales_only_the_posteriors_gradient():
+    def slopes(free_nats, pull):
+        def loss(means):
+            prior, posterior = (Belief(mean[None], jnp.ones(1), mean[None], jnp.zeros(0)) for mean in means)
+            return floored_kl(prior, posterior, free_nats, pull)
+
+        return jax.grad(loss)(jnp.array([0.0, 2.0])).tolist()
+
+    assert slopes(1.0, 0.25) == [-2, 0.5]
+    assert slopes(3.0, 0.25) == [0, 0]
+
+
+def test_padding_does_not_count_and_options_do():
+    settings = LossSettings(overshoot=3, overshoot_weight=0.5, overshoot_reward_weight=2.0, free_nats=0.0)
+    total, (_, metrics) = loss_of(MODEL, BATCH, KEY, settings)
+
+    def spoil(column):
+        padding = ~BATCH.mask.reshape(*BATCH.mask.shape, *[1] * (column.ndim - 2))
+        return jnp.where(padding, jnp.ones_like(column), column)
+
+    assert loss_of(MODEL, BATCH._replace(steps=jax.tree.map(spoil, BATCH.steps)), KEY, settings)[0] == total
+    plain = replace(settings, overshoot=1)
+    overshot = 0.5 * metrics["loss/overshoot_latent"] + 2 * metrics["loss/overshoot_reward"]
+    assert total == pytest.approx(float(loss_of(MODEL, BATCH, KEY, plain)[0] + overshot), rel=1e-5)
+    assert loss_of(MODEL, BATCH, KEY, replace(plain, batch_action_noise=0.5))[0] != pytest.approx(
+        float(total - overshot)
+    )

@@ -1,0 +1,95 @@
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import latest_checkpoint, run_process
+
+import reverie
+from reverie.cli.main import main
+from reverie.settings.options import OPTIONS
+
+
+@pytest.fixture
+def output(capsys):
+    def run(*arguments):
+        main([str(each) for each in arguments])
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys; from reverie.cli.main import main; main(['--help']); print(*sys.modules)"
+    words = set(run_process([sys.executable, "-c", code]).stdout.split())
+    assert {"train", "eval", "info", "report"} <= words
+    assert not {"jax", "numpy", "gymnasium", "matplotlib", "tyro"} & words
+
+
+def test_reading_data_and_environments_needs_no_jax(finished_run):
+    calls = f"reverie.read_episodes({str(finished_run)!r})[0]; reverie.make_env({str(finished_run)!r}).reset()"
+    done = run_process([sys.executable, "-c", f"import sys, reverie; {calls}; print('jax' in sys.modules)"])
+    assert done.stdout == "False\n", done.stderr
+
+
+def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
+    with pytest.raises(SystemExit) as leaving:
+        main(["train", "--help"])
+    text, manual = capsys.readouterr().out, (Path(__file__).parents[2] / "docs/settings.md").read_text()
+    assert leaving.value.code == 0
+    assert [name for name in OPTIONS if f"--{name.replace('_', '-')}" not in text] == []
+    assert [name for name in OPTIONS if f"| `{name}` |" not in manual] == []
+
+
+def test_only_the_flags_that_are_given_reach_train(monkeypatch):
+    calls = []
+    monkeypatch.setattr(reverie, "train", lambda **arguments: calls.append(arguments))
+    main(["train", "X", "--no-warm-start", "--free-nats", "2", "--env-kwargs", '{"g": 9}', "--minutes", "0.5"])
+    given = {"env": "X", "warm_start": False, "free_nats": 2, "env_kwargs": {"g": 9}, "minutes": 0.5}
+    assert calls == [given | {"observe": "state", "preset": "fast", "steps": None, "seed": 0, "out": None}]
+
+
+def test_eval_scores_fresh_episodes(finished_run, output):
+    result = json.loads(output("eval", finished_run, "--episodes", 3, "--json"))
+    assert (result["step"], len(set(result["returns"]))) == (140, 3)
+    assert result["mean_return"] == pytest.approx(np.mean(result["returns"]))
+    assert result == json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--checkpoint", 999))
+    assert result != json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--seed", 1))
+
+
+def test_info_counts_data_and_parameters(finished_run, output):
+    facts = json.loads(output("info", finished_run, "--json"))
+    assert (facts["episodes"], facts["steps"], facts["rows"]) == (20, 140, 40)
+    arrays = latest_checkpoint(finished_run).arrays
+    trained = sum(array.size for name, array in arrays.items() if "/first_moment/" in name)
+    assert output("info", finished_run).split()[-2:] == ["total", f"{trained:,}"]
+    assert json.loads(output("info", finished_run / "test_episodes", "--json")) == {
+        "episodes": 2,
+        "steps": 14,
+        "rows": 4,
+    }
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["fly"], "no command 'fly'"),
+        (["train"], "ENV"),
+        (["train", "X", "--stps", "3"], "--steps"),
+        (["train", "X", "--steps", "many"], "many"),
+        (["train", "X", "--env-kwargs", "g=9"], "not a JSON object"),
+        (["eval", "nowhere"], "nowhere does not exist"),
+        (["eval", ".", "--episodes", "0"], "at least 1"),
+        (["eval", ".", "--checkpoint", "newest"], "'latest'"),
+        (["info", "."], "holds none"),
+        (["report", "."], "no settings.json"),
+    ],
+)
+def test_a_mistake_is_one_line(arguments, words, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SystemExit) as leaving:
+        main(arguments)
+    printed = capsys.readouterr()
+    assert (leaving.value.code, printed.out, printed.err.count("\n")) == (1, "", 1)
+    assert words in printed.err

@@ -1,0 +1,45 @@
+"""Each check has a process of its own, as the OpenGL back end is chosen once per process."""
+
+import json
+import os
+import sys
+
+import pytest
+from helpers import SMALL, run_process
+
+pytestmark = pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control has no wheels for this Python")
+
+TRAIN = f"""
+import json, sys, reverie
+agent = reverie.train(
+    "dm_control/cartpole-swingup-v0", observe=sys.argv[1], steps=120, episode_steps=40, out=sys.argv[2], **{SMALL}
+)
+env = reverie.make_env(agent.run)
+observation, _ = env.reset(seed=0)
+seen = env.render() if sys.argv[1] == "pixels" else observation
+assert env.action_space.contains(agent.policy().act(seen))
+rows = reverie.read_episodes(agent.run)[0].observations
+print(json.dumps({{name: [each.shape, float(each.std(axis=0).max())] for name, each in rows.items()}}))
+"""
+
+
+def train(observe, out, **variables):
+    plain = {name: value for name, value in os.environ.items() if name not in ("MUJOCO_GL", "DISPLAY")}
+    return run_process([sys.executable, "-c", TRAIN, observe, str(out)], env=plain | variables)
+
+
+def test_pixels_render_headless(tmp_path):
+    done = train("pixels", tmp_path)
+    if "no OpenGL back end" in done.stderr and not os.environ.get("CI"):
+        pytest.skip("this machine has no OpenGL; .ci/run installs it")
+    assert done.returncode == 0 and "Traceback" not in done.stderr, done.stderr
+    shape, movement = json.loads(done.stdout)["image"]
+    assert shape == [41, 32, 32, 3] and movement > 5
+    assert (tmp_path / "clip.gif").exists()
+
+
+def test_without_opengl_state_works_and_pixels_name_the_package(tmp_path):
+    done = train("state", tmp_path / "state", MUJOCO_GL="off")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout).keys() == {"position", "velocity"}
+    assert "apt-get install libegl1" in train("pixels", tmp_path / "pixels", MUJOCO_GL="off").stderr

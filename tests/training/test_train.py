@@ -1,0 +1,152 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+from helpers import assert_additive, episode_files, latest_checkpoint, run_process, train_command, train_small
+from toys import Additive
+
+import reverie
+from reverie import ReverieError
+from reverie.runs.metrics import read_metrics
+from reverie.training import compiled
+from reverie.training.budget import Budget
+
+
+def test_every_stored_row_is_aligned_and_tests_are_kept_apart(finished_run):
+    episodes, tests = reverie.read_episodes(finished_run), reverie.read_episodes(finished_run / "test_episodes")
+    assert (len(episodes), len(tests)) == (20, 2)
+    for episode in [*episodes, *tests]:
+        assert_additive(episode)
+    assert len({episode.observations["state"][0, 0] for episode in [*episodes, *tests]}) == 22
+    assert (reverie.load(finished_run).steps, latest_checkpoint(finished_run).updates) == (140, 40)
+
+
+def test_the_same_seed_gives_the_same_episodes_and_weights(finished_run, tmp_path):
+    """In another process, and whatever is tested, saved or spilled to disk on the way."""
+    extra = ["--test-every", 6, "--checkpoint-seconds", 0.01, "--replay-megabytes", 0]
+    done = run_process(train_command(tmp_path, "--steps", 140, *extra))
+    assert done.returncode == 0, done.stderr
+    assert len(list((tmp_path / "test_episodes").iterdir())) > 2
+    assert episode_files(tmp_path) == episode_files(finished_run)
+    np.testing.assert_equal(latest_checkpoint(tmp_path).arrays, latest_checkpoint(finished_run).arrays)
+    assert done.stdout == ""
+    assert "\x1b" not in done.stderr and "\r" not in done.stderr
+    assert "action repeat: 4" in done.stderr and "/140 steps" in done.stderr
+    assert done.stderr.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
+
+
+def test_another_seed_differs_and_the_callback_can_stop_it(finished_run, tmp_path):
+    rows = []
+    agent = train_small(tmp_path, seed=1, callback=lambda row: rows.append(row) or row["step"] < 42)
+    assert 42 <= agent.steps <= 49
+    assert rows == read_metrics(tmp_path / "metrics.jsonl")[: len(rows)]
+    assert not set(episode_files(tmp_path).values()) & set(episode_files(finished_run).values())
+
+
+def test_an_instance_is_stepped_here_and_left_open(tmp_path):
+    env = Additive()
+    train_small(tmp_path, env, steps=35, test_every=0)
+    assert (env.total_steps, env.closed) == (35, False)
+    assert [seed is not None for seed in env.seeds] == [True, False, False, False, False]
+    with pytest.raises(ReverieError, match="cannot be made again"):
+        reverie.make_env(tmp_path)
+
+
+def test_a_function_makes_environments_that_are_closed_and_out_is_optional(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    made = []
+
+    def make():
+        made.append(Additive(length=1 + 4 * len(made)))
+        return made[-1]
+
+    agent = train_small(None, make, steps=30)
+    assert agent.run.parent == tmp_path / "runs"
+    assert all(env.closed for env in made)
+    episodes = reverie.read_episodes(agent.run)
+    assert {episode.steps for episode in episodes} == {1, 5}
+    assert sum(episode.steps for episode in episodes) == made[0].total_steps + made[1].total_steps == agent.steps
+    for episode in episodes:
+        assert_additive(episode, episode.steps)
+
+
+def test_minutes_end_a_run_with_time_left_for_its_report(tmp_path, monkeypatch):
+    rows = []
+    monkeypatch.setattr(Budget, "elapsed", property(lambda _: 1.0 + len(rows)))
+    train_small(tmp_path, minutes=0.5, steps=10**6, callback=rows.append)
+    assert 20 < len(rows) < 29
+    assert (tmp_path / "report.html").exists()
+
+
+def test_an_error_in_the_environment_is_shown_and_nothing_is_lost(tmp_path):
+    with pytest.raises(ReverieError, match="RuntimeError: the rig is on fire") as raised:
+        train_small(tmp_path, steps=1000, env_kwargs={"fails_after": 25})
+    assert isinstance(raised.value.__cause__, RuntimeError)
+    assert len(reverie.read_episodes(tmp_path)) == 6
+    assert (reverie.load(tmp_path).steps, latest_checkpoint(tmp_path).updates) == (42, 12)
+
+
+def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
+    before, update = latest_checkpoint(run_copy), compiled.update
+
+    def diverge(*arguments):
+        state, metrics = update(*arguments)
+        return state, metrics | {"loss/reward": np.nan}
+
+    diverge.lower = update.lower
+    monkeypatch.setattr(compiled, "update", diverge)
+    with pytest.raises(ReverieError, match="NaN or infinity in loss/reward"):
+        train_small(run_copy, steps=200)
+    np.testing.assert_equal(vars(latest_checkpoint(run_copy)), vars(before))
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"env": "Pendulm-v1"}, "Did you mean: `Pendulum`"),
+        ({"env": "no_such_module:Thing-v0"}, "no_such_module"),
+        ({"env": 3}, "not a Gymnasium environment"),
+        ({"env": Additive(), "envs": 2}, "cannot be several"),
+        ({"env": Additive(), "env_kwargs": {"length": 3}}, "env_kwargs cannot reach"),
+        ({"env": Additive(), "observe": "pixels"}, "render"),
+        ({"env_kwargs": {"colour": 1}}, "colour"),
+        ({"observe": "pixel"}, "Choose from 'state', 'pixels'"),
+        ({"preset": "slow"}, "Choose from fast, planet"),
+        ({"steps": 0}, "at least 1"),
+        ({"minutes": float("nan")}, "finite"),
+        ({"seed": -1}, "at least 0"),
+        ({"horizn": 3}, "Did you mean horizon?"),
+        ({"horizon": 2.5}, "whole number"),
+        ({"elites": 17}, "exceeds candidates"),
+        ({"overshoot": 4}, "does not fit"),
+        ({"overshoot_weight": 2}, "no effect unless overshoot"),
+        ({"temperature": 2}, "no effect unless the planner is mppi"),
+        ({"preset": "planet"}, "no effect in the planet preset"),
+        ({"image_size": 64}, "no picture is observed"),
+        ({"cheap_rendering": False}, "outside dm_control"),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(changes, words, tmp_path):
+    with pytest.raises(ReverieError, match=re.escape(words)):
+        train_small(tmp_path / "run", **{"steps": 7} | changes)
+    assert not (tmp_path / "run").exists()
+
+
+def test_another_programs_folder_is_left_alone(tmp_path):
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    with pytest.raises(ReverieError, match="not a run"):
+        train_small(tmp_path, steps=7)
+    (tmp_path / "settings.json").write_text(json.dumps({"theme": "dark"}))
+    with pytest.raises(ReverieError, match="not Reverie's"):
+        train_small(tmp_path, steps=7)
+    assert (tmp_path / "metrics.jsonl").read_text() == "mine"
+
+
+def test_loading_needs_only_the_settings_and_a_checkpoint(finished_run, tmp_path):
+    shutil.copytree(finished_run / "checkpoints", tmp_path / "checkpoints")
+    text = (finished_run / "settings.json").read_text()
+    (tmp_path / "settings.json").write_text(text.replace("toys:Additive-v0", "gone:Gone-v0"))
+    first, second = (reverie.load(run).policy().act(np.zeros(3)) for run in (finished_run, tmp_path))
+    np.testing.assert_array_equal(first, second)
