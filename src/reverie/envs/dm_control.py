@@ -37,7 +37,8 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
             "libegl1 libopengl0 libgl1-mesa-dri. If you set MUJOCO_GL, unset it to try each back end."
         )
     camera = {"height": render_size, "width": render_size, "camera_id": 0} | kwargs.get("render_kwargs", {})
-    env = gymnasium.make(env_id, **kwargs | {"render_mode": "rgb_array", "render_kwargs": camera})
+    kwargs = kwargs | {"render_mode": "rgb_array", "render_kwargs": camera}
+    env = gymnasium.make(env_id, **kwargs)
     if cheap:
         _cheapen(env.unwrapped.physics.model, camera)  # type: ignore[attr-defined]
     return env

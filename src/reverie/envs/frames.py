@@ -58,7 +58,8 @@ def resized(frame: Frame, height: int, width: int) -> Frame:
     if frame.shape[:2] == (height, width):
         return frame.copy()
     planes = [frame] if frame.shape[-1] == 3 else list(np.moveaxis(frame, -1, 0))
-    return np.dstack([Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes])
+    images = (Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes)
+    return np.dstack([np.asarray(image) for image in images])
 
 
 def blurred(

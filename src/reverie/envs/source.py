@@ -78,7 +78,7 @@ class EnvSource:
                 self._made.pop().close()
 
     def _construct(self, render_size: int | None, cheap_rendering: bool) -> Env:
-        kwargs = ({"render_mode": "rgb_array"} if render_size else {}) | self.kwargs
+        kwargs: dict[str, Any] = ({"render_mode": "rgb_array"} if render_size else {}) | self.kwargs
         if self.id is None:
             assert callable(self._env)
             return self._env(**(kwargs if _takes_render_mode(self._env) else self.kwargs))

@@ -29,7 +29,7 @@ def overshooting_losses(
     dynamics, length = networks.dynamics, len(mask)
     pull = 0.0 if settings.overshoot_detach else settings.posterior_pull
 
-    def roll(beliefs: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, tuple[Array, Array, Array]]:
+    def roll(beliefs: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, Any]:
         distance, step_noise = inputs
 
         def ahead(tree: Any) -> Any:

@@ -12,7 +12,7 @@ from jaxtyping import Array, Float
 
 from reverie.nn.convolutions import Convolution
 from reverie.nn.layers import MLP, Activation, Linear, Stack
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 
 _PATCH_CHANNELS = 12
 
@@ -33,7 +33,7 @@ class Coder(eqx.Module):
 class VectorCoder(Coder):
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
-    embedding_size: int = eqx.field(static=True)
+    embedding_size: int = static()
 
     def __init__(self, rng: np.random.Generator, size: int, features: int, width: int, activation: Activation) -> None:
         self.encoder = Stack(rng, [size, width], activation)
@@ -58,8 +58,8 @@ class PatchCoder(Coder):
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
     patch_decoder: Linear = stored("patch_decoder")
-    shape: tuple[int, ...] = eqx.field(static=True)
-    embedding_size: int = eqx.field(static=True)
+    shape: tuple[int, ...] = static()
+    embedding_size: int = static()
 
     def __init__(self, rng: np.random.Generator, shape: tuple[int, ...], features: int, width: int) -> None:
         flat = math.prod(shape[:-1]) * _PATCH_CHANNELS
@@ -85,7 +85,7 @@ class ConvolutionalCoder(Coder):
     encoder: tuple[Convolution, ...] = stored("encoder")
     projection: Linear = stored("projection")
     decoder: tuple[Convolution, ...] = stored("decoder")
-    embedding_size: int = eqx.field(static=True)
+    embedding_size: int = static()
 
     def __init__(self, rng: np.random.Generator, channels: int, features: int) -> None:
         shrinking = itertools.pairwise([channels, 32, 64, 128, 256])

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.nn.layers import filled, glorot_uniform
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.ops.transforms import from_patches, to_patches
 
 Images = Float[Array, "frames height width inputs"]
@@ -62,7 +62,7 @@ def grow_by_products(images: Images, kernel: Kernel) -> Maps:
 class Convolution(eqx.Module):
     kernel: Kernel = stored("weight")
     bias: Float[Array, " outputs"] = stored("bias")
-    transposed: bool = eqx.field(static=True)
+    transposed: bool = static()
 
     def __init__(
         self, rng: np.random.Generator, size: int, inputs: int, outputs: int, transposed: bool = False

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 
 Activation = Literal["relu", "normed_silu"]
 
@@ -54,7 +54,7 @@ class Stack(eqx.Module):
     """Dense layers, each followed by the activation."""
 
     layers: tuple[Linear, ...] = stored("layers")
-    activation: Activation = eqx.field(static=True)
+    activation: Activation = static()
 
     def __init__(self, rng: np.random.Generator, sizes: Sequence[int], activation: Activation) -> None:
         self.layers = tuple(Linear(rng, inputs, outputs) for inputs, outputs in itertools.pairwise(sizes))

@@ -19,6 +19,11 @@ def stored(name: str) -> Any:
     return eqx.field(metadata={"stored_as": name})
 
 
+def static() -> Any:
+    """A module's field that holds no array. It follows from the settings, so it is not stored."""
+    return eqx.field(static=True)
+
+
 def named_arrays(tree: Any) -> dict[str, Shaped[np.ndarray, "..."]]:
     """A copy of every array in the tree, by its stored name."""
     return {_name(tree, path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}

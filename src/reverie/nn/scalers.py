@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from reverie.nn.layers import filled
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.ops.transforms import from_patches, to_patches
 
 Raw = Shaped[Array, "rows ..."]
@@ -119,7 +119,7 @@ class PatchScaler(Scaler):
     """Frames as 8x8 patches, without each pixel's mean, so that a still background costs the model nothing."""
 
     moments: Moments = stored("moments")
-    side: int = eqx.field(static=True)
+    side: int = static()
 
     @staticmethod
     def empty(shape: tuple[int, ...]) -> "PatchScaler":

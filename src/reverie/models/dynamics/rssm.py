@@ -2,7 +2,6 @@
 
 from typing import final
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
 from reverie.nn.layers import GRU, MLP, Activation, Stack, activate
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
 
@@ -20,8 +19,8 @@ class RSSM(Dynamics):
     gru: GRU = stored("gru")
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = eqx.field(static=True)
-    memory_size: int = eqx.field(static=True)
+    latent_size: int = static()
+    memory_size: int = static()
 
     def __init__(
         self,

@@ -2,7 +2,6 @@
 
 from typing import final
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -17,7 +16,7 @@ from reverie.models.dynamics.base import (
     floored_kl,
 )
 from reverie.nn.layers import MLP, Activation
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
 
@@ -25,8 +24,8 @@ from reverie.settings import ModelSettings
 class StochasticCell(Dynamics):
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = eqx.field(static=True)
-    memory_size: int = eqx.field(static=True)
+    latent_size: int = static()
+    memory_size: int = static()
 
     def __init__(
         self,

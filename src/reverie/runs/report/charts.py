@@ -74,7 +74,7 @@ def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
 
 def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[bytes, int]:
     """The chart, and how many dimensions it leaves out."""
-    traces = []
+    traces: list[tuple[str, Series, Series]] = []
     for name in names:
         truth, _, _, imagined = predictions.shown(name)
         labels = [name] if truth.shape[1] == 1 else [f"{name}[{index}]" for index in range(truth.shape[1])]

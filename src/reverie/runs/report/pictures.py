@@ -13,7 +13,8 @@ Frames = Shaped[np.ndarray, "time height width channels"]
 def gif(frames: Sequence[Shaped[np.ndarray, "height width channels"]], seconds_per_frame: float | None) -> bytes:
     images = [Image.fromarray(_colour(frame)).resize(frames[0].shape[1::-1]) for frame in frames]
     # One palette for the whole clip is quick, and does not flicker.
-    palette = Image.fromarray(np.vstack(images[:: max(1, len(images) // 8)])).quantize(255, Image.Quantize.FASTOCTREE)
+    sample = np.vstack([np.asarray(image) for image in images[:: max(1, len(images) // 8)]])
+    palette = Image.fromarray(sample).quantize(255, Image.Quantize.FASTOCTREE)
     first, *others = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in images)
     milliseconds = np.clip(1000 * (seconds_per_frame or 0.1), 20, 500)
     buffer = io.BytesIO()
