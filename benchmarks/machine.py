@@ -2,6 +2,8 @@
 
 import os
 import platform
+import resource
+import sys
 import timeit
 from importlib.metadata import version
 from pathlib import Path
@@ -22,6 +24,10 @@ def describe() -> dict[str, Any]:
         "minutes_per_reference_minute": round(min(REFERENCE_GFLOPS / gflops, 3), 2),
         "jax": version("jax"),
     }
+
+
+def peak_megabytes(usage: resource.struct_rusage) -> float:
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def _gflops(side: int = 2048) -> float:

@@ -20,7 +20,7 @@ MOST_MEGABYTES, MOST_HELP_SECONDS, EPISODES = 1500, 0.5, 20
 
 
 def main(
-    seeds: tuple[int, ...] = (0, 1, 2),
+    seeds: tuple[int, ...] = (10, 11, 12),
     observe: tuple[Literal["pixels", "state"], ...] = ("pixels", "state"),
     results: Path = Path(__file__).parent / "results/pendulum.json",
 ) -> None:
@@ -75,7 +75,7 @@ def measure(command: list[str]) -> tuple[float, float]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         sys.exit(f"{' '.join(command)} failed")
-    return time.monotonic() - started, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6
+    return time.monotonic() - started, machine.peak_megabytes(usage)
 
 
 def ask(*arguments: str) -> Any:

@@ -1,5 +1,6 @@
 import os
 import tempfile
+from importlib.metadata import version
 from pathlib import Path
 
 import hypothesis
@@ -13,6 +14,12 @@ if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="reverie-tests-")
     os.environ["JAX_COMPILATION_CACHE_DIR"] = _cache.name
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+
+# Tiny models spend their time compiling, so XLA optimises less here. test_package.py runs with its defaults.
+_flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
+if version("jaxlib").startswith("0.10."):
+    _flags.append("--xla_cpu_use_fusion_emitters=false")
+os.environ.setdefault("XLA_FLAGS", " ".join(_flags))
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,9 @@ import reverie
 reverie.train("Pendulum-v1", observe="pixels", steps=600, out="run", **{SMALL})
 print(reverie.__file__)
 """
-    done = run_process([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site"})
+    done = run_process(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site", "XLA_FLAGS": ""}
+    )
     assert done.returncode == 0, done.stderr
     assert Path(done.stdout.strip()) == tmp_path / "site/reverie/__init__.py"
     assert "A clip of the agent" in (tmp_path / "run/report.html").read_text(encoding="utf-8")

@@ -135,8 +135,10 @@ class DataNeeds:
     warmup_episodes: int
     updates_per_episode: int
     updates_per_decision: float
+    favour_ends: bool = True
+    """Show an episode's first and last rows as often as the rest, which uniform starts do not."""
 
-    def updates_earned(self, episode_number: int, decisions: int) -> float:
+    def updates_earned(self, episode_number: int, decisions: float) -> float:
         """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""
         if self.updates_per_episode:
             return self.updates_per_episode * (episode_number >= self.warmup_episodes)

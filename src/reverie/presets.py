@@ -11,7 +11,7 @@ from reverie.settings.options import with_values
 class Preset:
     settings: Settings
     published_repeats: dict[str, int] = field(default_factory=dict)
-    """Action repeat by environment id. Only a preset that reproduces a paper has any."""
+    """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
 
 
 PRESETS = {
@@ -51,14 +51,7 @@ PRESETS = {
                 "test_episodes": 1,
             },
         ),
-        published_repeats={
-            "dm_control/cartpole-swingup-v0": 8,
-            "dm_control/reacher-easy-v0": 4,
-            "dm_control/cheetah-run-v0": 4,
-            "dm_control/finger-spin-v0": 2,
-            "dm_control/ball_in_cup-catch-v0": 4,
-            "dm_control/walker-walk-v0": 2,
-        },
+        published_repeats={"cartpole": 8, "reacher": 4, "cheetah": 4, "finger": 2, "ball_in_cup": 4, "walker": 2},
     ),
 }
 

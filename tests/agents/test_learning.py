@@ -32,19 +32,19 @@ def test_termination_is_avoided_or_sought_as_it_pays(pay, least, tmp_path):
     assert np.mean(returns_of(agent.policy(), Ledge(pay), 8)) >= least
 
 
+# Three free nats would cover all that this task has to predict.
 @pytest.mark.parametrize(
     "variant",
     [
-        {"overshoot": 3, "overshoot_reward_weight": 1.0, "global_prior": 0.1},
-        {"cell": "stochastic"},
-        {"cell": "deterministic"},
+        {"memory_size": 32, "free_nats": 0.1, "overshoot": 3, "overshoot_reward_weight": 1.0, "global_prior": 0.1},
+        {"cell": "stochastic", "free_nats": 0.1},
+        {"cell": "deterministic", "memory_size": 32},
     ],
     ids=["overshooting", "stochastic", "deterministic"],
 )
 def test_planet_learns_with_each_cell(variant, tmp_path):
-    settings = QUICK | {"batch_size": 16, "iterations": 3} | variant
-    if variant.get("cell") == "stochastic":
-        del settings["memory_size"]
+    settings = {name: value for name, value in QUICK.items() if name != "memory_size"} | variant
+    settings |= {"batch_size": 16, "iterations": 3, "updates_per_episode": 150}
     units = {"state_unit": 5.0, "reward_unit": 2.0}
-    agent = reverie.train(Dot, preset="planet", steps=216, out=tmp_path, env_kwargs=units, **settings)
-    assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -4 * 2.0
+    agent = reverie.train(Dot, preset="planet", steps=192, out=tmp_path, env_kwargs=units, **settings)
+    assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -4 * units["reward_unit"]

@@ -9,10 +9,12 @@ from helpers import latest_checkpoint
 import reverie
 from reverie.agents import AGENTS
 from reverie.core import Input, Spec
+from reverie.envs.source import EnvSource
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.runs.parameters import parameter_counts
 from reverie.settings.options import values_of
+from reverie.training.problem import Request
 
 AGENT = AGENTS["planet"](Spec((Input("image", "image", (64, 64, 3)),), action_size=6), PRESETS["planet"].settings)
 
@@ -52,13 +54,27 @@ def test_five_random_episodes_then_a_hundred_updates_for_each():
     assert [AGENT.needs.updates_earned(number, 125) for number in range(1, 8)] == [0, 0, 0, 0, 100, 100, 100]
 
 
+@pytest.mark.parametrize(
+    ("env", "repeats"),
+    [
+        ("dm_control/cartpole-swingup-v0", [8, None]),
+        ("shimmy:dm_control/ball_in_cup-catch-v0", [4, None]),
+        ("dm_control/walker-run-v0", [2, None]),
+        ("Pendulum-v1", [None, None]),
+    ],
+)
+def test_only_planet_takes_its_action_repeat_from_the_name(env, repeats):
+    requests = (Request(EnvSource(env), "pixels", preset, 0, {}) for preset in ("planet", "fast"))
+    assert [request.settings(None).env.action_repeat for request in requests] == repeats
+
+
 def test_the_convolutions_train_on_pixels(tmp_path):
     rows = []
-    less = {"batch_size": 2, "window": 3, "updates_per_episode": 50, "candidates": 8, "elites": 2, "iterations": 1}
+    less = {"batch_size": 2, "window": 3, "updates_per_episode": 26, "candidates": 8, "elites": 2, "iterations": 1}
     reverie.train(
         "toys:Dot-v0", observe="pixels", preset="planet", steps=72, out=tmp_path, callback=rows.append, **less
     )
-    assert latest_checkpoint(tmp_path).updates == 100
+    assert latest_checkpoint(tmp_path).updates == 52
     first, second = (row["loss/observation"] for row in rows if "loss/observation" in row)
     assert second < first / 3
     assert reverie.read_episodes(tmp_path)[0].observations["image"].shape == (13, 64, 64, 3)

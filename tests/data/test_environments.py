@@ -92,6 +92,12 @@ def test_grids_of_codes_are_not_pictures(shape):
     assert (sensor.name, sensor.input(32).shape) == ("state", (np.prod(shape),))
 
 
+def test_a_wrong_guess_at_a_renderers_range_is_not_silent():
+    assert sensor_of_rendering(np.full((16, 16, 3), 1.0001)).record(np.ones((16, 16, 3)), 8).min() == 255
+    with pytest.raises(ReverieError, match="reaches 200"):
+        sensor_of_rendering(np.zeros((16, 16, 3))).record(np.full((16, 16, 3), 200.0), 8)
+
+
 def test_blur_spreads_a_point_as_a_gaussian_and_keeps_flat_colour():
     frames = np.full((1, 32, 32, 2), 77, np.uint8)
     frames[..., 0] = 255 * (np.arange(32) == 16)

@@ -14,9 +14,9 @@ SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), 
 
 
 @contextlib.contextmanager
-def replay_of(lengths, window, budget=1e9):
+def replay_of(lengths, window, budget=1e9, favour_ends=True):
     """Each row observes its episode and its time."""
-    with contextlib.closing(Replay(window, budget, Path(tempfile.gettempdir()))) as replay:
+    with contextlib.closing(Replay(window, budget, Path(tempfile.gettempdir()), favour_ends)) as replay:
         for number, rows in enumerate(lengths):
             steps = SPEC.blank_step(rows)._replace(player=np.arange(rows) % 2)
             steps.observation["a/b"][:] = np.stack([np.full(rows, number), np.arange(rows)], axis=1)
@@ -43,6 +43,12 @@ def test_an_ending_is_seen_as_often_as_the_middle():
         times = replay.sample(np.random.default_rng(0), 20_000).steps.observation["a/b"][..., 1]
     counts = np.bincount(times.astype(int).ravel())
     np.testing.assert_allclose(counts[[0, -1]], counts[50], rtol=0.15)
+
+
+def test_otherwise_every_start_is_equally_likely():
+    with replay_of([20], 10, favour_ends=False) as replay:
+        starts = replay.sample(np.random.default_rng(0), 11_000).steps.observation["a/b"][0, :, 1]
+    np.testing.assert_allclose(np.bincount(starts.astype(int)), np.full(11, 1000), rtol=0.15)
 
 
 @given(st.integers(0, 8000))

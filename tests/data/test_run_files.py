@@ -14,16 +14,17 @@ from reverie.runs.progress import Status
 
 def save(folder, *steps, keep=3, value=1.0):
     for step in steps:
-        folder.save(Checkpoint({"w": np.full(3, value * step)}, step, 1, 2, 0.5, {"learning": 1.5}), keep)
+        folder.save(Checkpoint({"w": np.full(3, value * step)}, step, 1, 1, 2, 0.5, {"learning": 1.5}), keep)
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(1, [100]), (3, [9, 10, 100])])
 def test_the_last_checkpoints_are_kept(keep, kept, tmp_path):
     folder = CheckpointFolder(tmp_path)
     save(folder, 1, 9, 10, 100, 100, keep=keep)
-    assert list(folder.files()) == kept
+    assert [saved.step for saved in folder.files()] == kept
+    assert folder.nearest(0).steps == kept[0]
     np.testing.assert_equal(
-        vars(folder.latest()), vars(Checkpoint({"w": np.full(3, 100)}, 100, 1, 2, 0.5, {"learning": 1.5}))
+        vars(folder.latest()), vars(Checkpoint({"w": np.full(3, 100)}, 100, 1, 1, 2, 0.5, {"learning": 1.5}))
     )
 
 
@@ -36,7 +37,7 @@ def test_nan_is_never_saved_over_a_good_checkpoint(tmp_path):
 
 def test_a_damaged_checkpoint_is_passed_over(tmp_path):
     save(CheckpointFolder(tmp_path), 1, 2)
-    older, newer = CheckpointFolder(tmp_path).files().values()
+    older, newer = (saved.path for saved in CheckpointFolder(tmp_path).files())
     newer.write_bytes(newer.read_bytes()[:-5])
     with pytest.warns(UserWarning, match=newer.name):
         assert CheckpointFolder(tmp_path).latest().steps == 1

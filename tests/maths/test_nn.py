@@ -1,3 +1,5 @@
+import operator
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -39,6 +41,17 @@ def test_transposed_convolution_matches_a_plain_loop(convolve, size, side, rng):
     for y, x in np.ndindex(side, side):
         expected[:, 2 * y : 2 * y + size, 2 * x : 2 * x + size] += np.einsum("ni,hwio->nhwo", images[:, y, x], kernel)
     np.testing.assert_allclose(jax.jit(convolve)(images, kernel), expected, atol=1e-4)
+
+
+def test_chunks_change_neither_values_nor_gradients(rng):
+    weights, rows = jnp.array(rng.normal(size=(3, 2))), jnp.array(rng.normal(size=(57, 3)))
+
+    def loss(weights, apply):
+        return jnp.sum(rows[:, :2] * apply(lambda each: jnp.tanh(each @ weights + 1), rows))
+
+    chunked, plain = (jax.value_and_grad(loss)(weights, apply) for apply in (convolutions.in_chunks, operator.call))
+    for found, expected in zip(chunked, plain, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_gru_follows_its_equations(rng):

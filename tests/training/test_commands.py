@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import latest_checkpoint, run_process
+from helpers import latest_checkpoint, run_process, train_small
+from toys import Additive
 
 import reverie
 from reverie.cli.main import main
@@ -56,6 +57,14 @@ def test_eval_scores_fresh_episodes(finished_run, output):
     assert result["mean_return"] == pytest.approx(np.mean(result["returns"]))
     assert result == json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--checkpoint", 999))
     assert result != json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--seed", 1))
+
+
+def test_eval_in_a_named_environment_keeps_the_runs_keywords(tmp_path, output):
+    train_small(tmp_path, Additive, steps=8, env_kwargs={"length": 1})
+    with pytest.raises(SystemExit):
+        output("eval", tmp_path)
+    result = json.loads(output("eval", tmp_path, "--env", "toys:Additive-v0", "--json"))
+    assert max(result["returns"]) < 105, "one step pays at most 100, plus the start"
 
 
 def test_info_counts_data_and_parameters(finished_run, output):

@@ -57,6 +57,7 @@ def test_mixed_inputs_are_all_shown_and_their_names_stay_text(tmp_path, capsys):
     assert "model/$\\side/encoder$/decoder" in capsys.readouterr().out
 
 
-def test_a_run_that_ends_in_its_warm_up_still_reports(tmp_path):
+def test_a_run_that_ends_in_its_warm_up_says_so(tmp_path, capsys):
     train_small(tmp_path, steps=1)
     assert "has not been updated yet" in Page(tmp_path).text
+    assert "has not learned yet" in capsys.readouterr().err

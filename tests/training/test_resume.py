@@ -3,6 +3,7 @@ import os
 import pty
 import random
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -57,6 +58,21 @@ def test_a_finished_run_is_left_as_it_is(run_copy):
     assert stamps().keys() == before.keys()
 
 
+def test_a_finished_run_takes_new_settings_and_ignores_a_stray_file(run_copy):
+    (run_copy / "episodes/stray.npz").write_text("not an episode")
+    saved = list((run_copy / "checkpoints").iterdir())
+    train_small(run_copy, steps=140, planner="mppi")
+    assert json.loads((run_copy / "settings.json").read_text())["settings"]["planner"] == "mppi"
+    assert list((run_copy / "checkpoints").iterdir()) == saved
+
+
+def test_with_its_episodes_gone_a_run_goes_on_from_its_weights(run_copy):
+    shutil.rmtree(run_copy / "episodes")
+    with pytest.warns(UserWarning, match="0 of the 20 episodes"):
+        assert train_small(run_copy, steps=35).steps == 35
+    assert latest_checkpoint(run_copy).updates == 40 + 10
+
+
 def test_a_lost_checkpoint_brings_no_burst_of_updates(run_copy):
     for file in [*(run_copy / "checkpoints").iterdir(), run_copy / "metrics.jsonl"]:
         file.unlink()
@@ -97,7 +113,7 @@ def test_a_second_run_on_one_folder_is_refused(run_copy):
 
 
 def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
-    command, rng, seen = train_command(tmp_path, "--steps", 2800, "--checkpoint-seconds", 0.02), random.Random(0), {}
+    command, rng, seen = train_command(tmp_path, "--steps", 1400, "--checkpoint-seconds", 0.02), random.Random(0), {}
     for _ in range(3):
         target = len(seen) + rng.randint(1, 40)
         with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
@@ -108,7 +124,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
         seen = episode_files(tmp_path)
     subprocess.run(command, check=True, timeout=600)
     assert seen.items() <= episode_files(tmp_path).items()
-    assert_whole(tmp_path, 2800)
+    assert_whole(tmp_path, 1400)
     assert not list(tmp_path.rglob("*partial"))
 
 

@@ -1,6 +1,8 @@
 import json
 import re
 import shutil
+import signal
+import threading
 
 import numpy as np
 import pytest
@@ -41,6 +43,7 @@ def test_another_seed_differs_and_the_callback_can_stop_it(finished_run, tmp_pat
     rows = []
     agent = train_small(tmp_path, seed=1, callback=lambda row: rows.append(row) or row["step"] < 42)
     assert 42 <= agent.steps <= 49
+    assert not (tmp_path / "test_episodes").exists(), "nothing is stepped after a stop"
     assert rows == read_metrics(tmp_path / "metrics.jsonl")[: len(rows)]
     assert not set(episode_files(tmp_path).values()) & set(episode_files(finished_run).values())
 
@@ -75,9 +78,18 @@ def test_a_function_makes_environments_that_are_closed_and_out_is_optional(tmp_p
 def test_minutes_end_a_run_with_time_left_for_its_report(tmp_path, monkeypatch):
     rows = []
     monkeypatch.setattr(Budget, "elapsed", property(lambda _: 1.0 + len(rows)))
-    train_small(tmp_path, minutes=0.5, steps=10**6, callback=rows.append)
-    assert 20 < len(rows) < 29
+    train_small(tmp_path, minutes=0.5, steps=10**6, warmup_episodes=100, callback=rows.append)
+    assert 20 < len(rows) < 29, "a slow warm-up must not count as the cost of the report"
     assert (tmp_path / "report.html").exists()
+
+
+def test_a_stop_does_not_wait_for_the_compiler(tmp_path, monkeypatch):
+    saved, started = threading.Event(), []
+    monkeypatch.setattr(compiled, "compile_acting", lambda *_: started.append(saved.wait(60)))
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: started.append("update"))
+    assert train_small(tmp_path, callback=lambda _: signal.raise_signal(signal.SIGINT)).steps == 14
+    assert started == []
+    saved.set()
 
 
 def test_an_error_in_the_environment_is_shown_and_nothing_is_lost(tmp_path):

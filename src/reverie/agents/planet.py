@@ -1,5 +1,6 @@
 """PlaNet (Hafner et al., 2019): a world model and a planner, with no policy or value."""
 
+from dataclasses import replace
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -9,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Metrics, repeated, with_exploration
-from reverie.core import Batch, Diagnostics, Step
+from reverie.core import Batch, DataNeeds, Diagnostics, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.diagnostics import diagnose
 from reverie.models.dynamics import Belief
@@ -34,6 +35,10 @@ class Carry(NamedTuple):
 
 @final
 class PlanetAgent(Agent):
+    @property
+    def needs(self) -> DataNeeds:
+        return replace(super().needs, favour_ends=False)
+
     @property
     def planner(self) -> Planner:
         return PLANNERS[self.settings.planner.planner](self.settings.planner)

@@ -30,7 +30,7 @@ class Arguments:
     planner: Annotated[Literal["cem", "mppi", "policy"] | None, tyro.conf.arg(help_behavior_hint="")] = None
     """Choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
     env: Annotated[str | None, tyro.conf.arg(metavar="ID", help_behavior_hint="")] = None
-    """An id to play in, where the run did not store one."""
+    """An id to play in, where the run did not store one. It gets the run's env_kwargs."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 

@@ -65,7 +65,7 @@ def _describe(folder: "RunFolder") -> dict[str, Any]:
     return {
         "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
         "updates": latest.updates if latest else 0,
-        "checkpoints": list(checkpoints.files()),
+        "checkpoints": [saved.step for saved in checkpoints.files()],
         "env": description.env_name,
         "observe": description.observe,
         "preset": description.preset,

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import overload
 
@@ -13,11 +14,14 @@ from reverie.data.episode_file import UnreadableEpisode, read_episode, write_epi
 class EpisodeFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._last_number: int | None = None
+
+    @cached_property
+    def last_number(self) -> int:
+        return max(map(number_of, self.files()), default=0)
 
     def files(self) -> list[Path]:
         visible = (file for file in self.path.glob("*.npz") if not file.name.startswith("."))
-        return sorted(visible, key=lambda file: (_number(file), file.name))
+        return sorted(visible, key=lambda file: (number_of(file), file.name))
 
     def read(self, newest_first: bool = False) -> Iterator[tuple[Path, Episode]]:
         """A file that cannot be read is named in a warning, and left where it is."""
@@ -29,11 +33,9 @@ class EpisodeFolder:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
 
     def add(self, episode: Episode) -> None:
-        if self._last_number is None:
-            self._last_number = max(map(_number, self.files()), default=0)
         # Dreamer's loaders count rows by the last part of the name.
-        write_episode(self.path / f"{self._last_number + 1:08d}-{len(episode) + 1}.npz", episode)
-        self._last_number += 1
+        write_episode(self.path / f"{self.last_number + 1:08d}-{len(episode) + 1}.npz", episode)
+        self.last_number += 1
 
 
 class StoredEpisodes(Sequence[Episode]):
@@ -56,6 +58,7 @@ class StoredEpisodes(Sequence[Episode]):
         return f"<{len(self)} stored episodes>"
 
 
-def _number(file: Path) -> int:
+def number_of(file: Path) -> int:
+    """0 for a file that Reverie did not name."""
     match = re.fullmatch(r"(\d+)-\d+", file.stem)
     return int(match[1]) if match else 0

@@ -21,9 +21,10 @@ class Replay:
     What is sampled does not depend on the budget. The file has no name, so it goes when the process does.
     """
 
-    def __init__(self, window: int, budget_bytes: float, scratch_folder: Path) -> None:
+    def __init__(self, window: int, budget_bytes: float, scratch_folder: Path, favour_ends: bool = True) -> None:
         self.bytes_in_memory = 0
         self._window = window
+        self._favour_ends = favour_ends
         self._budget_bytes = budget_bytes
         self._scratch_folder = scratch_folder
         self._scratch: IO[bytes] | None = None
@@ -38,31 +39,31 @@ class Replay:
     def add(self, steps: Step) -> None:
         """Take one episode's arrivals."""
         rows = _packed(steps)
-        self._dtype = rows.dtype
+        self._dtype, count = rows.dtype, min(self._window, len(rows))
         self._in_memory[len(self)] = rows
         self._first_rows.append(self._first_rows[-1] + len(rows))
-        self._first_draws.append(self._first_draws[-1] + len(rows) + min(self._window, len(rows)) - 1)
+        self._first_draws.append(self._first_draws[-1] + len(rows) - count + 1 + 2 * self._overhang(count))
         self.bytes_in_memory += rows.nbytes
         while self.bytes_in_memory > self._budget_bytes:
             self._spill_oldest()
 
     def sample(self, rng: np.random.Generator, batch_size: int) -> Batch:
-        """A window is drawn as if it could hang over either end, and then slid inside.
-
-        Drawing only whole windows would rarely show an episode's first rows, or its ending.
-        """
         windows = []
         for draw in rng.integers(self._first_draws[-1], size=batch_size).tolist():
             episode = bisect.bisect_right(self._first_draws, draw) - 1
             length = self._first_rows[episode + 1] - self._first_rows[episode]
             count = min(self._window, length)
-            start = min(max(draw - self._first_draws[episode] - (count - 1), 0), length - count)
+            start = min(max(draw - self._first_draws[episode] - self._overhang(count), 0), length - count)
             windows.append(self._read(episode, start, count))
         return _padded(windows, self._window)
 
     def close(self) -> None:
         if self._scratch:
             self._scratch.close()
+
+    def _overhang(self, count: int) -> int:
+        """To favour the ends, a window is drawn as if it could hang over them, and is then slid inside."""
+        return count - 1 if self._favour_ends else 0
 
     def _read(self, episode: int, start: int, count: int) -> Rows:
         if episode in self._in_memory:

@@ -19,8 +19,10 @@ _RENDER_ONE_FRAME = (
 _NO_BACKEND = ("off", "disable", "disabled", "0", "false")
 
 
-def is_suite_id(env_id: str) -> bool:
-    return env_id.rpartition(":")[2].startswith("dm_control/")
+def domain_of(env_id: str) -> str | None:
+    """None for an id outside dm_control."""
+    namespace, _, name = env_id.rpartition(":")[2].partition("/")
+    return name.partition("-")[0] if namespace == "dm_control" else None
 
 
 def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bool) -> gymnasium.Env[Any, Any]:

@@ -8,11 +8,15 @@ from gymnasium import spaces
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
+from reverie.errors import ReverieError
+
 Frame = UInt8[np.ndarray, "height width channels"]
 
 _MOST_CHANNELS = 16
 # Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
 _SMALLEST_BYTE_SIDE, _SMALLEST_FLOAT_SIDE = 8, 16
+# Frames in [0, 1] often overshoot a little.
+_PAST_UNIT_RANGE = 2
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,10 @@ class FrameFormat:
         frame = frame.reshape(*frame.shape[:2], -1)
         if frame.dtype == np.uint8 and self.white == 255:
             return frame
+        if self.white == 1 and frame.max() >= _PAST_UNIT_RANGE:
+            raise ReverieError(
+                f"Frames were taken to lie in [0, 1], but one reaches {frame.max():g}. Return them as uint8."
+            )
         return np.clip(np.rint(frame * (255 / self.white)), 0, 255).astype(np.uint8)
 
 
@@ -50,7 +58,7 @@ def format_of_rendering(frame: Any) -> FrameFormat | None:
     axis = _height_axis(frame.shape)
     if axis is None or frame.dtype.kind not in "buif":
         return None
-    return FrameFormat(axis, 1.0 if frame.dtype.kind in "bf" and frame.max() <= 1 else 255.0)
+    return FrameFormat(axis, 1.0 if frame.dtype.kind in "bf" and frame.max() < _PAST_UNIT_RANGE else 255.0)
 
 
 def resized(frame: Frame, height: int, width: int) -> Frame:

@@ -53,8 +53,8 @@ class EnvSource:
                 raise ReverieError("env_kwargs cannot reach an environment that exists. Pass its class or id.")
 
     @property
-    def is_suite(self) -> bool:
-        return self.id is not None and dm_control.is_suite_id(self.id)
+    def suite_domain(self) -> str | None:
+        return dm_control.domain_of(self.id or "")
 
     def make(self, render_size: int | None = None, cheap_rendering: bool = False) -> Env:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
@@ -83,7 +83,7 @@ class EnvSource:
             assert callable(self._env)
             return self._env(**(kwargs if _takes_render_mode(self._env) else self.kwargs))
         try:
-            if self.is_suite:
+            if self.suite_domain:
                 return dm_control.make(self.id, self.kwargs, render_size, cheap_rendering)
             return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:

@@ -15,6 +15,9 @@ from reverie.settings import LearningSettings, LossSettings
 
 Metrics = dict[str, Float[Array, ""]]
 
+# Endings are rare, and a planner must see them coming.
+_CONTINUATION_WEIGHT = 10.0
+
 
 def model_loss(
     model: WorldModel, batch: Batch, key: PRNGKeyArray, settings: LossSettings
@@ -43,7 +46,7 @@ def model_loss(
     }
     if networks.continuation is not None:
         continuation = networks.continuation.loss(features, 1.0 - steps.is_terminal)
-        terms["continuation"] = (settings.reward_weight, masked_mean(continuation, mask))
+        terms["continuation"] = (_CONTINUATION_WEIGHT, masked_mean(continuation, mask))
     if settings.global_prior:
         spread = kl_to_standard_normal(dynamics.moments(posteriors))
         terms["global_prior"] = (settings.global_prior, masked_mean(spread, mask))

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.nn.convolutions import Convolution
+from reverie.nn.convolutions import Convolution, in_chunks
 from reverie.nn.layers import MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 
@@ -96,13 +96,18 @@ class ConvolutionalCoder(Coder):
         self.embedding_size = 1024
 
     def encode(self, observations: Float[Array, "rows 64 64 channels"]) -> Float[Array, "rows 1024"]:
-        maps = observations
-        for layer in self.encoder:
-            maps = jax.nn.relu(layer(maps))
-        return maps.reshape(len(maps), -1)
+        def shrink(maps: Array) -> Array:
+            for layer in self.encoder:
+                maps = jax.nn.relu(layer(maps))
+            return maps.reshape(len(maps), -1)
+
+        return in_chunks(shrink, observations)
 
     def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows 64 64 channels"]:
-        maps = self.projection(features)[:, None, None]
-        for layer in self.decoder[:-1]:
-            maps = jax.nn.relu(layer(maps))
-        return self.decoder[-1](maps)
+        def grow(maps: Array) -> Array:
+            for layer in self.decoder[1:]:
+                maps = layer(jax.nn.relu(maps))
+            return maps
+
+        # The first layer has large weights and small maps, so it is better off with the whole batch.
+        return in_chunks(grow, self.decoder[0](self.projection(features)[:, None, None]))

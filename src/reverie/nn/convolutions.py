@@ -4,6 +4,7 @@ XLA's own are several times slower on a CPU than slices and matrix products, so 
 """
 
 import itertools
+from collections.abc import Callable
 
 import equinox as eqx
 import jax
@@ -20,6 +21,7 @@ Kernel = Float[Array, "size size inputs outputs"]
 Maps = Float[Array, "frames new_height new_width outputs"]
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
+_CHUNK_FRAMES = 25
 
 
 def shrink_natively(images: Images, kernel: Kernel) -> Maps:
@@ -57,6 +59,15 @@ def grow_by_products(images: Images, kernel: Kernel) -> Maps:
 
     first, *others = itertools.starmap(painted, itertools.product(range(taps), repeat=2))
     return from_patches(sum(others, first), 2)[:, : 2 * height + size - 2, : 2 * width + size - 2]
+
+
+def in_chunks(layers: Callable[[Array], Array], rows: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
+    """On a CPU, a few frames at a time and recomputed for the gradient; PlaNet's whole batch would take 10 GB."""
+    if jax.default_backend() != "cpu" or len(rows) <= _CHUNK_FRAMES:
+        return layers(rows)
+    padded = jnp.pad(rows, [(0, -len(rows) % _CHUNK_FRAMES)] + [(0, 0)] * (rows.ndim - 1))
+    chunks = jax.lax.map(jax.checkpoint(layers), padded.reshape(-1, _CHUNK_FRAMES, *rows.shape[1:]))
+    return chunks.reshape(-1, *chunks.shape[2:])[: len(rows)]
 
 
 class Convolution(eqx.Module):

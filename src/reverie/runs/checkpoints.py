@@ -1,10 +1,11 @@
-"""Checkpoints: one safetensors file each, named by environment step."""
+"""Checkpoints: one safetensors file each, numbered in the order of saving."""
 
 import json
 import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import safetensors
@@ -23,10 +24,18 @@ class Checkpoint:
     arrays: dict[str, Shaped[np.ndarray, "..."]]
     steps: int
     episodes: int
+    last_episode_file: int
+    """The number of the newest episode file when this was saved."""
     updates: int
     updates_owed: float
     seconds: dict[str, float]
     """Wall time so far, by activity."""
+
+
+class Saved(NamedTuple):
+    number: int
+    step: int
+    path: Path
 
 
 class CheckpointFolder:
@@ -34,10 +43,14 @@ class CheckpointFolder:
         self.path = path
         self._damaged: set[Path] = set()
 
-    def files(self) -> dict[int, Path]:
-        """By step, oldest first."""
-        matches = (re.fullmatch(r"step-(\d+)\.safetensors", file.name) for file in self.path.glob("*"))
-        return dict(sorted((int(match[1]), self.path / match[0]) for match in matches if match))
+    def files(self) -> list[Saved]:
+        """Oldest first. Steps alone would not order them, as the count falls when episode files are lost."""
+        matches = (re.fullmatch(r"(\d+)-step-(\d+)\.safetensors", file.name) for file in self.path.glob("*"))
+        return sorted(Saved(int(match[1]), int(match[2]), self.path / match[0]) for match in matches if match)
+
+    def nearest(self, step: int) -> Checkpoint | None:
+        closest = min(reversed(self.files()), key=lambda saved: abs(saved.step - step), default=None)
+        return closest and read_checkpoint(closest.path)
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         for name, array in checkpoint.arrays.items():
@@ -50,20 +63,22 @@ class CheckpointFolder:
             "format_version": FORMAT_VERSION,
             "steps": checkpoint.steps,
             "episodes": checkpoint.episodes,
+            "last_episode_file": checkpoint.last_episode_file,
             "updates": checkpoint.updates,
             "updates_owed": checkpoint.updates_owed,
             "seconds": checkpoint.seconds,
         }
-        path = self.path / f"step-{checkpoint.steps:012d}.safetensors"
+        earlier = self.files()
+        path = self.path / f"{earlier[-1].number + 1 if earlier else 1:06d}-step-{checkpoint.steps}.safetensors"
         write_atomically(path, safetensors.numpy.save(checkpoint.arrays, {"reverie": json.dumps(header)}))
-        self._damaged.discard(path)
-        others = [file for file in self.files().values() if file != path and file not in self._damaged]
-        for file in others[: max(0, len(others) - (keep - 1))]:
-            file.unlink(missing_ok=True)
+        whole = [saved for saved in earlier if saved.path not in self._damaged]
+        kept = [saved for saved in reversed(whole) if saved.step != checkpoint.steps][: keep - 1]
+        for saved in set(whole) - set(kept):
+            saved.path.unlink(missing_ok=True)
 
     def latest(self) -> Checkpoint | None:
         """The newest whole checkpoint, or None if there is no file. Damaged ones are named and passed over."""
-        while files := [file for file in self.files().values() if file not in self._damaged]:
+        while files := [saved.path for saved in self.files() if saved.path not in self._damaged]:
             try:
                 return read_checkpoint(files[-1])
             except FileNotFoundError:
@@ -94,6 +109,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
                 arrays={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
                 steps=header["steps"],
                 episodes=header["episodes"],
+                last_episode_file=header["last_episode_file"],
                 updates=header["updates"],
                 updates_owed=header["updates_owed"],
                 seconds=header["seconds"],

@@ -17,8 +17,10 @@ FORMAT_VERSION = 1
 class Description:
     env_name: str
     env_id: str | None
-    """None where the id and keywords are not enough to make the environment again."""
+    """None where the environment was not given as an id."""
     env_kwargs: dict[str, Any]
+    env_kwargs_are_exact: bool
+    """False where JSON holds only a stand-in for some value."""
     observe: str
     preset: str
     seed: int
@@ -31,6 +33,7 @@ class Description:
             "env": self.env_name,
             "env_id": self.env_id,
             "env_kwargs": self.env_kwargs,
+            "env_kwargs_are_exact": self.env_kwargs_are_exact,
             "observe": self.observe,
             "preset": self.preset,
             "seed": self.seed,
@@ -52,6 +55,7 @@ class Description:
                 env_name=stored["env"],
                 env_id=stored["env_id"],
                 env_kwargs=stored["env_kwargs"],
+                env_kwargs_are_exact=stored["env_kwargs_are_exact"],
                 observe=stored["observe"],
                 preset=stored["preset"],
                 seed=stored["seed"],

@@ -69,7 +69,5 @@ def _contradictions(settings: Settings) -> Iterator[str]:
             f"overshoot ({settings.loss.overshoot}) does not fit in a window of {learning.window} rows. "
             "Lower overshoot or raise window."
         )
-    if settings.model.networks == "planet" and settings.env.image_size != 64:
-        yield "PlaNet's networks take frames of 64 pixels. Set image_size to 64."
     if settings.env.image_size % 8:
         yield f"image_size ({settings.env.image_size}) does not divide into patches. Give a multiple of 8."

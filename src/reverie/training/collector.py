@@ -14,9 +14,8 @@ from reverie.training.learner import Learner
 class Collector:
     def __init__(self, batch: EnvBatch, interface: Interface, learner: Learner, journal: Journal, seed: int) -> None:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
-        # Counting from the stored episodes keeps a resumed run from repeating its random choices.
-        self._actor = Actor(learner.agent, seed, f"collect from {journal.episodes}", explore=True)
-        self._rng = generator_for(seed, "warm-up", journal.episodes)
+        self._actor = Actor(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
+        self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
         self._calls = 0
         self._seconds = 0.0
 

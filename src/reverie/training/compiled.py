@@ -2,6 +2,9 @@
 
 import ctypes
 import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -41,14 +44,44 @@ def _act(agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore:
     return agent.act(state, carry, step, _typed(key), jax.numpy.asarray(explore))
 
 
-def compile_for_training(agent: Agent, state: Any) -> None:
-    """One function after the other, as the compiler needs more memory than training does."""
-    needs, envs, key = agent.needs, agent.settings.env.envs, key_for(0, "")
-    _act.lower(agent, state, _initial(agent, state, envs), agent.spec.blank_step(envs), key, np.float32(0)).compile()
+def compile_acting(agent: Agent, state: Any) -> None:
+    envs = agent.settings.env.envs
+    step = agent.spec.blank_step(envs)
+    _act.lower(agent, state, _initial(agent, state, envs), step, key_for(0, ""), np.float32(0)).compile()
     _release_freed_memory()
-    shape = (needs.window, needs.batch_size)
-    update.lower(agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key).compile()
+
+
+def compile_update(agent: Agent, state: Any) -> None:
+    shape = (agent.needs.window, agent.needs.batch_size)
+    update.lower(agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key_for(0, "")).compile()
     _release_freed_memory()
+
+
+class BackgroundCompiler:
+    """Compiles while the random episodes are collected. One function at a time, which bounds the peak of memory."""
+
+    def __init__(self, agent: Agent, state: Any) -> None:
+        self.seconds = 0.0
+        """Spent on the functions that are ready."""
+        self._pool = ThreadPoolExecutor(1)
+        self._jobs = [self._pool.submit(self._time, job, agent, state) for job in (compile_acting, compile_update)]
+
+    def wait(self, seconds: float) -> bool:
+        """Whether everything is ready."""
+        if wait(self._jobs, timeout=seconds).not_done:
+            return False
+        for job in self._jobs:
+            job.result()
+        return True
+
+    def close(self) -> None:
+        """XLA cannot be interrupted, so a function that has begun ends on its own."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _time(self, job: Callable[[Agent, Any], None], agent: Agent, state: Any) -> None:
+        started = time.monotonic()
+        job(agent, state)
+        self.seconds += time.monotonic() - started
 
 
 def _release_freed_memory() -> None:

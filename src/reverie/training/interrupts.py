@@ -2,8 +2,12 @@
 
 import signal
 import threading
+import time
 from types import FrameType
 from typing import Any, Self
+
+# Launchers that forward signals deliver one key press twice.
+_ECHO_SECONDS = 0.5
 
 
 class Interrupts:
@@ -11,6 +15,7 @@ class Interrupts:
 
     def __init__(self) -> None:
         self.received: signal.Signals | None = None
+        self._first_time = 0.0
         self._previous: dict[signal.Signals, Any] = {}
 
     def __enter__(self) -> Self:
@@ -23,6 +28,8 @@ class Interrupts:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def _note(self, number: int, _: FrameType | None) -> None:
-        if self.received and number == signal.SIGINT:
+        if self.received is None:
+            self._first_time = time.monotonic()
+        elif number == signal.SIGINT and time.monotonic() - self._first_time > _ECHO_SECONDS:
             raise KeyboardInterrupt
         self.received = signal.Signals(number)

@@ -4,12 +4,13 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reverie.core import Episode
-from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.episode_folder import EpisodeFolder, number_of
 from reverie.envs.interface import Interface
 from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
@@ -46,6 +47,11 @@ class Journal:
         self._origin = self._last_saved = started
 
     @property
+    def last_episode_file(self) -> int:
+        """Random streams count from this, so that a resumed run does not repeat its choices."""
+        return self._episodes.last_number
+
+    @property
     def seconds(self) -> float:
         """Wall time over all resumes."""
         return time.monotonic() - self._origin
@@ -57,13 +63,19 @@ class Journal:
         logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
-        for episode in stored_episodes(self._episodes, interface):
+        for file, episode in stored_episodes(self._episodes, interface):
             earned = self._count(episode, interface)
-            if checkpoint is None or self.episodes > checkpoint.episodes:
+            if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
                 unpaid.append(earned)
             if self.episodes > logged:
                 self._log.write(self._row(_summary(episode)))
         self._learner.updates_owed = max(self._learner.updates_owed, sum(unpaid))
+        if checkpoint and self.episodes < checkpoint.episodes:
+            warnings.warn(
+                f"{self._folder.episodes} holds {self.episodes} of the {checkpoint.episodes} episodes that the "
+                "checkpoint learned from. Its weights are kept, and steps count from the episodes that remain.",
+                stacklevel=2,
+            )
 
     def add_episode(self, episode: Episode, interface: Interface) -> None:
         with self.stopwatch.timing("saving"):
@@ -91,7 +103,13 @@ class Journal:
         with self.stopwatch.timing("saving"):
             arrays = named_arrays(learner.state)
             checkpoint = Checkpoint(
-                arrays, self.steps, self.episodes, learner.updates, learner.updates_owed, dict(seconds)
+                arrays,
+                self.steps,
+                self.episodes,
+                self.last_episode_file,
+                learner.updates,
+                learner.updates_owed,
+                dict(seconds),
             )
             self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
         self._last_saved = time.monotonic()
@@ -111,10 +129,12 @@ class Journal:
         return position | {"seconds": round(self.seconds, 2)} | metrics
 
 
-def stored_episodes(folder: EpisodeFolder, interface: Interface, newest_first: bool = False) -> Iterator[Episode]:
+def stored_episodes(
+    folder: EpisodeFolder, interface: Interface, newest_first: bool = False
+) -> Iterator[tuple[Path, Episode]]:
     for file, episode in folder.read(newest_first):
         if interface.fits(episode):
-            yield episode
+            yield file, episode
         else:
             warnings.warn(
                 f"{file} has other observations, actions or timing than this run. It was skipped.",

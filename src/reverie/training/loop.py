@@ -2,14 +2,13 @@
 
 import contextlib
 import statistics
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 
 from reverie.errors import ReverieError
 from reverie.runs.progress import Progress, Status
-from reverie.training import compiled
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
+from reverie.training.compiled import BackgroundCompiler
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
@@ -17,7 +16,7 @@ from reverie.training.tester import Tester
 
 _UPDATES_PER_ROW = 50
 # The report compiles and draws, so its cost on this machine is guessed from the cost of compiling.
-_REPORT_SECONDS, _REPORT_SHARE_OF_COMPILING = 3.0, 0.35
+_REPORT_SECONDS, _REPORT_SHARE_OF_COMPILING = 4.0, 0.25
 _LARGEST_TEST_SHARE = 0.15
 
 
@@ -29,18 +28,19 @@ class Loop:
     journal: Journal
     budget: Budget
     interrupts: Interrupts
+    compiler: BackgroundCompiler
     progress: Progress = field(default_factory=Progress)
-    _compiled_after: float | None = None
+    _is_compiled: bool = False
     _first_step: int = 0
+    _seconds_without_steps: float = 0.0
 
     def run(self) -> None:
-        self._first_step = self.journal.steps
+        self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
         try:
-            # Compiling goes on while the random episodes are collected.
-            with ThreadPoolExecutor(1) as pool:
-                self._train(pool.submit(compiled.compile_for_training, self.learner.agent, self.learner.state))
+            self._train()
             self.journal.log(self.learner.take_metrics())
-            if self.tester.has_news and self._test_seconds < self.budget.seconds_left - self._report_seconds:
+            has_time = self._test_seconds < self.budget.seconds_left - self._report_seconds
+            if self.tester.has_news and has_time and not self._must_stop:
                 self.tester.run(lambda: self._may_go_on("testing", reserve=self._report_seconds))
         except BaseException:
             # The first error is the one to show, even if saving fails for the same reason.
@@ -49,14 +49,15 @@ class Loop:
                     self.journal.save()
             raise
         finally:
+            self.compiler.close()
             self.progress.close()
         self.journal.save()
 
-    def _train(self, compiling: Future[None]) -> None:
+    def _train(self) -> None:
         learner, journal = self.learner, self.journal
-        while self._may_train("learning" if learner.is_due else "collecting"):
-            if learner.is_warm and self._compiled_after is None:
-                self._wait_for(compiling)
+        while self._may_train(self._activity):
+            if learner.is_warm and not self._is_compiled:
+                self._wait_for_compiler()
             elif learner.is_due:
                 learner.update(journal.stopwatch)
                 if learner.updates % _UPDATES_PER_ROW == 0:
@@ -70,17 +71,25 @@ class Loop:
             if journal.save_is_due:
                 journal.save()
 
-    def _wait_for(self, compiling: Future[None]) -> None:
+    def _wait_for_compiler(self) -> None:
+        started = self.budget.elapsed
         with self.journal.stopwatch.timing("compiling"):
-            while wait([compiling], timeout=0.1).not_done:
-                if not self._may_train("compiling"):
-                    return
-        compiling.result()
-        self._compiled_after = self.budget.elapsed
+            self._is_compiled = self.compiler.wait(0.1)
+        self._seconds_without_steps += self.budget.elapsed - started
+
+    @property
+    def _activity(self) -> str:
+        if self.learner.is_warm and not self._is_compiled:
+            return "compiling"
+        return "learning" if self.learner.is_due else "collecting"
+
+    @property
+    def _must_stop(self) -> bool:
+        return self.interrupts.received is not None or self.journal.stop_was_asked
 
     @property
     def _report_seconds(self) -> float:
-        return _REPORT_SECONDS + _REPORT_SHARE_OF_COMPILING * (self._compiled_after or self.budget.elapsed)
+        return _REPORT_SECONDS + _REPORT_SHARE_OF_COMPILING * self.compiler.seconds
 
     @property
     def _test_seconds(self) -> float:
@@ -90,24 +99,29 @@ class Loop:
         """Training stops early enough for a last test and the report, unless that test would take too long."""
         test = 1.5 * self._test_seconds + 1
         fits = self.budget.seconds is None or test <= _LARGEST_TEST_SHARE * self.budget.seconds
-        return self._may_go_on(activity, self._report_seconds + test * fits) and not self.journal.stop_was_asked
+        return self._may_go_on(activity, self._report_seconds + test * fits)
 
     def _may_go_on(self, activity: str, reserve: float) -> bool:
         if self.progress.is_due:
             self.progress.show(self._status(activity))
-        return self.interrupts.received is None and self.budget.seconds_left > reserve
+        return not self._must_stop and self.budget.seconds_left > reserve
 
     def _status(self, activity: str) -> Status:
         budget, journal = self.budget, self.journal
         steps = journal.steps + self.collector.steps_in_flight
-        speed = (steps - self._first_step) / budget.elapsed
+        speed = (steps - self._first_step) / max(budget.elapsed - self._seconds_without_steps, 1.0)
         left = [] if budget.seconds is None else [budget.seconds_left]
-        if budget.steps and self._compiled_after and speed:
-            left.append(max(0, budget.steps - steps) / speed + self._seconds_owed())
+        if budget.steps and self._is_compiled and self.learner.updates:
+            left.append(self._seconds_to_reach(budget.steps, steps))
         recent = statistics.fmean(journal.recent_returns) if journal.recent_returns else None
         return Status(activity, steps, budget.steps, speed, recent, min(left, default=None))
 
-    def _seconds_owed(self) -> float:
-        """Updates lag behind steps, so the last episodes' share is still to come."""
-        per_update = self.journal.stopwatch.seconds["learning"] / max(self.learner.updates, 1)
-        return self.learner.updates_owed * per_update + self._report_seconds
+    def _seconds_to_reach(self, total: int, steps: int) -> float:
+        """From the cost of an update and of a decision, as steps and updates come in turns."""
+        journal, learner = self.journal, self.learner
+        episodes_left = max(0, total - journal.steps) * journal.episodes / journal.steps
+        rows = journal.decisions / journal.episodes
+        updates = learner.updates_owed + episodes_left * learner.agent.needs.updates_earned(journal.episodes, rows)
+        learning = updates * journal.stopwatch.seconds["learning"] / max(learner.updates, 1)
+        decisions = max(0, total - steps) * journal.decisions / journal.steps / learner.agent.settings.env.envs
+        return learning + decisions * self.collector.seconds_per_decision + self._test_seconds + self._report_seconds

@@ -33,26 +33,32 @@ class Request:
             self._check_resumes(stored)
             base = stored.settings
         else:
-            base = with_values(preset.settings, {"action_repeat": preset.published_repeats.get(self.source.id or "")})
+            base = with_values(
+                preset.settings, {"action_repeat": preset.published_repeats.get(self.source.suite_domain or "")}
+            )
         settings = with_values(base, self.options)
         if self.source.is_instance:
             if self.options.get("envs", 1) != 1:
                 raise ReverieError("One environment cannot be several envs. Pass its id, class or a function.")
             settings = with_values(settings, {"envs": 1})
-        if "cheap_rendering" in self.options and not self.source.is_suite:
+        if "cheap_rendering" in self.options and not self.source.suite_domain:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
         check_consistent(settings, self.options)
         return settings
 
     def describe(self, env: Env, settings: Settings, stored: Description | None) -> Description:
         interface = probe(env, settings, self.observe)
+        has_pictures = any(sensor.picture for sensor in interface.sensors)
         for name in ("image_size", "blur"):
-            if name in self.options and not any(sensor.picture for sensor in interface.sensors):
+            if name in self.options and not has_pictures:
                 raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
+        if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:
+            raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
         kwargs, is_exact = _as_json(self.source.kwargs)
         description = Description(
             env_name=self.source.id or _name_of(env),
-            env_id=self.source.id if is_exact else None,
+            env_id=self.source.id,
+            env_kwargs_are_exact=is_exact,
             env_kwargs=kwargs,
             observe=self.observe,
             preset=self.preset,

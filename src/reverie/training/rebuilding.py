@@ -8,13 +8,20 @@ from reverie.runs.description import Description
 from reverie.training.problem import make_for
 
 
-def source_of(description: Description) -> EnvSource:
-    if description.env_id is None:
+def source_of(description: Description, env_id: str | None = None) -> EnvSource:
+    """`env_id` stands in for the run's own id. The run's keywords apply to either."""
+    env_id = env_id or description.env_id
+    if env_id is None:
         raise ReverieError(
-            f"This run's environment, {description.env_name}, was not given as an id with plain keywords, so it "
-            "cannot be made again. Make it yourself and use agent.policy(), or give `reverie eval` its --env."
+            f"This run's environment, {description.env_name}, was not given as an id, so it cannot be made again. "
+            "Make it yourself and use agent.policy(), or give `reverie eval` its --env."
         )
-    return EnvSource(description.env_id, description.env_kwargs)
+    if not description.env_kwargs_are_exact:
+        raise ReverieError(
+            "This run's env_kwargs held values that JSON cannot, so its environment cannot be made again. "
+            "Make it yourself and use agent.policy()."
+        )
+    return EnvSource(env_id, description.env_kwargs)
 
 
 def rebuild(description: Description) -> Env:

@@ -65,7 +65,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     folder, interface = snapshot.folder, snapshot.interface
     for path in (folder.test_episodes, folder.episodes):
         newest = stored_episodes(EpisodeFolder(path), interface, newest_first=True)
-        if episodes := list(itertools.islice(newest, _EPISODES)):
+        if episodes := [episode for _, episode in itertools.islice(newest, _EPISODES)]:
             window = min(_WINDOW, 1 + max(map(len, episodes)))
             truth, batch = (
                 openings([reader.steps_of(episode) for episode in episodes], window)

@@ -12,6 +12,7 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
+from reverie.training.compiled import BackgroundCompiler
 from reverie.training.evaluation import seeded_batch
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal
@@ -42,12 +43,15 @@ def train_in(
 
         checkpoints = CheckpointFolder(folder.checkpoints)
         checkpoint = checkpoints.latest()
+        if description != stored:
+            description.write(folder.settings)
         if checkpoint and _is_finished(folder, description, checkpoint, budget):
             say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
         else:
-            description.write(folder.settings)
             _run_loop(folder, description, request, first_env, checkpoints, checkpoint, budget, interrupts, callback)
         snapshot = Snapshot.load(folder)
+        if interrupts.received and not snapshot.checkpoint.updates:
+            return snapshot
         if not _report_is_current(folder):
             write_report(snapshot)
         say(f"Report: {folder.report}")
@@ -71,7 +75,7 @@ def _run_loop(
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
-    replay = Replay(agent.needs.window, settings.run.replay_megabytes * 2**20, folder.path)
+    replay = Replay(agent.needs.window, settings.run.replay_megabytes * 2**20, folder.path, agent.needs.favour_ends)
     learner = Learner(agent, seed, replay, checkpoint)
     journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
     with contextlib.closing(replay), contextlib.closing(journal):
@@ -82,22 +86,29 @@ def _run_loop(
             first_env,
             *(make_for(request.source, settings, request.observe) for _ in range(settings.env.envs - 1)),
         ]
-        batch = seeded_batch(envs, interface, len(envs), seed, f"envs from {journal.episodes}", journal.stopwatch)
-        journal.stopwatch.seconds["starting"] += budget.elapsed
+        batch = seeded_batch(
+            envs, interface, len(envs), seed, f"envs from {journal.last_episode_file}", journal.stopwatch
+        )
         collector = Collector(batch, interface, learner, journal, seed)
         tester = Tester(folder, description, interface, request.source, learner, journal)
-        Loop(learner, collector, tester, journal, budget, interrupts).run()
+        journal.stopwatch.seconds["starting"] += budget.elapsed
+        Loop(learner, collector, tester, journal, budget, interrupts, BackgroundCompiler(agent, learner.state)).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
     say(f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates")
+    if not learner.updates and not interrupts.received:
+        say(
+            f"The agent has not learned yet: it first needs {agent.needs.warmup_episodes} random episodes "
+            "(warmup_episodes) and time to compile. Go on with more steps or minutes."
+        )
 
 
 def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkpoint, budget: Budget) -> bool:
     is_learning = checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.settings.learning.warmup_episodes
     if is_learning or not budget.covers(checkpoint.steps):
         return False
-    return checkpoint.episodes == len(EpisodeFolder(folder.episodes).files())
+    return checkpoint.last_episode_file == EpisodeFolder(folder.episodes).last_number
 
 
 def _report_is_current(folder: RunFolder) -> bool:
-    saved = max(file.stat().st_mtime for file in CheckpointFolder(folder.checkpoints).files().values())
-    return folder.report.is_file() and folder.report.stat().st_mtime > saved
+    sources = (folder.settings, CheckpointFolder(folder.checkpoints).files()[-1].path)
+    return folder.report.is_file() and all(folder.report.stat().st_mtime > each.stat().st_mtime for each in sources)

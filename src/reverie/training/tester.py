@@ -34,7 +34,7 @@ class Tester:
         self._source, self._learner, self._journal = source, learner, journal
         self._settings = description.settings.run
         self._episodes = EpisodeFolder(folder.test_episodes)
-        self._envs: list[Env] = []
+        self._envs = self._make_environments() if self._settings.test_every else []
         self._decisions_at_last = journal.decisions
         self._updates_at_last = 0
 
@@ -65,7 +65,7 @@ class Tester:
         )
         purpose, returns = f"test at {learner.updates}", []
         with journal.stopwatch.timing("testing"):
-            batch = seeded_batch(self._environments(), interface, self._description.settings.env.envs, seed, purpose)
+            batch = seeded_batch(self._envs, interface, self._description.settings.env.envs, seed, purpose)
             camera = Camera(batch.recorders[0])
             for episode in play(
                 learner.agent, learner.state, batch, self._settings.test_episodes, seed, purpose, carry_on
@@ -82,14 +82,14 @@ class Tester:
         self._decisions_at_last, self._updates_at_last = journal.decisions, learner.updates
         journal.log({"test/return": statistics.fmean(returns)})
 
-    def _environments(self) -> list[Env]:
+    def _make_environments(self) -> list[Env]:
         """Environments of their own, so that training episodes in flight are not disturbed."""
-        settings, observe = self._description.settings, self._description.observe
-        if not self._envs and observe == "state":
+        settings, observe, envs = self._description.settings, self._description.observe, []
+        if observe == "state":
             # The first one is filmed, if it can render at all.
             with contextlib.suppress(ReverieError), warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self._envs.append(self._source.make(CLIP_SIZE, settings.env.cheap_rendering))
-        while len(self._envs) < min(settings.env.envs, self._settings.test_episodes):
-            self._envs.append(make_for(self._source, settings, observe))
-        return self._envs
+                envs.append(self._source.make(CLIP_SIZE, settings.env.cheap_rendering))
+        while len(envs) < min(settings.env.envs, self._settings.test_episodes):
+            envs.append(make_for(self._source, settings, observe))
+        return envs

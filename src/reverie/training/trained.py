@@ -8,7 +8,7 @@ from reverie.agents import AGENTS, Agent
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, read_checkpoint
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.settings.consistency import check_consistent
@@ -34,11 +34,7 @@ class Snapshot:
     def load(folder: RunFolder, step: int | None = None) -> "Snapshot":
         """The latest checkpoint, or the one nearest to a step."""
         description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
-        files = checkpoints.files()
-        if step is None or not files:
-            checkpoint = checkpoints.latest()
-        else:
-            checkpoint = read_checkpoint(files[min(files, key=lambda saved: abs(saved - step))])
+        checkpoint = checkpoints.latest() if step is None else checkpoints.nearest(step)
         if checkpoint is None:
             raise ReverieError(f"{folder.path} has no checkpoint yet. Let it train, or run the same command again.")
         interface = interface_of(folder, description)
