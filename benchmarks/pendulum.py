@@ -20,7 +20,7 @@ MOST_MEGABYTES, MOST_HELP_SECONDS, EPISODES = 1500, 0.5, 20
 
 
 def main(
-    seeds: tuple[int, ...] = (10, 11, 12),
+    seeds: tuple[int, ...] = (20, 21, 22),
     observe: tuple[Literal["pixels", "state"], ...] = ("pixels", "state"),
     results: Path = Path(__file__).parent / "results/pendulum.json",
 ) -> None:

@@ -17,6 +17,7 @@ SMALL = {
     "batch_size": 4,
     "window": 4,
     "warmup_episodes": 2,
+    "updates_per_decision": 1,
     "horizon": 3,
     "candidates": 16,
     "elites": 4,

@@ -133,6 +133,7 @@ class DataNeeds:
     batch_size: int
     window: int
     warmup_episodes: int
+    warmup_hold: float
     updates_per_episode: int
     updates_per_decision: float
     favour_ends: bool = True

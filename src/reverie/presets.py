@@ -39,6 +39,7 @@ PRESETS = {
                 "adam_epsilon": 1e-4,
                 "clip_norm": 1000.0,
                 "warmup_episodes": 5,
+                "warmup_hold": 1.0,
                 "updates_per_episode": 100,
                 "exploration_noise": 0.3,
                 "planner": "cem",

@@ -75,6 +75,14 @@ def test_a_function_makes_environments_that_are_closed_and_out_is_optional(tmp_p
         assert_additive(episode, episode.steps)
 
 
+@pytest.mark.parametrize("hold", [1, 5])
+def test_random_actions_are_held_and_still_fill_their_range(hold, tmp_path):
+    train_small(tmp_path, steps=8000, env_kwargs={"length": 8000}, warmup_hold=hold, episode_steps=8000)
+    actions = reverie.read_episodes(tmp_path)[0].actions[:, 0]
+    assert np.mean(np.diff(actions) != 0) == pytest.approx(1 / hold, rel=0.15)
+    np.testing.assert_allclose(np.quantile(actions, [0.1, 0.5, 0.9]), [10, 50, 90], atol=8)
+
+
 def test_minutes_end_a_run_with_time_left_for_its_report(tmp_path, monkeypatch):
     rows = []
     monkeypatch.setattr(Budget, "elapsed", property(lambda _: 1.0 + len(rows)))

@@ -30,6 +30,7 @@ class Agent(ABC):
             learning.batch_size,
             learning.window,
             learning.warmup_episodes,
+            learning.warmup_hold,
             learning.updates_per_episode,
             learning.updates_per_decision,
         )

@@ -73,8 +73,9 @@ class LearningSettings:
     learning_rate: float = setting(2e-3, "Adam's rate for the world model.", above=0)
     adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
     clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
-    warmup_episodes: int = setting(4, "Random episodes before the first update.", least=1)
-    updates_per_decision: float = setting(1.0, "Updates for each collected row.", least=0)
+    warmup_episodes: int = setting(6, "Random episodes before the first update.", least=1)
+    warmup_hold: float = setting(5.0, "Decisions for which a random action is kept, on average.", least=1)
+    updates_per_decision: float = setting(0.6, "Updates for each collected row.", least=0)
     updates_per_episode: int = setting(0, "If not 0, updates for each collected episode instead.", least=0)
     exploration_noise: float = setting(0.3, "Gaussian noise on collected actions, on a scale of ±1.", least=0)
 
@@ -84,7 +85,7 @@ class PlannerSettings:
     planner: Literal["cem", "mppi", "policy"] = setting(
         "cem", "How actions are chosen; 'policy' uses the learned policy alone."
     )
-    horizon: int = setting(8, "Decisions planned ahead.", least=1, most=1000)
+    horizon: int = setting(10, "Decisions planned ahead.", least=1, most=1000)
     candidates: int = setting(64, "Action sequences scored in each iteration.", least=2, most=1_000_000)
     elites: int = setting(8, "Best candidates that shape the next iteration.", least=1)
     iterations: int = setting(3, "Refinements of the plan for each decision.", least=1, most=1000)

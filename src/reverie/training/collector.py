@@ -1,6 +1,7 @@
 """Collecting training episodes, one decision at a time."""
 
 import numpy as np
+from jaxtyping import Float
 
 from reverie.envs.batch import EnvBatch
 from reverie.envs.interface import Interface
@@ -16,6 +17,7 @@ class Collector:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
         self._actor = Actor(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
         self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
+        self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.actuator.size))
         self._calls = 0
         self._seconds = 0.0
 
@@ -41,13 +43,18 @@ class Collector:
             with journal.stopwatch.timing("planning"):
                 actions = self._actor.act(self._learner.state, self._batch.arrivals())
         else:
-            shape = (len(self._batch.recorders), self._interface.actuator.size)
-            actions = self._rng.uniform(-1, 1, shape).astype(np.float32)
+            actions = self._random_actions()
         for episode in self._batch.advance(actions):
             journal.add_episode(episode, self._interface)
         if by_agent:
             self._calls += 1
             self._seconds += budget.elapsed - started
+
+    def _random_actions(self) -> Float[np.ndarray, "envs action"]:
+        """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
+        changes = self._rng.random(self._random.shape) * self._learner.agent.needs.warmup_hold < 1
+        self._random = np.where(changes, self._rng.uniform(-1, 1, self._random.shape), self._random)
+        return self._random.astype(np.float32)
 
     def _steps_promised(self) -> int:
         """What the episodes in flight should add, so that no more start than the budget needs."""
