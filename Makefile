@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test format
 
 demo: .venv/has-base
-	$(BIN)/reverie train Pendulum-v1 --observe pixels --steps 5000 --out runs/demo
+	$(BIN)/reverie train Pendulum-v1 --observe pixels --steps 6000 --out runs/demo
 
 test: .venv/has-all
 	$(BIN)/ruff check .

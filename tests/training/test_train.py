@@ -85,6 +85,8 @@ def test_random_actions_are_held_and_still_fill_their_range(hold, tmp_path):
 
 def test_minutes_end_a_run_with_time_left_for_its_report(tmp_path, monkeypatch):
     rows = []
+    monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
     monkeypatch.setattr(Budget, "elapsed", property(lambda _: 1.0 + len(rows)))
     train_small(tmp_path, minutes=0.5, steps=10**6, warmup_episodes=100, callback=rows.append)
     assert 20 < len(rows) < 29, "a slow warm-up must not count as the cost of the report"

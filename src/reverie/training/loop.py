@@ -16,7 +16,7 @@ from reverie.training.tester import Tester
 
 _UPDATES_PER_ROW = 50
 # The report compiles and draws, so its cost on this machine is guessed from the cost of compiling.
-_REPORT_SECONDS, _REPORT_SHARE_OF_COMPILING = 4.0, 0.25
+_REPORT_SECONDS, _REPORT_SHARE_OF_COMPILING = 5.0, 0.4
 _LARGEST_TEST_SHARE = 0.15
 
 
