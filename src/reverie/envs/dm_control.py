@@ -36,7 +36,7 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
     if not can_render:
         raise ReverieError(
             "dm_control cannot render, as no OpenGL back end works. On Debian or Ubuntu: apt-get install "
-            "libegl1 libopengl0 libgl1-mesa-dri. If you set MUJOCO_GL, unset it to try each back end."
+            "libegl1 libgl1 libopengl0 libgl1-mesa-dri. If you set MUJOCO_GL, unset it to try each back end."
         )
     camera = {"height": render_size, "width": render_size, "camera_id": 0} | kwargs.get("render_kwargs", {})
     kwargs = kwargs | {"render_mode": "rgb_array", "render_kwargs": camera}
