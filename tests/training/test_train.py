@@ -145,7 +145,7 @@ def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
         ({"overshoot": 4}, "does not fit"),
         ({"overshoot_weight": 2}, "no effect unless overshoot"),
         ({"temperature": 2}, "no effect unless the planner is mppi"),
-        ({"preset": "planet"}, "no effect in the planet preset"),
+        ({"preset": "planet", "updates_per_episode": 0}, "no effect in the planet preset"),
         ({"image_size": 64}, "no picture is observed"),
         ({"cheap_rendering": False}, "outside dm_control"),
     ],
