@@ -9,7 +9,6 @@ import tyro
 
 import reverie
 from reverie.cli.parsing import parse
-from reverie.settings.consistency import options_in_use
 
 if TYPE_CHECKING:
     from reverie.runs.folder import RunFolder
@@ -71,7 +70,7 @@ def _describe(folder: "RunFolder") -> dict[str, Any]:
         "preset": description.preset,
         "seed": description.seed,
         "read_as": interface_of(folder, description).describe(),
-        "settings": {"env_kwargs": description.env_kwargs} | options_in_use(description.settings),
+        "settings": description.shown_settings,
         "parameters": parameter_counts(latest.arrays) if latest else {},
     }
 

@@ -29,10 +29,11 @@ class EnvBatch:
         """Always `width` rows, so that acting is compiled once. Idle rows are blank."""
         batch = self._spec.blank_step(self._width)
         batch.is_first[:] = True
+        columns = batch.columns()
         for row, recorder in enumerate(self.recorders):
             if recorder.arrival is not None:
-                for name, column in batch.columns().items():
-                    column[row] = recorder.arrival.columns()[name][0]
+                for name, values in recorder.arrival.columns().items():
+                    columns[name][row] = values[0]
         return batch
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:

@@ -8,6 +8,7 @@ from typing import Any
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.settings import Settings
+from reverie.settings.consistency import options_in_use
 from reverie.settings.options import checked_choice, values_of, with_values
 
 FORMAT_VERSION = 1
@@ -26,6 +27,10 @@ class Description:
     seed: int
     settings: Settings
     interface: dict[str, Any]
+
+    @property
+    def shown_settings(self) -> dict[str, object]:
+        return {"env_kwargs": self.env_kwargs} | options_in_use(self.settings)
 
     def to_json(self) -> dict[str, Any]:
         return {

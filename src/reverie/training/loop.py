@@ -122,6 +122,6 @@ class Loop:
         episodes_left = max(0, total - journal.steps) * journal.episodes / journal.steps
         rows = journal.decisions / journal.episodes
         updates = learner.updates_owed + episodes_left * learner.agent.needs.updates_earned(journal.episodes, rows)
-        learning = updates * journal.stopwatch.seconds["learning"] / max(learner.updates, 1)
+        learning = updates * journal.stopwatch.seconds["learning"] / learner.updates
         decisions = max(0, total - steps) * journal.decisions / journal.steps / learner.agent.settings.env.envs
         return learning + decisions * self.collector.seconds_per_decision + self._test_seconds + self._report_seconds

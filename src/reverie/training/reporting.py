@@ -13,7 +13,6 @@ from reverie.runs.metrics import Row, read_metrics
 from reverie.runs.progress import clock, short_number
 from reverie.runs.report.contents import Contents, Predictions
 from reverie.seeding import key_for
-from reverie.settings.consistency import options_in_use
 from reverie.training import compiled
 from reverie.training.journal import stored_episodes
 from reverie.training.trained import Snapshot
@@ -30,7 +29,7 @@ def write_report(snapshot: Snapshot) -> None:
     contents = Contents(
         title=f"{description.env_name} from {description.observe}",
         facts=_results(snapshot, rows) | interface.describe(),
-        settings={"env_kwargs": description.env_kwargs} | options_in_use(description.settings),
+        settings=description.shown_settings,
         rows=rows,
         seconds=snapshot.checkpoint.seconds,
         seconds_per_row=interface.seconds_per_row,

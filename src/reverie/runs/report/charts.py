@@ -89,10 +89,10 @@ def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[
 
 def rewards(predictions: Predictions) -> bytes:
     figure, (scatter, forecast) = _figure(2, columns=2, height=3.2)
-    truth, valid = np.asarray(predictions.truth.steps.reward), predictions.rewarded
+    truth, valid = predictions.truth.steps.reward, predictions.rewarded
     ends = [truth[valid].min(), truth[valid].max()]
     scatter.plot(ends, ends, color=_INK, linewidth=0.8)
-    scatter.plot(truth[valid], np.asarray(predictions.model.closed_loop_reward)[valid], ".", color=_BLUE, alpha=0.5)
+    scatter.plot(truth[valid], predictions.model.closed_loop_reward[valid], ".", color=_BLUE, alpha=0.5)
     scatter.set(title="With every observation seen", xlabel="true reward", ylabel="predicted reward")
 
     window = int(np.argmax(valid.sum(axis=0)))
@@ -130,7 +130,7 @@ def _series(rows: Sequence[Row], x: str, y: str) -> tuple[Series, Series]:
 
 
 def _figure(count: int, columns: int = _COLUMNS, height: float = _PANEL_HEIGHT) -> tuple[Figure, list[Axes]]:
-    columns, lines = min(columns, max(count, 2)) if columns > 1 else 1, math.ceil(count / columns)
+    columns, lines = min(columns, max(count, 2)), math.ceil(count / columns)
     figure = Figure((_WIDTH, height * lines), layout="tight")
     panels = [figure.add_subplot(lines, columns, index + 1) for index in range(count)]
     for axes in panels:

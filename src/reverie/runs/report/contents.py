@@ -23,7 +23,7 @@ class Predictions:
 
     @property
     def rewarded(self) -> Bool[np.ndarray, "time batch"]:
-        return np.asarray(self.truth.mask) & ~np.asarray(self.truth.steps.is_first)
+        return self.truth.mask & ~self.truth.steps.is_first
 
     def shown(self, name: str) -> "Traces":
         """One observation in the newest of the longest windows."""

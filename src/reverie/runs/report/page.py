@@ -99,7 +99,7 @@ def _sheet(predictions: Predictions, name: str) -> str:
 
 def _reward_summary(predictions: Predictions) -> str:
     truth = np.asarray(predictions.truth.steps.reward, float)[predictions.rewarded]
-    errors = np.asarray(predictions.model.closed_loop_reward)[predictions.rewarded] - truth
+    errors = predictions.model.closed_loop_reward[predictions.rewarded] - truth
     summary = f"Over {len(truth):,} decisions, the root mean squared error is {np.sqrt(np.mean(errors**2)):.3g}"
     if np.ptp(truth) == 0:
         return f"{summary}. The true reward was {truth[0]:.3g} at every one of them."
