@@ -15,7 +15,7 @@ import numpy as np
 import tyro
 
 from reverie.agents import AGENTS
-from reverie.core import Batch, Input, Spec
+from reverie.core import Batch, Controls, Input, Spec
 from reverie.presets import preset_named
 from reverie.seeding import key_for
 from reverie.training import compiled
@@ -25,7 +25,7 @@ def main(preset: tyro.conf.Positional[str], results: Path = Path(__file__).paren
     """One preset for each process, so that the peak of memory is its own."""
     settings, hardware, rng = preset_named(preset).settings, machine.describe(), np.random.default_rng(0)
     side = settings.env.image_size
-    agent = AGENTS[settings.agent](Spec((Input("image", "image", (side, side, 3)),), action_size=1), settings)
+    agent = AGENTS[settings.agent](Spec((Input("image", "image", (side, side, 3)),), Controls(1)), settings)
     state, shape = agent.init(rng), (agent.needs.window, agent.needs.batch_size)
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
     batch.steps.observation["image"][:] = rng.integers(256, size=(*shape, side, side, 3), dtype=np.uint8)

@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import reverie
-from reverie.core import Batch, Input, Spec
+from reverie.core import Batch, Controls, Input, Spec
 from reverie.runs.checkpoints import CheckpointFolder
 
 SMALL = {
@@ -27,7 +27,7 @@ SMALL = {
     "imagined_steps": 3,
 }
 ADDITIVE = "toys:Additive-v0"
-VECTOR_SPEC = Spec((Input("state", "vector", (3,)),), action_size=2)
+VECTOR_SPEC = Spec((Input("state", "vector", (3,)),), Controls(2))
 
 
 def train_small(out, env=ADDITIVE, **changes):

@@ -1,7 +1,8 @@
 """The records that every layer shares."""
 
+import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,6 +21,8 @@ class Episode:
     rewards: Float[np.ndarray, " decisions"] | None = None
     terminated: bool = False
     """The task ended. False where the recording was only cut off."""
+    disturbances: dict[str, Shaped[np.ndarray, "decisions+1 ..."]] = field(default_factory=dict)
+    """Measured inputs that nobody chooses. Like an action, row t's acts from observation t to the next."""
     dt: float | None = None
     """Seconds per environment step. A row lasts `dt * action_repeat`."""
     action_repeat: int = 1
@@ -38,11 +41,16 @@ class Episode:
         object.__setattr__(self, "observations", observations)
         object.__setattr__(self, "actions", np.atleast_1d(self.actions))
         object.__setattr__(self, "steps", self.steps or len(self) * self.action_repeat)
-        for name, rows in observations.items():
+        if not isinstance(self.disturbances, Mapping) or self.disturbances.keys() & observations.keys():
+            raise ReverieError("Disturbances must be a dict of arrays, under names that no observation has.")
+        object.__setattr__(
+            self, "disturbances", {name: np.atleast_1d(rows) for name, rows in self.disturbances.items()}
+        )
+        for name, rows in (observations | self.disturbances).items():
             if len(rows) != len(self) + 1:
                 raise ReverieError(
-                    f"Observation {name!r} has {len(rows)} rows for {len(self)} actions. "
-                    f"Give {len(self) + 1}: one before each action and one after the last."
+                    f"{'Observation' if name in observations else 'Disturbance'} {name!r} has {len(rows)} rows for "
+                    f"{len(self)} actions. Give {len(self) + 1}: one before each action and one after the last."
                 )
         if self.rewards is not None:
             object.__setattr__(self, "rewards", np.asarray(self.rewards))
@@ -109,11 +117,37 @@ class Input:
 
 
 @dataclass(frozen=True)
+class Controls:
+    """An agent's action: continuous values in [-1, 1], and then a one-hot group for each choice."""
+
+    continuous: int
+    choices: tuple[int, ...] = ()
+    """The number of options in each."""
+    max_change: tuple[float, ...] | None = None
+    """The most that each continuous value may move in one decision."""
+    rest: tuple[float, ...] | None = None
+    """With a `max_change`, the values that an episode starts from."""
+
+    @property
+    def size(self) -> int:
+        return self.continuous + sum(self.choices)
+
+    @property
+    def groups(self) -> list[slice]:
+        edges = itertools.accumulate(self.choices, initial=self.continuous)
+        return list(itertools.starmap(slice, itertools.pairwise(edges)))
+
+
+@dataclass(frozen=True)
 class Spec:
     """All that an agent knows of its problem."""
 
     inputs: tuple[Input, ...]
-    action_size: int
+    controls: Controls
+
+    @property
+    def action_size(self) -> int:
+        return self.controls.size
 
     def blank_step(self, *leading: int) -> Step:
         """Zeros in the shape of real steps, to compile against or to fill in."""

@@ -8,7 +8,7 @@ import pytest
 from helpers import SMALL, VECTOR_SPEC, random_batch
 
 from reverie.agents import AGENTS
-from reverie.core import Input, Spec
+from reverie.core import Controls, Input, Spec
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.seeding import key_for
@@ -64,7 +64,7 @@ def test_the_open_loop_sees_nothing_after_its_context(agent):
 
 def test_stored_names_and_shapes_do_not_change():
     """Checkpoints hold these names. A change here needs a new format version and a migration."""
-    spec = Spec((Input("image", "image", (64, 64, 3)), Input("state", "vector", (3,))), action_size=2)
+    spec = Spec((Input("image", "image", (64, 64, 3)), Input("state", "vector", (3,))), Controls(2))
     lines = set()
     for preset, cell in [("fast", "rssm"), ("fast", "stochastic"), ("fast", "deterministic"), ("planet", "rssm")]:
         settings = with_values(PRESETS[preset].settings, {"cell": cell})

@@ -8,7 +8,7 @@ from helpers import latest_checkpoint
 
 import reverie
 from reverie.agents import AGENTS
-from reverie.core import Input, Spec
+from reverie.core import Controls, Input, Spec
 from reverie.envs.source import EnvSource
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
@@ -16,7 +16,7 @@ from reverie.runs.parameters import parameter_counts
 from reverie.settings.options import values_of
 from reverie.training.problem import Request
 
-AGENT = AGENTS["planet"](Spec((Input("image", "image", (64, 64, 3)),), action_size=6), PRESETS["planet"].settings)
+AGENT = AGENTS["planet"](Spec((Input("image", "image", (64, 64, 3)),), Controls(6)), PRESETS["planet"].settings)
 
 
 def dense(*sizes):

@@ -30,7 +30,7 @@ def record(env, **settings):
     recorder.begin()
     arrivals, episode = [recorder.arrival], None
     while episode is None:
-        episode = recorder.advance(rng.uniform(-1, 1, interface.actuator.size))
+        episode = recorder.advance(rng.uniform(-1, 1, interface.spec.action_size))
         arrivals.append(recorder.arrival)
     return episode, interface.steps_of(episode), arrivals[:-1]
 
@@ -54,15 +54,15 @@ def test_an_endless_episode_is_cut_off(asked, steps):
 @given(st.floats(-1e5, 1e5), st.floats(0, 1e5), st.floats(-2, 2), st.sampled_from([np.float32, np.float64, np.int64]))
 def test_actions_are_always_members_of_the_space(low, width, action, dtype):
     space = spaces.Box(np.full((2, 1), low, dtype), np.full((2, 1), low + width, dtype), dtype=dtype)
-    assert space.contains(Actuator.of_space(space).to_env(np.array([action, 1.0])))
+    assert space.contains(Actuator.of_space(space).execute(np.array([action, 1.0])))
 
 
 def test_actions_are_scaled_both_ways():
     actuator = Actuator.of_space(Additive().action_space)
-    assert actuator.to_env(np.array([0.5, -1.0])).tolist() == [75, -3]
+    assert actuator.execute(np.array([0.5, -1.0])).tolist() == [75, -3]
     assert actuator.to_agent(np.array([[75, -3]])).tolist() == [[0.5, -1]]
     with pytest.raises(ReverieError, match="not sent"):
-        actuator.to_env(np.array([np.nan, 0]))
+        actuator.execute(np.array([np.nan, 0]))
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.core import Input, Spec
+from reverie.core import Controls, Input, Spec
 from reverie.data.replay import Replay
 
-SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), action_size=1)
+SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), Controls(1))
 
 
 @contextlib.contextmanager

@@ -1,61 +1,236 @@
-"""Between an environment's actions and an agent's, which lie in [-1, 1]."""
+"""Between an environment's actions and an agent's.
 
+An action has three forms. The agent's is a vector: numbers in [-1, 1], then one one-hot group for each choice.
+Episodes hold one array in the environment's units. The environment gets a member of its own space.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 
+from reverie.core import Controls
 from reverie.errors import ReverieError
 
 LARGEST_BOUND = 1e6
+MOST_OPTIONS = 4096
+
+Action = Shaped[np.ndarray, "..."]
+Path = tuple[str | int, ...]
+Values = Float[np.ndarray, " values"]
 
 
 @dataclass(frozen=True)
-class Actuator:
+class Part:
+    """One array in an action. A Dict's keys are text in its path, and a Tuple's positions are numbers."""
+
+    path: Path
     shape: tuple[int, ...]
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
+    is_choice: bool = False
+    """Each element is one of the whole numbers from low to high, in no order."""
+
+    def describe(self) -> str:
+        form = "{{{:g}..{:g}}}" if self.is_choice else "[{:g}, {:g}]"
+        ranges = [form.format(low, high) for low, high in zip(self.low, self.high, strict=True)]
+        count = f"{len(ranges)} choice{'s' * (len(ranges) > 1)}" if self.is_choice else len(ranges)
+        name = f"{'.'.join(map(str, self.path))}: " if self.path else ""
+        return f"{name}{count} in {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}"
+
+
+@dataclass(frozen=True)
+class Actuator:
+    parts: tuple[Part, ...]
+    max_change: tuple[float, ...] | None = None
+    """For each continuous value, the most that it may move in one decision."""
 
     @staticmethod
-    def of_space(space: spaces.Space[Any]) -> "Actuator":
-        if not isinstance(space, spaces.Box):
+    def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
+        parts = tuple(_parts(space, ()))
+        free = Actuator(parts)
+        if not free.low.size:
+            raise ReverieError(f"The action space {space} is empty. Give the environment something to choose.")
+        if (options := sum(free.controls.choices)) > MOST_OPTIONS:
             raise ReverieError(
-                f"Reverie cannot act in a {type(space).__name__} space. Wrap the environment so that its "
-                "actions are a bounded Box."
+                f"The action space has {options:,} options, and the limit is {MOST_OPTIONS:,}. "
+                "Split it into a MultiDiscrete, or make it a Box if the options are amounts."
             )
-        low, high = space.low.ravel().astype(float), space.high.ravel().astype(float)
-        if not low.size or not np.all(np.abs([low, high]) <= LARGEST_BOUND):
+        if max_change is None:
+            return free
+        count = free.controls.continuous
+        if not count:
+            raise ReverieError("max_action_change has no effect, as every action is a choice. Leave it out.")
+        if len(max_change) not in (1, count):
             raise ReverieError(
-                f"The action space {space} needs bounds within ±{LARGEST_BOUND:g}. "
-                "Set its low and high to the range that the actuators really have."
+                f"max_action_change has {len(max_change)} numbers for {count} continuous actions. "
+                "Give one for all, or one for each."
             )
-        return Actuator(space.shape, str(space.dtype), tuple(low.tolist()), tuple(high.tolist()))
+        return Actuator(parts, max_change * (count // len(max_change)))
+
+    @cached_property
+    def low(self) -> Values:
+        return np.array([value for part in self.parts for value in part.low], float)
+
+    @cached_property
+    def high(self) -> Values:
+        return np.array([value for part in self.parts for value in part.high], float)
+
+    @cached_property
+    def is_choice(self) -> Bool[np.ndarray, " values"]:
+        return np.array([part.is_choice for part in self.parts for _ in part.low], bool)
+
+    @cached_property
+    def rest(self) -> Values:
+        """Where a rate-limited actuator starts an episode: as near to zero as its bounds allow."""
+        return np.clip(0, self.low, self.high)
+
+    @cached_property
+    def controls(self) -> Controls:
+        continuous = ~self.is_choice
+        choices = tuple(int(count) for count in (self.high - self.low + 1)[self.is_choice])
+        if self.max_change is None:
+            return Controls(int(continuous.sum()), choices)
+        change, rest = self.max_change / self._half_range[continuous], self._to_unit(self.rest)[continuous]
+        return Controls(len(rest), choices, tuple(change.tolist()), tuple(rest.tolist()))
 
     @property
-    def size(self) -> int:
-        return len(self.low)
+    def shape(self) -> tuple[int, ...]:
+        """Of an action in an episode. The parts of a Dict or Tuple lie side by side there."""
+        return self.low.shape if self.parts[0].path else self.parts[0].shape
 
-    def to_env(self, action: Float[np.ndarray, " action"]) -> Shaped[np.ndarray, "..."]:
-        """A member of the action space."""
-        if not np.all(np.isfinite(action)):
+    def execute(self, decision: Float[np.ndarray, " action"], previous: Action | None = None) -> Action:
+        """What the actuators do for an agent's decision, as episodes hold it."""
+        if not np.all(np.isfinite(decision)):
             raise ReverieError(
                 "The agent chose an action with NaN or infinity, which was not sent. Its weights have "
                 "diverged: go back to an earlier checkpoint, or lower learning_rate."
             )
-        low, high = np.array(self.low), np.array(self.high)
-        values = np.clip(low + (action.astype(float) + 1) / 2 * (high - low), low, high)
-        if not np.issubdtype(self.dtype, np.floating):
-            values = np.rint(values)
-        return values.astype(self.dtype).reshape(self.shape)
+        controls, chosen = self.controls, self.is_choice
+        values = self.low.copy()
+        values[~chosen] += (decision[: controls.continuous].astype(float) + 1) / 2 * (self.high - self.low)[~chosen]
+        values[chosen] += [np.argmax(decision[group]) for group in controls.groups]
+        values = np.clip(values, self.low, self.high)
+        last = self.rest if previous is None else previous.ravel().astype(float)
+        reach = np.full(len(values), np.inf)
+        reach[~chosen] = self.max_change or np.inf
+        pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
+        cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
+        return (np.concatenate(cast, dtype=float) if self.parts[0].path else cast[0]).reshape(self.shape)
+
+    def member(self, action: Action) -> Any:
+        """An executed action as a new member of the action space."""
+        pieces = zip(self.parts, self._split(action.ravel()), strict=True)
+        arrays = {part: values.astype(part.dtype).reshape(part.shape) for part, values in pieces}
+        return _nested({part.path: array[()] if part.is_choice else array for part, array in arrays.items()})
 
     def to_agent(self, actions: Shaped[np.ndarray, "rows ..."]) -> Float[np.ndarray, "rows action"]:
-        low, high = np.array(self.low), np.array(self.high)
-        half_range = np.where(high > low, (high - low) / 2, 1)
-        return ((actions.reshape(len(actions), self.size) - (low + high) / 2) / half_range).astype(np.float32)
+        flat, chosen = actions.reshape(len(actions), len(self.low)), self.is_choice
+        picks = zip((flat - self.low)[:, chosen].T, self.controls.choices, strict=True)
+        one_hots = [pick[:, None] == np.arange(count) for pick, count in picks]
+        return np.hstack([self._to_unit(flat)[:, ~chosen], *one_hots]).astype(np.float32)
 
     def describe(self) -> str:
-        ranges = [f"[{low:g}, {high:g}]" for low, high in zip(self.low, self.high, strict=True)]
-        return f"{self.size} in {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}"
+        text = "; ".join(part.describe() for part in self.parts)
+        if self.max_change is None:
+            return text
+        changes = self.max_change if len(set(self.max_change)) > 1 else self.max_change[:1]
+        return f"{text}, changing by at most {', '.join(f'{change:g}' for change in changes)} per decision"
+
+    def to_json(self) -> dict[str, Any]:
+        parts = [
+            {
+                "path": part.path,
+                "shape": part.shape,
+                "dtype": part.dtype,
+                "low": part.low,
+                "high": part.high,
+                "is_choice": part.is_choice,
+            }
+            for part in self.parts
+        ]
+        return {"parts": parts, "max_change": self.max_change}
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Actuator":
+        parts = tuple(
+            Part(
+                tuple(each["path"]),
+                tuple(each["shape"]),
+                each["dtype"],
+                tuple(each["low"]),
+                tuple(each["high"]),
+                each["is_choice"],
+            )
+            for each in stored["parts"]
+        )
+        return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]))
+
+    @cached_property
+    def _half_range(self) -> Values:
+        return np.where(self.high > self.low, (self.high - self.low) / 2, 1)
+
+    def _to_unit(self, values: Shaped[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
+        return (values - (self.low + self.high) / 2) / self._half_range
+
+    def _split(self, values: Shaped[np.ndarray, " values"]) -> list[Action]:
+        return np.split(values, np.cumsum([len(part.low) for part in self.parts])[:-1])
+
+
+def _within_reach(dtype: np.dtype[Any], wanted: Values, last: Values, reach: Values) -> Action:
+    """The nearest values of this type that lie within reach of the last ones, even after rounding."""
+    if dtype.kind != "f":
+        return np.clip(np.rint(wanted), np.ceil(last - reach), np.floor(last + reach)).astype(dtype)
+    values = np.clip(wanted, last - reach, last + reach).astype(dtype)
+    return np.where(np.abs(values - last) > reach, np.nextafter(values, last.astype(dtype)), values)
+
+
+def _nested(values: Mapping[Path, Any]) -> Any:
+    if () in values:
+        return values[()]
+    keys = dict.fromkeys(path[0] for path in values)
+    children = {key: _nested({path[1:]: each for path, each in values.items() if path[0] == key}) for key in keys}
+    return children if isinstance(next(iter(keys)), str) else tuple(children.values())
+
+
+def _parts(space: spaces.Space[Any], path: Path) -> Iterator[Part]:
+    place = f" at {'.'.join(map(str, path))!r}" if path else ""
+    if isinstance(space, spaces.Dict):
+        if not all(isinstance(key, str) for key in space.spaces):
+            raise ReverieError(f"The Dict of actions{place} has a key that is not text. Rename it, or use a Tuple.")
+        # Sorted, as the order of a Dict's keys has changed between versions of Gymnasium.
+        for key in sorted(space.spaces):
+            yield from _parts(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _parts(part, (*path, index))
+    elif isinstance(space, spaces.Discrete):
+        yield _part(space, path, space.start, space.start + space.n - 1, is_choice=True)
+    elif isinstance(space, spaces.MultiDiscrete):
+        yield _part(space, path, space.start, space.start.astype(int) + space.nvec - 1, is_choice=True)
+    elif isinstance(space, spaces.MultiBinary):
+        yield _part(space, path, np.zeros(space.shape), np.ones(space.shape), is_choice=True)
+    elif not isinstance(space, spaces.Box):
+        raise ReverieError(
+            f"Reverie cannot act in the {type(space).__name__} space{place}. Wrap the environment so that its "
+            "actions are numbers or choices."
+        )
+    elif np.all(np.abs([space.low, space.high], dtype=float) <= LARGEST_BOUND):
+        yield _part(space, path, space.low, space.high, is_choice=False)
+    else:
+        raise ReverieError(
+            f"The action space {space}{place} needs bounds within ±{LARGEST_BOUND:g}. "
+            "Set its low and high to the range that the actuators really have."
+        )
+
+
+def _part(space: spaces.Space[Any], path: Path, low: Any, high: Any, *, is_choice: bool) -> Part:
+    shape = tuple(int(size) for size in space.shape or ())
+    low, high = (tuple(np.asarray(each, float).reshape(math.prod(shape)).tolist()) for each in (low, high))
+    return Part(path, shape, str(space.dtype), low, high, is_choice)

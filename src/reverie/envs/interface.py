@@ -50,7 +50,7 @@ class Interface:
         return Interface(
             from_pixels=from_pixels,
             sensors=(sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space),
-            actuator=Actuator.of_space(env.action_space),
+            actuator=Actuator.of_space(env.action_space, settings.max_action_change),
             image_size=settings.image_size,
             blur=settings.blur,
             action_repeat=settings.action_repeat or repeat_for(dt, limit),
@@ -60,7 +60,7 @@ class Interface:
 
     @property
     def spec(self) -> Spec:
-        return Spec(tuple(sensor.input(self.image_size) for sensor in self.sensors), self.actuator.size)
+        return Spec(tuple(sensor.input(self.image_size) for sensor in self.sensors), self.actuator.controls)
 
     @property
     def seconds_per_row(self) -> float | None:
@@ -110,7 +110,6 @@ class Interface:
 
     def to_json(self) -> dict[str, Any]:
         """Spelled out, so that renaming an attribute cannot change the stored form."""
-        actuator = self.actuator
         return {
             "from_pixels": self.from_pixels,
             "observations": [
@@ -123,12 +122,7 @@ class Interface:
                 }
                 for sensor in self.sensors
             ],
-            "actions": {
-                "shape": actuator.shape,
-                "dtype": actuator.dtype,
-                "low": actuator.low,
-                "high": actuator.high,
-            },
+            "actions": self.actuator.to_json(),
             "image_size": self.image_size,
             "blur": self.blur,
             "action_repeat": self.action_repeat,
@@ -148,11 +142,10 @@ class Interface:
             )
             for each in stored["observations"]
         )
-        actions = stored["actions"]
         return Interface(
             stored["from_pixels"],
             sensors,
-            Actuator(tuple(actions["shape"]), actions["dtype"], tuple(actions["low"]), tuple(actions["high"])),
+            Actuator.from_json(stored["actions"]),
             stored["image_size"],
             stored["blur"],
             stored["action_repeat"],
@@ -161,7 +154,7 @@ class Interface:
         )
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
-        return np.zeros((1, self.actuator.size), np.float32)
+        return np.zeros((1, self.actuator.controls.size), np.float32)
 
 
 def repeat_for(dt: float | None, episode_steps: int | None) -> int:

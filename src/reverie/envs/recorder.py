@@ -40,10 +40,10 @@ class Recorder:
     def advance(self, decision: Float[np.ndarray, " action"]) -> Episode | None:
         """Hold the action through its repeat. The episode is returned when it ends."""
         interface = self._interface
-        action, total = interface.actuator.to_env(decision), 0.0
+        action, total = interface.actuator.execute(decision, self._actions[-1] if self._actions else None), 0.0
         for _ in range(interface.action_repeat):
             with self._stopwatch.timing("simulation"), blaming_the_environment("step"):
-                result = self.env.step(action.copy())
+                result = self.env.step(interface.actuator.member(action))
             observation, reward, terminated, truncated, _ = _checked_result(
                 result, "step", "observation, reward, terminated, truncated, info"
             )

@@ -25,11 +25,20 @@ def setting(
 @dataclass(frozen=True)
 class EnvSettings:
     envs: int = setting(2, "Environments that collect at once.", least=1, most=1024)
+    workers: int | None = setting(
+        None, "Processes that step the environments; 0 keeps them in this one.", least=0, most=1024
+    )
     action_repeat: int | None = setting(
         None, "Environment steps for which each action is held.", least=1, most=10_000, fixed=True
     )
     episode_steps: int | None = setting(
         None, "Cut episodes off after this many environment steps.", least=1, fixed=True
+    )
+    max_action_change: tuple[float, ...] | None = setting(
+        None,
+        "The most that an action may move in one decision, in its own units: one for all, or one for each.",
+        above=0,
+        fixed=True,
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
     blur: float = setting(1.5, "Gaussian blur of what the model sees, in pixels.", least=0, most=64, fixed=True)

@@ -41,6 +41,10 @@ class Option:
         if value is None and self.field.default is None:
             return None
         limits = {limit: self.field.metadata[limit] for limit in _LIMITS}
+        if kind == tuple[float, ...] | None:
+            several = value.tolist() if hasattr(value, "tolist") else value
+            several = several if isinstance(several, list | tuple) and several else [several]
+            return tuple(checked_number(name, each, whole=False, **limits) for each in several)
         return checked_number(name, value, whole=kind is not float, **limits)
 
 

@@ -17,7 +17,7 @@ class Collector:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
         self._actor = Actor(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
         self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
-        self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.actuator.size))
+        self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
         self._calls = 0
         self._seconds = 0.0
 
@@ -53,6 +53,8 @@ class Collector:
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
         """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
         changes = self._rng.random(self._random.shape) * self._learner.agent.needs.warmup_hold < 1
+        for group in self._interface.spec.controls.groups:
+            changes[:, group] = changes[:, group.start, None]
         self._random = np.where(changes, self._rng.uniform(-1, 1, self._random.shape), self._random)
         return self._random.astype(np.float32)
 

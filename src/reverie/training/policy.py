@@ -22,7 +22,7 @@ class Policy:
         self._steps_held = 0
         self._reward = 0.0
 
-    def act(self, observation: Any, reward: float | None = None) -> Shaped[np.ndarray, "..."]:
+    def act(self, observation: Any, reward: float | None = None) -> Any:
         """The action for this environment step, given its observation and the reward that came with it."""
         recorded = self._interface.record(observation) if self._decides_now else None
         self._reward += 0.0 if reward is None else checked_reward(reward)
@@ -30,7 +30,7 @@ class Policy:
             self._decide(recorded)
         assert self._action is not None
         self._steps_held += 1
-        return self._action.copy()
+        return self._interface.actuator.member(self._action)
 
     def observe(self, observation: Any, reward: float | None = None) -> None:
         """Hand over an episode's last step, when no action follows."""
@@ -43,5 +43,5 @@ class Policy:
 
     def _decide(self, recorded: dict[str, Shaped[np.ndarray, "..."]]) -> None:
         arrival = self._interface.arrival(recorded, self._action, 0.0 if self._action is None else self._reward)
-        self._action = self._interface.actuator.to_env(self._actor.act(self._state, arrival)[0])
+        self._action = self._interface.actuator.execute(self._actor.act(self._state, arrival)[0], self._action)
         self._steps_held, self._reward = 0, 0.0

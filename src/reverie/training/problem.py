@@ -73,7 +73,8 @@ class Request:
         return replace(stored, settings=description.settings)
 
     def _check_resumes(self, stored: Description) -> None:
-        fixed = {name: value for name, value in self.options.items() if name in OPTIONS and OPTIONS[name].fixed}
+        given = values_of(with_values(stored.settings, self.options))
+        fixed = {name: given[name] for name in self.options if OPTIONS[name].fixed}
         now = {"observe": self.observe, "preset": self.preset, "seed": self.seed} | fixed
         now |= {"env": self.source.id or stored.env_name, "env_kwargs": _as_json(self.source.kwargs)[0]}
         _refuse_differences(stored.to_json() | values_of(stored.settings), now)
