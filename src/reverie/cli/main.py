@@ -14,9 +14,12 @@ from reverie.errors import ReverieError
 # Each has a module of its name, imported only when it runs.
 COMMANDS = {
     "train": "Collect episodes and learn from them",
+    "fit": "Learn a model from logs, with no environment",
     "eval": "Score a checkpoint on fresh episodes",
-    "info": "Describe a run: its data, settings and parameters",
+    "predict": "Forecast recorded episodes and score the forecasts",
+    "info": "Describe a run or data: what was read and how, settings and parameters",
     "report": "Write a run's report.html",
+    "export": "Write a policy that runs without Reverie",
 }
 
 
@@ -40,7 +43,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 def _dispatch(command: str, arguments: list[str]) -> None:
     if command in ("-h", "--help"):
         print("usage: reverie COMMAND ...\n\nLearn a model of a system, and control it by planning in that model.\n")
-        print("\n".join(f"  {name:<8}{job}" for name, job in COMMANDS.items()))
+        print("\n".join(f"  {name:<9}{job}" for name, job in COMMANDS.items()))
         print("\nEach command has its own --help.")
     elif command == "--version":
         print(f"reverie {reverie.__version__}")

@@ -1,0 +1,1 @@
+"""A policy as one graph that runs without Reverie."""
