@@ -12,9 +12,9 @@ from reverie.runs.metrics import MetricsLog, read_metrics
 from reverie.runs.progress import Status
 
 
-def save(folder, *steps, keep=3, value=1.0):
+def save(folder, *steps, keep=3, value=1.0, score=None):
     for step in steps:
-        folder.save(Checkpoint({"w": np.full(3, value * step)}, step, 1, 1, 2, 0.5, {"learning": 1.5}), keep)
+        folder.save(Checkpoint({"w": np.full(3, value * step)}, step, 1, 1, 2, 0.5, {"learning": 1.5}, score), keep)
 
 
 @pytest.mark.parametrize(("keep", "kept"), [(1, [100]), (3, [9, 10, 100])])
@@ -26,6 +26,30 @@ def test_the_last_checkpoints_are_kept(keep, kept, tmp_path):
     np.testing.assert_equal(
         vars(folder.latest()), vars(Checkpoint({"w": np.full(3, 100)}, 100, 1, 1, 2, 0.5, {"learning": 1.5}))
     )
+
+
+@pytest.mark.parametrize("steps", [[1, 2, 3, 4, 5, 6], [0] * 6])
+def test_the_best_checkpoint_is_never_pruned(steps, tmp_path):
+    for step, score in zip(steps, [-3.0, 0.0, 0.0, -1.0, np.nan, None], strict=True):
+        save(CheckpointFolder(tmp_path), step, keep=1, score=score)
+    folder = CheckpointFolder(tmp_path)
+    assert [saved.number for saved in folder.files()] == [3, 6]
+    assert (folder.chosen("best").score, folder.best().steps, folder.chosen("latest").score) == (0, steps[2], None)
+
+
+def test_no_checkpoint_is_the_best_until_one_has_a_score(tmp_path):
+    with pytest.raises(ReverieError, match="no checkpoint yet"):
+        CheckpointFolder(tmp_path).chosen("best")
+    save(CheckpointFolder(tmp_path), 1)
+    with pytest.raises(ReverieError, match="none is the best"):
+        CheckpointFolder(tmp_path).chosen("best")
+
+
+def test_training_scores_a_checkpoint_with_its_test(finished_run):
+    tests = [row["test/return"] for row in read_metrics(finished_run / "metrics.jsonl") if "test/return" in row]
+    folder = CheckpointFolder(finished_run / "checkpoints")
+    assert folder.best().score == folder.latest().score == tests[-1]
+    assert [saved.step for saved in folder.files()].count(140) == 1
 
 
 def test_nan_is_never_saved_over_a_good_checkpoint(tmp_path):

@@ -62,7 +62,7 @@ def _evaluate(parsed: Arguments) -> dict[str, Any]:
     from reverie.training.scoring import fresh_episodes
     from reverie.training.trained import Snapshot
 
-    snapshot = Snapshot.load(folder, None if parsed.checkpoint == "latest" else int(parsed.checkpoint))
+    snapshot = Snapshot.load(folder, "latest" if parsed.checkpoint == "latest" else int(parsed.checkpoint))
     returns = []
     for episode in fresh_episodes(snapshot.with_planner(parsed.planner), parsed.episodes, parsed.seed, parsed.env):
         returns.append(episode.total_reward)

@@ -1,11 +1,14 @@
 """Checkpoints: one safetensors file each, numbered in the order of saving."""
 
+import contextlib
 import json
+import math
 import re
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import safetensors
@@ -17,6 +20,8 @@ from reverie.files import write_atomically
 from reverie.runs.description import check_version
 
 FORMAT_VERSION = 1
+
+Which = Literal["latest", "best"] | int
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Checkpoint:
     updates_owed: float
     seconds: dict[str, float]
     """Wall time so far, by activity."""
+    score: float | None = None
+    """How good these weights are, where that was measured. Higher is better."""
 
 
 class Saved(NamedTuple):
@@ -48,11 +55,31 @@ class CheckpointFolder:
         matches = (re.fullmatch(r"(\d+)-step-(\d+)\.safetensors", file.name) for file in self.path.glob("*"))
         return sorted(Saved(int(match[1]), int(match[2]), self.path / match[0]) for match in matches if match)
 
+    def latest(self) -> Checkpoint | None:
+        """The newest whole checkpoint, or None if there is no file. Damaged ones are named and passed over."""
+        return self._read(lambda files: files[-1])
+
     def nearest(self, step: int) -> Checkpoint | None:
-        closest = min(reversed(self.files()), key=lambda saved: abs(saved.step - step), default=None)
-        return closest and read_checkpoint(closest.path)
+        return self._read(lambda files: min(reversed(files), key=lambda saved: abs(saved.step - step)))
+
+    def best(self) -> Checkpoint | None:
+        """The newest of those with the highest score, or None if none has a score."""
+        return self._read(_best_of)
+
+    def chosen(self, which: Which) -> Checkpoint:
+        """A number asks for the checkpoint nearest to that step."""
+        checkpoint = self.latest() if which == "latest" else self.best() if which == "best" else self.nearest(which)
+        if checkpoint:
+            return checkpoint
+        if self.files():
+            raise ReverieError(
+                f"No checkpoint of {self.path.parent} has been tested, so none is the best. Use the latest, "
+                "or train on with test_every above 0."
+            )
+        raise ReverieError(f"{self.path.parent} has no checkpoint yet. Let it train, or run the same command again.")
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
+        """Afterwards the last `keep` remain, and the best. An earlier one at the same step is replaced."""
         for name, array in checkpoint.arrays.items():
             if not np.all(np.isfinite(array)):
                 raise ReverieError(
@@ -67,27 +94,37 @@ class CheckpointFolder:
             "updates": checkpoint.updates,
             "updates_owed": checkpoint.updates_owed,
             "seconds": checkpoint.seconds,
+            "score": checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None,
         }
         earlier = self.files()
         path = self.path / f"{earlier[-1].number + 1 if earlier else 1:06d}-step-{checkpoint.steps}.safetensors"
         write_atomically(path, safetensors.numpy.save(checkpoint.arrays, {"reverie": json.dumps(header)}))
         whole = [saved for saved in earlier if saved.path not in self._damaged]
         kept = [saved for saved in reversed(whole) if saved.step != checkpoint.steps][: keep - 1]
-        for saved in set(whole) - set(kept):
-            saved.path.unlink(missing_ok=True)
+        best = _best_of([*whole, self.files()[-1]])
+        for saved in whole:
+            if saved != best and saved not in kept:
+                saved.path.unlink(missing_ok=True)
 
-    def latest(self) -> Checkpoint | None:
-        """The newest whole checkpoint, or None if there is no file. Damaged ones are named and passed over."""
-        while files := [saved.path for saved in self.files() if saved.path not in self._damaged]:
-            try:
-                return read_checkpoint(files[-1])
-            except FileNotFoundError:
-                if files[-1].is_symlink():
-                    self._damaged.add(files[-1])
-                # Otherwise a live run has just replaced it with a newer one.
-            except DamagedCheckpoint as error:
-                warnings.warn(str(error), stacklevel=2)
-                self._damaged.add(files[-1])
+    def read(self, saved: Saved) -> Checkpoint | None:
+        """None where it is damaged, which is said once, or a live run has just replaced it."""
+        try:
+            return None if saved.path in self._damaged else read_checkpoint(saved.path)
+        except FileNotFoundError:
+            if saved.path.is_symlink():
+                self._damaged.add(saved.path)
+        except DamagedCheckpoint as error:
+            warnings.warn(str(error), stacklevel=2)
+            self._damaged.add(saved.path)
+        return None
+
+    def _read(self, choose: Callable[[list[Saved]], Saved | None]) -> Checkpoint | None:
+        while files := [saved for saved in self.files() if saved.path not in self._damaged]:
+            chosen = choose(files)
+            if chosen and (checkpoint := self.read(chosen)):
+                return checkpoint
+            if not chosen and set(files) <= set(self.files()):
+                return None
         if self._damaged:
             raise ReverieError(
                 f"No checkpoint in {self.path} can be read. Restore one, or move them away and train again "
@@ -101,19 +138,35 @@ class DamagedCheckpoint(ReverieError):
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
+    with _opened(path) as (file, header):
+        return Checkpoint(
+            arrays={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
+            steps=header["steps"],
+            episodes=header["episodes"],
+            last_episode_file=header["last_episode_file"],
+            updates=header["updates"],
+            updates_owed=header["updates_owed"],
+            seconds=header["seconds"],
+            score=header.get("score"),
+        )
+
+
+def _best_of(files: list[Saved]) -> Saved | None:
+    scores = {}
+    for saved in reversed(files):
+        with contextlib.suppress(FileNotFoundError, DamagedCheckpoint), _opened(saved.path) as (_, header):
+            if header.get("score") is not None:
+                scores[saved] = float(header["score"])
+    return max(scores, key=scores.__getitem__, default=None)
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads(file.metadata()["reverie"])
             check_version(path, header["format_version"], FORMAT_VERSION)
-            return Checkpoint(
-                arrays={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
-                steps=header["steps"],
-                episodes=header["episodes"],
-                last_episode_file=header["last_episode_file"],
-                updates=header["updates"],
-                updates_owed=header["updates_owed"],
-                seconds=header["seconds"],
-            )
+            yield file, header
     except FileNotFoundError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:

@@ -45,6 +45,7 @@ class Journal:
         self._log = MetricsLog(folder.metrics)
         self._callback = callback
         self._origin = self._last_saved = started
+        self._scores: dict[int, float] = {}
 
     @property
     def last_episode_file(self) -> int:
@@ -97,8 +98,11 @@ class Journal:
     def save_is_due(self) -> bool:
         return time.monotonic() - self._last_saved >= self._settings.checkpoint_seconds
 
-    def save(self) -> None:
+    def save(self, score: float | None = None) -> None:
+        """A score, where higher is better, stays with the weights until they are next updated."""
         learner, seconds = self._learner, self.stopwatch.seconds
+        if score is not None:
+            self._scores = {learner.updates: score}
         seconds["other"] += self.seconds - sum(seconds.values())
         with self.stopwatch.timing("saving"):
             arrays = named_arrays(learner.state)
@@ -110,6 +114,7 @@ class Journal:
                 learner.updates,
                 learner.updates_owed,
                 dict(seconds),
+                self._scores.get(learner.updates),
             )
             self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
         self._last_saved = time.monotonic()

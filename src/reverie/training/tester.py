@@ -81,6 +81,7 @@ class Tester:
                 )
         self._decisions_at_last, self._updates_at_last = journal.decisions, learner.updates
         journal.log({"test/return": statistics.fmean(returns)})
+        journal.save(score=statistics.fmean(returns))
 
     def _make_environments(self) -> list[Env]:
         """Environments of their own, so that training episodes in flight are not disturbed."""

@@ -6,9 +6,8 @@ from typing import Any
 
 from reverie.agents import AGENTS, Agent
 from reverie.envs.interface import Interface
-from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.settings.consistency import check_consistent
@@ -31,12 +30,13 @@ class Snapshot:
     state: Any
 
     @staticmethod
-    def load(folder: RunFolder, step: int | None = None) -> "Snapshot":
-        """The latest checkpoint, or the one nearest to a step."""
-        description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
-        checkpoint = checkpoints.latest() if step is None else checkpoints.nearest(step)
-        if checkpoint is None:
-            raise ReverieError(f"{folder.path} has no checkpoint yet. Let it train, or run the same command again.")
+    def load(folder: RunFolder, which: Which = "latest") -> "Snapshot":
+        """The latest checkpoint, the one with the best score, or the one nearest to a step."""
+        description = Description.read(folder.settings)
+        return Snapshot.of(folder, description, CheckpointFolder(folder.checkpoints).chosen(which))
+
+    @staticmethod
+    def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
         interface = interface_of(folder, description)
         agent = AGENTS[description.settings.agent](interface.spec, description.settings)
         state = restored_state(agent, description.seed, checkpoint)
