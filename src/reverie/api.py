@@ -93,22 +93,48 @@ def make_env(run: "PathLike") -> "Env":
     return rebuild(Description.read(RunFolder.existing(run).settings))
 
 
-def read_episodes(source: "PathLike") -> "Sequence[Episode]":
-    """A run's training episodes, oldest first; or those in a folder of its episode files, or in one file."""
-    from reverie.data.episode_file import read_episode
-    from reverie.data.episode_folder import EpisodeFolder, StoredEpisodes
-    from reverie.runs.folder import RunFolder
+def read_episodes(
+    source: "PathLike | Sequence[PathLike]",
+    *,
+    actions: str | Sequence[str] | None = None,
+    observations: str | Sequence[str] | None = None,
+    disturbances: str | Sequence[str] | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    time: str | None = None,
+    episode_length: int | None = None,
+    resample: float | None = None,
+    shift_actions: int = 0,
+) -> "Sequence[Episode]":
+    """The episodes in logs of any known format, or a run's training episodes. Large data stays on disk until used.
 
-    run = RunFolder.at(source)
-    if run.path.is_file():
-        return [read_episode(run.path)]
-    if not run.path.exists():
-        raise ReverieError(f"{source} does not exist. Give a run's folder, or its episode files.")
-    is_run = run.settings.is_file() or run.episodes.is_dir()
-    files = [file for file, _ in EpisodeFolder(run.episodes if is_run else run.path).read()]
-    if not files and not is_run:
-        raise ReverieError(f"{source} holds none of Reverie's episodes. Give a run's folder, or its episode files.")
-    return StoredEpisodes(files)
+    Args:
+        source: A file, a folder of files, a run's folder or a Minari data set; or a list of them.
+        actions: A table's action columns.
+        observations: The columns or keys to observe. By default, all that have no other use.
+        disturbances: Columns or keys of measured inputs that nobody chooses.
+        reward: A table's column of the reward that follows each row's action.
+        episode: A table's column whose value changes where a new episode starts.
+        time: A table's column of seconds or dates. By default, one called time, t or timestamp.
+        episode_length: Rows in each episode of a table or flat log whose resets are not marked.
+        resample: Seconds per row to resample a table to: observations are interpolated, and actions held.
+        shift_actions: Take each action from this many rows later; 1 suits a log that stores it beside its result.
+    """
+    from reverie.data.options import Reading
+    from reverie.data.reading import read_data
+
+    reading = Reading.checked(
+        actions=actions,
+        observations=observations,
+        disturbances=disturbances,
+        reward=reward,
+        episode=episode,
+        time=time,
+        episode_length=episode_length,
+        resample=resample,
+        shift_actions=shift_actions,
+    )
+    return read_data(source, reading)
 
 
 def _unused_folder(env: Any) -> Path:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import Episode, ReverieError
-from reverie.data import episode_file
+from reverie.data import episode_file, npz
 from reverie.data.episode_file import read_episode, write_episode
 from reverie.data.episode_folder import EpisodeFolder
 
@@ -32,6 +32,7 @@ def episode(length=3, **changes):
 def test_an_episode_comes_back_as_it_was(tmp_path_factory, length, name, terminated, repeat, extras):
     reserved = {"task": 3, "starts_trial": False, "dt": 0.02, "rewards": None}
     reserved |= {"players": np.arange(length + 1), "legal_moves": np.eye(length + 1, 4, dtype=bool)}
+    reserved |= {"disturbances": {"reward": np.arange(length + 1.0)}}
     written = episode(
         length,
         observations={name: np.arange(length + 1, dtype=np.uint8)},
@@ -90,11 +91,12 @@ def test_a_bad_file_is_named_skipped_and_kept(spoil, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("limit", "value", "words"), [("MOST_UNPACKED_BYTES", 100, "limit"), ("FORMAT_VERSION", 0, "Upgrade")]
+    ("module", "limit", "value", "words"),
+    [(npz, "MOST_UNPACKED_BYTES", 100, "limit"), (episode_file, "FORMAT_VERSION", 0, "Upgrade")],
 )
-def test_too_large_or_too_new_is_refused(limit, value, words, tmp_path, monkeypatch):
+def test_too_large_or_too_new_is_refused(module, limit, value, words, tmp_path, monkeypatch):
     write_episode(tmp_path / "one.npz", episode())
-    monkeypatch.setattr(episode_file, limit, value)
+    monkeypatch.setattr(module, limit, value)
     with pytest.raises(ReverieError, match=words):
         reverie.read_episodes(tmp_path / "one.npz")
 

@@ -1,85 +1,80 @@
 """`reverie info`."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
 
 import tyro
 
-import reverie
 from reverie.cli.parsing import parse
-
-if TYPE_CHECKING:
-    from reverie.runs.folder import RunFolder
+from reverie.cli.reading import Reading, from_flags
+from reverie.cli.run_facts import describe
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Describe a run: what was collected and how it was read, its settings and its parameters."""
+    """Describe logs or a run: what was read, how it is aligned and what was dropped; settings and parameters."""
 
-    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """A run's folder, or its episode files."""
+    sources: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN_OR_DATA")]
+    """A run's folder; or logs, or folders of them."""
+    reading: Reading = field(default_factory=Reading)
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed = parse(Arguments, "info", arguments)
-    from reverie.runs.folder import RunFolder
-
-    folder = RunFolder.at(parsed.run)
-    facts = _count(reverie.read_episodes(parsed.run))
-    if folder.settings.is_file():
-        facts |= _describe(folder)
+    facts = _facts(parsed.sources, from_flags(parsed.reading))
     if parsed.json:
         print(json.dumps(facts))
         return
-    _print_table(None, {name: value for name, value in facts.items() if not isinstance(value, dict)})
-    _print_table("Read as", facts.get("read_as"))
-    _print_table("Settings", facts.get("settings"))
-    if parameters := facts.get("parameters"):
+    tables = {name: value for name, value in facts.items() if isinstance(value, dict)}
+    sentences = {name: facts[name] for name in ("remarks", "dropped", "warnings") if name in facts}
+    _print_table(None, {name: value for name, value in facts.items() if name not in tables | sentences})
+    for title, lines in sentences.items():
+        if lines:
+            print(f"\n{title.capitalize()}", *lines, sep="\n  ")
+    parameters = tables.pop("parameters", None)
+    for title, entries in tables.items():
+        _print_table(title.replace("_", " ").capitalize(), entries)
+    if parameters:
         counts = parameters | {"total": sum(parameters.values())}
         _print_table("Parameters", {part: f"{count:>11,}" for part, count in counts.items()})
 
 
-def _count(episodes: Iterable["reverie.Episode"]) -> dict[str, Any]:
-    sizes = [(episode.steps, len(episode)) for episode in episodes]
-    return {
-        "episodes": len(sizes),
-        "steps": sum(size[0] for size in sizes),
-        "rows": sum(size[1] for size in sizes),
-    }
+def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
+    from reverie.data.reading import read_data
+    from reverie.data.sources import is_run
+    from reverie.data.summary import summary_of, summary_of_table
+    from reverie.data.tables.roles import NoActionsNamed
+    from reverie.runs.folder import RunFolder
+
+    try:
+        recordings = read_data(sources, reading)
+    except NoActionsNamed as unnamed:
+        if reading.given:
+            raise
+        return summary_of_table(unnamed.table)
+    is_one_run = len(sources) == 1 and is_run(recordings.sources[0])
+    return summary_of(recordings) | (describe(RunFolder.at(sources[0])) if is_one_run else {})
 
 
-def _describe(folder: "RunFolder") -> dict[str, Any]:
-    from reverie.data.episode_folder import EpisodeFolder
-    from reverie.runs.checkpoints import CheckpointFolder
-    from reverie.runs.description import Description
-    from reverie.runs.parameters import parameter_counts
-    from reverie.training.problem import interface_of
-
-    description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
-    latest = checkpoints.latest()
-    return {
-        "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
-        "updates": latest.updates if latest else 0,
-        "checkpoints": [saved.step for saved in checkpoints.files()],
-        "env": description.env_name,
-        "observe": description.observe,
-        "preset": description.preset,
-        "seed": description.seed,
-        "read_as": interface_of(folder, description).describe(),
-        "settings": description.shown_settings,
-        "parameters": parameter_counts(latest.arrays) if latest else {},
-    }
-
-
-def _print_table(title: str | None, entries: Mapping[str, Any] | None) -> None:
+def _print_table(title: str | None, entries: Mapping[str, Any]) -> None:
     if not entries:
         return
     if title:
         print(f"\n{title}")
     width = max(map(len, entries))
     for name, value in entries.items():
-        print(f"{'  ' if title else ''}{name:<{width}}  {value}")
+        print(f"{'  ' if title else ''}{name:<{width}}  {_shown(value) if title != 'Settings' else value}")
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_shown, value))}]"
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_shown(part)}" for name, part in value.items())
+    return "none" if value is None else str(value)

@@ -2,29 +2,27 @@
 
 import io
 import zipfile
-import zlib
 from pathlib import Path
 
 import numpy as np
-from jaxtyping import Shaped
 
 from reverie.core import Episode
+from reverie.data.arrays import Arrays
+from reverie.data.npz import open_npz
+from reverie.data.rows import Array
+from reverie.data.track import Track
+from reverie.data.unreadable import Unreadable, blaming
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 
-Arrays = dict[str, Shaped[np.ndarray, "rows ..."]]
-
 FORMAT_VERSION = 1
-MOST_UNPACKED_BYTES = 4 * 2**30
 
 _OWN_KEYS = {"action", "reward", "discount", "is_first", "is_last", "is_terminal"}
 # Other loaders skip keys that start with this, but slice every key by row; so constants fill a column.
 _EXTRA = "log_"
 _ESCAPE = "observation:"
-
-
-class UnreadableEpisode(ReverieError):
-    """A file that is cut off, foreign or too large. Readers of a folder skip it."""
+_DISTURBANCE = f"{_EXTRA}disturbance:"
+VERSION_KEY = f"{_EXTRA}format_version"
 
 
 def write_episode(path: Path, episode: Episode) -> None:
@@ -39,36 +37,24 @@ def write_episode(path: Path, episode: Episode) -> None:
 
 
 def read_episode(path: Path) -> Episode:
-    try:
-        arrays = _read_arrays(path)
-        version = int(arrays[f"{_EXTRA}format_version"][0])
+    return track_in(open_npz(path)).load()
+
+
+def track_in(arrays: Arrays) -> Track:
+    if VERSION_KEY not in arrays:
+        raise Unreadable(f"{arrays.path} is not one of Reverie's episodes. Move it elsewhere.")
+    with blaming(arrays.path):
+        version = int(arrays[VERSION_KEY].read()[0])
         if version <= FORMAT_VERSION:
             return _from_arrays(arrays)
-    except KeyError as error:
-        raise UnreadableEpisode(f"{path} is not one of Reverie's episodes: it has no key {error}") from error
-    except (
-        *(OSError, EOFError, ValueError, TypeError, IndexError, MemoryError, RuntimeError),
-        *(zipfile.BadZipFile, zlib.error, ReverieError),
-    ) as error:
-        raise UnreadableEpisode(f"{path} cannot be read as an episode: {error}") from error
-    raise ReverieError(f"{path} has format version {version}, which is newer than this Reverie. Upgrade it.")
+    raise ReverieError(f"{arrays.path} has format version {version}, which is newer than this Reverie. Upgrade it.")
 
 
-def _read_arrays(path: Path) -> Arrays:
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MOST_UNPACKED_BYTES:
-            raise ValueError(f"it unpacks to more than the limit of {MOST_UNPACKED_BYTES / 2**30:g} GiB")
-        arrays = {}
-        for name in archive.namelist():
-            with archive.open(name) as member:
-                arrays[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
-        return arrays
-
-
-def _to_arrays(episode: Episode) -> Arrays:
+def _to_arrays(episode: Episode) -> dict[str, Array]:
     rows = np.arange(len(episode) + 1)
     is_terminal = (rows == len(episode)) & episode.terminated
     arrays = {_key_of(name): values for name, values in episode.observations.items()}
+    arrays |= {_DISTURBANCE + name: values for name, values in episode.disturbances.items()}
     arrays |= {
         "action": np.insert(episode.actions, 0, 0, axis=0),
         "discount": (~is_terminal).astype(np.float32),
@@ -93,24 +79,31 @@ def _to_arrays(episode: Episode) -> Arrays:
     return arrays | {_EXTRA + key: values for key, values in extras.items() if values is not None}
 
 
-def _from_arrays(arrays: Arrays) -> Episode:
-    extras = {key.removeprefix(_EXTRA): rows for key, rows in arrays.items() if key.startswith(_EXTRA)}
-    return Episode(
-        observations={
-            key.removeprefix(_ESCAPE): rows
-            for key, rows in arrays.items()
-            if key not in _OWN_KEYS and not key.startswith(_EXTRA)
+def _from_arrays(arrays: Arrays) -> Track:
+    count = len(arrays["action"])
+    columns = {key: arrays.sized(key, count) for key in (*arrays.rows, *arrays.unusable)}
+    observed = [key for key in columns if key not in _OWN_KEYS and not key.startswith(_EXTRA)]
+    if not observed:
+        raise ValueError("it has no observations")
+
+    def extra(name: str) -> Array | None:
+        return columns[_EXTRA + name].read() if _EXTRA + name in columns else None
+
+    constants = {name: rows[0].item() for name in ("dt", "action_repeat", "task") if (rows := extra(name)) is not None}
+    return Track(
+        path=arrays.path,
+        observations={key.removeprefix(_ESCAPE): columns[key] for key in observed},
+        disturbances={key.removeprefix(_DISTURBANCE): columns[key] for key in columns if key.startswith(_DISTURBANCE)},
+        actions=columns["action"][1:],
+        rewards=arrays.numbers("reward", count)[1:] if "reward" in columns else None,
+        terminated=bool(arrays["is_terminal"].read()[-1]),
+        details=constants
+        | {
+            "steps": int(arrays[f"{_EXTRA}step"].read()[-1]),
+            "starts_trial": bool(arrays[f"{_EXTRA}is_trial_start"].read()[0]),
+            "players": extra("player"),
+            "legal_moves": extra("legal_moves"),
         },
-        actions=arrays["action"][1:],
-        rewards=arrays["reward"][1:] if "reward" in arrays else None,
-        terminated=bool(arrays["is_terminal"][-1]),
-        dt=float(extras["dt"][0]) if "dt" in extras else None,
-        action_repeat=int(extras["action_repeat"][0]),
-        steps=int(extras["step"][-1]),
-        starts_trial=bool(extras["is_trial_start"][0]),
-        task=int(extras["task"][0]) if "task" in extras else None,
-        players=extras.get("player"),
-        legal_moves=extras.get("legal_moves"),
     )
 
 

@@ -2,13 +2,13 @@
 
 import re
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
-from typing import overload
 
 from reverie.core import Episode
-from reverie.data.episode_file import UnreadableEpisode, read_episode, write_episode
+from reverie.data.episode_file import read_episode, write_episode
+from reverie.data.unreadable import Unreadable
 
 
 class EpisodeFolder:
@@ -29,33 +29,13 @@ class EpisodeFolder:
         for file in reversed(files) if newest_first else files:
             try:
                 yield file, read_episode(file)
-            except UnreadableEpisode as error:
+            except Unreadable as error:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
 
     def add(self, episode: Episode) -> None:
         # Dreamer's loaders count rows by the last part of the name.
         write_episode(self.path / f"{self.last_number + 1:08d}-{len(episode) + 1}.npz", episode)
         self.last_number += 1
-
-
-class StoredEpisodes(Sequence[Episode]):
-    """Episodes that are read when they are asked for, so that a long run need not fit in memory."""
-
-    def __init__(self, files: Sequence[Path]) -> None:
-        self._files = files
-
-    def __len__(self) -> int:
-        return len(self._files)
-
-    @overload
-    def __getitem__(self, index: int) -> Episode: ...
-    @overload
-    def __getitem__(self, index: slice) -> "StoredEpisodes": ...
-    def __getitem__(self, index: int | slice) -> "Episode | StoredEpisodes":
-        return StoredEpisodes(self._files[index]) if isinstance(index, slice) else read_episode(self._files[index])
-
-    def __repr__(self) -> str:
-        return f"<{len(self)} stored episodes>"
 
 
 def number_of(file: Path) -> int:

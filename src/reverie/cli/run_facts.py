@@ -1,0 +1,29 @@
+"""What `reverie info` says about a run."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from reverie.runs.folder import RunFolder
+
+
+def describe(folder: "RunFolder") -> dict[str, Any]:
+    from reverie.data.episode_folder import EpisodeFolder
+    from reverie.runs.checkpoints import CheckpointFolder
+    from reverie.runs.description import Description
+    from reverie.runs.parameters import parameter_counts
+    from reverie.training.problem import interface_of
+
+    description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
+    latest = checkpoints.latest()
+    return {
+        "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
+        "updates": latest.updates if latest else 0,
+        "checkpoints": [saved.step for saved in checkpoints.files()],
+        "env": description.env_name,
+        "observe": description.observe,
+        "preset": description.preset,
+        "seed": description.seed,
+        "read_as": interface_of(folder, description).describe(),
+        "settings": description.shown_settings,
+        "parameters": parameter_counts(latest.arrays) if latest else {},
+    }

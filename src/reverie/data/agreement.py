@@ -1,0 +1,54 @@
+"""Checks that need several files: one system, one rate, and one time limit."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from reverie.data.notes import Notes
+from reverie.data.options import spelled
+from reverie.data.timing import RATE_TOLERANCE
+from reverie.data.track import Track
+from reverie.data.unreadable import Unreadable
+from reverie.errors import ReverieError
+
+_ROUND_LENGTH = 50
+
+
+def most_typical(files: Sequence[Sequence[Track]]) -> Track:
+    """A track of the layout that most files have."""
+    layout = Counter(tracks[0].layout for tracks in files).most_common(1)[0][0]
+    return next(tracks[0] for tracks in files if tracks[0].layout == layout)
+
+
+class OtherSystem(Unreadable):
+    """A file that is sound, but does not belong with the rest."""
+
+
+def check_agreement(track: Track, typical: Track) -> None:
+    if track.layout != typical.layout:
+        raise OtherSystem(
+            f"{track.path} holds {track.layout}, but {typical.path} holds {typical.layout}. "
+            f"Read them apart, or name what they share with {spelled('observations')}."
+        )
+    first, second = (each.details.get("dt", 0) * each.details.get("action_repeat", 1) for each in (track, typical))
+    if first and second and not math.isclose(first, second, rel_tol=RATE_TOLERANCE):
+        raise ReverieError(
+            f"A row lasts {first:.4g} s in {track.path}, but {second:.4g} s in {typical.path}. "
+            f"Read them apart, or bring tables to one rate with {spelled('resample')}."
+        )
+
+
+def without_time_limits(tracks: Sequence[Track], earlier: Sequence[Track], notes: Notes) -> list[Track]:
+    """Where every ending may be marked as terminal, the longest length is a time limit if it recurs or is round."""
+    doubtful = [track for track in (*earlier, *tracks) if track.may_be_time_limit]
+    lengths = Counter(len(track.actions) for track in doubtful)
+    limit = max(lengths, default=0)
+    is_limit = lengths[limit] > 1 or limit % _ROUND_LENGTH == 0
+
+    def is_mistaken(track: Track) -> bool:
+        return is_limit and track.may_be_time_limit and track.terminated and len(track.actions) == limit
+
+    if any(map(is_mistaken, tracks)):
+        notes.remark(f"Endings after {limit:,} steps are marked as terminal, but are taken to be a time limit.")
+    return [replace(track, terminated=False) if is_mistaken(track) else track for track in tracks]

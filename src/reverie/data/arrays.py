@@ -1,0 +1,47 @@
+"""A file of named arrays, of which only the headers have been read."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool
+
+from reverie.data.rows import Rows
+from reverie.data.unreadable import Unreadable
+
+
+@dataclass(frozen=True)
+class Arrays:
+    path: Path
+    rows: dict[str, Rows] = field(default_factory=dict)
+    unusable: dict[str, str] = field(default_factory=dict)
+    """What each other key holds in place of rows of numbers."""
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.rows or key in self.unusable
+
+    def __getitem__(self, key: str) -> Rows:
+        if key in self.unusable:
+            raise Unreadable(f"{self.path}: {key!r} is {self.unusable[key]}. Save it as a plain array of numbers.")
+        if key not in self.rows:
+            raise Unreadable(f"{self.path} has no array {key!r}, which its format needs. Save it with one.")
+        return self.rows[key]
+
+    def has(self, *keys: str) -> bool:
+        return all(key in self for key in keys)
+
+    def sized(self, key: str, count: int) -> Rows:
+        if len(self[key]) != count:
+            raise Unreadable(f"{self.path}: {key!r} has {len(self[key]):,} rows. Save it with {count:,}.")
+        return self[key]
+
+    def numbers(self, key: str, count: int) -> Rows:
+        """One number a row, whether it was saved as [N] or as [N, 1]."""
+        rows = self.sized(key, count)
+        if any(size != 1 for size in rows.row_shape):
+            raise Unreadable(f"{self.path}: {key!r} has rows of shape {rows.row_shape}. Save one number a row.")
+        return rows.mapped(np.ravel) if rows.row_shape else rows
+
+    def flags(self, key: str, count: int) -> Bool[np.ndarray, " rows"]:
+        """All False where the key is absent."""
+        return self.numbers(key, count).read() != 0 if key in self else np.zeros(count, bool)

@@ -1,0 +1,26 @@
+"""Reverie's own episode files."""
+
+from dataclasses import replace
+from typing import Any
+
+from reverie.data.arrays import Arrays
+from reverie.data.episode_file import VERSION_KEY, track_in
+from reverie.data.formats.base import ARRIVING, Format
+from reverie.data.formats.keys import named_keys
+from reverie.data.track import Track
+
+
+class Own(Format[Arrays]):
+    name = "Reverie episodes"
+    options = ("observations", "disturbances")
+
+    def matches(self, opened: Any) -> bool:
+        return isinstance(opened, Arrays) and VERSION_KEY in opened
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        track, reading = track_in(opened), self.scan.reading
+        everything = Arrays(opened.path, track.observations | track.disturbances)
+        observed, disturbing = named_keys(everything, list(track.observations), self.scan)
+        kept = {name: rows for name, rows in track.disturbances.items() if name not in reading.observations}
+        self.scan.notes.formats[self.name] = ARRIVING
+        return [replace(track, observations=observed, disturbances=kept | disturbing)]

@@ -1,0 +1,170 @@
+"""Reading episodes from any known format."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import overload
+
+from reverie.core import Episode
+from reverie.data.agreement import OtherSystem, check_agreement, most_typical, without_time_limits
+from reverie.data.detection import KNOWN, Detector, stops_in_mid_line
+from reverie.data.notes import some
+from reverie.data.options import Reading
+from reverie.data.scan import Scan
+from reverie.data.sources import DATA_SUFFIXES, Sources, checked_paths, files_in, is_run
+from reverie.data.track import Track
+from reverie.data.unreadable import Unreadable
+from reverie.errors import ReverieError
+
+MOST_HELD_BYTES = 64 * 2**20
+"""Episodes up to this size in all are read at once and kept. The rest are read whenever they are asked for."""
+
+Failures = dict[Path, ReverieError]
+Stamp = tuple[int, int]
+
+
+def read_data(sources: Sources, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
+    """`may_be_empty` is for a folder that others have yet to fill. A run's folder always may be."""
+    return Recordings(checked_paths(sources), reading or Reading(), may_be_empty)
+
+
+class LazyEpisodes(Sequence[Episode]):
+    def __init__(self, entries: list[Track | Episode]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "LazyEpisodes": ...
+    def __getitem__(self, index: int | slice) -> "Episode | LazyEpisodes":
+        if isinstance(index, slice):
+            return LazyEpisodes(self._entries[index])
+        entry = self._entries[index]
+        return entry.load() if isinstance(entry, Track) else entry
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} episodes of {sum(self.lengths):,} rows in all>"
+
+    @property
+    def lengths(self) -> list[int]:
+        """Each episode's number of actions, without reading it."""
+        return list(map(len, self._entries))
+
+
+class Recordings(LazyEpisodes):
+    def __init__(self, sources: list[Path], reading: Reading, may_be_empty: bool) -> None:
+        super().__init__([])
+        scan = Scan(reading)
+        self.sources, self.reading, self.notes = sources, reading, scan.notes
+        self._detector = Detector(scan)
+        self._scan = scan
+        self._tracks: list[Track] = []
+        self._held_bytes = 0
+        self._stamps: dict[Path, Stamp] = {}
+        self._taken: set[Path] = set()
+        self._waiting: dict[Path, ReverieError | None] = {}
+        self._warned: set[Path] = set()
+
+        listed = {source: files_in(source) for source in sources}
+        failures = self._take(self._changed(listed), forgiven=Unreadable)
+        strays = [path for path in failures if not self._is_meant_as_data(path)]
+        for source, files in listed.items():
+            if not (may_be_empty or is_run(source) or self._taken.intersection(files)):
+                meant = [file for file in files if file in failures and self._is_meant_as_data(file)]
+                self._refuse_unless_skippable(source, [failures[file] for file in meant])
+        if not (self or may_be_empty or any(map(is_run, sources))):
+            raise ReverieError(f"{some(sources)} holds no whole step. Give at least two rows for an episode.")
+        if strays:
+            self.notes.drop(f"the files that hold no episodes: {some(path.name for path in strays)}")
+        for path, error in failures.items():
+            self._skip(path, error)
+
+    @property
+    def paths(self) -> list[Path]:
+        """The file that each episode starts in."""
+        return [track.path for track in self._tracks]
+
+    def rescan(self) -> LazyEpisodes:
+        """The episodes that have appeared since the last look. They also join the end of this sequence.
+
+        An unreadable file may be half written. It is tried again when it changes, and named once if it does not.
+        """
+        known = len(self)
+        changed = self._changed({source: files_in(source) for source in self.sources})
+        settled = {path: error for path, error in self._waiting.items() if path not in changed}
+        for path, error in settled.items():
+            if error:
+                self._skip(path, error)
+        self._waiting = {path: None for path in changed if stops_in_mid_line(path)}
+        ready = [path for path, error in settled.items() if not error]
+        self._waiting |= self._take(ready + [path for path in changed if path not in self._waiting], ReverieError)
+        return self[known:]
+
+    def _changed(self, listed: dict[Path, list[Path]]) -> list[Path]:
+        """New files, those that failed and have changed, and those that can grow and have changed."""
+        changed = []
+        # By their true paths, so that a file that is given twice is read once.
+        for path in {file.resolve(): file for file in itertools.chain(*listed.values())}.values():
+            if path in self._taken and str(path) not in self._scan.rows_taken:
+                continue
+            try:
+                status = (path / "metadata.json" if path.is_dir() else path).stat()
+            except OSError:
+                continue
+            if self._stamps.get(path) != (stamp := (status.st_size, status.st_mtime_ns)):
+                self._stamps[path] = stamp
+                changed.append(path)
+        return changed
+
+    def _take(self, paths: list[Path], forgiven: type[ReverieError]) -> Failures:
+        failures: Failures = {}
+        files = []
+        for path in paths:
+            try:
+                files.append(self._detector.tracks(path))
+                self._taken.add(path)
+            except forgiven as error:
+                failures[path] = error
+        files += [list(tracks) for _, tracks in itertools.groupby(self._detector.tracks_across_files(), _path_of)]
+        files = [tracks for tracks in files if tracks]
+        if not files:
+            return failures
+        typical = self._tracks[0] if self._tracks else most_typical(files)
+        found = without_time_limits(list(itertools.chain(*files)), self._tracks, self.notes)
+        for path, group in itertools.groupby(found, _path_of):
+            tracks = list(group)
+            try:
+                check_agreement(tracks[0], typical)
+                self._entries += [self._held(track) for track in tracks]
+                self._tracks += tracks
+            except forgiven as error:
+                failures[path] = error
+                self._taken.discard(path)
+        return failures
+
+    def _held(self, track: Track) -> Track | Episode:
+        self._held_bytes += track.nbytes
+        return track.load() if self._held_bytes <= MOST_HELD_BYTES else track
+
+    def _is_meant_as_data(self, path: Path) -> bool:
+        """A licence or a plot beside the logs deserves no warning."""
+        return path.suffix.lower() in DATA_SUFFIXES or path in self.sources or path.is_dir()
+
+    def _refuse_unless_skippable(self, source: Path, errors: list[ReverieError]) -> None:
+        """For a source that gave nothing. A bad file in a list, as from a shell's *, is skipped like one in a folder."""
+        if not errors:
+            raise ReverieError(f"{source} holds none of the formats that Reverie reads. Give {KNOWN}.")
+        if not self or source.is_dir() or isinstance(errors[0], OtherSystem):
+            raise errors[0]
+
+    def _skip(self, path: Path, error: ReverieError) -> None:
+        if path not in self._warned and self._is_meant_as_data(path):
+            self._warned.add(path)
+            self.notes.warn(f"Skipped: {error}")
+
+
+def _path_of(track: Track) -> Path:
+    return track.path

@@ -1,0 +1,82 @@
+"""From the paths that a user gives to the files that may hold episodes."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from reverie.errors import ReverieError
+
+Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+# Formats are told by content. A suffix only says that a file was meant as data, so that skipping it deserves a warning.
+DATA_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
+_UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", "~")
+
+
+def checked_paths(sources: Sources) -> list[Path]:
+    given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+    if not given:
+        raise ReverieError("No data was given. Give the path of a log, or of a folder of logs.")
+    paths = []
+    for source in given:
+        if not isinstance(source, str | os.PathLike) or source == "":
+            raise ReverieError(f"A {type(source).__name__} like this is not a path. Give that of a log or a folder.")
+        # Absolute, as episodes are read later, perhaps from another working directory.
+        paths.append(Path(source).expanduser().absolute())
+        if not paths[-1].exists():
+            raise ReverieError(f"{source} does not exist. Give a log, a folder of logs or a run's folder.")
+        if not (paths[-1].is_file() or paths[-1].is_dir()):
+            raise ReverieError(f"{source} is a pipe or a device. Save the log to a file, and give that.")
+    return paths
+
+
+def is_run(folder: Path) -> bool:
+    """A rig's logs may have a settings.json of their own."""
+    return {"format_version", "preset"} <= _keys_of(folder / "settings.json")
+
+
+def is_minari(folder: Path) -> bool:
+    return "total_episodes" in _keys_of(folder / "metadata.json")
+
+
+def files_in(source: Path) -> list[Path]:
+    """In the order of their names, with numbers counted as numbers. A Minari data set is one entry: its folder."""
+    if source.is_file():
+        is_part = source.name in ("main_data.hdf5", "metadata.json") and is_minari(source.parent)
+        return [source.parent if is_part else source]
+    for folder in (source, source / "data"):
+        if is_minari(folder):
+            return [folder]
+    if is_run(source):
+        source = source / "episodes"
+    try:
+        entries = sorted((entry for entry in source.iterdir() if _is_listed(entry.name)), key=_natural_order)
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        raise ReverieError(f"Cannot list {source}: {error.strerror}. Check the folder's permissions.") from error
+    files = [entry for entry in entries if entry.is_file()]
+    if any(file.suffix.lower() in DATA_SUFFIXES for file in files):
+        return files
+    folders = [entry for entry in entries if entry.is_dir() and not source.resolve().is_relative_to(entry.resolve())]
+    if source / "episodes" in folders:
+        return files_in(source / "episodes")
+    return files + [file for folder in folders for file in files_in(folder)]
+
+
+def _is_listed(name: str) -> bool:
+    return not name.startswith((".", "~$", "__")) and not name.endswith(_UNFINISHED_SUFFIXES)
+
+
+def _natural_order(path: Path) -> list[str | int]:
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
+
+
+def _keys_of(file: Path) -> set[str]:
+    try:
+        content = json.loads(file.read_bytes())
+    except (OSError, ValueError):
+        return set()
+    return set(content) if isinstance(content, dict) else set()

@@ -1,0 +1,65 @@
+"""The facts that `reverie info` gives about data."""
+
+from typing import Any
+
+import numpy as np
+
+from reverie.data.options import spelled
+from reverie.data.reading import Recordings
+from reverie.data.rows import Array
+from reverie.data.tables.numbers import numbers_in
+from reverie.data.tables.table import Table
+
+
+def summary_of(recordings: Recordings) -> dict[str, Any]:
+    """Goes through every episode once, holding one at a time."""
+    lengths, notes = recordings.lengths, recordings.notes
+    steps, terminated, returns, lows, highs = 0, 0, [], [], []
+    for episode in recordings:
+        steps, terminated = steps + episode.steps, terminated + episode.terminated
+        returns += [] if episode.rewards is None else [episode.total_reward]
+        lows.append(episode.actions.min(axis=0))
+        highs.append(episode.actions.max(axis=0))
+    facts: dict[str, Any] = {"episodes": len(lengths), "steps": steps, "rows": sum(lengths)}
+    if lengths:
+        first = recordings[0]
+        facts |= {
+            "format": ", ".join(notes.formats),
+            "alignment": "; ".join(dict.fromkeys(notes.formats.values())),
+            "shortest": min(lengths),
+            "longest": max(lengths),
+            "terminated": terminated,
+            "dt": first.dt,
+            "action_repeat": first.action_repeat,
+            "return_sum": sum(returns) if returns else None,
+            "return_mean": sum(returns) / len(returns) if returns else None,
+            "observations": {name: _kind(rows) for name, rows in first.observations.items()},
+            "disturbances": {name: _kind(rows) for name, rows in first.disturbances.items()},
+            "actions": _kind(first.actions)
+            | {"low": np.min(lows, axis=0).ravel().tolist(), "high": np.max(highs, axis=0).ravel().tolist()},
+        }
+    return facts | {"remarks": notes.remarks, "dropped": notes.dropped, "warnings": notes.warnings}
+
+
+def summary_of_table(table: Table) -> dict[str, Any]:
+    """For a table whose columns have not been given their uses yet."""
+    columns = {name: _content(table, column) for column, name in enumerate(table.names) if name}
+    remark = (
+        f"{table.path} has {len(table.lines):,} rows. To read them as episodes, name the action columns with "
+        f"{spelled('actions')}, and perhaps the observed ones with {spelled('observations')}."
+    )
+    return {"episodes": 0, "steps": 0, "rows": 0, "format": "a table", "columns": columns, "remarks": [remark]}
+
+
+def _kind(rows: Array) -> dict[str, Any]:
+    return {"shape": list(rows.shape[1:]), "dtype": rows.dtype.name}
+
+
+def _content(table: Table, column: int) -> str:
+    values = numbers_in(table, column)
+    numbers = values[np.isfinite(values)]
+    if not len(numbers):
+        example = next(filter(None, table.columns[column]), None)
+        return "blank" if example is None else f"text, such as {example[:40]!r}"
+    gaps = f", in {len(numbers):,} of the rows" if len(numbers) < len(values) else ""
+    return f"numbers from {numbers.min():.6g} to {numbers.max():.6g}{gaps}"

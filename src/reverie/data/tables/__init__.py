@@ -1,0 +1,1 @@
+"""Delimited text: finding the header, and reading cells as numbers and times."""

@@ -1,0 +1,109 @@
+"""Which of a table's columns are actions, observations, and so on."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from reverie.data.notes import some
+from reverie.data.options import spelled
+from reverie.data.scan import Scan
+from reverie.data.tables.numbers import numbers_in
+from reverie.data.tables.table import Table, folded
+from reverie.data.tables.times import obvious_time_columns, seconds_in
+from reverie.data.unreadable import Unreadable
+from reverie.errors import ReverieError
+
+_INDEX = re.compile(r"|unnamed: \d+|index|idx|id|row|no\.?|nr\.?|n|i|k|step|sample|frame|timestep|time step")
+_EPISODE = re.compile(r"(episode|trial|run|trajectory)( id| index| number)?")
+_REWARD = re.compile(r"rewards?")
+
+
+class NoActionsNamed(Unreadable):
+    def __init__(self, table: Table) -> None:
+        super().__init__(
+            f"{table.path} is a table, so say which columns are actions, with {spelled('actions')}. "
+            f"Its columns are {table.listing}."
+        )
+        self.table = table
+
+
+@dataclass(frozen=True)
+class Roles:
+    """Column numbers. Names are spelled as the user gave them, or else as the first file does."""
+
+    actions: list[int]
+    observations: dict[str, int]
+    disturbances: dict[str, int]
+    reward: int | None
+    episode: int | None
+    time: int | None
+
+
+def roles_in(table: Table, scan: Scan, spellings: dict[str, str]) -> Roles:
+    reading = scan.reading
+    if not reading.actions:
+        raise NoActionsNamed(table)
+    named = {name: table.index_of(name) for name in reading.names}
+    if len(set(named.values())) < len(named):
+        raise ReverieError(f"Two of {some(named, 40)} mean one column of {table.path}. Give each column one use.")
+    free = [column for column in range(len(table.names)) if column not in named.values()]
+    time = named[reading.time] if reading.time else _obvious_time(table, free)
+    free = [column for column in free if column != time]
+    observations = {name: named[name] for name in reading.observations}
+    if not observations:
+        for column in (column for column in free if _is_measurement(table, column)):
+            name = table.names[column]
+            is_alone = sum(folded(each) == folded(name) for each in table.names) == 1
+            observations[spellings.setdefault(folded(name), name) if is_alone else name] = table.index_of(name)
+    if not observations:
+        raise Unreadable(f"{table.path} has no column of numbers left to observe. Its columns are {table.listing}.")
+    _tell_of_unused(table, [column for column in free if column not in observations.values()], scan)
+    return Roles(
+        actions=[named[name] for name in reading.actions],
+        observations=observations,
+        disturbances={name: named[name] for name in reading.disturbances},
+        reward=named.get(reading.reward or ""),
+        episode=named.get(reading.episode or ""),
+        time=time,
+    )
+
+
+def _obvious_time(table: Table, free: list[int]) -> int | None:
+    """T may be a temperature, so it must also run like a clock: steadily, apart from restarts."""
+    for column in (column for column in obvious_time_columns(table) if column in free):
+        steps = np.diff(seconds_in(table, column))
+        forward, back = np.sum(steps > 0), np.sum(steps < 0)
+        if table.names[column] == "T":
+            if len(steps) and np.mean(np.abs(steps - np.median(steps)) < 0.1 * np.median(steps)) > 0.8:
+                return column
+        elif forward > back or back == len(steps) > 0:
+            return column
+    return None
+
+
+def _is_measurement(table: Table, column: int) -> bool:
+    name = folded(table.names[column])
+    if not name or _EPISODE.fullmatch(name) or _REWARD.fullmatch(name):
+        return False
+    values = numbers_in(table, column)
+    is_counter = (
+        bool(_INDEX.fullmatch(name)) and np.all(values % 1 == 0) and 2 * np.sum(np.diff(values) > 0) >= len(values) - 1
+    )
+    return 2 * np.isfinite(values).sum() > len(values) and not is_counter
+
+
+def _tell_of_unused(table: Table, columns: list[int], scan: Scan) -> None:
+    if names := [table.names[column] or "an index" for column in columns]:
+        scan.notes.drop(f"the unused columns: {some(names, 12)}")
+    reading = scan.reading
+    for column in columns:
+        name, cells = table.names[column], table.columns[column]
+        if _REWARD.fullmatch(folded(name)) and not reading.reward:
+            scan.notes.remark(f"To use the column {name!r} as the reward, name it with {spelled('reward')}.")
+        is_split = reading.episode or reading.episode_length
+        if _EPISODE.fullmatch(folded(name)) and not is_split and np.any(cells != cells[0]):
+            scan.notes.warn(
+                f"Each table is read as one episode, although the column {name!r} changes. "
+                f"To split there, name it with {spelled('episode')}."
+            )

@@ -1,0 +1,84 @@
+"""An episode that has been found and lined up, but not yet read."""
+
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.core import Episode
+from reverie.data.rows import Array, Rows
+from reverie.data.unreadable import Unreadable
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Track:
+    path: Path
+    observations: dict[str, Rows]
+    """T + 1 rows each."""
+    actions: Rows
+    """Row t is taken at observation t. A last action that has no outcome stays here, as a shift may need it."""
+    rewards: Rows | None = None
+    disturbances: dict[str, Rows] = field(default_factory=dict)
+    terminated: bool = False
+    may_be_time_limit: bool = False
+    """The writer may mark a time limit just as it marks the end of the task."""
+    row_numbers: range | Array | None = None
+    """For messages: where each observation lies in a table or flat log. None where resets are always marked."""
+    times: Float[np.ndarray, " rows"] | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    """Further keywords of `Episode`."""
+
+    def __len__(self) -> int:
+        return len(next(iter(self.observations.values()))) - 1
+
+    @property
+    def nbytes(self) -> int:
+        return sum(rows.nbytes for rows in (self.actions, *self.observations.values(), *self.disturbances.values()))
+
+    @property
+    def layout(self) -> str:
+        """Equal for episodes of one system."""
+        named = sorted((self.observations | self.disturbances).items())
+        return ", ".join(f"{name} {list(rows.row_shape)}" for name, rows in [*named, ("actions", self.actions)])
+
+    def shifted(self, shift: int) -> "Track":
+        """With each action taken from `shift` rows later, and without the steps that then have none."""
+        steps = steps_with_actions(len(self), len(self.actions), shift)
+        kept = slice(steps.start, steps.stop + 1)
+        return replace(
+            self,
+            observations={name: rows[kept] for name, rows in self.observations.items()},
+            disturbances={name: rows[kept] for name, rows in self.disturbances.items()},
+            actions=self.actions[steps.start + shift : steps.stop + shift],
+            rewards=None if self.rewards is None else self.rewards[steps.start : steps.stop],
+            terminated=self.terminated and steps.stop == len(self),
+            row_numbers=None if self.row_numbers is None else self.row_numbers[kept],
+            times=None if self.times is None else self.times[kept],
+        )
+
+    def load(self) -> Episode:
+        return Episode(
+            observations={name: self._read(name, rows) for name, rows in self.observations.items()},
+            disturbances={name: self._read(name, rows) for name, rows in self.disturbances.items()},
+            actions=self._read("actions", self.actions[: len(self)]),
+            rewards=None if self.rewards is None else self._read("rewards", self.rewards[: len(self)]),
+            terminated=self.terminated,
+            **self.details,
+        )
+
+    def _read(self, name: str, rows: Rows) -> Array:
+        values = rows.read()
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            row = np.argwhere(~np.isfinite(values))[0, 0]
+            raise Unreadable(
+                f"{self.path}: {name!r} holds NaN or infinity at row {rows.start + row:,}. "
+                "Repair it, or leave that file or key out."
+            )
+        return values.astype(values.dtype.newbyteorder("="), copy=False)
+
+
+def steps_with_actions(steps: int, actions: int, shift: int) -> range:
+    first = max(0, -shift)
+    return range(first, max(first, min(steps, actions - shift)))
