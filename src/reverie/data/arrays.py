@@ -1,5 +1,6 @@
 """A file of named arrays, of which only the headers have been read."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -26,6 +27,14 @@ class Arrays:
         if key not in self.rows:
             raise Unreadable(f"{self.path} has no array {key!r}, which its format needs. Save it with one.")
         return self.rows[key]
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.rows, *self.unusable]
+
+    def without(self, keys: Collection[str]) -> "Arrays":
+        rows = {key: each for key, each in self.rows.items() if key not in keys}
+        return Arrays(self.path, rows, {key: what for key, what in self.unusable.items() if key not in keys})
 
     def has(self, *keys: str) -> bool:
         return all(key in self for key in keys)

@@ -26,7 +26,7 @@ class Detector:
         reader = next((each for each in self._formats if each.matches(opened)), None)
         if reader is None:
             assert isinstance(opened, Arrays)
-            keys = some([*opened.rows, *opened.unusable], 12) or "no arrays"
+            keys = some(opened.names, 12) or "no arrays"
             raise Unreadable(
                 f"{path} is in no format that Reverie reads: it holds {keys}. "
                 "Save it with the keys observations, actions and rewards."

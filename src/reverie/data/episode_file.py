@@ -81,7 +81,7 @@ def _to_arrays(episode: Episode) -> dict[str, Array]:
 
 def _from_arrays(arrays: Arrays) -> Track:
     count = len(arrays["action"])
-    columns = {key: arrays.sized(key, count) for key in (*arrays.rows, *arrays.unusable)}
+    columns = {key: arrays.sized(key, count) for key in arrays.names}
     observed = [key for key in columns if key not in _OWN_KEYS and not key.startswith(_EXTRA)]
     if not observed:
         raise ValueError("it has no observations")

@@ -7,7 +7,11 @@ from typing import overload
 
 from reverie.core import Episode
 from reverie.data.agreement import OtherSystem, check_agreement, most_typical, without_time_limits
+from reverie.data.checks.resets import unmarked_resets_warning
+from reverie.data.checks.series import sample_of
+from reverie.data.checks.shifted_actions import shifted_actions_warning
 from reverie.data.detection import KNOWN, Detector, stops_in_mid_line
+from reverie.data.formats.own import Own
 from reverie.data.notes import some
 from reverie.data.options import Reading
 from reverie.data.scan import Scan
@@ -81,6 +85,9 @@ class Recordings(LazyEpisodes):
             self.notes.drop(f"the files that hold no episodes: {some(path.name for path in strays)}")
         for path, error in failures.items():
             self._skip(path, error)
+        # Reverie's own episodes are aligned by construction.
+        if self.notes.formats.keys() != {Own.name}:
+            self._look_for_mistakes()
 
     @property
     def paths(self) -> list[Path]:
@@ -145,6 +152,12 @@ class Recordings(LazyEpisodes):
                 self._taken.discard(path)
         return failures
 
+    def _look_for_mistakes(self) -> None:
+        sample = sample_of(self._tracks)
+        for warning in (unmarked_resets_warning(sample), shifted_actions_warning(sample, self.reading.shift_actions)):
+            if warning:
+                self.notes.warn(warning)
+
     def _held(self, track: Track) -> Track | Episode:
         self._held_bytes += track.nbytes
         return track.load() if self._held_bytes <= MOST_HELD_BYTES else track
@@ -154,7 +167,7 @@ class Recordings(LazyEpisodes):
         return path.suffix.lower() in DATA_SUFFIXES or path in self.sources or path.is_dir()
 
     def _refuse_unless_skippable(self, source: Path, errors: list[ReverieError]) -> None:
-        """For a source that gave nothing. A bad file in a list, as from a shell's *, is skipped like one in a folder."""
+        """For a source that gave nothing. A bad file in a list is skipped like one in a folder."""
         if not errors:
             raise ReverieError(f"{source} holds none of the formats that Reverie reads. Give {KNOWN}.")
         if not self or source.is_dir() or isinstance(errors[0], OtherSystem):

@@ -14,6 +14,12 @@ from reverie.data.unreadable import Unreadable
 
 Named = dict[str, Rows]
 
+ENDED_EARLY = "Where a task's last observation is missing, the task is taken to end at the one before."
+
+
+def cut(named: Named, span: slice) -> Named:
+    return {key: rows[span] for key, rows in named.items()}
+
 
 def named_keys(arrays: Arrays, usual: Sequence[str], scan: Scan) -> tuple[Named, Named]:
     """Observations and disturbances: the keys that the user names, or else the usual ones."""

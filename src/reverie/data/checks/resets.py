@@ -1,0 +1,70 @@
+"""Resets that a table or flat log does not mark: lone steps in which the observations leap."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from reverie.data.checks.series import Series, residuals
+from reverie.data.notes import some
+from reverie.data.options import spelled
+
+_NEIGHBOURS, _FEWEST_STEPS = 3, 12
+# A leap is this many times its neighbours' errors and the usual error, and this share of the observation's spread.
+_STANDS_OUT, _SMALLEST_LEAP = 6, 0.3
+
+
+def unmarked_resets_warning(sample: Sequence[Series]) -> str | None:
+    logs = [each for each in sample if each.track.row_numbers is not None and len(each.actions) >= _FEWEST_STEPS]
+    if not logs:
+        return None
+    inputs = np.concatenate([np.hstack([each.states[:-1], each.disturbances[:-1], each.actions]) for each in logs])
+    changes = np.concatenate([np.diff(each.states, axis=0) for each in logs])
+    # Switches and setpoints leap by nature, and a wrapped angle leaps across its whole range.
+    flows = np.mean(changes != 0, axis=0) > 0.5
+    if not flows.any() or len(inputs) < 4 * inputs.shape[1]:
+        return None
+    extent = np.ptp(np.concatenate([each.states for each in logs]), axis=0)
+    errors = np.abs(residuals(inputs, changes))
+    leaps = (_stand_out(errors) & (np.abs(changes) > _SMALLEST_LEAP))[:, flows]
+    wraps = (np.abs(changes) > 0.9 * extent)[:, flows]
+    edges = np.cumsum([len(each.actions) for each in logs])[:-1]
+    anywhere = [np.flatnonzero(part) + 1 for part in np.split(leaps.any(axis=1), edges)]
+    mostly = [np.flatnonzero(part) + 1 for part in np.split((leaps & ~wraps).mean(axis=1) > 0.5, edges)]
+    length = _regular_length(anywhere, [len(each.states) for each in logs])
+    found = [np.arange(length, len(each.states), length) for each in logs] if length else mostly
+    if not any(map(len, found)):
+        return None
+    path = next(each.track.path for each, starts in zip(logs, found, strict=True) if len(starts))
+    rows = [
+        numbers[start]
+        for each, starts in zip(logs, found, strict=True)
+        if each.track.path == path and (numbers := each.track.row_numbers) is not None
+        for start in starts
+    ]
+    remedy = (
+        f"That is every {length} rows: if so, give episode_length={length} (--episode-length {length})."
+        if length
+        else f"If so, mark the episodes in the log, or state their length with {spelled('episode_length')}."
+    )
+    return f"{path} seems to reset without saying so: its observations leap at row {some(rows)}. {remedy}"
+
+
+def _stand_out(errors: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
+    """A glitch leaps out and back, so it is hidden by its own neighbour."""
+    padded, around = np.pad(errors, ((_NEIGHBOURS, _NEIGHBOURS), (0, 0))), np.quantile(errors, 0.75, axis=0)
+    for offset in range(2 * _NEIGHBOURS + 1):
+        if offset != _NEIGHBOURS:
+            around = np.maximum(around, padded[offset : offset + len(errors)])
+    return errors > _STANDS_OUT * around
+
+
+def _regular_length(leaps: list[Int[np.ndarray, " leaps"]], rows: list[int]) -> int | None:
+    """A length at whose multiples most leaps lie, and most of whose multiples leap."""
+    gaps = Counter(gap for starts in leaps for gap in np.diff(starts, prepend=0).tolist())
+    for length in sorted(gap for gap, _ in gaps.most_common(3)):
+        hits = sum(int(np.sum(starts % length == 0)) for starts in leaps)
+        if hits >= 2 and hits > 0.75 * gaps.total() and 2 * hits > sum((count - 1) // length for count in rows):
+            return length
+    return None

@@ -1,0 +1,117 @@
+"""Many episodes end to end, in the style of D4RL, in HDF5 or NPZ."""
+
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool
+
+from reverie.data.arrays import Arrays
+from reverie.data.formats.base import KEY_OPTIONS, LEAVING, Format
+from reverie.data.formats.keys import ENDED_EARLY, Named, as_actions, as_rewards, cut, signals
+from reverie.data.notes import some
+from reverie.data.options import spelled
+from reverie.data.pictures import is_picture
+from reverie.data.rows import Rows
+from reverie.data.scan import LAST_ACTION, Scan
+from reverie.data.track import Track
+
+_D3RLPY_ENDS = "episode_terminals"
+_TERMINALS = ("terminals", "terminations", "dones")
+_TIME_LIMITS = ("timeouts", "truncations", _D3RLPY_ENDS)
+_NOW, _NEXT = "observations", "next_observations"
+_ROWS_AT_ONCE = 100_000
+
+
+class Flat(Format[Arrays]):
+    name = "a D4RL-style flat log"
+    options = (*KEY_OPTIONS, "episode_length")
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        # The same options, for the second copy of the observations, about which there is nothing new to say.
+        self._quiet = Scan(scan.reading, whites=scan.whites)
+
+    def matches(self, opened: Any) -> bool:
+        return isinstance(opened, Arrays) and "actions" in opened and bool(_group(opened, _NOW).names)
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        count, notes = len(opened["actions"]), self.scan.notes
+        actions = as_actions(opened["actions"])
+        rewards = as_rewards(opened.numbers("rewards", count)) if "rewards" in opened else None
+        terminal, limit = (_any_of(opened, keys, count) for keys in (_TERMINALS, _TIME_LIMITS))
+        observations, disturbances, following = self._signals(opened, count)
+        is_whole = len(next(iter(observations.values()))) > count
+        ends = terminal | limit | _breaks(observations, following, count)
+        if _D3RLPY_ENDS in opened and not self.scan.reading.episode_length:
+            self._warn_if_only_end_marks(opened, count)
+        tracks = []
+        for span in self.scan.spans(np.flatnonzero(ends) + 1, count):
+            shown = slice(span.start, span.stop + (is_whole and span.stop == count))
+            named = cut(observations | disturbances, shown)
+            if following:
+                named = {key: Rows.joined([rows, following[key][span][-1:]]) for key, rows in named.items()}
+            elif shown == span:
+                notes.drop(LAST_ACTION)
+                if terminal[span.stop - 1]:
+                    notes.remark(ENDED_EARLY)
+            tracks.append(
+                Track(
+                    path=opened.path,
+                    observations={key: named[key] for key in observations},
+                    disturbances={key: named[key] for key in disturbances},
+                    actions=actions[span],
+                    rewards=None if rewards is None else rewards[span],
+                    terminated=bool(terminal[span.stop - 1]),
+                    may_be_time_limit=not any(key in opened for key in _TIME_LIMITS),
+                    row_numbers=range(span.start, span.stop + 1),
+                )
+            )
+        notes.formats[self.name] = LEAVING
+        return tracks
+
+    def _warn_if_only_end_marks(self, opened: Arrays, count: int) -> None:
+        """To any other reader of D4RL files such a log is one long episode, so its owner may think so too."""
+        starts = np.flatnonzero(opened.flags(_D3RLPY_ENDS, count)[:-1]) + 1
+        if len(starts) and not _any_of(opened, (*_TERMINALS, *_TIME_LIMITS[:-1]), count)[:-1].any():
+            self.scan.notes.warn(
+                f"{opened.path} marks no reset in terminals or timeouts. It was split where {_D3RLPY_ENDS} says, "
+                f"at row {some(starts)}. To confirm the length, give {spelled('episode_length')}."
+            )
+
+    def _signals(self, opened: Arrays, count: int) -> tuple[Named, Named, Named]:
+        """Observations, disturbances, and the values of both after each row if the file has them all."""
+        now, after = _group(opened, _NOW), _group(opened, _NEXT)
+        grouped = [key for key in opened.names if key.partition("/")[0] in (_NOW, _NEXT)]
+        rest = opened.without(("actions", "rewards", *_TERMINALS, *_TIME_LIMITS, *grouped))
+        everything = Arrays(opened.path, rest.rows | now.rows, rest.unusable | now.unusable)
+        is_whole = any(len(rows) == count + 1 for rows in now.rows.values())
+        observations, disturbances = signals(everything, now.names, count + is_whole, self.scan)
+        if is_whole or after.rows.keys() != now.rows.keys() or any(key in rest for key in self.scan.reading.names):
+            return observations, disturbances, {}
+        next_observations, next_disturbances = signals(after, now.names, count, self._quiet)
+        return observations, disturbances, next_observations | next_disturbances
+
+
+def _group(arrays: Arrays, group: str) -> Arrays:
+    """The array of that name, or those in the HDF5 group of that name, named as an environment's nested keys are."""
+    names = {key: key.partition("/")[2].replace("/", ".") or _NOW for key in arrays.names if key.split("/")[0] == group}
+    return Arrays(
+        arrays.path,
+        {name: arrays.rows[key] for key, name in names.items() if key in arrays.rows},
+        {name: arrays.unusable[key] for key, name in names.items() if key in arrays.unusable},
+    )
+
+
+def _any_of(arrays: Arrays, keys: tuple[str, ...], count: int) -> Bool[np.ndarray, " rows"]:
+    return np.logical_or.reduce([arrays.flags(key, count) for key in keys])
+
+
+def _breaks(observations: Named, following: Named, count: int) -> Bool[np.ndarray, " rows"]:
+    """Rows whose next observation is not the next row's: an episode ends there, whether that is marked or not."""
+    breaks = np.zeros(count, bool)
+    for key in (key for key in observations if key in following and not is_picture(observations[key])):
+        for start in range(0, count - 1, _ROWS_AT_ONCE):
+            after = observations[key][start + 1 : start + 1 + _ROWS_AT_ONCE].read()
+            differs = ~np.isclose(following[key][start : start + len(after)].read(), after, 1e-3, 1e-6, equal_nan=True)
+            breaks[start : start + len(after)] |= differs.reshape(len(after), -1).any(axis=1)
+    return breaks
