@@ -11,13 +11,13 @@ from toys import Additive, Dot, Mixed
 
 from reverie import ReverieError
 from reverie.envs.actions import Actuator
+from reverie.envs.adapter import adapted
+from reverie.envs.fleet import batch_of, simulators_of
 from reverie.envs.frames import blurred
 from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, repeat_for
 from reverie.envs.observations import sensor_of_rendering, sensors_of_space
-from reverie.envs.recorder import Recorder
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
-from reverie.stopwatch import Stopwatch
 
 
 def interface_of(env, **settings):
@@ -25,12 +25,14 @@ def interface_of(env, **settings):
 
 
 def record(env, **settings):
+    env = adapted(env)
     interface, rng = interface_of(env, **settings), np.random.default_rng(0)
-    recorder = Recorder(env, interface, 0, Stopwatch())
-    recorder.begin()
+    batch = batch_of(simulators_of([env], interface), interface, 1, 0, "")
+    batch.begin([0])
+    (recorder,) = batch.recorders
     arrivals, episode = [recorder.arrival], None
     while episode is None:
-        episode = recorder.advance(rng.uniform(-1, 1, interface.spec.action_size))
+        episode = next(batch.advance(rng.uniform(-1, 1, (1, interface.spec.action_size))), None)
         arrivals.append(recorder.arrival)
     return episode, interface.steps_of(episode), arrivals[:-1]
 
@@ -147,8 +149,8 @@ def test_pendulum_gets_its_time_step_and_limit_read():
         ({"observe": lambda: np.zeros(2)}, r"has shape \(2,\)"),
         ({"observe": lambda: None}, "no array of numbers"),
         ({"reward_unit": np.nan}, "reward is"),
-        ({"step": lambda _: (np.zeros(1), 0.0, False, {})}, "GymV21CompatibilityV0"),
-        ({"reset": lambda seed: np.zeros(1)}, "reset must return"),
+        ({"step": lambda _: (np.zeros(1), 0.0, False)}, "step must return"),
+        ({"reset": lambda seed: None}, "reset returned nothing"),
         ({"step": lambda _: 1 / 0}, r"ZeroDivisionError.*test_environments\.py, line"),
     ],
 )

@@ -1,43 +1,115 @@
 """Stepping several environments at once."""
 
-from collections.abc import Iterator, Sequence
+import abc
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from reverie.core import Episode, Spec, Step
+from reverie.core import Episode, Step
+from reverie.envs.interface import Interface
 from reverie.envs.recorder import Recorder
+from reverie.envs.simulator import Order, Outcome, Simulator
+from reverie.errors import ReverieError
+from reverie.stopwatch import Stopwatch
 
 
-class EnvBatch:
-    """Environments that run their episodes side by side. Each is idle until it is told to begin."""
+class EnvBatch(abc.ABC):
+    """Environments that run their episodes side by side, one to a row. Each is idle until it is told to begin."""
 
-    def __init__(self, recorders: Sequence[Recorder], spec: Spec, width: int) -> None:
-        self.recorders = recorders
-        self._spec = spec
-        self._width = width
+    def __init__(self, rows: int, interface: Interface, width: int, stopwatch: Stopwatch) -> None:
+        self.recorders = [Recorder(interface) for _ in range(rows)]
+        self.holding: Bool[np.ndarray, " rows"] = np.zeros(rows, bool)
+        """Rows in the middle of an action's repeat, which take no decision now."""
+        self.phase = 0
+        """Which set of rows decides now. An episode belongs to one set throughout."""
+        self.last_infos: list[dict[str, float]] = []
+        """Of the episode that was last handed over."""
+        self._interface, self._stopwatch = interface, stopwatch
+        self._spec, self._width = interface.spec, width
 
     @property
     def running(self) -> list[Recorder]:
         return [recorder for recorder in self.recorders if recorder.arrival is not None]
 
     @property
-    def idle(self) -> list[Recorder]:
-        return [recorder for recorder in self.recorders if recorder.arrival is None]
+    def deciding(self) -> list[int]:
+        return [row for row, each in enumerate(self.recorders) if each.arrival is not None and not self.holding[row]]
+
+    @property
+    def idle(self) -> list[int]:
+        """The rows that can begin an episode."""
+        return [row for row, recorder in enumerate(self.recorders) if recorder.arrival is None]
 
     def arrivals(self) -> Step:
-        """Always `width` rows, so that acting is compiled once. Idle rows are blank."""
+        """Always `width` rows, so that acting is compiled once. Those that take no decision are blank."""
         batch = self._spec.blank_step(self._width)
         batch.is_first[:] = True
         columns = batch.columns()
-        for row, recorder in enumerate(self.recorders):
-            if recorder.arrival is not None:
-                for name, values in recorder.arrival.columns().items():
-                    columns[name][row] = values[0]
+        for row in self.deciding:
+            arrival = self.recorders[row].arrival
+            assert arrival is not None
+            for name, values in arrival.columns().items():
+                columns[name][row] = values[0]
         return batch
 
+    @abc.abstractmethod
+    def begin(self, rows: Sequence[int]) -> None: ...
+
+    @abc.abstractmethod
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
-        """Each episode is handed over as it ends, so that an error in a later environment cannot lose it."""
-        for recorder, action in zip(self.recorders, actions, strict=False):
-            if recorder.arrival is not None and (episode := recorder.advance(action)) is not None:
-                yield episode
+        """Each episode is handed over as it ends, so that an error in another environment cannot lose it."""
+
+    def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
+        if (episode := self.recorders[row].take(order, outcome)) is not None:
+            self.last_infos = self.recorders[row].infos
+            yield episode
+
+
+class IndependentBatch(EnvBatch):
+    """Each environment can be stepped or reset without the others."""
+
+    def __init__(
+        self,
+        simulators: Sequence[Simulator],
+        seeds: Sequence[int],
+        interface: Interface,
+        width: int,
+        stopwatch: Stopwatch,
+        between_rounds: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`between_rounds` is called when no order is outstanding, and may swap the entries of `simulators`."""
+        super().__init__(len(simulators), interface, width, stopwatch)
+        self._simulators, self._between_rounds = simulators, between_rounds
+        self._unused_seeds = dict(enumerate(seeds))
+
+    def begin(self, rows: Sequence[int]) -> None:
+        list(self._round({row: self.recorders[row].order_to_reset(self._unused_seeds.pop(row, None)) for row in rows}))
+
+    def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
+        self._between_rounds()
+        return self._round({row: self.recorders[row].order_for(actions[row]) for row in self.deciding})
+
+    def _round(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
+        for row, order in orders.items():
+            self._simulators[row].send(order)
+        errors = []
+        for row, order in orders.items():
+            try:
+                outcome = self._receive(row)
+            except ReverieError as error:
+                errors.append(error)
+            else:
+                yield from self._record(row, order, outcome)
+        if errors:
+            raise errors[0]
+
+    def _receive(self, row: int) -> Outcome:
+        started = time.monotonic()
+        outcome = self._simulators[row].receive()
+        waited, share = time.monotonic() - started, outcome.rendering_seconds / (outcome.seconds or 1)
+        self._stopwatch.seconds["simulation"] += waited * (1 - share)
+        if share:
+            self._stopwatch.seconds["rendering"] += waited * share
+        return outcome

@@ -1,4 +1,4 @@
-"""Filming one episode for the report."""
+"""Filming one episode for the report. A run on state must work where nothing renders, so a failure only ends it."""
 
 import warnings
 from typing import Any
@@ -6,40 +6,36 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.frames import Frame, format_of_rendering, resized
-from reverie.envs.recorder import Recorder
+from reverie.envs.results import newest_frame
 
 CLIP_SIZE = 192
 _MOST_FRAMES = 250
 
 
 class Camera:
-    """A run on state must work where nothing renders, so any failure only ends the clip."""
-
-    def __init__(self, recorder: Recorder) -> None:
+    def __init__(self) -> None:
         self.frames: list[Frame] = []
-        self._recorder = recorder
-        recorder.on_decision = self._film
+        self.is_filming = True
 
-    def stop(self) -> None:
-        self._recorder.on_decision = None
+    def take(self, frame: Frame | None, is_last: bool) -> None:
+        if self.is_filming and frame is not None and (not self.frames or frame.shape == self.frames[0].shape):
+            self.frames.append(frame)
+        self.is_filming &= frame is not None and not is_last and len(self.frames) < _MOST_FRAMES
 
-    def _film(self, frame: Any) -> None:
-        if frame is None:
-            frame = self._try_to_render()
-        picture = format_of_rendering(frame)
-        if picture is None or len(self.frames) == _MOST_FRAMES or (self.frames and not self._recorder.steps):
-            self.stop()
-            return
-        full = picture.to_frame(np.asarray(frame))
-        zoom = CLIP_SIZE / max(full.shape[:2])
-        self.frames.append(resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1]))))
 
-    def _try_to_render(self) -> Any:
-        if self._recorder.env.render_mode != "rgb_array":
-            return None
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                return self._recorder.env.render()
-        except Exception:
-            return None
+def clip_frame(rendering: Any) -> Frame | None:
+    picture = format_of_rendering(rendering)
+    if picture is None:
+        return None
+    full = picture.to_frame(np.asarray(rendering))
+    zoom = CLIP_SIZE / max(full.shape[:2])
+    return resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
+
+
+def try_to_render(env: Any) -> Any:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return newest_frame(env.render()) if env.render_mode in ("rgb_array", "rgb_array_list") else None
+    except Exception:
+        return None

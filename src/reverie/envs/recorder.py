@@ -1,75 +1,63 @@
-"""Stepping one environment by decisions, and keeping what happens as an episode."""
-
-from collections.abc import Callable
-from typing import Any
+"""Keeping what happens in one environment as an episode."""
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
 from reverie.core import Episode, Step
-from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, Recorded, checked_reward
-from reverie.envs.source import Env, blaming_the_environment
-from reverie.errors import ReverieError
-from reverie.stopwatch import Stopwatch
+from reverie.envs.actions import Action
+from reverie.envs.camera import Camera
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, Recorded
+from reverie.envs.simulator import Order, Outcome
 
 
 class Recorder:
-    def __init__(self, env: Env, interface: Interface, seed: int | None, stopwatch: Stopwatch) -> None:
-        self.env = env
+    """Turns decisions into orders for a simulator, and their outcomes into rows."""
+
+    def __init__(self, interface: Interface) -> None:
         self.steps = 0
         """Environment steps of the episode in flight."""
         self.arrival: Step | None = None
         """What the agent must answer; None between episodes."""
-        self.on_decision: Callable[[Any], None] | None = None
-        """Called at every row, with the rendering if one was made."""
+        self.camera: Camera | None = None
+        self.reads_info = False
+        self.infos: list[dict[str, float]] = []
+        """If it reads them, the numbers in each step's `info`, for the episode in flight or just ended."""
         self._interface = interface
-        self._seed = seed
-        self._stopwatch = stopwatch
+        self._limit = interface.episode_steps or FALLBACK_EPISODE_STEPS
         self._observations: list[Recorded] = []
-        self._actions: list[Shaped[np.ndarray, "..."]] = []
+        self._actions: list[Action] = []
         self._rewards: list[float] = []
 
-    def begin(self) -> None:
-        with self._stopwatch.timing("simulation"), blaming_the_environment("reset"):
-            result = self.env.reset(seed=self._seed)
-        observation, _ = _checked_result(result, "reset", "observation, info")
-        self._seed, self.steps = None, 0
-        self._observations, self._actions, self._rewards = [], [], []
-        self._arrive(observation, None, 0.0)
+    def order_to_reset(self, seed: int | None) -> Order:
+        return Order(seed=seed, film=self._is_filmed)
 
-    def advance(self, decision: Float[np.ndarray, " action"]) -> Episode | None:
-        """Hold the action through its repeat. The episode is returned when it ends."""
-        interface = self._interface
-        action, total = interface.actuator.execute(decision, self._actions[-1] if self._actions else None), 0.0
-        for _ in range(interface.action_repeat):
-            with self._stopwatch.timing("simulation"), blaming_the_environment("step"):
-                result = self.env.step(interface.actuator.member(action))
-            observation, reward, terminated, truncated, _ = _checked_result(
-                result, "step", "observation, reward, terminated, truncated, info"
-            )
-            total += checked_reward(reward)
-            self.steps += 1
-            ended = terminated or truncated or self.steps >= (interface.episode_steps or FALLBACK_EPISODE_STEPS)
-            if ended:
-                break
-        self._actions.append(action)
-        self._rewards.append(total)
-        self._arrive(observation, action, total)
-        return self._finish(bool(terminated)) if ended else None
+    def order_for(self, decision: Float[np.ndarray, " action"]) -> Order:
+        action = self._interface.actuator.execute(decision, self._actions[-1] if self._actions else None)
+        steps = min(self._interface.action_repeat, self._limit - self.steps)
+        return Order(action, steps, film=self._is_filmed, read_info=self.reads_info)
 
-    def _arrive(self, observation: Any, action: Shaped[np.ndarray, "..."] | None, reward: float) -> None:
-        frame = None
-        with self._stopwatch.timing("rendering" if self._interface.from_pixels else "simulation"):
-            if self._interface.from_pixels:
-                with blaming_the_environment("render"):
-                    observation = frame = self.env.render()
-            self._observations.append(self._interface.record(observation))
-        self.arrival = self._interface.arrival(self._observations[-1], action, reward)
-        if self.on_decision:
-            self.on_decision(frame)
+    def take(self, order: Order, outcome: Outcome) -> Episode | None:
+        """The episode is returned when it ends."""
+        if order.action is None:
+            self.steps, self.infos = 0, []
+            self._observations, self._actions, self._rewards = [], [], []
+        else:
+            self.steps += outcome.steps
+            self.infos += outcome.infos
+            self._actions.append(order.action)
+            self._rewards.append(outcome.reward)
+        self._observations.append(outcome.observation)
+        ended = outcome.terminated or outcome.truncated or self.steps >= self._limit
+        if self.camera:
+            self.camera.take(outcome.frame, is_last=ended)
+        self.arrival = None if ended else self._interface.arrival(outcome.observation, order.action, outcome.reward)
+        return self._episode(outcome.terminated) if ended else None
 
-    def _finish(self, terminated: bool) -> Episode:
-        self.arrival = None
+    @property
+    def _is_filmed(self) -> bool:
+        return self.camera is not None and self.camera.is_filming
+
+    def _episode(self, terminated: bool) -> Episode:
         return Episode(
             observations={name: np.stack([row[name] for row in self._observations]) for name in self._observations[0]},
             actions=np.stack(self._actions),
@@ -79,12 +67,3 @@ class Recorder:
             action_repeat=self._interface.action_repeat,
             steps=self.steps,
         )
-
-
-def _checked_result(result: Any, method: str, names: str) -> Any:
-    if not isinstance(result, tuple | list) or len(result) != names.count(",") + 1:
-        raise ReverieError(
-            f"The environment's {method} must return ({names}). "
-            "Wrap an old Gym environment as shimmy.GymV21CompatibilityV0(env=env)."
-        )
-    return result

@@ -1,39 +1,27 @@
 """Making environments from what the user gave: an id, a function or class, or an instance."""
 
 import contextlib
-import inspect
+import importlib
 import os
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Mapping
+import warnings
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from reverie.envs import dm_control
+from reverie.envs.adapter import Env, accepts, adapted, adapted_within
+from reverie.envs.blame import blaming_the_environment
+from reverie.envs.camera import CLIP_SIZE
+from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
-Env = gymnasium.Env[Any, Any]
-EnvLike = str | Env | Callable[..., Env]
+EnvLike = str | Env | gymnasium.vector.VectorEnv | Callable[..., Any]
 
 # Smaller renderings without multisampling lose thin parts before they are averaged down.
 _SMALLEST_RENDERING = 64
-
-
-@contextlib.contextmanager
-def blaming_the_environment(action: str) -> Iterator[None]:
-    """Turn an error in the user's code into one line that says where it was raised."""
-    try:
-        yield
-    except ReverieError:
-        raise
-    except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise ReverieError(
-            f"The environment failed to {action}: {type(error).__name__}: {str(error).rstrip('.')} "
-            f"({Path(place.filename).name}, line {place.lineno}). Fix that and run again; saved work is kept."
-        ) from error
 
 
 class EnvSource:
@@ -42,13 +30,14 @@ class EnvSource:
     def __init__(self, env: EnvLike, kwargs: Mapping[str, Any] | None = None) -> None:
         if kwargs is not None and not isinstance(kwargs, Mapping):
             raise ReverieError(f"env_kwargs is {kwargs!r}. Give a mapping from names to values.")
-        self._env = env
-        self._made: list[Env] = []
+        self._env: Any = env
+        self._open: list[Env] = []
+        self._ever_made: list[Any] = []
         self.kwargs = dict(kwargs or {})
         self.id = env if isinstance(env, str) else None
         self.is_instance = not isinstance(env, str | type) and (hasattr(env, "step") or not callable(env))
         if self.is_instance:
-            _check_is_env(env)
+            self._env = _usable(env)
             if self.kwargs:
                 raise ReverieError("env_kwargs cannot reach an environment that exists. Pass its class or id.")
 
@@ -59,55 +48,98 @@ class EnvSource:
     def make(self, render_size: int | None = None, cheap_rendering: bool = False) -> Env:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
         if self.is_instance:
-            return self._env  # type: ignore[return-value]
+            return self._env
         if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
             # With no screen, pygame would print an error for each video driver that it tries.
             os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
         with blaming_the_environment("start"):
             env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
-        _check_is_env(env)
-        if any(env.unwrapped is earlier.unwrapped for earlier in self._made):
+        core = getattr(env, "unwrapped", env)
+        if any(core is earlier for earlier in self._ever_made):
             raise ReverieError("The function returned the same environment twice. Pass that environment itself.")
-        self._made.append(env)
-        return env
+        self._ever_made.append(core)
+        self._open.append(_usable(env))
+        return self._open[-1]
+
+    def make_for(self, image_size: int | None, cheap: bool, filmed: bool) -> Env:
+        """`image_size` is for an agent that sees pixels. One to be filmed renders too, if it can render at all."""
+        if filmed and not image_size:
+            with contextlib.suppress(ReverieError), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                return self.make(CLIP_SIZE, cheap)
+        return self.make(image_size, cheap)
+
+    def disown(self) -> None:
+        """In a forked process, what was made so far is the parent's to close."""
+        self._ever_made += self._open
+        self._open = []
 
     def close(self) -> None:
-        while self._made:
+        while self._open:
             # A simulator that has already failed often fails to close, which would hide the first error.
             with contextlib.suppress(Exception):
-                self._made.pop().close()
+                self._open.pop().close()
 
-    def _construct(self, render_size: int | None, cheap_rendering: bool) -> Env:
+    def _construct(self, render_size: int | None, cheap_rendering: bool) -> Any:
+        if self.id and self.suite_domain:
+            return dm_control.make(self.id, self.kwargs, render_size, cheap_rendering)
+        maker = self._env if self.id is None else _resolved(self.id)
         kwargs: dict[str, Any] = ({"render_mode": "rgb_array"} if render_size else {}) | self.kwargs
-        if self.id is None:
-            assert callable(self._env)
-            return self._env(**(kwargs if _takes_render_mode(self._env) else self.kwargs))
+        if callable(maker):
+            return maker(**(kwargs if accepts(maker, "render_mode") else self.kwargs))
         try:
-            if self.suite_domain:
-                return dm_control.make(self.id, self.kwargs, render_size, cheap_rendering)
-            return gymnasium.make(self.id, disable_env_checker=True, **kwargs)
+            kwargs = kwargs if _takes_render_mode(maker) else self.kwargs
+            return adapted_within(gymnasium.make(maker, disable_env_checker=True, **kwargs))
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
             raise ReverieError(
-                f"There is no environment {self.id!r}. {error} For one of your own, write module:Id."
+                f"There is no environment {self.id!r}. {error} For one of your own, write module:Id, "
+                "module:Class or module:function."
             ) from error
 
 
-def _takes_render_mode(factory: Callable[..., Env]) -> bool:
-    try:
-        inspect.signature(factory).bind_partial(render_mode=None)
-    except (TypeError, ValueError):
-        return False
-    return True
+def _usable(env: Any) -> Env:
+    with blaming_the_environment("describe itself"):
+        return Vector(env) if isinstance(env, gymnasium.vector.VectorEnv) else adapted(env)
 
 
-def _check_is_env(env: Any) -> None:
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise ReverieError("That is a vector environment. Pass a function that makes one copy, and set envs.")
-    if not isinstance(env, gymnasium.Env):
-        raise ReverieError(
-            f"A {type(env).__name__} is not a Gymnasium environment. Give an id, a gymnasium.Env, or a function "
-            "that returns one. Wrap an old Gym environment as shimmy.GymV21CompatibilityV0(env=env)."
-        )
-    for space in ("observation_space", "action_space"):
-        if not isinstance(getattr(env, space, None), gymnasium.Space):
-            raise ReverieError(f"The environment has no {space}. Set it to one of gymnasium.spaces.")
+def _resolved(env_id: str) -> str | Callable[..., Any]:
+    """The registered id, or the class or function, that `module:name` or `file.py:name` stands for."""
+    place, _, name = env_id.rpartition(":")
+    if not place:
+        return env_id
+    module = _imported(place)
+    if name in gymnasium.registry or not hasattr(module, name):
+        return name
+    found = getattr(module, name)
+    if not callable(found):
+        raise ReverieError(f"{env_id} is a {type(found).__name__}. Name a class or function that makes an environment.")
+    return found
+
+
+def _imported(place: str) -> Any:
+    if not place.endswith(".py"):
+        try:
+            return importlib.import_module(place)
+        except ModuleNotFoundError as error:
+            if not f"{place}.".startswith(f"{error.name}."):
+                raise
+            raise ReverieError(
+                f"There is no module {place!r}. Install it, or work in the folder that holds it."
+            ) from None
+    file = Path(place).expanduser().resolve()
+    if not file.is_file():
+        raise ReverieError(f"There is no file {place}. Give its path from the working directory.")
+    if str(file.parent) not in sys.path:
+        sys.path.append(str(file.parent))
+    module = importlib.import_module(file.stem)
+    if Path(module.__file__ or "").resolve() != file:
+        raise ReverieError(f"{place} has the name of another module, {file.stem}. Rename the file.")
+    return module
+
+
+def _takes_render_mode(env_id: str) -> bool:
+    """An environment may have a render() and no such keyword."""
+    maker = getattr(gymnasium.registry.get(env_id), "entry_point", None)
+    if isinstance(maker, str):
+        maker = gymnasium.envs.registration.load_env_creator(maker)
+    return maker is None or accepts(maker, "render_mode")

@@ -1,5 +1,7 @@
 """Collecting training episodes, one decision at a time."""
 
+from collections.abc import Callable
+
 import numpy as np
 from jaxtyping import Float
 
@@ -7,18 +9,27 @@ from reverie.envs.batch import EnvBatch
 from reverie.envs.interface import Interface
 from reverie.seeding import generator_for
 from reverie.training.budget import Budget
-from reverie.training.compiled import Actor
+from reverie.training.driver import Driver
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
 
 
 class Collector:
-    def __init__(self, batch: EnvBatch, interface: Interface, learner: Learner, journal: Journal, seed: int) -> None:
+    def __init__(
+        self,
+        batch: EnvBatch,
+        interface: Interface,
+        learner: Learner,
+        journal: Journal,
+        seed: int,
+        may_begin: Callable[[], bool] = lambda: True,
+    ) -> None:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
-        self._actor = Actor(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
+        self._may_begin = may_begin
+        self._driver = Driver(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
         self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
         self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
-        self._calls = 0
+        self._decisions = 0.0
         self._seconds = 0.0
 
     @property
@@ -28,38 +39,40 @@ class Collector:
     @property
     def seconds_per_decision(self) -> float:
         """For one decision in every environment, by the agent; 0 until it has made one."""
-        return self._seconds / max(self._calls, 1)
+        return self._seconds / max(self._decisions, 1)
 
     def has_work(self, budget: Budget) -> bool:
         return bool(self._batch.running) or not budget.covers(self._journal.steps)
 
     def advance(self, budget: Budget) -> None:
         journal, started = self._journal, budget.elapsed
-        for recorder in self._batch.idle:
-            if not budget.covers(journal.steps + self._steps_promised()):
-                recorder.begin()
+        self._batch.begin(self._rows_to_begin(budget))
         by_agent = self._learner.is_warm
+        share_deciding = len(self._batch.deciding) / max(len(self._batch.running), 1)
         if by_agent:
             with journal.stopwatch.timing("planning"):
-                actions = self._actor.act(self._learner.state, self._batch.arrivals())
+                actions = self._driver.decide(self._learner.state, self._batch)
         else:
             actions = self._random_actions()
         for episode in self._batch.advance(actions):
             journal.add_episode(episode, self._interface)
         if by_agent:
-            self._calls += 1
+            self._decisions += share_deciding
             self._seconds += budget.elapsed - started
 
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
         """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
         changes = self._rng.random(self._random.shape) * self._learner.agent.needs.warmup_hold < 1
+        changes[self._batch.holding] = False
         for group in self._interface.spec.controls.groups:
             changes[:, group] = changes[:, group.start, None]
         self._random = np.where(changes, self._rng.uniform(-1, 1, self._random.shape), self._random)
         return self._random.astype(np.float32)
 
-    def _steps_promised(self) -> int:
-        """What the episodes in flight should add, so that no more start than the budget needs."""
+    def _rows_to_begin(self, budget: Budget) -> list[int]:
+        """No more episodes start than the budget needs, given what those in flight should add."""
         journal = self._journal
         usual = self._interface.episode_steps or journal.steps // max(journal.episodes, 1)
-        return sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
+        promised = journal.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
+        idle = self._batch.idle if self._may_begin() else []
+        return [row for earlier, row in enumerate(idle) if not budget.covers(promised + earlier * max(usual, 1))]

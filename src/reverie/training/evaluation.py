@@ -5,13 +5,12 @@ from typing import Any
 
 from reverie.agents import Agent
 from reverie.core import Episode
+from reverie.envs.adapter import Env
 from reverie.envs.batch import EnvBatch
+from reverie.envs.fleet import batch_of, simulators_of
 from reverie.envs.interface import Interface
-from reverie.envs.recorder import Recorder
-from reverie.envs.source import Env
-from reverie.seeding import integer_for
 from reverie.stopwatch import Stopwatch
-from reverie.training.compiled import Actor
+from reverie.training.driver import Driver
 
 
 def seeded_batch(
@@ -22,11 +21,8 @@ def seeded_batch(
     purpose: str,
     stopwatch: Stopwatch | None = None,
 ) -> EnvBatch:
-    recorders = [
-        Recorder(env, interface, integer_for(seed, purpose, index), stopwatch or Stopwatch())
-        for index, env in enumerate(envs)
-    ]
-    return EnvBatch(recorders, interface.spec, width)
+    """For environments that exist already, in this process."""
+    return batch_of(simulators_of(envs, interface), interface, width, seed, purpose, stopwatch)
 
 
 def play(
@@ -39,11 +35,11 @@ def play(
     carry_on: Callable[[], bool] = lambda: True,
 ) -> Iterator[Episode]:
     """Exactly this many episodes are started; keeping the first to end would favour short ones."""
-    actor = Actor(agent, seed, purpose, explore=False)
+    driver = Driver(agent, seed, purpose, explore=False)
     while carry_on():
-        for recorder in batch.idle[:episodes]:
-            recorder.begin()
-            episodes -= 1
+        starting = batch.idle[:episodes]
+        batch.begin(starting)
+        episodes -= len(starting)
         if not batch.running:
             return
-        yield from batch.advance(actor.act(state, batch.arrivals()))
+        yield from batch.advance(driver.decide(state, batch))

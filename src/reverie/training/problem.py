@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from reverie.envs.adapter import Env
+from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
-from reverie.envs.source import Env, EnvSource, blaming_the_environment
+from reverie.envs.results import newest_frame
+from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description, damaged_settings
@@ -14,6 +17,7 @@ from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.training.environments import fitted_to
 
 
 @dataclass(frozen=True)
@@ -37,16 +41,13 @@ class Request:
                 preset.settings, {"action_repeat": preset.published_repeats.get(self.source.suite_domain or "")}
             )
         settings = with_values(base, self.options)
-        if self.source.is_instance:
-            if self.options.get("envs", 1) != 1:
-                raise ReverieError("One environment cannot be several envs. Pass its id, class or a function.")
-            settings = with_values(settings, {"envs": 1})
         if "cheap_rendering" in self.options and not self.source.suite_domain:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
         check_consistent(settings, self.options)
         return settings
 
     def describe(self, env: Env, settings: Settings, stored: Description | None) -> Description:
+        settings = fitted_to(env, self.source, settings, self.options, self.observe)
         interface = probe(env, settings, self.observe)
         has_pictures = any(sensor.picture for sensor in interface.sensors)
         for name in ("image_size", "blur"):
@@ -90,7 +91,7 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
     if observe == "pixels" and env.render_mode != "human":
         with blaming_the_environment("render"):
             env.reset(seed=0)
-            frame = env.render()
+            frame = newest_frame(env.render())
     return Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
 
 

@@ -2,7 +2,8 @@
 
 import gymnasium
 
-from reverie.envs.source import Env, EnvSource
+from reverie.envs.adapter import Env
+from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
 from reverie.runs.description import Description
 from reverie.training.problem import make_for

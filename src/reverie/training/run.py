@@ -5,7 +5,7 @@ import contextlib
 from reverie.agents import AGENTS
 from reverie.data.episode_folder import EpisodeFolder
 from reverie.data.replay import Replay
-from reverie.envs.source import Env
+from reverie.envs.adapter import Env
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
@@ -13,7 +13,7 @@ from reverie.runs.progress import say
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.compiled import BackgroundCompiler
-from reverie.training.evaluation import seeded_batch
+from reverie.training.environments import training_fleet
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal
 from reverie.training.learner import Learner
@@ -78,19 +78,17 @@ def _run_loop(
     replay = Replay(agent.needs.window, settings.run.replay_megabytes * 2**20, folder.path, agent.needs.favour_ends)
     learner = Learner(agent, seed, replay, checkpoint)
     journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
-    with contextlib.closing(replay), contextlib.closing(journal):
+    with (
+        contextlib.closing(replay),
+        contextlib.closing(journal),
+        contextlib.closing(training_fleet(request.source, first_env, interface, settings)) as fleet,
+    ):
         journal.resume(interface, checkpoint, settings.env.envs)
         if journal.episodes:
             say(f"Resuming after {journal.steps:,} steps and {learner.updates:,} updates")
-        envs = [
-            first_env,
-            *(make_for(request.source, settings, request.observe) for _ in range(settings.env.envs - 1)),
-        ]
-        batch = seeded_batch(
-            envs, interface, len(envs), seed, f"envs from {journal.last_episode_file}", journal.stopwatch
-        )
-        collector = Collector(batch, interface, learner, journal, seed)
-        tester = Tester(folder, description, interface, request.source, learner, journal)
+        batch = fleet.batch(seed, f"envs from {journal.last_episode_file}", journal.stopwatch)
+        tester = Tester(folder, description, interface, fleet, batch, learner, journal)
+        collector = Collector(batch, interface, learner, journal, seed, may_begin=lambda: not tester.is_waiting)
         journal.stopwatch.seconds["starting"] += budget.elapsed
         Loop(learner, collector, tester, journal, budget, interrupts, BackgroundCompiler(agent, learner.state)).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"

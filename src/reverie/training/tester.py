@@ -1,23 +1,20 @@
 """Test episodes during training. They are stored apart, and never trained on."""
 
-import contextlib
 import statistics
-import warnings
 from collections.abc import Callable
 
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.envs.camera import CLIP_SIZE, Camera
+from reverie.envs.batch import EnvBatch
+from reverie.envs.camera import Camera
+from reverie.envs.fleet import Fleet
 from reverie.envs.interface import Interface
-from reverie.envs.source import Env, EnvSource
-from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.report.pictures import gif
-from reverie.training.evaluation import play, seeded_batch
+from reverie.training.evaluation import play
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
-from reverie.training.problem import make_for
 
 
 class Tester:
@@ -26,15 +23,16 @@ class Tester:
         folder: RunFolder,
         description: Description,
         interface: Interface,
-        source: EnvSource,
+        fleet: Fleet,
+        collecting: EnvBatch,
         learner: Learner,
         journal: Journal,
     ) -> None:
         self._folder, self._description, self._interface = folder, description, interface
-        self._source, self._learner, self._journal = source, learner, journal
+        self._fleet, self._collecting = fleet, collecting
+        self._learner, self._journal = learner, journal
         self._settings = description.settings.run
         self._episodes = EpisodeFolder(folder.test_episodes)
-        self._envs = self._make_environments() if self._settings.test_every else []
         self._decisions_at_last = journal.decisions
         self._updates_at_last = 0
 
@@ -45,8 +43,12 @@ class Tester:
 
     @property
     def is_due(self) -> bool:
-        every = self._settings.test_every
-        return self.has_news and self._journal.decisions // every > self._decisions_at_last // every
+        return self._is_time and not self.is_waiting
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether a test needs the collector's environments, once the episodes in flight have ended."""
+        return self._fleet.tests_share_envs and self._is_time and bool(self._collecting.running)
 
     @property
     def decisions_needed(self) -> float:
@@ -65,8 +67,8 @@ class Tester:
         )
         purpose, returns = f"test at {learner.updates}", []
         with journal.stopwatch.timing("testing"):
-            batch = seeded_batch(self._envs, interface, self._description.settings.env.envs, seed, purpose)
-            camera = Camera(batch.recorders[0])
+            batch = self._fleet.test_batch(seed, purpose)
+            camera = batch.recorders[0].camera = Camera()
             for episode in play(
                 learner.agent, learner.state, batch, self._settings.test_episodes, seed, purpose, carry_on
             ):
@@ -83,14 +85,7 @@ class Tester:
         journal.log({"test/return": statistics.fmean(returns)})
         journal.save(score=statistics.fmean(returns))
 
-    def _make_environments(self) -> list[Env]:
-        """Environments of their own, so that training episodes in flight are not disturbed."""
-        settings, observe, envs = self._description.settings, self._description.observe, []
-        if observe == "state":
-            # The first one is filmed, if it can render at all.
-            with contextlib.suppress(ReverieError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                envs.append(self._source.make(CLIP_SIZE, settings.env.cheap_rendering))
-        while len(envs) < min(settings.env.envs, self._settings.test_episodes):
-            envs.append(make_for(self._source, settings, observe))
-        return envs
+    @property
+    def _is_time(self) -> bool:
+        every = self._settings.test_every
+        return self.has_news and self._journal.decisions // every > self._decisions_at_last // every

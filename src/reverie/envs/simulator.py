@@ -1,0 +1,96 @@
+"""Carrying out one decision in one environment. This is the part of stepping that can move to a worker."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from reverie.envs.actions import Action
+from reverie.envs.adapter import Env
+from reverie.envs.blame import blaming_the_environment
+from reverie.envs.camera import clip_frame, try_to_render
+from reverie.envs.frames import Frame
+from reverie.envs.global_randomness import GlobalRandomness
+from reverie.envs.interface import Interface, Recorded, checked_reward
+from reverie.envs.results import Result, newest_frame, numbers_in, on_host, reset_result, step_result
+
+
+@dataclass(frozen=True)
+class Order:
+    """Hold an action for up to so many steps. With no action, reset."""
+
+    action: Action | None = None
+    steps: int = 0
+    seed: int | None = None
+    film: bool = False
+    read_info: bool = False
+
+
+@dataclass
+class Outcome:
+    observation: Recorded = field(default_factory=dict)
+    reward: float = 0.0
+    steps: int = 0
+    terminated: bool = False
+    truncated: bool = False
+    infos: list[dict[str, float]] = field(default_factory=list)
+    frame: Frame | None = None
+    seconds: float = 0.0
+    rendering_seconds: float = 0.0
+    """The part of `seconds` that went into the agent's frame."""
+
+    def add(self, result: Result, order: Order) -> None:
+        self.reward += checked_reward(on_host(result.reward))
+        self.steps += 1
+        self.terminated, self.truncated = result.terminated, result.truncated
+        if order.read_info:
+            self.infos.append(numbers_in(result.info))
+
+    def completes(self, order: Order) -> bool:
+        return self.terminated or self.truncated or self.steps >= order.steps
+
+
+class Simulator(Protocol):
+    """Sending and receiving are apart, so that several can work at once."""
+
+    def send(self, order: Order) -> None: ...
+
+    def receive(self) -> Outcome: ...
+
+
+class LocalSimulator:
+    def __init__(self, env: Env, interface: Interface) -> None:
+        self._env, self._interface = env, interface
+        self._randomness = GlobalRandomness()
+        self._order = Order()
+
+    def send(self, order: Order) -> None:
+        self._order = order
+
+    def receive(self) -> Outcome:
+        order, outcome, started = self._order, Outcome(), time.monotonic()
+        if order.seed is not None:
+            self._randomness.seed(order.seed)
+        with self._randomness.in_use():
+            observation = self._simulate(order, outcome)
+            simulated = time.monotonic()
+            if self._interface.from_pixels:
+                with blaming_the_environment("render"):
+                    observation = newest_frame(self._env.render())
+            outcome.observation = self._interface.record(observation)
+        outcome.seconds = time.monotonic() - started
+        if self._interface.from_pixels:
+            outcome.rendering_seconds = outcome.seconds - (simulated - started)
+        if order.film:
+            outcome.frame = clip_frame(observation if self._interface.from_pixels else try_to_render(self._env))
+        return outcome
+
+    def _simulate(self, order: Order, outcome: Outcome) -> Any:
+        if order.action is None:
+            with blaming_the_environment("reset"):
+                return reset_result(self._env.reset(seed=order.seed))[0]
+        while True:
+            with blaming_the_environment("step"):
+                result = step_result(self._env.step(self._interface.actuator.member(order.action)))
+            outcome.add(result, order)
+            if outcome.completes(order):
+                return result.observation

@@ -1,0 +1,43 @@
+"""Fitting a run's settings to its environment, and making the copies that it collects and tests in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from reverie.envs.adapter import Env
+from reverie.envs.fleet import Fleet
+from reverie.envs.interface import Interface
+from reverie.envs.source import EnvSource
+from reverie.envs.vector import Vector
+from reverie.envs.vector_batch import check_can_be_recorded
+from reverie.errors import ReverieError
+from reverie.runs.progress import say
+from reverie.settings import Settings
+from reverie.settings.options import with_values
+
+
+def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any], observe: str) -> Settings:
+    """An instance or a vector environment decides `envs` and `workers`. Options that ask otherwise are refused."""
+    workers = options.get("workers") or 0
+    if isinstance(env, Vector):
+        check_can_be_recorded(env, from_pixels=observe == "pixels")
+        if options.get("envs") not in (None, env.size):
+            raise ReverieError(f"envs is {options['envs']}, but the vector environment has {env.size}. Leave envs out.")
+        if workers:
+            raise ReverieError(
+                "workers cannot split a vector environment. Leave it out, or pass a function that makes one copy."
+            )
+        return with_values(settings, {"envs": env.size, "workers": 0})
+    if source.is_instance:
+        if options.get("envs") not in (None, 1):
+            raise ReverieError("One environment cannot be several envs. Pass its id, class or a function.")
+        if workers:
+            raise ReverieError("An instance cannot move to workers. Pass its id, class or a function.")
+        return with_values(settings, {"envs": 1, "workers": 0})
+    if workers > settings.env.envs:
+        raise ReverieError(f"workers ({workers}) exceeds envs ({settings.env.envs}). Raise envs, or lower workers.")
+    return settings
+
+
+def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings) -> Fleet:
+    test_envs = settings.run.test_episodes if settings.run.test_every else 0
+    return Fleet(source, first, interface, settings.env, test_envs, tell=say)

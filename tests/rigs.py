@@ -1,0 +1,85 @@
+"""Environments that are slow, faulty or untidy, and a way to play in them with no agent."""
+
+import os
+import random
+import signal
+import sys
+import time
+
+import gymnasium
+import numpy as np
+from toys import Additive
+
+from reverie.envs.fleet import Fleet
+from reverie.envs.interface import Interface
+from reverie.envs.results import newest_frame
+from reverie.envs.source import EnvSource
+from reverie.settings import EnvSettings
+
+
+class Tidy(Additive):
+    """Additive with a new array for each observation, which same-step vector environments rely on."""
+
+    metadata = {"render_modes": ["rgb_array"]}
+
+    def __init__(self, length=7, render_mode=None, **keywords):
+        super().__init__(length, **keywords)
+        self.render_mode = render_mode
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0].copy(), {}
+
+    def step(self, action):
+        state, reward, terminated, truncated, _ = super().step(np.array(action))
+        info = {"success": state[2] == 2, "clock": {"steps": state[2]}, "note": "fine"}
+        return state.copy(), reward, terminated, truncated, info
+
+    def render(self):
+        return np.full((16, 16, 3), self.state[2], np.uint8)
+
+
+class Slow(Tidy):
+    """It starts from the global generators, and its info says which process steps it."""
+
+    def __init__(self, seconds=0.0, dies_after=None, render_mode=None, **keywords):
+        super().__init__(render_mode=render_mode, **keywords)
+        self.seconds, self.dies_after = seconds, dies_after
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state[:2] += np.random.normal(), random.random()
+        return self.state.copy(), {}
+
+    def step(self, action):
+        time.sleep(self.seconds)
+        if self.total_steps == self.dies_after:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return *super().step(action)[:4], {"pid": os.getpid(), "has_jax": "jax" in sys.modules}
+
+
+def fleet_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings):
+    source, settings = EnvSource(env, kwargs), EnvSettings(**{"action_repeat": 4} | settings)
+    first, frame = source.make(8 if pixels else None), None
+    if pixels:
+        first.reset(seed=0)
+        frame = newest_frame(first.render())
+    interface = Interface.of_env(first, settings, frame, pixels)
+    return Fleet(source, first, interface, settings, test_envs, tell)
+
+
+def random_play(batch, count, infos=None):
+    rng = np.random.default_rng(0)
+    for recorder in batch.recorders:
+        recorder.reads_info = infos is not None
+    while count or batch.running:
+        starting = batch.idle[:count]
+        batch.begin(starting)
+        count -= len(starting)
+        for episode in batch.advance(rng.uniform(-1, 1, batch.arrivals().action.shape)):
+            if infos is not None:
+                infos.append(batch.last_infos)
+            yield episode
+
+
+for _rig in (Tidy, Slow):
+    gymnasium.register(f"{_rig.__name__}-v0", _rig)
