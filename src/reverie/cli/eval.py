@@ -2,74 +2,122 @@
 
 import contextlib
 import json
-import statistics
-import sys
-from collections.abc import Sequence
+import re
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
-from reverie.cli.parsing import parse
+from reverie.cli.diversion import output_to_standard_error
+from reverie.cli.parsing import json_object, parse
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_number
+
+if TYPE_CHECKING:
+    from reverie.runs.scores import Score
+
+_CHOICE = re.compile(r"latest|best|all|0|[1-9][0-9]*")
 
 
 @dataclass(frozen=True)
 class Arguments:
-    """Score a checkpoint on fresh episodes, without exploration noise."""
+    """Score checkpoints on fresh episodes, without exploration noise."""
 
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """The run's folder."""
     episodes: int = 10
-    """Episodes to play."""
-    checkpoint: Annotated[str, tyro.conf.arg(metavar="{latest,STEP}")] = "latest"
-    """The latest checkpoint, or the one nearest to a step."""
+    """Episodes to play for each checkpoint."""
+    checkpoint: Annotated[
+        str | None, tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest)")
+    ] = None
+    """One or several. A step stands for the nearest checkpoint that is kept."""
+    watch: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Score each checkpoint that a live run saves, until it ends."""
+    info_key: Annotated[str | None, tyro.conf.arg(metavar="KEY", help_behavior_hint="")] = None
+    """Also score this number in the environment's info, such as success, as each episode last gave it."""
     seed: int = 0
     """Fixes the episodes. No seed repeats those of training."""
     planner: Annotated[Literal["cem", "mppi", "policy"] | None, tyro.conf.arg(help_behavior_hint="")] = None
     """Choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
     env: Annotated[str | None, tyro.conf.arg(metavar="ID", help_behavior_hint="")] = None
-    """An id to play in, where the run did not store one. It gets the run's env_kwargs."""
+    """An id, module:Id or module:Class to play in, where the run did not store one."""
+    env_kwargs: Annotated[str | None, tyro.conf.arg(metavar="JSON", help_behavior_hint="")] = None
+    """Keywords for making the environment, over the run's own."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 
 
 def run(arguments: Sequence[str]) -> None:
-    parsed = parse(Arguments, "eval", arguments)
-    # An environment that prints must not spoil the document.
-    with contextlib.redirect_stdout(sys.stderr):
-        result = _evaluate(parsed)
-    if parsed.json:
-        print(json.dumps(result))
-        return
-    print(
-        f"Mean return {result['mean_return']:.6g} (standard deviation {result['std_return']:.3g}) over "
-        f"{parsed.episodes} episodes, from the checkpoint at step {result['step']:,}"
-    )
+    parsed = parse(Arguments, "eval", _with_choices_joined(arguments))
+    documents = []
+    # An environment that prints must not spoil the results.
+    with output_to_standard_error() as results:
+        try:
+            with contextlib.closing(_scores(parsed)) as scores:
+                for score in scores:
+                    documents.append(score.to_json())
+                    if not parsed.json:
+                        print(_sentence(documents[-1]), file=results, flush=True)
+        except KeyboardInterrupt:
+            if not (parsed.watch and documents):
+                raise
+        if parsed.json:
+            print(json.dumps(documents[-1] | {"checkpoints": documents}), file=results, flush=True)
 
 
-def _evaluate(parsed: Arguments) -> dict[str, Any]:
-    from reverie.runs.folder import RunFolder
-
+def _scores(parsed: Arguments) -> Generator["Score", None, None]:
     checked_number("episodes", parsed.episodes, whole=True, least=1)
     checked_number("seed", parsed.seed, whole=True, least=0)
-    if parsed.checkpoint != "latest" and not parsed.checkpoint.isdecimal():
-        raise ReverieError(f"checkpoint cannot be {parsed.checkpoint!r}. Give 'latest' or a number of steps.")
+    choices, env_kwargs = _choices(parsed.checkpoint), json_object("--env-kwargs", parsed.env_kwargs) or {}
+    if parsed.watch and choices != ["all"] and parsed.checkpoint is not None:
+        raise ReverieError("--watch scores every checkpoint. Leave --checkpoint out.")
+
+    from reverie.runs.folder import RunFolder
+    from reverie.runs.selection import selected, wait_for_start, watched
+
+    if parsed.watch:
+        wait_for_start(RunFolder.at(parsed.run))
     folder = RunFolder.existing(parsed.run)
+    checkpoints = watched(folder) if parsed.watch else selected(folder, choices)
 
-    from reverie.runs.progress import say, short_number
-    from reverie.training.scoring import fresh_episodes
-    from reverie.training.trained import Snapshot
+    from reverie.training.scoring import Examination
 
-    snapshot = Snapshot.load(folder, "latest" if parsed.checkpoint == "latest" else int(parsed.checkpoint))
-    returns = []
-    for episode in fresh_episodes(snapshot.with_planner(parsed.planner), parsed.episodes, parsed.seed, parsed.env):
-        returns.append(episode.total_reward)
-        say(f"Episode {len(returns)} of {parsed.episodes}: return {short_number(returns[-1])}")
-    return {
-        "step": snapshot.checkpoint.steps,
-        "mean_return": statistics.fmean(returns),
-        "std_return": statistics.pstdev(returns),
-        "returns": returns,
-    }
+    examination = Examination(parsed.episodes, parsed.seed, parsed.planner, parsed.env, env_kwargs, parsed.info_key)
+    yield from examination.scores(folder, checkpoints)
+
+
+def _choices(text: str | None) -> list[Any]:
+    words = ["latest"] if text is None else [word.strip() for word in text.split(",")]
+    if not all(map(_CHOICE.fullmatch, words)):
+        raise ReverieError(f"checkpoint cannot be {text!r}. Give 'latest', 'best', 'all' or steps, as in 1000 2000.")
+    return [int(word) if word.isdecimal() else word for word in words]
+
+
+def _with_choices_joined(arguments: Sequence[str]) -> list[str]:
+    """Every value of --checkpoint as one. A flag that takes several would swallow a RUN that follows it."""
+    others, choices, rest = [], [], list(arguments)
+    while rest:
+        word = rest.pop(0)
+        if word.startswith("--checkpoint="):
+            choices.append(word.partition("=")[2])
+        elif word == "--checkpoint" and rest:
+            choices.append(rest.pop(0))
+            while rest and _CHOICE.fullmatch(rest[0]):
+                choices.append(rest.pop(0))
+        else:
+            others.append(word)
+    return [*others, f"--checkpoint={','.join(choices)}"] if choices else others
+
+
+def _sentence(score: dict[str, Any]) -> str:
+    count = len(score["returns"])
+    text = f"Mean return {_estimate(score['mean_return'], score['confidence_interval'])}"
+    if info := score.get("info"):
+        text += f" and {info['key']} {_estimate(info['mean'], info['confidence_interval'])}"
+    source = f"the checkpoint at step {score['step']:,}, update {score['updates']:,}"
+    return f"{text} over {count} episode{'s' * (count > 1)}, from {source}"
+
+
+def _estimate(mean: float, interval: list[float] | None) -> str:
+    return f"{mean:.6g} (95% interval {interval[0]:.6g} to {interval[1]:.6g})" if interval else f"{mean:.6g}"

@@ -50,6 +50,8 @@ class Actuator:
     parts: tuple[Part, ...]
     max_change: tuple[float, ...] | None = None
     """For each continuous value, the most that it may move in one decision."""
+    receiver: "Actuator | None" = None
+    """The environment's own, where the parts were measured elsewhere. It is sent the nearest that it accepts."""
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
@@ -126,6 +128,8 @@ class Actuator:
 
     def member(self, action: Action) -> Any:
         """An executed action as a new member of the action space."""
+        if self.receiver:
+            return self.receiver.member(self.receiver._nearest(action))
         pieces = zip(self.parts, self._split(action.ravel()), strict=True)
         arrays = {part: values.astype(part.dtype).reshape(part.shape) for part, values in pieces}
         return _nested({part.path: array[()] if part.is_choice else array for part, array in arrays.items()})
@@ -155,7 +159,8 @@ class Actuator:
             }
             for part in self.parts
         ]
-        return {"parts": parts, "max_change": self.max_change}
+        receiver = {"receiver": self.receiver.to_json()} if self.receiver else {}
+        return {"parts": parts, "max_change": self.max_change} | receiver
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Actuator":
@@ -170,7 +175,13 @@ class Actuator:
             )
             for each in stored["parts"]
         )
-        return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]))
+        receiver = Actuator.from_json(stored["receiver"]) if "receiver" in stored else None
+        return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]), receiver)
+
+    def _nearest(self, action: Action) -> Values:
+        is_whole = [np.dtype(part.dtype).kind != "f" for part in self.parts for _ in part.low]
+        values = np.clip(action.ravel(), self.low, self.high)
+        return np.where(is_whole, np.rint(values), values)
 
     @cached_property
     def _half_range(self) -> Values:

@@ -54,12 +54,31 @@ class RunFolder:
         return self.path / "metrics.jsonl"
 
     @property
+    def scores(self) -> Path:
+        return self.path / "eval" / "scores.jsonl"
+
+    @property
     def clip(self) -> Path:
         return self.path / "clip.gif"
 
     @property
     def report(self) -> Path:
         return self.path / "report.html"
+
+    @property
+    def is_training(self) -> bool:
+        """Trying the folder's own lock, however briefly, could turn a starting run away. So there is a second."""
+        if not self._sign_of_life.exists():
+            return False
+        try:
+            with filelock.FileLock(self._sign_of_life, blocking=False):
+                return False
+        except OSError as error:
+            return isinstance(error, filelock.Timeout)
+
+    @property
+    def _sign_of_life(self) -> Path:
+        return self.path / ".training"
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -77,7 +96,8 @@ class RunFolder:
         try:
             for folder in (self.path, self.episodes, self.test_episodes, self.checkpoints):
                 remove_partial_files(folder)
-            yield
+            with filelock.FileLock(self._sign_of_life):
+                yield
         finally:
             lock.release()
 
@@ -88,6 +108,7 @@ class RunFolder:
             self.test_episodes,
             self.checkpoints,
             self.metrics,
+            self.scores,
             self.clip,
             self.report,
         ):

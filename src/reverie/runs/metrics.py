@@ -16,11 +16,12 @@ class MetricsLog:
     """Each row is flushed as it arrives, so a killed run loses at most part of one line."""
 
     def __init__(self, path: Path) -> None:
-        # Imported here, as only training needs it.
+        # Imported here, as only writing needs it.
         from tensorboardX.event_file_writer import EventsWriter
 
         self._path = path
         with self._writing():
+            path.parent.mkdir(exist_ok=True)
             _drop_unfinished_line(path)
             self._events = EventsWriter(str(path.parent / "events"), filename_suffix=f".{time.time_ns()}")
 

@@ -1,20 +1,89 @@
-"""Playing a stored agent in environments made afresh."""
+"""Scoring a run's checkpoints in environments made afresh."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
-from reverie.core import Episode
-from reverie.training.evaluation import play, seeded_batch
-from reverie.training.problem import check_same_interface, make_for, probe
+from reverie.envs.adapter import Env
+from reverie.envs.compatibility import played_through
+from reverie.envs.fleet import Fleet
+from reverie.envs.interface import Interface
+from reverie.envs.source import EnvSource
+from reverie.errors import ReverieError
+from reverie.runs.checkpoints import Checkpoint
+from reverie.runs.description import Description
+from reverie.runs.folder import RunFolder
+from reverie.runs.progress import say, short_number
+from reverie.runs.scores import Score, ScoreLog
+from reverie.training.evaluation import play
+from reverie.training.problem import check_same_interface, interface_of, make_for, probe
 from reverie.training.rebuilding import source_of
 from reverie.training.trained import Snapshot
 
+_PURPOSE = "evaluation"
 
-def fresh_episodes(snapshot: Snapshot, count: int, seed: int, env_id: str | None = None) -> Iterator[Episode]:
-    description, interface = snapshot.description, snapshot.interface
+
+@dataclass(frozen=True)
+class Examination:
+    """How checkpoints are scored. Each gets the same starting states, so that their scores can be compared."""
+
+    episodes: int
+    seed: int = 0
+    planner: str | None = None
+    env_id: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+    info_key: str | None = None
+
+    def scores(self, folder: RunFolder, checkpoints: Iterable[Checkpoint]) -> Iterator[Score]:
+        """Each is filed as it is made."""
+        description = Description.read(folder.settings)
+        with contextlib.ExitStack() as cleanup:
+            source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
+            first, interface = _first_env(source, description, interface_of(folder, description))
+            settings = replace(description.settings.env, envs=min(self.episodes, description.settings.env.envs))
+            fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
+            planner = self.planner or description.settings.planner.planner
+            conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
+            log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
+            for checkpoint in checkpoints:
+                score = self._score(Snapshot.of(folder, description, checkpoint).with_planner(self.planner), fleet)
+                log.add(score)
+                yield score
+
+    def _score(self, snapshot: Snapshot, fleet: Fleet) -> Score:
+        batch, key = fleet.batch(self.seed, _PURPOSE), self.info_key
+        for recorder in batch.recorders:
+            recorder.reads_info = key is not None
+        returns, readings, keys = [], [], set[str]()
+        for episode in play(snapshot.agent, snapshot.state, batch, self.episodes, self.seed, _PURPOSE):
+            returns.append(episode.total_reward)
+            keys.update(*batch.last_infos)
+            # Many environments mention success only when it happens.
+            readings.append([info[key] for info in batch.last_infos if key in info] or [0.0])
+            say(f"Episode {len(returns)} of {self.episodes}: return {short_number(returns[-1])}")
+        score = Score(snapshot.checkpoint.steps, snapshot.checkpoint.updates, returns)
+        if key is None:
+            return score
+        if key not in keys:
+            remedy = f"Choose from {', '.join(sorted(keys))}" if keys else "It gave none, so leave --info-key out"
+            raise ReverieError(f"The environment's info never gave a number for {key!r}. {remedy}.")
+        last, highest = [values[-1] for values in readings], [max(values) for values in readings]
+        return replace(score, info_key=key, info_last=last, info_highest=highest)
+
+
+def _first_env(source: EnvSource, description: Description, stored: Interface) -> tuple[Env, Interface]:
+    """An environment, and the interface to play in it through."""
     settings, observe = description.settings, description.observe
-    with contextlib.closing(source_of(description, env_id)) as source:
-        envs = [make_for(source, settings, observe) for _ in range(min(count, settings.env.envs))]
-        check_same_interface(interface, probe(envs[0], settings, observe))
-        batch = seeded_batch(envs, interface, len(envs), seed, "evaluation")
-        yield from play(snapshot.agent, snapshot.state, batch, count, seed, "evaluation")
+    env = make_for(source, settings, observe)
+    found = probe(env, settings, observe)
+    if description.env_id is not None or found == stored:
+        check_same_interface(stored, found)
+        return env, stored
+    wants_frames = len(stored.sensors) == 1 and stored.sensors[0].picture
+    if wants_frames and not any(sensor.picture for sensor in found.sensors):
+        # Logs do not say whether their frames were observed or rendered.
+        source.close()
+        env = make_for(source, settings, "pixels")
+        found = probe(env, settings, "pixels")
+    return env, played_through(stored, found)

@@ -1,0 +1,64 @@
+"""Playing in an environment through an interface that was measured elsewhere, such as from logs."""
+
+import math
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from reverie.envs.actions import Actuator
+from reverie.envs.interface import Interface
+from reverie.envs.observations import Sensor
+from reverie.errors import ReverieError
+
+
+def played_through(stored: Interface, found: Interface) -> Interface:
+    """The agent's inputs, scales and action repeat stay as stored. The form of the data is the environment's."""
+    sensors = _matched_sensors(stored, found)
+    if sensors is None:
+        raise _mismatch("observations", stored, found)
+    if not _can_drive(stored.actuator, found.actuator):
+        raise _mismatch("actions", stored, found)
+    if stored.dt and found.dt and not math.isclose(stored.dt, found.dt, rel_tol=0.01):
+        warnings.warn(
+            f"The agent learned from steps of {stored.dt:g} s, and this environment's last {found.dt:g} s.",
+            stacklevel=2,
+        )
+    actuator = replace(stored.actuator, receiver=found.actuator)
+    return replace(
+        stored, from_pixels=found.from_pixels, sensors=sensors, actuator=actuator, episode_steps=found.episode_steps
+    )
+
+
+def _matched_sensors(stored: Interface, found: Interface) -> tuple[Sensor, ...] | None:
+    offered = {sensor.name: sensor for sensor in found.sensors}
+    if len(stored.sensors) == len(found.sensors) == 1 and not found.sensors[0].path:
+        # An environment does not name a lone observation, though its logs may.
+        offered = {stored.sensors[0].name: found.sensors[0]}
+    matched = []
+    for wanted in stored.sensors:
+        given = offered.get(wanted.name)
+        if given is None:
+            return None
+        if wanted.picture and given.picture and wanted.input(1).shape == given.input(1).shape:
+            matched.append(replace(given, name=wanted.name))
+        elif [size for size in wanted.shape if size != 1] == [size for size in given.shape if size != 1]:
+            matched.append(replace(wanted, path=given.path))
+        else:
+            return None
+    return tuple(matched)
+
+
+def _can_drive(stored: Actuator, found: Actuator) -> bool:
+    """A choice must have learned options, all of which exist. An amount is clipped to the environment's bounds."""
+    if stored.low.shape != found.low.shape:
+        return False
+    has_its_options = stored.is_choice & (stored.low >= found.low) & (stored.high <= found.high)
+    return bool(np.all(has_its_options | ~found.is_choice))
+
+
+def _mismatch(aspect: str, stored: Interface, found: Interface) -> ReverieError:
+    return ReverieError(
+        f"The run's {aspect} are ({stored.describe()[aspect]}), and this environment's are "
+        f"({found.describe()[aspect]}). Give one that matches, or wrap it so that it does."
+    )

@@ -1,0 +1,72 @@
+"""Choosing the checkpoints to score: those that are named, all, or each that a live run saves."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Literal
+
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which
+from reverie.runs.folder import RunFolder
+from reverie.runs.progress import say
+
+_POLL_SECONDS = 0.25
+# Training and its watcher are often started together, and training makes its folder only after importing.
+_SECONDS_TO_START = 120.0
+
+
+def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> list[Checkpoint]:
+    """Oldest first. They are read at once, so that a live run cannot prune one that is still to be scored."""
+    checkpoints = CheckpointFolder(folder.checkpoints)
+    found: list[Checkpoint] = []
+    for choice in choices:
+        if choice == "all":
+            found += filter(None, map(checkpoints.read, checkpoints.files()))
+        found.append(checkpoints.chosen("latest" if choice == "all" else choice))
+    return sorted(_distinct(found), key=_position)
+
+
+def watched(folder: RunFolder) -> Iterator[Checkpoint]:
+    """Each checkpoint that is still there when its turn comes, until training has ended and none is left."""
+    return _distinct(_as_saved(folder))
+
+
+def wait_for_start(folder: RunFolder) -> None:
+    deadline = time.monotonic() + _SECONDS_TO_START
+    if not folder.settings.is_file():
+        say(f"Waiting for a run to start in {folder.path}")
+    while not folder.settings.is_file() and (folder.is_training or time.monotonic() < deadline):
+        time.sleep(_POLL_SECONDS)
+
+
+def _as_saved(folder: RunFolder) -> Iterator[Checkpoint]:
+    checkpoints = CheckpointFolder(folder.checkpoints)
+    seen: set[Saved] = set()
+    has_said = has_found = False
+    while True:
+        # Asked before looking, as training saves its last checkpoint before it ends.
+        is_training = folder.is_training
+        if unseen := [saved for saved in checkpoints.files() if saved not in seen]:
+            seen.add(unseen[0])
+            if checkpoint := checkpoints.read(unseen[0]):
+                has_said, has_found = False, True
+                yield checkpoint
+        elif is_training:
+            if not has_said:
+                say(f"Waiting for the {'next' if has_found else 'first'} checkpoint")
+            has_said = True
+            time.sleep(_POLL_SECONDS)
+        else:
+            break
+    if not has_found:
+        yield checkpoints.chosen("latest")
+
+
+def _distinct(checkpoints: Iterable[Checkpoint]) -> Iterator[Checkpoint]:
+    seen = set()
+    for checkpoint in checkpoints:
+        if _position(checkpoint) not in seen:
+            seen.add(_position(checkpoint))
+            yield checkpoint
+
+
+def _position(checkpoint: Checkpoint) -> tuple[int, int]:
+    return checkpoint.steps, checkpoint.updates
