@@ -74,7 +74,12 @@ class Actuator:
                 f"max_action_change has {len(max_change)} numbers for {count} continuous actions. "
                 "Give one for all, or one for each."
             )
-        return Actuator(parts, max_change * (count // len(max_change)))
+        max_change = tuple(max_change) * (count // len(max_change))
+        if np.any(free._is_whole[~free.is_choice] & (np.array(max_change) < 1)):
+            raise ReverieError(
+                "max_action_change is below 1 for actions in whole numbers, which could never move. Raise it."
+            )
+        return Actuator(parts, max_change)
 
     @cached_property
     def low(self) -> Values:
@@ -179,9 +184,12 @@ class Actuator:
         return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]), receiver)
 
     def _nearest(self, action: Action) -> Values:
-        is_whole = [np.dtype(part.dtype).kind != "f" for part in self.parts for _ in part.low]
         values = np.clip(action.ravel(), self.low, self.high)
-        return np.where(is_whole, np.rint(values), values)
+        return np.where(self._is_whole, np.rint(values), values)
+
+    @cached_property
+    def _is_whole(self) -> Bool[np.ndarray, " values"]:
+        return np.array([np.dtype(part.dtype).kind != "f" for part in self.parts for _ in part.low], bool)
 
     @cached_property
     def _half_range(self) -> Values:
@@ -212,6 +220,8 @@ def _nested(values: Mapping[Path, Any]) -> Any:
 
 def _parts(space: spaces.Space[Any], path: Path) -> Iterator[Part]:
     place = f" at {'.'.join(map(str, path))!r}" if path else ""
+    if path and isinstance(space, spaces.Dict | spaces.Tuple) and not len(space):
+        raise ReverieError(f"The action space has an empty {type(space).__name__}{place}. Remove it.")
     if isinstance(space, spaces.Dict):
         if not all(isinstance(key, str) for key in space.spaces):
             raise ReverieError(f"The Dict of actions{place} has a key that is not text. Rename it, or use a Tuple.")

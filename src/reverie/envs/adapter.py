@@ -75,7 +75,7 @@ def adapted(env: Any) -> Env:
     if hasattr(env, "action_spec") and not hasattr(env, "action_space"):
         raise ReverieError("That is a dm_env environment. Wrap it as shimmy.DmControlCompatibilityV0(env).")
     has_spaces = all(isinstance(getattr(env, name, None), spaces.Space) for name in _SPACES)
-    return env if isinstance(env, gymnasium.Env) and has_spaces and _has_modern_methods(env) else Adapter(env)
+    return env if isinstance(env, gymnasium.Env) and has_spaces and _is_conventional(env) else Adapter(env)
 
 
 def adapted_within(env: Env) -> Env:
@@ -110,7 +110,9 @@ def _parameters(function: Callable[..., Any]) -> list[str]:
         return []
 
 
-def _has_modern_methods(env: Env) -> bool:
+def _is_conventional(env: Env) -> bool:
+    if not (env.spec is None or hasattr(env.spec, "max_episode_steps")):
+        return False
     return accepts(env.reset, "seed") and accepts(env.reset, "options") and "mode" not in _parameters(env.render)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.envs.frames import Frame, format_of_rendering, resized
+from reverie.envs.frames import Frame, format_of_rendering, resized, without_alpha
 from reverie.envs.results import newest_frame
 
 CLIP_SIZE = 192
@@ -27,7 +27,7 @@ def clip_frame(rendering: Any) -> Frame | None:
     picture = format_of_rendering(rendering)
     if picture is None:
         return None
-    full = picture.to_frame(np.asarray(rendering))
+    full = picture.to_frame(without_alpha(np.asarray(rendering)))
     zoom = CLIP_SIZE / max(full.shape[:2])
     return resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
 

@@ -8,6 +8,7 @@ from gymnasium import spaces
 from jaxtyping import Shaped, UInt8
 from PIL import Image
 
+from reverie.envs.results import as_numbers
 from reverie.errors import ReverieError
 
 Frame = UInt8[np.ndarray, "height width channels"]
@@ -15,8 +16,11 @@ Frame = UInt8[np.ndarray, "height width channels"]
 _MOST_CHANNELS = 16
 # Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
 _SMALLEST_BYTE_SIDE, _SMALLEST_FLOAT_SIDE = 8, 16
+# Where the range is unusual too, the shape must leave no doubt: a table of readings has two axes as well.
+_SURE_SIDE, _SURE_GREY_SIDE = 24, 64
+_LARGEST_WHITE = 65_535
 # Frames in [0, 1] often overshoot a little.
-_PAST_UNIT_RANGE = 2
+PAST_UNIT_RANGE = 2
 
 
 @dataclass(frozen=True)
@@ -30,7 +34,7 @@ class FrameFormat:
         frame = frame.reshape(*frame.shape[:2], -1)
         if frame.dtype == np.uint8 and self.white == 255:
             return frame
-        if self.white == 1 and frame.max() >= _PAST_UNIT_RANGE:
+        if self.white == 1 and frame.max() >= PAST_UNIT_RANGE:
             raise ReverieError(
                 f"Frames were taken to lie in [0, 1], but one reaches {frame.max():g}. Return them as uint8."
             )
@@ -39,26 +43,35 @@ class FrameFormat:
 
 def format_of_space(space: spaces.Box) -> FrameFormat | None:
     """None where the space holds no picture."""
-    axis = _height_axis(space.shape)
+    axis = height_axis_of(space.shape)
     if axis is None or not np.all(space.low == 0):
         return None
     side, white = min(space.shape[axis : axis + 2]), float(space.high.max())
-    if np.issubdtype(space.dtype, np.floating):
-        is_picture = white in (1, 255) and side >= _SMALLEST_FLOAT_SIDE
-    else:
-        is_picture = white == 255 and side >= _SMALLEST_BYTE_SIDE
-    return FrameFormat(axis, white) if is_picture else None
+    is_float = np.issubdtype(space.dtype, np.floating)
+    if white in (255, 256):
+        return FrameFormat(axis, 255.0) if side >= (_SMALLEST_FLOAT_SIDE if is_float else _SMALLEST_BYTE_SIDE) else None
+    if is_float and white == 1:
+        return FrameFormat(axis, 1.0) if side >= _SMALLEST_FLOAT_SIDE else None
+    # A depth camera has a range of its own. Small whole numbers are codes.
+    is_depth = (0 if is_float else 255) < white <= _LARGEST_WHITE and np.all(space.high == space.high.max())
+    return FrameFormat(axis, white) if is_depth and has_a_pictures_shape(space.shape) else None
+
+
+def has_a_pictures_shape(shape: tuple[int, ...]) -> bool:
+    axis = height_axis_of(shape)
+    return axis is not None and min(shape[axis : axis + 2]) >= (_SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE)
 
 
 def format_of_rendering(frame: Any) -> FrameFormat | None:
     """None where `render()` gave no picture."""
-    if not isinstance(frame, np.ndarray | Image.Image):
+    frame = as_numbers(frame)
+    if frame is None or not frame.size or (axis := height_axis_of(frame.shape)) is None:
         return None
-    frame = np.asarray(frame)
-    axis = _height_axis(frame.shape)
-    if axis is None or frame.dtype.kind not in "buif":
-        return None
-    return FrameFormat(axis, 1.0 if frame.dtype.kind in "bf" and frame.max() < _PAST_UNIT_RANGE else 255.0)
+    return FrameFormat(axis, 1.0 if frame.dtype.kind in "bf" and frame.max() < PAST_UNIT_RANGE else 255.0)
+
+
+def without_alpha(frame: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
+    return frame[..., :3] if frame.ndim == 3 and frame.shape[-1] == 4 and height_axis_of(frame.shape) == 0 else frame
 
 
 def resized(frame: Frame, height: int, width: int) -> Frame:
@@ -87,7 +100,7 @@ def blurred(
     return result
 
 
-def _height_axis(shape: tuple[int, ...]) -> int | None:
+def height_axis_of(shape: tuple[int, ...]) -> int | None:
     if not 2 <= len(shape) <= 4:
         return None
     axis = max(range(len(shape) - 1), key=lambda first: min(shape[first : first + 2]))

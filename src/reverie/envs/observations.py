@@ -10,7 +10,17 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Input
-from reverie.envs.frames import FrameFormat, blurred, format_of_rendering, format_of_space, resized
+from reverie.envs.frames import (
+    Frame,
+    FrameFormat,
+    blurred,
+    format_of_rendering,
+    format_of_space,
+    height_axis_of,
+    resized,
+    without_alpha,
+)
+from reverie.envs.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
 
 MOST_NUMBERS = 100_000
@@ -41,9 +51,9 @@ class Sensor:
                 f"Observation {self.name!r} holds NaN, infinity or a number beyond {_LARGEST_READING:g}. "
                 "Make the environment return ordinary numbers."
             )
-        if self.picture and values.ndim == len(self.shape):
-            if self._channels(values.shape) == self._channels(self.shape):
-                return resized(self.picture.to_frame(values), image_size, image_size)
+        if self.picture:
+            if (frame := self._frame_of(values)) is not None:
+                return resized(frame, image_size, image_size)
         elif values.size == math.prod(self.shape):
             return values.reshape(self.shape).copy()
         raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
@@ -68,14 +78,29 @@ class Sensor:
         assert self.picture
         return math.prod(shape[: self.picture.height_axis] + shape[self.picture.height_axis + 2 :])
 
+    def _frame_of(self, values: Shaped[np.ndarray, "..."]) -> Frame | None:
+        """Its size may differ from the declared one, and so may the place of its channels, but not their number."""
+        assert self.picture
+        channels = self._channels(self.shape)
+        if values.ndim == len(self.shape) and self._channels(values.shape) == channels:
+            return self.picture.to_frame(values) if values.size else None
+        if values.shape == (math.prod(self.shape),):
+            return self.picture.to_frame(values.reshape(self.shape))
+        values = without_alpha(values) if channels == 3 else values
+        axis = height_axis_of(values.shape)
+        if axis is None or values.size != channels * math.prod(values.shape[axis : axis + 2]) or not values.size:
+            return None
+        return replace(self.picture, height_axis=axis).to_frame(values)
+
     def _pick(self, observation: Any) -> Shaped[np.ndarray, "..."]:
         try:
             for key in self.path:
                 observation = observation[key]
-            values = np.asarray(observation)
         except (LookupError, TypeError, ValueError):
-            values = np.asarray(None)
-        if values.dtype.kind not in "buif":
+            observation = None
+        if self.picture and isinstance(observation, list) and _nesting(observation) > len(self.shape):
+            observation = newest_frame(observation)
+        if (values := as_numbers(observation)) is None:
             raise ReverieError(
                 f"The observation has no array of numbers for {self.name!r}. Give it as the environment's "
                 "observation space describes it; after `reset`, that is the first of the two values."
@@ -108,13 +133,19 @@ def sensor_of_rendering(frame: Any) -> Sensor:
             f"To learn from pixels, render() must return a picture, but it returned {type(frame).__name__}. "
             'Make the environment with render_mode="rgb_array".'
         )
-    return Sensor("image", (), np.shape(frame), picture)
+    return Sensor("image", (), without_alpha(np.asarray(frame)).shape, picture)
+
+
+def _nesting(value: Any) -> int:
+    return 1 + _nesting(value[-1]) if isinstance(value, list) and value else getattr(value, "ndim", 0)
 
 
 def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Sensor]:
     name = ".".join(map(str, path))
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
+            if not isinstance(key, str | int):
+                raise ReverieError(f"The Dict of observations has the key {key!r}, which is not text. Rename it.")
             yield from _leaves(part, (*path, key))
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):

@@ -1,6 +1,5 @@
 """Reading what `reset`, `step` and `render` return, in the many forms that environments give it."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -60,13 +59,16 @@ def on_host(value: Any) -> Any:
 
 def as_numbers(value: Any) -> Shaped[np.ndarray, "..."] | None:
     """None where the value is no array of real numbers."""
-    with contextlib.suppress(TypeError, ValueError):
+    if isinstance(value, np.ndarray) and value.dtype == object and value.ndim:
+        value = value.tolist()
+    try:
         array = np.asarray(on_host(value))
-        if array.dtype == object and array.ndim:
-            array = np.array(array.tolist())
-        if array.dtype.kind in "buif":
-            return array
-    return None
+    except (TypeError, ValueError, RuntimeError):
+        # A list may mix numbers with arrays, as when one reading was computed from the action.
+        parts = [as_numbers(part) for part in value] if isinstance(value, list | tuple) else [None]
+        whole = [part.ravel() for part in parts if part is not None]
+        return np.concatenate(whole) if len(whole) == len(parts) else None
+    return array if array.dtype.kind in "buif" else None
 
 
 def newest_frame(rendering: Any) -> Any:

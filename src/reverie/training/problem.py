@@ -8,6 +8,7 @@ from typing import Any
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
+from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.results import newest_frame
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
@@ -92,6 +93,8 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
         with blaming_the_environment("render"):
             env.reset(seed=0)
             frame = newest_frame(env.render())
+    if observe == "state":
+        env = with_pictures_measured(env)
     return Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
 
 

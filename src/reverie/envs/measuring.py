@@ -1,0 +1,75 @@
+"""Correcting the declared range of pictures from a first observation.
+
+The bounds of a float picture are often left infinite, or say [0, 255] of values in [0, 1].
+"""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.envs.adapter import Env
+from reverie.envs.blame import blaming_the_environment
+from reverie.envs.frames import PAST_UNIT_RANGE, format_of_space, has_a_pictures_shape
+from reverie.envs.results import as_numbers, reset_result
+
+
+class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, observation_space: spaces.Space[Any]) -> None:
+        super().__init__(env)
+        self.observation_space = observation_space
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+
+def with_pictures_measured(env: Env) -> Env:
+    """The environment is reset only if its space leaves a doubt."""
+    if not _has_doubts(env.observation_space):
+        return env
+    with blaming_the_environment("reset"):
+        observation, _ = reset_result(env.reset(seed=0))
+    return _Redeclared(env, _measured(env.observation_space, observation))
+
+
+def _has_doubts(space: spaces.Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(_has_doubts, space.values() if isinstance(space, spaces.Dict) else space))
+    if not isinstance(space, spaces.Box):
+        return False
+    if format_of_space(space):
+        return space.dtype != np.uint8
+    is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
+    return is_unbounded and has_a_pictures_shape(space.shape)
+
+
+def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
+    try:
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict({key: _measured(part, value[key]) for key, part in space.items()})
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple([_measured(part, value[index]) for index, part in enumerate(space)])
+    except (LookupError, TypeError):
+        return space  # Recording will name what is missing.
+    if not _has_doubts(space) or (values := as_numbers(value)) is None or not values.size:
+        return space
+    assert isinstance(space, spaces.Box)
+    declared = format_of_space(space)
+    white = _white_of(values, declared.white if declared else None)
+    return space if white is None else spaces.Box(0, white, space.shape, np.float32)
+
+
+def _white_of(values: Shaped[np.ndarray, "..."], declared: float | None) -> float | None:
+    """None leaves the space as it is."""
+    highest, is_whole = values.max(), np.array_equal(values, np.rint(values.astype(float)))
+    if declared not in (None, 1, 255) or not (values.min() >= 0 and highest <= 255):
+        return None
+    if highest >= PAST_UNIT_RANGE:
+        # Without bounds, fractions up to some other height are a field of readings.
+        return 255 if declared or is_whole else None
+    if values.dtype.kind in "ui":
+        return declared or 255
+    return 1 if highest > 0 or not declared else None
