@@ -144,6 +144,12 @@ class Spec:
 
     inputs: tuple[Input, ...]
     controls: Controls
+    disturbances: tuple[str, ...] = ()
+    """The inputs that act on the system but that it does not move. They are never predicted."""
+
+    @property
+    def predicted(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.name not in self.disturbances)
 
     @property
     def action_size(self) -> int:

@@ -10,10 +10,14 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Batch, DataNeeds, Diagnostics, Spec, Step
+from reverie.ops.controls import by_kind, likeliest, within_reach
+from reverie.planners import PLANNERS, Planner
 from reverie.settings import Settings
 
 Actions = Float[Array, "envs action"]
 Metrics = dict[str, Float[Array, ""]]
+
+_RANDOM_CHOICES_PER_NOISE = 1 / 3
 
 
 @dataclass(frozen=True)
@@ -48,16 +52,33 @@ class Agent(ABC):
 
     @abstractmethod
     def act(
-        self, state: Any, carry: Any, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]
+        self, state: Any, carry: Any, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Any, Actions]:
-        """The next carry and actions in [-1, 1]. `explore` is 1 while collecting and 0 in tests."""
+        """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None leaves noise out altogether."""
 
     @abstractmethod
     def diagnostics(self, state: Any, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics: ...
 
+    @property
+    def planner(self) -> Planner:
+        return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls)
 
-def with_exploration(actions: Actions, key: PRNGKeyArray, std: Float[Array, ""]) -> Actions:
-    return jnp.clip(actions + std * jax.random.normal(key, actions.shape), -1, 1)
+    def executed(self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, ""] | None) -> Actions:
+        """With exploration noise, within bounds and within reach of the last action."""
+        controls = self.spec.controls
+        if explore is None:
+            return within_reach(controls, by_kind(controls, lambda values: values, likeliest, wanted), last)
+        std = explore * self.settings.learning.exploration_noise
+
+        def amount(values: Array, noise: Array, _: Array) -> Array:
+            return jnp.clip(values + std * noise, -1, 1)
+
+        def choice(shares: Array, noise: Array, luck: Array) -> Array:
+            is_random = jax.scipy.special.ndtr(luck[..., :1]) < _RANDOM_CHOICES_PER_NOISE * std
+            return likeliest(jnp.where(is_random, noise, shares))
+
+        noises = jax.random.normal(key, (2, *wanted.shape))
+        return within_reach(controls, by_kind(controls, amount, choice, wanted, *noises), last)
 
 
 def repeated(tree: Any, copies: int) -> Any:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, repeated, with_exploration
+from reverie.agents.base import Actions, Agent, Metrics, repeated
 from reverie.behaviours.imagination import ActorCritic, learn_behaviour, outcomes, roll_out
 from reverie.core import Batch, Diagnostics, Step
 from reverie.models.assembly import build_world_model
@@ -18,9 +18,9 @@ from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel, merge_time
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import AdamState
+from reverie.ops.controls import last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
-from reverie.planners import PLANNERS
 
 
 class State(eqx.Module):
@@ -40,7 +40,7 @@ class GuidedAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings.model)
         width = self.settings.model.hidden_size
-        behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.action_size)
+        behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.controls)
         return State(model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour))
 
     def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
@@ -51,12 +51,14 @@ class GuidedAgent(Agent):
         )
         alive = merge_time(batch.mask & ~batch.steps.is_terminal)
         rows = jax.random.choice(start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum())
-        starts = jax.tree.map(lambda each: each[rows], merge_time(posteriors))
+        last = last_action(self.spec.controls, jnp.asarray(batch.steps.action), jnp.asarray(batch.steps.is_first))
+        starts, last = jax.tree.map(lambda each: each[rows], merge_time((posteriors, last)))
         behaviour, behaviour_optimiser, behaviour_metrics = learn_behaviour(
             state.behaviour,
             state.behaviour_optimiser,
             model,
             starts,
+            last,
             behaviour_key,
             settings.behaviour,
         )
@@ -67,24 +69,25 @@ class GuidedAgent(Agent):
         return Carry(state.model.dynamics.initial(envs), plan)
 
     def act(
-        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Carry, Actions]:
         model, envs = state.model, len(carry.plan)
         keys = jax.random.split(key, 2 + envs)
         belief = model.track(carry.belief, step, keys[0], jnp.zeros((envs, model.dynamics.latent_size)))
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
+        last = last_action(self.spec.controls, step.action, step.is_first)
         if self.settings.planner.planner == "policy":
             actions = state.behaviour.action(model.dynamics.features(belief))
         else:
-            plans, warm = jax.vmap(lambda *inputs: self._plan(state, *inputs))(belief, warm, keys[2:])
+            plans, warm = jax.vmap(lambda *inputs: self._plan(state, *inputs))(belief, warm, last, keys[2:])
             actions = plans[:, 0]
-        actions = with_exploration(actions, keys[1], explore * self.settings.learning.exploration_noise)
+        actions = self.executed(actions, last, keys[1], explore)
         return Carry(belief, warm), actions
 
     def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
         return diagnose(state.model, batch, context, key)
 
-    def _plan(self, state: State, belief: Belief, warm: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def _plan(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""
         model, dynamics, settings = state.model, state.model.dynamics, self.settings
         proposal_key, plan_key = jax.random.split(key)
@@ -98,6 +101,6 @@ class GuidedAgent(Agent):
         shape = (settings.planner.horizon, settings.behaviour.policy_candidates)
         noise = jax.random.normal(proposal_key, (*shape, self.spec.action_size)).at[:, 0].set(0)
         still = jnp.zeros((*shape, dynamics.latent_size))
-        drives, _ = roll_out(model, state.behaviour.actor, repeated(belief, shape[1]), noise, still)
-        planner = PLANNERS[settings.planner.planner](settings.planner)
-        return planner.plan(score, warm, plan_key, proposals=jnp.tanh(drives))
+        lasts = repeated(last, shape[1])
+        proposals = roll_out(model, state.behaviour, repeated(belief, shape[1]), lasts, noise, still).actions
+        return self.planner.plan(score, warm, last, plan_key, proposals)

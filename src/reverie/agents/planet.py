@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, repeated, with_exploration
+from reverie.agents.base import Actions, Agent, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Diagnostics, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.diagnostics import diagnose
@@ -18,9 +18,9 @@ from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import AdamState
+from reverie.ops.controls import last_action
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows
-from reverie.planners import PLANNERS, Planner
 
 
 class State(eqx.Module):
@@ -39,10 +39,6 @@ class PlanetAgent(Agent):
     def needs(self) -> DataNeeds:
         return replace(super().needs, favour_ends=False)
 
-    @property
-    def planner(self) -> Planner:
-        return PLANNERS[self.settings.planner.planner](self.settings.planner)
-
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings.model)
         return State(model, AdamState.for_weights(model.networks))
@@ -54,24 +50,27 @@ class PlanetAgent(Agent):
         return State(model, optimiser), metrics
 
     def initial(self, state: State, envs: int) -> Carry:
-        return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(self.spec.action_size), envs))
+        return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))
 
     def act(
-        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""]
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Carry, Actions]:
         model, envs = state.model, len(carry.plan)
         keys = jax.random.split(key, 3 + envs)
         noise = jax.random.normal(keys[0], (envs, model.dynamics.latent_size))
         belief = model.track(carry.belief, step, keys[1], noise)
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
-        plans, warm = jax.lax.map(lambda inputs: self._plan(model, *inputs), (belief, warm, keys[3:]))
-        actions = with_exploration(plans[:, 0], keys[2], explore * self.settings.learning.exploration_noise)
+        last = last_action(self.spec.controls, step.action, step.is_first)
+        plans, warm = jax.lax.map(lambda inputs: self._plan(model, *inputs), (belief, warm, last, keys[3:]))
+        actions = self.executed(plans[:, 0], last, keys[2], explore)
         return Carry(belief, warm), actions
 
     def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
         return diagnose(state.model, batch, context, key)
 
-    def _plan(self, model: WorldModel, belief: Belief, warm: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def _plan(
+        self, model: WorldModel, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Array]:
         """Each candidate gets one sampled rollout, scored by its summed mean reward."""
         dynamics = model.dynamics
 
@@ -80,4 +79,4 @@ class PlanetAgent(Agent):
             features = dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, noise))
             return jnp.sum(reach_weights(model.continuation(features)) * model.reward(features), axis=0)
 
-        return self.planner.plan(score, warm, key)
+        return self.planner.plan(score, warm, last, key)

@@ -1,18 +1,22 @@
 """An actor and a critic that learn from rollouts of the world model (Hafner et al., 2020)."""
 
+from typing import NamedTuple
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.core import Controls
 from reverie.models.dynamics import Belief
 from reverie.models.objective import Metrics
 from reverie.models.world_model import Features, WorldModel
 from reverie.nn.heads import GaussianHead, Head
 from reverie.nn.layers import MLP
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import Adam, AdamState
+from reverie.ops.controls import by_kind, drawn, likeliest, within_reach
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
 
@@ -20,18 +24,30 @@ from reverie.settings import BehaviourSettings
 ACTOR_NOISE = 0.4
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
+# The weight of a choice's entropy, beside advantages of unit size.
+_ENTROPY_WEIGHT = 0.05
 
 
 class ActorCritic(eqx.Module):
     actor: MLP = stored("actor")
     critic: Head = stored("critic")
+    controls: Controls = static()
 
-    def __init__(self, rng: np.random.Generator, features: int, width: int, action_size: int) -> None:
-        self.actor = MLP(rng, [features, width, width, action_size], "normed_silu", output_scale=0.1)
+    def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
+        self.controls = controls
+        self.actor = MLP(rng, [features, width, width, controls.size], "normed_silu", output_scale=0.1)
         self.critic = GaussianHead(MLP(rng, [features, width, width, 1], "normed_silu", output_scale=0.0))
 
     def action(self, features: Features) -> Float[Array, "*batch action"]:
-        return jnp.tanh(self.actor(features))
+        return by_kind(self.controls, jnp.tanh, likeliest, self.actor(features))
+
+
+class Rollout(NamedTuple):
+    drives: Float[Array, "time batch action"]
+    """The actor's outputs: continuous values before their noise and tanh, and the logits of choices."""
+    actions: Float[Array, "time batch action"]
+    features: Float[Array, "time batch features"]
+    """What each action leads to."""
 
 
 def outcomes(
@@ -50,20 +66,24 @@ def outcomes(
 
 def roll_out(
     model: WorldModel,
-    actor: MLP,
+    behaviour: ActorCritic,
     starts: Belief,
+    last: Float[Array, "batch action"],
     action_noise: Float[Array, "time batch action"],
     latent_noise: Float[Array, "time batch latent"],
-) -> tuple[Float[Array, "time batch action"], Float[Array, "time batch features"]]:
-    """The actor's outputs before the tanh, noise included, and the features that each action leads to."""
-    dynamics = model.dynamics
+) -> Rollout:
+    dynamics, controls = model.dynamics, behaviour.controls
 
-    def advance(belief: Belief, noise: tuple[Array, Array]) -> tuple[Belief, tuple[Array, Array]]:
-        drive = actor(jax.lax.stop_gradient(dynamics.features(belief))) + ACTOR_NOISE * noise[0]
-        belief = dynamics.predict(belief, jnp.tanh(drive), noise[1])
-        return belief, (drive, dynamics.features(belief))
+    def amount(drive: Array, noise: Array) -> Array:
+        return jnp.tanh(drive + ACTOR_NOISE * noise)
 
-    return jax.lax.scan(advance, starts, (action_noise, latent_noise))[1]
+    def advance(carry: tuple[Belief, Array], noise: tuple[Array, Array]) -> tuple[tuple[Belief, Array], Rollout]:
+        drive = behaviour.actor(jax.lax.stop_gradient(dynamics.features(carry[0])))
+        action = within_reach(controls, by_kind(controls, amount, drawn, drive, noise[0]), carry[1])
+        belief = dynamics.predict(carry[0], action, noise[1])
+        return (belief, action), Rollout(drive, action, dynamics.features(belief))
+
+    return jax.lax.scan(advance, (starts, last), (action_noise, latent_noise))[1]
 
 
 def learn_behaviour(
@@ -71,29 +91,56 @@ def learn_behaviour(
     optimiser: AdamState,
     model: WorldModel,
     starts: Belief,
+    last: Float[Array, "batch action"],
     key: PRNGKeyArray,
     settings: BehaviourSettings,
 ) -> tuple[ActorCritic, AdamState, Metrics]:
-    """The actor climbs lambda returns through the dynamics, and the critic regresses on them."""
-    action_size = behaviour.actor.output.bias.size
-    first = model.dynamics.features(starts)
-    shape = (settings.imagined_steps, len(first), action_size + model.dynamics.latent_size)
-    action_noise, latent_noise = jnp.split(jax.random.normal(key, shape), [action_size], axis=-1)
+    """The critic regresses on lambda returns, and the actor climbs them.
+
+    Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE.
+    """
+    controls, first = behaviour.controls, model.dynamics.features(starts)
+    shape = (settings.imagined_steps, len(first), controls.size + model.dynamics.latent_size)
+    action_noise, latent_noise = jnp.split(jax.random.normal(key, shape), [controls.size], axis=-1)
 
     def objective(trained: ActorCritic) -> tuple[Array, Metrics]:
-        drives, features = roll_out(model, trained.actor, starts, action_noise, latent_noise)
-        rewards, discounts = outcomes(model, features, settings.discount)
-        returns = lambda_returns(rewards, discounts, behaviour.critic.mean(features), settings.return_lambda)
+        rollout = roll_out(
+            model, trained if controls.continuous else behaviour, starts, last, action_noise, latent_noise
+        )
+        rewards, discounts = outcomes(model, rollout.features, settings.discount)
+        returns = lambda_returns(rewards, discounts, behaviour.critic.mean(rollout.features), settings.return_lambda)
         weights = jax.lax.stop_gradient(reach_weights(discounts))
-        visited = jnp.concatenate([first[None], features[:-1]])
+        visited, targets = jax.lax.stop_gradient((jnp.concatenate([first[None], rollout.features[:-1]]), returns))
 
-        saturation = jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
         value = jnp.mean(weights * returns)
-        critic_loss = jnp.mean(weights * trained.critic.loss(*jax.lax.stop_gradient((visited, returns))))
-        total = critic_loss - value + _SATURATION_WEIGHT * saturation
+        critic_loss = jnp.mean(weights * trained.critic.loss(visited, targets))
+        total = critic_loss - value
+        if controls.continuous:
+            noisy = (rollout.drives + ACTOR_NOISE * action_noise)[..., : controls.continuous]
+            total += _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(noisy) - _SATURATION) ** 2)
+        if controls.choices:
+            advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
+            total += _choice_loss(controls, trained.actor(visited), rollout.actions, advantages, weights)
         return total, {"loss/value": critic_loss, "behaviour/imagined_return": value}
 
     gradients, metrics = jax.grad(objective, has_aux=True)(behaviour)
     adam = Adam(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0)
     behaviour, optimiser, norm = adam.step(behaviour, gradients, optimiser)
     return behaviour, optimiser, metrics | {"behaviour/gradient_norm": norm}
+
+
+def _choice_loss(
+    controls: Controls,
+    drives: Float[Array, "time batch action"],
+    actions: Float[Array, "time batch action"],
+    advantages: Float[Array, "time batch"],
+    weights: Float[Array, "time batch"],
+) -> Float[Array, ""]:
+    """REINFORCE (Williams, 1992), with a bonus for entropy in proportion to the advantages' size."""
+    centred = advantages - jnp.sum(weights * advantages) / jnp.sum(weights)
+    bonus = _ENTROPY_WEIGHT * jnp.sqrt(jnp.sum(weights * centred**2) / jnp.sum(weights))
+    gain = jnp.zeros_like(weights)
+    for group in controls.groups:
+        logs, taken = jax.nn.log_softmax(drives[..., group]), jax.lax.stop_gradient(actions[..., group])
+        gain += centred * jnp.sum(taken * logs, axis=-1) - bonus * jnp.sum(jnp.exp(logs) * logs, axis=-1)
+    return -jnp.mean(weights * gain)

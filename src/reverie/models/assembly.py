@@ -4,8 +4,9 @@ import numpy as np
 
 from reverie.core import Input, Spec
 from reverie.models.dynamics import CELLS
+from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.world_model import Networks, Statistics, WorldModel
-from reverie.nn.coders import Coder, ConvolutionalCoder, PatchCoder, VectorCoder
+from reverie.nn.coders import Coder, ConvolutionalCoder, PassCoder, PatchCoder, VectorCoder
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, filled
 from reverie.nn.scalers import BitReducer, PatchScaler, Scaler, Standardiser, Unscaled
@@ -16,21 +17,35 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
     published = settings.networks == "planet"
     activation: Activation = "relu" if published else "normed_silu"
     width = settings.hidden_size
-    features = settings.latent_size + (0 if settings.cell == "stochastic" else settings.memory_size)
+    is_direct = settings.cell == "direct"
+    predicted = sorted(spec.predicted, key=lambda each: each.name)
+    disturbance_size = sum(each.shape[0] for each in spec.inputs if each not in predicted)
+    if is_direct:
+        features = 2 * sum(each.shape[0] for each in predicted) + settings.memory_size + disturbance_size
+    else:
+        features = settings.latent_size + settings.memory_size * (settings.cell != "stochastic") + disturbance_size
 
-    def parts_for(observation: Input) -> tuple[Scaler, Coder]:
+    def scaler_for(observation: Input) -> Scaler:
         if observation.kind == "vector":
-            coder = VectorCoder(rng, observation.shape[0], features, width, activation)
-            return Unscaled() if published else Standardiser.empty(observation.shape), coder
-        if published:
-            return BitReducer(), ConvolutionalCoder(rng, observation.shape[-1], features)
-        scaler = PatchScaler.empty(observation.shape)
-        return scaler, PatchCoder(rng, scaler.moments.mean.shape, features, width)
+            return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
+        return BitReducer() if published else PatchScaler.empty(observation.shape)
 
-    parts = {observation.name: parts_for(observation) for observation in spec.inputs}
-    coders = {name: coder for name, (_, coder) in parts.items()}
+    def coder_for(observation: Input) -> Coder:
+        if is_direct:
+            return PassCoder(
+                sum(each.shape[0] for each in predicted[: predicted.index(observation)]), *observation.shape
+            )
+        if observation.kind == "vector":
+            return VectorCoder(rng, observation.shape[0], features, width, activation)
+        if published:
+            return ConvolutionalCoder(rng, observation.shape[-1], features)
+        return PatchCoder(rng, PatchScaler.empty(observation.shape).moments.mean.shape, features, width)
+
+    coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())
-    dynamics = CELLS[settings.cell](rng, settings, spec.action_size, embedding, activation)
+    dynamics = CELLS[settings.cell](rng, settings, spec.action_size + disturbance_size, embedding, activation)
+    if disturbance_size:
+        dynamics = Disturbed(dynamics, spec.action_size, disturbance_size)
     if published:
         reward = MLP(rng, [features, 300, 300, 300, 1], activation)
     else:
@@ -39,7 +54,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
     if settings.continuation_head:
         continuation = BernoulliHead(MLP(rng, [features, max(width // 2, 1), 1], activation))
     statistics = Statistics(
-        observations={name: scaler for name, (scaler, _) in parts.items()},
+        observations={observation.name: scaler_for(observation) for observation in spec.inputs},
         reward=Unscaled() if published else Standardiser.empty(()),
         can_terminate=filled(()),
     )

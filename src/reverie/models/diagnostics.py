@@ -13,10 +13,11 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     steps, mask = batch
     dynamics, length = model.dynamics, len(mask)
     noise = jnp.zeros((*mask.shape, dynamics.latent_size))
-    embeddings = split_time(model.embed(model.scale(merge_time(steps.observation), key)), length)
-    _, posteriors = dynamics.filter(embeddings, steps.action, noise)
+    scaled = model.scale(merge_time(steps.observation), key)
+    drives = model.drives(steps.action, scaled)
+    _, posteriors = dynamics.filter(split_time(model.embed(scaled), length), drives, noise)
     start = jax.tree.map(lambda each: each[context - 1], posteriors)
-    imagined = dynamics.imagine(start, steps.action[context:], noise[context:])
+    imagined = dynamics.imagine(start, drives[context:], noise[context:])
 
     seen = dynamics.features(posteriors)
     both = jnp.concatenate([seen, seen[:context], dynamics.features(imagined)])

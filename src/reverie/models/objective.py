@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.core import Batch
 from reverie.models.dynamics import Belief
@@ -17,10 +17,11 @@ Metrics = dict[str, Float[Array, ""]]
 
 # Endings are rare, and a planner must see them coming.
 _CONTINUATION_WEIGHT = 10.0
+_NEGLIGIBLE_SQUARE = 1e-6
 
 
 def model_loss(
-    model: WorldModel, batch: Batch, key: PRNGKeyArray, settings: LossSettings
+    model: WorldModel, batch: Batch, key: PRNGKeyArray, settings: LossSettings, start: Belief | None = None
 ) -> tuple[Float[Array, ""], tuple[Belief, Metrics]]:
     """The negative evidence lower bound with its optional terms; and the posteriors, and each term unweighted."""
     steps, mask = batch
@@ -31,9 +32,10 @@ def model_loss(
     if settings.batch_action_noise:
         actions += settings.batch_action_noise * jax.random.normal(action_key, actions.shape)
     scaled = model.scale(merge_time(steps.observation), scale_key)
+    actions = model.drives(actions, scaled)
     rewards = model.statistics.reward.scale(steps.reward, scale_key)
     noise = jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size))
-    priors, posteriors = dynamics.filter(split_time(model.embed(scaled), length), actions, noise)
+    priors, posteriors = dynamics.filter(split_time(model.embed(scaled), length), actions, noise, start)
     features = dynamics.features(posteriors)
 
     latent = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
@@ -42,11 +44,16 @@ def model_loss(
     terms = {
         "latent": (1.0, masked_mean(latent, mask)),
         "observation": (settings.observation_weight, masked_mean(reconstruction, mask)),
-        "reward": (settings.reward_weight, masked_mean(reward, mask & ~steps.is_first)),
+        "reward": (
+            settings.reward_weight,
+            masked_mean(reward, mask & ~steps.is_first & dynamics.has_history(posteriors)),
+        ),
     }
     if networks.continuation is not None:
         continuation = networks.continuation.loss(features, 1.0 - steps.is_terminal)
         terms["continuation"] = (_CONTINUATION_WEIGHT, masked_mean(continuation, mask))
+    if settings.rollout_weight:
+        terms["rollout"] = (settings.rollout_weight, _rollout_loss(model, posteriors, actions, scaled, mask))
     if settings.global_prior:
         spread = kl_to_standard_normal(dynamics.moments(posteriors))
         terms["global_prior"] = (settings.global_prior, masked_mean(spread, mask))
@@ -73,12 +80,13 @@ def learn_model(
     key: PRNGKeyArray,
     loss: LossSettings,
     learning: LearningSettings,
+    start: Belief | None = None,
 ) -> tuple[WorldModel, AdamState, Belief, Metrics]:
     """One update of statistics and weights. It also gives the batch's posteriors."""
-    model = WorldModel(model.networks, model.statistics.updated(batch))
+    model = model.measured(batch, key)
 
     def objective(networks: Networks) -> tuple[Array, tuple[Belief, Metrics]]:
-        return model_loss(model.with_networks(networks), batch, key, loss)
+        return model_loss(model.with_networks(networks), batch, key, loss, start)
 
     gradients, (posteriors, metrics) = jax.grad(objective, has_aux=True)(model.networks)
     adam = Adam(learning.learning_rate, learning.adam_epsilon, learning.clip_norm)
@@ -93,4 +101,30 @@ def _reconstruction_loss(model: WorldModel, features: Features, scaled: Observat
     for name, coder in model.networks.coders.items():
         errors = (coder.decode(features) - scaled[name]).reshape(len(features), -1)
         total += model.statistics.observations[name].loss_weight * 0.5 * jnp.sum(errors**2, axis=-1)
+    return total
+
+
+def _rollout_loss(
+    model: WorldModel,
+    posteriors: Belief,
+    actions: Float[Array, "time batch action"],
+    scaled: Observations,
+    mask: Bool[Array, "time batch"],
+) -> Float[Array, ""]:
+    """The log of the mean squared error of forecasting the last three quarters of each window from the first.
+
+    The log makes every distance and every reading count alike, however large their errors are.
+    """
+    dynamics, context = model.dynamics, max(len(mask) // 4, 1)
+    start = jax.tree.map(lambda each: each[context - 1], posteriors)
+    still = jnp.zeros((*mask[context:].shape, dynamics.latent_size))
+    features = merge_time(dynamics.features(dynamics.imagine(start, actions[context:], still)))
+    valid, total = mask[context:, :, None], jnp.zeros(())
+    for name, coder in model.networks.coders.items():
+        squares = (coder.decode(features) - scaled[name][-len(features) :]) ** 2
+        squares = squares.reshape(*valid.shape[:2], -1)
+        if scaled[name].ndim > 2:
+            squares = squares.mean(axis=-1, keepdims=True)
+        means = jnp.sum(valid * squares, axis=1) / jnp.maximum(valid.sum(axis=1), 1)
+        total += masked_mean(0.5 * jnp.log(means + _NEGLIGIBLE_SQUARE).sum(axis=-1), mask[context:].any(axis=1))
     return total

@@ -66,8 +66,20 @@ class WorldModel(eqx.Module):
         }
 
     def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:
-        coders = sorted(self.networks.coders.items())
-        return jnp.concatenate([coder.encode(scaled[name]) for name, coder in coders], axis=-1)
+        encoded = [coder.encode(scaled[name]) for name, coder in sorted(self.networks.coders.items())]
+        return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
+
+    def drives(
+        self, actions: Float[Array, "time batch action"], scaled: Observations
+    ) -> Float[Array, "time batch drive"]:
+        """Each action with the disturbances that were measured after it, for predicting what was recorded."""
+        return jnp.concatenate([actions, *split_time(self._disturbances(scaled), len(actions))], axis=-1)
+
+    def measured(self, batch: Batch, key: PRNGKeyArray) -> "WorldModel":
+        """The model with its statistics updated by one more batch."""
+        model = WorldModel(self.networks, self.statistics.updated(batch))
+        embeddings = split_time(model.embed(model.scale(merge_time(batch.steps.observation), key)), len(batch.mask))
+        return model.with_networks(replace(self.networks, dynamics=self.dynamics.measured(embeddings, batch.mask)))
 
     def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
         """The belief after one more real step in each environment. A new episode starts from nothing."""
@@ -89,6 +101,9 @@ class WorldModel(eqx.Module):
         if self.networks.continuation is None:
             return jnp.ones(features.shape[:-1])
         return 1 - self.statistics.can_terminate * (1 - self.networks.continuation.mean(features))
+
+    def _disturbances(self, scaled: Observations) -> list[Float[Array, "rows size"]]:
+        return [scaled[name] for name in sorted(scaled) if name not in self.networks.coders]
 
 
 def merge_time(tree: Any) -> Any:

@@ -51,6 +51,20 @@ class VectorCoder(Coder):
 
 
 @final
+class PassCoder(Coder):
+    """For a cell whose features begin with the observations themselves."""
+
+    start: int = static()
+    embedding_size: int = static()
+
+    def encode(self, observations: Float[Array, "rows size"]) -> Float[Array, "rows size"]:
+        return observations
+
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows size"]:
+        return features[:, self.start : self.start + self.embedding_size]
+
+
+@final
 class PatchCoder(Coder):
     """Matrix products only: each patch becomes a few channels, and dense layers see all of them."""
 

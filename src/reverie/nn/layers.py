@@ -16,7 +16,7 @@ from jaxtyping import Array, Float
 
 from reverie.nn.naming import static, stored
 
-Activation = Literal["relu", "normed_silu"]
+Activation = Literal["relu", "silu", "normed_silu"]
 
 
 def filled(shape: tuple[int, ...], value: float = 0.0) -> Float[Array, "..."]:
@@ -47,6 +47,8 @@ class Linear(eqx.Module):
 def activate(values: Float[Array, "*batch size"], activation: Activation) -> Float[Array, "*batch size"]:
     if activation == "relu":
         return jax.nn.relu(values)
+    if activation == "silu":
+        return jax.nn.silu(values)
     return jax.nn.silu(values * jax.lax.rsqrt(jnp.mean(values**2, axis=-1, keepdims=True) + 1e-4))
 
 

@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -26,3 +27,13 @@ def kl_to_standard_normal(gaussian: Gaussian) -> Float[Array, "*batch"]:
 def entropy(gaussian: Gaussian) -> Float[Array, "*batch"]:
     """Sum of log(s) + log(2 pi e) / 2."""
     return jnp.sum(jnp.log(gaussian.std) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
+
+
+def tempered_log_loss(errors: Float[Array, "*shape"], std: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
+    """log(s) + e² / (2 s²), with its gradient multiplied by s (beta-NLL at 1/2; Seitzer et al., 2022).
+
+    The optimum is the likelihood's, but what is already predicted well does not drown out the rest.
+    """
+    loss = jnp.log(std) + 0.5 * (errors / std) ** 2
+    frozen, weight = jax.lax.stop_gradient((loss, std))
+    return frozen + weight * (loss - frozen)

@@ -9,58 +9,75 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.core import Controls
+from reverie.ops.controls import by_kind, drawn, feasible
 from reverie.settings import PlannerSettings
 
 Plan = Float[Array, "horizon action"]
-Score = Callable[[Float[Array, "horizon candidates action"], PRNGKeyArray], Float[Array, " candidates"]]
+Candidates = Float[Array, "horizon candidates action"]
+Score = Callable[[Candidates, PRNGKeyArray], Float[Array, " candidates"]]
 
 
 @dataclass(frozen=True)
 class Planner(ABC):
-    """Maximises a score over action sequences in [-1, 1]. It never sees a model."""
+    """Maximises a score over action sequences. It never sees a model.
+
+    Continuous values are sampled from a Gaussian, and choices from their shares among the elites.
+    """
 
     settings: PlannerSettings
+    controls: Controls
 
     @abstractmethod
     def weigh(self, scores: Float[Array, " elites"]) -> Float[Array, " elites"]:
         """Weights of the elites, up to a factor, from finite scores sorted best first."""
 
-    def initial(self, action_size: int) -> Plan:
+    def initial(self) -> Plan:
         """The carry at the start of an episode."""
-        return jnp.zeros((self.settings.horizon, action_size))
+        return jnp.zeros((self.settings.horizon, self.controls.size))
 
     def plan(
         self,
         score: Score,
         carry: Plan,
+        last: Float[Array, " action"],
         key: PRNGKeyArray,
         proposals: Float[Array, "horizon proposed action"] | None = None,
     ) -> tuple[Plan, Plan]:
-        """The best sequence found, and the next decision's carry. Proposals compete in every iteration."""
-        settings = self.settings
-        horizon, action_size = carry.shape
+        """The best sequence found after the `last` action, and the next decision's carry.
+
+        Proposals compete in every iteration.
+        """
         if proposals is None:
-            proposals = jnp.zeros((horizon, 0, action_size))
-        keys = jax.random.split(key, settings.iterations + 1)
-        shape = (settings.iterations, horizon, settings.candidates - proposals.shape[1], action_size)
-        noise = jnp.einsum("its,isca->itca", _smoothers(settings), jax.random.normal(keys[0], shape))
+            proposals = jnp.zeros((len(carry), 0, len(last)))
+        keys = jax.random.split(key, self.settings.iterations + 1)
 
         def refine(sampler: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
-            (mean, std), (step_noise, score_key) = sampler, inputs
-            sampled = mean[:, None] + std[:, None] * step_noise
-            candidates = jnp.clip(jnp.nan_to_num(jnp.concatenate([proposals, sampled], axis=1)), -1, 1)
-            return self._refit(candidates, score(candidates, score_key), mean, std), None
+            candidates = jnp.concatenate([jnp.nan_to_num(proposals), self.sample(*sampler, inputs[0], last)], axis=1)
+            return self.refit(candidates, score(candidates, inputs[1]), *sampler), None
 
+        noise = self.noise(keys[0], self.settings.candidates - proposals.shape[1])
         (mean, _), _ = jax.lax.scan(refine, (carry, jnp.ones_like(carry)), (noise, keys[1:]))
-        shifted = jnp.concatenate([mean[1:], mean[-1:]])
-        return mean, shifted if settings.warm_start else self.initial(action_size)
+        return mean, self.carried(mean)
 
-    def _refit(
-        self,
-        candidates: Float[Array, "horizon candidates action"],
-        scores: Float[Array, " candidates"],
-        mean: Plan,
-        std: Plan,
+    def noise(self, key: PRNGKeyArray, count: int) -> Float[Array, "iterations horizon count action"]:
+        shape = (self.settings.iterations, self.settings.horizon, count, self.controls.size)
+        return jnp.einsum("its,isca->itca", _smoothers(self.settings), jax.random.normal(key, shape))
+
+    def sample(self, mean: Plan, std: Plan, noise: Candidates, last: Float[Array, " action"]) -> Candidates:
+        def amount(mean: Array, std: Array, noise: Array) -> Array:
+            return jnp.clip(mean + std * noise, -1, 1)
+
+        def choice(shares: Array, std: Array, noise: Array) -> Array:
+            return drawn(jnp.log(shares + std / shares.shape[-1] + 1e-6), noise)
+
+        return feasible(self.controls, by_kind(self.controls, amount, choice, mean[:, None], std[:, None], noise), last)
+
+    def carried(self, mean: Plan) -> Plan:
+        return jnp.concatenate([mean[1:], mean[-1:]]) if self.settings.warm_start else self.initial()
+
+    def refit(
+        self, candidates: Candidates, scores: Float[Array, " candidates"], mean: Plan, std: Plan
     ) -> tuple[Plan, Plan]:
         best, chosen = jax.lax.top_k(jnp.where(jnp.isfinite(scores), scores, -jnp.inf), self.settings.elites)
         usable = jnp.isfinite(best)

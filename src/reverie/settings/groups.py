@@ -52,7 +52,7 @@ class ModelSettings:
     networks: Literal["light", "planet"] = setting(
         "light", "Patch networks on standardised inputs, or PlaNet's convolutions.", fixed=True
     )
-    cell: Literal["rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
+    cell: Literal["direct", "rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
     memory_size: int = setting(128, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
@@ -63,6 +63,7 @@ class ModelSettings:
 class LossSettings:
     observation_weight: float = setting(1.0, "Weight of the reconstruction loss.", least=0)
     reward_weight: float = setting(10.0, "Weight of the reward loss.", least=0)
+    rollout_weight: float = setting(0.0, "Weight of forecasting most of each window from its start.", least=0)
     free_nats: float = setting(1.0, "KL per step that costs nothing.", least=0)
     posterior_pull: float = setting(
         0.3, "Share of the KL's gradient that reaches the posterior; the prior gets all.", least=0

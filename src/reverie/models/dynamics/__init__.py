@@ -4,10 +4,12 @@ from collections.abc import Callable
 
 from reverie.models.dynamics.base import Belief, Dynamics
 from reverie.models.dynamics.deterministic import DeterministicCell
+from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.rssm import RSSM
 from reverie.models.dynamics.stochastic import StochasticCell
 
 CELLS: dict[str, Callable[..., Dynamics]] = {
+    "direct": DirectCell,
     "rssm": RSSM,
     "stochastic": StochasticCell,
     "deterministic": DeterministicCell,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from reverie.ops.gaussian import Gaussian, kl_divergence
 from reverie.ops.transforms import scale_gradient
@@ -57,8 +57,9 @@ class Dynamics(eqx.Module):
         embeddings: Float[Array, "time batch embedding"],
         actions: Float[Array, "time batch action"],
         noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
-        """Priors and posteriors of a sequence from the initial belief. Action t leads to observation t."""
+        """Priors and posteriors of a sequence from `start` or the initial belief. Action t leads to observation t."""
 
     @abstractmethod
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
@@ -74,6 +75,14 @@ class Dynamics(eqx.Module):
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([belief.sample, belief.memory], axis=-1)
+
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> "Dynamics":
+        """The cell after it has taken any statistics that it keeps from one more batch."""
+        return self
+
+    def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
+        """False where the belief cannot know the step that led to it, and so cannot know its reward."""
+        return jnp.ones(belief.mean.shape[:-1], bool)
 
     def moments(self, belief: Belief) -> Gaussian:
         return Gaussian(belief.mean, belief.std)
@@ -104,6 +113,7 @@ def filter_by_steps(
     embeddings: Float[Array, "time batch embedding"],
     actions: Float[Array, "time batch action"],
     noise: Float[Array, "time batch latent"],
+    start: Belief | None,
 ) -> tuple[Belief, Belief]:
     """`Dynamics.filter` for a cell with no quicker way."""
 
@@ -113,4 +123,5 @@ def filter_by_steps(
         posterior = cell.correct(prior, embedding, step_noise)
         return posterior, (prior, posterior)
 
-    return jax.lax.scan(advance, cell.initial(actions.shape[1]), (embeddings, actions, noise))[1]
+    start = cell.initial(actions.shape[1]) if start is None else start
+    return jax.lax.scan(advance, start, (embeddings, actions, noise))[1]

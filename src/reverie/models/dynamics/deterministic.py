@@ -48,8 +48,9 @@ class DeterministicCell(Dynamics):
         embeddings: Float[Array, "time batch embedding"],
         actions: Float[Array, "time batch action"],
         noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
-        return filter_by_steps(self, embeddings, actions, noise)
+        return filter_by_steps(self, embeddings, actions, noise, start)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         """With no KL, nothing else would teach the prior, so it is regressed on the corrected point."""

@@ -50,6 +50,7 @@ class RSSM(Dynamics):
         embeddings: Float[Array, "time batch embedding"],
         actions: Float[Array, "time batch action"],
         noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
         # The prior and the embedding's share of the posterior are not recurrent, so each is one large product.
         (layer,) = self.posterior.hidden.layers
@@ -63,7 +64,8 @@ class RSSM(Dynamics):
             return belief, belief
 
         evidence = embeddings @ from_embedding + layer.bias
-        _, posteriors = jax.lax.scan(advance, self.initial(actions.shape[1]), (evidence, actions, noise))
+        start = self.initial(actions.shape[1]) if start is None else start
+        _, posteriors = jax.lax.scan(advance, start, (evidence, actions, noise))
         return Belief.drawn(self.prior(posteriors.memory), noise, posteriors.memory), posteriors
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:

@@ -52,8 +52,9 @@ class StochasticCell(Dynamics):
         embeddings: Float[Array, "time batch embedding"],
         actions: Float[Array, "time batch action"],
         noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
-        return filter_by_steps(self, embeddings, actions, noise)
+        return filter_by_steps(self, embeddings, actions, noise, start)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         return floored_kl(prior, posterior, free_nats, pull)

@@ -1,0 +1,130 @@
+"""A cell for sensor readings: its state is the readings themselves, and it learns how they change."""
+
+from typing import final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, filled
+from reverie.nn.naming import static, stored
+from reverie.ops.gaussian import tempered_log_loss
+from reverie.settings import ModelSettings
+
+Readings = Float[Array, "*batch latent"]
+
+# In usual changes.
+_SMALLEST_STD, _LARGEST_CHANGE = 0.01, 10.0
+# In standard deviations of the readings.
+_SMALLEST_CHANGE, _LARGEST_READING = 1e-3, 30.0
+_MEMORY_BATCHES = 1000
+
+
+@final
+class DirectCell(Dynamics):
+    """Nothing is lost in a latent, so a forecast starts exactly at the last reading.
+
+    The belief's memory holds a GRU's, for what the readings do not show; then the readings of the row before; then
+    the count of rows so far, up to 2.
+    """
+
+    entry: Stack = stored("entry")
+    gru: GRU = stored("gru")
+    prior: MLP = stored("prior")
+    linear: Linear = stored("linear")
+    mean_square_change: Float[Array, " latent"] = stored("mean_square_change")
+    batches: Float[Array, ""] = stored("batches")
+    latent_size: int = static()
+    memory_size: int = static()
+
+    def __init__(
+        self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation
+    ) -> None:
+        inputs, hidden = 2 * embedding + action, sizes.hidden_size
+        self.entry = Stack(rng, [inputs, hidden], "silu")
+        self.gru = GRU(rng, inputs, sizes.memory_size)
+        self.prior = MLP(rng, [hidden + sizes.memory_size, hidden, 2 * embedding], "silu", output_scale=0.1)
+        self.linear = Linear(rng, inputs, embedding, scale=0.0)
+        self.mean_square_change, self.batches = filled((embedding,), 1.0), filled(())
+        self.latent_size, self.memory_size = embedding, sizes.memory_size + embedding + 1
+
+    @property
+    def feature_size(self) -> int:
+        return self.latent_size + self.memory_size - 1
+
+    @property
+    def usual_change(self) -> Float[Array, " latent"]:
+        """The unit of the networks' outputs, so that quickly sampled readings are learned as well as slow ones."""
+        return jnp.maximum(jnp.sqrt(jax.lax.stop_gradient(self.mean_square_change)), _SMALLEST_CHANGE)
+
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
+        weights = mask[1:] / jnp.sum(mask[1:])
+        square = jnp.tensordot(weights, jnp.diff(embeddings, axis=0) ** 2, 2)
+        batches = jnp.minimum(self.batches + 1, _MEMORY_BATCHES)
+        average = self.mean_square_change + (square - self.mean_square_change) / batches
+        return eqx.tree_at(lambda cell: (cell.mean_square_change, cell.batches), self, (average, batches))
+
+    def features(self, belief: Belief) -> Float[Array, "*batch features"]:
+        return jnp.concatenate([belief.sample, self._last_change(belief), self._unpack(belief)[0]], axis=-1)
+
+    def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
+        return belief.memory[..., -1] >= 2
+
+    def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
+        inputs, (hidden, _, rows) = self._inputs(belief, action), self._unpack(belief)
+        return self._prior(belief, inputs, jnp.where(rows > 0, self.gru(hidden, inputs), 0), noise)
+
+    def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
+        return Belief(embedding, prior.std, embedding, prior.memory)
+
+    def filter(
+        self,
+        embeddings: Float[Array, "time batch embedding"],
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
+    ) -> tuple[Belief, Belief]:
+        # Every reading is known, so only the GRU is recurrent, and the rest is a few large products.
+        start = self.initial(actions.shape[1]) if start is None else start
+        first_hidden, first_earlier, first_rows = self._unpack(start)
+        readings = jnp.concatenate([first_earlier[None], start.sample[None], embeddings])
+        rows = jnp.minimum(first_rows + jnp.arange(len(actions))[:, None, None], 2)
+        memory = jnp.concatenate([jnp.zeros((*rows.shape[:2], first_hidden.shape[-1])), readings[:-2], rows], -1)
+        before = Belief(readings[1:-1], readings[1:-1], readings[1:-1], memory)
+        inputs = self._inputs(before, actions)
+
+        def remember(hidden: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+            hidden = jnp.where(step[1] > 0, self.gru(hidden, step[0]), 0)
+            return hidden, hidden
+
+        priors = self._prior(before, inputs, jax.lax.scan(remember, first_hidden, (inputs, rows))[1], noise)
+        return priors, self.correct(priors, embeddings, noise)
+
+    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+        """The first row cannot be foreseen, and costs nothing."""
+        errors, std = (posterior.mean - prior.mean) / self.usual_change, prior.std / self.usual_change
+        return jnp.where(self.has_history(prior), jnp.sum(tempered_log_loss(errors, std), axis=-1), 0)
+
+    def _unpack(self, belief: Belief) -> list[Array]:
+        return jnp.split(belief.memory, [self.memory_size - self.latent_size - 1, self.memory_size - 1], axis=-1)
+
+    def _last_change(self, belief: Belief) -> Readings:
+        _, earlier, rows = self._unpack(belief)
+        change = jnp.clip((belief.sample - earlier) / self.usual_change, -_LARGEST_CHANGE, _LARGEST_CHANGE)
+        return jnp.where(rows >= 2, change, 0)
+
+    def _inputs(self, belief: Belief, action: Action) -> Float[Array, "*batch inputs"]:
+        return jnp.concatenate([belief.sample, self._last_change(belief), action], axis=-1)
+
+    def _prior(
+        self, belief: Belief, inputs: Float[Array, "*batch inputs"], hidden: Float[Array, "*batch hidden"], noise: Noise
+    ) -> Belief:
+        change, spread = jnp.split(self.prior(jnp.concatenate([self.entry(inputs), hidden], -1)), 2, axis=-1)
+        mean = belief.sample + self.usual_change * (change + self.linear(inputs))
+        mean = jnp.clip(mean, -_LARGEST_READING, _LARGEST_READING)
+        std = self.usual_change * (jax.nn.softplus(spread) + _SMALLEST_STD)
+        memory = jnp.concatenate([hidden, belief.sample, jnp.minimum(self._unpack(belief)[2] + 1, 2)], axis=-1)
+        return Belief(mean, std, mean + std * noise, memory)

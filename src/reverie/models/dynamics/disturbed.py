@@ -1,0 +1,78 @@
+"""Any cell, with measured disturbances as further inputs."""
+
+from typing import final
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.nn.naming import static, stored
+
+
+@final
+class Disturbed(Dynamics):
+    """The latest disturbances end the belief's memory and each embedding, and act on the next step like an action.
+
+    They stay as they are through a prediction, unless the action is followed by the values that they move to.
+    """
+
+    cell: Dynamics = stored("cell")
+    action_size: int = static()
+    size: int = static()
+
+    @property
+    def latent_size(self) -> int:  # type: ignore[override]
+        return self.cell.latent_size
+
+    @property
+    def memory_size(self) -> int:  # type: ignore[override]
+        return self.cell.memory_size + self.size
+
+    @property
+    def feature_size(self) -> int:
+        return self.cell.feature_size + self.size
+
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
+        return eqx.tree_at(lambda each: each.cell, self, self.cell.measured(embeddings[..., : -self.size], mask))
+
+    def features(self, belief: Belief) -> Float[Array, "*batch features"]:
+        return jnp.concatenate([self.cell.features(self._inner(belief)), belief.memory[..., -self.size :]], axis=-1)
+
+    def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
+        return self.cell.has_history(self._inner(belief))
+
+    def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
+        held, (action, coming) = belief.memory[..., -self.size :], jnp.split(action, [self.action_size], axis=-1)
+        prior = self.cell.predict(self._inner(belief), jnp.concatenate([action, held], axis=-1), noise)
+        return _outer(prior, coming if coming.shape[-1] else held)
+
+    def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
+        embedding, measured = jnp.split(embedding, [-self.size], axis=-1)
+        return _outer(self.cell.correct(self._inner(prior), embedding, noise), measured)
+
+    def filter(
+        self,
+        embeddings: Float[Array, "time batch embedding"],
+        actions: Float[Array, "time batch action"],
+        noise: Float[Array, "time batch latent"],
+        start: Belief | None = None,
+    ) -> tuple[Belief, Belief]:
+        start = self.initial(actions.shape[1]) if start is None else start
+        embeddings, measured = jnp.split(embeddings, [-self.size], axis=-1)
+        acting = jnp.concatenate([start.memory[None, :, -self.size :], measured[:-1]])
+        drives = jnp.concatenate([actions[..., : self.action_size], acting], axis=-1)
+        priors, posteriors = self.cell.filter(embeddings, drives, noise, self._inner(start))
+        return _outer(priors, measured if actions.shape[-1] > self.action_size else acting), _outer(
+            posteriors, measured
+        )
+
+    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+        return self.cell.loss(self._inner(prior), self._inner(posterior), free_nats, pull)
+
+    def _inner(self, belief: Belief) -> Belief:
+        return belief._replace(memory=belief.memory[..., : -self.size])
+
+
+def _outer(belief: Belief, disturbances: Float[Array, "*batch disturbance"]) -> Belief:
+    return belief._replace(memory=jnp.concatenate([belief.memory, disturbances], axis=-1))

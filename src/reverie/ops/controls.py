@@ -1,0 +1,63 @@
+"""Mathematics of an agent's action vector: continuous values in [-1, 1], then a one-hot group for each choice."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
+
+from reverie.core import Controls
+
+Actions = Float[Array, "*batch action"]
+
+
+def by_kind(
+    controls: Controls, continuous: Callable[..., Array], choice: Callable[..., Array], *arrays: Array
+) -> Float[Array, "..."]:
+    """Apply one function to the arrays' continuous values and another to each of their choices; join the results."""
+    parts = [(continuous, slice(controls.continuous))] * (controls.continuous > 0)
+    parts += [(choice, group) for group in controls.groups]
+    return jnp.concatenate([apply(*(each[..., part] for each in arrays)) for apply, part in parts], axis=-1)
+
+
+def likeliest(preferences: Float[Array, "*batch options"]) -> Float[Array, "*batch options"]:
+    options = jnp.arange(preferences.shape[-1])
+    return (jnp.argmax(preferences, axis=-1, keepdims=True) == options).astype(preferences.dtype)
+
+
+def drawn(
+    logits: Float[Array, "*#batch options"], noise: Float[Array, "*batch options"]
+) -> Float[Array, "*batch options"]:
+    """A one-hot sample, from standard normal noise turned into Gumbel noise. Zero noise gives the likeliest."""
+    return likeliest(logits - jnp.log(-jnp.log(jnp.clip(jax.scipy.special.ndtr(noise), 1e-7, 1 - 1e-7))))
+
+
+def last_action(controls: Controls, action: Actions, is_first: Bool[Array, "*batch"]) -> Actions:
+    """The action that the next may differ from. An episode starts from the actuators' rest."""
+    if controls.rest is None:
+        return action
+    return jnp.where(is_first[..., None], jnp.pad(jnp.array(controls.rest), (0, sum(controls.choices))), action)
+
+
+def within_reach(controls: Controls, wanted: Actions, last: Actions) -> Actions:
+    """The last action plus a bounded change towards the wanted one. Gradients pass as if there were no bound."""
+    if controls.max_change is None:
+        return wanted
+    reach = jnp.pad(jnp.array(controls.max_change), (0, sum(controls.choices)), constant_values=2.0)
+    return jax.lax.stop_gradient(jnp.clip(wanted, last - reach, last + reach)) + (
+        wanted - jax.lax.stop_gradient(wanted)
+    )
+
+
+def feasible(
+    controls: Controls, wanted: Float[Array, "time *batch action"], last: Float[Array, " action"]
+) -> Float[Array, "time *batch action"]:
+    """What rate-limited actuators make of sequences of actions."""
+    if controls.max_change is None:
+        return wanted
+
+    def follow(last: Array, target: Array) -> tuple[Array, Array]:
+        action = within_reach(controls, target, last)
+        return action, action
+
+    return jax.lax.scan(follow, jnp.broadcast_to(last, wanted.shape[1:]), wanted)[1]
