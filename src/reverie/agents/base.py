@@ -54,7 +54,7 @@ class Agent(ABC):
     def act(
         self, state: Any, carry: Any, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Any, Actions]:
-        """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None leaves noise out altogether."""
+        """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None draws no noise at all."""
 
     @abstractmethod
     def diagnostics(self, state: Any, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics: ...
@@ -63,7 +63,7 @@ class Agent(ABC):
     def planner(self) -> Planner:
         return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls)
 
-    def executed(self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, ""] | None) -> Actions:
+    def executed(self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, "..."] | None) -> Actions:
         """With exploration noise, within bounds and within reach of the last action."""
         controls = self.spec.controls
         if explore is None:

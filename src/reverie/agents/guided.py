@@ -33,6 +33,8 @@ class State(eqx.Module):
 class Carry(NamedTuple):
     belief: Belief
     plan: Float[Array, "envs horizon action"]
+    boldness: Float[Array, " envs"]
+    """This episode's share of the exploration noise. Calm episodes reach states that noisy ones never would."""
 
 
 @final
@@ -66,7 +68,7 @@ class GuidedAgent(Agent):
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
-        return Carry(state.model.dynamics.initial(envs), plan)
+        return Carry(state.model.dynamics.initial(envs), plan, jnp.zeros(envs))
 
     def act(
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
@@ -81,8 +83,11 @@ class GuidedAgent(Agent):
         else:
             plans, warm = jax.vmap(lambda *inputs: self._plan(state, *inputs))(belief, warm, last, keys[2:])
             actions = plans[:, 0]
-        actions = self.executed(actions, last, keys[1], explore)
-        return Carry(belief, warm), actions
+        if explore is None:
+            return Carry(belief, warm, carry.boldness), self.executed(actions, last, keys[1], None)
+        fresh = 2 * jax.random.uniform(jax.random.fold_in(keys[1], 1), (envs,)) ** 2
+        boldness = jnp.where(step.is_first, fresh, carry.boldness)
+        return Carry(belief, warm, boldness), self.executed(actions, last, keys[1], explore * boldness[:, None])
 
     def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
         return diagnose(state.model, batch, context, key)

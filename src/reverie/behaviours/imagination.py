@@ -20,12 +20,14 @@ from reverie.ops.controls import by_kind, drawn, likeliest, within_reach
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
 
-# Noise before the tanh, in imagination and in the planner's proposals.
-ACTOR_NOISE = 0.4
+# The actor learns the noise before its tanh within these, starting near 0.35.
+_LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
-# The weight of a choice's entropy, beside advantages of unit size.
+# The weight of the actor's entropy, beside advantages of unit size.
 _ENTROPY_WEIGHT = 0.05
+import os
+_EC=float(os.environ.get("EC",0.05))
 
 
 class ActorCritic(eqx.Module):
@@ -35,16 +37,22 @@ class ActorCritic(eqx.Module):
 
     def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
         self.controls = controls
-        self.actor = MLP(rng, [features, width, width, controls.size], "normed_silu", output_scale=0.1)
+        self.actor = MLP(rng, [features, width, width, controls.size + controls.continuous], "normed_silu", output_scale=0.1)
         self.critic = GaussianHead(MLP(rng, [features, width, width, 1], "normed_silu", output_scale=0.0))
 
     def action(self, features: Features) -> Float[Array, "*batch action"]:
-        return by_kind(self.controls, jnp.tanh, likeliest, self.actor(features))
+        return by_kind(self.controls, jnp.tanh, likeliest, self.drive(features)[0])
+
+    def drive(self, features: Features) -> tuple[Float[Array, "*batch action"], Float[Array, "*batch action"]]:
+        """Continuous values before their tanh and the logits of choices; and the size of the noise on each."""
+        drive, raw = jnp.split(self.actor(features), [self.controls.size], axis=-1)
+        spread = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
+        return drive, jnp.concatenate([spread, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
 
 
 class Rollout(NamedTuple):
     drives: Float[Array, "time batch action"]
-    """The actor's outputs: continuous values before their noise and tanh, and the logits of choices."""
+    spreads: Float[Array, "time batch action"]
     actions: Float[Array, "time batch action"]
     features: Float[Array, "time batch features"]
     """What each action leads to."""
@@ -75,13 +83,13 @@ def roll_out(
     dynamics, controls = model.dynamics, behaviour.controls
 
     def amount(drive: Array, noise: Array) -> Array:
-        return jnp.tanh(drive + ACTOR_NOISE * noise)
+        return jnp.tanh(drive + noise)
 
     def advance(carry: tuple[Belief, Array], noise: tuple[Array, Array]) -> tuple[tuple[Belief, Array], Rollout]:
-        drive = behaviour.actor(jax.lax.stop_gradient(dynamics.features(carry[0])))
-        action = within_reach(controls, by_kind(controls, amount, drawn, drive, noise[0]), carry[1])
+        drive, spread = behaviour.drive(jax.lax.stop_gradient(dynamics.features(carry[0])))
+        action = within_reach(controls, by_kind(controls, amount, drawn, drive, spread * noise[0]), carry[1])
         belief = dynamics.predict(carry[0], action, noise[1])
-        return (belief, action), Rollout(drive, action, dynamics.features(belief))
+        return (belief, action), Rollout(drive, spread, action, dynamics.features(belief))
 
     return jax.lax.scan(advance, (starts, last), (action_noise, latent_noise))[1]
 
@@ -97,7 +105,8 @@ def learn_behaviour(
 ) -> tuple[ActorCritic, AdamState, Metrics]:
     """The critic regresses on lambda returns, and the actor climbs them.
 
-    Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE.
+    Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE
+    (Williams, 1992). The bonus for entropy follows the size of the advantages, so it suits any reward.
     """
     controls, first = behaviour.controls, model.dynamics.features(starts)
     shape = (settings.imagined_steps, len(first), controls.size + model.dynamics.latent_size)
@@ -115,32 +124,21 @@ def learn_behaviour(
         value = jnp.mean(weights * returns)
         critic_loss = jnp.mean(weights * trained.critic.loss(visited, targets))
         total = critic_loss - value
+        advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
+        advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
+        size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
         if controls.continuous:
-            noisy = (rollout.drives + ACTOR_NOISE * action_noise)[..., : controls.continuous]
-            total += _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(noisy) - _SATURATION) ** 2)
-        if controls.choices:
-            advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
-            total += _choice_loss(controls, trained.actor(visited), rollout.actions, advantages, weights)
-        return total, {"loss/value": critic_loss, "behaviour/imagined_return": value}
+            drives, spreads = (each[..., : controls.continuous] for each in (rollout.drives, rollout.spreads))
+            total += _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
+            total -= _EC * size * jnp.mean(weights[..., None] * jnp.log(spreads))
+        for group in controls.groups:
+            logs = jax.nn.log_softmax(trained.actor(visited)[..., group])
+            taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
+            entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
+            total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
+        return total, {"loss/value": critic_loss, "behaviour/imagined_return": value, "behaviour/noise": rollout.spreads.mean()}
 
     gradients, metrics = jax.grad(objective, has_aux=True)(behaviour)
     adam = Adam(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0)
     behaviour, optimiser, norm = adam.step(behaviour, gradients, optimiser)
     return behaviour, optimiser, metrics | {"behaviour/gradient_norm": norm}
-
-
-def _choice_loss(
-    controls: Controls,
-    drives: Float[Array, "time batch action"],
-    actions: Float[Array, "time batch action"],
-    advantages: Float[Array, "time batch"],
-    weights: Float[Array, "time batch"],
-) -> Float[Array, ""]:
-    """REINFORCE (Williams, 1992), with a bonus for entropy in proportion to the advantages' size."""
-    centred = advantages - jnp.sum(weights * advantages) / jnp.sum(weights)
-    bonus = _ENTROPY_WEIGHT * jnp.sqrt(jnp.sum(weights * centred**2) / jnp.sum(weights))
-    gain = jnp.zeros_like(weights)
-    for group in controls.groups:
-        logs, taken = jax.nn.log_softmax(drives[..., group]), jax.lax.stop_gradient(actions[..., group])
-        gain += centred * jnp.sum(taken * logs, axis=-1) - bonus * jnp.sum(jnp.exp(logs) * logs, axis=-1)
-    return -jnp.mean(weights * gain)
