@@ -5,14 +5,14 @@ The names in `__all__` are the public surface. Every submodule is internal.
 
 from typing import TYPE_CHECKING, Any
 
-from reverie.api import load, make_env, read_episodes, train
+from reverie.api import fit, load, make_env, read_episodes, train
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
     from reverie.core import Episode
 
 __version__ = "0.1.0"
-__all__ = ["Episode", "ReverieError", "load", "make_env", "read_episodes", "train"]
+__all__ = ["Episode", "ReverieError", "fit", "load", "make_env", "read_episodes", "train"]
 
 
 def __getattr__(name: str) -> Any:

@@ -17,7 +17,11 @@ if TYPE_CHECKING:
     from reverie.core import Episode
     from reverie.envs.source import Env, EnvLike
     from reverie.runs.folder import PathLike
+    from reverie.training.origin import Origin
+    from reverie.training.snapshot import Snapshot
     from reverie.training.trained import TrainedAgent
+
+    Logs = PathLike | Episode | Sequence[PathLike] | Sequence[Episode]
 
 
 def train(
@@ -30,6 +34,8 @@ def train(
     seed: int = 0,
     out: "PathLike | None" = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    data: "Logs | None" = None,
+    init_from: "PathLike | TrainedAgent | None" = None,
     callback: Callable[[dict[str, float]], Any] | None = None,
     **settings: Any,
 ) -> "TrainedAgent":
@@ -44,42 +50,78 @@ def train(
         seed: Fixes the weights, the environments and every sample.
         out: The run's folder. The same one resumes; None makes a new one under `runs/`.
         env_kwargs: Keywords for making the environment.
+        data: Logs to learn from as well: a path, or episodes.
+        init_from: A run, fitted or trained, whose weights this one starts from.
         callback: Gets each logged row of metrics, and ends the run by returning False.
         settings: Changes to the preset, named as in `reverie train --help`.
 
     With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM saves and exits.
     """
-    budget = Budget(
-        steps=None if steps is None else checked_number("steps", steps, whole=True, least=1),
-        seconds=None if minutes is None else 60 * checked_number("minutes", minutes, whole=False, above=0),
-        started=time.monotonic(),
-    )
+    budget = _budget(minutes, steps=steps)
     observe = checked_choice("observe", observe, ("state", "pixels"))
-    seed = checked_number("seed", seed, whole=True, least=0)
-    if callback is not None and not callable(callback):
-        raise ReverieError(f"callback is {callback!r}. Give a function that takes one row of metrics.")
-
+    seed = _checked_seed(seed, callback)
     with Interrupts() as interrupts:
         from reverie.envs.source import EnvSource
         from reverie.runs.folder import RunFolder
-        from reverie.training.problem import Request
+        from reverie.training.fit_request import as_episodes
         from reverie.training.run import train_in
-        from reverie.training.trained import TrainedAgent
+        from reverie.training.train_request import Request
 
-        request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings)
+        episodes = () if data is None else as_episodes(data)
+        request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings, episodes, _origin(init_from))
         folder = RunFolder.at(_unused_folder(env) if out is None else out)
         snapshot = train_in(folder, request, budget, interrupts, callback)
-    if interrupts.received == signal.SIGTERM:
-        raise SystemExit(0)
-    return TrainedAgent(snapshot)
+    return _finished(snapshot, interrupts)
+
+
+def fit(
+    episodes: "Logs",
+    *,
+    preset: str = "fast",
+    minutes: float | None = None,
+    updates: int | None = None,
+    seed: int = 0,
+    out: "PathLike | None" = None,
+    action_bounds: Any = None,
+    init_from: "PathLike | TrainedAgent | None" = None,
+    callback: Callable[[dict[str, float]], Any] | None = None,
+    **settings: Any,
+) -> "TrainedAgent":
+    """Learn a model from logs, with no environment, and return the checkpoint that forecasts held-out data best.
+
+    Args:
+        episodes: What `read_episodes` returns, a list of `Episode`, or a path to read.
+        preset: "fast" or "planet".
+        minutes: Wall time for this call, compilation and report included.
+        updates: Updates in all, over resumes.
+        seed: Fixes the weights, the held-out episodes and every sample.
+        out: The run's folder. The same one resumes; None makes a new one under `runs/`.
+        action_bounds: (low, high), each one number or one for each action. By default, the logged range.
+        init_from: A run whose weights this one starts from.
+        callback: Gets each logged row of metrics, and ends the run by returning False.
+        settings: Changes to the preset, named as in `reverie fit --help`.
+
+    With no limit, it ends when the held-out error has stopped falling.
+    """
+    budget, seed = _budget(minutes, updates=updates), _checked_seed(seed, callback)
+    with Interrupts() as interrupts:
+        from reverie.runs.folder import RunFolder
+        from reverie.training.fit_request import FitRequest, as_episodes
+        from reverie.training.fitting import fit_in
+
+        request = FitRequest(as_episodes(episodes), preset, seed, action_bounds, _origin(init_from), settings)
+        folder = RunFolder.at(_unused_folder("fit") if out is None else out)
+        snapshot = fit_in(folder, request, budget, interrupts, callback)
+    return _finished(snapshot, interrupts)
 
 
 def load(run: "PathLike") -> "TrainedAgent":
-    """The agent in a run's latest checkpoint. It needs neither the environment nor the episodes."""
+    """The agent in a run's latest checkpoint, or a fit's best. It needs neither the environment nor the episodes."""
     from reverie.runs.folder import RunFolder
 
     folder = RunFolder.existing(run)
-    from reverie.training.trained import Snapshot, TrainedAgent
+    from reverie.training.snapshot import Snapshot
+    from reverie.training.trained import TrainedAgent
 
     return TrainedAgent(Snapshot.load(folder))
 
@@ -135,6 +177,42 @@ def read_episodes(
         shift_actions=shift_actions,
     )
     return read_data(source, reading)
+
+
+def _budget(minutes: float | None, steps: int | None = None, updates: int | None = None) -> Budget:
+    return Budget(
+        steps=None if steps is None else checked_number("steps", steps, whole=True, least=1),
+        seconds=None if minutes is None else 60 * checked_number("minutes", minutes, whole=False, above=0),
+        started=time.monotonic(),
+        updates=None if updates is None else checked_number("updates", updates, whole=True, least=1),
+    )
+
+
+def _checked_seed(seed: int, callback: Any) -> int:
+    if callback is not None and not callable(callback):
+        raise ReverieError(f"callback is {callback!r}. Give a function that takes one row of metrics.")
+    return int(checked_number("seed", seed, whole=True, least=0))
+
+
+def _origin(init_from: "PathLike | TrainedAgent | None") -> "Origin | None":
+    from reverie.runs.folder import RunFolder
+    from reverie.training.origin import Origin
+    from reverie.training.snapshot import Snapshot
+    from reverie.training.trained import TrainedAgent
+
+    if init_from is None:
+        return None
+    return Origin(
+        Snapshot.load(RunFolder.existing(init_from.run if isinstance(init_from, TrainedAgent) else init_from))
+    )
+
+
+def _finished(snapshot: "Snapshot", interrupts: Interrupts) -> "TrainedAgent":
+    from reverie.training.trained import TrainedAgent
+
+    if interrupts.received == signal.SIGTERM:
+        raise SystemExit(0)
+    return TrainedAgent(snapshot)
 
 
 def _unused_folder(env: Any) -> Path:

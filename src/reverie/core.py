@@ -146,6 +146,7 @@ class Spec:
     controls: Controls
     disturbances: tuple[str, ...] = ()
     """The inputs that act on the system but that it does not move. They are never predicted."""
+    has_rewards: bool = True
 
     @property
     def predicted(self) -> tuple[Input, ...]:

@@ -1,6 +1,7 @@
 """Named settings."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.settings import Settings
@@ -12,10 +13,28 @@ class Preset:
     settings: Settings
     published_repeats: dict[str, int] = field(default_factory=dict)
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
+    for_readings: dict[str, Any] = field(default_factory=dict)
+    """Changes where all that is observed is a few numbers."""
+    for_logs: dict[str, Any] = field(default_factory=dict)
+    for_logged_readings: dict[str, Any] = field(default_factory=dict)
+    without_value: dict[str, Any] = field(default_factory=dict)
+    """Changes for planning against a user's reward, where no learned value sees past the horizon."""
 
 
 PRESETS = {
-    "fast": Preset(Settings()),
+    "fast": Preset(
+        Settings(),
+        for_readings={
+            "cell": "direct",
+            "memory_size": 32,
+            "envs": 4,
+            "discount": 0.985,
+            "behaviour_learning_rate": 1e-3,
+        },
+        for_logs={"blur": 0.0, "buckets": 3},
+        for_logged_readings={"window": 48, "rollout_weight": 1.0},
+        without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
+    ),
     "planet": Preset(
         with_values(
             Settings(agent="planet"),

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core import Batch, DataNeeds, Diagnostics, Spec, Step
+from reverie.core import Batch, DataNeeds, Spec, Step
+from reverie.models.world_model import WorldModel
 from reverie.ops.controls import by_kind, likeliest, within_reach
 from reverie.planners import PLANNERS, Planner
 from reverie.settings import Settings
@@ -44,7 +45,11 @@ class Agent(ABC):
         """Fresh learned state."""
 
     @abstractmethod
-    def update(self, state: Any, batch: Batch, key: PRNGKeyArray) -> tuple[Any, Metrics]: ...
+    def update(self, state: Any, batch: Batch, key: PRNGKeyArray, carry: Any = None) -> tuple[Any, Metrics, Any]:
+        """Also gives the carry for a batch whose windows go on from this one's, except where `is_first` opens them."""
+
+    @abstractmethod
+    def world_model(self, state: Any) -> WorldModel: ...
 
     @abstractmethod
     def initial(self, state: Any, envs: int) -> Any:
@@ -56,14 +61,13 @@ class Agent(ABC):
     ) -> tuple[Any, Actions]:
         """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None draws no noise at all."""
 
-    @abstractmethod
-    def diagnostics(self, state: Any, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics: ...
-
     @property
     def planner(self) -> Planner:
         return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls)
 
-    def executed(self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, "..."] | None) -> Actions:
+    def executed(
+        self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, "..."] | None
+    ) -> Actions:
         """With exploration noise, within bounds and within reach of the last action."""
         controls = self.spec.controls
         if explore is None:
@@ -84,3 +88,7 @@ class Agent(ABC):
 def repeated(tree: Any, copies: int) -> Any:
     """The tree with a new leading axis."""
     return jax.tree.map(lambda each: jnp.broadcast_to(each, (copies, *each.shape)), tree)
+
+
+def final_row(tree: Any) -> Any:
+    return jax.tree.map(lambda each: each[-1], tree)

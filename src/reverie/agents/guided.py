@@ -8,11 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, repeated
+from reverie.agents.base import Actions, Agent, Metrics, final_row, repeated
 from reverie.behaviours.imagination import ActorCritic, learn_behaviour, outcomes, roll_out
-from reverie.core import Batch, Diagnostics, Step
+from reverie.core import Batch, Step
 from reverie.models.assembly import build_world_model
-from reverie.models.diagnostics import diagnose
 from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel, merge_time
@@ -45,12 +44,20 @@ class GuidedAgent(Agent):
         behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.controls)
         return State(model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour))
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None
+    ) -> tuple[State, Metrics, Belief]:
         settings = self.settings
         model_key, start_key, behaviour_key = jax.random.split(key, 3)
         model, model_optimiser, posteriors, metrics = learn_model(
-            state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning
+            state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning, carry
         )
+        if not self.spec.has_rewards:
+            return (
+                State(model, model_optimiser, state.behaviour, state.behaviour_optimiser),
+                metrics,
+                final_row(posteriors),
+            )
         alive = merge_time(batch.mask & ~batch.steps.is_terminal)
         rows = jax.random.choice(start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum())
         last = last_action(self.spec.controls, jnp.asarray(batch.steps.action), jnp.asarray(batch.steps.is_first))
@@ -64,7 +71,11 @@ class GuidedAgent(Agent):
             behaviour_key,
             settings.behaviour,
         )
-        return State(model, model_optimiser, behaviour, behaviour_optimiser), metrics | behaviour_metrics
+        return (
+            State(model, model_optimiser, behaviour, behaviour_optimiser),
+            metrics | behaviour_metrics,
+            final_row(posteriors),
+        )
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
@@ -89,8 +100,8 @@ class GuidedAgent(Agent):
         boldness = jnp.where(step.is_first, fresh, carry.boldness)
         return Carry(belief, warm, boldness), self.executed(actions, last, keys[1], explore * boldness[:, None])
 
-    def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
-        return diagnose(state.model, batch, context, key)
+    def world_model(self, state: State) -> WorldModel:
+        return state.model
 
     def _plan(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
         """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""

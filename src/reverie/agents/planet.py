@@ -9,10 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, repeated
-from reverie.core import Batch, DataNeeds, Diagnostics, Step
+from reverie.agents.base import Actions, Agent, Metrics, final_row, repeated
+from reverie.core import Batch, DataNeeds, Step
 from reverie.models.assembly import build_world_model
-from reverie.models.diagnostics import diagnose
 from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel
@@ -43,11 +42,13 @@ class PlanetAgent(Agent):
         model = build_world_model(rng, self.spec, self.settings.model)
         return State(model, AdamState.for_weights(model.networks))
 
-    def update(self, state: State, batch: Batch, key: PRNGKeyArray) -> tuple[State, Metrics]:
-        model, optimiser, _, metrics = learn_model(
-            state.model, state.optimiser, batch, key, self.settings.loss, self.settings.learning
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None
+    ) -> tuple[State, Metrics, Belief]:
+        model, optimiser, posteriors, metrics = learn_model(
+            state.model, state.optimiser, batch, key, self.settings.loss, self.settings.learning, carry
         )
-        return State(model, optimiser), metrics
+        return State(model, optimiser), metrics, final_row(posteriors)
 
     def initial(self, state: State, envs: int) -> Carry:
         return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))
@@ -65,8 +66,8 @@ class PlanetAgent(Agent):
         actions = self.executed(plans[:, 0], last, keys[2], explore)
         return Carry(belief, warm), actions
 
-    def diagnostics(self, state: State, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
-        return diagnose(state.model, batch, context, key)
+    def world_model(self, state: State) -> WorldModel:
+        return state.model
 
     def _plan(
         self, model: WorldModel, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray

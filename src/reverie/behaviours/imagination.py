@@ -27,7 +27,8 @@ _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
 # The weight of the actor's entropy, beside advantages of unit size.
 _ENTROPY_WEIGHT = 0.05
 import os
-_EC=float(os.environ.get("EC",0.05))
+
+_EC = float(os.environ.get("EC", 0.05))
 
 
 class ActorCritic(eqx.Module):
@@ -37,7 +38,9 @@ class ActorCritic(eqx.Module):
 
     def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
         self.controls = controls
-        self.actor = MLP(rng, [features, width, width, controls.size + controls.continuous], "normed_silu", output_scale=0.1)
+        self.actor = MLP(
+            rng, [features, width, width, controls.size + controls.continuous], "normed_silu", output_scale=0.1
+        )
         self.critic = GaussianHead(MLP(rng, [features, width, width, 1], "normed_silu", output_scale=0.0))
 
     def action(self, features: Features) -> Float[Array, "*batch action"]:
@@ -136,7 +139,11 @@ def learn_behaviour(
             taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
             entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
             total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
-        return total, {"loss/value": critic_loss, "behaviour/imagined_return": value, "behaviour/noise": rollout.spreads.mean()}
+        return total, {
+            "loss/value": critic_loss,
+            "behaviour/imagined_return": value,
+            "behaviour/noise": rollout.spreads.mean(),
+        }
 
     gradients, metrics = jax.grad(objective, has_aux=True)(behaviour)
     adam = Adam(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0)

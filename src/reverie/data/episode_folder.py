@@ -32,10 +32,12 @@ class EpisodeFolder:
             except Unreadable as error:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
 
-    def add(self, episode: Episode) -> None:
+    def add(self, episode: Episode) -> Path:
         # Dreamer's loaders count rows by the last part of the name.
-        write_episode(self.path / f"{self.last_number + 1:08d}-{len(episode) + 1}.npz", episode)
+        file = self.path / f"{self.last_number + 1:08d}-{len(episode) + 1}.npz"
+        write_episode(file, episode)
         self.last_number += 1
+        return file
 
 
 def number_of(file: Path) -> int:

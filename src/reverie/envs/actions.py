@@ -119,14 +119,10 @@ class Actuator:
                 "The agent chose an action with NaN or infinity, which was not sent. Its weights have "
                 "diverged: go back to an earlier checkpoint, or lower learning_rate."
             )
-        controls, chosen = self.controls, self.is_choice
-        values = self.low.copy()
-        values[~chosen] += (decision[: controls.continuous].astype(float) + 1) / 2 * (self.high - self.low)[~chosen]
-        values[chosen] += [np.argmax(decision[group]) for group in controls.groups]
-        values = np.clip(values, self.low, self.high)
+        values = np.clip(self.from_agent(decision[None]).ravel(), self.low, self.high)
         last = self.rest if previous is None else previous.ravel().astype(float)
         reach = np.full(len(values), np.inf)
-        reach[~chosen] = self.max_change or np.inf
+        reach[~self.is_choice] = self.max_change or np.inf
         pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
         cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
         return (np.concatenate(cast, dtype=float) if self.parts[0].path else cast[0]).reshape(self.shape)
@@ -144,6 +140,15 @@ class Actuator:
         picks = zip((flat - self.low)[:, chosen].T, self.controls.choices, strict=True)
         one_hots = [pick[:, None] == np.arange(count) for pick, count in picks]
         return np.hstack([self._to_unit(flat)[:, ~chosen], *one_hots]).astype(np.float32)
+
+    def from_agent(self, decisions: Float[np.ndarray, "rows action"]) -> Float[np.ndarray, "rows ..."]:
+        """In the environment's units, but neither rounded nor limited."""
+        controls, values = self.controls, np.tile(self.low, (len(decisions), 1))
+        spans = (self.high - self.low)[~self.is_choice]
+        values[:, ~self.is_choice] += (decisions[:, : controls.continuous].astype(float) + 1) / 2 * spans
+        for column, group in zip(np.flatnonzero(self.is_choice), controls.groups, strict=True):
+            values[:, column] += np.argmax(decisions[:, group], axis=1)
+        return values.reshape(len(decisions), *self.shape)
 
     def describe(self) -> str:
         text = "; ".join(part.describe() for part in self.parts)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium
@@ -22,7 +22,7 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 # An environment that states no limit may never end, and nothing is learned until an episode does.
 FALLBACK_EPISODE_STEPS = 10_000
 _LONGEST_HOLD_SECONDS, _MOST_REPEAT, _FEWEST_DECISIONS = 0.1, 4, 100
-_LARGEST_REWARD = 1e12
+LARGEST_REWARD = 1e12
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,9 @@ class Interface:
     dt: float | None
     episode_steps: int | None
     """The longest episode, where that is known."""
+    disturbances: tuple[str, ...] = ()
+    """The sensors that measure what acts on the system, and are not predicted."""
+    has_rewards: bool = True
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
@@ -60,14 +63,25 @@ class Interface:
 
     @property
     def spec(self) -> Spec:
-        return Spec(tuple(sensor.input(self.image_size) for sensor in self.sensors), self.actuator.controls)
+        inputs = tuple(sensor.input(self.image_size) for sensor in self.sensors)
+        return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards)
 
     @property
     def seconds_per_row(self) -> float | None:
         return self.dt and self.dt * self.action_repeat
 
     def record(self, observation: Any) -> Recorded:
+        observation = self._arranged(observation)
         return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
+
+    def named_like(self, other: "Interface") -> "Interface":
+        """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
+        ours, theirs = (sum(math.prod(each.shape) for each in side.sensors) for side in (self, other))
+        are_plain = not any(each.picture or each.categories for each in (*self.sensors, *other.sensors))
+        has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
+        if are_plain and ours == theirs and (has_same_names or not self.sensors[0].path):
+            return replace(self, sensors=other.sensors, disturbances=other.disturbances)
+        return self
 
     def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
         """One step with a leading axis of 1. With no action, it is the first of its episode."""
@@ -83,8 +97,9 @@ class Interface:
         """An episode as its T + 1 arrivals."""
         rows = np.arange(len(episode) + 1)
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
+        recorded = episode.observations | episode.disturbances
         return Step(
-            observation={each.name: each.to_input(episode.observations[each.name], self.blur) for each in self.sensors},
+            observation={each.name: each.to_input(recorded[each.name], self.blur) for each in self.sensors},
             action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
@@ -94,19 +109,23 @@ class Interface:
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""
         wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in self.sensors}
-        found = {name: rows.shape[1:] for name, rows in episode.observations.items()}
+        found = {name: rows.shape[1:] for name, rows in (episode.observations | episode.disturbances).items()}
         same_actions = episode.actions.shape[1:] == self.actuator.shape
         return found == wanted and same_actions and episode.action_repeat == self.action_repeat
 
     def describe(self) -> dict[str, str]:
         held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
         unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
-        return {
-            "observations": "; ".join(sensor.describe(self.image_size) for sensor in self.sensors),
+        texts = {sensor.name: sensor.describe(self.image_size) for sensor in self.sensors}
+        facts = {
+            "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
+            "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "actions": self.actuator.describe(),
+            "rewards": "" if self.has_rewards else "none",
             "action repeat": f"{self.action_repeat}{held}",
             "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown,
         }
+        return {name: text for name, text in facts.items() if text}
 
     def to_json(self) -> dict[str, Any]:
         """Spelled out, so that renaming an attribute cannot change the stored form."""
@@ -128,6 +147,8 @@ class Interface:
             "action_repeat": self.action_repeat,
             "dt": self.dt,
             "episode_steps": self.episode_steps,
+            "disturbances": self.disturbances,
+            "has_rewards": self.has_rewards,
         }
 
     @staticmethod
@@ -151,7 +172,25 @@ class Interface:
             stored["action_repeat"],
             stored["dt"],
             stored["episode_steps"],
+            tuple(stored["disturbances"]),
+            stored["has_rewards"],
         )
+
+    def _arranged(self, observation: Any) -> Any:
+        """Sensors that logs named also take a lone array, or one vector of all their values in order."""
+        if isinstance(observation, Mapping) or any(each.path != (each.name,) for each in self.sensors):
+            return observation
+        if len(self.sensors) == 1:
+            return {self.sensors[0].name: observation}
+        ends = np.cumsum([math.prod(each.shape) for each in self.sensors])
+        values = np.asarray(observation if isinstance(observation, np.ndarray | list | tuple) else [], object).ravel()
+        if len(values) != ends[-1]:
+            raise ReverieError(
+                f"The observation is not the {ends[-1]} values of {', '.join(each.name for each in self.sensors)}. "
+                "Give a dict of them, or one vector in that order."
+            )
+        parts = np.split(values, ends[:-1])
+        return {each.name: part.tolist() for each, part in zip(self.sensors, parts, strict=True)}
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
@@ -170,8 +209,8 @@ def checked_reward(reward: Any) -> float:
         value = float(np.asarray(reward).item())
     except (TypeError, ValueError):
         value = math.nan
-    if not abs(value) <= _LARGEST_REWARD:
-        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{_LARGEST_REWARD:g}.")
+    if not abs(value) <= LARGEST_REWARD:
+        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{LARGEST_REWARD:g}.")
     return value
 
 

@@ -57,5 +57,6 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
         observations={observation.name: scaler_for(observation) for observation in spec.inputs},
         reward=Unscaled() if published else Standardiser.empty(()),
         can_terminate=filled(()),
+        has_rewards=spec.has_rewards,
     )
     return WorldModel(Networks(coders, dynamics, GaussianHead(reward), continuation), statistics)

@@ -8,9 +8,10 @@ from reverie.core import Batch
 from reverie.models.dynamics import Belief
 from reverie.models.overshooting import overshooting_losses
 from reverie.models.world_model import Features, Networks, Observations, WorldModel, merge_time, split_time
+from reverie.nn.coders import PassCoder
 from reverie.nn.optimiser import Adam, AdamState
 from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
-from reverie.ops.transforms import masked_mean
+from reverie.ops.transforms import masked_mean, select_rows
 from reverie.settings import LearningSettings, LossSettings
 
 Metrics = dict[str, Float[Array, ""]]
@@ -39,16 +40,13 @@ def model_loss(
     features = dynamics.features(posteriors)
 
     latent = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
-    reconstruction = _reconstruction_loss(model, merge_time(features), scaled).reshape(mask.shape)
-    reward = networks.reward.loss(features, rewards)
-    terms = {
-        "latent": (1.0, masked_mean(latent, mask)),
-        "observation": (settings.observation_weight, masked_mean(reconstruction, mask)),
-        "reward": (
-            settings.reward_weight,
-            masked_mean(reward, mask & ~steps.is_first & dynamics.has_history(posteriors)),
-        ),
-    }
+    terms = {"latent": (1.0, masked_mean(latent, mask))}
+    if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
+        reconstruction = _reconstruction_loss(model, merge_time(features), scaled).reshape(mask.shape)
+        terms["observation"] = (settings.observation_weight, masked_mean(reconstruction, mask))
+    if model.statistics.has_rewards:
+        rewarded = mask & ~steps.is_first & dynamics.has_history(posteriors)
+        terms["reward"] = (settings.reward_weight, masked_mean(networks.reward.loss(features, rewards), rewarded))
     if networks.continuation is not None:
         continuation = networks.continuation.loss(features, 1.0 - steps.is_terminal)
         terms["continuation"] = (_CONTINUATION_WEIGHT, masked_mean(continuation, mask))
@@ -82,8 +80,10 @@ def learn_model(
     learning: LearningSettings,
     start: Belief | None = None,
 ) -> tuple[WorldModel, AdamState, Belief, Metrics]:
-    """One update of statistics and weights. It also gives the batch's posteriors."""
+    """One update of statistics and weights. It also gives the batch's posteriors, filtered from `start`."""
     model = model.measured(batch, key)
+    if start is not None:
+        start = select_rows(jnp.asarray(batch.steps.is_first[0]), model.dynamics.initial(len(start.mean)), start)
 
     def objective(networks: Networks) -> tuple[Array, tuple[Belief, Metrics]]:
         return model_loss(model.with_networks(networks), batch, key, loss, start)

@@ -12,7 +12,7 @@ from reverie.core import Batch, Step
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.nn.coders import Coder
 from reverie.nn.heads import Head
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 from reverie.nn.scalers import Scaler
 from reverie.ops.transforms import select_rows
 
@@ -36,6 +36,7 @@ class Statistics(eqx.Module):
     reward: Scaler = stored("reward")
     can_terminate: Float[Array, ""] = stored("can_terminate")
     """1 once any termination has been seen."""
+    has_rewards: bool = static()
 
     def updated(self, batch: Batch) -> "Statistics":
         steps, mask = merge_time(batch)
@@ -43,8 +44,9 @@ class Statistics(eqx.Module):
         after = batch.mask.shape[1]
         return Statistics(
             {name: scaler.updated(steps.observation[name], mask) for name, scaler in self.observations.items()},
-            self.reward.updated(steps.reward[after:], mask[after:]),
+            self.reward.updated(steps.reward[after:], mask[after:]) if self.has_rewards else self.reward,
             jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
+            self.has_rewards,
         )
 
 

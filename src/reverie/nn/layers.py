@@ -43,6 +43,12 @@ class Linear(eqx.Module):
         rows = inputs.reshape(-1, inputs.shape[-1])
         return (rows @ self.weight + self.bias).reshape(*inputs.shape[:-1], -1)
 
+    def absorbing(self, first: int, scale: Float[Array, " rows"], offset: Float[Array, " rows"]) -> "Linear":
+        """The layer that does to x what this one does to scale * x + offset, on the inputs from `first` on."""
+        rows = self.weight[first : first + len(scale)]
+        weight = self.weight.at[first : first + len(scale)].set(scale[:, None] * rows)
+        return eqx.tree_at(lambda layer: (layer.weight, layer.bias), self, (weight, self.bias + offset @ rows))
+
 
 def activate(values: Float[Array, "*batch size"], activation: Activation) -> Float[Array, "*batch size"]:
     if activation == "relu":

@@ -1,7 +1,7 @@
 """settings.json: what a run is, apart from what it has learned."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,8 @@ class Description:
     seed: int
     settings: Settings
     interface: dict[str, Any]
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the logs of a fit were read."""
 
     @property
     def shown_settings(self) -> dict[str, object]:
@@ -43,6 +45,8 @@ class Description:
             "preset": self.preset,
             "seed": self.seed,
             "agent": self.settings.agent,
+            "learns_from": self.settings.learns_from,
+            "reading": self.reading,
             "settings": values_of(self.settings),
             "interface": self.interface,
         }
@@ -56,6 +60,7 @@ class Description:
             stored = json.loads(path.read_bytes())
             check_version(path, stored["format_version"], FORMAT_VERSION)
             agent = checked_choice("agent", stored["agent"], ("guided", "planet"))
+            learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return Description(
                 env_name=stored["env"],
                 env_id=stored["env_id"],
@@ -64,8 +69,9 @@ class Description:
                 observe=stored["observe"],
                 preset=stored["preset"],
                 seed=stored["seed"],
-                settings=with_values(Settings(agent=agent), stored["settings"]),
+                settings=with_values(Settings(agent, learns_from), stored["settings"]),
                 interface=stored["interface"],
+                reading=stored["reading"],
             )
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged_settings(path, error) from error

@@ -43,7 +43,7 @@ class Progress:
     def is_due(self) -> bool:
         return time.monotonic() >= self._next_time
 
-    def show(self, status: Status) -> None:
+    def show(self, status: Status | str) -> None:
         self._next_time = time.monotonic() + (_LIVE_SECONDS if self._live else _PLAIN_SECONDS)
         if self._live is None:
             say(str(status))

@@ -2,6 +2,7 @@
 
 from reverie.settings.groups import (
     BehaviourSettings,
+    DataSettings,
     EnvSettings,
     LearningSettings,
     LossSettings,
@@ -13,6 +14,7 @@ from reverie.settings.groups import (
 
 __all__ = [
     "BehaviourSettings",
+    "DataSettings",
     "EnvSettings",
     "LearningSettings",
     "LossSettings",

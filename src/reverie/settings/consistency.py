@@ -6,6 +6,13 @@ from reverie.errors import ReverieError
 from reverie.settings.groups import Settings
 from reverie.settings.options import OPTIONS, values_of
 
+LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
+FITTING_OPTIONS = ("holdout", "rescan_seconds")
+COLLECTING_OPTIONS = (
+    *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
+    *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode"),
+)
+
 
 def check_consistent(settings: Settings, chosen: Collection[str] = ()) -> None:
     """`chosen` names the options that the user set, each of which must have an effect."""
@@ -43,6 +50,7 @@ def unused_options(settings: Settings) -> dict[str, str]:
         "in the deterministic cell, which has no KL",
         *("free_nats", "posterior_pull", "global_prior", "overshoot_detach"),
     )
+    mark(cell == "direct", "in the direct cell, whose state is the observation", *LATENT_OPTIONS)
     mark(
         settings.loss.overshoot == 1,
         "unless overshoot is 2 or more",
@@ -50,6 +58,10 @@ def unused_options(settings: Settings) -> dict[str, str]:
     )
     mark(settings.learning.updates_per_episode > 0, "unless updates_per_episode is 0", "updates_per_decision")
     mark(settings.run.test_every == 0, "when test_every is 0", "test_episodes")
+    mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", "buckets")
+    mark(settings.data.carry_belief, "when the belief is carried", "buckets")
+    mark(settings.learns_from == "logs", "in a fit, which has no environment", *COLLECTING_OPTIONS)
+    mark(settings.learns_from != "logs", "outside a fit", *FITTING_OPTIONS)
     return unused
 
 
@@ -69,5 +81,7 @@ def _contradictions(settings: Settings) -> Iterator[str]:
             f"overshoot ({settings.loss.overshoot}) does not fit in a window of {learning.window} rows. "
             "Lower overshoot or raise window."
         )
+    if settings.data.carry_belief and settings.data.loader != "cache":
+        yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."
     if settings.env.image_size % 8:
         yield f"image_size ({settings.env.image_size}) does not divide into patches. Give a multiple of 8."

@@ -115,21 +115,34 @@ class BehaviourSettings:
 
 
 @dataclass(frozen=True)
+class DataSettings:
+    loader: Literal["cache", "recent", "reload", "dummy"] = setting(
+        "cache", "Draw windows from all episodes alike, favour recent ones, reread the files, or repeat one batch."
+    )
+    replay_megabytes: float = setting(1024.0, "Memory for replay; further episodes stay on disk.", least=0)
+    buckets: int = setting(1, "Most batch lengths to compile for episodes shorter than a window.", least=1, most=16)
+    carry_belief: bool = setting(False, "Go through recordings in order, and keep the belief between windows.")
+    holdout: float = setting(0.15, "Share of the logs that picks the best checkpoint.", least=0, below=1, fixed=True)
+    rescan_seconds: float = setting(10.0, "Seconds between looks for new files; 0 never looks.", least=0)
+
+
+@dataclass(frozen=True)
 class RunSettings:
     test_every: int = setting(2000, "Collected rows between tests; 0 turns tests off.", least=0)
     test_episodes: int = setting(2, "Episodes in each test.", least=1)
     checkpoint_seconds: float = setting(30.0, "Seconds between checkpoints.", least=0)
     keep_checkpoints: int = setting(3, "Checkpoints to keep.", least=1)
-    replay_megabytes: float = setting(1024.0, "Memory for replay; further episodes stay on disk.", least=0)
 
 
 @dataclass(frozen=True)
 class Settings:
     agent: Literal["guided", "planet"] = "guided"
+    learns_from: Literal["environment", "logs"] = "environment"
     env: EnvSettings = EnvSettings()
     model: ModelSettings = ModelSettings()
     loss: LossSettings = LossSettings()
     learning: LearningSettings = LearningSettings()
     planner: PlannerSettings = PlannerSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
+    data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()

@@ -1,4 +1,4 @@
-"""The limits of one call to `train`."""
+"""The limits of one call to `train` or `fit`."""
 
 import math
 import time
@@ -11,6 +11,8 @@ class Budget:
     """The total over all resumes."""
     seconds: float | None
     started: float
+    updates: int | None = None
+    """For a fit, the total over all resumes."""
 
     @property
     def elapsed(self) -> float:

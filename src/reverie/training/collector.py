@@ -47,7 +47,7 @@ class Collector:
     def advance(self, budget: Budget) -> None:
         journal, started = self._journal, budget.elapsed
         self._batch.begin(self._rows_to_begin(budget))
-        by_agent = self._learner.is_warm
+        by_agent = self._learner.can_act
         share_deciding = len(self._batch.deciding) / max(len(self._batch.running), 1)
         if by_agent:
             with journal.stopwatch.timing("planning"):

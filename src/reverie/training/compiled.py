@@ -14,24 +14,48 @@ from jaxtyping import Float, UInt32
 
 from reverie.agents import Agent
 from reverie.core import Batch, Diagnostics, Step
+from reverie.models import forecasting
+from reverie.models.diagnostics import diagnose
 from reverie.seeding import key_for
 
 RawKey = UInt32[np.ndarray, "2"]
 
 
-def _typed(key: RawKey) -> jax.Array:
+def typed_key(key: RawKey) -> jax.Array:
     return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=1)
-def update(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[Any, dict[str, jax.Array]]:
+def update(
+    agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any = None
+) -> tuple[Any, dict[str, jax.Array], Any]:
     """The old state's memory is reused, so it must not be read again."""
-    return agent.update(state, batch, _typed(key))
+    return agent.update(state, batch, typed_key(key), carry)
 
 
 @partial(jax.jit, static_argnums=(0, 3))
 def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKey) -> Diagnostics:
-    return agent.diagnostics(state, batch, context, _typed(key))
+    return diagnose(agent.world_model(state), batch, context, typed_key(key))
+
+
+@partial(jax.jit, static_argnums=(0, 6))
+def forecast(
+    agent: Agent, state: Any, context: Step, last_row: Any, actions: Any, disturbances: Any, samples: int, key: RawKey
+) -> forecasting.Futures:
+    model = agent.world_model(state)
+    return forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+
+
+@partial(jax.jit, static_argnums=0)
+def encode(agent: Agent, state: Any, steps: Step, key: RawKey) -> Float[jax.Array, "time batch features"]:
+    model = agent.world_model(state)
+    return model.dynamics.features(forecasting.beliefs_along(model, steps, typed_key(key)))
+
+
+def first_update_carry(agent: Agent, state: Any) -> Any:
+    if not agent.settings.data.carry_belief:
+        return None
+    return agent.world_model(state).dynamics.initial(agent.needs.batch_size)
 
 
 @partial(jax.jit, static_argnums=(0, 2))
@@ -41,7 +65,7 @@ def _initial(agent: Agent, state: Any, envs: int) -> Any:
 
 @partial(jax.jit, static_argnums=0)
 def _act(agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32) -> tuple[Any, Any]:
-    return agent.act(state, carry, step, _typed(key), jax.numpy.asarray(explore))
+    return agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore))
 
 
 def compile_acting(agent: Agent, state: Any) -> None:
@@ -53,7 +77,8 @@ def compile_acting(agent: Agent, state: Any) -> None:
 
 def compile_update(agent: Agent, state: Any) -> None:
     shape = (agent.needs.window, agent.needs.batch_size)
-    update.lower(agent, state, Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), key_for(0, "")).compile()
+    batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
+    update.lower(agent, state, batch, key_for(0, ""), first_update_carry(agent, state)).compile()
     _release_freed_memory()
 
 

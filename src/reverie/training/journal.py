@@ -1,17 +1,21 @@
 """What a run has done so far, and the writing of it: episodes, metrics and checkpoints."""
 
+import contextlib
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reverie.core import Episode
+from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder, number_of
 from reverie.envs.interface import Interface
+from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.folder import RunFolder
@@ -57,15 +61,20 @@ class Journal:
         """Wall time over all resumes."""
         return time.monotonic() - self._origin
 
-    def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
+    def resume_clock(self, checkpoint: Checkpoint | None) -> list[Row]:
+        """Also gives the rows logged so far."""
         rows = read_metrics(self._folder.metrics)
         self.stopwatch.seconds.update(checkpoint.seconds if checkpoint else {})
         self._origin -= max([sum(self.stopwatch.seconds.values()), *(row.get("seconds", 0) for row in rows)])
+        return rows
+
+    def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
+        rows = self.resume_clock(checkpoint)
         logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
         for file, episode in stored_episodes(self._episodes, interface):
-            earned = self._count(episode, interface)
+            earned = self.count(episode, interface, partial(read_episode, file))
             if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
                 unpaid.append(earned)
             if self.episodes > logged:
@@ -80,8 +89,8 @@ class Journal:
 
     def add_episode(self, episode: Episode, interface: Interface) -> None:
         with self.stopwatch.timing("saving"):
-            self._episodes.add(episode)
-            self._learner.updates_owed += self._count(episode, interface)
+            file = self._episodes.add(episode)
+            self._learner.updates_owed += self.count(episode, interface, partial(read_episode, file))
         self.log(_summary(episode))
 
     def log(self, metrics: Row) -> None:
@@ -119,15 +128,28 @@ class Journal:
             self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
         self._last_saved = time.monotonic()
 
+    @contextlib.contextmanager
+    def saving_at_exit(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            # The first error is the one to show, even if saving fails for the same reason.
+            if self._learner.is_sound:
+                with contextlib.suppress(ReverieError):
+                    self.save()
+            raise
+        self.save()
+
     def close(self) -> None:
         self._log.close()
 
-    def _count(self, episode: Episode, interface: Interface) -> float:
+    def count(self, episode: Episode, interface: Interface, reread: Callable[[], Episode]) -> float:
+        """Hand an episode to the learner, and say how many updates it earns."""
         self.steps += episode.steps
         self.episodes += 1
         self.decisions += len(episode)
         self.recent_returns.append(episode.total_reward)
-        return self._learner.remember(interface.steps_of(episode))
+        return self._learner.remember(interface.steps_of(episode), lambda: interface.steps_of(reread()))
 
     def _row(self, metrics: Row) -> Row:
         position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}

@@ -2,13 +2,12 @@
 
 import math
 from collections import defaultdict
-from typing import Any
 
 import jax
 
 from reverie.agents import Agent
 from reverie.core import Step
-from reverie.data.replay import Replay
+from reverie.data.loaders import Loader, Reread
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import Checkpoint
@@ -17,43 +16,48 @@ from reverie.stopwatch import Stopwatch
 from reverie.training import compiled
 
 
-def restored_state(agent: Agent, seed: int, checkpoint: Checkpoint | None) -> Any:
-    state = agent.init(generator_for(seed, "weights"))
-    return with_arrays(state, checkpoint.arrays) if checkpoint else state
-
-
 class Learner:
-    def __init__(self, agent: Agent, seed: int, replay: Replay, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None) -> None:
         self.agent = agent
-        self.state = restored_state(agent, seed, checkpoint)
+        self.state = agent.init(generator_for(seed, "weights"))
+        if checkpoint:
+            self.state = with_arrays(self.state, checkpoint.arrays)
         self.updates = checkpoint.updates if checkpoint else 0
         self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
+        self.knows_the_task = False
         self.is_sound = True
         """False while the state is half updated or has diverged, when it must not be saved."""
-        self.replay = replay
+        self.loader = loader
+        self._carry = compiled.first_update_carry(agent, self.state)
+        self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
         self._unlogged: defaultdict[str, list[float]] = defaultdict(list)
 
     @property
     def is_warm(self) -> bool:
-        return len(self.replay) >= self.agent.needs.warmup_episodes
+        return len(self.loader) >= self.agent.needs.warmup_episodes
+
+    @property
+    def can_act(self) -> bool:
+        """Whether its own actions are worth more than random ones."""
+        return self.is_warm or self.knows_the_task
 
     @property
     def is_due(self) -> bool:
         return self.is_warm and self.updates_owed >= 1
 
-    def remember(self, steps: Step) -> float:
+    def remember(self, steps: Step, reread: Reread) -> float:
         """Add an episode to replay, and say how many updates it earns."""
-        self.replay.add(steps)
-        return self.agent.needs.updates_earned(len(self.replay), len(steps.reward) - 1)
+        self.loader.add(steps, reread)
+        return self.agent.needs.updates_earned(len(self.loader), len(steps.reward) - 1)
 
     def update(self, stopwatch: Stopwatch) -> None:
         with stopwatch.timing("replay"):
-            batch = self.replay.sample(generator_for(self._seed, "replay", self.updates), self.agent.needs.batch_size)
+            batch = self.loader.sample(generator_for(self._seed, "replay", self.updates))
         self.is_sound = False
-        with stopwatch.timing("learning"):
+        with stopwatch.timing("learning" if batch.mask.shape in self._shapes else "compiling"):
             key = key_for(self._seed, "update", self.updates)
-            self.state, metrics = compiled.update(self.agent, self.state, batch, key)
+            self.state, metrics, carry = compiled.update(self.agent, self.state, batch, key, self._carry)
             values = {name: float(value) for name, value in jax.device_get(metrics).items()}
         if broken := [name for name, value in values.items() if not math.isfinite(value)]:
             raise ReverieError(
@@ -61,8 +65,10 @@ class Learner:
                 "the last checkpoint. Resume with a lower learning_rate."
             )
         self.is_sound = True
+        self._shapes.add(batch.mask.shape)
+        self._carry = self._carry and carry
         self.updates += 1
-        self.updates_owed -= 1
+        self.updates_owed = max(self.updates_owed - 1, 0.0)
         for name, value in values.items():
             self._unlogged[name].append(value)
 

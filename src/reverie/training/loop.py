@@ -4,7 +4,6 @@ import contextlib
 import statistics
 from dataclasses import dataclass, field
 
-from reverie.errors import ReverieError
 from reverie.runs.progress import Progress, Status
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
@@ -12,11 +11,10 @@ from reverie.training.compiled import BackgroundCompiler
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
+from reverie.training.reporting import report_seconds
 from reverie.training.tester import Tester
 
 _UPDATES_PER_ROW = 50
-# The report compiles and draws, so its cost on this machine is guessed from the cost of compiling.
-_REPORT_SECONDS, _REPORT_SHARE_OF_COMPILING = 5.0, 0.4
 _LARGEST_TEST_SHARE = 0.15
 
 
@@ -36,27 +34,17 @@ class Loop:
 
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
-        try:
+        with self.journal.saving_at_exit(), contextlib.closing(self.progress), contextlib.closing(self.compiler):
             self._train()
             self.journal.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._report_seconds
             if self.tester.has_news and has_time and not self._must_stop:
                 self.tester.run(lambda: self._may_go_on("testing", reserve=self._report_seconds))
-        except BaseException:
-            # The first error is the one to show, even if saving fails for the same reason.
-            if self.learner.is_sound:
-                with contextlib.suppress(ReverieError):
-                    self.journal.save()
-            raise
-        finally:
-            self.compiler.close()
-            self.progress.close()
-        self.journal.save()
 
     def _train(self) -> None:
         learner, journal = self.learner, self.journal
         while self._may_train(self._activity):
-            if learner.is_warm and not self._is_compiled:
+            if learner.can_act and not self._is_compiled:
                 self._wait_for_compiler()
             elif learner.is_due:
                 learner.update(journal.stopwatch)
@@ -79,7 +67,7 @@ class Loop:
 
     @property
     def _activity(self) -> str:
-        if self.learner.is_warm and not self._is_compiled:
+        if self.learner.can_act and not self._is_compiled:
             return "compiling"
         return "learning" if self.learner.is_due else "collecting"
 
@@ -89,7 +77,7 @@ class Loop:
 
     @property
     def _report_seconds(self) -> float:
-        return _REPORT_SECONDS + _REPORT_SHARE_OF_COMPILING * self.compiler.seconds
+        return report_seconds(self.compiler.seconds)
 
     @property
     def _test_seconds(self) -> float:
@@ -111,7 +99,7 @@ class Loop:
         steps = journal.steps + self.collector.steps_in_flight
         speed = (steps - self._first_step) / max(budget.elapsed - self._seconds_without_steps, 1.0)
         left = [] if budget.seconds is None else [budget.seconds_left]
-        if budget.steps and self._is_compiled and self.learner.updates:
+        if budget.steps and self._is_compiled and self.learner.updates and journal.episodes:
             left.append(self._seconds_to_reach(budget.steps, steps))
         recent = statistics.fmean(journal.recent_returns) if journal.recent_returns else None
         return Status(activity, steps, budget.steps, speed, recent, min(left, default=None))

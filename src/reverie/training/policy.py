@@ -6,15 +6,31 @@ import numpy as np
 from jaxtyping import Shaped
 
 from reverie.envs.interface import Interface, checked_reward
+from reverie.errors import ReverieError
 from reverie.training.compiled import Actor
+from reverie.training.steering import SteeredActor, UserReward
 
 
 class Policy:
     """Holds the belief about one environment. Get one from `agent.policy()`."""
 
-    def __init__(self, actor: Actor, state: Any, interface: Interface) -> None:
+    def __init__(
+        self, actor: Actor | SteeredActor, state: Any, interface: Interface, goal: UserReward | None = None
+    ) -> None:
+        self._goal = goal
         self._actor, self._state, self._interface = actor, state, interface
         self.reset()
+
+    @property
+    def setpoint(self) -> Any:
+        """What `reward_fn` gets as its third argument. A new value counts from the next decision."""
+        return self._goal and self._goal.setpoint
+
+    @setpoint.setter
+    def setpoint(self, value: Any) -> None:
+        if self._goal is None or not self._goal.takes_setpoint:
+            raise ReverieError("This policy has no setpoint. Make it with a reward_fn that takes one, and a setpoint.")
+        self._goal.setpoint = value
 
     def reset(self) -> None:
         """Forget the last episode. Call this whenever the environment is reset."""

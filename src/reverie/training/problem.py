@@ -1,8 +1,7 @@
-"""Settling what a run is: a new description, or the stored one checked against this call."""
+"""Settling what a run is: its settings and its interface, checked against the stored ones."""
 
-import json
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import contextlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from reverie.envs.adapter import Env
@@ -12,74 +11,78 @@ from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.results import newest_frame
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
-from reverie.presets import preset_named
+from reverie.presets import Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
-from reverie.settings.consistency import check_consistent
+from reverie.settings.consistency import LATENT_OPTIONS, check_consistent
 from reverie.settings.options import OPTIONS, values_of, with_values
-from reverie.training.environments import fitted_to
+
+_MOST_READINGS = 256
 
 
-@dataclass(frozen=True)
-class Request:
-    """The arguments of one call to `train`, apart from its limits."""
+def settled(
+    preset: Preset | None,
+    base: Settings,
+    interface: Interface,
+    inherited: Mapping[str, Any],
+    options: Mapping[str, Any],
+) -> Settings:
+    """The preset's changes for this kind of problem, then those from another run, then the user's; all checked."""
+    inputs, given = interface.spec.predicted, {**inherited, **options}
+    has_pictures = any(each.kind == "image" for each in inputs)
+    if preset:
+        are_few = not has_pictures and sum(each.shape[0] for each in inputs) <= _MOST_READINGS
+        asks_for_latent = any(name in options for name in LATENT_OPTIONS)
+        as_readings = given["cell"] == "direct" if "cell" in given else are_few and not asks_for_latent
+        from_logs = base.learns_from == "logs"
+        for changes, applies in [
+            (preset.for_readings, as_readings),
+            (preset.for_logs, from_logs),
+            (preset.for_logged_readings, as_readings and from_logs),
+        ]:
+            base = with_values(base, changes if applies else {})
+    settings = with_values(base, given)
+    check_consistent(settings, options)
+    for name in ("image_size", "blur"):
+        if name in options and not has_pictures:
+            raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
+    for name in options:
+        if not interface.has_rewards and (OPTIONS[name].group == "behaviour" or "reward" in name):
+            raise ReverieError(f"{name} has no effect, as the logs have no rewards. Leave it out.")
+    if has_pictures and settings.model.cell == "direct":
+        raise ReverieError("The direct cell cannot read pictures. Choose the cell rssm.")
+    if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:
+        raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
+    return settings
 
-    source: EnvSource
-    observe: str
-    preset: str
-    seed: int
-    options: Mapping[str, Any]
 
-    def settings(self, stored: Description | None) -> Settings:
-        """Options that are not given keep their stored values."""
-        preset = preset_named(self.preset)
-        if stored:
-            self._check_resumes(stored)
-            base = stored.settings
-        else:
-            base = with_values(
-                preset.settings, {"action_repeat": preset.published_repeats.get(self.source.suite_domain or "")}
-            )
-        settings = with_values(base, self.options)
-        if "cheap_rendering" in self.options and not self.source.suite_domain:
-            raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
-        check_consistent(settings, self.options)
-        return settings
+def check_resumes(
+    stored: Description, learns_from: str, arguments: Mapping[str, Any], options: Mapping[str, Any]
+) -> None:
+    if stored.settings.learns_from != learns_from:
+        maker = "fit" if stored.settings.learns_from == "logs" else "train"
+        raise ReverieError(f"This run was made by {maker}. Choose another out, and start from this one with init_from.")
+    given = values_of(with_values(stored.settings, options))
+    fixed = {name: given[name] for name in options if OPTIONS[name].fixed}
+    refuse_differences(stored.to_json() | values_of(stored.settings), {**arguments, **fixed})
 
-    def describe(self, env: Env, settings: Settings, stored: Description | None) -> Description:
-        settings = fitted_to(env, self.source, settings, self.options, self.observe)
-        interface = probe(env, settings, self.observe)
-        has_pictures = any(sensor.picture for sensor in interface.sensors)
-        for name in ("image_size", "blur"):
-            if name in self.options and not has_pictures:
-                raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
-        if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:
-            raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
-        kwargs, is_exact = _as_json(self.source.kwargs)
-        description = Description(
-            env_name=self.source.id or _name_of(env),
-            env_id=self.source.id,
-            env_kwargs_are_exact=is_exact,
-            env_kwargs=kwargs,
-            observe=self.observe,
-            preset=self.preset,
-            seed=self.seed,
-            settings=with_values(settings, {"action_repeat": interface.action_repeat}),
-            interface=interface.to_json(),
-        )
-        if stored is None:
-            return description
-        _refuse_differences({"env": stored.env_name}, {"env": description.env_name})
-        check_same_interface(Interface.from_json(stored.interface), interface)
-        return replace(stored, settings=description.settings)
 
-    def _check_resumes(self, stored: Description) -> None:
-        given = values_of(with_values(stored.settings, self.options))
-        fixed = {name: given[name] for name in self.options if OPTIONS[name].fixed}
-        now = {"observe": self.observe, "preset": self.preset, "seed": self.seed} | fixed
-        now |= {"env": self.source.id or stored.env_name, "env_kwargs": _as_json(self.source.kwargs)[0]}
-        _refuse_differences(stored.to_json() | values_of(stored.settings), now)
+def open_run(
+    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[Description | None], Description]
+) -> Description:
+    """A mistake in the call is found before a new folder is made, and an old one is read only under its lock."""
+    is_resumed = folder.settings.exists()
+    if is_resumed:
+        cleanup.enter_context(folder.locked())
+    stored = Description.read(folder.settings) if is_resumed else None
+    description = describe(stored)
+    if not is_resumed:
+        cleanup.enter_context(folder.locked())
+        folder.check_is_unused()
+    if description != stored:
+        description.write(folder.settings)
+    return description
 
 
 def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
@@ -106,34 +109,23 @@ def interface_of(folder: RunFolder, description: Description) -> Interface:
 
 
 def check_same_interface(stored: Interface, found: Interface) -> None:
+    found = found.named_like(stored)
     if stored != found:
         before, now = stored.describe(), found.describe()
-        _refuse_differences(before, now)
-        _refuse_differences(stored.to_json(), found.to_json())
+        refuse_differences(before, now)
+        refuse_differences(stored.to_json(), found.to_json())
 
 
-def _refuse_differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+def refuse_differences(
+    before: Mapping[str, Any],
+    now: Mapping[str, Any],
+    other: str = "the stored run",
+    remedy: str = "Change it back, or train in another out.",
+) -> None:
     changes = [
-        f"{name} was {before[name]!r} and is now {value!r}" for name, value in now.items() if before[name] != value
+        f"{name} was {before.get(name)!r} and is now {value!r}"
+        for name, value in now.items()
+        if before.get(name) != value
     ]
     if changes:
-        raise ReverieError(
-            f"This differs from the stored run: {'; '.join(changes)}. Change it back, or train in another out."
-        )
-
-
-def _name_of(env: Env) -> str:
-    return env.spec.id if env.spec else type(env.unwrapped).__name__
-
-
-def _as_json(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
-    """The keywords as JSON holds them, and whether that is all there is to them."""
-    lost = []
-
-    def stand_in(value: Any) -> Any:
-        is_array = hasattr(value, "tolist")
-        if not is_array or value.ndim:
-            lost.append(value)
-        return value.tolist() if is_array else f"<{type(value).__name__}>"
-
-    return json.loads(json.dumps(kwargs, default=stand_in, skipkeys=True)), not lost
+        raise ReverieError(f"This differs from {other}: {'; '.join(changes)}. {remedy}")

@@ -7,17 +7,31 @@ from dataclasses import replace
 import jax
 
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.replay import openings
+from reverie.data.windows import openings
 from reverie.files import write_atomically
+from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import Row, read_metrics
-from reverie.runs.progress import clock, short_number
+from reverie.runs.progress import clock, say, short_number
 from reverie.runs.report.contents import Contents, Predictions
 from reverie.seeding import key_for
 from reverie.training import compiled
 from reverie.training.journal import stored_episodes
-from reverie.training.trained import Snapshot
+from reverie.training.snapshot import Snapshot
 
 _EPISODES, _WINDOW, _CONTEXT = 6, 50, 5
+
+
+def report_seconds(compiling_seconds: float) -> float:
+    """The report compiles and draws, so its cost on this machine is guessed from the cost of compiling."""
+    return 5.0 + 0.4 * compiling_seconds
+
+
+def write_report_if_stale(snapshot: Snapshot) -> None:
+    folder = snapshot.folder
+    sources = (folder.settings, CheckpointFolder(folder.checkpoints).files()[-1].path)
+    if not folder.report.is_file() or any(folder.report.stat().st_mtime <= each.stat().st_mtime for each in sources):
+        write_report(snapshot)
+    say(f"Report: {folder.report}")
 
 
 def write_report(snapshot: Snapshot) -> None:

@@ -1,11 +1,18 @@
 """One call to `train`: open or start the run, put its parts together, and run the loop."""
 
 import contextlib
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
 
 from reverie.agents import AGENTS
+from reverie.core import Episode
+from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.replay import Replay
-from reverie.envs.adapter import Env
+from reverie.data.loaders import loader_for
+from reverie.envs.interface import Interface
+from reverie.envs.logged import conformed
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
@@ -15,13 +22,17 @@ from reverie.training.collector import Collector
 from reverie.training.compiled import BackgroundCompiler
 from reverie.training.environments import training_fleet
 from reverie.training.interrupts import Interrupts
-from reverie.training.journal import Callback, Journal
+from reverie.training.journal import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
 from reverie.training.loop import Loop
-from reverie.training.problem import Request, interface_of, make_for
-from reverie.training.reporting import write_report
+from reverie.training.problem import interface_of, open_run
+from reverie.training.reporting import write_report_if_stale
+from reverie.training.snapshot import Snapshot
 from reverie.training.tester import Tester
-from reverie.training.trained import Snapshot
+from reverie.training.train_request import Request
+
+# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
+_MOST_UPDATES_FOR_LOGS = 2000
 
 
 def train_in(
@@ -29,32 +40,17 @@ def train_in(
 ) -> Snapshot:
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(request.source.close)
-        # A mistake in the call is found before a new folder is made, and an old one is read only under its lock.
-        is_resumed = folder.settings.exists()
-        if is_resumed:
-            cleanup.enter_context(folder.locked())
-        stored = Description.read(folder.settings) if is_resumed else None
-        settings = request.settings(stored)
-        first_env = make_for(request.source, settings, request.observe)
-        description = request.describe(first_env, settings, stored)
-        if not is_resumed:
-            cleanup.enter_context(folder.locked())
-            folder.check_is_unused()
-
+        description = open_run(folder, cleanup, request.describe)
         checkpoints = CheckpointFolder(folder.checkpoints)
         checkpoint = checkpoints.latest()
-        if description != stored:
-            description.write(folder.settings)
         if checkpoint and _is_finished(folder, description, checkpoint, budget):
             say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
         else:
-            _run_loop(folder, description, request, first_env, checkpoints, checkpoint, budget, interrupts, callback)
+            _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback)
         snapshot = Snapshot.load(folder)
         if interrupts.received and not snapshot.checkpoint.updates:
             return snapshot
-        if not _report_is_current(folder):
-            write_report(snapshot)
-        say(f"Report: {folder.report}")
+        write_report_if_stale(snapshot)
         return snapshot
 
 
@@ -62,7 +58,6 @@ def _run_loop(
     folder: RunFolder,
     description: Description,
     request: Request,
-    first_env: Env,
     checkpoints: CheckpointFolder,
     checkpoint: Checkpoint | None,
     budget: Budget,
@@ -75,14 +70,19 @@ def _run_loop(
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
-    replay = Replay(agent.needs.window, settings.run.replay_megabytes * 2**20, folder.path, agent.needs.favour_ends)
-    learner = Learner(agent, seed, replay, checkpoint)
+    loader = loader_for(agent.needs, settings.data, folder.path)
+    learner = Learner(agent, seed, loader, checkpoint)
+    if request.origin:
+        request.origin.start(learner, interface, is_resumed=checkpoint is not None)
+    assert request.first_env is not None
     journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
     with (
-        contextlib.closing(replay),
+        contextlib.closing(loader),
         contextlib.closing(journal),
-        contextlib.closing(training_fleet(request.source, first_env, interface, settings)) as fleet,
+        contextlib.closing(training_fleet(request.source, request.first_env, interface, settings)) as fleet,
     ):
+        earned = _take_given(folder, request.data, interface, learner)
+        learner.updates_owed += earned
         journal.resume(interface, checkpoint, settings.env.envs)
         if journal.episodes:
             say(f"Resuming after {journal.steps:,} steps and {learner.updates:,} updates")
@@ -107,6 +107,24 @@ def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkp
     return checkpoint.last_episode_file == EpisodeFolder(folder.episodes).last_number
 
 
-def _report_is_current(folder: RunFolder) -> bool:
-    sources = (folder.settings, CheckpointFolder(folder.checkpoints).files()[-1].path)
-    return folder.report.is_file() and all(folder.report.stat().st_mtime > each.stat().st_mtime for each in sources)
+def _take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
+    """Logs are copied into the run, so that it resumes without them. Gives the updates that new ones earn."""
+    stored, earned = EpisodeFolder(folder.path / "given_episodes"), 0.0
+    known = Counter[bytes]()
+
+    def remember(episode: Episode, file: Path) -> float:
+        return learner.remember(interface.steps_of(episode), lambda: interface.steps_of(read_episode(file)))
+
+    for file, episode in stored_episodes(stored, interface):
+        known[_fingerprint(episode)] += 1
+        remember(episode, file)
+    for episode in (conformed(interface, each) for each in data):
+        known[_fingerprint(episode)] -= 1
+        if known[_fingerprint(episode)] < 0:
+            earned += remember(episode, stored.add(episode))
+    return min(earned, _MOST_UPDATES_FOR_LOGS)
+
+
+def _fingerprint(episode: Episode) -> bytes:
+    arrays = [episode.actions, *(rows for _, rows in sorted(episode.observations.items()))]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()

@@ -1,61 +1,26 @@
 """An agent as users get it: what a run has learned, ready to act."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from reverie.agents import AGENTS, Agent
-from reverie.envs.interface import Interface
+import numpy as np
+from jaxtyping import Float
+
+from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
-from reverie.runs.description import Description
-from reverie.runs.folder import RunFolder
-from reverie.settings.consistency import check_consistent
-from reverie.settings.options import checked_choice, checked_number, with_values
+from reverie.settings.options import OPTIONS, checked_choice, checked_number
+from reverie.training import forecasts
 from reverie.training.compiled import Actor
-from reverie.training.learner import restored_state
 from reverie.training.policy import Policy
-from reverie.training.problem import interface_of
+from reverie.training.snapshot import Snapshot
+from reverie.training.steering import SteeredActor, UserReward
 
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Snapshot:
-    """A run's description with the learned state of one checkpoint."""
-
-    folder: RunFolder
-    description: Description
-    interface: Interface
-    checkpoint: Checkpoint
-    agent: Agent
-    state: Any
-
-    @staticmethod
-    def load(folder: RunFolder, which: Which = "latest") -> "Snapshot":
-        """The latest checkpoint, the one with the best score, or the one nearest to a step."""
-        description = Description.read(folder.settings)
-        return Snapshot.of(folder, description, CheckpointFolder(folder.checkpoints).chosen(which))
-
-    @staticmethod
-    def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
-        interface = interface_of(folder, description)
-        agent = AGENTS[description.settings.agent](interface.spec, description.settings)
-        state = restored_state(agent, description.seed, checkpoint)
-        return Snapshot(folder, description, interface, checkpoint, agent, state)
-
-    def with_planner(self, planner: str | bool | None) -> "Snapshot":
-        """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""
-        settings = self.agent.settings
-        if planner is None or (planner is True and settings.planner.planner != "policy"):
-            return self
-        if isinstance(planner, bool):
-            planner = preset_named(self.description.preset).settings.planner.planner if planner else "policy"
-        settings = with_values(settings, {"planner": planner})
-        check_consistent(settings)
-        return replace(self, agent=replace(self.agent, settings=settings))
+MOST_SAMPLES = 10_000
 
 
 class TrainedAgent:
-    """What `train` and `load` return."""
+    """What `train`, `fit` and `load` return."""
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
@@ -70,16 +35,59 @@ class TrainedAgent:
         """Environment steps collected when these weights were saved."""
         return self._snapshot.checkpoint.steps
 
-    def policy(self, seed: int = 0, *, deterministic: bool = True, planner: str | bool | None = None) -> Policy:
+    def policy(
+        self,
+        seed: int = 0,
+        *,
+        deterministic: bool = True,
+        planner: str | bool | None = None,
+        reward_fn: Callable[..., Any] | None = None,
+        setpoint: Any = None,
+        **planning: Any,
+    ) -> Policy:
         """A policy for one environment.
 
-        The seed fixes the planner's samples. A policy that is not deterministic adds training's exploration
-        noise. `planner` is "cem", "mppi" or "policy"; None follows the run.
+        Args:
+            seed: Fixes the planner's samples.
+            deterministic: False adds training's exploration noise.
+            planner: "cem", "mppi" or "policy"; None follows the run.
+            reward_fn: What to plan for in place of the learned reward. It takes a dict of predicted observations,
+                optionally the actions that led to them, and optionally the setpoint.
+            setpoint: The first value of `policy.setpoint`, which may change at any time.
+            planning: Changes to the planner's settings, such as `horizon`.
         """
         seed = checked_number("seed", seed, whole=True, least=0)
         explore = not checked_choice("deterministic", deterministic, (True, False))
-        snapshot = self._snapshot.with_planner(planner)
-        return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
+        names = [name for name, option in OPTIONS.items() if option.group == "planner" and name != "planner"]
+        if strays := [name for name in planning if name not in names]:
+            raise ReverieError(f"A policy has no option {strays[0]!r}. The planner's are {', '.join(names)}.")
+        if reward_fn is None:
+            if setpoint is not None:
+                raise ReverieError("setpoint has no effect without a reward_fn. Give one that takes it.")
+            self._snapshot.check_knows_rewards("Give policy() a reward_fn.")
+            snapshot = self._snapshot.with_planner(planner).with_settings(planning, planning)
+            return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
+        if planner in ("policy", False):
+            raise ReverieError("The learned policy knows nothing of reward_fn. Choose the planner cem or mppi.")
+        reward, preset = UserReward(reward_fn, setpoint), preset_named(self._snapshot.description.preset)
+        snapshot = self._snapshot.with_planner(planner or True).with_settings(preset.without_value | planning, planning)
+        actor = SteeredActor(snapshot.agent, snapshot.interface, reward, seed, explore=explore)
+        return Policy(actor, snapshot.state, snapshot.interface, reward)
+
+    def predict(
+        self, observations: Any, actions: Any, future_actions: Any, *, samples: int = 0, future_disturbances: Any = None
+    ) -> forecasts.Forecast:
+        """What follows C + 1 rows of observations and the C actions between them, under H further actions.
+
+        Disturbances are given among the observations. They stay at their last value, unless `future_disturbances`
+        has H rows for them, at the times of the forecast's rows.
+        """
+        samples = checked_number("samples", samples, whole=True, least=0, most=MOST_SAMPLES)
+        return forecasts.predict(self._snapshot, observations, actions, future_actions, future_disturbances, samples)
+
+    def encode(self, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
+        """The belief's features at each of T + 1 rows, given the T actions between them."""
+        return forecasts.encode(self._snapshot, observations, actions)
 
     def __repr__(self) -> str:
         return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"

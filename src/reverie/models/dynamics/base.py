@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from reverie.nn.layers import Linear
 from reverie.ops.gaussian import Gaussian, kl_divergence
 from reverie.ops.transforms import scale_gradient
 
@@ -64,6 +65,16 @@ class Dynamics(eqx.Module):
     @abstractmethod
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         """What teaches the prior to match the posterior. `pull` scales the gradient into the posterior."""
+
+    @abstractmethod
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        """Where the action starts among their inputs, and the layers that read it."""
+
+    def for_actions(self, scale: Float[Array, " action"], offset: Float[Array, " action"]) -> "Dynamics":
+        """The cell that does for an action a what this one does for scale * a + offset."""
+        first, layers = self.action_layers()
+        changed = tuple(layer.absorbing(first, scale, offset) for layer in layers)
+        return eqx.tree_at(lambda cell: cell.action_layers()[1], self, changed)
 
     @property
     def feature_size(self) -> int:

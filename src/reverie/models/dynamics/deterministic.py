@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, filter_by_steps
-from reverie.nn.layers import GRU, MLP, Activation, Stack
+from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
@@ -35,6 +35,9 @@ class DeterministicCell(Dynamics):
         self.gru = GRU(rng, sizes.hidden_size, self.memory_size)
         self.prior = MLP(rng, [self.memory_size, sizes.hidden_size, self.latent_size], activation)
         self.posterior = MLP(rng, [self.memory_size + embedding, sizes.hidden_size, self.latent_size], activation)
+
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        return self.latent_size, self.entry.layers[:1]
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         memory = self.gru(belief.memory, self.entry(jnp.concatenate([belief.mean, action], -1)))

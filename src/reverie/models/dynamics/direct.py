@@ -73,6 +73,9 @@ class DirectCell(Dynamics):
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return belief.memory[..., -1] >= 2
 
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        return 2 * self.latent_size, (self.entry.layers[0], self.gru.gates, self.gru.candidate, self.linear)
+
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         inputs, (hidden, _, rows) = self._inputs(belief, action), self._unpack(belief)
         return self._prior(belief, inputs, jnp.where(rows > 0, self.gru(hidden, inputs), 0), noise)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 
 
@@ -20,14 +21,12 @@ class Disturbed(Dynamics):
     cell: Dynamics = stored("cell")
     action_size: int = static()
     size: int = static()
+    latent_size: int = static()
+    memory_size: int = static()
 
-    @property
-    def latent_size(self) -> int:  # type: ignore[override]
-        return self.cell.latent_size
-
-    @property
-    def memory_size(self) -> int:  # type: ignore[override]
-        return self.cell.memory_size + self.size
+    def __init__(self, cell: Dynamics, action_size: int, size: int) -> None:
+        self.cell, self.action_size, self.size = cell, action_size, size
+        self.latent_size, self.memory_size = cell.latent_size, cell.memory_size + size
 
     @property
     def feature_size(self) -> int:
@@ -41,6 +40,9 @@ class Disturbed(Dynamics):
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return self.cell.has_history(self._inner(belief))
+
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        return self.cell.action_layers()
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         held, (action, coming) = belief.memory[..., -self.size :], jnp.split(action, [self.action_size], axis=-1)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
-from reverie.nn.layers import GRU, MLP, Activation, Stack, activate
+from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, activate
 from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
@@ -36,6 +36,9 @@ class RSSM(Dynamics):
         self.prior = MLP(rng, [memory, hidden, 2 * latent], activation)
         self.posterior = MLP(rng, [memory + embedding, hidden, 2 * latent], activation)
         self.latent_size, self.memory_size = latent, memory
+
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        return self.latent_size, self.entry.layers[:1]
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         memory = self._remember(belief, action)

@@ -15,7 +15,7 @@ from reverie.models.dynamics.base import (
     filter_by_steps,
     floored_kl,
 )
-from reverie.nn.layers import MLP, Activation
+from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
@@ -39,6 +39,9 @@ class StochasticCell(Dynamics):
         self.prior = MLP(rng, [latent + action, hidden, 2 * latent], activation)
         self.posterior = MLP(rng, [2 * latent + embedding, hidden, 2 * latent], activation)
         self.latent_size, self.memory_size = latent, 0
+
+    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
+        return self.latent_size, self.prior.hidden.layers[:1]
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         return Belief.drawn(self.prior(jnp.concatenate([belief.sample, action], -1)), noise, belief.memory)

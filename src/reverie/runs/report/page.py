@@ -66,8 +66,8 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
         f"<p>The model sees the first {predictions.context} observations (shaded) of {source}. "
         "After that it gets only the actions.</p>"
     )
-    for name in (each.name for each in predictions.spec.inputs if each.kind == "image"):
-        if len(predictions.spec.inputs) > 1:
+    for name in (each.name for each in predictions.spec.predicted if each.kind == "image"):
+        if len(predictions.spec.predicted) > 1:
             yield f"<h3>{escape(name)}</h3>"
         yield _sheet(predictions, name)
         truth, _, _, imagined = predictions.shown(name)
@@ -75,7 +75,7 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
         image = _image(clip, "gif", "Truth beside the open-loop prediction", "clip")
         caption = "<figcaption>Truth on the left, open loop on the right.</figcaption>"
         yield f'<figure class="pair">{image}{caption}</figure>'
-    if vectors := [each.name for each in predictions.spec.inputs if each.kind == "vector"]:
+    if vectors := [each.name for each in predictions.spec.predicted if each.kind == "vector"]:
         chart, left_out = charts.vector_predictions(predictions, vectors)
         yield _chart(chart, "Open-loop predictions of each dimension")
         if left_out:

@@ -1,0 +1,187 @@
+"""Logs in place of an environment: measuring an interface from them, and fitting them to one."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.core import Episode
+from reverie.envs.actions import Action, Actuator
+from reverie.envs.frames import format_of_space
+from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
+from reverie.envs.observations import Sensor, sensors_of_space
+from reverie.errors import ReverieError
+from reverie.settings import EnvSettings
+
+# Whole numbers are choices, unless they span so many values that they must be amounts.
+_MOST_LOGGED_OPTIONS = 32
+_RATE_TOLERANCE = 0.05
+
+
+def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any) -> Interface:
+    """One pass over the episodes, which keeps only the first in memory."""
+    first, low, high, are_whole = None, np.inf, -np.inf, True
+    for episode in episodes:
+        first = first or episode
+        actions = _numbers("The actions", episode.actions).reshape(len(episode), -1)
+        if episode.actions.shape[1:] != first.actions.shape[1:]:
+            raise ReverieError(
+                f"Some episodes' actions have shape {first.actions.shape[1:]} and others {episode.actions.shape[1:]}. "
+                "Fit one system at a time."
+            )
+        low, high = np.minimum(low, actions.min(axis=0)), np.maximum(high, actions.max(axis=0))
+        are_whole &= actions.dtype.kind != "f"
+    if first is None:
+        raise ReverieError("There is no episode with a whole step to learn from. Give at least two rows.")
+    if not np.size(low):
+        raise ReverieError("The episodes have no actions. Name the columns that drive the system.")
+    space = _action_space(first.actions.shape[1:], np.asarray(low), np.asarray(high), are_whole, action_bounds)
+    return Interface(
+        from_pixels=False,
+        sensors=_sensors(first),
+        actuator=Actuator.of_space(space, settings.max_action_change),
+        image_size=settings.image_size,
+        blur=settings.blur,
+        action_repeat=first.action_repeat,
+        dt=first.dt,
+        episode_steps=None,
+        disturbances=tuple(first.disturbances),
+        has_rewards=first.rewards is not None,
+    )
+
+
+def conformed(interface: Interface, episode: Episode) -> Episode:
+    """The episode as if it had been recorded through the interface."""
+    check_same_rate(interface, episode)
+    recorded = recorded_rows(interface, episode.observations | episode.disturbances)
+    rewards = episode.rewards if interface.has_rewards else None
+    if interface.has_rewards and rewards is None:
+        raise ReverieError(
+            "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
+            "on their own and start from that run with init_from."
+        )
+    return replace(
+        episode,
+        observations={name: rows for name, rows in recorded.items() if name not in interface.disturbances},
+        disturbances={name: recorded[name] for name in interface.disturbances},
+        actions=action_rows(interface, episode.actions),
+        rewards=None if rewards is None else _numbers("The rewards", rewards, LARGEST_REWARD),
+    )
+
+
+def check_same_rate(interface: Interface, episode: Episode) -> None:
+    ours, theirs = interface.seconds_per_row, episode.dt and episode.dt * episode.action_repeat
+    if ours and theirs:
+        if not math.isclose(ours, theirs, rel_tol=_RATE_TOLERANCE):
+            raise ReverieError(
+                f"A row of the data lasts {theirs:g} s, and a row of this run {ours:g} s. "
+                "Resample the data (resample), or change action_repeat."
+            )
+    elif episode.action_repeat != interface.action_repeat:
+        raise ReverieError(
+            f"A row of the data holds {episode.action_repeat} steps, and a row of this run {interface.action_repeat}. "
+            "Use data of one rate, or change action_repeat."
+        )
+
+
+def recorded_rows(interface: Interface, arrays: Mapping[str, Any], sensors: Iterable[Sensor] | None = None) -> Recorded:
+    """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
+    sensors = interface.sensors if sensors is None else tuple(sensors)
+    named = _renamed(sensors, {name: np.asarray(rows) for name, rows in arrays.items()})
+    return {sensor.name: _sensor_rows(sensor, named[sensor.name], interface.image_size) for sensor in sensors}
+
+
+def action_rows(interface: Interface, actions: Any) -> Action:
+    actuator, actions = interface.actuator, _numbers("The actions", actions)
+    if not actions.ndim or (len(actions) and actions[0].size != actuator.low.size):
+        raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {actuator.shape} for each.")
+    flat = actions.reshape(len(actions), actuator.low.size)
+    if np.any(actuator.is_choice & (flat != np.clip(np.rint(flat.astype(float)), actuator.low, actuator.high))):
+        raise ReverieError(f"An action is none of the choices. Give {actuator.describe()}.")
+    return flat.reshape(len(actions), *actuator.shape)
+
+
+def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
+    """Where no name matches, a table's columns may stand for a vector, in their order, and the other way round."""
+    names = [sensor.name for sensor in sensors]
+    if set(names) <= set(arrays):
+        return arrays
+    sizes = [math.prod(sensor.shape) for sensor in sensors]
+    is_plain = not any(sensor.picture for sensor in sensors) and len({rows.shape[:1] for rows in arrays.values()}) == 1
+    if (
+        is_plain
+        and not set(names) & set(arrays)
+        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == sum(sizes)
+    ):
+        table = np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()])
+        return dict(zip(names, np.split(table, np.cumsum(sizes)[:-1], axis=1), strict=True))
+    raise ReverieError(
+        f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
+        "Give those."
+    )
+
+
+def _sensor_rows(
+    sensor: Sensor, rows: Shaped[np.ndarray, "rows ..."], image_size: int
+) -> Shaped[np.ndarray, "rows ..."]:
+    rows = _numbers(f"Observation {sensor.name!r}", rows)
+    if sensor.picture:
+        if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
+            return rows
+        reader = replace(sensor, path=())
+        if rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == sensor.input(image_size).shape[-1]:
+            reader = replace(reader, shape=rows.shape[1:], picture=replace(sensor.picture, height_axis=0, white=255.0))
+        return np.stack([reader.record(row, image_size) for row in rows])
+    if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(sensor.shape):
+        raise ReverieError(f"Observation {sensor.name!r} has shape {rows.shape}. Give rows of shape {sensor.shape}.")
+    return rows.reshape(len(rows), *sensor.shape)
+
+
+def _numbers(subject: str, values: Any, largest: float = 1e15) -> Shaped[np.ndarray, "..."]:
+    try:
+        values = np.asarray(values)
+    except ValueError:
+        values = np.asarray(None)
+    if values.dtype.kind not in "buif":
+        raise ReverieError(f"{subject} must be an array of numbers, with rows of one shape. Convert it first.")
+    if values.dtype.kind == "f" and (bad := np.argwhere(~(np.abs(np.atleast_1d(values), dtype=float) <= largest))).size:
+        raise ReverieError(
+            f"{subject}: row {bad[0][0]} holds NaN, infinity or a number beyond {largest:g}. "
+            "Mend it, or split the episode there."
+        )
+    return values
+
+
+def _sensors(episode: Episode) -> tuple[Sensor, ...]:
+    """In the episode's order, which for a table is that of its columns."""
+    sensors: list[Sensor] = []
+    for name, rows in (episode.observations | episode.disturbances).items():
+        rows = _numbers(f"Observation {name!r}", rows)
+        space: spaces.Box = spaces.Box(-np.inf, np.inf, rows.shape[1:])
+        if name in episode.observations and rows.min(initial=0) >= 0 and rows.max(initial=0) <= 255:
+            white = 1 if rows.dtype.kind == "f" and rows.max(initial=0) <= 1 else 255
+            picture = spaces.Box(0, white, rows.shape[1:], np.float32 if rows.dtype.kind == "f" else np.uint8)
+            space = picture if rows.ndim > 2 and format_of_space(picture) else space
+        sensors += sensors_of_space(spaces.Dict({name: space}))
+    return tuple(sensors)
+
+
+def _action_space(shape: tuple[int, ...], low: Action, high: Action, are_whole: bool, bounds: Any) -> spaces.Space[Any]:
+    if bounds is None and are_whole and np.all(high - low < _MOST_LOGGED_OPTIONS):
+        low, counts = low.astype(int).reshape(shape), (high - low + 1).astype(int).reshape(shape)
+        return spaces.MultiDiscrete(counts, start=low) if shape else spaces.Discrete(int(counts), start=int(low))
+    if bounds is not None:
+        try:
+            low, high = (np.broadcast_to(np.ravel(np.asarray(each, float)), low.shape) for each in bounds)
+        except (TypeError, ValueError):
+            low = high = np.full(low.shape, np.nan)
+        if not np.all(low < high):
+            raise ReverieError(
+                f"action_bounds cannot be {bounds!r}. Give (low, high), each one number or {low.size}, "
+                "with low below high."
+            )
+    return spaces.Box(low.reshape(shape).astype(np.float32), high.reshape(shape).astype(np.float32))

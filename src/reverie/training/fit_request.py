@@ -1,0 +1,96 @@
+"""Settling what a fit is: a new description measured from the logs, or the stored one checked against this call."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from reverie.core import Episode
+from reverie.data.reading import LazyEpisodes, Recordings, read_data
+from reverie.envs.interface import Interface
+from reverie.envs.logged import conformed, interface_of_logs
+from reverie.errors import ReverieError
+from reverie.presets import preset_named
+from reverie.runs.description import Description
+from reverie.settings.options import with_values
+from reverie.training.origin import Origin
+from reverie.training.problem import check_resumes, refuse_differences, settled
+
+
+@dataclass(frozen=True)
+class FitRequest:
+    """The arguments of one call to `fit`, apart from its limits."""
+
+    episodes: Sequence[Episode]
+    preset: str
+    seed: int
+    action_bounds: Any
+    origin: Origin | None
+    options: Mapping[str, Any]
+
+    def describe(self, stored: Description | None) -> Description:
+        if "rescan_seconds" in self.options and not isinstance(self.episodes, Recordings):
+            raise ReverieError("rescan_seconds has no effect, as the episodes are not a folder's. Leave it out.")
+        if stored:
+            return self._resumed(stored)
+        preset = preset_named(self.preset)
+        base = replace(preset.settings, learns_from="logs")
+        inherited = self.origin.settings(self.preset, self.options) if self.origin else {}
+        found = interface_of_logs(
+            self.episodes, with_values(base, inherited | dict(self.options)).env, self.action_bounds
+        )
+        if self.origin:
+            found = self.origin.adopted_by(found)
+        settings = settled(preset, base, found, inherited, self.options)
+        interface = replace(found, blur=settings.env.blur)
+        self._check_conforms(interface)
+        recordings = self.episodes if isinstance(self.episodes, Recordings) else None
+        return Description(
+            env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",
+            env_id=None,
+            env_kwargs={},
+            env_kwargs_are_exact=True,
+            observe="state",
+            preset=self.preset,
+            seed=self.seed,
+            settings=with_values(settings, {"action_repeat": interface.action_repeat}),
+            interface=interface.to_json(),
+            reading=asdict(recordings.reading) if recordings else {},
+        )
+
+    def _resumed(self, stored: Description) -> Description:
+        """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""
+        check_resumes(stored, "logs", {"preset": self.preset, "seed": self.seed}, self.options)
+        interface = Interface.from_json(stored.interface)
+        if self.action_bounds is not None:
+            found = interface_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
+            refuse_differences({"actions": interface.actuator.describe()}, {"actions": found.actuator.describe()})
+        self._check_conforms(interface)
+        return replace(stored, settings=settled(None, stored.settings, interface, {}, self.options))
+
+    def _check_conforms(self, interface: Interface) -> None:
+        """Before anything is written. A reader has already checked that its episodes agree with each other."""
+        for number, episode in enumerate(self.episodes[:1] if isinstance(self.episodes, Recordings) else self.episodes):
+            try:
+                if episode.rewards is not None and not interface.has_rewards:
+                    raise ReverieError("It has rewards, but this run learns none. Give rewards for all, or for none.")
+                conformed(interface, episode)
+            except ReverieError as error:
+                raise ReverieError(f"Episode {number} does not fit. {error}") from error
+
+
+def as_episodes(data: Any) -> Sequence[Episode]:
+    """From a path, paths, an episode or episodes."""
+    if isinstance(data, LazyEpisodes):
+        return data
+    items = list(data) if isinstance(data, Iterable) and not isinstance(data, str | Mapping) else [data]
+    if items and all(isinstance(item, str | os.PathLike) for item in items):
+        return read_data(items)
+    if strays := [item for item in items if not isinstance(item, Episode)]:
+        raise ReverieError(
+            f"A {type(strays[0]).__name__} is not an episode. Give a path, what read_episodes returns, "
+            "or a list of reverie.Episode."
+        )
+    if not (episodes := [episode for episode in items if len(episode)]):
+        raise ReverieError("There is no episode with a whole step to learn from. Give at least two rows.")
+    return episodes

@@ -1,0 +1,175 @@
+"""One call to `fit`: open or start the run, load the logs, and learn from them."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from reverie.agents import AGENTS
+from reverie.core import Episode
+from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.loaders import loader_for
+from reverie.data.reading import Recordings
+from reverie.envs.interface import Interface
+from reverie.envs.logged import conformed
+from reverie.errors import ReverieError
+from reverie.runs.checkpoints import CheckpointFolder
+from reverie.runs.description import Description
+from reverie.runs.folder import RunFolder
+from reverie.runs.progress import Progress, clock, say
+from reverie.training.budget import Budget
+from reverie.training.fit_request import FitRequest
+from reverie.training.holdout import Validator, choose_held_out, without
+from reverie.training.interrupts import Interrupts
+from reverie.training.journal import Callback, Journal
+from reverie.training.learner import Learner
+from reverie.training.problem import interface_of, open_run
+from reverie.training.reporting import report_seconds, write_report_if_stale
+from reverie.training.snapshot import Snapshot
+
+_UPDATES_PER_CHECK = 50
+# With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
+_PATIENCE = 1000
+
+
+def fit_in(
+    folder: RunFolder, request: FitRequest, budget: Budget, interrupts: Interrupts, callback: Callback | None
+) -> Snapshot:
+    with contextlib.ExitStack() as cleanup:
+        description, episodes = open_run(folder, cleanup, request.describe), request.episodes
+        settings, interface = description.settings, interface_of(folder, description)
+        checkpoints = CheckpointFolder(folder.checkpoints)
+        checkpoint = checkpoints.latest()
+        if checkpoint and budget.updates and checkpoint.updates >= budget.updates:
+            say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
+        else:
+            agent = AGENTS[settings.agent](interface.spec, settings)
+            loader = cleanup.enter_context(contextlib.closing(loader_for(agent.needs, settings.data, folder.path)))
+            learner = Learner(agent, description.seed, loader, checkpoint)
+            if request.origin:
+                request.origin.start(learner, interface, is_resumed=checkpoint is not None)
+            journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
+            cleanup.enter_context(contextlib.closing(journal))
+            journal.resume_clock(checkpoint)
+            fit = _Fit(
+                episodes,
+                _held_out(folder, description, interface, episodes),
+                interface,
+                learner,
+                journal,
+                budget,
+                interrupts,
+            )
+            fit.take(range(len(episodes)))
+            _announce(folder, description, fit)
+            if best := checkpoints.best():
+                fit.best_ratio, fit.best_updates = -(best.score or 0), best.updates
+            fit.run()
+        snapshot = Snapshot.load(folder)
+        write_report_if_stale(snapshot)
+        return snapshot
+
+
+@dataclass
+class _Fit:
+    episodes: Sequence[Episode]
+    held_out: list[Episode]
+    interface: Interface
+    learner: Learner
+    journal: Journal
+    budget: Budget
+    interrupts: Interrupts
+    best_ratio: float = float("inf")
+    best_updates: int = 0
+    _progress: Progress = field(default_factory=Progress)
+    _last_scan: float = field(default_factory=time.monotonic)
+
+    def take(self, indices: Iterable[int]) -> None:
+        with self.journal.stopwatch.timing("reading"):
+            for index in indices:
+                if self.interrupts.received:
+                    return
+                if episode := self._for_training(index):
+                    self.journal.count(episode, self.interface, partial(self._reread, index))
+
+    def run(self) -> None:
+        learner, journal = self.learner, self.journal
+        if not len(learner.loader) and not self.interrupts.received:
+            raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
+        validator = Validator(self.held_out, self.interface, learner.agent.needs.window) if self.held_out else None
+        with journal.saving_at_exit(), contextlib.closing(self._progress):
+            checked = learner.updates
+            while self._may_go_on():
+                learner.update(journal.stopwatch)
+                if learner.updates % _UPDATES_PER_CHECK == 0:
+                    self._check(validator)
+                    checked = learner.updates
+                self._rescan()
+                if journal.save_is_due:
+                    journal.save()
+            if learner.updates > checked:
+                self._check(validator)
+        say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
+        if self.best_updates:
+            say(
+                f"The best checkpoint is that of update {self.best_updates:,}. On held-out data its error is "
+                f"{self.best_ratio:.3g} times that of repeating the last value."
+            )
+
+    def _for_training(self, index: int) -> Episode | None:
+        return without(self.held_out, conformed(self.interface, self.episodes[index]))
+
+    def _reread(self, index: int) -> Episode:
+        return self._for_training(index) or self.episodes[index]
+
+    def _check(self, validator: Validator | None) -> None:
+        with self.journal.stopwatch.timing("testing"):
+            metrics = validator.metrics(self.learner) if validator else {}
+        self.journal.log(self.learner.take_metrics() | metrics)
+        if metrics and metrics["held_out/error_ratio"] < self.best_ratio:
+            self.best_ratio, self.best_updates = metrics["held_out/error_ratio"], self.learner.updates
+            self.journal.save(score=-self.best_ratio)
+
+    def _rescan(self) -> None:
+        every = self.learner.agent.settings.data.rescan_seconds
+        if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
+            known = len(self.episodes)
+            self.episodes.rescan()
+            self.take(range(known, len(self.episodes)))
+            self._last_scan = time.monotonic()
+
+    def _may_go_on(self) -> bool:
+        budget, updates = self.budget, self.learner.updates
+        if self._progress.is_due:
+            parts = [f"{updates:,}{f'/{budget.updates:,}' if budget.updates else ''} updates"]
+            parts += [f"best held-out error {self.best_ratio:.3g}"] * bool(self.best_updates)
+            parts += [] if budget.seconds is None else [f"{clock(budget.seconds_left)} left"]
+            self._progress.show(" | ".join(parts))
+        if self.interrupts.received or self.journal.stop_was_asked or (budget.updates and updates >= budget.updates):
+            return False
+        if budget.seconds is None and budget.updates is None and self.held_out:
+            return updates - self.best_updates < max(_PATIENCE, updates // 2)
+        return not updates or budget.seconds_left > report_seconds(self.journal.stopwatch.seconds["compiling"])
+
+
+def _held_out(
+    folder: RunFolder, description: Description, interface: Interface, episodes: Sequence[Episode]
+) -> list[Episode]:
+    """They are stored as the run's test episodes, so that the report and later calls use the same."""
+    stored = EpisodeFolder(folder.test_episodes)
+    if not stored.files():
+        for episode in choose_held_out(episodes, description.settings.data.holdout, description.seed):
+            stored.add(conformed(interface, episode))
+    return [episode for _, episode in stored.read()]
+
+
+def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
+    held = sum(map(len, fit.held_out))
+    facts = fit.interface.describe() | {
+        "data": f"{fit.journal.decisions:,} rows in {fit.journal.episodes:,} episodes, and {held:,} rows held out",
+        "run": str(folder.path),
+    }
+    say(f"Fitting {description.env_name} with the {description.preset} preset")
+    for name, text in facts.items():
+        say(f"  {name}: {text}")

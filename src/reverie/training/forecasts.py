@@ -1,0 +1,152 @@
+"""Forecasts and encodings of what users recorded, in their own units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+from PIL import Image
+
+from reverie.core import Episode, Step
+from reverie.data.windows import packed, padded
+from reverie.envs.interface import Interface, Recorded
+from reverie.envs.logged import action_rows, recorded_rows
+from reverie.envs.observations import Sensor
+from reverie.errors import ReverieError
+from reverie.models.forecasting import Futures
+from reverie.seeding import key_for
+from reverie.training import compiled
+from reverie.training.snapshot import Snapshot
+
+Arrays = dict[str, Float[np.ndarray, "..."]]
+
+MOST_FORECAST_NUMBERS = 2**28
+_FEWEST_ROWS = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """One row for each future action: what is observed after it, and the reward for it."""
+
+    observations: Arrays
+    observations_std: Arrays
+    rewards: Float[np.ndarray, " horizon"] | None
+    samples: Arrays = field(default_factory=dict)
+    """Sampled observations, with a leading axis of futures."""
+    reward_samples: Float[np.ndarray, "samples horizon"] | None = None
+
+
+def futures_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int) -> Futures:
+    """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
+    length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
+    numbers = sum(int(np.prod(each.shape)) for each in spec.inputs)
+    if numbers * len(contexts) * (length + horizon * (samples + 2)) > MOST_FORECAST_NUMBERS:
+        raise ReverieError(
+            f"This forecast would hold more than the limit of {MOST_FORECAST_NUMBERS:,} numbers. "
+            "Shorten the context or the horizon, or ask for fewer samples."
+        )
+    context, ahead = _batched(contexts, length), _batched(futures, horizon)
+    disturbances = {name: ahead.observation[name] for name in spec.disturbances}
+    key = key_for(snapshot.description.seed, "forecast")
+    mean, std, drawn = jax.device_get(
+        compiled.forecast(
+            snapshot.agent, snapshot.state, context, np.int32(length - 1), ahead.action, disturbances, samples, key
+        )
+    )
+    mean, std = jax.tree.map(lambda each: each[:horizon], (mean, std))
+    return Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn))
+
+
+def predict(
+    snapshot: Snapshot, observations: Any, actions: Any, future_actions: Any, future_disturbances: Any, samples: int
+) -> Forecast:
+    interface = snapshot.interface
+    given = _as_named(interface, observations)
+    context = _context(interface, given, actions)
+    ahead = interface.actuator.to_agent(action_rows(interface, future_actions))
+    if not len(ahead):
+        raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
+    future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
+    future = future._replace(observation=_coming(interface, context, future_disturbances, len(ahead)))
+    mean, std, drawn = futures_of(snapshot, [context], [future], samples)
+
+    def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
+        sensors = (sensor for sensor in interface.sensors if sensor.name in outputs)
+        return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in sensors}
+
+    each_sample = [shown({name: rows[index] for name, rows in drawn.observations.items()}) for index in range(samples)]
+    return Forecast(
+        shown(mean.observations),
+        shown(std.observations, is_spread=True),
+        np.array(mean.rewards[:, 0]) if interface.has_rewards else None,
+        {name: np.stack([sample[name] for sample in each_sample]) for name in mean.observations if samples},
+        np.array(drawn.rewards[..., 0]) if interface.has_rewards and samples else None,
+    )
+
+
+def encode(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
+    return features_of(snapshot, [_context(snapshot.interface, _as_named(snapshot.interface, observations), actions)])[
+        0
+    ]
+
+
+def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.ndarray, "rows features"]]:
+    batch = _batched(episodes, max(len(steps.reward) for steps in episodes))
+    features = compiled.encode(snapshot.agent, snapshot.state, batch, key_for(snapshot.description.seed, "forecast"))
+    return [np.array(features)[: len(steps.reward), index] for index, steps in enumerate(episodes)]
+
+
+def _batched(windows: Sequence[Step], length: int) -> Step:
+    """Padded to a power of two, so that lengths share compiled code."""
+    return padded([packed(steps) for steps in windows], max(_FEWEST_ROWS, 1 << (length - 1).bit_length())).steps
+
+
+def _as_named(interface: Interface, observations: Any) -> Mapping[str, Any]:
+    if isinstance(observations, Mapping):
+        return observations
+    return {interface.sensors[0].name if len(interface.sensors) == 1 else "an array": observations}
+
+
+def _context(interface: Interface, observations: Mapping[str, Any], actions: Any) -> Step:
+    return interface.steps_of(
+        Episode(observations=recorded_rows(interface, observations), actions=action_rows(interface, actions))
+    )
+
+
+def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Recorded:
+    """Disturbances at each forecast row. Those that are not given stay at their last value."""
+    if given is not None and not (isinstance(given, Mapping) and given and set(given) <= set(interface.disturbances)):
+        raise ReverieError(
+            f"future_disturbances must be a dict of this run's disturbances, which are {list(interface.disturbances)}. "
+            "Give those, or leave it out."
+        )
+    coming = {name: np.repeat(context.observation[name][-1:], horizon, axis=0) for name in interface.disturbances}
+    for sensor in (sensor for sensor in interface.sensors if sensor.name in (given or {})):
+        rows = recorded_rows(interface, given or {}, [sensor])[sensor.name]
+        if len(rows) != horizon:
+            raise ReverieError(
+                f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
+            )
+        coming[sensor.name] = sensor.to_input(rows, 0.0)
+    return coming
+
+
+def _like(
+    sensor: Sensor, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
+) -> Shaped[np.ndarray, "rows ..."]:
+    """Back in the shape and range in which the context came. A category gives each of its values a share."""
+    if not sensor.picture:
+        return np.array(rows if sensor.categories else rows.reshape(len(rows), *sensor.shape))
+    given = np.asarray(given)
+    is_stored_form = given.dtype == np.uint8 and given.ndim == 4 and given.shape[-1] == rows.shape[-1]
+    axis, white = (0, 255.0) if is_stored_form else (sensor.picture.height_axis, sensor.picture.white)
+    shape = given.shape[1:]
+    height, width = shape[axis : axis + 2]
+    planes = np.moveaxis(rows if is_spread else np.clip(rows, 0, 255), -1, 1).reshape(-1, *rows.shape[1:3])
+    sized = np.stack(
+        [np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
+    )
+    others = shape[:axis] + shape[axis + 2 :]
+    return np.moveaxis(sized.reshape(len(rows), *others, height, width), (-2, -1), (axis + 1, axis + 2)) * (white / 255)

@@ -1,0 +1,94 @@
+"""Keeping part of the logs out of a fit, and scoring the model's forecasts on that part."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import jax
+import numpy as np
+
+from reverie.core import Episode
+from reverie.data.windows import spread_over
+from reverie.envs.interface import Interface
+from reverie.errors import ReverieError
+from reverie.runs.metrics import Row
+from reverie.seeding import generator_for, key_for
+from reverie.training import compiled
+from reverie.training.learner import Learner
+
+_MOST_EPISODES, _FEWEST_ROWS = 20, 2
+_WINDOWS, _PICTURE_WINDOWS = 128, 24
+
+
+def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> list[Episode]:
+    """Whole episodes, or the end of a single one."""
+    if not share:
+        return []
+    if len(episodes) > 1:
+        count = min(max(1, round(share * len(episodes))), _MOST_EPISODES, len(episodes) - 1)
+        chosen = generator_for(seed, "held out").choice(len(episodes), count, replace=False)
+        return [episodes[index] for index in sorted(chosen.tolist())]
+    episode = episodes[0]
+    rows = max(_FEWEST_ROWS, round(share * len(episode)))
+    if len(episode) - rows < _FEWEST_ROWS:
+        raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
+    return [part_of(episode, len(episode) - rows, len(episode))]
+
+
+def part_of(episode: Episode, start: int, stop: int) -> Episode:
+    return replace(
+        episode,
+        observations={name: rows[start : stop + 1] for name, rows in episode.observations.items()},
+        disturbances={name: rows[start : stop + 1] for name, rows in episode.disturbances.items()},
+        actions=episode.actions[start:stop],
+        rewards=None if episode.rewards is None else episode.rewards[start:stop],
+        terminated=episode.terminated and stop == len(episode),
+        steps=0,
+        players=None,
+        legal_moves=None,
+    )
+
+
+def without(held_out: Sequence[Episode], episode: Episode) -> Episode | None:
+    """What is left for training. Matching by content keeps the same rows out when a fit resumes with more files."""
+    for held in held_out:
+        for start in np.flatnonzero(
+            (episode.actions == held.actions[0]).reshape(len(episode), -1).all(axis=1)
+        ).tolist():
+            if start + len(held) <= len(episode) and _is_at(held, episode, start):
+                return part_of(episode, 0, start) if start else None
+    return episode
+
+
+def _is_at(part: Episode, episode: Episode, start: int) -> bool:
+    pairs = [(rows, episode.observations[name]) for name, rows in part.observations.items()]
+    return all(
+        np.array_equal(rows[:count], whole[start : start + count])
+        for rows, whole in [*pairs, (part.actions, episode.actions)]
+        for count in (1, len(rows))
+    )
+
+
+class Validator:
+    """Forecasts the last three quarters of held-out windows from their first."""
+
+    def __init__(self, held_out: Sequence[Episode], interface: Interface, window: int) -> None:
+        window = min(window, 1 + max(map(len, held_out)))
+        most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
+        self._batch = spread_over([interface.steps_of(episode) for episode in held_out], window, most)
+        self._context, self._has_rewards = max(window // 4, 1), interface.has_rewards
+
+    def metrics(self, learner: Learner) -> Row:
+        """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""
+        (steps, mask), context = self._batch, self._context
+        model = jax.device_get(compiled.diagnostics(learner.agent, learner.state, self._batch, context, key_for(0, "")))
+        pairs = [(steps.observation[name], values) for name, values in model.open_loop.items()]
+        pairs += [(steps.reward, model.open_loop_reward)] * self._has_rewards
+        errors, trivial = [], []
+        for truth, predicted in pairs:
+            truth, axes = truth.astype(np.float32), None if truth.ndim > 3 else 0
+            errors += np.ravel(np.mean((predicted - truth)[context:][mask[context:]] ** 2, axes)).tolist()
+            trivial += np.ravel(np.mean((truth[context - 1] - truth)[context:][mask[context:]] ** 2, axes)).tolist()
+        # Where nothing moves there is nothing to compare with.
+        ratios = [error / base for error, base in zip(errors, trivial, strict=True) if base > 0] or errors
+        return {"held_out/error_ratio": math.exp(0.5 * np.mean(np.log(np.maximum(ratios, 1e-12))))}

@@ -1,0 +1,70 @@
+"""Starting a new run from another run's weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents import Agent
+from reverie.envs.interface import Interface
+from reverie.nn.naming import named_arrays, with_arrays
+from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.training.learner import Learner
+from reverie.training.problem import refuse_differences
+from reverie.training.snapshot import Snapshot
+
+_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"]
+_INHERITED += ["image_size", "blur", "action_repeat"]
+
+
+@dataclass
+class Origin:
+    snapshot: Snapshot
+
+    def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that shape the weights or the rows. An option that asks otherwise is refused."""
+        theirs = self.snapshot.description
+        before, now = values_of(theirs.settings), values_of(with_values(theirs.settings, options))
+        inherited = {name: before[name] for name in _INHERITED}
+        _refuse(inherited | {"preset": theirs.preset}, {name: now[name] for name in inherited} | {"preset": preset})
+        return inherited
+
+    def adopted_by(self, found: Interface) -> Interface:
+        """The new run's interface, with observations named as the weights know them."""
+        theirs = self.snapshot.interface
+        adopted = found.named_like(theirs)
+        if theirs.dt and found.dt and not np.isclose(theirs.seconds_per_row, found.seconds_per_row, rtol=0.05):  # type: ignore[arg-type]
+            _refuse({"seconds per row": theirs.seconds_per_row}, {"seconds per row": found.seconds_per_row})
+        ours, wanted = adopted.spec, theirs.spec
+        same_kinds = (ours.controls.continuous, ours.controls.choices) == (
+            wanted.controls.continuous,
+            wanted.controls.choices,
+        )
+        if set(ours.inputs) != set(wanted.inputs) or not same_kinds:
+            _refuse(
+                *({name: each.describe()[name] for name in ("observations", "actions")} for each in (theirs, found))
+            )
+        return adopted
+
+    def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
+        learner.knows_the_task = self.snapshot.interface.has_rewards
+        if not is_resumed:
+            learner.state = self._state_for(learner.agent, learner.state, interface)
+
+    def _state_for(self, agent: Agent, template: Any, interface: Interface) -> Any:
+        """The weights and statistics, with a fresh optimiser. The model is adjusted where the action bounds differ."""
+        learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if "_optimiser/" not in name}
+        state = with_arrays(template, named_arrays(template) | learned)
+        ours, theirs = interface.actuator, self.snapshot.interface.actuator
+        size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
+        offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))
+        scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))
+        dynamics = agent.world_model(state).dynamics.for_actions(scale, offset)
+        return eqx.tree_at(lambda each: agent.world_model(each).dynamics, state, dynamics)
+
+
+def _refuse(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    refuse_differences(before, now, "the run in init_from", "Make them agree, or leave init_from out.")

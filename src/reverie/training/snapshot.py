@@ -1,0 +1,64 @@
+"""A run with the learned state of one of its checkpoints."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reverie.agents import AGENTS, Agent
+from reverie.envs.interface import Interface
+from reverie.errors import ReverieError
+from reverie.nn.naming import with_arrays
+from reverie.presets import preset_named
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
+from reverie.runs.description import Description
+from reverie.runs.folder import RunFolder
+from reverie.seeding import generator_for
+from reverie.settings.consistency import check_consistent
+from reverie.settings.options import with_values
+from reverie.training.problem import interface_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Snapshot:
+    """A run's description with the learned state of one checkpoint."""
+
+    folder: RunFolder
+    description: Description
+    interface: Interface
+    checkpoint: Checkpoint
+    agent: Agent
+    state: Any
+
+    @staticmethod
+    def load(folder: RunFolder, which: Which | None = None) -> "Snapshot":
+        """The latest checkpoint, the best, or the one nearest to a step. A fit's default is its best."""
+        description = Description.read(folder.settings)
+        if which is None:
+            has_best = description.settings.learns_from == "logs" and CheckpointFolder(folder.checkpoints).best()
+            which = "best" if has_best else "latest"
+        return Snapshot.of(folder, description, CheckpointFolder(folder.checkpoints).chosen(which))
+
+    @staticmethod
+    def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
+        interface = interface_of(folder, description)
+        agent = AGENTS[description.settings.agent](interface.spec, description.settings)
+        state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
+        return Snapshot(folder, description, interface, checkpoint, agent, state)
+
+    def with_planner(self, planner: str | bool | None) -> "Snapshot":
+        """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""
+        settings = self.agent.settings
+        if planner is None or (planner is True and settings.planner.planner != "policy"):
+            return self
+        if isinstance(planner, bool):
+            planner = preset_named(self.description.preset).settings.planner.planner if planner else "policy"
+        return self.with_settings({"planner": planner})
+
+    def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":
+        settings = with_values(self.agent.settings, values)
+        check_consistent(settings, chosen)
+        return replace(self, agent=replace(self.agent, settings=settings))
+
+    def check_knows_rewards(self, remedy: str) -> None:
+        if not self.interface.has_rewards:
+            raise ReverieError(f"This run was fitted to logs without rewards, so it has no goal of its own. {remedy}")
