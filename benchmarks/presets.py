@@ -35,7 +35,7 @@ def main(preset: tyro.conf.Positional[str], results: Path = Path(__file__).paren
 
     def update() -> None:
         nonlocal state
-        state, _ = jax.block_until_ready(compiled.update(agent, state, batch, key_for(0, "update")))
+        state, *_ = jax.block_until_ready(compiled.update(agent, state, batch, key_for(0, "update")))
 
     actor, step = compiled.Actor(agent, 0, "decision", explore=False), agent.spec.blank_step(1)
     result: dict[str, Any] = {

@@ -12,7 +12,6 @@ from reverie.runs.checkpoints import CheckpointFolder
 
 SMALL = {
     "memory_size": 16,
-    "latent_size": 4,
     "hidden_size": 16,
     "batch_size": 4,
     "window": 4,

@@ -20,6 +20,10 @@ class Preset:
     without_value: dict[str, Any] = field(default_factory=dict)
     """Changes for planning against a user's reward, where no learned value sees past the horizon."""
 
+    @property
+    def changed_by_problem(self) -> set[str]:
+        return {*self.for_readings, *self.for_logs, *self.for_logged_readings}
+
 
 PRESETS = {
     "fast": Preset(

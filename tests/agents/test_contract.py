@@ -25,7 +25,9 @@ def agent(request):
 def updated(agent):
     state = agent.init(np.random.default_rng(0))
     for count in range(3):
-        state, metrics = compiled.update(agent, state, random_batch(VECTOR_SPEC, [4, 2, 4, 3]), key_for(0, "", count))
+        state, metrics, _ = compiled.update(
+            agent, state, random_batch(VECTOR_SPEC, [4, 2, 4, 3]), key_for(0, "", count)
+        )
     return state, metrics
 
 

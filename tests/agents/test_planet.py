@@ -14,7 +14,7 @@ from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.runs.parameters import parameter_counts
 from reverie.settings.options import values_of
-from reverie.training.problem import Request
+from reverie.training.train_request import Request
 
 AGENT = AGENTS["planet"](Spec((Input("image", "image", (64, 64, 3)),), Controls(6)), PRESETS["planet"].settings)
 
@@ -65,7 +65,7 @@ def test_five_random_episodes_then_a_hundred_updates_for_each():
 )
 def test_only_planet_takes_its_action_repeat_from_the_name(env, repeats):
     requests = (Request(EnvSource(env), "pixels", preset, 0, {}) for preset in ("planet", "fast"))
-    assert [request.settings(None).env.action_repeat for request in requests] == repeats
+    assert [request.new_settings()[0].env.action_repeat for request in requests] == repeats
 
 
 def test_the_convolutions_train_on_pixels(tmp_path):

@@ -7,28 +7,36 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.core import Controls, Input, Spec
-from reverie.data.replay import Replay
+from reverie.core import Controls, DataNeeds, Input, Spec
+from reverie.data.loaders import loader_for
+from reverie.data.places import bucket_edges
+from reverie.settings import DataSettings
 
 SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), Controls(1))
 
 
 @contextlib.contextmanager
-def replay_of(lengths, window, budget=1e9, favour_ends=True):
+def replay_of(lengths, window, batch, budget=1e9, favour_ends=True, reads=None, **settings):
     """Each row observes its episode and its time."""
-    with contextlib.closing(Replay(window, budget, Path(tempfile.gettempdir()), favour_ends)) as replay:
+    needs, settings = (
+        DataNeeds(batch, window, 1, 1, 0, 1, favour_ends),
+        DataSettings(replay_megabytes=budget / 2**20, **settings),
+    )
+    with contextlib.closing(loader_for(needs, settings, Path(tempfile.gettempdir()))) as replay:
         for number, rows in enumerate(lengths):
             steps = SPEC.blank_step(rows)._replace(player=np.arange(rows) % 2)
             steps.observation["a/b"][:] = np.stack([np.full(rows, number), np.arange(rows)], axis=1)
             steps.observation["image"][:] = np.arange(rows).astype(np.uint8)[:, None, None, None]
-            replay.add(steps)
+            replay.add(
+                steps, None if reads is None else lambda steps=steps, number=number: reads.append(number) or steps
+            )
         yield replay
 
 
 @given(st.lists(st.integers(2, 12), min_size=1, max_size=5), st.integers(2, 8))
 def test_windows_are_consecutive_masked_and_cover_every_row(lengths, window):
-    with replay_of(lengths, window) as replay:
-        steps, mask = replay.sample(np.random.default_rng(0), 600)
+    with replay_of(lengths, window, 600) as replay:
+        steps, mask = replay.sample(np.random.default_rng(0))
     episodes, times = np.moveaxis(steps.observation["a/b"].astype(int), -1, 0)
     assert np.all(episodes == episodes[0])
     assert np.all(np.diff(times, axis=0)[mask[1:]] == 1)
@@ -39,28 +47,83 @@ def test_windows_are_consecutive_masked_and_cover_every_row(lengths, window):
 
 
 def test_an_ending_is_seen_as_often_as_the_middle():
-    with replay_of([100], 10) as replay:
-        times = replay.sample(np.random.default_rng(0), 20_000).steps.observation["a/b"][..., 1]
+    with replay_of([100], 10, 20_000) as replay:
+        times = replay.sample(np.random.default_rng(0)).steps.observation["a/b"][..., 1]
     counts = np.bincount(times.astype(int).ravel())
     np.testing.assert_allclose(counts[[0, -1]], counts[50], rtol=0.15)
 
 
 def test_otherwise_every_start_is_equally_likely():
-    with replay_of([20], 10, favour_ends=False) as replay:
-        starts = replay.sample(np.random.default_rng(0), 11_000).steps.observation["a/b"][0, :, 1]
+    with replay_of([20], 10, 11_000, favour_ends=False) as replay:
+        starts = replay.sample(np.random.default_rng(0)).steps.observation["a/b"][0, :, 1]
     np.testing.assert_allclose(np.bincount(starts.astype(int)), np.full(11, 1000), rtol=0.15)
 
 
 @given(st.integers(0, 8000))
 def test_the_budget_holds_and_changes_no_sample(budget):
-    with replay_of([5, 9, 2, 14], 6, budget) as small, replay_of([5, 9, 2, 14], 6) as large:
-        assert small.bytes_in_memory <= budget
-        np.testing.assert_equal(*(replay.sample(np.random.default_rng(0), 20) for replay in (small, large)))
+    with replay_of([5, 9, 2, 14], 6, 20, budget) as small, replay_of([5, 9, 2, 14], 6, 20) as large:
+        assert small.replay.bytes_in_memory <= budget
+        np.testing.assert_equal(*(replay.sample(np.random.default_rng(0)) for replay in (small, large)))
 
 
 def test_spilled_episodes_really_leave_memory():
     tracemalloc.start()
-    with replay_of([250] * 200, 6, budget=500_000):
+    with replay_of([250] * 200, 6, 1, budget=500_000):
         held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert held < 1_000_000 < 200 * 250 * 8 * 8 * 3
+
+
+def places_in(replay, batches):
+    """The episode and the time of every row, and the mask, for each batch."""
+    drawn = (replay.sample(np.random.default_rng(seed)) for seed in range(batches))
+    return [(*np.moveaxis(steps.observation["a/b"].astype(int), -1, 0), mask, steps) for steps, mask in drawn]
+
+
+def test_the_recent_loader_gives_the_newest_fifth_three_fifths_of_the_windows():
+    with replay_of([20] * 10, 4, 5000, loader="recent") as replay:
+        episodes = places_in(replay, 1)[0][0][0]
+    np.testing.assert_allclose(np.bincount(episodes) / 5000, [0.05] * 8 + [0.3] * 2, atol=0.02)
+
+
+def test_the_reloading_loader_holds_nothing_and_reads_every_file_in_each_pass():
+    reads = []
+    with replay_of([8] * 16, 4, 16, loader="reload", reads=reads) as replay:
+        seen = {episode for episodes, *_ in places_in(replay, 4) for episode in episodes[0]}
+        assert replay.replay.bytes_in_memory == 0
+    assert sorted(reads[:16]) == sorted(reads[16:]) == sorted(seen) == list(range(16))
+    assert reads[:16] != reads[16:]
+
+
+def test_the_dummy_loader_repeats_one_batch():
+    with replay_of([50] * 3, 4, 8, loader="dummy") as replay:
+        np.testing.assert_equal(*places_in(replay, 2))
+
+
+def test_buckets_bound_the_shapes_and_cut_the_padding():
+    lengths = [3] * 40 + [10] * 30 + [70] * 10
+    with replay_of(lengths, 64, 16, buckets=3) as bucketed, replay_of(lengths, 64, 16) as plain:
+        some, one = ([mask for _, _, mask, _ in places_in(replay, 200)] for replay in (bucketed, plain))
+    assert ({len(mask) for mask in some}, {len(mask) for mask in one}) == ({3, 10, 64}, {64})
+    assert np.concatenate(some).all()
+    assert np.mean(one) < 0.75
+
+
+@given(st.lists(st.integers(2, 100), min_size=1), st.integers(2, 64), st.integers(1, 5))
+def test_bucket_edges_rise_to_the_window(lengths, window, most):
+    edges = bucket_edges(lengths, window, most)
+    assert edges == sorted(set(edges))
+    assert len(edges) <= most
+    assert edges[-1] == window
+
+
+def test_a_carried_window_goes_on_from_the_last_or_is_marked_as_fresh():
+    with replay_of([23, 9, 3], 4, 5, carry_belief=True) as replay:
+        batches = places_in(replay, 60)
+    fresh = np.array([steps.is_first[0] for *_, steps in batches])
+    episodes, times = (np.array([batch[index] for batch in batches]) for index in (0, 1))
+    goes_on = (episodes[1:, 0] == episodes[:-1, -1]) & (times[1:, 0] == times[:-1, -1] + 1)
+    assert fresh[0].all()
+    assert np.array_equal(goes_on, ~fresh[1:])
+    assert 0.3 < goes_on.mean() < 0.9
+    assert set(times[episodes == 0].tolist()) == set(range(23))

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from reverie.models.dynamics import CELLS
+from reverie.models.dynamics.disturbed import Disturbed
 from reverie.settings import ModelSettings
 
-TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 5, 6
+TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 6, 6
 
 
 def make_cell(name):
@@ -16,8 +17,11 @@ def make_cell(name):
     return CELLS[name](np.random.default_rng(0), sizes, ACTION, EMBEDDING, "normed_silu")
 
 
-@pytest.fixture(params=CELLS)
+@pytest.fixture(params=[*CELLS, "disturbed"])
 def cell(request):
+    if request.param == "disturbed":
+        sizes = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8)
+        return Disturbed(CELLS["rssm"](np.random.default_rng(0), sizes, ACTION + 2, EMBEDDING - 2, "relu"), ACTION, 2)
     return make_cell(request.param)
 
 
@@ -54,9 +58,21 @@ def test_a_prior_has_not_seen_its_own_observation(cell, inputs):
     assert np.argwhere(changed[1]).tolist() == [[2, 0], [3, 0]]
 
 
+def test_filtering_goes_on_from_a_carried_belief(cell, inputs):
+    whole = filtered(cell, *inputs)[1]
+    rest = filtered(cell, *(each[2:] for each in inputs), jax.tree.map(lambda each: each[1], whole))[1]
+    np.testing.assert_allclose(cell.features(rest), cell.features(whole)[2:], atol=1e-5)
+
+
+def test_a_cell_can_take_actions_in_other_units(cell, inputs):
+    (embeddings, actions, noise), scale, offset = inputs, jnp.array([2.0, 0.5]), jnp.array([-0.3, 1.0])
+    before = filtered(cell, embeddings, scale * actions + offset, noise)[0]
+    np.testing.assert_allclose(filtered(cell.for_actions(scale, offset), *inputs)[0].mean, before.mean, atol=1e-5)
+
+
 def test_the_loss_teaches_the_prior(cell, inputs):
     gradients = jax.jit(jax.grad(lambda each: each.loss(*each.filter(*inputs), 0.0, 1.0).sum()))(cell)
-    assert np.abs(gradients.prior.output.weight).max() > 0
+    assert np.abs(getattr(gradients, "cell", gradients).prior.output.weight).max() > 0
 
 
 @pytest.mark.parametrize(

@@ -7,21 +7,23 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from reverie.core import Controls
 from reverie.planners import PLANNERS
 from reverie.settings import PlannerSettings
 
 SETTINGS = PlannerSettings(horizon=3, candidates=300, elites=30, iterations=15)
+CONTROLS = Controls(2)
 OPTIMUM = jnp.array([[0.5, -0.2], [-0.7, 0.1], [0.3, 0.8]])
 
 
 @pytest.fixture(params=PLANNERS)
 def plan(request):
-    def run(score, carry=None, proposals=None, **changes):
-        planner = PLANNERS[request.param](replace(SETTINGS, **changes))
-        carry = planner.initial(2) if carry is None else carry
-        return jax.jit(lambda key: planner.plan(lambda actions, _: score(actions), carry, key, proposals))(
-            jax.random.key(0)
-        )
+    def run(score, carry=None, proposals=None, controls=CONTROLS, last=(0.0, 0.0), **changes):
+        planner = PLANNERS[request.param](replace(SETTINGS, **changes), controls)
+        carry = planner.initial() if carry is None else carry
+        return jax.jit(
+            lambda key: planner.plan(lambda actions, _: score(actions), carry, jnp.array(last), key, proposals)
+        )(jax.random.key(0))
 
     return run
 
@@ -70,5 +72,21 @@ def test_a_proposal_wins_where_sampling_cannot(plan):
 
 def test_mppi_weighs_elites_by_score_and_cem_does_not():
     scores = jnp.array([5.0, 3.0, 1.0])
-    np.testing.assert_allclose(PLANNERS["mppi"](SETTINGS).weigh(scores), np.exp([0, -1, -2]), rtol=1e-6)
-    np.testing.assert_array_equal(PLANNERS["cem"](SETTINGS).weigh(scores), 1)
+    np.testing.assert_allclose(PLANNERS["mppi"](SETTINGS, CONTROLS).weigh(scores), np.exp([0, -1, -2]), rtol=1e-6)
+    np.testing.assert_array_equal(PLANNERS["cem"](SETTINGS, CONTROLS).weigh(scores), 1)
+
+
+def test_it_finds_choices_beside_amounts_and_only_scores_whole_choices(plan):
+    target = jnp.array([[0.5, 0, 0, 1, 1, 0], [-0.7, 1, 0, 0, 0, 1], [0.3, 0, 1, 0, 0, 1]])
+
+    def score(actions):
+        whole = jnp.all(actions[..., 1:] ** 2 == actions[..., 1:]) & jnp.all(actions[..., 1:4].sum(-1) == 1)
+        return jnp.where(whole, nearness(actions, target), jnp.nan)
+
+    np.testing.assert_allclose(plan(score, controls=Controls(1, (3, 2)), last=np.zeros(6))[0], target, atol=0.05)
+
+
+def test_a_rate_limit_makes_the_plan_a_ramp_from_the_last_action(plan):
+    limited = Controls(2, max_change=(0.1, 0.5), rest=(0.0, 0.0))
+    best, _ = plan(lambda actions: actions.sum(axis=(0, 2)), controls=limited, last=(-0.5, 0.2))
+    np.testing.assert_allclose(best, [[-0.4, 0.7], [-0.3, 1], [-0.2, 1]], atol=0.02)

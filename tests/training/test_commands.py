@@ -39,7 +39,9 @@ def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
         main(["train", "--help"])
     text, manual = capsys.readouterr().out, (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert leaving.value.code == 0
-    assert [name for name in OPTIONS if f"--{name.replace('_', '-')}" not in text] == []
+    assert [
+        name for name in OPTIONS.keys() - {"holdout", "rescan_seconds"} if f"--{name.replace('_', '-')}" not in text
+    ] == []
     assert [name for name in OPTIONS if f"| `{name}` |" not in manual] == []
 
 
@@ -48,7 +50,10 @@ def test_only_the_flags_that_are_given_reach_train(monkeypatch):
     monkeypatch.setattr(reverie, "train", lambda **arguments: calls.append(arguments))
     main(["train", "X", "--no-warm-start", "--free-nats", "2", "--env-kwargs", '{"g": 9}', "--minutes", "0.5"])
     given = {"env": "X", "warm_start": False, "free_nats": 2, "env_kwargs": {"g": 9}, "minutes": 0.5}
-    assert calls == [given | {"observe": "state", "preset": "fast", "steps": None, "seed": 0, "out": None}]
+    assert calls == [
+        given
+        | {"observe": "state", "preset": "fast", "steps": None, "seed": 0, "out": None, "data": None, "init_from": None}
+    ]
 
 
 def test_eval_scores_fresh_episodes(finished_run, output):

@@ -86,7 +86,7 @@ def test_a_lost_checkpoint_brings_no_burst_of_updates(run_copy):
     [
         ({"seed": 1}, "seed was 0 and is now 1"),
         ({"action_repeat": 2}, "action_repeat was 4 and is now 2"),
-        ({"latent_size": 5}, "latent_size was 4 and is now 5"),
+        ({"hidden_size": 5}, "hidden_size was 16 and is now 5"),
         ({"observe": "pixels"}, "observe was 'state' and is now 'pixels'"),
         ({"env": "toys:Dot-v0"}, "env was 'toys:Additive-v0' and is now 'toys:Dot-v0'"),
         ({"env_kwargs": {"length": 9}}, "env_kwargs was {} and is now {'length': 9}"),

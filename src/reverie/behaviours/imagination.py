@@ -26,9 +26,6 @@ _LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
 # The weight of the actor's entropy, beside advantages of unit size.
 _ENTROPY_WEIGHT = 0.05
-import os
-
-_EC = float(os.environ.get("EC", 0.05))
 
 
 class ActorCritic(eqx.Module):
@@ -133,7 +130,7 @@ def learn_behaviour(
         if controls.continuous:
             drives, spreads = (each[..., : controls.continuous] for each in (rollout.drives, rollout.spreads))
             total += _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
-            total -= _EC * size * jnp.mean(weights[..., None] * jnp.log(spreads))
+            total -= _ENTROPY_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads))
         for group in controls.groups:
             logs = jax.nn.log_softmax(trained.actor(visited)[..., group])
             taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)

@@ -23,7 +23,7 @@ def run(arguments: Sequence[str]) -> None:
 
     folder = RunFolder.existing(parsed.run)
     from reverie.training.reporting import write_report
-    from reverie.training.trained import Snapshot
+    from reverie.training.snapshot import Snapshot
 
     write_report(Snapshot.load(folder))
     print(folder.report)

@@ -23,7 +23,7 @@ def describe(folder: "RunFolder") -> dict[str, Any]:
         "observe": description.observe,
         "preset": description.preset,
         "seed": description.seed,
-        "read_as": interface_of(folder, description).describe(),
+        "read_as": interface_of(folder, description).describe(description.settings.learns_from != "logs"),
         "settings": description.shown_settings,
         "parameters": parameter_counts(latest.arrays) if latest else {},
     }

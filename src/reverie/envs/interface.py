@@ -113,7 +113,7 @@ class Interface:
         same_actions = episode.actions.shape[1:] == self.actuator.shape
         return found == wanted and same_actions and episode.action_repeat == self.action_repeat
 
-    def describe(self) -> dict[str, str]:
+    def describe(self, has_env: bool = True) -> dict[str, str]:
         held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
         unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
         texts = {sensor.name: sensor.describe(self.image_size) for sensor in self.sensors}
@@ -123,7 +123,7 @@ class Interface:
             "actions": self.actuator.describe(),
             "rewards": "" if self.has_rewards else "none",
             "action repeat": f"{self.action_repeat}{held}",
-            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown,
+            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown * has_env,
         }
         return {name: text for name, text in facts.items() if text}
 

@@ -65,6 +65,7 @@ class WorldModel(eqx.Module):
         return {
             name: scaler.scale(observations[name], jax.random.fold_in(key, index))
             for index, (name, scaler) in enumerate(sorted(self.statistics.observations.items()))
+            if name in observations
         }
 
     def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:

@@ -42,7 +42,7 @@ class Request:
             check_resumes(stored, "environment", now | {"env": self.source.id or stored.env_name}, self.options)
         if "cheap_rendering" in self.options and not self.source.suite_domain:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
-        base, inherited = (stored.settings, {}) if stored else self._new_settings()
+        base, inherited = (stored.settings, {}) if stored else self.new_settings()
         early = with_values(base, {**inherited, **self.options})
         self.first_env = env = make_for(self.source, early, self.observe)
         interface = probe(env, early, self.observe)
@@ -62,7 +62,7 @@ class Request:
             name, self.source.id, kwargs, is_exact, self.observe, self.preset, self.seed, settings, interface.to_json()
         )
 
-    def _new_settings(self) -> tuple[Settings, dict[str, Any]]:
+    def new_settings(self) -> tuple[Settings, dict[str, Any]]:
         """The preset's, and those that follow from the weights or the logs that the run starts with."""
         preset = preset_named(self.preset)
         base = with_values(

@@ -50,7 +50,7 @@ class Disturbed(Dynamics):
         return _outer(prior, coming if coming.shape[-1] else held)
 
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
-        embedding, measured = jnp.split(embedding, [-self.size], axis=-1)
+        embedding, measured = jnp.split(embedding, [embedding.shape[-1] - self.size], axis=-1)
         return _outer(self.cell.correct(self._inner(prior), embedding, noise), measured)
 
     def filter(
@@ -61,7 +61,7 @@ class Disturbed(Dynamics):
         start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
         start = self.initial(actions.shape[1]) if start is None else start
-        embeddings, measured = jnp.split(embeddings, [-self.size], axis=-1)
+        embeddings, measured = jnp.split(embeddings, [embeddings.shape[-1] - self.size], axis=-1)
         acting = jnp.concatenate([start.memory[None, :, -self.size :], measured[:-1]])
         drives = jnp.concatenate([actions[..., : self.action_size], acting], axis=-1)
         priors, posteriors = self.cell.filter(embeddings, drives, noise, self._inner(start))

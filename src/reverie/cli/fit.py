@@ -1,0 +1,46 @@
+"""`reverie fit`."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Annotated
+
+import tyro
+
+import reverie
+from reverie.cli.reading import Reading, from_flags
+from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
+from reverie.errors import ReverieError
+from reverie.settings.consistency import COLLECTING_OPTIONS
+
+
+@dataclass(frozen=True)
+class _Main:
+    """Learn a model from logs. With no limit, it runs until the held-out error stops falling."""
+
+    data: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="DATA")]
+    """Logs, or folders of them."""
+    reading: Reading = field(default_factory=Reading)
+    preset: Preset = "fast"
+    """The named settings that other flags change."""
+    minutes: Annotated[float | None, NO_HINT] = None
+    """Wall time for this call, compilation and report included."""
+    updates: Annotated[int | None, NO_HINT] = None
+    """Updates in all, over resumes."""
+    seed: int = 0
+    """Fixes the weights, the held-out episodes and every sample."""
+    out: Folder = None
+    """The run's folder. The same one resumes. Without it, a new one is made under runs/."""
+    action_bounds: Annotated[tuple[float, ...] | None, tyro.conf.arg(metavar="LOW HIGH", help_behavior_hint="")] = None
+    """One pair for all actions, or a pair for each. By default, the logged range."""
+    init_from: Folder = None
+    """A run whose weights this one starts from."""
+
+
+def run(arguments: Sequence[str]) -> None:
+    parsed, settings = parse_with_settings(_Main, "fit", arguments, leave_out=COLLECTING_OPTIONS)
+    if (bounds := parsed["action_bounds"]) is not None:
+        if not bounds or len(bounds) % 2:
+            raise ReverieError(f"--action-bounds has {len(bounds)} numbers. Give LOW HIGH, once or for each action.")
+        parsed["action_bounds"] = bounds[::2], bounds[1::2]
+    episodes = reverie.read_episodes(parsed.pop("data"), **asdict(from_flags(parsed.pop("reading"))))
+    reverie.fit(episodes, **parsed, **settings)
