@@ -67,7 +67,7 @@ def _print_table(title: str | None, entries: Mapping[str, Any]) -> None:
         print(f"\n{title}")
     width = max(map(len, entries))
     for name, value in entries.items():
-        print(f"{'  ' if title else ''}{name:<{width}}  {_shown(value) if title != 'Settings' else value}")
+        print(f"{'  ' if title else ''}{name:<{width}}  {value if title == 'Settings' else _shown(value)}")
 
 
 def _shown(value: Any) -> str:

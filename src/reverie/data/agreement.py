@@ -39,16 +39,21 @@ def check_agreement(track: Track, typical: Track) -> None:
         )
 
 
-def without_time_limits(tracks: Sequence[Track], earlier: Sequence[Track], notes: Notes) -> list[Track]:
-    """Where every ending may be marked as terminal, the longest length is a time limit if it recurs or is round."""
-    doubtful = [track for track in (*earlier, *tracks) if track.may_be_time_limit]
-    lengths = Counter(len(track.actions) for track in doubtful)
-    limit = max(lengths, default=0)
-    is_limit = lengths[limit] > 1 or limit % _ROUND_LENGTH == 0
+class TimeLimit:
+    """Some writers mark every ending as terminal. There, the longest length is a limit if it recurs or is round."""
 
-    def is_mistaken(track: Track) -> bool:
-        return is_limit and track.may_be_time_limit and track.terminated and len(track.actions) == limit
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self._endings: Counter[tuple[int, bool]] = Counter()
 
-    if any(map(is_mistaken, tracks)):
-        notes.remark(f"Endings after {limit:,} steps are marked as terminal, but are taken to be a time limit.")
-    return [replace(track, terminated=False) if is_mistaken(track) else track for track in tracks]
+    def unmarked(self, tracks: Sequence[Track]) -> list[Track]:
+        self._endings.update((len(track.actions), track.terminated) for track in tracks if track.may_be_time_limit)
+        limit = max((length for length, _ in self._endings), default=0)
+        # One ending of that length that is not marked shows that this writer knows the difference.
+        if self._endings[limit, False] or self._endings[limit, True] < (2 if limit % _ROUND_LENGTH else 1):
+            return list(tracks)
+        self._notes.remark(f"Endings after {limit:,} steps are marked as terminal, but are taken to be a time limit.")
+        return [
+            replace(track, terminated=False) if track.may_be_time_limit and len(track.actions) == limit else track
+            for track in tracks
+        ]

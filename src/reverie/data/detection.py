@@ -12,7 +12,9 @@ from reverie.data.tables.table import Table, ends_its_line, is_text, open_table
 from reverie.data.timing import timed
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable, blaming
+from reverie.errors import ReverieError
 
+MOST_EPISODE_BYTES = 4 * 2**30
 KNOWN = "NPZ or HDF5 episodes, a Minari data set, or a CSV or TSV table"
 
 
@@ -54,6 +56,12 @@ class Detector:
         return open_table(path, self._scan.reading.names)
 
     def _finished(self, tracks: list[Track]) -> list[Track]:
+        for track in tracks:
+            if track.nbytes > MOST_EPISODE_BYTES:
+                raise ReverieError(
+                    f"{track.path} holds an episode of {track.nbytes / 2**30:,.1f} GiB, and the limit is "
+                    f"{MOST_EPISODE_BYTES / 2**30:g}. Cut it into shorter ones with {spelled('episode_length')}."
+                )
         if shift := self._scan.reading.shift_actions:
             self._scan.notes.remark(f"Row t's action is taken from row t{shift:+}; steps left with none are dropped.")
             tracks = [track.shifted(shift) for track in tracks]
@@ -67,7 +75,10 @@ class Detector:
 
 def stops_in_mid_line(path: Path) -> bool:
     """Unlike a binary file, a table that is half written can look whole."""
-    return path.is_file() and is_text(_start_of(path)) and not ends_its_line(path)
+    try:
+        return bool(start := _start_of(path)) and is_text(start) and not ends_its_line(path)
+    except Unreadable:
+        return False
 
 
 def _start_of(path: Path) -> bytes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import overload
 
 from reverie.core import Episode
-from reverie.data.agreement import OtherSystem, check_agreement, most_typical, without_time_limits
+from reverie.data.agreement import OtherSystem, TimeLimit, check_agreement, most_typical
 from reverie.data.checks.resets import unmarked_resets_warning
 from reverie.data.checks.series import sample_of
 from reverie.data.checks.shifted_actions import shifted_actions_warning
@@ -64,7 +64,9 @@ class Recordings(LazyEpisodes):
         scan = Scan(reading)
         self.sources, self.reading, self.notes = sources, reading, scan.notes
         self._detector = Detector(scan)
+        self._time_limit = TimeLimit(self.notes)
         self._scan = scan
+        self._first_names: dict[Path, Path] = {}
         self._tracks: list[Track] = []
         self._held_bytes = 0
         self._stamps: dict[Path, Stamp] = {}
@@ -72,7 +74,7 @@ class Recordings(LazyEpisodes):
         self._waiting: dict[Path, ReverieError | None] = {}
         self._warned: set[Path] = set()
 
-        listed = {source: files_in(source) for source in sources}
+        listed = self._listed()
         failures = self._take(self._changed(listed), forgiven=Unreadable)
         strays = [path for path in failures if not self._is_meant_as_data(path)]
         for source, files in listed.items():
@@ -100,8 +102,8 @@ class Recordings(LazyEpisodes):
         An unreadable file may be half written. It is tried again when it changes, and named once if it does not.
         """
         known = len(self)
-        changed = self._changed({source: files_in(source) for source in self.sources})
-        settled = {path: error for path, error in self._waiting.items() if path not in changed}
+        changed = self._changed(self._listed())
+        settled = {path: error for path, error in self._waiting.items() if path not in changed and path.exists()}
         for path, error in settled.items():
             if error:
                 self._skip(path, error)
@@ -110,11 +112,18 @@ class Recordings(LazyEpisodes):
         self._waiting |= self._take(ready + [path for path in changed if path not in self._waiting], ReverieError)
         return self[known:]
 
+    def _listed(self) -> dict[Path, list[Path]]:
+        """Each source's files. One that is reached in two ways keeps its first name, so that it is read once."""
+
+        def first_name(file: Path) -> Path:
+            return file if file in self._stamps else self._first_names.setdefault(file.resolve(), file)
+
+        return {source: list(map(first_name, files_in(source))) for source in self.sources}
+
     def _changed(self, listed: dict[Path, list[Path]]) -> list[Path]:
         """New files, those that failed and have changed, and those that can grow and have changed."""
         changed = []
-        # By their true paths, so that a file that is given twice is read once.
-        for path in {file.resolve(): file for file in itertools.chain(*listed.values())}.values():
+        for path in itertools.chain(*listed.values()):
             if path in self._taken and str(path) not in self._scan.rows_taken:
                 continue
             try:
@@ -140,7 +149,7 @@ class Recordings(LazyEpisodes):
         if not files:
             return failures
         typical = self._tracks[0] if self._tracks else most_typical(files)
-        found = without_time_limits(list(itertools.chain(*files)), self._tracks, self.notes)
+        found = self._time_limit.unmarked(list(itertools.chain(*files)))
         for path, group in itertools.groupby(found, _path_of):
             tracks = list(group)
             try:

@@ -34,7 +34,10 @@ def checked_paths(sources: Sources) -> list[Path]:
 
 def is_run(folder: Path) -> bool:
     """A rig's logs may have a settings.json of their own."""
-    return {"format_version", "preset"} <= _keys_of(folder / "settings.json")
+    settings = folder / "settings.json"
+    return {"format_version", "preset"} <= _keys_of(settings) or (
+        settings.is_file() and (folder / "checkpoints").is_dir()
+    )
 
 
 def is_minari(folder: Path) -> bool:

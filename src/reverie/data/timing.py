@@ -49,9 +49,11 @@ def timed(tracks: Sequence[Track], scan: Scan) -> list[Track]:
             )
         return [_resampled(track, wanted) for track in tracks]
     if np.any(uneven := np.abs(steps - period) > _UNEVEN * period):
+        shortest, longest = steps[uneven].min(), steps[uneven].max()
+        lasting = f"{longest:.4g}" if shortest == longest else f"{shortest:.4g} to {longest:.4g}"
         scan.notes.warn(
             f"{path} has uneven timestamps: the period is {period:.4g} s, but {uneven.sum():,} of {len(steps):,} steps "
-            f"last from {steps[uneven].min():.4g} to {steps[uneven].max():.4g} s (before row {some(rows[uneven])}). "
+            f"took {lasting} s (before row {some(rows[uneven])}). "
             f"Rows are taken as evenly spaced; give {spelled('resample')} to make them so."
         )
     return [replace(track, details={"dt": period}) for track in tracks]

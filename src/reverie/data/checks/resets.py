@@ -21,20 +21,20 @@ def unmarked_resets_warning(sample: Sequence[Series]) -> str | None:
         return None
     inputs = np.concatenate([np.hstack([each.states[:-1], each.disturbances[:-1], each.actions]) for each in logs])
     changes = np.concatenate([np.diff(each.states, axis=0) for each in logs])
-    # Switches and setpoints leap by nature, and a wrapped angle leaps across its whole range.
+    # Switches and setpoints leap by nature.
     flows = np.mean(changes != 0, axis=0) > 0.5
     if not flows.any() or len(inputs) < 4 * inputs.shape[1]:
         return None
-    extent = np.ptp(np.concatenate([each.states for each in logs]), axis=0)
-    errors = np.abs(residuals(inputs, changes))
-    leaps = (_stand_out(errors) & (np.abs(changes) > _SMALLEST_LEAP))[:, flows]
-    wraps = (np.abs(changes) > 0.9 * extent)[:, flows]
+    is_odd = (_stand_out(np.abs(residuals(inputs, changes))) & ~_wraps(logs, changes))[:, flows]
+    leaps = (is_odd & (np.abs(changes[:, flows]) > _SMALLEST_LEAP)).any(axis=1)
     edges = np.cumsum([len(each.actions) for each in logs])[:-1]
-    anywhere = [np.flatnonzero(part) + 1 for part in np.split(leaps.any(axis=1), edges)]
-    mostly = [np.flatnonzero(part) + 1 for part in np.split((leaps & ~wraps).mean(axis=1) > 0.5, edges)]
+    anywhere = [np.flatnonzero(part) + 1 for part in np.split(leaps, edges)]
+    # A bounce changes only velocities.
+    mostly = [np.flatnonzero(part) + 1 for part in np.split(leaps & (is_odd.mean(axis=1) > 0.5), edges)]
     length = _regular_length(anywhere, [len(each.states) for each in logs])
     found = [np.arange(length, len(each.states), length) for each in logs] if length else mostly
-    if not any(map(len, found)):
+    # Among many marked episodes, a few irregular leaps are more likely collisions.
+    if sum(map(len, found)) <= (0 if length else len(logs) // 4):
         return None
     path = next(each.track.path for each, starts in zip(logs, found, strict=True) if len(starts))
     rows = [
@@ -58,6 +58,13 @@ def _stand_out(errors: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "st
         if offset != _NEIGHBOURS:
             around = np.maximum(around, padded[offset : offset + len(errors)])
     return errors > _STANDS_OUT * around
+
+
+def _wraps(logs: Sequence[Series], changes: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
+    """Where an angle, in radians or degrees, comes round."""
+    extent = np.ptp(np.concatenate([each.states for each in logs]), axis=0)
+    is_angle = np.isclose((extent * logs[0].spread)[:, None], [2 * np.pi, 360], rtol=0.05).any(axis=1)
+    return is_angle & (np.abs(changes) > 0.8 * extent)
 
 
 def _regular_length(leaps: list[Int[np.ndarray, " leaps"]], rows: list[int]) -> int | None:

@@ -26,6 +26,8 @@ class Series:
     states: Float[np.ndarray, "steps+1 state"]
     actions: Float[np.ndarray, "steps action"]
     disturbances: Float[np.ndarray, "steps+1 disturbance"]
+    spread: Float[np.ndarray, " state"] | float = 1.0
+    """The unit of `states`."""
 
 
 def sample_of(tracks: Sequence[Track]) -> list[Series]:
@@ -40,7 +42,7 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
             sizes = ((vectors, steps + 1), ([track.actions], steps), (track.disturbances.values(), steps + 1))
             parts = [_matrix(columns, count) for columns, count in sizes]
             if all(np.all(np.abs(part) < 1e100) for part in parts):
-                sample.append(Series(track, *parts))
+                sample.append(Series(track, parts[0], parts[1], parts[2]))
                 rows_left -= steps
     if not sample:
         return []
@@ -55,6 +57,7 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
             each.states[:, moves] / spread[moves],
             (each.actions == choices).astype(float) if is_choice else each.actions,
             each.disturbances,
+            spread[moves],
         )
         for each in sample
         if moves.any()

@@ -17,13 +17,14 @@ _NUMBER = {
     ".": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d+)?"),
     ",": re.compile(r"[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?"),
 }
+_LEDGER_NEGATIVE = re.compile(r"\([\d.,]+\)|[\d.,]+-")
+_ASCII = {0x2212: "-"} | {wide: chr(wide - 0xFEE0) for wide in range(0xFF08, 0xFF1A)}
 _SAMPLED_ROWS = 2000
 
 
 def numbers_in(table: Table, column: int) -> Float[np.ndarray, " rows"]:
     """NaN for each cell that is not a finite number."""
     cells = table.columns[column]
-    # Only beside decimal commas can 1.234 be a thousand, and then no cell has another number of decimals.
     if _decimal_mark(cells[:_SAMPLED_ROWS].tolist()) == ".":
         with contextlib.suppress(ValueError):
             values = cells.astype(np.float64)
@@ -34,7 +35,9 @@ def numbers_in(table: Table, column: int) -> Float[np.ndarray, " rows"]:
 
 
 def _plain(cell: str) -> str:
-    return _GROUPING.sub("", cell.replace("\u2212", "-"))
+    cell = _GROUPING.sub("", cell.translate(_ASCII))
+    # A ledger writes a negative as (5) or 5-.
+    return f"-{cell.strip('()-')}" if cell.endswith((")", "-")) and _LEDGER_NEGATIVE.fullmatch(cell) else cell
 
 
 def _decimal_mark(cells: Iterable[str]) -> str | None:
@@ -51,14 +54,14 @@ def _mark_from_context(table: Table, column: int, cells: list[str]) -> str:
     marks = {_decimal_mark(map(_plain, other[:_SAMPLED_ROWS].tolist())) for other in table.columns} - {None}
     if len(marks) == 1:
         return str(marks.pop())
-    row = next((row for row, cell in enumerate(cells) if "," in cell and _NUMBER[","].fullmatch(cell)), None)
+    # Semicolons usually go with decimal commas, so there it is a point that is in doubt.
+    usual, doubtful = (",", ".") if table.delimiter == ";" else (".", ",")
+    row = next((row for row, cell in enumerate(cells) if doubtful in cell and _NUMBER[","].fullmatch(cell)), None)
     if row is None:
-        return "."
-    if table.delimiter == ";":
-        return ","
+        return usual
     raise ReverieError(
-        f"{table.path}, row {table.lines[row]}, column {table.names[column]!r} holds {cells[row]!r}, whose comma may "
-        "mark decimals or thousands. Save the table with decimal points and no thousands separators."
+        f"{table.path}, row {table.lines[row]}, column {table.names[column]!r} holds {cells[row]!r}, whose "
+        f"{doubtful!r} may mark decimals or thousands. Save it with commas between cells, and no thousands separators."
     )
 
 

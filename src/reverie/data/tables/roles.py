@@ -58,7 +58,7 @@ def roles_in(table: Table, scan: Scan, spellings: dict[str, str]) -> Roles:
             observations[spellings.setdefault(folded(name), name) if is_alone else name] = table.index_of(name)
     if not observations:
         raise Unreadable(f"{table.path} has no column of numbers left to observe. Its columns are {table.listing}.")
-    _tell_of_unused(table, [column for column in free if column not in observations.values()], scan)
+    _tell_of_unused(table, [column for column in free if column not in observations.values()], time is not None, scan)
     return Roles(
         actions=[named[name] for name in reading.actions],
         observations=observations,
@@ -93,7 +93,7 @@ def _is_measurement(table: Table, column: int) -> bool:
     return 2 * np.isfinite(values).sum() > len(values) and not is_counter
 
 
-def _tell_of_unused(table: Table, columns: list[int], scan: Scan) -> None:
+def _tell_of_unused(table: Table, columns: list[int], has_time: bool, scan: Scan) -> None:
     if names := [table.names[column] or "an index" for column in columns]:
         scan.notes.drop(f"the unused columns: {some(names, 12)}")
     reading = scan.reading
@@ -101,6 +101,8 @@ def _tell_of_unused(table: Table, columns: list[int], scan: Scan) -> None:
         name, cells = table.names[column], table.columns[column]
         if _REWARD.fullmatch(folded(name)) and not reading.reward:
             scan.notes.remark(f"To use the column {name!r} as the reward, name it with {spelled('reward')}.")
+        if not has_time and column in obvious_time_columns(table):
+            scan.notes.remark(f"The column {name!r} does not read as rising times, so the period is unknown.")
         is_split = reading.episode or reading.episode_length
         if _EPISODE.fullmatch(folded(name)) and not is_split and np.any(cells != cells[0]):
             scan.notes.warn(

@@ -66,7 +66,7 @@ def folded(name: str) -> str:
 
 
 def is_text(start: bytes) -> bool:
-    return _encoding(start) == "utf-16" or b"\0" not in start
+    return _encoding(start) == "utf-16" or 20 * len(re.findall(rb"[\0-\x08\x0e-\x1f]", start)) <= len(start)
 
 
 def open_table(path: Path, wanted: Sequence[str] = ()) -> Table:
@@ -99,7 +99,7 @@ def _split(text: Iterable[str], delimiter: str, first_line: int = 1) -> Iterator
     """Rows that hold anything, without their trailing blank cells."""
     reader = csv.reader(map(str.strip, text) if delimiter == " " else text, delimiter=delimiter, skipinitialspace=True)
     for cells in reader:
-        while cells and not cells[-1].strip(" \t\x1a\xa0"):
+        while cells and not cells[-1].strip(" \t\0\x1a\xa0"):
             cells.pop()
         if cells:
             yield reader.line_num + first_line - 1, cells
@@ -125,8 +125,8 @@ def _dialect(path: Path, sample: list[str], wanted: Sequence[str]) -> tuple[str,
                 candidates.append((score, delimiter, (line, names)))
     if not candidates:
         raise Unreadable(
-            f"{path} is in no format that Reverie reads. If it is a table, give it a header of column names "
-            "above its rows of numbers."
+            f"{path} has no header with rows of numbers below it, and is in no other format that Reverie reads. "
+            "Give a table with a line of column names, and then its rows."
         )
     return max(candidates, key=lambda candidate: candidate[0])[1:]
 
@@ -187,4 +187,4 @@ def _opening(rows: list[Line], names: list[str], dropped: list[str]) -> tuple[li
 def _is_footer(cells: list[str], first_row: list[str]) -> bool:
     label = next(filter(None, cells), "")
     is_summary = bool(_SUMMARY.match(label)) and label not in first_row
-    return is_summary or (sum(map(bool, cells)) == 1 and bool(re.match(r"\W*\d*\s*[^\W\d]{2}", label)))
+    return is_summary or (sum(map(bool, cells)) == 1 and bool(re.match(r"\W*\d*\s*[^\W\d]{2}|\W{3,}$", label)))

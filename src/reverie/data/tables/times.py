@@ -1,4 +1,4 @@
-"""A column of numbers, dates or clock times as seconds."""
+"""A column of numbers, dates or clock times, as seconds."""
 
 import contextlib
 import functools
@@ -32,6 +32,8 @@ _CLOCK = re.compile(r"(?:(\d+):)?(\d\d?):(\d\d(?:[.,]\d+)?)")
 _LOCAL_DATE = re.compile(
     r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})[ ,T]*(?:(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? ?([AP]M)?"
 )
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+_MONTH = re.compile(rf"\b({'|'.join(_MONTHS)})[a-z]*", re.IGNORECASE)
 _DATE_ORDERS = ("ymd", "dmy", "mdy")
 
 
@@ -49,11 +51,15 @@ def seconds_in(table: Table, column: int) -> Seconds:
         return _past_midnight(_parsed(cells.tolist(), _clock))
     if re.match(r"\d{4}-\d\d-\d\d|\d{8}T", first):
         return _parsed(cells.tolist(), _iso_date)
+    if _MONTH.search(first):
+        return _parsed(cells.tolist(), _worded_date)
     if _LOCAL_DATE.fullmatch(first.upper()):
         return _local_dates(table, column)
     numbers = numbers_in(table, column)
     if unit := _UNIT.search(folded(table.names[column])):
         return numbers * _UNITS[unit[1]]
+    if _are_spreadsheet_dates(numbers, table.names[column]):
+        return np.round(numbers * _DAY, 2)
     # A count from 1970 shows its unit by its size.
     return numbers * next((scale for scale in (1e-3, 1e-6, 1e-9) if 9e8 < numbers[0] * scale < 4e9), 1.0)
 
@@ -89,6 +95,24 @@ def _local_date(order: str, cell: str) -> float:
     hour = int(match[4] or 0) % 12 + 12 * (match[7] == "PM") if match[7] else int(match[4] or 0)
     moment = datetime(year + 2000 * (year < 100), month, day, hour, int(match[5] or 0), tzinfo=UTC)
     return moment.timestamp() + float((match[6] or "0").replace(",", "."))
+
+
+def _worded_date(cell: str) -> float:
+    """Such as 1 March 2024, Mar 1, 2024 10:00 PM, or 01-Mar-24."""
+    if not (month := _MONTH.search(cell)):
+        return math.nan
+    clock = re.search(r"\d\d?:\d\d(:[\d.]+)?( ?[AP]M)?", cell, re.IGNORECASE)
+    day, year = re.findall(r"\d+", cell.replace(clock[0], "") if clock else cell)
+    day, year = (year, day) if len(day) == 4 else (day, year)
+    return _local_date("dmy", f"{day}/{_MONTHS.index(month[1].lower()) + 1}/{year} {clock[0] if clock else ''}")
+
+
+def _are_spreadsheet_dates(numbers: Seconds, name: str) -> bool:
+    """Days since 1900. Unless the name says so, they must be whole seconds that would be odd fractions as seconds."""
+    if not np.all((numbers > 30_000) & (numbers < 70_000)):
+        return False
+    is_whole, is_whole_as_days = (np.abs(each - np.rint(each)).max() < 0.01 for each in (numbers * 1e4, numbers * _DAY))
+    return folded(name).startswith("date") or bool(is_whole_as_days and not is_whole)
 
 
 def _local_dates(table: Table, column: int) -> Seconds:

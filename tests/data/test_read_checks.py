@@ -1,0 +1,67 @@
+"""The warnings about shifted actions and unmarked resets: raised where they should be, and nowhere else."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import reverie
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+
+def walk(rows, rng):
+    actions = rng.uniform(-0.1, 0.1, (rows, 2))
+    return np.cumsum(np.vstack([rng.uniform(-9, 9, (1, 2)), actions[:-1]]), axis=0), actions
+
+
+def save(folder, states, actions):
+    np.savez(folder / "log.npz", observations=states, actions=actions)
+    return folder
+
+
+def assert_adds_up(episodes):
+    for episode in episodes:
+        np.testing.assert_allclose(np.diff(episode.observations["state"], axis=0), episode.actions, atol=1e-9)
+
+
+@pytest.mark.parametrize("shift", [1, -1])
+def test_shifted_actions_are_noticed_and_the_remedy_works(shift, tmp_path):
+    states, actions = walk(100, np.random.default_rng(0))
+    save(tmp_path, states, np.roll(actions, shift, axis=0))
+    with pytest.warns(UserWarning, match=f"shifted by one row.*--shift-actions {shift}"):
+        reverie.read_episodes(tmp_path)
+    mended = reverie.read_episodes(tmp_path, shift_actions=shift)
+    assert mended.lengths == [99 if shift > 0 else 98]
+    assert_adds_up(mended)
+
+
+def test_regular_resets_are_named_with_their_length(tmp_path):
+    rng = np.random.default_rng(0)
+    save(tmp_path, *map(np.concatenate, zip(*(walk(30, rng) for _ in range(4)), strict=True)))
+    with pytest.warns(UserWarning, match="row 30, 60, 90.*--episode-length 30"):
+        reverie.read_episodes(tmp_path)
+    mended = reverie.read_episodes(tmp_path, episode_length=30)
+    assert mended.lengths == [29] * 4
+    assert_adds_up(mended)
+
+
+def test_irregular_resets_in_a_table_are_named_by_line(tmp_path):
+    rng = np.random.default_rng(1)
+    rows = np.vstack([np.hstack(walk(length, rng)) for length in (20, 45, 31)])
+    np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="x,y,a,b")
+    with pytest.warns(UserWarning, match=r"leap at row 22, 67\. "):
+        reverie.read_episodes(tmp_path, actions=["a", "b"])
+
+
+@given(seed=st.integers(0, 999), gain=st.sampled_from([0, 0.5]), noise=st.sampled_from([0, 0.01, 1]))
+def test_a_clean_log_raises_no_warning(tmp_path_factory, seed, gain, noise):
+    """Not under feedback, and not with a setpoint that steps, an angle that wraps or a sensor's glitch."""
+    rng, states, actions = np.random.default_rng(seed), [5.0], []
+    for _ in range(150):
+        actions.append(-gain * states[-1] if gain else rng.normal())
+        states.append(states[-1] + actions[-1] + noise * rng.normal())
+    angle = np.cumsum(rng.uniform(0.1, 0.2, 151)) % (2 * np.pi)
+    observed = np.column_stack([states, np.arange(151) // 40, angle])
+    observed[70] += 50 * (seed % 2)
+    reverie.read_episodes(save(tmp_path_factory.mktemp("clean"), observed, actions))
