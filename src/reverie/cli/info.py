@@ -30,7 +30,9 @@ def run(arguments: Sequence[str]) -> None:
         print(json.dumps(facts))
         return
     tables = {name: value for name, value in facts.items() if isinstance(value, dict)}
-    sentences = {name: facts[name] for name in ("remarks", "dropped", "warnings") if name in facts}
+    sentences: dict[str, list[str]] = {
+        name: facts[name] for name in ("remarks", "dropped", "warnings") if name in facts
+    }
     _print_table(None, {name: value for name, value in facts.items() if name not in tables | sentences})
     for title, lines in sentences.items():
         if lines:

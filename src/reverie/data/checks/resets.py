@@ -26,7 +26,7 @@ def unmarked_resets_warning(sample: Sequence[Series]) -> str | None:
     if not flows.any() or len(inputs) < 4 * inputs.shape[1]:
         return None
     is_odd = (_stand_out(np.abs(residuals(inputs, changes))) & ~_wraps(logs, changes))[:, flows]
-    leaps = (is_odd & (np.abs(changes[:, flows]) > _SMALLEST_LEAP)).any(axis=1)
+    leaps = (is_odd & _is_large_and_stays(changes[:, flows])).any(axis=1)
     edges = np.cumsum([len(each.actions) for each in logs])[:-1]
     anywhere = [np.flatnonzero(part) + 1 for part in np.split(leaps, edges)]
     # A bounce changes only velocities.
@@ -52,12 +52,18 @@ def unmarked_resets_warning(sample: Sequence[Series]) -> str | None:
 
 
 def _stand_out(errors: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
-    """A glitch leaps out and back, so it is hidden by its own neighbour."""
     padded, around = np.pad(errors, ((_NEIGHBOURS, _NEIGHBOURS), (0, 0))), np.quantile(errors, 0.75, axis=0)
     for offset in range(2 * _NEIGHBOURS + 1):
         if offset != _NEIGHBOURS:
             around = np.maximum(around, padded[offset : offset + len(errors)])
     return errors > _STANDS_OUT * around
+
+
+def _is_large_and_stays(changes: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
+    """A sensor's glitch leaps out and straight back."""
+    padded, size = np.pad(changes, ((1, 1), (0, 0))), np.abs(changes)
+    net = np.minimum(np.abs(changes + padded[:-2]), np.abs(changes + padded[2:]))
+    return (size > _SMALLEST_LEAP) & (net > 0.25 * size)
 
 
 def _wraps(logs: Sequence[Series], changes: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:

@@ -145,7 +145,9 @@ def _table(path: Path, delimiter: str, header: Line, text: Iterator[str], wanted
     uncommented = ("" if line.startswith("#") and not re.match(r"#[A-Z/0]+[!?]?\W", line) else line for line in text)
     rows = (row for row in _split(uncommented, delimiter, header_line + 1) if row[1] != names)
     batches = iter(lambda: list(itertools.islice(rows, _LINES_AT_ONCE)), [])
-    blocks, lines, widths = [], [], []
+    blocks: list[Shaped[np.ndarray, "rows columns"]] = []
+    widths: list[int] = []
+    lines = []
     for batch in batches:
         if not blocks:
             batch, names = _opening(batch, names, dropped)
