@@ -1,0 +1,98 @@
+"""`envs/actions.py` as array operations.
+
+An action's values lie side by side here: amounts in the environment's units, and choices counted from 0.
+"""
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Shaped
+
+from reverie.envs.actions import Actuator, Part, Values
+from reverie.export.ports import Port
+
+Amounts = Float[Array, " continuous"]
+Picks = Float[Array, " choices"]
+
+# Just over half of float32's spacing, relative to a number. A step of this size rounds to the neighbouring float.
+_NUDGE = 2.0**-24 * (1 + 2.0**-23)
+
+
+def ports_of(actuator: Actuator) -> list[Port]:
+    return [
+        Port.of_part("action", part.path, part.shape, "int32" if _is_whole(part) else "float32", part.describe())
+        for part in (actuator.receiver or actuator).parts
+    ]
+
+
+def at_rest(actuator: Actuator) -> tuple[Amounts, Picks]:
+    amounts = np.clip(actuator.rest[~actuator.is_choice], *_bounds(actuator))
+    return jnp.asarray(amounts, jnp.float32), jnp.zeros(len(actuator.controls.choices))
+
+
+def execute(actuator: Actuator, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
+    controls = actuator.controls
+    picks = jnp.array([jnp.argmax(decision[group]) for group in controls.groups], jnp.float32)
+    if not controls.continuous:
+        return last, picks
+    middle, half_range = _centre(actuator)
+    amounts = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(actuator))
+    whole = np.array([_is_whole(part) for part in actuator.parts if not part.is_choice for _ in part.low])
+    amounts = jnp.where(whole, jnp.rint(amounts), amounts) if whole.any() else amounts
+    if actuator.max_change is None:
+        return amounts, picks
+    # The limit holds after rounding too: it is a hair smaller, and a sum that rounded past it steps back.
+    limits = np.array(actuator.max_change)
+    reach = np.where(whole, np.floor(limits), np.nextafter(limits.astype(np.float32), 0))
+    amounts = jnp.clip(amounts, last - reach, last + reach)
+    back = jnp.sign(last - amounts) * jnp.abs(amounts) * _NUDGE
+    return jnp.where(jnp.abs(amounts - last) > reach, amounts + back, amounts), picks
+
+
+def to_agent(actuator: Actuator, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
+    middle, half_range = _centre(actuator)
+    choices = enumerate(actuator.controls.choices)
+    one_hots = [(picks[index] == np.arange(count, dtype=np.float32)).astype(jnp.float32) for index, count in choices]
+    return jnp.concatenate([(amounts - middle) / np.where(half_range > 0, half_range, 1), *one_hots])
+
+
+def outputs(actuator: Actuator, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
+    pieces = []
+    for part in actuator.parts:
+        if part.is_choice:
+            chosen, picks = jnp.split(picks, [len(part.low)])
+            pieces.append(chosen.astype(jnp.int32) + np.array(part.low, np.int32))
+        else:
+            piece, amounts = jnp.split(amounts, [len(part.low)])
+            pieces.append(piece)
+    if actuator.receiver:
+        pieces = _nearest(actuator.receiver, jnp.concatenate(pieces, dtype=jnp.float32))
+    named = zip(ports_of(actuator), pieces, strict=True)
+    return {port.name: piece.astype(port.dtype).reshape(port.shape) for port, piece in named}
+
+
+def _nearest(receiver: Actuator, values: Float[Array, " values"]) -> list[Array]:
+    values = jnp.clip(values, *_inwards(receiver.low, receiver.high))
+    pieces = jnp.split(values, np.cumsum([len(part.low) for part in receiver.parts])[:-1])
+    return [jnp.rint(piece) if _is_whole(part) else piece for part, piece in zip(receiver.parts, pieces, strict=True)]
+
+
+def _is_whole(part: Part) -> bool:
+    return np.dtype(part.dtype).kind != "f"
+
+
+def _centre(actuator: Actuator) -> tuple[Values, Values]:
+    low, high = actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice]
+    return (low + high) / 2, (high - low) / 2
+
+
+def _bounds(actuator: Actuator) -> tuple[Values, Values]:
+    return _inwards(actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice])
+
+
+def _inwards(low: Values, high: Values) -> tuple[Values, Values]:
+    """Bounds in float32. The nearest ones might lie outside a float64 space."""
+    near_low, near_high = low.astype(np.float32), high.astype(np.float32)
+    return (
+        np.where(near_low < low, np.nextafter(near_low, np.inf), near_low),
+        np.where(near_high > high, np.nextafter(near_high, -np.inf), near_high),
+    )

@@ -1,0 +1,76 @@
+"""Writing an export: the model, its description and its example."""
+
+import importlib.resources
+import importlib.util
+import json
+from typing import Any
+
+from reverie.errors import ReverieError
+from reverie.export.destination import Destination
+from reverie.export.graph import PolicyGraph
+from reverie.files import write_atomically
+from reverie.training.snapshot import Snapshot
+
+FORMAT_VERSION = 1
+_PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
+_NAME_IN_EXAMPLE = '"policy.onnx"'
+
+
+def write_bundle(
+    snapshot: Snapshot, destination: Destination, planner: str | None = None, seed: int | None = None
+) -> dict[str, Any]:
+    """Returns the description. A `planner` of None is the learned policy for ONNX, and the run's for StableHLO."""
+    if importlib.util.find_spec(_PACKAGES[destination.format]) is None:
+        raise ReverieError("Exporting needs the export extra. In Reverie's folder: pip install '.[export]'")
+    snapshot.check_knows_rewards("Fit logs with rewards, or act in Python with agent.policy(reward_fn=...).")
+    snapshot = _policy_alone(snapshot, planner) if destination.format == "onnx" else snapshot.with_planner(planner)
+    if seed is not None and snapshot.agent.settings.planner.planner == "policy":
+        raise ReverieError("--seed has no effect when the policy acts alone. Leave it out.")
+    policy = PolicyGraph(snapshot.agent, snapshot.state, snapshot.interface, seed or 0)
+    manifest = _manifest(snapshot, policy, destination.format)
+    text = json.dumps(manifest, indent=2) + "\n"
+    if destination.format == "onnx":
+        from reverie.export import onnx_format
+
+        model = onnx_format.serialise(policy, {"reverie": text})
+    else:
+        from reverie.export import stablehlo_format
+
+        model = stablehlo_format.serialise(policy)
+    example = importlib.resources.files(__package__).joinpath("example.py").read_text(encoding="utf-8")
+    write_atomically(destination.model, model)
+    write_atomically(destination.manifest, text.encode())
+    write_atomically(destination.example, example.replace(_NAME_IN_EXAMPLE, repr(destination.model.name)).encode())
+    return manifest
+
+
+def _policy_alone(snapshot: Snapshot, planner: str | None) -> Snapshot:
+    if planner not in (None, "policy"):
+        raise ReverieError(f"ONNX holds the learned policy alone. For the planner {planner}, use --format stablehlo.")
+    try:
+        return snapshot.with_planner("policy")
+    except ReverieError as error:
+        cause = str(error).partition(". ")[0]
+        raise ReverieError(f"{cause}, and ONNX cannot hold a planner. Use --format stablehlo.") from None
+
+
+def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict[str, Any]:
+    description, interface = snapshot.description, snapshot.interface
+    return {
+        "format_version": FORMAT_VERSION,
+        "format": format_name,
+        "env": description.env_name,
+        "env_id": description.env_id if description.env_kwargs_are_exact else None,
+        "env_kwargs": description.env_kwargs,
+        "observe": description.observe,
+        "steps": snapshot.checkpoint.steps,
+        "updates": snapshot.checkpoint.updates,
+        "planner": snapshot.agent.settings.planner.planner,
+        "seed": policy.seed,
+        "dt": interface.dt,
+        "action_repeat": interface.action_repeat,
+        "episode_steps": interface.episode_steps,
+        "inputs": [port.to_json() for port in policy.inputs],
+        "outputs": [port.to_json() for port in policy.outputs],
+        "initial_carry": "zeros",
+    }

@@ -1,0 +1,39 @@
+"""Which files an export writes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from reverie.errors import ReverieError
+
+FORMATS = ("onnx", "stablehlo")
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Each name holds the format, so that both can share a folder."""
+
+    model: Path
+
+    @staticmethod
+    def choose(out: Path, wanted: str | None) -> "Destination":
+        """`out` is a folder, unless it ends in a format's name."""
+        named = out.suffix[1:].lower()
+        if named not in FORMATS or out.is_dir():
+            if out.is_file():
+                raise ReverieError(f"{out} is a file. Give --out a folder, or a name that ends in .onnx or .stablehlo.")
+            return Destination(out / f"policy.{wanted or 'onnx'}")
+        if wanted not in (None, named):
+            raise ReverieError(f"--format is {wanted}, but {out.name} ends in {out.suffix}. End it in .{wanted}.")
+        return Destination(out)
+
+    @property
+    def format(self) -> str:
+        return self.model.suffix[1:].lower()
+
+    @property
+    def manifest(self) -> Path:
+        return self.model.with_name(f"{self.model.name}.json")
+
+    @property
+    def example(self) -> Path:
+        return self.model.with_name(f"{self.model.stem}_{self.format}.py")

@@ -1,0 +1,124 @@
+"""Runs an exported policy. It needs NumPy, and onnxruntime for ONNX or jax and flatbuffers for StableHLO.
+
+Import `Policy` from here, or run this file to play one episode in Gymnasium.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+MODEL = Path(__file__).with_name("policy.onnx")
+
+
+class Policy:
+    """Call `reset` when an episode starts, and `act` once for each environment step."""
+
+    def __init__(self, model: str | Path = MODEL) -> None:
+        self.about = json.loads(Path(f"{model}.json").read_text(encoding="utf-8"))
+        self._ports = {port["name"]: port for port in self.about["inputs"]}
+        self.run = {"onnx": load_onnx, "stablehlo": load_stablehlo}[self.about["format"]](Path(model))
+        self.reset()
+
+    def reset(self) -> None:
+        self.carry = np.zeros(self._ports["carry"]["shape"], np.float32)
+
+    def act(self, observation: Any, reward: float | None = None) -> Any:
+        sensors = [port for port in self._ports.values() if "path" in port]
+        observation = with_names(observation, sensors)
+        inputs = {port["name"]: pick(observation, port) for port in sensors} | {"carry": self.carry}
+        if "reward" in self._ports:
+            inputs["reward"] = np.array(reward or 0, np.float32)
+        outputs = self.run(inputs)
+        if not outputs["ok"]:
+            raise ValueError("The observation is NaN, infinite or out of range, so the policy made no decision.")
+        self.carry = outputs["next_carry"]
+        parts = [port for port in self.about["outputs"] if "path" in port]
+        return nest({tuple(port["path"]): np.array(outputs[port["name"]])[()] for port in parts})
+
+
+def load_onnx(model: Path) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    names = [output.name for output in session.get_outputs()]
+    return lambda inputs: dict(zip(names, session.run(names, inputs), strict=True))
+
+
+def load_stablehlo(model: Path) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    import jax
+
+    return jax.jit(jax.export.deserialize(bytearray(model.read_bytes())).call)
+
+
+def with_names(observation: Any, sensors: list[dict[str, Any]]) -> Any:
+    """A model that was fitted to named columns also takes one vector of them, in order."""
+    if isinstance(observation, Mapping) or not all(
+        port["path"] and isinstance(port["path"][0], str) for port in sensors
+    ):
+        return observation
+    ends = np.cumsum([np.prod(port["shape"], dtype=int) for port in sensors])
+    parts = np.split(np.ravel(observation), ends[:-1])
+    return {port["path"][0]: part for port, part in zip(sensors, parts, strict=True)}
+
+
+def pick(observation: Any, port: dict[str, Any]) -> np.ndarray:
+    """One part of an observation, in the type and shape that the model takes."""
+    for key in port["path"]:
+        observation = observation[key]
+    values = np.asarray(observation)
+    if values.ndim == 3 and [*values.shape[:2], 3] == port["shape"]:
+        values = values[..., :3]  # A rendering may have an alpha channel.
+    if port["dtype"] == "uint8" and values.dtype != np.uint8:
+        values = np.clip(np.rint(values), 0, 255)
+    # A picture of another shape is left for the runtime to refuse, as reshaping would scramble it.
+    return np.asarray(values if values.ndim > 1 else values.reshape(port["shape"]), port["dtype"])
+
+
+def nest(parts: dict[tuple[Any, ...], Any]) -> Any:
+    """The parts of an action, by their paths, as dicts and tuples."""
+    if () in parts:
+        return parts[()]
+    keys = dict.fromkeys(path[0] for path in parts)
+    children = {key: nest({path[1:]: part for path, part in parts.items() if path[0] == key}) for key in keys}
+    return children if isinstance(next(iter(keys)), str) else tuple(children.values())
+
+
+def play(policy: Policy, env: Any) -> float:
+    """The return of one episode."""
+    observation, _ = env.reset(seed=0)
+    policy.reset()
+    reward = total = 0.0
+    for _ in range(policy.about["episode_steps"] or 10_000):
+        action = policy.act(env.render() if policy.about["observe"] == "pixels" else observation, reward)
+        observation, reward, terminated, truncated, _ = env.step(action)
+        total += reward
+        if terminated or truncated:
+            break
+    return total
+
+
+def main() -> None:
+    policy = Policy()
+    about = policy.about
+    # The module of a module:Id may lie in the working directory.
+    sys.path.append(str(Path.cwd()))
+    try:
+        import gymnasium
+
+        rendering = {"render_mode": "rgb_array"} if about["observe"] == "pixels" else {}
+        env = gymnasium.make(about["env_id"] or "", **about["env_kwargs"] | rendering)
+    except Exception as error:
+        reason = error if about["env_id"] else "it has no id"
+        print(f"The environment cannot be made here ({reason}), so the policy gets zeros.")
+        outputs = policy.run({port["name"]: np.zeros(port["shape"], port["dtype"]) for port in about["inputs"]})
+        print(*(f"{name}: {value}" for name, value in outputs.items() if name != "next_carry"), sep="\n")
+    else:
+        print(f"Return in {about['env']}: {play(policy, env):.6g}")
+
+
+if __name__ == "__main__":
+    main()

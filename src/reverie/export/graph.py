@@ -1,0 +1,141 @@
+"""`Policy.act` as one pure function of named arrays, for any agent."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float, Int, Shaped
+
+from reverie.agents import Agent
+from reverie.core import Step
+from reverie.envs.interface import Interface
+from reverie.export import actuation, sensing
+from reverie.export.keys import traced_key
+from reverie.export.ports import Port
+
+Arrays = Mapping[str, Shaped[Array, "..."]]
+
+# A float32 cannot count past 2^24, so the decisions are counted in two digits of this base.
+_BASE = 2**16
+
+
+class Carry(NamedTuple):
+    """The caller sees this as one float32 vector, in which zeros start an episode."""
+
+    has_started: Bool[Array, ""]
+    steps_to_hold: Int[Array, ""]
+    decisions: Int[Array, "2"]
+    reward: Float[Array, ""]
+    amounts: actuation.Amounts
+    picks: actuation.Picks
+    agent: Any
+
+
+@dataclass(frozen=True, eq=False)
+class PolicyGraph:
+    agent: Agent
+    state: Any
+    interface: Interface
+    seed: int = 0
+
+    @cached_property
+    def inputs(self) -> list[Port]:
+        reward = Port("reward", (), "float32", "The reward that came with this observation; 0 at the start")
+        carry = Port("carry", self._carry_shape, "float32", "Zeros when an episode starts, then the last next_carry")
+        return [*map(sensing.port_of, self.interface.sensors), *[reward] * self._reads_reward, carry]
+
+    @cached_property
+    def outputs(self) -> list[Port]:
+        ok = "False where an input or the decision was not an ordinary number. The action and carry are then unchanged"
+        return [
+            *actuation.ports_of(self.interface.actuator),
+            Port("next_carry", self._carry_shape, "float32", "The carry for the next environment step"),
+            Port("ok", (), "bool", ok),
+        ]
+
+    @property
+    def example_inputs(self) -> dict[str, jax.ShapeDtypeStruct]:
+        return {port.name: port.struct for port in self.inputs}
+
+    def step(self, inputs: Arrays) -> dict[str, Shaped[Array, "..."]]:
+        """One environment step."""
+        first = self._first_carry()
+        before = ravel_pytree(first)[1](inputs["carry"])
+        before = _choose(before.has_started, before, first)
+        arrived = before._replace(reward=jnp.where(before.has_started, before.reward + inputs.get("reward", 0.0), 0))
+        after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, lambda carry: self._decide(carry, inputs), arrived)
+        after = _choose(ok, after, before)
+        actions = actuation.outputs(self.interface.actuator, after.amounts, after.picks)
+        return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
+
+    def _decide(self, carry: Carry, inputs: Arrays) -> tuple[Carry, Bool[Array, ""]]:
+        interface, actuator = self.interface, self.interface.actuator
+        raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in interface.sensors}
+        arrival = Step(
+            observation={
+                sensor.name: sensing.to_input(sensor, values, interface.image_size, interface.blur)
+                for sensor, values in raw.items()
+            },
+            action=jnp.where(carry.has_started, actuation.to_agent(actuator, carry.amounts, carry.picks), 0),
+            reward=carry.reward,
+            is_first=~carry.has_started,
+            is_terminal=jnp.array(False),
+        )
+        high, low = carry.decisions
+        agent_carry, decisions = self._act(
+            carry.agent,
+            jax.tree.map(lambda each: each[None], arrival),
+            high.astype(jnp.uint32) * _BASE + low.astype(jnp.uint32),
+        )
+        wraps = low == _BASE - 1
+        after = Carry(
+            jnp.array(True),
+            jnp.int32(interface.action_repeat - 1),
+            jnp.stack([jnp.where(wraps, high + 1, high), jnp.where(wraps, 0, low + 1)]),
+            jnp.float32(0),
+            *actuation.execute(actuator, decisions[0], carry.amounts),
+            agent_carry,
+        )
+        checks = [sensing.is_readable(sensor, values) for sensor, values in raw.items()]
+        return after, jnp.all(jnp.stack([*checks, jnp.isfinite(carry.reward), jnp.all(jnp.isfinite(decisions))]))
+
+    def _act(self, carry: Any, step: Step, decisions: Int[Array, ""]) -> tuple[Any, Float[Array, "1 action"]]:
+        return self.agent.act(self.state, carry, step, traced_key(self.seed, "policy", decisions), None)
+
+    def _first_carry(self) -> Carry:
+        return Carry(
+            jnp.array(False),
+            jnp.int32(0),
+            jnp.zeros(2, jnp.int32),
+            jnp.float32(0),
+            *actuation.at_rest(self.interface.actuator),
+            self.agent.initial(self.state, 1),
+        )
+
+    @cached_property
+    def _carry_shape(self) -> tuple[int, ...]:
+        return jax.eval_shape(lambda: ravel_pytree(self._first_carry())[0]).shape
+
+    @cached_property
+    def _reads_reward(self) -> bool:
+        """A caller should not have to supply a reward that the agent ignores."""
+
+        def act(reward: Float[Array, "1"], step: Step) -> Any:
+            return self._act(self.agent.initial(self.state, 1), step._replace(reward=reward), jnp.uint32(0))
+
+        step = self.agent.spec.blank_step(1)
+        jaxpr = jax.make_jaxpr(act)(step.reward, step).jaxpr
+        used = [*jaxpr.outvars, *(variable for equation in jaxpr.eqns for variable in equation.invars)]
+        return any(variable is jaxpr.invars[0] for variable in used)
+
+
+def _hold(carry: Carry) -> tuple[Carry, Bool[Array, ""]]:
+    return carry._replace(steps_to_hold=carry.steps_to_hold - 1), jnp.isfinite(carry.reward)
+
+
+def _choose(condition: Bool[Array, ""], this: Carry, other: Carry) -> Carry:
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, other)

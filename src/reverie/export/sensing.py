@@ -1,0 +1,51 @@
+"""`envs/observations.py` as array operations: from a raw observation to an agent's input."""
+
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Shaped
+
+from reverie.envs.frames import PAST_UNIT_RANGE
+from reverie.envs.observations import Sensor
+from reverie.export import pictures
+from reverie.export.ports import Port
+
+# Reverie's own policy refuses larger ones.
+_LARGEST_READING = 1e15
+
+
+def port_of(sensor: Sensor) -> Port:
+    if sensor.picture:
+        dtype, meaning = (
+            "uint8" if sensor.picture.white == 255 else "float32",
+            f"A picture in [0, {sensor.picture.white:g}]",
+        )
+    elif sensor.categories:
+        dtype, meaning = "int32", "Categories, numbered as the environment numbers them"
+    else:
+        dtype, meaning = "float32", "Numbers in the environment's units"
+    return Port.of_part("observation", sensor.path, sensor.shape, dtype, meaning)
+
+
+def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int, blur: float) -> Shaped[Array, "..."]:
+    if sensor.picture:
+        small = pictures.resized(pictures.to_levels(values, sensor.picture), image_size)
+        return pictures.blurred(small, blur).astype(jnp.uint8)
+    flat = values.reshape(-1)
+    if not sensor.categories:
+        return flat
+    one_hots = []
+    # Elements of one range go together, so that a large grid does not make a large graph.
+    for (first, count), alike in itertools.groupby(sensor.categories):
+        run, flat = jnp.split(flat, [len(list(alike))])
+        one_hots.append((run[:, None] == np.arange(first, first + count, dtype=np.int32)).reshape(-1))
+    return jnp.concatenate([each.astype(jnp.float32) for each in one_hots])
+
+
+def is_readable(sensor: Sensor, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
+    if values.dtype != jnp.float32:
+        return jnp.array(True)
+    ordinary = jnp.abs(values) <= _LARGEST_READING
+    is_unit_picture = sensor.picture and sensor.picture.white == 1
+    return jnp.all(ordinary & (values < PAST_UNIT_RANGE) if is_unit_picture else ordinary)
