@@ -59,7 +59,7 @@ class Slow(Tidy):
 
 def fleet_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings):
     source, settings = EnvSource(env, kwargs), EnvSettings(**{"action_repeat": 4} | settings)
-    first, frame = source.make(8 if pixels else None), None
+    first, frame = source.make(settings.image_size if pixels else None, settings.cheap_rendering), None
     if pixels:
         first.reset(seed=0)
         frame = newest_frame(first.render())

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from reverie.envs import opengl
 from reverie.envs.frames import Frame, format_of_rendering, resized, without_alpha
 from reverie.envs.results import newest_frame
 
@@ -32,10 +33,15 @@ def clip_frame(rendering: Any) -> Frame | None:
     return resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
 
 
+def rendering_of(env: Any) -> Any:
+    opengl.make_current(env)
+    return newest_frame(env.render())
+
+
 def try_to_render(env: Any) -> Any:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return newest_frame(env.render()) if env.render_mode in ("rgb_array", "rgb_array_list") else None
+            return rendering_of(env) if env.render_mode in ("rgb_array", "rgb_array_list") else None
     except Exception:
         return None

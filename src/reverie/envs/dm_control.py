@@ -5,18 +5,13 @@ import importlib
 import importlib.util
 import math
 import os
-import subprocess
 import sys
 from typing import Any
 
 import gymnasium
 
+from reverie.envs import opengl
 from reverie.errors import ReverieError
-
-_RENDER_ONE_FRAME = (
-    "from dm_control import mujoco; mujoco.Physics.from_xml_string('<mujoco/>').render(height=8, width=8)"
-)
-_NO_BACKEND = ("off", "disable", "disabled", "0", "false")
 
 
 def domain_of(env_id: str) -> str | None:
@@ -34,10 +29,7 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
     if render_size is None:
         return gymnasium.make(env_id, **kwargs)
     if not can_render:
-        raise ReverieError(
-            "dm_control cannot render, as no OpenGL back end works. On Debian or Ubuntu: apt-get install "
-            "libegl1 libgl1 libopengl0 libgl1-mesa-dri. If you set MUJOCO_GL, unset it to try each back end."
-        )
+        raise opengl.cannot_render("dm_control")
     camera = {"height": render_size, "width": render_size, "camera_id": 0} | kwargs.get("render_kwargs", {})
     kwargs = kwargs | {"render_mode": "rgb_array", "render_kwargs": camera}
     env = gymnasium.make(env_id, **kwargs)
@@ -55,31 +47,13 @@ def step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
 
 @functools.cache
 def _choose_backend() -> bool:
-    """Set MUJOCO_GL, which is read once at import, and say whether rendering works.
-
-    A back end can import and still fail or crash when it draws, so each is tried in a process of its own.
-    """
+    """dm_control reads MUJOCO_GL once, at import, and fails there if that back end is missing."""
     if "dm_control._render" in sys.modules:
         backend = sys.modules["dm_control._render"].BACKEND
-        return bool(backend) and _renders(backend)
-    # The software renderer's thread pool costs more than it saves on small frames.
-    os.environ.setdefault("LP_NUM_THREADS", "0")
-    chosen = os.environ.get("MUJOCO_GL")
-    candidates = [chosen] if chosen else ["egl", "osmesa", "glfw"] if sys.platform == "linux" else ["glfw"]
-    working = next(filter(_renders, candidates), None)
-    os.environ["MUJOCO_GL"] = working or "off"
-    return working is not None
-
-
-def _renders(backend: str) -> bool:
-    if backend.lower() in _NO_BACKEND:
-        return False
-    command = [sys.executable, "-c", _RENDER_ONE_FRAME]
-    try:
-        trial = subprocess.run(command, env=os.environ | {"MUJOCO_GL": backend}, capture_output=True, timeout=120)
-    except subprocess.TimeoutExpired:
-        return False
-    return trial.returncode == 0
+        return bool(backend) and opengl.renders(backend)
+    if not (can_render := opengl.choose_backend()):
+        os.environ["MUJOCO_GL"] = "off"
+    return can_render
 
 
 def _cheapen(model: Any, camera: dict[str, Any]) -> None:

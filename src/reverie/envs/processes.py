@@ -18,6 +18,7 @@ import gymnasium
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
+from reverie.envs import opengl
 from reverie.envs.interface import Interface
 from reverie.envs.source import EnvSource
 from reverie.envs.worker import serve
@@ -53,7 +54,13 @@ def recipe_for(source: EnvSource, interface: Interface) -> dict[str, Any] | None
                 return None
     except (TypeError, ValueError, gymnasium.error.Error):
         return None
-    return {"id": source.id, "kwargs": source.kwargs, "spec": spec, "interface": interface.to_json()}
+    return {
+        "id": source.id,
+        "kwargs": source.kwargs,
+        "spec": spec,
+        "interface": interface.to_json(),
+        "backends": sorted(opengl.proven_backends),
+    }
 
 
 def start_afresh() -> Process:

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 from reverie.envs.actions import Action
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.camera import clip_frame, try_to_render
+from reverie.envs.camera import clip_frame, rendering_of, try_to_render
 from reverie.envs.frames import Frame
 from reverie.envs.global_randomness import GlobalRandomness
 from reverie.envs.interface import Interface, Recorded, checked_reward
-from reverie.envs.results import Result, newest_frame, numbers_in, on_host, reset_result, step_result
+from reverie.envs.results import Result, numbers_in, on_host, reset_result, step_result
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class LocalSimulator:
             simulated = time.monotonic()
             if self._interface.from_pixels:
                 with blaming_the_environment("render"):
-                    observation = newest_frame(self._env.render())
+                    observation = rendering_of(self._env)
             outcome.observation = self._interface.record(observation)
         outcome.seconds = time.monotonic() - started
         if self._interface.from_pixels:

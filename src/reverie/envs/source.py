@@ -11,10 +11,10 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs import dm_control
+from reverie.envs import dm_control, opengl
 from reverie.envs.adapter import Env, accepts, adapted, adapted_within
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.camera import CLIP_SIZE
+from reverie.envs.camera import CLIP_SIZE, rendering_of
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
@@ -47,19 +47,10 @@ class EnvSource:
 
     def make(self, render_size: int | None = None, cheap_rendering: bool = False) -> Env:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
-        if self.is_instance:
-            return self._env
-        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            # With no screen, pygame would print an error for each video driver that it tries.
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        with blaming_the_environment("start"):
-            env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
-        core = getattr(env, "unwrapped", env)
-        if any(core is earlier for earlier in self._ever_made):
-            raise ReverieError("The function returned the same environment twice. Pass that environment itself.")
-        self._ever_made.append(core)
-        self._open.append(_usable(env))
-        return self._open[-1]
+        env = self._env if self.is_instance else self._make_new(render_size, cheap_rendering)
+        if render_size and _is_mujoco(env):
+            _prepare_to_render(env)
+        return env
 
     def make_for(self, image_size: int | None, cheap: bool, filmed: bool) -> Env:
         """`image_size` is for an agent that sees pixels. One to be filmed renders too, if it can render at all."""
@@ -80,6 +71,19 @@ class EnvSource:
             with contextlib.suppress(Exception):
                 self._open.pop().close()
 
+    def _make_new(self, render_size: int | None, cheap_rendering: bool) -> Env:
+        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+            # With no screen, pygame would print an error for each video driver that it tries.
+            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+        with blaming_the_environment("start"):
+            env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
+        core = getattr(env, "unwrapped", env)
+        if any(core is earlier for earlier in self._ever_made):
+            raise ReverieError("The function returned the same environment twice. Pass that environment itself.")
+        self._ever_made.append(core)
+        self._open.append(_usable(env))
+        return self._open[-1]
+
     def _construct(self, render_size: int | None, cheap_rendering: bool) -> Any:
         if self.id and self.suite_domain:
             return dm_control.make(self.id, self.kwargs, render_size, cheap_rendering)
@@ -89,6 +93,8 @@ class EnvSource:
             return maker(**(kwargs if accepts(maker, "render_mode") else self.kwargs))
         try:
             kwargs = kwargs if _takes_render_mode(maker) else self.kwargs
+            if render_size and str(_entry_point(maker)).startswith("gymnasium.envs.mujoco"):
+                kwargs = {"width": render_size, "height": render_size} | kwargs
             return adapted_within(gymnasium.make(maker, disable_env_checker=True, **kwargs))
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
             raise ReverieError(
@@ -137,9 +143,30 @@ def _imported(place: str) -> Any:
     return module
 
 
+def _prepare_to_render(env: Env) -> None:
+    """For Gymnasium's MuJoCo environments. Left alone, they take the first back end that imports."""
+    if not opengl.choose_backend():
+        raise opengl.cannot_render("MuJoCo")
+    # The camera is aimed at whatever it first sees, and must be the same in every copy.
+    for copy in (env.copies or []) if isinstance(env, Vector) else [env]:
+        if copy.render_mode == "rgb_array":
+            with blaming_the_environment("render"):
+                copy.reset(seed=0)
+                rendering_of(copy)
+
+
+def _is_mujoco(env: Env) -> bool:
+    first = env.copies[0] if isinstance(env, Vector) and env.copies else env
+    return hasattr(first.unwrapped, "mujoco_renderer")
+
+
+def _entry_point(env_id: str) -> Any:
+    return getattr(gymnasium.registry.get(env_id), "entry_point", None)
+
+
 def _takes_render_mode(env_id: str) -> bool:
     """An environment may have a render() and no such keyword."""
-    maker = getattr(gymnasium.registry.get(env_id), "entry_point", None)
+    maker = _entry_point(env_id)
     if isinstance(maker, str):
         maker = gymnasium.envs.registration.load_env_creator(maker)
     return maker is None or accepts(maker, "render_mode")

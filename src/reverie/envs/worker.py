@@ -15,6 +15,7 @@ from typing import IO, Any, NoReturn
 import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
+from reverie.envs import opengl
 from reverie.envs.interface import Interface
 from reverie.envs.messages import read_message, write_message
 from reverie.envs.simulator import LocalSimulator, Order
@@ -31,6 +32,7 @@ def serve_afresh() -> NoReturn:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     recipe = read_message(orders)
+    opengl.proven_backends.update(recipe["backends"])
     if recipe["spec"]:
         spec = EnvSpec.from_json(recipe["spec"])
         gymnasium.registry[spec.id] = spec
