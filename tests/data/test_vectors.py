@@ -127,7 +127,7 @@ def test_training_shares_a_vector_instance_with_its_tests_and_leaves_it_open(tmp
         (uneven(), {"envs": 2}, "has 3"),
         (uneven, {"workers": 1}, "cannot split"),
         (Additive(), {"workers": 1}, "cannot move"),
-        (Additive, {"workers": 3}, "exceeds envs"),
+        (Additive, {"workers": 3, "envs": 2}, "exceeds envs"),
     ],
 )
 def test_envs_and_workers_are_refused_where_they_cannot_apply(env, changes, words, tmp_path):

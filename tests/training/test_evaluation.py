@@ -168,6 +168,13 @@ def test_logged_actions_reach_the_environment_as_members_of_its_space():
     assert space.contains(member) and member == {"a": 1, "b": 3}
 
 
+def test_one_vector_stands_for_a_tables_columns_in_their_order():
+    logged = interface_with(observation_space=spaces.Dict({name: spaces.Box(0, 1, ()) for name in "ab"}))
+    logged = replace(logged, sensors=logged.sensors[::-1])
+    interface = played_through(logged, interface_with(observation_space=spaces.Box(0, 1, (2,))))
+    assert interface.record(np.array([1.0, 2.0])) == {"b": 1, "a": 2}
+
+
 @pytest.mark.parametrize(
     "change",
     [

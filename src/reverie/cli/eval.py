@@ -29,7 +29,8 @@ class Arguments:
     episodes: int = 10
     """Episodes to play for each checkpoint."""
     checkpoint: Annotated[
-        str | None, tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest)")
+        str | None,
+        tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest; a fit's best)"),
     ] = None
     """One or several. A step stands for the nearest checkpoint that is kept."""
     watch: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -70,7 +71,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
     checked_number("episodes", parsed.episodes, whole=True, least=1)
     checked_number("seed", parsed.seed, whole=True, least=0)
     choices, env_kwargs = _choices(parsed.checkpoint), json_object("--env-kwargs", parsed.env_kwargs) or {}
-    if parsed.watch and choices != ["all"] and parsed.checkpoint is not None:
+    if parsed.watch and choices not in ([], ["all"]):
         raise ReverieError("--watch scores every checkpoint. Leave --checkpoint out.")
 
     from reverie.runs.folder import RunFolder
@@ -88,7 +89,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
 
 def _choices(text: str | None) -> list[Any]:
-    words = ["latest"] if text is None else [word.strip() for word in text.split(",")]
+    words = [] if text is None else [word.strip() for word in text.split(",")]
     if not all(map(_CHOICE.fullmatch, words)):
         raise ReverieError(f"checkpoint cannot be {text!r}. Give 'latest', 'best', 'all' or steps, as in 1000 2000.")
     return [int(word) if word.isdecimal() else word for word in words]

@@ -35,6 +35,8 @@ def _matched_sensors(stored: Interface, found: Interface) -> tuple[Sensor, ...] 
     if len(stored.sensors) == len(found.sensors) == 1 and not found.sensors[0].path:
         # An environment does not name a lone observation, though its logs may.
         offered = {stored.sensors[0].name: found.sensors[0]}
+    elif not found.sensors[0].path and found.named_like(stored).sensors == stored.sensors:
+        return stored.sensors  # One vector holds a table's columns, in order.
     matched = []
     for wanted in stored.sensors:
         given = offered.get(wanted.name)

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which
+from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
 
@@ -17,6 +18,10 @@ def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> li
     """Oldest first. They are read at once, so that a live run cannot prune one that is still to be scored."""
     checkpoints = CheckpointFolder(folder.checkpoints)
     found: list[Checkpoint] = []
+    if not choices:
+        # The latest weights of a fit may have overfitted its logs.
+        is_fit = Description.read(folder.settings).settings.learns_from == "logs"
+        choices = ["best" if is_fit and checkpoints.best() else "latest"]
     for choice in choices:
         if choice == "all":
             found += filter(None, map(checkpoints.read, checkpoints.files()))

@@ -19,7 +19,7 @@ from reverie.runs.scores import Score, ScoreLog
 from reverie.training.evaluation import play
 from reverie.training.problem import check_same_interface, interface_of, make_for, probe
 from reverie.training.rebuilding import source_of
-from reverie.training.trained import Snapshot
+from reverie.training.snapshot import Snapshot
 
 _PURPOSE = "evaluation"
 
@@ -47,7 +47,9 @@ class Examination:
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
-                score = self._score(Snapshot.of(folder, description, checkpoint).with_planner(self.planner), fleet)
+                snapshot = Snapshot.of(folder, description, checkpoint)
+                snapshot.check_knows_rewards("Play it in Python, with agent.policy(reward_fn=...).")
+                score = self._score(snapshot.with_planner(self.planner), fleet)
                 log.add(score)
                 yield score
 
