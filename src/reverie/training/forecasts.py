@@ -87,15 +87,16 @@ def predict(
 
 
 def encode(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
-    return features_of(snapshot, [_context(snapshot.interface, _as_named(snapshot.interface, observations), actions)])[
-        0
-    ]
+    interface = snapshot.interface
+    (features,) = features_of(snapshot, [_context(interface, _as_named(interface, observations), actions)])
+    return features
 
 
 def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.ndarray, "rows features"]]:
     batch = _batched(episodes, max(len(steps.reward) for steps in episodes))
-    features = compiled.encode(snapshot.agent, snapshot.state, batch, key_for(snapshot.description.seed, "forecast"))
-    return [np.array(features)[: len(steps.reward), index] for index, steps in enumerate(episodes)]
+    key = key_for(snapshot.description.seed, "forecast")
+    features = np.asarray(compiled.encode(snapshot.agent, snapshot.state, batch, key))
+    return [features[: len(steps.reward), index].copy() for index, steps in enumerate(episodes)]
 
 
 def _batched(windows: Sequence[Step], length: int) -> Step:

@@ -1,24 +1,33 @@
 """Gathering what a run's report shows."""
 
-import itertools
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 
 import jax
+import numpy as np
 
+from reverie.core import Batch, Diagnostics, Episode
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.windows import openings
+from reverie.data.windows import packed, padded
 from reverie.files import write_atomically
-from reverie.runs.checkpoints import CheckpointFolder
+from reverie.runs.backtest import window_starts
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.metrics import Row, read_metrics
 from reverie.runs.progress import clock, say, short_number
 from reverie.runs.report.contents import Contents, Predictions
+from reverie.runs.report.evidence import History, other_actions
+from reverie.runs.report.probe import Probe
+from reverie.runs.report.verdict import Case, verdict
 from reverie.seeding import key_for
 from reverie.training import compiled
+from reverie.training.holdout import part_of
 from reverie.training.journal import stored_episodes
 from reverie.training.snapshot import Snapshot
 
-_EPISODES, _WINDOW, _CONTEXT = 6, 50, 5
+_BATCH, _WINDOW, _CONTEXT = 6, 50, 5
+_WINDOWS, _PICTURE_WINDOWS = 48, 12
+_FEWEST_EPISODES = 6
 
 
 def report_seconds(compiling_seconds: float) -> float:
@@ -34,30 +43,44 @@ def write_report_if_stale(snapshot: Snapshot) -> None:
     say(f"Report: {folder.report}")
 
 
-def write_report(snapshot: Snapshot) -> None:
+def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     # Matplotlib takes a second or more to import, and only this needs it.
     from reverie.runs.report.page import render
 
     folder, description, interface = snapshot.folder, snapshot.description, snapshot.interface
-    rows = read_metrics(folder.metrics)
+    rows, predictions = read_metrics(folder.metrics), _predictions(snapshot)
+    is_fit = description.settings.learns_from == "logs"
+    # A fit's snapshot is its best, which knows nothing of the time spent since.
+    latest = (is_fit and CheckpointFolder(folder.checkpoints).latest()) or snapshot.checkpoint
+    results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, rows)
+    results |= {
+        "time": clock(sum(latest.seconds.values())),
+        "preset": f"{description.preset}, seed {description.seed}",
+    }
+    history = None if is_fit else _history(snapshot, rows)
     contents = Contents(
-        title=f"{description.env_name} from {description.observe}",
-        facts=_results(snapshot, rows) | interface.describe(),
+        title=f"Model of {description.env_name}" if is_fit else f"{description.env_name} from {description.observe}",
+        facts=results | interface.describe(has_env=not is_fit),
         settings=description.shown_settings,
         rows=rows,
-        seconds=snapshot.checkpoint.seconds,
+        seconds=latest.seconds,
         seconds_per_row=interface.seconds_per_row,
         clip=folder.clip.read_bytes() if folder.clip.is_file() else None,
-        predictions=_predictions(snapshot),
+        predictions=predictions,
+        is_fit=is_fit,
+        updates=snapshot.checkpoint.updates,
+        scores=read_metrics(folder.scores),
+        probe=probe,
     )
+    findings = verdict(Case(predictions, latest.updates, interface.has_rewards, history))
     with warnings.catch_warnings():
         # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        page = render(contents)
+        page = render(contents, findings)
     write_atomically(folder.report, page.encode(errors="replace"))
 
 
-def _results(snapshot: Snapshot, rows: list[Row]) -> dict[str, str]:
+def _training_results(snapshot: Snapshot, rows: list[Row]) -> dict[str, str]:
     checkpoint, description, facts = snapshot.checkpoint, snapshot.description, {}
     if tests := [row for row in rows if "test/return" in row]:
         facts["latest test return"] = f"{short_number(tests[-1]['test/return'])} at step {tests[-1]['step']:,}"
@@ -68,23 +91,93 @@ def _results(snapshot: Snapshot, rows: list[Row]) -> dict[str, str]:
     return facts | {
         "experience": f"{checkpoint.steps:,} steps in {checkpoint.episodes:,} episodes",
         "updates": f"{checkpoint.updates:,}",
-        "time": clock(sum(checkpoint.seconds.values())),
-        "preset": f"{description.preset}, seed {description.seed}",
     }
+
+
+def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
+    shown, facts = snapshot.checkpoint.updates, {}
+    for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
+        facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
+    return facts | {
+        "data": f"{latest.steps:,} steps in {latest.episodes:,} episode{'s' * (latest.episodes != 1)}",
+        "updates": f"{latest.updates:,}"
+        + f"; the best checkpoint, shown here, is that of update {shown:,}" * bool(facts),
+    }
+
+
+def _history(snapshot: Snapshot, rows: list[Row]) -> History:
+    played = [row for row in rows if "train/return" in row and "train/steps" in row]
+    return History(
+        returns=np.array([row["train/return"] for row in played], float),
+        steps=np.array([row["train/steps"] for row in played], float),
+        test_returns=np.array([row["test/return"] for row in rows if "test/return" in row], float),
+        warmup_episodes=snapshot.description.settings.learning.warmup_episodes,
+        action_repeat=snapshot.interface.action_repeat,
+        episode_steps=snapshot.interface.episode_steps,
+    )
 
 
 def _predictions(snapshot: Snapshot) -> Predictions | None:
     """On the newest test episodes, or on training episodes until there is a test."""
     folder, interface = snapshot.folder, snapshot.interface
+    most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
     for path in (folder.test_episodes, folder.episodes):
-        newest = stored_episodes(EpisodeFolder(path), interface, newest_first=True)
-        if episodes := [episode for _, episode in itertools.islice(newest, _EPISODES)]:
-            window = min(_WINDOW, 1 + max(map(len, episodes)))
-            truth, batch = (
-                openings([reader.steps_of(episode) for episode in episodes], window)
-                for reader in (replace(interface, blur=0.0), interface)
-            )
-            context, key = min(_CONTEXT, window // 2), key_for(snapshot.description.seed, "report")
-            model = jax.device_get(compiled.diagnostics(snapshot.agent, snapshot.state, batch, context, key))
-            return Predictions(interface.spec, truth, batch, model, context, are_held_out=path == folder.test_episodes)
-    return None
+        newest = (episode for _, episode in stored_episodes(EpisodeFolder(path), interface, newest_first=True))
+        if episodes := _enough(newest, most):
+            break
+    else:
+        return None
+    window = min(_WINDOW, 1 + max(map(len, episodes)))
+    # An episode that is shorter than a window gives one, padded.
+    starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
+    truth, batch = (
+        padded(
+            [
+                # From a row earlier, as a row arrives with the action and reward that led to it.
+                packed(reader.steps_of(part_of(episodes[index], max(start - 1, 0), start + window - 1)))[start > 0 :]
+                for index, start in starts
+            ],
+            window,
+        )
+        for reader in (replace(interface, blur=0.0), interface)
+    )
+    context = min(_CONTEXT, window // 2)
+    misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
+    step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
+    return Predictions(
+        spec=interface.spec,
+        truth=truth,
+        inputs=batch,
+        model=_diagnosed(snapshot, batch, context),
+        misled=_diagnosed(snapshot, misleading, context),
+        context=context,
+        are_held_out=path == folder.test_episodes,
+        step_rewards=(float(step_rewards.min()), float(step_rewards.max())),
+        any_terminated=any(episode.terminated for episode in episodes),
+    )
+
+
+def _enough(episodes: Iterable[Episode], windows: int) -> list[Episode]:
+    """A few, or more where they are short."""
+    taken: list[Episode] = []
+    for episode in episodes:
+        taken.append(episode)
+        if len(taken) >= windows or (len(taken) >= _FEWEST_EPISODES and sum(map(len, taken)) >= windows * _WINDOW / 2):
+            break
+    return taken
+
+
+def _step_rewards(episode: Episode) -> np.ndarray:
+    """For each environment step. The last decision may have been held for fewer than the rest."""
+    held = np.diff(np.minimum(np.arange(len(episode) + 1) * episode.action_repeat, episode.steps))
+    return np.zeros(1) if episode.rewards is None else episode.rewards / np.maximum(held, 1)
+
+
+def _diagnosed(snapshot: Snapshot, batch: Batch, context: int) -> Diagnostics:
+    """A few windows at a time and always in one shape, which compiles once."""
+    count, key, parts = batch.mask.shape[1], key_for(snapshot.description.seed, "report"), []
+    for first in range(0, count, _BATCH):
+        columns = np.arange(first, first + _BATCH) % count
+        part = jax.tree.map(lambda each, columns=columns: each[:, columns], batch)
+        parts.append(jax.device_get(compiled.diagnostics(snapshot.agent, snapshot.state, part, context, key)))
+    return jax.tree.map(lambda *each: np.concatenate(each, axis=1)[:, :count], *parts)

@@ -17,7 +17,7 @@ from reverie.runs.report.contents import Predictions
 
 Series = Float[np.ndarray, " points"]
 
-_BLUE, _ORANGE, _INK = "#2166ac", "#d95f02", "#222222"
+BLUE, ORANGE, INK, CONTEXT_SHADE = "#2166ac", "#d95f02", "#222222", "#e8e8e8"
 _MOST_POINTS, _MOST_PANELS, _COLUMNS = 600, 12, 4
 _WIDTH, _PANEL_HEIGHT = 10.0, 2.1
 _STYLE = {
@@ -39,34 +39,48 @@ def report_style() -> Iterator[None]:
 
 
 def learning_curve(rows: Sequence[Row]) -> bytes:
-    figure, panels = _figure(2, columns=2, height=3.2)
+    figure, panels = figure_of(2, columns=2, height=3.2)
     for axes, key, unit, label in zip(
         panels, ("step", "seconds"), (1, 60), ("environment steps", "minutes"), strict=True
     ):
         x, returns = _series(rows, key, "train/return")
-        axes.plot(x / unit, returns, ".", color=_BLUE, alpha=0.35, label="training episodes")
+        axes.plot(x / unit, returns, ".", color=BLUE, alpha=0.35, label="training episodes")
         if len(returns) > 2:
             span = max(4, len(returns) // 8)
             trend = [returns[max(0, end - span) : end].mean() for end in range(1, len(returns) + 1)]
-            axes.plot(x / unit, trend, color=_BLUE, label="their running mean")
+            axes.plot(x / unit, trend, color=BLUE, label="their running mean")
         x, returns = _series(rows, key, "test/return")
         if len(returns):
-            axes.plot(x / unit, returns, "D", color=_ORANGE, markersize=5, label="tests, without noise")
+            axes.plot(x / unit, returns, "D", color=ORANGE, markersize=5, label="tests, without noise")
         axes.set(xlabel=label, ylabel="return", xlim=(0, None))
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].legend()
     return _svg(figure)
 
 
+def held_out_curve(rows: Sequence[Row], best_updates: int) -> bytes:
+    figure, (axes,) = figure_of(1, columns=1, height=3.0)
+    updates, ratios = _series(rows, "updates", "held_out/error_ratio")
+    axes.axhline(1, color=INK, linewidth=0.8, label="repeating the last value")
+    axes.plot(updates, ratios, color=BLUE, marker="." if len(ratios) < 50 else "", label="model")
+    best = _series([row for row in rows if row.get("updates") == best_updates], "updates", "held_out/error_ratio")
+    axes.plot(*best, "D", color=ORANGE, label="best checkpoint")
+    if ratios.max() > 5:
+        _log_scale(axes)
+    else:
+        axes.set_ylim(0, 1.1 * max(1, ratios.max()))
+    axes.set(xlabel="updates", ylabel="error ratio", xlim=(0, None))
+    axes.legend(frameon=True, edgecolor="none")
+    return _svg(figure)
+
+
 def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
-    figure, panels = _figure(len(names))
+    figure, panels = figure_of(len(names))
     for axes, name in zip(panels, names, strict=True):
         updates, values = _series(rows, "updates", name)
-        axes.plot(updates, values, color=_BLUE, marker="." if len(values) < 10 else "")
+        axes.plot(updates, values, color=BLUE, marker="." if len(values) < 10 else "")
         if values.min() > 0 and values.max() > 30 * values.min():
-            axes.set_yscale("log")
-            axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-            axes.yaxis.set_minor_locator(NullLocator())
+            _log_scale(axes)
         axes.set(title=name, xlabel="updates")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     return _svg(figure)
@@ -75,24 +89,29 @@ def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
 def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[bytes, int]:
     """The chart, and how many dimensions it leaves out."""
     traces: list[tuple[str, Series, Series]] = []
+    dimensions = sum(predictions.shown(name).truth.shape[1] for name in names)
+    # Where there is room, each dimension gets a line of panels, one for each window.
+    windows = predictions.longest(_COLUMNS if dimensions * _COLUMNS <= _MOST_PANELS else 1)
     for name in names:
-        truth, _, _, imagined = predictions.shown(name)
-        labels = [name] if truth.shape[1] == 1 else [f"{name}[{index}]" for index in range(truth.shape[1])]
-        traces += zip(labels, truth.T, imagined.T, strict=True)
-    figure, panels = _figure(min(len(traces), _MOST_PANELS))
+        shown = [predictions.shown(name, window) for window in windows]
+        size = shown[0].truth.shape[1]
+        for index in range(size):
+            label = name if size == 1 else f"{name}[{index}]"
+            traces += [(label, each.truth[:, index], each.open_loop[:, index]) for each in shown]
+    figure, panels = figure_of(min(len(traces), _MOST_PANELS), len(windows) if len(windows) > 1 else _COLUMNS)
     for axes, (label, truth, imagined) in zip(panels, traces, strict=False):
         _draw_forecast(axes, truth, imagined, predictions.context)
-        axes.set_title("".join(letter if letter.isprintable() else "?" for letter in label[-36:]))
+        axes.set_title(printable(label))
     panels[0].legend(frameon=True, edgecolor="none")
     return _svg(figure), len(traces) - len(panels)
 
 
 def rewards(predictions: Predictions) -> bytes:
-    figure, (scatter, forecast) = _figure(2, columns=2, height=3.2)
+    figure, (scatter, forecast) = figure_of(2, columns=2, height=3.2)
     truth, valid = predictions.truth.steps.reward, predictions.rewarded
     ends = [truth[valid].min(), truth[valid].max()]
-    scatter.plot(ends, ends, color=_INK, linewidth=0.8)
-    scatter.plot(truth[valid], predictions.model.closed_loop_reward[valid], ".", color=_BLUE, alpha=0.5)
+    scatter.plot(ends, ends, color=INK, linewidth=0.8)
+    scatter.plot(truth[valid], predictions.model.closed_loop_reward[valid], ".", color=BLUE, alpha=0.5)
     scatter.set(title="With every observation seen", xlabel="true reward", ylabel="predicted reward")
 
     window = int(np.argmax(valid.sum(axis=0)))
@@ -105,8 +124,8 @@ def rewards(predictions: Predictions) -> bytes:
 
 def time_spent(seconds: Mapping[str, float]) -> bytes:
     ordered = dict(sorted(seconds.items(), key=lambda item: item[1]))
-    figure, (axes,) = _figure(1, columns=1, height=0.7 + 0.22 * len(ordered))
-    bars = axes.barh(list(ordered), list(ordered.values()), color=_BLUE)
+    figure, (axes,) = figure_of(1, columns=1, height=0.7 + 0.22 * len(ordered))
+    bars = axes.barh(list(ordered), list(ordered.values()), color=BLUE)
     total = sum(ordered.values())
     axes.bar_label(bars, [f"{value:,.1f} s ({value / total:.0%})" for value in ordered.values()], padding=4)
     axes.margins(x=0.16)
@@ -114,10 +133,20 @@ def time_spent(seconds: Mapping[str, float]) -> bytes:
     return _svg(figure)
 
 
+def printable(label: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in label[-36:])
+
+
+def _log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.yaxis.set_minor_locator(NullLocator())
+
+
 def _draw_forecast(axes: Axes, truth: Series, imagined: Series, context: int) -> None:
-    axes.axvspan(0, context - 1, color="#e8e8e8")
-    axes.plot(truth, color=_INK, label="truth")
-    axes.plot(imagined, color=_ORANGE, linestyle="--", label="predicted")
+    axes.axvspan(0, context - 1, color=CONTEXT_SHADE)
+    axes.plot(truth, color=INK, label="truth")
+    axes.plot(imagined, color=ORANGE, linestyle="--", label="predicted")
     axes.set_xlabel("decisions")
 
 
@@ -129,7 +158,7 @@ def _series(rows: Sequence[Row], x: str, y: str) -> tuple[Series, Series]:
     return points[:, 0], points[:, 1]
 
 
-def _figure(count: int, columns: int = _COLUMNS, height: float = _PANEL_HEIGHT) -> tuple[Figure, list[Axes]]:
+def figure_of(count: int, columns: int = _COLUMNS, height: float = _PANEL_HEIGHT) -> tuple[Figure, list[Axes]]:
     columns, lines = min(columns, max(count, 2)), math.ceil(count / columns)
     figure = Figure((_WIDTH, height * lines), layout="tight")
     panels = [figure.add_subplot(lines, columns, index + 1) for index in range(count)]

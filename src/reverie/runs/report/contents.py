@@ -1,13 +1,14 @@
 """What a report shows, as plain arrays and text."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Shaped
 
 from reverie.core import Batch, Diagnostics, Spec
 from reverie.runs.metrics import Row
+from reverie.runs.report.probe import Probe
 
 
 @dataclass(frozen=True)
@@ -17,18 +18,34 @@ class Predictions:
     inputs: Batch
     """The truth as the model gets it, with frames blurred."""
     model: Diagnostics
+    misled: Diagnostics
+    """With other windows' actions after the context."""
     context: int
     are_held_out: bool
     """Whether the episodes are test episodes, which the model never trained on."""
+    step_rewards: tuple[float, float]
+    """The least and the most that one environment step paid, in the episodes that the windows are from."""
+    any_terminated: bool
+
+    @property
+    def horizon(self) -> int:
+        return len(self.truth.mask) - self.context
 
     @property
     def rewarded(self) -> Bool[np.ndarray, "time batch"]:
-        return self.truth.mask & ~self.truth.steps.is_first
+        """A window's first row does not show the step that earned its reward."""
+        return self.truth.mask & (np.arange(len(self.truth.mask)) > 0)[:, None]
 
-    def shown(self, name: str) -> "Traces":
-        """One observation in the newest of the longest windows."""
+    def longest(self, most: int) -> list[int]:
+        """Some of the longest windows, evenly spaced, and the newest first."""
         lengths = np.sum(self.truth.mask, axis=0)
-        window = int(np.argmax(lengths))
+        windows = np.flatnonzero(lengths == lengths.max())
+        return windows[np.linspace(0, len(windows) - 1, min(most, len(windows))).round().astype(int)].tolist()
+
+    def shown(self, name: str, window: int | None = None) -> "Traces":
+        """One observation in one window: by default, the newest of the longest."""
+        lengths = np.sum(self.truth.mask, axis=0)
+        window = int(np.argmax(lengths)) if window is None else window
         recorded = (self.truth.steps.observation, self.inputs.steps.observation)
         sources = (*recorded, self.model.closed_loop, self.model.open_loop)
         return Traces(*(source[name][: lengths[window], window] for source in sources))
@@ -51,3 +68,9 @@ class Contents:
     seconds_per_row: float | None
     clip: bytes | None
     predictions: Predictions | None
+    is_fit: bool
+    updates: int
+    """Those of the checkpoint that is shown."""
+    scores: list[dict[str, Any]]
+    """As `reverie eval` filed them."""
+    probe: Probe | None

@@ -1,22 +1,26 @@
 """The report's HTML. It needs no script and no other file, and users' text is always escaped."""
 
 import base64
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
+from typing import Any
 
 import numpy as np
 
-from reverie.runs.report import charts, pictures
+from reverie.runs.report import charts, evidence, pictures
 from reverie.runs.report.contents import Contents, Predictions
+from reverie.runs.report.probe import Probe
+from reverie.runs.report.verdict import Finding
 
-_SHEET_COLUMNS = 12
+_SHEET_COLUMNS, _MOST_SCORES = 12, 30
+_SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
 
 
-def render(contents: Contents) -> str:
+def render(contents: Contents, findings: Mapping[str, Finding]) -> str:
     style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     with charts.report_style():
-        body = "\n".join(_body(contents))
+        body = "\n".join(_body(contents, findings))
     return (
         '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -24,23 +28,25 @@ def render(contents: Contents) -> str:
     )
 
 
-def _body(contents: Contents) -> Iterator[str]:
+def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     rows, predictions = contents.rows, contents.predictions
-    yield f'<h1>{escape(contents.title)}</h1><div class="top">{_table(contents.facts)}{_clip(contents.clip)}</div>'
-
-    yield "<h2>Learning curve</h2>"
-    if any("train/return" in row for row in rows):
-        yield _chart(charts.learning_curve(rows), "Return against steps and against time")
-    else:
-        yield "<p>No episode has ended yet.</p>"
+    clip = "" if contents.is_fit else _clip(contents.clip)
+    yield f'<h1>{escape(contents.title)}</h1><div class="top">{_table(contents.facts)}{clip}</div>'
+    yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
+    yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
+    if contents.scores:
+        yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
 
     if predictions:
         yield from _predictions(predictions, contents.seconds_per_row)
+    if predictions and predictions.spec.has_rewards:
         yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
         yield _chart(charts.rewards(predictions), "Predicted against true reward")
+    if contents.probe:
+        yield f"<h2>What the belief has captured</h2>{_probe(contents.probe)}"
 
     yield "<h2>Losses</h2>"
-    names = {name for row in rows for name in row if "/" in name and not name.startswith(("train/", "test/"))}
+    names = {name for row in rows for name in row if "/" in name and not name.startswith(_SHOWN_ELSEWHERE)}
     if names:
         ordered = sorted(names, key=lambda name: (not name.startswith("loss/"), name))
         yield _chart(charts.losses(rows, ordered), "Losses against updates")
@@ -52,6 +58,66 @@ def _body(contents: Contents) -> Iterator[str]:
     yield f"<details><summary>Settings</summary>{_table(contents.settings)}</details>"
 
 
+def _finding(question: str, finding: Finding) -> str:
+    style = {"Yes": "yes", "No": "no"}.get(finding.answer, "open")
+    advice = f"<p>What to try: {escape(finding.advice)}</p>" if finding.advice else ""
+    return (
+        f'<tr><th>{escape(question)}</th><td class="{style}">{finding.answer}</td>'
+        f"<td>{escape(finding.reason)}{advice}</td></tr>"
+    )
+
+
+def _learning_curve(contents: Contents) -> Iterator[str]:
+    yield "<h2>Learning curve</h2>"
+    if any("train/return" in row for row in contents.rows):
+        yield _chart(charts.learning_curve(contents.rows), "Return against steps and against time")
+    else:
+        yield "<p>No episode has ended yet.</p>"
+
+
+def _held_out_curve(contents: Contents) -> Iterator[str]:
+    if any("held_out/error_ratio" in row for row in contents.rows):
+        yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
+        yield _chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
+
+
+def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
+    def estimate(mean: float, interval: Sequence[float] | None) -> str:
+        return f"{mean:.4g} ({interval[0]:.4g} to {interval[1]:.4g})" if interval else f"{mean:.4g}"
+
+    lines, whole = [], [score for score in scores if {"step", "updates", "returns", "mean_return"} <= score.keys()]
+    for score in sorted(whole[-_MOST_SCORES:], key=lambda score: (score["step"], score["updates"])):
+        result = estimate(score["mean_return"], score.get("confidence_interval"))
+        if info := score.get("info"):
+            result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
+        conditions = [f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs") if score.get(key)]
+        lines.append(
+            [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
+        )
+    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
+    return _grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
+
+
+def _probe(probe: Probe) -> str:
+    def judged(score: float | None) -> list[str]:
+        if score is None:
+            return ["", "constant in the held-out rows"]
+        return [f"{score:.2f}", "captured" if score >= 0.8 else "partly captured" if score >= 0.3 else "not captured"]
+
+    lines = [[name, each.size, *judged(each.r_squared)] for name, each in probe.quantities.items()]
+    return (
+        f"<p>The agent never gets these quantities of {escape(probe.source)}. Ridge regression from its belief was "
+        f"fitted on {probe.fitted_rows:,} rows and scored on {probe.held_out_rows:,} others. An R² of 1 is exact, "
+        f"and 0 is no better than a constant.</p>{_grid(['quantity', 'dimensions', 'R²', ''], lines)}"
+    )
+
+
+def _grid(heads: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
+    head = "".join(f"<th>{escape(text)}</th>" for text in heads)
+    body = "".join(f"<tr>{''.join(f'<td>{escape(str(cell))}</td>' for cell in line)}</tr>" for line in lines)
+    return f'<table class="grid"><tr>{head}</tr>{body}</table>'
+
+
 def _clip(clip: bytes | None) -> str:
     if clip is None:
         return "<figure><p>There is no clip: no test has ended yet, or the environment does not render.</p></figure>"
@@ -60,11 +126,12 @@ def _clip(clip: bytes | None) -> str:
 
 
 def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Iterator[str]:
-    source = "a test episode that it never trained on" if predictions.are_held_out else "a training episode"
+    source = "data that it never trained on" if predictions.are_held_out else "a training episode"
+    given = "actions and the recorded disturbances" if predictions.spec.disturbances else "actions"
     yield (
         "<h2>Open-loop predictions beside the truth</h2>"
-        f"<p>The model sees the first {predictions.context} observations (shaded) of {source}. "
-        "After that it gets only the actions.</p>"
+        f"<p>The model sees the first {predictions.context} observations (shaded) of a window of {source}. "
+        f"After that it gets only the {given}.</p>"
     )
     for name in (each.name for each in predictions.spec.predicted if each.kind == "image"):
         if len(predictions.spec.predicted) > 1:
@@ -99,11 +166,11 @@ def _sheet(predictions: Predictions, name: str) -> str:
 
 def _reward_summary(predictions: Predictions) -> str:
     truth = np.asarray(predictions.truth.steps.reward, float)[predictions.rewarded]
-    errors = predictions.model.closed_loop_reward[predictions.rewarded] - truth
-    summary = f"Over {len(truth):,} decisions, the root mean squared error is {np.sqrt(np.mean(errors**2)):.3g}"
+    error, spread = evidence.reward_errors(predictions)
+    summary = f"Over the windows examined, the root mean squared error is {error:.3g}"
     if np.ptp(truth) == 0:
-        return f"{summary}. The true reward was {truth[0]:.3g} at every one of them."
-    return f"{summary}. The best constant guess would give {truth.std():.3g}."
+        return f"{summary}. The true reward was {truth[0]:.3g} throughout."
+    return f"{summary}. The best constant guess would give {spread:.3g}."
 
 
 def _table(entries: Mapping[str, object]) -> str:

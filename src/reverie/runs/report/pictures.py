@@ -11,7 +11,7 @@ Frames = Shaped[np.ndarray, "time height width channels"]
 
 
 def gif(frames: Sequence[Shaped[np.ndarray, "height width channels"]], seconds_per_frame: float | None) -> bytes:
-    images = [Image.fromarray(_colour(frame)).resize(frames[0].shape[1::-1]) for frame in frames]
+    images = [Image.fromarray(colour(frame)).resize(frames[0].shape[1::-1]) for frame in frames]
     # One palette for the whole clip is quick, and does not flicker.
     sample = np.vstack([np.asarray(image) for image in images[:: max(1, len(images) // 8)]])
     palette = Image.fromarray(sample).quantize(255, Image.Quantize.FASTOCTREE)
@@ -24,7 +24,7 @@ def gif(frames: Sequence[Shaped[np.ndarray, "height width channels"]], seconds_p
 
 def png(frame: Shaped[np.ndarray, "height width channels"]) -> bytes:
     buffer = io.BytesIO()
-    Image.fromarray(_colour(frame)).save(buffer, "PNG")
+    Image.fromarray(colour(frame)).save(buffer, "PNG")
     return buffer.getvalue()
 
 
@@ -38,7 +38,7 @@ def side_by_side(*clips: Frames) -> Frames:
     return np.concatenate([part for clip in clips for part in (gap, clip)][1:], axis=2)
 
 
-def _colour(frame: Shaped[np.ndarray, "height width channels"]) -> UInt8[np.ndarray, "height width 3"]:
+def colour(frame: Shaped[np.ndarray, "height width channels"]) -> UInt8[np.ndarray, "height width 3"]:
     """A stack of frames shows its newest."""
     channels = frame.shape[-1]
     shown = frame[..., -3:] if channels % 3 == 0 else np.repeat(frame[..., -1:], 3, axis=-1)

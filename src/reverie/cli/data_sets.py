@@ -1,0 +1,101 @@
+"""Data for an existing run: named on the command line, and read as the run's own logs were."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reverie.data.options import Reading
+from reverie.errors import ReverieError
+
+if TYPE_CHECKING:
+    from reverie.data.reading import Recordings
+
+# It becomes part of a file's name.
+_NAME = re.compile(r"\w[\w .+-]{0,99}")
+
+
+def named_paths(words: Sequence[str]) -> dict[str, Path]:
+    """`name=path`, or a path that is named after its file."""
+    if not words:
+        raise ReverieError("No data was given. Give logs, folders of them or a run's folder after RUN.")
+    named: dict[str, Path] = {}
+    for word in words:
+        name, equals, path = word.partition("=")
+        if not equals or Path(word).exists():
+            path, whole = word, Path(word).expanduser().resolve()
+            name = re.sub(r"[^\w .+-]", "_", whole.name if whole.is_dir() else whole.stem).lstrip(" .+-")[:100]
+        if not (_NAME.fullmatch(name) and path):
+            raise ReverieError(f"{word!r} is neither a path nor name=path. Make the name of letters, digits, _ and -.")
+        if name.casefold() in map(str.casefold, named):
+            raise ReverieError(f"Two data sets are called {name!r}. Name them apart, as in first=PATH second=PATH.")
+        named[name] = Path(path)
+    return named
+
+
+def typed_flags(reading: Reading, arguments: Sequence[str]) -> dict[str, Any]:
+    """The reading flags on the command line, even at their defaults: `--shift-actions 0` undoes a fit's shift."""
+    typed = {word[2:].partition("=")[0].replace("-", "_") for word in arguments if word.startswith("--")}
+    return {option: value for option, value in asdict(reading).items() if option in (*typed, *reading.given)}
+
+
+def read_like_fit(paths: Sequence[Path], fitted: Mapping[str, Any], flags: Mapping[str, Any]) -> "Recordings":
+    """`fitted` is how the run read its logs. It holds for data of the same kind, unless `flags` replaces it."""
+    from reverie.data.reading import read_data
+    from reverie.data.sources import checked_paths, files_in, is_run
+    from reverie.runs.folder import RunFolder
+    from reverie.runs.progress import say
+
+    # A fitted run keeps only the episodes that it held out.
+    sources = [
+        RunFolder(path).test_episodes if is_run(path) and not files_in(path) else path for path in checked_paths(paths)
+    ]
+    given = Reading.checked(**flags)
+    inherited = _inherited(Reading.checked(**fitted), given, flags)
+    merged = replace(given, **inherited)
+    # Only a table's actions are named, so they tell the kind of the fit's logs.
+    is_table = _holds_tables(sources[0])
+    if not inherited or is_table != bool(fitted.get("actions")):
+        return read_data(sources, given)
+    spelled = " ".join(_flag(option, value) for option, value in inherited.items())
+    try:
+        recordings = read_data(sources, merged)
+    except ReverieError as error:
+        if is_table:
+            raise ReverieError(f"{error} The fit's {spelled} apply unless you give others.") from error
+        recordings = read_data(sources, given)
+        say(f"The fit's {spelled} do not apply to {sources[0].name}, so it is read without them.")
+    else:
+        say(f"Reading {sources[0].name} with the fit's {spelled}")
+    return recordings
+
+
+def _inherited(fitted: Reading, given: Reading, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """A column that a flag puts to a new use loses its old one."""
+    inherited = {}
+    for option in (option for option in fitted.given if option not in flags):
+        value = getattr(fitted, option)
+        if isinstance(value, tuple):
+            value = tuple(name for name in value if name not in given.names)
+        if value and value not in given.names:
+            inherited[option] = value
+    return inherited
+
+
+def _holds_tables(source: Path) -> bool:
+    """A licence or a note beside binary episodes is text too, so one binary file of data decides."""
+    from reverie.data.sources import DATA_SUFFIXES, files_in
+    from reverie.data.tables.table import is_text
+    from reverie.data.unreadable import blaming
+
+    files = files_in(source)
+    first = next((file for file in files if file.suffix.lower() in DATA_SUFFIXES), files[0] if files else source)
+    if not first.is_file():
+        return False
+    with blaming(first), first.open("rb") as file:
+        return is_text(file.read(512))
+
+
+def _flag(option: str, value: Any) -> str:
+    return f"--{option.replace('_', '-')} {' '.join(value) if isinstance(value, tuple) else value}"

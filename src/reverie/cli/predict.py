@@ -1,0 +1,113 @@
+"""`reverie predict`."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
+from reverie.cli.parsing import parse
+from reverie.cli.reading import Reading, from_flags
+from reverie.cli.setting_flags import NO_HINT
+from reverie.errors import ReverieError
+from reverie.settings.options import checked_number
+
+if TYPE_CHECKING:
+    from reverie.data.reading import Recordings
+
+_SHOWN_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """Forecast windows of recorded episodes, and score the forecasts beside repeating the last value."""
+
+    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
+    """The run's folder."""
+    data: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[NAME=]DATA")]
+    """Logs, folders of them or runs. Each is scored on its own."""
+    context: Annotated[int | None, NO_HINT] = None
+    """Rows that the model sees. By default 10, or fewer in short episodes."""
+    horizon: Annotated[int | None, NO_HINT] = None
+    """Rows that it forecasts from the actions alone. By default 50, or fewer in short episodes."""
+    samples: int = 0
+    """Sampled futures to save for each window."""
+    out: Annotated[str | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None
+    """Where the forecasts and plots go. By default, forecasts/ in the run."""
+    reading: Reading = field(default_factory=Reading)
+    json: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Print one JSON document."""
+
+
+def run(arguments: Sequence[str]) -> None:
+    parsed = parse(Arguments, "predict", arguments)
+    document = _predict(parsed, typed_flags(from_flags(parsed.reading), arguments))
+    print(json.dumps(document, allow_nan=False) if parsed.json else "\n".join(_lines(document)))
+
+
+def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
+    for name, value in (("context", parsed.context), ("horizon", parsed.horizon)):
+        if value is not None:
+            checked_number(name, value, whole=True, least=1)
+    paths = named_paths(parsed.data)
+
+    from reverie.runs.backtest import window_sizes
+    from reverie.runs.description import Description
+    from reverie.runs.folder import RunFolder
+
+    folder = RunFolder.existing(parsed.run)
+    fitted = Description.read(folder.settings).reading
+    data_sets = {name: read_like_fit([path], fitted, flags) for name, path in paths.items()}
+    lengths = {name: episodes.lengths for name, episodes in data_sets.items()}
+    context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
+    out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
+    _check_out(out, data_sets)
+
+    from reverie.runs.report.forecast_files import save_backtest
+    from reverie.training.backtesting import backtest
+    from reverie.training.snapshot import Snapshot
+    from reverie.training.trained import MOST_SAMPLES
+
+    checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
+    snapshot, results = Snapshot.load(folder), {}
+    if "reward" in flags and not snapshot.interface.has_rewards:
+        raise ReverieError("This run was fitted without rewards, so it predicts none. Leave --reward out.")
+    for name, episodes in data_sets.items():
+        result = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
+        files = save_backtest(result, out, name, snapshot.interface.seconds_per_row)
+        results[name] = result.to_json() | {"files": list(map(str, files))}
+    position = {"step": snapshot.checkpoint.steps, "updates": snapshot.checkpoint.updates}
+    return position | {"context": context, "horizon": horizon, "samples": parsed.samples, "data_sets": results}
+
+
+def _check_out(out: Path, data_sets: dict[str, "Recordings"]) -> None:
+    """Among logs, a forecast's file could replace one, and would be read as one."""
+    if out.exists() and not out.is_dir():
+        raise ReverieError(f"{out} is a file. Give --out a folder.")
+    for name, episodes in data_sets.items():
+        if out.resolve() in {path.resolve().parent for path in episodes.paths if path.suffix.lower() == ".npz"}:
+            raise ReverieError(f"{out} holds the episodes of {name}. Give --out another folder.")
+
+
+def _lines(document: dict[str, Any]) -> Iterator[str]:
+    horizon = document["horizon"]
+    steps = [step for step in _SHOWN_STEPS if step < horizon] + [horizon]
+    yield f"Root mean squared error in the data's units, after a context of {document['context']:,} rows"
+    for name, result in document["data_sets"].items():
+        scores = [*result["observations"].items(), *([("reward", result["reward"])] if result["reward"] else [])]
+        table = [["rows ahead", "", *(f"{step:,}" for step in steps), "all"]]
+        for quantity, score in scores:
+            for label, key in (("model", "rmse"), ("last value", "last_value_rmse")):
+                errors = [*(score[f"{key}_by_horizon"][step - 1] for step in steps), score[key]]
+                cells = ["not finite" if error is None else f"{error:.3g}" for error in errors]
+                table.append([quantity if key == "rmse" else "", label, *cells])
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        windows, episodes = result["windows"], result["episodes"]
+        yield f"\n{name}: {windows:,} window{'s' * (windows > 1)} from {episodes:,} episode{'s' * (episodes > 1)}"
+        for row in table:
+            cells = [f"{cell:{'<' if index < 2 else '>'}{widths[index]}}" for index, cell in enumerate(row)]
+            yield f"  {'  '.join(cells)}"
+        yield from (f"  Saved {file}" for file in result["files"])
