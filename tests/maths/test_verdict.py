@@ -76,6 +76,12 @@ def test_what_the_data_cannot_show_is_not_called_a_failure():
     assert answers(None) == {MODEL: "Cannot tell"}
 
 
+def test_a_survival_task_that_stalls_far_below_its_limit_has_failed():
+    lengths = np.array([3, 4] * 3 + [7, 8] * 20)
+    assert answers(predictions_of(reward=1), history_of(lengths, steps=lengths))[RETURN] == "No"
+    assert answers(predictions_of(reward=1), history_of(12 * lengths, steps=12 * lengths))[RETURN] == "Yes"
+
+
 def test_a_survival_task_at_its_limit_has_not_failed():
     lengths = np.array([100, 100, 100, 98, *[100] * 30])
     found = answers(predictions_of(reward=1), history_of(lengths, steps=lengths))

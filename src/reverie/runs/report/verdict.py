@@ -19,7 +19,8 @@ REWARD, RETURN = "Is the reward predicted?", "Is the return rising?"
 _MODEL_UPDATES, _RETURN_UPDATES = 300, 1000
 _REACHES = (10, 3, 1)
 _GOOD_FORECAST, _GOOD_REWARD = 0.9, 0.75
-_FEWEST_RETURNS = 4
+_FEWEST_RETURNS, _BRIEF_SHARE = 4, 0.1
+_RETURN_ADVICE = "Mend any other No first. Otherwise train for longer, try another action_repeat, or start from logs."
 
 
 class Finding(NamedTuple):
@@ -69,17 +70,19 @@ def _model(case: Case, predictions: Predictions) -> Finding:
             else "Check that the right readings are observed, and that each step updates them.",
         )
     aside = f" These never change: {', '.join(still)}." if still else ""
-    reaches = sorted({min(reach, predictions.horizon) for reach in _REACHES}, reverse=True)
+    # An unstable system is predictable only nearby, and a slow one with noisy readings only further ahead.
+    reaches = dict.fromkeys(min(reach, predictions.horizon) for reach in (*_REACHES, predictions.horizon))
     ratios = {reach: ratio for reach in reaches if (ratio := evidence.forecast_ratio(predictions, reach)) is not None}
     if not ratios:
         return Finding("Cannot tell", "Nothing moves after the context in the windows that were examined.")
-    shown = next((reach for reach, ratio in ratios.items() if ratio < _GOOD_FORECAST), max(ratios))
+    usual = next(iter(ratios))
+    shown = next((reach for reach, ratio in ratios.items() if ratio < _GOOD_FORECAST), usual)
     reason = (
         f"Up to {shown} decision{'s' * (shown > 1)} ahead, its error is {ratios[shown]:.2g} times that of the better "
         f"of repeating the last value and guessing the mean.{aside}"
     )
     if ratios[shown] < _GOOD_FORECAST:
-        return Finding("Yes", reason + " Further ahead it is no better than those." * (shown < max(ratios)))
+        return Finding("Yes", reason + " Further ahead it is no better than those." * (shown < usual))
     remedy = "Train for longer" if case.history else "Fit more logs"
     advice = (
         f"{remedy}. If rows barely differ, {'raise action_repeat' if case.history else 'resample to longer rows'}. "
@@ -134,7 +137,7 @@ def _is_pointless(case: Case) -> bool:
     """Whether every behaviour so far has earned the same."""
     if not (case.predictions and evidence.is_constant(case.predictions.step_rewards)):
         return False
-    if case.history:
+    if case.history and len(case.history.returns) >= _FEWEST_RETURNS:
         return evidence.is_constant(case.history.returns)
     return not (case.predictions.any_terminated and case.predictions.step_rewards[1])
 
@@ -154,19 +157,27 @@ def _return(case: Case, history: History) -> Finding:
     start, peak, end = (short_number(float(part.mean())) for part in (first, best, last))
 
     def has_risen(later: evidence.Values) -> bool:
-        return evidence.is_above(later, first) and later.mean() - first.mean() > first.std()
+        return evidence.is_above(later, first) and later.mean() - first.mean() > first.std(ddof=1)
 
     if has_risen(best) and evidence.is_above(best, last) and 2 * last.mean() < first.mean() + best.mean():
         advice = "Score earlier checkpoints with reverie eval --checkpoint all, and try a lower learning_rate."
         return Finding("No", f"It rose from {start} to {peak}, and then fell to {end}.", advice)
     if has_risen(last):
-        course = "is still rising" if evidence.is_above(last, before) else "has levelled off"
-        return Finding("Yes", f"It rose from {start} to {end}, and {course}.")
+        if evidence.is_above(last, before):
+            return Finding("Yes", f"It rose from {start} to {end}, and is still rising.")
+        lasted, limit = history.steps[-span:].mean(), history.episode_steps or 0
+        # Where the task is to reach a goal, episodes shorten as the return rises.
+        if history.rates.min() > 0 and history.steps[:opening].mean() < lasted < _BRIEF_SHARE * limit:
+            reason = (
+                f"It rose from {start} to {end}, but has stalled: lasting longer pays, yet episodes end after "
+                f"{lasted:,.0f} of their {limit:,} steps."
+            )
+            return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
+        return Finding("Yes", f"It rose from {start} to {end}, and has levelled off.")
     if case.predictions and evidence.is_at_ceiling(history, span, *case.predictions.step_rewards):
         return Finding("Not needed", f"At {end}, it is already as high as the rewards seen and the time limit allow.")
     if len(tests := history.test_returns[-2:]) and tests.min() > first.mean() + 3 * first.std():
         tested = short_number(float(tests.mean()))
         return Finding("Yes", f"It rose from {start} to {tested} in tests. With exploration noise it is {end}.")
-    advice = "Mend any other No first. Otherwise train for longer, try another action_repeat, or start from logs."
     reason = f"It was {start} at first and is {end} lately, which is no clear rise beside the spread between episodes."
-    return _unless_early(case, _RETURN_UPDATES, reason, advice)
+    return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
