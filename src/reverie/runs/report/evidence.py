@@ -15,7 +15,7 @@ Squares = Float[np.ndarray, "windows quantities"]
 _TINY = 1e-30
 # Of the range [-1, 1] that actions lie in.
 _LEAST_ACTION_CHANGE = 0.02
-_LEAST_EFFECT, _PLAIN_EFFECT = 1.03, 1.5
+_LEAST_EFFECT, _DOUBTFUL_EFFECT, _PLAIN_EFFECT = 1.03, 1.1, 1.5
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,8 @@ def actions_vary(predictions: Predictions) -> bool:
     return bool(np.sqrt(np.mean(changes**2, axis=0)).max() > _LEAST_ACTION_CHANGE)
 
 
-def action_effect(predictions: Predictions, reach: int) -> tuple[str, float] | None:
-    """What is forecast clearly worse with the wrong actions, and by what factor.
+def action_effect(predictions: Predictions, reach: int) -> tuple[bool, float, str] | None:
+    """Whether the wrong actions clearly make a forecast worse, by what factor, and of which quantity.
 
     A fast system shows it within `reach`, before both forecasts are lost, and a slow one over the whole window.
     """
@@ -98,9 +98,10 @@ def action_effect(predictions: Predictions, reach: int) -> tuple[str, float] | N
             ratios, losses = np.sqrt(misled.sum(axis=0) / np.maximum(base.sum(axis=0), _TINY)), misled - base
             is_steady = (losses.mean(axis=0) * np.sqrt(len(losses) - 1) > 3 * losses.std(axis=0)) & (len(losses) > 2)
             moves = _squares(predictions, truth, truth[predictions.context - 1], rows).any(axis=0)
-            for index in np.flatnonzero(moves & (ratios > np.where(is_steady, _LEAST_EFFECT, _PLAIN_EFFECT))):
-                effects.append((name if len(ratios) == 1 else f"{name}[{index}]", float(ratios[index])))
-    return max(effects, key=lambda effect: effect[1], default=None)
+            for index in np.flatnonzero(moves & (ratios > np.where(is_steady, _LEAST_EFFECT, _DOUBTFUL_EFFECT))):
+                is_clear = bool(is_steady[index] or ratios[index] > _PLAIN_EFFECT)
+                effects.append((is_clear, float(ratios[index]), name if len(ratios) == 1 else f"{name}[{index}]"))
+    return max(effects, default=None)
 
 
 def reward_errors(predictions: Predictions) -> tuple[float, float]:

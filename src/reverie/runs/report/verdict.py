@@ -96,9 +96,13 @@ def _actions(case: Case, predictions: Predictions) -> Finding:
         advice = "" if case.history else "Record logs in which the actions vary."
         return Finding("Cannot tell", "The actions hardly vary in the windows that were examined.", advice)
     if effect := evidence.action_effect(predictions, _REACHES[0]):
-        name, ratio = effect
-        return Finding("Yes", f"With other windows' actions, its error on {name} is {ratio:.3g} times as large.")
-    reason = "Forecasts are as good with other windows' actions as with the true ones: actions seem to have no effect."
+        is_clear, ratio, name = effect
+        reason = f"With other windows' actions, its error on {name} is {ratio:.3g} times as large"
+        if is_clear:
+            return Finding("Yes", f"{reason}.")
+        advice = "Train for longer." if case.history else "Add logs with random actions, which show their effect best."
+        return Finding("Cannot tell", f"{reason}, which could be chance. Any effect that it knows is weak.", advice)
+    reason = "Forecasts are about as good with other windows' actions, so the actions seem to have no effect."
     advice = (
         "A task cannot be learned if they have none. Check that step() applies the action, that its bounds are wide "
         "enough to move the system, and that what it moves is observed. If the effect is slow, raise action_repeat."
