@@ -27,7 +27,9 @@ class Arguments:
 
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """The run's folder."""
-    data: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[NAME=]DATA")]
+    data: Annotated[
+        tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[NAME=]DATA ...", help_behavior_hint="")
+    ]
     """Logs, folders of them or runs. Each is scored on its own."""
     context: Annotated[int | None, NO_HINT] = None
     """Rows that the model sees. By default 10, or fewer in short episodes."""
