@@ -1,4 +1,132 @@
-"""Models fitted to public logs, beside linear ARX models fitted to the same rows.
+"""Models fitted to public logs with the default settings, beside linear ARX models fitted to the same logs."""
 
-python benchmarks/logs.py DATA_FOLDER [pendulum tanks imitation] [--seeds 0 1 2] [--minutes 2]
-"""
+import statistics
+import tempfile
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import machine
+import numpy as np
+import tyro
+from measuring import run_missing
+
+import reverie
+
+ARX_ORDERS = (2, 5, 10, 20)
+CONTEXT = 20
+LEAST_RETURN, EPISODES = -300, 20
+
+
+def main(
+    data: tyro.conf.Positional[Path],
+    seeds: tuple[int, ...] = (20, 21, 22),
+    updates: int = 1500,
+    results: Path = Path(__file__).parent / "results/logs.json",
+) -> None:
+    """Each result is saved as it arrives and is not measured again; delete the file to start over.
+
+    Args:
+        data: Holds real-pendulum/, cascaded-tanks/ and imitation/.
+        seeds: Each is a fit of its own.
+        updates: For each fit.
+        results: Where they are kept.
+    """
+    tasks = {
+        "tanks": partial(tanks, data / "cascaded-tanks/cascaded_tanks.csv"),
+        "sac to energy_shaping": partial(pendulum, data / "real-pendulum", "sac", "energy_shaping"),
+        "energy_shaping to sac": partial(pendulum, data / "real-pendulum", "energy_shaping", "sac"),
+        "imitation": partial(control, data / "imitation"),
+    }
+    jobs = {
+        f"{name} seed {seed}": partial(task, seed=seed, updates=updates)
+        for seed in seeds
+        for name, task in tasks.items()
+    }
+    run_missing(jobs, results)
+
+
+def tanks(path: Path, **fit: Any) -> dict[str, Any]:
+    known, new = (reverie.read_episodes(path, actions=f"u{run}", observations=f"y{run}")[0] for run in ("Est", "Val"))
+    return compare(known, new, horizon=len(new) - CONTEXT, scored=slice(None), **fit)
+
+
+def pendulum(folder: Path, known: str, new: str, **fit: Any) -> dict[str, Any]:
+    episodes = (reverie.read_episodes(folder / f"{name}.csv", actions="torque")[0] for name in (known, new))
+    return compare(*episodes, horizon=20, scored=slice(-1, None), **fit)
+
+
+def compare(known: reverie.Episode, new: reverie.Episode, horizon: int, scored: slice, **fit: Any) -> dict[str, Any]:
+    """Root mean squared errors on the `scored` rows of forecasts that start at every 20th row."""
+    agent, facts = fitted([known], **fit)
+    names, (outputs, inputs) = list(known.observations), table(new)
+
+    def learned(seen: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        forecast = agent.predict(dict(zip(names, seen.T, strict=True)), actions[:CONTEXT], actions[CONTEXT:])
+        return np.column_stack([forecast.observations[name] for name in names])
+
+    rivals = {f"ARX {order}": partial(simulate_arx, fit_arx(*table(known), order), order) for order in ARX_ORDERS}
+    rivals["last value"] = lambda seen, _: seen[-1:]
+    errors = {}
+    for name, forecaster in ({"Reverie": learned} | rivals).items():
+        squares = [
+            (
+                forecaster(outputs[now - CONTEXT : now + 1], inputs[now - CONTEXT : now + horizon])
+                - outputs[now + 1 :][:horizon]
+            )
+            ** 2
+            for now in range(CONTEXT, len(new) - horizon + 1, 20)
+        ]
+        errors[name] = np.sqrt(np.mean(np.array(squares)[:, scored], axis=(0, 1)))
+    rounded = {name: dict(zip(names, each.round(4).tolist(), strict=True)) for name, each in errors.items()}
+    return {
+        "errors": rounded,
+        "meets_targets": all((errors["Reverie"] < errors[name]).all() for name in rivals),
+    } | facts
+
+
+def table(episode: reverie.Episode) -> tuple[np.ndarray, np.ndarray]:
+    return np.column_stack(list(episode.observations.values())), episode.actions
+
+
+def regressors(outputs: np.ndarray, inputs: np.ndarray, now: int, order: int) -> np.ndarray:
+    return np.concatenate([each[now - order + 1 : now + 1].ravel() for each in (outputs, inputs)] + [[1.0]])
+
+
+def fit_arx(outputs: np.ndarray, inputs: np.ndarray, order: int) -> np.ndarray:
+    rows = [regressors(outputs, inputs, now, order) for now in range(order - 1, len(inputs))]
+    return np.linalg.lstsq(np.array(rows), outputs[order:])[0]
+
+
+def simulate_arx(weights: np.ndarray, order: int, seen: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    outputs = np.vstack([seen, np.zeros((len(inputs) + 1 - len(seen), seen.shape[1]))])
+    for now in range(len(seen) - 1, len(inputs)):
+        outputs[now + 1] = regressors(outputs, inputs, now, order) @ weights
+    return outputs[len(seen) :]
+
+
+def control(path: Path, **fit: Any) -> dict[str, Any]:
+    agent, facts = fitted(reverie.read_episodes(path), **fit)
+    env, policy, returns = gymnasium.make("Pendulum-v1"), agent.policy(), []
+    for episode in range(EPISODES):
+        (observation, _), total, ended = env.reset(seed=1000 * fit["seed"] + episode), 0.0, False
+        policy.reset()
+        while not ended:
+            observation, reward, _, ended, _ = env.step(policy.act(observation))
+            total += float(reward)
+        returns.append(round(total))
+    mean = statistics.fmean(returns)
+    return {"mean_return": mean, "meets_targets": mean >= LEAST_RETURN, "returns": returns} | facts
+
+
+def fitted(episodes: Any, **fit: Any) -> tuple[Any, dict[str, Any]]:
+    hardware, started = machine.describe(), time.monotonic()
+    with tempfile.TemporaryDirectory() as run:
+        agent = reverie.fit(episodes, out=run, **fit)
+    return agent, {"updates": fit["updates"], "seconds": round(time.monotonic() - started), "machine": hardware}
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -2,19 +2,22 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 from helpers import returns_of
 from toys import Dot, Ledge
 
 import reverie
 
-SIZES = {"memory_size": 32, "latent_size": 8, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
+SIZES = {"memory_size": 32, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
 QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
 FAST = QUICK | {"updates_per_decision": 3, "imagined_steps": 5}
 
 
 def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     kwargs = {"blind": True}
-    agent = reverie.train(Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, **FAST)
+    agent = reverie.train(
+        Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, latent_size=8, **FAST
+    )
     for planner in ("cem", "mppi", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
 
@@ -44,7 +47,31 @@ def test_termination_is_avoided_or_sought_as_it_pays(pay, least, tmp_path):
 )
 def test_planet_learns_with_each_cell(variant, tmp_path):
     settings = {name: value for name, value in QUICK.items() if name != "memory_size"} | variant
-    settings |= {"batch_size": 16, "iterations": 3, "updates_per_episode": 150}
+    settings |= {"latent_size": 8, "batch_size": 16, "iterations": 3, "updates_per_episode": 150}
     units = {"state_unit": 5.0, "reward_unit": 2.0}
     agent = reverie.train(Dot, preset="planet", steps=192, out=tmp_path, env_kwargs=units, **settings)
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -4 * units["reward_unit"]
+
+
+class Gearbox(Dot):
+    """A choice sets the direction, and a rate-limited throttle the speed."""
+
+    def __init__(self):
+        super().__init__()
+        self.action_space = spaces.Dict({"gear": spaces.Discrete(3, start=-1), "throttle": spaces.Box(0, 100, (1,))})
+
+    def reset(self, **keywords):
+        self.throttle = 0.0
+        return super().reset(**keywords)
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert abs(float(action["throttle"][0]) - self.throttle) <= 50
+        self.throttle = float(action["throttle"][0])
+        return super().step([action["gear"] * self.throttle / 100])
+
+
+def test_mixed_rate_limited_actions_are_learned_with_a_carried_belief(tmp_path):
+    agent = reverie.train(Gearbox, steps=360, out=tmp_path, max_action_change=50, carry_belief=True, **FAST)
+    for planner in ("cem", "policy"):
+        assert np.mean(returns_of(agent.policy(planner=planner), Gearbox(), 8)) > -3.5

@@ -172,3 +172,14 @@ def test_loading_needs_only_the_settings_and_a_checkpoint(finished_run, tmp_path
     (tmp_path / "settings.json").write_text(text.replace("toys:Additive-v0", "gone:Gone-v0"))
     first, second = (reverie.load(run).policy().act(np.zeros(3)) for run in (finished_run, tmp_path))
     np.testing.assert_array_equal(first, second)
+
+
+def test_logs_replace_the_warm_up_and_are_kept_once_outside_the_steps(finished_run, tmp_path):
+    logs = reverie.read_episodes(finished_run)
+    for steps in (7, 14):
+        agent = train_small(tmp_path, steps=steps, data=logs, loader="reload", test_every=0)
+    assert (agent.steps, len(reverie.read_episodes(tmp_path))) == (14, 2)
+    assert len(reverie.read_episodes(tmp_path / "given_episodes")) == len(logs)
+    assert latest_checkpoint(tmp_path).updates == sum(map(len, logs)) + 4
+    with pytest.raises(ReverieError, match="holds 4 steps, and a row of this run 2"):
+        train_small(tmp_path / "other", steps=7, data=logs, action_repeat=2)
