@@ -95,7 +95,7 @@ def write_hdf5(folder: Path, episodes: int) -> None:
 
 def measure(folder: Path, budget_megabytes: int) -> dict[str, Any]:
     on_disk = sum(file.stat().st_size for file in folder.iterdir())
-    replay, frames = Replay(WINDOW, budget_megabytes * 1e6, folder), 0
+    replay, frames = Replay(budget_megabytes * 1e6, folder), 0
     started = time.perf_counter()
     episodes = reverie.read_episodes(folder)
     opened = time.perf_counter()
@@ -105,7 +105,7 @@ def measure(folder: Path, budget_megabytes: int) -> dict[str, Any]:
         replay.add(Step(episode.observations, actions, rewards, is_first=rows == 0, is_terminal=rows < 0))
         frames += len(rows)
     finished = time.perf_counter()
-    replay.sample(np.random.default_rng(0), 16)
+    replay.read(0, 0, WINDOW)
     replay.close()
     return {
         "frames": frames,

@@ -78,11 +78,8 @@ def test_info_counts_data_and_parameters(finished_run, output):
     arrays = latest_checkpoint(finished_run).arrays
     trained = sum(array.size for name, array in arrays.items() if "/first_moment/" in name)
     assert output("info", finished_run).split()[-2:] == ["total", f"{trained:,}"]
-    assert json.loads(output("info", finished_run / "test_episodes", "--json")) == {
-        "episodes": 2,
-        "steps": 14,
-        "rows": 4,
-    }
+    tests = json.loads(output("info", finished_run / "test_episodes", "--json"))
+    assert (tests["episodes"], tests["steps"], tests["rows"]) == (2, 14, 4)
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,10 @@ def describe(folder: "RunFolder") -> dict[str, Any]:
 
     description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
     latest = checkpoints.latest()
-    return {
+    # A fit leaves its logs where they are, and has no episodes of its own to count.
+    fitted = latest if description.settings.learns_from == "logs" else None
+    rows = fitted.steps // (description.settings.env.action_repeat or 1) if fitted else 0
+    return ({"episodes": fitted.episodes, "steps": fitted.steps, "rows": rows} if fitted else {}) | {
         "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
         "updates": latest.updates if latest else 0,
         "checkpoints": [saved.step for saved in checkpoints.files()],
