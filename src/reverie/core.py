@@ -110,6 +110,8 @@ class Input:
     name: str
     kind: Literal["image", "vector"]
     shape: tuple[int, ...]
+    periods: tuple[float, ...] = ()
+    """Where a vector holds unwrapped angles: a full turn for each of those, and 0 for its other values."""
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -40,7 +40,9 @@ def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
     text, manual = capsys.readouterr().out, (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert leaving.value.code == 0
     assert [
-        name for name in OPTIONS.keys() - {"holdout", "rescan_seconds"} if f"--{name.replace('_', '-')}" not in text
+        name
+        for name in OPTIONS.keys() - {"holdout", "find_angles", "rescan_seconds"}
+        if f"--{name.replace('_', '-')}" not in text
     ] == []
     assert [name for name in OPTIONS if f"| `{name}` |" not in manual] == []
 

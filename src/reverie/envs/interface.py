@@ -39,6 +39,8 @@ class Interface:
     disturbances: tuple[str, ...] = ()
     """The sensors that measure what acts on the system, and are not predicted."""
     has_rewards: bool = True
+    angles: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    """The sensors that hold unwrapped angles, each with its `Input.periods`."""
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
@@ -63,7 +65,9 @@ class Interface:
 
     @property
     def spec(self) -> Spec:
-        inputs = tuple(sensor.input(self.image_size) for sensor in self.sensors)
+        inputs = tuple(
+            replace(each.input(self.image_size), periods=dict(self.angles).get(each.name, ())) for each in self.sensors
+        )
         return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards)
 
     @property
@@ -80,7 +84,7 @@ class Interface:
         are_plain = not any(each.picture or each.categories for each in (*self.sensors, *other.sensors))
         has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
         if are_plain and ours == theirs and (has_same_names or not self.sensors[0].path):
-            return replace(self, sensors=other.sensors, disturbances=other.disturbances)
+            return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
         return self
 
     def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
@@ -120,6 +124,7 @@ class Interface:
         facts = {
             "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
+            "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.actuator.describe(),
             "rewards": "" if self.has_rewards else "none",
             "action repeat": f"{self.action_repeat}{held}",
@@ -149,6 +154,7 @@ class Interface:
             "episode_steps": self.episode_steps,
             "disturbances": self.disturbances,
             "has_rewards": self.has_rewards,
+            "angles": dict(self.angles),
         }
 
     @staticmethod
@@ -174,6 +180,7 @@ class Interface:
             stored["episode_steps"],
             tuple(stored["disturbances"]),
             stored["has_rewards"],
+            tuple((name, tuple(periods)) for name, periods in stored.get("angles", {}).items()),
         )
 
     def _arranged(self, observation: Any) -> Any:

@@ -1,15 +1,18 @@
 """Choosing a world model's parts for a problem."""
 
+from functools import partial
+
 import numpy as np
 
 from reverie.core import Input, Spec
 from reverie.models.dynamics import CELLS
+from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.world_model import Networks, Statistics, WorldModel
 from reverie.nn.coders import Coder, ConvolutionalCoder, PassCoder, PatchCoder, VectorCoder
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, filled
-from reverie.nn.scalers import BitReducer, PatchScaler, Scaler, Standardiser, Unscaled
+from reverie.nn.scalers import AngleScaler, BitReducer, PatchScaler, Scaler, Standardiser, Unscaled
 from reverie.settings import ModelSettings
 
 
@@ -20,12 +23,16 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
     is_direct = settings.cell == "direct"
     predicted = sorted(spec.predicted, key=lambda each: each.name)
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each not in predicted)
+    periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
+    angles = tuple(np.flatnonzero(periods).tolist())
     if is_direct:
-        features = 2 * sum(each.shape[0] for each in predicted) + settings.memory_size + disturbance_size
+        features = 2 * len(periods) + 2 * len(angles) + settings.memory_size + disturbance_size
     else:
         features = settings.latent_size + settings.memory_size * (settings.cell != "stochastic") + disturbance_size
 
     def scaler_for(observation: Input) -> Scaler:
+        if observation.periods:
+            return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
         if observation.kind == "vector":
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
         return BitReducer() if published else PatchScaler.empty(observation.shape)
@@ -43,7 +50,9 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
 
     coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())
-    dynamics = CELLS[settings.cell](rng, settings, spec.action_size + disturbance_size, embedding, activation)
+    dynamics = (partial(DirectCell, angles=angles) if is_direct else CELLS[settings.cell])(
+        rng, settings, spec.action_size + disturbance_size, embedding, activation
+    )
     if disturbance_size:
         dynamics = Disturbed(dynamics, spec.action_size, disturbance_size)
     if published:

@@ -115,6 +115,29 @@ class Standardiser(Scaler):
 
 
 @final
+class AngleScaler(Scaler):
+    """Angles become radians, with no limit, and a vector's other values are standardised."""
+
+    others: Standardiser = stored("others")
+    periods: tuple[float, ...] = static()
+
+    def updated(self, raw: Raw, mask: Mask) -> "AngleScaler":
+        return replace(self, others=self.others.updated(raw, mask))
+
+    def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
+        periods = np.array(self.periods, np.float32)
+        return jnp.where(periods > 0, raw * (math.tau / np.where(periods > 0, periods, 1)), self.others.scale(raw, key))
+
+    def unscale(self, scaled: Scaled) -> Scaled:
+        periods = np.array(self.periods, np.float32)
+        return jnp.where(periods > 0, scaled * (periods / math.tau), self.others.unscale(scaled))
+
+    @property
+    def loss_weight(self) -> float:
+        return self.others.loss_weight
+
+
+@final
 class PatchScaler(Scaler):
     """Frames as 8x8 patches, without each pixel's mean, so that a still background costs the model nothing."""
 

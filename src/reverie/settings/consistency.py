@@ -7,7 +7,7 @@ from reverie.settings.groups import Settings
 from reverie.settings.options import OPTIONS, values_of
 
 LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
-FITTING_OPTIONS = ("holdout", "rescan_seconds")
+FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode"),
@@ -50,6 +50,7 @@ def unused_options(settings: Settings) -> dict[str, str]:
         "in the deterministic cell, which has no KL",
         *("free_nats", "posterior_pull", "global_prior", "overshoot_detach"),
     )
+    mark(cell != "direct", "outside the direct cell", "find_angles")
     mark(cell == "direct", "in the direct cell, whose state is the observation", *LATENT_OPTIONS)
     mark(
         settings.loss.overshoot == 1,

@@ -123,6 +123,7 @@ class DataSettings:
     buckets: int = setting(1, "Most batch lengths to compile for episodes shorter than a window.", least=1, most=16)
     carry_belief: bool = setting(False, "Go through recordings in order, and keep the belief between windows.")
     holdout: float = setting(0.15, "Share of the logs that picks the best checkpoint.", least=0, below=1, fixed=True)
+    find_angles: bool = setting(True, "Recognise unwrapped angles in logs, and model every turn alike.", fixed=True)
     rescan_seconds: float = setting(10.0, "Seconds between looks for new files; 0 never looks.", least=0)
 
 

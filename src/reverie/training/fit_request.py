@@ -8,7 +8,7 @@ from typing import Any
 from reverie.core import Episode
 from reverie.data.reading import LazyEpisodes, Recordings, read_data
 from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed, interface_of_logs
+from reverie.envs.logged import conformed, interface_of_logs, with_angles
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
@@ -44,6 +44,8 @@ class FitRequest:
         settings = settled(preset, base, found, inherited, self.options)
         interface = replace(found, blur=settings.env.blur)
         self._check_conforms(interface)
+        if settings.model.cell == "direct" and settings.data.find_angles and not self.origin:
+            interface = with_angles(interface, self.episodes)
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return Description(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",

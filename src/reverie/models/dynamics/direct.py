@@ -39,11 +39,20 @@ class DirectCell(Dynamics):
     batches: Float[Array, ""] = stored("batches")
     latent_size: int = static()
     memory_size: int = static()
+    angles: tuple[int, ...] = static()
+    """The readings that the networks see only as a sine and a cosine."""
 
     def __init__(
-        self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation
+        self,
+        rng: np.random.Generator,
+        sizes: ModelSettings,
+        action: int,
+        embedding: int,
+        activation: Activation,
+        angles: tuple[int, ...] = (),
     ) -> None:
-        inputs, hidden = 2 * embedding + action, sizes.hidden_size
+        self.angles = angles
+        inputs, hidden = 2 * embedding + 2 * len(angles) + action, sizes.hidden_size
         self.entry = Stack(rng, [inputs, hidden], "silu")
         self.gru = GRU(rng, inputs, sizes.memory_size)
         self.prior = MLP(rng, [hidden + sizes.memory_size, hidden, 2 * embedding], "silu", output_scale=0.1)
@@ -53,7 +62,7 @@ class DirectCell(Dynamics):
 
     @property
     def feature_size(self) -> int:
-        return self.latent_size + self.memory_size - 1
+        return self.latent_size + self.memory_size - 1 + 2 * len(self.angles)
 
     @property
     def usual_change(self) -> Float[Array, " latent"]:
@@ -68,13 +77,20 @@ class DirectCell(Dynamics):
         return eqx.tree_at(lambda cell: (cell.mean_square_change, cell.batches), self, (average, batches))
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
-        return jnp.concatenate([belief.sample, self._last_change(belief), self._unpack(belief)[0]], axis=-1)
+        return jnp.concatenate(
+            [belief.sample, self._last_change(belief), *self._waves(belief), self._unpack(belief)[0]], axis=-1
+        )
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return belief.memory[..., -1] >= 2
 
     def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
-        return 2 * self.latent_size, (self.entry.layers[0], self.gru.gates, self.gru.candidate, self.linear)
+        return 2 * (self.latent_size + len(self.angles)), (
+            self.entry.layers[0],
+            self.gru.gates,
+            self.gru.candidate,
+            self.linear,
+        )
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         inputs, (hidden, _, rows) = self._inputs(belief, action), self._unpack(belief)
@@ -120,14 +136,22 @@ class DirectCell(Dynamics):
         return jnp.where(rows >= 2, change, 0)
 
     def _inputs(self, belief: Belief, action: Action) -> Float[Array, "*batch inputs"]:
-        return jnp.concatenate([belief.sample, self._last_change(belief), action], axis=-1)
+        levels = jnp.where(self._is_angle, 0, belief.sample)
+        return jnp.concatenate([levels, self._last_change(belief), *self._waves(belief), action], axis=-1)
+
+    def _waves(self, belief: Belief) -> list[Float[Array, "*batch 1"]]:
+        return [wave(belief.sample[..., index : index + 1]) for index in self.angles for wave in (jnp.sin, jnp.cos)]
+
+    @property
+    def _is_angle(self) -> Bool[np.ndarray, " latent"]:
+        return np.isin(np.arange(self.latent_size), self.angles)
 
     def _prior(
         self, belief: Belief, inputs: Float[Array, "*batch inputs"], hidden: Float[Array, "*batch hidden"], noise: Noise
     ) -> Belief:
         change, spread = jnp.split(self.prior(jnp.concatenate([self.entry(inputs), hidden], -1)), 2, axis=-1)
         mean = belief.sample + self.usual_change * (change + self.linear(inputs))
-        mean = jnp.clip(mean, -_LARGEST_READING, _LARGEST_READING)
+        mean = jnp.where(self._is_angle, mean, jnp.clip(mean, -_LARGEST_READING, _LARGEST_READING))
         std = self.usual_change * (jax.nn.softplus(spread) + _SMALLEST_STD)
         memory = jnp.concatenate([hidden, belief.sample, jnp.minimum(self._unpack(belief)[2] + 1, 2)], axis=-1)
         return Belief(mean, std, mean + std * noise, memory)
