@@ -30,6 +30,7 @@ PRESETS = {
         Settings(),
         for_readings={
             "cell": "direct",
+            "actor_gradient": "step",
             "memory_size": 32,
             "envs": 4,
             "discount": 0.985,

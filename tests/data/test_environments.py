@@ -14,8 +14,9 @@ from reverie.envs.actions import Actuator
 from reverie.envs.adapter import adapted
 from reverie.envs.fleet import batch_of, simulators_of
 from reverie.envs.frames import blurred
-from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, repeat_for
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface
 from reverie.envs.observations import sensor_of_rendering, sensors_of_space
+from reverie.envs.repeat import repeat_for
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
 

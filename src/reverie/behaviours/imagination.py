@@ -24,8 +24,8 @@ from reverie.settings import BehaviourSettings
 _LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
-# The weight of the actor's entropy, beside advantages of unit size.
-_ENTROPY_WEIGHT = 0.05
+# The weights of the entropy of choices and of continuous values, beside advantages of unit size.
+_ENTROPY_WEIGHT, _NOISE_WEIGHT = 0.05, 0.01
 
 
 class ActorCritic(eqx.Module):
@@ -51,8 +51,8 @@ class ActorCritic(eqx.Module):
 
 
 class Rollout(NamedTuple):
-    drives: Float[Array, "time batch action"]
-    spreads: Float[Array, "time batch action"]
+    origins: Belief
+    last_actions: Float[Array, "time batch action"]
     actions: Float[Array, "time batch action"]
     features: Float[Array, "time batch features"]
     """What each action leads to."""
@@ -80,18 +80,22 @@ def roll_out(
     action_noise: Float[Array, "time batch action"],
     latent_noise: Float[Array, "time batch latent"],
 ) -> Rollout:
-    dynamics, controls = model.dynamics, behaviour.controls
-
-    def amount(drive: Array, noise: Array) -> Array:
-        return jnp.tanh(drive + noise)
-
     def advance(carry: tuple[Belief, Array], noise: tuple[Array, Array]) -> tuple[tuple[Belief, Array], Rollout]:
-        drive, spread = behaviour.drive(jax.lax.stop_gradient(dynamics.features(carry[0])))
-        action = within_reach(controls, by_kind(controls, amount, drawn, drive, spread * noise[0]), carry[1])
-        belief = dynamics.predict(carry[0], action, noise[1])
-        return (belief, action), Rollout(drive, spread, action, dynamics.features(belief))
+        belief, action = _step(model, behaviour, *carry, *noise)
+        return (belief, action), Rollout(*carry, action, model.dynamics.features(belief))
 
     return jax.lax.scan(advance, (starts, last), (action_noise, latent_noise))[1]
+
+
+def _step(
+    model: WorldModel, behaviour: ActorCritic, belief: Belief, last: Array, action_noise: Array, latent_noise: Array
+) -> tuple[Belief, Float[Array, "*batch action"]]:
+    drive, spread = behaviour.drive(jax.lax.stop_gradient(model.dynamics.features(belief)))
+    wanted = by_kind(
+        behaviour.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, spread * action_noise
+    )
+    action = within_reach(behaviour.controls, wanted, last)
+    return model.dynamics.predict(belief, action, latent_noise), action
 
 
 def learn_behaviour(
@@ -112,10 +116,10 @@ def learn_behaviour(
     shape = (settings.imagined_steps, len(first), controls.size + model.dynamics.latent_size)
     action_noise, latent_noise = jnp.split(jax.random.normal(key, shape), [controls.size], axis=-1)
 
+    through_rollout = controls.continuous and settings.actor_gradient == "rollout"
+
     def objective(trained: ActorCritic) -> tuple[Array, Metrics]:
-        rollout = roll_out(
-            model, trained if controls.continuous else behaviour, starts, last, action_noise, latent_noise
-        )
+        rollout = roll_out(model, trained if through_rollout else behaviour, starts, last, action_noise, latent_noise)
         rewards, discounts = outcomes(model, rollout.features, settings.discount)
         returns = lambda_returns(rewards, discounts, behaviour.critic.mean(rollout.features), settings.return_lambda)
         weights = jax.lax.stop_gradient(reach_weights(discounts))
@@ -127,19 +131,26 @@ def learn_behaviour(
         advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
         advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
         size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
+        drives, spreads = trained.drive(visited)
         if controls.continuous:
-            drives, spreads = (each[..., : controls.continuous] for each in (rollout.drives, rollout.spreads))
-            total += _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
-            total -= _ENTROPY_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads))
+            total += _SATURATION_WEIGHT * jnp.mean(
+                jax.nn.relu(jnp.abs(drives[..., : controls.continuous]) - _SATURATION) ** 2
+            )
+            total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads[..., : controls.continuous]))
+        if controls.continuous and not through_rollout:
+            arrived, _ = _step(model, trained, rollout.origins, rollout.last_actions, action_noise, latent_noise)
+            features = model.dynamics.features(arrived)
+            reward, discount = outcomes(model, features, settings.discount)
+            total -= jnp.mean(weights * (reward + discount * behaviour.critic.mean(features)))
         for group in controls.groups:
-            logs = jax.nn.log_softmax(trained.actor(visited)[..., group])
+            logs = jax.nn.log_softmax(drives[..., group])
             taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
             entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
             total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
         return total, {
             "loss/value": critic_loss,
             "behaviour/imagined_return": value,
-            "behaviour/noise": rollout.spreads.mean(),
+            "behaviour/noise": spreads.mean(),
         }
 
     gradients, metrics = jax.grad(objective, has_aux=True)(behaviour)

@@ -12,8 +12,9 @@ _TURNS = (2 * math.pi, 360.0)
 _LEAST_TURNS = 1.25
 _RIVAL_FREQUENCIES = (0.5, 0.75, 1.3, 2.0)
 # Changes are taken over several rows, as noise drowns those of one.
-_STRIDE, _MOST_ROWS, _MOST_COLUMNS = 5, 4000, 64
-_LARGEST_ERROR_SHARE = 0.6
+_STRIDES = (3, 25)
+_MOST_ROWS, _MOST_COLUMNS, _ROWS_PER_INPUT = 4000, 64, 30
+_LARGEST_ERROR_SHARE = 0.75
 
 
 def periods_of(readings: Sequence[Table], drives: Sequence[Table]) -> list[float]:
@@ -21,30 +22,30 @@ def periods_of(readings: Sequence[Table], drives: Sequence[Table]) -> list[float
 
     A column is an angle if its sine and cosine explain some column's changes far better than any other wave of it.
     """
-    width = readings[0].shape[1]
-    pairs = [(each, drive) for each, drive in zip(readings, drives, strict=True) if len(drive) >= _STRIDE]
-    if not pairs or width > _MOST_COLUMNS:
-        return [0.0] * width
-    windows = np.lib.stride_tricks.sliding_window_view
-    changes = np.vstack([each[_STRIDE:] - each[:-_STRIDE] for each, _ in pairs])
-    starts = np.vstack([each[:-_STRIDE] for each, _ in pairs])
-    pushes = np.vstack([windows(drive, _STRIDE, axis=0).mean(axis=-1) for _, drive in pairs])
-    some = np.linspace(0, len(starts) - 1, min(len(starts), _MOST_ROWS)).astype(int)
-    changes, starts, pushes = changes[some], starts[some], pushes[some]
-    plain = np.column_stack([starts, pushes])
-    plain = np.column_stack([(plain - plain.mean(axis=0)) / (plain.std(axis=0) + 1e-30), np.ones(len(plain))])
-    if len(plain) < 20 * plain.shape[1]:
-        return [0.0] * width
+    found = [_periods_over(stride, readings, drives) for stride in _STRIDES]
+    return [max(periods) for periods in zip(*found, strict=True)]
 
-    def errors(phase: Float[np.ndarray, " rows"]) -> Float[np.ndarray, " columns"]:
-        inputs = np.column_stack([plain, np.sin(phase), np.cos(phase)])
+
+def _periods_over(stride: int, readings: Sequence[Table], drives: Sequence[Table]) -> list[float]:
+    width = readings[0].shape[1]
+    places = [(episode, start) for episode, drive in enumerate(drives) for start in range(len(drive) - stride + 1)]
+    if width > _MOST_COLUMNS or len(places) < _ROWS_PER_INPUT * (width + drives[0].shape[1] + 3):
+        return [0.0] * width
+    places = places[:: -(-len(places) // _MOST_ROWS)]
+    paths = np.stack([readings[episode][start : start + stride + 1] for episode, start in places])
+    pushes = np.stack([drives[episode][start : start + stride].mean(axis=0) for episode, start in places])
+    changes, plain = paths[:, -1] - paths[:, 0], np.column_stack([paths[:, 0], pushes])
+    plain = np.column_stack([(plain - plain.mean(axis=0)) / (plain.std(axis=0) + 1e-30), np.ones(len(plain))])
+
+    def errors(phases: Float[np.ndarray, "rows stride"]) -> Float[np.ndarray, " columns"]:
+        inputs = np.column_stack([plain, np.sin(phases).mean(axis=1), np.cos(phases).mean(axis=1)])
         return np.mean((inputs @ np.linalg.lstsq(inputs, changes)[0] - changes) ** 2, axis=0)
 
     def repeats_every(column: int, turn: float) -> bool:
-        if np.ptp(starts[:, column]) < _LEAST_TURNS * turn:
+        if np.ptp(paths[..., column]) < _LEAST_TURNS * turn:
             return False
-        phase = (starts + changes / 2)[:, column] * 2 * math.pi / turn
-        rivals = np.min([errors(frequency * phase) for frequency in _RIVAL_FREQUENCIES], axis=0)
-        return bool(np.any(errors(phase) + 1e-6 * changes.var(axis=0) < _LARGEST_ERROR_SHARE * rivals))
+        phases = paths[..., column] * math.tau / turn
+        rivals = np.min([errors(frequency * phases) for frequency in _RIVAL_FREQUENCIES], axis=0)
+        return bool(np.any(errors(phases) + 1e-6 * changes.var(axis=0) < _LARGEST_ERROR_SHARE * rivals))
 
     return [next((turn for turn in _TURNS if repeats_every(column, turn)), 0.0) for column in range(width)]

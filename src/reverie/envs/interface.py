@@ -14,6 +14,7 @@ from reverie.envs import dm_control
 from reverie.envs.actions import Actuator
 from reverie.envs.frames import FrameFormat
 from reverie.envs.observations import Sensor, sensor_of_rendering, sensors_of_space
+from reverie.envs.repeat import repeat_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
@@ -21,7 +22,6 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 
 # An environment that states no limit may never end, and nothing is learned until an episode does.
 FALLBACK_EPISODE_STEPS = 10_000
-_LONGEST_HOLD_SECONDS, _MOST_REPEAT, _FEWEST_DECISIONS = 0.1, 4, 100
 LARGEST_REWARD = 1e12
 
 
@@ -58,7 +58,8 @@ class Interface:
             actuator=Actuator.of_space(env.action_space, settings.max_action_change),
             image_size=settings.image_size,
             blur=settings.blur,
-            action_repeat=settings.action_repeat or repeat_for(dt, limit),
+            action_repeat=settings.action_repeat
+            or repeat_of(env, dt, limit, may_not_try=bool(settings.max_action_change)),
             dt=dt,
             episode_steps=limit,
         )
@@ -201,14 +202,6 @@ class Interface:
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
-
-
-def repeat_for(dt: float | None, episode_steps: int | None) -> int:
-    """The largest repeat up to 4 that holds an action for at most 0.1 s and leaves 100 decisions an episode."""
-    if dt is None or episode_steps is None:
-        return 1
-    by_time = math.floor(_LONGEST_HOLD_SECONDS / dt + 1e-6)
-    return max(1, min(_MOST_REPEAT, by_time, episode_steps // _FEWEST_DECISIONS))
 
 
 def checked_reward(reward: Any) -> float:

@@ -109,6 +109,9 @@ class BehaviourSettings:
     policy_candidates: int = setting(8, "Candidates that the learned policy proposes to the planner.", least=1)
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
+    actor_gradient: Literal["rollout", "step"] = setting(
+        "rollout", "Through whole rollouts, or one step and the value, which unstable systems need."
+    )
     imagined_rollouts: int = setting(48, "Rollouts imagined in each update.", least=1, most=1_000_000)
     imagined_steps: int = setting(10, "Length of an imagined rollout.", least=1, most=1000)
     behaviour_learning_rate: float = setting(3e-4, "Adam's rate for the policy and the value.", above=0)

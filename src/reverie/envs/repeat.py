@@ -1,0 +1,45 @@
+"""The rule that picks an action repeat."""
+
+import copy
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from reverie.envs.blame import blaming_the_environment
+
+_LONGEST_HOLD_SECONDS, _MOST_REPEAT, _FEWEST_DECISIONS = 0.1, 4, 100
+# A frame rate is only a hint at the time step, so it is trusted for long episodes alone.
+_FEWEST_DECISIONS_BY_FRAME_RATE = 300
+_FEWEST_DECISIONS_TO_FAIL = 8
+
+
+def repeat_of(env: gymnasium.Env[Any, Any], dt: float | None, episode_steps: int | None, may_not_try: bool) -> int:
+    space, frame_rate = env.observation_space, env.metadata.get("render_fps")
+    is_physical = isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
+    if dt is None and is_physical and isinstance(frame_rate, int | float) and frame_rate > 0:
+        repeat = repeat_for(1 / frame_rate, episode_steps, _FEWEST_DECISIONS_BY_FRAME_RATE)
+    else:
+        repeat = repeat_for(dt, episode_steps)
+    # Only a registered environment is tried out, as any other may be hardware.
+    if repeat > 1 and getattr(env.spec, "entry_point", None) and not may_not_try:
+        repeat = max(1, _steps_survived(env, repeat * _FEWEST_DECISIONS_TO_FAIL) // _FEWEST_DECISIONS_TO_FAIL)
+    return repeat
+
+
+def repeat_for(dt: float | None, episode_steps: int | None, fewest_decisions: int = _FEWEST_DECISIONS) -> int:
+    """The largest repeat up to 4 that holds an action for at most 0.1 s and leaves enough decisions an episode."""
+    if dt is None or episode_steps is None:
+        return 1
+    by_time = math.floor(_LONGEST_HOLD_SECONDS / dt + 1e-6)
+    return max(1, min(_MOST_REPEAT, by_time, episode_steps // fewest_decisions))
+
+
+def _steps_survived(env: gymnasium.Env[Any, Any], most: int) -> int:
+    """A system that falls over within a few random steps needs a decision at each."""
+    space = copy.deepcopy(env.action_space)
+    space.seed(0)
+    with blaming_the_environment("step"):
+        env.reset(seed=0)
+        return next((step for step in range(1, most) if any(env.step(space.sample())[2:4])), most)
