@@ -37,7 +37,7 @@ PRESETS = {
             "behaviour_learning_rate": 1e-3,
         },
         for_logs={"blur": 0.0, "buckets": 3},
-        for_logged_readings={"window": 48, "rollout_weight": 1.0},
+        for_logged_readings={"window": 48, "rollout_weight": 1.0, "learning_rate": 4e-3, "rate_halves_after": 200},
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(

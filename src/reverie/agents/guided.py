@@ -1,5 +1,7 @@
 """The default agent: a planner guided by a policy and a value that are learned in imagination."""
 
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -9,8 +11,8 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Metrics, final_row, repeated
-from reverie.behaviours.imagination import ActorCritic, learn_behaviour, outcomes, roll_out
-from reverie.core import Batch, Step
+from reverie.behaviours.imagination import ActorCritic, Rollout, learn_behaviour, outcomes, roll_out
+from reverie.core import Batch, Controls, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
@@ -20,6 +22,9 @@ from reverie.nn.optimiser import AdamState
 from reverie.ops.controls import last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
+
+# In standard deviations of the policy's noise.
+_NOISE_REACH = 2.0
 
 
 class State(eqx.Module):
@@ -92,8 +97,8 @@ class GuidedAgent(Agent):
         if self.settings.planner.planner == "policy":
             actions = state.behaviour.action(model.dynamics.features(belief))
         else:
-            plans, warm = jax.vmap(lambda *inputs: self._plan(state, *inputs))(belief, warm, last, keys[2:])
-            actions = plans[:, 0]
+            plan = self._plan_noise if self.settings.behaviour.plan_around_policy else self._plan_actions
+            actions, warm = jax.vmap(partial(plan, state))(belief, warm, last, keys[2:])
         if explore is None:
             return Carry(belief, warm, carry.boldness), self.executed(actions, last, keys[1], None)
         fresh = 2 * jax.random.uniform(jax.random.fold_in(keys[1], 1), (envs,)) ** 2
@@ -103,20 +108,47 @@ class GuidedAgent(Agent):
     def world_model(self, state: State) -> WorldModel:
         return state.model
 
-    def _plan(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> tuple[Array, Array]:
+    def _plan_actions(
+        self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Array]:
         """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""
         model, dynamics, settings = state.model, state.model.dynamics, self.settings
         proposal_key, plan_key = jax.random.split(key)
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:
             still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
-            features = dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, still))
-            rewards, discounts = outcomes(model, features, settings.behaviour.discount)
-            return discounted_return(rewards, discounts, state.behaviour.critic.mean(features[-1]))
+            return self._worth(
+                state, dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, still))
+            )
 
         shape = (settings.planner.horizon, settings.behaviour.policy_candidates)
         noise = jax.random.normal(proposal_key, (*shape, self.spec.action_size)).at[:, 0].set(0)
         still = jnp.zeros((*shape, dynamics.latent_size))
         lasts = repeated(last, shape[1])
         proposals = roll_out(model, state.behaviour, repeated(belief, shape[1]), lasts, noise, still).actions
-        return self.planner.plan(score, warm, last, plan_key, proposals)
+        plan, carry = self.planner.plan(score, warm, last, plan_key, proposals)
+        return plan[0], carry
+
+    def _plan_noise(
+        self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
+    ) -> tuple[Array, Array]:
+        """The policy acts in every candidate, which keeps an unstable system upright and the value on known ground."""
+
+        def rollout(noise: Array) -> Rollout:
+            count, still = noise.shape[1], jnp.zeros((*noise.shape[:2], state.model.dynamics.latent_size))
+            return roll_out(state.model, state.behaviour, *repeated((belief, last), count), _NOISE_REACH * noise, still)
+
+        def score(noise: Array, _: PRNGKeyArray) -> Array:
+            return self._worth(state, rollout(noise).features)
+
+        planner = replace(self.planner, controls=Controls(self.spec.action_size))
+        sizes = jnp.linspace(0, 0.5, self.settings.behaviour.policy_candidates)[:, None]
+        proposals = jnp.clip(sizes * jax.random.normal(key, (len(warm), len(sizes), len(last))), -1, 1)
+        plan, carry = planner.plan(score, warm, last, key, proposals)
+        return rollout(plan[:1, None]).actions[0, 0], carry
+
+    def _worth(
+        self, state: State, features: Float[Array, "horizon candidates features"]
+    ) -> Float[Array, " candidates"]:
+        rewards, discounts = outcomes(state.model, features, self.settings.behaviour.discount)
+        return discounted_return(rewards, discounts, state.behaviour.critic.mean(features[-1]))

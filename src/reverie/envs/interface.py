@@ -181,7 +181,7 @@ class Interface:
             stored["episode_steps"],
             tuple(stored["disturbances"]),
             stored["has_rewards"],
-            tuple((name, tuple(periods)) for name, periods in stored.get("angles", {}).items()),
+            tuple((name, tuple(periods)) for name, periods in stored["angles"].items()),
         )
 
     def _arranged(self, observation: Any) -> Any:

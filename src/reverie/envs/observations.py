@@ -72,7 +72,7 @@ class Sensor:
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
             return f"{self.name}: picture of {shape} in [0, {self.picture.white:g}], read as {size}"
-        return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'numbers'}"
+        return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
 
     def _channels(self, shape: tuple[int, ...]) -> int:
         assert self.picture

@@ -27,7 +27,7 @@ class AdamState(eqx.Module):
 
 @dataclass(frozen=True)
 class Adam:
-    rate: float
+    rate: float | Float[Array, ""]
     epsilon: float
     clip_norm: float
 

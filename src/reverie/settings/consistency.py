@@ -42,7 +42,9 @@ def unused_options(settings: Settings) -> dict[str, str]:
 
     planner, cell = settings.planner.planner, settings.model.cell
     mark(planner != "mppi", "unless the planner is mppi", "temperature")
-    mark(planner == "policy", "when the policy acts alone", *group("planner"), "policy_candidates")
+    mark(
+        planner == "policy", "when the policy acts alone", *group("planner"), "policy_candidates", "plan_around_policy"
+    )
     mark(settings.agent == "planet", "in the planet preset, which learns no policy", *group("behaviour"))
     mark(cell == "stochastic", "in the stochastic cell, which has no memory", "memory_size")
     mark(

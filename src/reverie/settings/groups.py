@@ -81,6 +81,7 @@ class LearningSettings:
     batch_size: int = setting(12, "Windows per update.", least=1, most=65_536)
     window: int = setting(16, "Rows per window.", least=2, most=65_536)
     learning_rate: float = setting(2e-3, "Adam's rate for the world model.", above=0)
+    rate_halves_after: int = setting(0, "If not 0, the rate falls as 1 / (1 + updates / this).", least=0)
     adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
     clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
     warmup_episodes: int = setting(6, "Random episodes before the first update.", least=1)
@@ -107,6 +108,9 @@ class PlannerSettings:
 @dataclass(frozen=True)
 class BehaviourSettings:
     policy_candidates: int = setting(8, "Candidates that the learned policy proposes to the planner.", least=1)
+    plan_around_policy: bool = setting(
+        False, "Search the policy's noise in place of actions, so that plans have feedback."
+    )
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
     actor_gradient: Literal["rollout", "step"] = setting(

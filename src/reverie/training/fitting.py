@@ -167,7 +167,7 @@ def _held_out(
 def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
     held = sum(map(len, fit.held_out))
     facts = fit.interface.describe(has_env=False) | {
-        "data": f"{fit.journal.decisions:,} rows in {fit.journal.episodes:,} episodes, and {held:,} rows held out",
+        "data": f"{fit.journal.decisions:,} rows to learn from, and {held:,} rows held out",
         "run": str(folder.path),
     }
     say(f"Fitting {description.env_name} with the {description.preset} preset")
