@@ -17,12 +17,14 @@ class Preset:
     """Changes where all that is observed is a few numbers."""
     for_logs: dict[str, Any] = field(default_factory=dict)
     for_logged_readings: dict[str, Any] = field(default_factory=dict)
+    for_noisy_logs: dict[str, Any] = field(default_factory=dict)
+    """Rollouts see through noise. On clean logs of an unstable system under feedback, they teach that it is stable."""
     without_value: dict[str, Any] = field(default_factory=dict)
     """Changes for planning against a user's reward, where no learned value sees past the horizon."""
 
     @property
     def changed_by_problem(self) -> set[str]:
-        return {*self.for_readings, *self.for_logs, *self.for_logged_readings}
+        return {*self.for_readings, *self.for_logs, *self.for_logged_readings, *self.for_noisy_logs}
 
 
 PRESETS = {
@@ -49,7 +51,8 @@ PRESETS = {
             "elites": 8,
             "iterations": 3,
         },
-        for_logged_readings={"window": 48, "rollout_weight": 1.0, "learning_rate": 4e-3, "rate_halves_after": 200},
+        for_logged_readings={"learning_rate": 3e-3, "rate_halves_after": 500},
+        for_noisy_logs={"window": 48, "rollout_weight": 1.0},
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(

@@ -12,7 +12,7 @@ from jaxtyping import Shaped
 
 from reverie.core import Episode
 from reverie.envs.actions import Action, Actuator
-from reverie.envs.angles import periods_of
+from reverie.envs.angles import Table, periods_of
 from reverie.envs.frames import format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
 from reverie.envs.observations import Sensor, sensors_of_space
@@ -22,7 +22,7 @@ from reverie.settings import EnvSettings
 # Whole numbers are choices, unless they span so many values that they must be amounts.
 _MOST_LOGGED_OPTIONS = 32
 _RATE_TOLERANCE = 0.05
-_EPISODES_FOR_ANGLES = 50
+_EPISODES_TO_STUDY = 50
 
 
 def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any) -> Interface:
@@ -57,14 +57,18 @@ def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action
     )
 
 
-def with_angles(interface: Interface, episodes: Sequence[Episode]) -> Interface:
-    """For logs of plain readings. The first episodes are enough to tell."""
+def tables_of(interface: Interface, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
+    """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
     readings, drives = [], []
-    for episode in episodes[:_EPISODES_FOR_ANGLES]:
+    for episode in episodes[:_EPISODES_TO_STUDY]:
         steps = interface.steps_of(conformed(interface, episode))
         readings.append(np.hstack([steps.observation[each.name] for each in interface.spec.predicted], dtype=float))
         drives.append(np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in interface.disturbances)]))
-    found = iter(periods_of(readings, drives))
+    return readings, drives
+
+
+def with_angles(interface: Interface, episodes: Sequence[Episode]) -> Interface:
+    found = iter(periods_of(*tables_of(interface, episodes)))
     periods = [(each.name, tuple(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted]
     return replace(interface, angles=tuple(pair for pair in periods if any(pair[1])))
 

@@ -18,7 +18,7 @@ Metrics = dict[str, Float[Array, ""]]
 
 # Endings are rare, and a planner must see them coming.
 _CONTINUATION_WEIGHT = 10.0
-_NEGLIGIBLE_SQUARE, _NOISY_SHARE = 1e-6, 0.1
+_NEGLIGIBLE_SQUARE = 1e-6
 
 
 def model_loss(
@@ -40,7 +40,7 @@ def model_loss(
     features = dynamics.features(posteriors)
 
     latent = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
-    terms: dict[str, tuple[float | Array, Array]] = {"latent": (1.0, masked_mean(latent, mask))}
+    terms = {"latent": (1.0, masked_mean(latent, mask))}
     if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
         reconstruction = _reconstruction_loss(model, merge_time(features), scaled).reshape(mask.shape)
         terms["observation"] = (settings.observation_weight, masked_mean(reconstruction, mask))
@@ -51,11 +51,7 @@ def model_loss(
         continuation = networks.continuation.loss(features, 1.0 - steps.is_terminal)
         terms["continuation"] = (_CONTINUATION_WEIGHT, masked_mean(continuation, mask))
     if settings.rollout_weight:
-        # Rollouts see through noisy readings. On clean logs of an unstable system under feedback they teach that it
-        # is stable, so they count only as far as single steps are noisy.
-        noisiness = jax.lax.stop_gradient(masked_mean(dynamics.unexplained(priors, posteriors), mask))
-        weight = settings.rollout_weight * jnp.minimum(noisiness / _NOISY_SHARE, 1) ** 2
-        terms["rollout"] = (weight, _rollout_loss(model, posteriors, actions, scaled, mask))
+        terms["rollout"] = (settings.rollout_weight, _rollout_loss(model, posteriors, actions, scaled, mask))
     if settings.global_prior:
         spread = kl_to_standard_normal(dynamics.moments(posteriors))
         terms["global_prior"] = (settings.global_prior, masked_mean(spread, mask))

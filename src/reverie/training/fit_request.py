@@ -8,7 +8,8 @@ from typing import Any
 from reverie.core import Episode
 from reverie.data.reading import LazyEpisodes, Recordings, read_data
 from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed, interface_of_logs, with_angles
+from reverie.envs.logged import conformed, interface_of_logs, tables_of, with_angles
+from reverie.envs.noise import are_noisy
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
@@ -46,6 +47,8 @@ class FitRequest:
         self._check_conforms(interface)
         if settings.model.cell == "direct" and settings.data.find_angles and not self.origin:
             interface = with_angles(interface, self.episodes)
+        if settings.model.cell == "direct" and are_noisy(*tables_of(interface, self.episodes)):
+            settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return Description(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",

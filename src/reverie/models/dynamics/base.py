@@ -95,10 +95,6 @@ class Dynamics(eqx.Module):
         """False where the belief cannot know the step that led to it, and so cannot know its reward."""
         return jnp.ones(belief.mean.shape[:-1], bool)
 
-    def unexplained(self, prior: Belief, posterior: Belief) -> Float[Array, "*batch"]:
-        """The share of a step's change that was not foreseen, or 1 where the cell cannot tell."""
-        return jnp.ones(prior.mean.shape[:-1])
-
     def moments(self, belief: Belief) -> Gaussian:
         return Gaussian(belief.mean, belief.std)
 

@@ -127,10 +127,6 @@ class DirectCell(Dynamics):
         errors, std = (posterior.mean - prior.mean) / self.usual_change, prior.std / self.usual_change
         return jnp.where(self.has_history(prior), jnp.sum(tempered_log_loss(errors, std), axis=-1), 0)
 
-    def unexplained(self, prior: Belief, posterior: Belief) -> Float[Array, "*batch"]:
-        shares = jnp.mean(((posterior.mean - prior.mean) / self.usual_change) ** 2, axis=-1)
-        return jnp.where(self.has_history(prior), shares, 0)
-
     def _unpack(self, belief: Belief) -> list[Array]:
         return jnp.split(belief.memory, [self.memory_size - self.latent_size - 1, self.memory_size - 1], axis=-1)
 

@@ -72,9 +72,6 @@ class Disturbed(Dynamics):
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         return self.cell.loss(self._inner(prior), self._inner(posterior), free_nats, pull)
 
-    def unexplained(self, prior: Belief, posterior: Belief) -> Float[Array, "*batch"]:
-        return self.cell.unexplained(self._inner(prior), self._inner(posterior))
-
     def _inner(self, belief: Belief) -> Belief:
         return belief._replace(memory=belief.memory[..., : -self.size])
 
