@@ -18,15 +18,21 @@ EPISODES = 10
 def main(
     tasks: tuple[str, ...] = tuple(TASKS),
     seeds: tuple[int, ...] = (20, 21, 22),
+    factor: float | None = None,
     results: Path = Path(__file__).parent / "results/control.json",
 ) -> None:
-    """Each result is saved as it arrives and is not measured again; delete the file to start over."""
-    run_missing({f"{task} seed {seed}": partial(solve, task, seed) for seed in seeds for task in tasks}, results)
+    """Each result is saved as it arrives and is not measured again; delete the file to start over.
+
+    `factor` fixes the minutes in a reference minute, which would be measured too high on a busy machine.
+    """
+    run_missing(
+        {f"{task} seed {seed}": partial(solve, task, seed, factor) for seed in seeds for task in tasks}, results
+    )
 
 
-def solve(task: str, seed: int) -> dict[str, Any]:
+def solve(task: str, seed: int, factor: float | None) -> dict[str, Any]:
     minutes, least = TASKS[task]
-    result = train_and_score(task, "state", minutes, seed, EPISODES)
+    result = train_and_score(task, "state", minutes, seed, EPISODES, factor)
     return result | {"meets_targets": result["mean_return"] >= least}
 
 

@@ -21,14 +21,18 @@ def run_missing(jobs: Mapping[str, Callable[[], dict[str, Any]]], results: Path)
     results.parent.mkdir(parents=True, exist_ok=True)
     for name, job in jobs.items():
         if name not in saved:
-            saved[name] = job()
+            result = job()
+            # Another process may have saved other results meanwhile.
+            saved = (json.loads(results.read_text()) if results.exists() else {}) | {name: result}
             results.write_text(json.dumps(saved, indent=1) + "\n")
         print(name, {key: value for key, value in saved[name].items() if key not in ("machine", "returns")}, flush=True)
     sys.exit(not all(saved[name]["meets_targets"] for name in jobs))
 
 
-def train_and_score(env: str, observe: str, reference_minutes: float, seed: int, episodes: int) -> dict[str, Any]:
-    hardware = machine.describe()
+def train_and_score(
+    env: str, observe: str, reference_minutes: float, seed: int, episodes: int, factor: float | None = None
+) -> dict[str, Any]:
+    hardware = machine.describe() | ({"minutes_per_reference_minute": factor} if factor else {})
     minutes = round(reference_minutes * hardware["minutes_per_reference_minute"], 2)
     with tempfile.TemporaryDirectory() as run:
         flags = ["--observe", observe, "--minutes", str(minutes), "--seed", str(seed), "--out", run]
