@@ -30,12 +30,13 @@ VECTOR_SPEC = Spec((Input("state", "vector", (3,)),), Controls(2))
 
 
 def train_small(out, env=ADDITIVE, **changes):
-    return reverie.train(env, out=out, **SMALL | {"action_repeat": 4} | changes)
+    envs = {"envs": 2} if isinstance(env, str) or callable(env) else {}
+    return reverie.train(env, out=out, **SMALL | {"action_repeat": 4} | envs | changes)
 
 
 def train_command(out, *extra):
     flags = [text for name, value in SMALL.items() for text in (f"--{name.replace('_', '-')}", value)]
-    return command("train", ADDITIVE, "--out", out, "--action-repeat", 4, *flags, *extra)
+    return command("train", ADDITIVE, "--out", out, "--action-repeat", 4, "--envs", 2, *flags, *extra)
 
 
 def command(*arguments):

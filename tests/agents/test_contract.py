@@ -67,14 +67,25 @@ def test_the_open_loop_sees_nothing_after_its_context(agent):
 def test_stored_names_and_shapes_do_not_change():
     """Checkpoints hold these names. A change here needs a new format version and a migration."""
     spec = Spec((Input("image", "image", (64, 64, 3)), Input("state", "vector", (3,))), Controls(2))
+    logged = Spec(
+        (Input("angle", "vector", (1,), (360.0,)), Input("wind", "vector", (1,))), Controls(1, (3,)), ("wind",)
+    )
     lines = set()
-    for preset, cell in [("fast", "rssm"), ("fast", "stochastic"), ("fast", "deterministic"), ("planet", "rssm")]:
+    for preset, cell in [
+        ("fast", "rssm"),
+        ("fast", "stochastic"),
+        ("fast", "deterministic"),
+        ("planet", "rssm"),
+        ("fast", "direct"),
+    ]:
         settings = with_values(PRESETS[preset].settings, {"cell": cell})
-        arrays = named_arrays(AGENTS[settings.agent](spec, settings).init(np.random.default_rng(0)))
+        arrays = named_arrays(
+            AGENTS[settings.agent](logged if cell == "direct" else spec, settings).init(np.random.default_rng(0))
+        )
         for name, array in arrays.items():
             if "_moment/" in name:
                 owner, _, rest = name.split("/", 2)
                 assert arrays[f"{owner.removesuffix('_optimiser')}/weights/{rest}"].shape == array.shape
-            elif cell == "rssm" or "/dynamics/" in name:
+            elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

@@ -187,7 +187,7 @@ def test_training_starts_from_a_fit_whose_action_bounds_differ(agent, tmp_path, 
     monkeypatch.setattr("reverie.training.compiled.compile_acting", lambda *_: None)
     monkeypatch.setattr("reverie.training.compiled.compile_update", lambda *_: None)
     for steps in (5, 10):
-        trained = reverie.train(Heater, steps=steps, out=tmp_path, init_from=agent.run, test_every=0)
+        trained = reverie.train(Heater, steps=steps, out=tmp_path, init_from=agent.run, envs=1, test_every=0)
     arguments = {"heat": [120, 125], "draught": [10, 10]}, [38], [0, 50, 20]
     np.testing.assert_allclose(
         *(each.predict(*arguments, samples=3).observations["heat"] for each in (trained, agent)), rtol=1e-4

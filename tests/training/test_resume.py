@@ -13,6 +13,7 @@ from helpers import assert_additive, episode_files, latest_checkpoint, train_com
 
 import reverie
 from reverie import ReverieError
+from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 
@@ -41,7 +42,8 @@ def test_resuming_twice_counts_nothing_twice(run_copy):
     assert before.items() <= episode_files(run_copy).items()
     checkpoint = latest_checkpoint(run_copy)
     assert checkpoint.updates == checkpoint.arrays["model_optimiser/count"] == 2 * 24 + 4 * 6
-    assert len(list((run_copy / "checkpoints").iterdir())) == 1
+    kept = CheckpointFolder(run_copy / "checkpoints")
+    assert {saved.step for saved in kept.files()} == {210, kept.best().steps}
     seconds = [row["seconds"] for row in read_metrics(run_copy / "metrics.jsonl")]
     assert seconds == sorted(seconds)
 
@@ -101,7 +103,7 @@ def test_a_change_that_cannot_apply_is_named(changes, words, run_copy):
 
 def test_an_environment_that_has_changed_is_named(run_copy):
     stored = json.loads((run_copy / "settings.json").read_text())
-    stored["interface"]["actions"]["high"][0] = 50
+    stored["interface"]["actions"]["parts"][0]["high"][0] = 50
     (run_copy / "settings.json").write_text(json.dumps(stored))
     with pytest.raises(ReverieError, match=r"actions was .*\[0, 50\].* and is now .*\[0, 100\]"):
         train_small(run_copy, steps=200)

@@ -114,8 +114,8 @@ def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
     before, update = latest_checkpoint(run_copy), compiled.update
 
     def diverge(*arguments):
-        state, metrics = update(*arguments)
-        return state, metrics | {"loss/reward": np.nan}
+        state, metrics, carry = update(*arguments)
+        return state, metrics | {"loss/reward": np.nan}, carry
 
     diverge.lower = update.lower
     monkeypatch.setattr(compiled, "update", diverge)

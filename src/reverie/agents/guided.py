@@ -136,7 +136,8 @@ class GuidedAgent(Agent):
 
         def rollout(noise: Array) -> Rollout:
             count, still = noise.shape[1], jnp.zeros((*noise.shape[:2], state.model.dynamics.latent_size))
-            return roll_out(state.model, state.behaviour, *repeated((belief, last), count), _NOISE_REACH * noise, still)
+            starts, lasts = repeated((belief, last), count)
+            return roll_out(state.model, state.behaviour, starts, lasts, _NOISE_REACH * noise, still)
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
             return self._worth(state, rollout(noise).features)

@@ -1,0 +1,75 @@
+"""What is measured from logs, and from a first try of an environment."""
+
+import gymnasium
+import numpy as np
+import pytest
+from toys import Ledge
+
+from reverie import Episode, ReverieError
+from reverie.envs.angles import periods_of
+from reverie.envs.interface import Interface
+from reverie.envs.logged import conformed, interface_of_logs
+from reverie.envs.noise import are_noisy
+from reverie.settings import EnvSettings
+
+
+def spinning(gravity, unit=1.0, noise=0.0):
+    rng = np.random.default_rng(0)
+    torque, rows = np.repeat(rng.normal(1, 3, 100), 10), [(0.0, 0.0)]
+    for push in torque:
+        angle, speed = rows[-1]
+        rows.append((angle + 0.05 * speed, 0.98 * speed + 0.05 * (push - gravity * np.sin(angle))))
+    return [(np.array(rows) + noise * rng.normal(size=(len(rows), 2))) * [unit, 1]], [torque[:, None]]
+
+
+@pytest.mark.parametrize(
+    ("gravity", "unit", "period"), [(3, 1, 2 * np.pi), (3, 180 / np.pi, 360), (3, 1.7, 0), (0, 1, 0)]
+)
+def test_an_angle_is_recognised_only_where_the_system_repeats_with_it(gravity, unit, period):
+    assert periods_of(*spinning(gravity, unit, noise=0.01)) == [period, 0]
+
+
+@pytest.mark.parametrize(("noise", "expected"), [(0.0, False), (0.05, True)])
+def test_noisy_readings_are_told_from_clean_ones(noise, expected):
+    assert are_noisy(*spinning(0, noise=noise)) == expected
+
+
+@pytest.mark.parametrize(
+    ("actions", "bounds", "text"),
+    [
+        ([[1.0, 5], [3, 7]], None, "2 in [1, 3], [5, 7]"),
+        ([[1.0, 5], [3, 7]], (0, [10, 100]), "2 in [0, 10], [0, 100]"),
+        ([-1, 1], None, "1 choice in {-1..1}"),
+        ([0, 100], None, "1 in [0, 100]"),
+    ],
+)
+def test_actions_are_measured_from_the_logs(actions, bounds, text):
+    episode = Episode(observations={"x": np.zeros(3)}, actions=np.array(actions))
+    assert interface_of_logs([episode], EnvSettings(), bounds).actuator.describe() == text
+
+
+def test_logs_are_fitted_to_an_environment():
+    interface = Interface.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
+    columns = {name: np.full(3, index) for index, name in enumerate("xvaw")}
+    episode = conformed(interface, Episode(observations=columns, actions=np.array([[0.0], [1]]), rewards=np.ones(2)))
+    assert episode.observations["state"].tolist() == [[0, 1, 2, 3]] * 3
+    assert interface.steps_of(episode).action.tolist() == [[0, 0], [1, 0], [0, 1]]
+    with pytest.raises(ReverieError, match="none of the choices"):
+        conformed(interface, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
+    with pytest.raises(ReverieError, match="no rewards"):
+        conformed(interface, Episode(observations=columns, actions=np.array([0, 1])))
+
+
+class QuickLedge(Ledge):
+    dt = 0.01
+
+
+gymnasium.register("QuickLedge-v0", QuickLedge, max_episode_steps=1000)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "repeat"),
+    [("Pendulum-v1", 2), ("MountainCarContinuous-v0", 3), ("CartPole-v1", 1), ("QuickLedge-v0", 1)],
+)
+def test_the_repeat_follows_the_time_step_the_frame_rate_and_how_soon_random_play_ends(env_id, repeat):
+    assert Interface.of_env(gymnasium.make(env_id), EnvSettings(), None, from_pixels=False).action_repeat == repeat
