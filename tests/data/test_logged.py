@@ -39,7 +39,8 @@ def test_noisy_readings_are_told_from_clean_ones(noise, expected):
     [
         ([[1.0, 5], [3, 7]], None, "2 in [1, 3], [5, 7]"),
         ([[1.0, 5], [3, 7]], (0, [10, 100]), "2 in [0, 10], [0, 100]"),
-        ([-1, 1], None, "1 choice in {-1..1}"),
+        ([-1, 0], None, "1 choice in {-1..0}"),
+        ([0, 10], None, "1 in [0, 10]"),
         ([0, 100], None, "1 in [0, 100]"),
     ],
 )
@@ -58,6 +59,12 @@ def test_logs_are_fitted_to_an_environment():
         conformed(interface, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
     with pytest.raises(ReverieError, match="no rewards"):
         conformed(interface, Episode(observations=columns, actions=np.array([0, 1])))
+
+
+def test_nested_observations_are_read_under_the_names_that_episodes_give_them():
+    episode = Episode(observations={"arm.0": np.zeros((2, 2)), "goal": np.zeros(2)}, actions=np.zeros(1))
+    recorded = interface_of_logs([episode], EnvSettings(), None).record({"goal": 3, "arm": (np.array([1, 2]),)})
+    np.testing.assert_equal(recorded, {"arm.0": [1, 2], "goal": 3})
 
 
 class QuickLedge(Ledge):

@@ -12,7 +12,8 @@ from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.data.episode_file import write_episode
 from reverie.runs.metrics import read_metrics
-from reverie.training.holdout import choose_held_out, without
+from reverie.training.holdout import choose_held_out, part_of, without
+from reverie.training.steering import UserReward
 
 SIZES = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8}
 COLUMNS = {"actions": "power", "disturbances": "draught"}
@@ -105,8 +106,14 @@ def test_a_users_reward_is_planned_for_and_its_setpoint_moves_without_compiling(
         (lambda agent: agent.predict({"heat": [1, 2]}, [0], [0]), "'heat', 'draught'"),
         (lambda agent: agent.predict({"heat": [1, 2], "draught": [0, 0]}, [0, 0], [0]), "Give 3"),
         (lambda agent: agent.predict({"heat": [1, np.nan], "draught": [0, 0]}, [0], [0]), "'heat': row 1 holds NaN"),
+        (lambda agent: agent.predict({"wind": [1, 2], "warmth": [0, 0]}, [0], [0]), "'heat', 'draught'"),
+        (
+            lambda agent: reverie.fit(episode_of(9, 0, observations={"y": np.ones(9)}), out=agent.run),
+            "observations was",
+        ),
+        (lambda agent: reverie.fit(episode_of(9, 0), out=agent.run, init_from=agent), "init_from was None"),
         (lambda agent: reverie.train("Pendulum-v1", out=agent.run), "made by fit"),
-        (lambda agent: reverie.train("Pendulum-v1", init_from=agent), "init_from: observations"),
+        (lambda agent: reverie.train("Pendulum-v1", init_from=agent), "init_from: "),
     ],
 )
 def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
@@ -119,6 +126,7 @@ def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
     [
         ([], {}, "no episode"),
         ([{"heat": 1}], {}, "not an episode"),
+        ([episode_of(9, 0)] * 2, {}, "same as one that is held out"),
         ([episode_of(3, 0)], {}, "too few"),
         ([episode_of(9, 0, dt=0.1), episode_of(9, 1, dt=0.2)], {}, "Episode 1.*lasts 0.2 s"),
         ([episode_of(9, 0), episode_of(9, 1, rewards=np.zeros(8))], {}, "for all, or for none"),
@@ -130,6 +138,7 @@ def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
 def test_mistakes_in_a_fit_are_named(episodes, options, message, tmp_path):
     with pytest.raises(ReverieError, match=message):
         reverie.fit(episodes, updates=1, out=tmp_path, **options)
+    assert not (tmp_path / "settings.json").exists()
 
 
 def test_the_end_of_a_single_log_is_held_out_and_the_best_checkpoint_is_loaded(agent, log, capsys):
@@ -145,9 +154,20 @@ def test_the_end_of_a_single_log_is_held_out_and_the_best_checkpoint_is_loaded(a
 def test_no_held_out_row_is_trained_on():
     episodes = [episode_of(12, seed) for seed in range(20)]
     held = choose_held_out(episodes, 0.15, seed=0)
-    assert [each for each in episodes if without(held, each) is None] == sorted(held, key=episodes.index)
+    assert [each for each in episodes if not without(held, each)] == sorted(held, key=episodes.index)
     assert len(held) == 3
-    assert len(without(choose_held_out(episodes[:1], 0.3, seed=0), episodes[0])) == 8
+    assert list(map(len, without(choose_held_out(episodes[:1], 0.3, seed=0), episodes[0]))) == [8]
+    grown = episode_of(100, 0)
+    assert list(map(len, without(choose_held_out([part_of(grown, 0, 20)], 0.25, seed=0), grown))) == [15, 79]
+    assert {len(choose_held_out([episodes[0], grown], 0.2, seed)[0]) for seed in range(9)} == {11, 20}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda o, a: o["x"] - a[0] ** 2, lambda o, a: o["x"] - a[:, 0] ** 2, lambda o, a: o["x"] - np.sum(a**2)],
+)
+def test_a_reward_for_one_row_or_for_many_gives_the_same(function):
+    assert UserReward(function, None)({"x": np.arange(3.0)}, np.array([[1.0], [2], [3]])).tolist() == [-1, -3, -7]
 
 
 def test_a_fit_resumes_and_takes_in_files_that_appear(agent, log, tmp_path, monkeypatch):

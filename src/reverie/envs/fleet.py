@@ -20,8 +20,8 @@ from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
 from reverie.stopwatch import Stopwatch
 
-# An exchange with a worker costs about a tenth of this, and starting one up to a few seconds.
-SLOW_DECISION_SECONDS = 0.003
+# Below this, starting workers and exchanging messages with them cost about what they save.
+SLOW_DECISION_SECONDS = 0.01
 _DECISIONS_TO_TIME, _FEWEST_DECISIONS, _ENOUGH_SECONDS = 8, 2, 1.0
 _PATIENCE_WITH_FORK, _PATIENCE_AFRESH = 10.0, 60.0
 

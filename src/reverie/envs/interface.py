@@ -1,7 +1,7 @@
 """How an environment is read and driven. A run stores this, so that its agent can act without the environment."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -186,8 +186,12 @@ class Interface:
 
     def _arranged(self, observation: Any) -> Any:
         """Sensors that logs named also take a lone array, or one vector of all their values in order."""
-        if isinstance(observation, Mapping) or any(each.path != (each.name,) for each in self.sensors):
+        if any(each.path != (each.name,) for each in self.sensors):
             return observation
+        if isinstance(observation, Mapping | tuple):
+            named = dict(_dotted(observation, ""))
+            if isinstance(observation, Mapping) or self.sensors[0].name in named:
+                return named
         if len(self.sensors) == 1:
             return {self.sensors[0].name: observation}
         ends = np.cumsum([math.prod(each.shape) for each in self.sensors])
@@ -202,6 +206,14 @@ class Interface:
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
+
+
+def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every part of nested dicts and tuples, under its keys joined as episodes join them."""
+    yield name, value
+    if isinstance(value, Mapping | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _dotted(part, f"{name}.{key}" if name else str(key))
 
 
 def checked_reward(reward: Any) -> float:

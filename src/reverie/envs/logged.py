@@ -19,7 +19,7 @@ from reverie.envs.observations import Sensor, sensors_of_space
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
-# Whole numbers are choices, unless they span so many values that they must be amounts.
+# Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.
 _MOST_LOGGED_OPTIONS = 32
 _RATE_TOLERANCE = 0.05
 _EPISODES_TO_STUDY = 50
@@ -28,6 +28,7 @@ _EPISODES_TO_STUDY = 50
 def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any) -> Interface:
     """One pass over the episodes, which keeps only the first in memory."""
     first, low, high, are_whole = None, np.inf, -np.inf, True
+    seen: set[int] = set()
     for episode in episodes:
         first = first or episode
         actions = _numbers("The actions", episode.actions).reshape(len(episode), -1)
@@ -38,10 +39,13 @@ def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action
             )
         low, high = np.minimum(low, actions.min(axis=0)), np.maximum(high, actions.max(axis=0))
         are_whole &= actions.dtype.kind != "f"
+        if are_whole and len(seen) <= _MOST_LOGGED_OPTIONS:
+            seen |= set(np.unique(actions).tolist())
     if first is None:
         raise ReverieError("There is no episode with a whole step to learn from. Give at least two rows.")
     if not np.size(low):
         raise ReverieError("The episodes have no actions. Name the columns that drive the system.")
+    are_whole = are_whole and len(seen) == max(seen) - min(seen) + 1
     space = _action_space(first.actions.shape[1:], np.asarray(low), np.asarray(high), are_whole, action_bounds)
     return Interface(
         from_pixels=False,
@@ -89,6 +93,9 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
         disturbances={name: recorded[name] for name in interface.disturbances},
         actions=action_rows(interface, episode.actions),
         rewards=None if rewards is None else _numbers("The rewards", rewards, LARGEST_REWARD),
+        dt=interface.dt,
+        action_repeat=interface.action_repeat,
+        steps=episode.steps if episode.action_repeat == interface.action_repeat else 0,
     )
 
 
@@ -130,7 +137,8 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
     if set(names) <= set(arrays):
         return arrays
     sizes = [math.prod(sensor.shape) for sensor in sensors]
-    is_plain = not any(sensor.picture for sensor in sensors) and len({rows.shape[:1] for rows in arrays.values()}) == 1
+    is_plain = 1 in (len(sensors), len(arrays))
+    is_plain &= not any(sensor.picture for sensor in sensors) and len({rows.shape[:1] for rows in arrays.values()}) == 1
     if (
         is_plain
         and not set(names) & set(arrays)

@@ -29,6 +29,8 @@ class Description:
     interface: dict[str, Any]
     reading: dict[str, Any] = field(default_factory=dict)
     """How the logs of a fit were read."""
+    init_from: str | None = None
+    """The name of the run whose weights this one started from."""
 
     @property
     def shown_settings(self) -> dict[str, object]:
@@ -47,6 +49,7 @@ class Description:
             "agent": self.settings.agent,
             "learns_from": self.settings.learns_from,
             "reading": self.reading,
+            "init_from": self.init_from,
             "settings": values_of(self.settings),
             "interface": self.interface,
         }
@@ -72,6 +75,7 @@ class Description:
                 settings=with_values(Settings(agent, learns_from), stored["settings"]),
                 interface=stored["interface"],
                 reading=stored["reading"],
+                init_from=stored["init_from"],
             )
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged_settings(path, error) from error

@@ -10,7 +10,7 @@ LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_p
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
-    *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode"),
+    *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
 )
 
 

@@ -14,7 +14,8 @@ from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings.options import with_values
-from reverie.training.origin import Origin
+from reverie.training.holdout import choose_held_out, without
+from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, refuse_differences, settled
 
 
@@ -49,6 +50,9 @@ class FitRequest:
             interface = with_angles(interface, self.episodes)
         if settings.model.cell == "direct" and are_noisy(*tables_of(interface, self.episodes)):
             settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
+        held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
+        if not any(without(held_out, episode) for episode in self.episodes):
+            raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return Description(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",
@@ -61,12 +65,18 @@ class FitRequest:
             settings=with_values(settings, {"action_repeat": interface.action_repeat}),
             interface=interface.to_json(),
             reading=asdict(recordings.reading) if recordings else {},
+            init_from=self.origin.name if self.origin else None,
         )
 
     def _resumed(self, stored: Description) -> Description:
         """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""
-        check_resumes(stored, "logs", {"preset": self.preset, "seed": self.seed}, self.options)
-        interface = Interface.from_json(stored.interface)
+        check_resumes(stored, "logs", {"preset": self.preset, "seed": self.seed} | origin_of(self.origin), self.options)
+        interface, first = Interface.from_json(stored.interface), self.episodes[0]
+        before = {"observations": sorted(sensor.name for sensor in interface.sensors)}
+        now = {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
+        if isinstance(self.episodes, Recordings) and self.episodes.reading.actions and stored.reading.get("actions"):
+            before["actions"], now["actions"] = list(stored.reading["actions"]), list(self.episodes.reading.actions)
+        refuse_differences(before, now)
         if self.action_bounds is not None:
             found = interface_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
             refuse_differences({"actions": interface.actuator.describe()}, {"actions": found.actuator.describe()})

@@ -36,6 +36,8 @@ _PATIENCE = 1000
 def fit_in(
     folder: RunFolder, request: FitRequest, budget: Budget, interrupts: Interrupts, callback: Callback | None
 ) -> Snapshot:
+    if request.options.get("holdout") == 0 and budget.seconds is None and budget.updates is None:
+        raise ReverieError("With holdout=0, nothing tells a fit when to end. Give minutes or updates.")
     with contextlib.ExitStack() as cleanup:
         description, episodes = open_run(folder, cleanup, request.describe), request.episodes
         settings, interface = description.settings, interface_of(folder, description)
@@ -90,13 +92,13 @@ class _Fit:
             for index in indices:
                 if self.interrupts.received:
                     return
-                if episode := self._for_training(index):
-                    self.journal.count(episode, self.interface, partial(self._reread, index))
+                for part, episode in enumerate(self._for_training(index)):
+                    self.journal.count(episode, self.interface, partial(self._reread, index, part))
 
     def run(self) -> None:
         learner, journal = self.learner, self.journal
         if not len(learner.loader) and not self.interrupts.received:
-            raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
+            raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
         validator = Validator(self.held_out, self.interface, learner.agent.needs.window) if self.held_out else None
         with journal.saving_at_exit(), contextlib.closing(self._progress):
             checked = learner.updates
@@ -117,11 +119,11 @@ class _Fit:
                 f"{self.best_ratio:.3g} times that of repeating the last value."
             )
 
-    def _for_training(self, index: int) -> Episode | None:
+    def _for_training(self, index: int) -> list[Episode]:
         return without(self.held_out, conformed(self.interface, self.episodes[index]))
 
-    def _reread(self, index: int) -> Episode:
-        return self._for_training(index) or self.episodes[index]
+    def _reread(self, index: int, part: int) -> Episode:
+        return self._for_training(index)[part]
 
     def _check(self, validator: Validator | None) -> None:
         with self.journal.stopwatch.timing("testing"):
@@ -148,7 +150,7 @@ class _Fit:
             self._progress.show(" | ".join(parts))
         if self.interrupts.received or self.journal.stop_was_asked or (budget.updates and updates >= budget.updates):
             return False
-        if budget.seconds is None and budget.updates is None and self.held_out:
+        if budget.seconds is None and budget.updates is None:
             return updates - self.best_updates < max(_PATIENCE, updates // 2)
         return not updates or budget.seconds_left > report_seconds(self.journal.stopwatch.seconds["compiling"])
 

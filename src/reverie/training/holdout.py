@@ -17,18 +17,21 @@ from reverie.training import compiled
 from reverie.training.learner import Learner
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
+_LARGEST_SHARE = 0.6
 _WINDOWS, _PICTURE_WINDOWS = 128, 24
 
 
 def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> list[Episode]:
-    """Whole episodes, or the end of a single one."""
+    """Whole episodes, or the end of the longest where those would be most of the data."""
     if not share:
         return []
+    lengths = np.array(getattr(episodes, "lengths", None) or list(map(len, episodes)))
     if len(episodes) > 1:
         count = min(max(1, round(share * len(episodes))), _MOST_EPISODES, len(episodes) - 1)
         chosen = generator_for(seed, "held out").choice(len(episodes), count, replace=False)
-        return [episodes[index] for index in sorted(chosen.tolist())]
-    episode = episodes[0]
+        if lengths[chosen].sum() <= max(share, _LARGEST_SHARE) * lengths.sum():
+            return [episodes[index] for index in sorted(chosen.tolist())]
+    episode = episodes[int(np.argmax(lengths))]
     rows = max(_FEWEST_ROWS, round(share * len(episode)))
     if len(episode) - rows < _FEWEST_ROWS:
         raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
@@ -49,15 +52,16 @@ def part_of(episode: Episode, start: int, stop: int) -> Episode:
     )
 
 
-def without(held_out: Sequence[Episode], episode: Episode) -> Episode | None:
-    """What is left for training. Matching by content keeps the same rows out when a fit resumes with more files."""
+def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
+    """What is left for training. Matching by content keeps the same rows out when a fit resumes with more data."""
     for held in held_out:
         for start in np.flatnonzero(
             (episode.actions == held.actions[0]).reshape(len(episode), -1).all(axis=1)
         ).tolist():
             if start + len(held) <= len(episode) and _is_at(held, episode, start):
-                return part_of(episode, 0, start) if start else None
-    return episode
+                parts = (0, start), (start + len(held), len(episode))
+                return [part_of(episode, first, last) for first, last in parts if first < last]
+    return [episode]
 
 
 def _is_at(part: Episode, episode: Episode, start: int) -> bool:

@@ -1,5 +1,6 @@
 """Starting a new run from another run's weights."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents import Agent
+from reverie.data.timing import RATE_TOLERANCE
 from reverie.envs.interface import Interface
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.settings.options import OPTIONS, values_of, with_values
@@ -17,12 +19,16 @@ from reverie.training.problem import refuse_differences
 from reverie.training.snapshot import Snapshot
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"]
-_INHERITED += ["image_size", "blur", "action_repeat"]
+_INHERITED += ["image_size", "blur"]
 
 
 @dataclass
 class Origin:
     snapshot: Snapshot
+
+    @property
+    def name(self) -> str:
+        return self.snapshot.folder.path.name
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Those that shape the weights or the rows. An option that asks otherwise is refused."""
@@ -30,14 +36,18 @@ class Origin:
         before, now = values_of(theirs.settings), values_of(with_values(theirs.settings, options))
         inherited = {name: before[name] for name in _INHERITED}
         _refuse(inherited | {"preset": theirs.preset}, {name: now[name] for name in inherited} | {"preset": preset})
-        return inherited
+        return inherited | {"action_repeat": before["action_repeat"]}
 
     def adopted_by(self, found: Interface) -> Interface:
         """The new run's interface, with observations named as the weights know them."""
         theirs = self.snapshot.interface
         adopted = found.named_like(theirs)
-        if theirs.dt and found.dt and not np.isclose(theirs.seconds_per_row, found.seconds_per_row, rtol=0.05):  # type: ignore[arg-type]
-            _refuse({"seconds per row": theirs.seconds_per_row}, {"seconds per row": found.seconds_per_row})
+        rates = [each.seconds_per_row if theirs.dt and found.dt else each.action_repeat for each in (theirs, found)]
+        if not math.isclose(rates[0] or 0, rates[1] or 0, rel_tol=RATE_TOLERANCE):
+            subject = f"{'seconds' if theirs.dt and found.dt else 'steps'} per row (action_repeat)"
+            _refuse({subject: rates[0]}, {subject: rates[1]})
+        if found.disturbances and found.disturbances != theirs.disturbances:
+            _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
         ours, wanted = adopted.spec, theirs.spec
         same_kinds = (ours.controls.continuous, ours.controls.choices) == (
             wanted.controls.continuous,
@@ -64,6 +74,11 @@ class Origin:
         scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))
         dynamics = agent.world_model(state).dynamics.for_actions(scale, offset)
         return eqx.tree_at(lambda each: agent.world_model(each).dynamics, state, dynamics)
+
+
+def origin_of(origin: Origin | None) -> dict[str, str]:
+    """To compare with a stored run's. A resume may leave it out."""
+    return {"init_from": origin.name} if origin else {}
 
 
 def _refuse(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:

@@ -59,10 +59,17 @@ class UserReward:
             ) from error
 
     def _agrees_on_rows(self, observations: Mapping[str, Rows], actions: Rows) -> bool:
+        """A function for one row may return the right shape by accident, as when it indexes or sums the actions."""
         try:
-            return self._call(observations, actions).shape in ((len(actions),), (len(actions), 1))
+            together = self._call(observations, actions).reshape(len(actions))
         except Exception:
             return False
+        rows = np.linspace(0, len(actions) - 1, 5).astype(int).tolist()
+        try:
+            alone = [self._call_on(row, observations, actions).item() for row in rows]
+        except Exception:
+            return True
+        return np.allclose(together[rows], alone, rtol=1e-4, equal_nan=True)
 
     def _call_on(self, row: int, observations: Mapping[str, Rows], actions: Rows) -> Rows:
         return self._call({name: rows[row] for name, rows in observations.items()}, actions[row])

@@ -16,7 +16,7 @@ from reverie.runs.description import Description
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.training.environments import fitted_to
-from reverie.training.origin import Origin
+from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, check_same_interface, make_for, probe, refuse_differences, settled
 
 
@@ -39,7 +39,12 @@ class Request:
         preset, (kwargs, is_exact) = preset_named(self.preset), _as_json(self.source.kwargs)
         if stored:
             now = {"observe": self.observe, "preset": self.preset, "seed": self.seed, "env_kwargs": kwargs}
-            check_resumes(stored, "environment", now | {"env": self.source.id or stored.env_name}, self.options)
+            check_resumes(
+                stored,
+                "environment",
+                now | origin_of(self.origin) | {"env": self.source.id or stored.env_name},
+                self.options,
+            )
         if "cheap_rendering" in self.options and not self.source.suite_domain:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
         base, inherited = (stored.settings, {}) if stored else self.new_settings()
@@ -59,7 +64,16 @@ class Request:
         for episode in self.data[:1]:
             conformed(interface, episode)
         return Description(
-            name, self.source.id, kwargs, is_exact, self.observe, self.preset, self.seed, settings, interface.to_json()
+            name,
+            self.source.id,
+            kwargs,
+            is_exact,
+            self.observe,
+            self.preset,
+            self.seed,
+            settings,
+            interface.to_json(),
+            init_from=self.origin.name if self.origin else None,
         )
 
     def new_settings(self) -> tuple[Settings, dict[str, Any]]:
