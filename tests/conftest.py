@@ -35,3 +35,10 @@ def run_copy(finished_run, tmp_path):
     import shutil
 
     return shutil.copytree(finished_run, tmp_path / "run")
+
+
+@pytest.fixture(autouse=True)
+def _empty_reports(request, monkeypatch):
+    """A report takes seconds. Real ones come from test_report.py, from shared fixtures and from child processes."""
+    if request.path.name != "test_report.py":
+        monkeypatch.setattr("reverie.training.reporting.write_report", lambda snapshot: snapshot.folder.report.touch())

@@ -20,7 +20,7 @@ import reverie
 from reverie.cli.main import main
 from reverie.presets import PRESETS
 from reverie.settings.options import with_values
-from reverie.training import compiled, reporting
+from reverie.training import compiled
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [name for name in ("deploying.md", "own-environment.md", "own-logs.md") if (DOCS / name).exists()]
@@ -40,7 +40,6 @@ def reader(tmp_path, monkeypatch):
     # Whatever a guide does use is still compiled, at its first call.
     monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
     monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
-    monkeypatch.setattr(reporting, "write_report", lambda snapshot: snapshot.folder.report.touch())
     yield
     for name, module in list(sys.modules.items()):
         if str(vars(module).get("__file__")).startswith(str(tmp_path)):

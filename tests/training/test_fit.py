@@ -170,8 +170,7 @@ def test_a_reward_for_one_row_or_for_many_gives_the_same(function):
     assert UserReward(function, None)({"x": np.arange(3.0)}, np.array([[1.0], [2], [3]])).tolist() == [-1, -3, -7]
 
 
-def test_a_fit_resumes_and_takes_in_files_that_appear(agent, log, tmp_path, monkeypatch):
-    monkeypatch.setattr("reverie.training.fitting.write_report_if_stale", lambda _: None)
+def test_a_fit_resumes_and_takes_in_files_that_appear(agent, log, tmp_path):
     run, folder, rows = shutil.copytree(agent.run, tmp_path / "run"), tmp_path / "logs", []
     write_episode(folder / "a.npz", reverie.read_episodes(log, **COLUMNS)[0])
 
@@ -203,7 +202,6 @@ class Heater(gymnasium.Env):
 
 
 def test_training_starts_from_a_fit_whose_action_bounds_differ(agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("reverie.training.run.write_report_if_stale", lambda _: None)
     monkeypatch.setattr("reverie.training.compiled.compile_acting", lambda *_: None)
     monkeypatch.setattr("reverie.training.compiled.compile_update", lambda *_: None)
     for steps in (5, 10):
