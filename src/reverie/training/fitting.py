@@ -99,7 +99,7 @@ class _Fit:
         learner, journal = self.learner, self.journal
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
-        validator = Validator(self.held_out, self.interface, learner.agent.needs.window) if self.held_out else None
+        validator = Validator(self.held_out, self.interface, learner.agent.settings) if self.held_out else None
         with journal.saving_at_exit(), contextlib.closing(self._progress):
             checked = learner.updates
             while self._may_go_on():

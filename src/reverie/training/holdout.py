@@ -13,11 +13,12 @@ from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.runs.metrics import Row
 from reverie.seeding import generator_for, key_for
+from reverie.settings import Settings
 from reverie.training import compiled
 from reverie.training.learner import Learner
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
-_LARGEST_SHARE = 0.6
+_LARGEST_SHARE, _LONG_WINDOW = 0.6, 128
 _WINDOWS, _PICTURE_WINDOWS = 128, 24
 
 
@@ -74,13 +75,17 @@ def _is_at(part: Episode, episode: Episode, start: int) -> bool:
 
 
 class Validator:
-    """Forecasts the last three quarters of held-out windows from their first."""
+    """Forecasts held-out windows from a quarter of a training window.
 
-    def __init__(self, held_out: Sequence[Episode], interface: Interface, window: int) -> None:
-        window = min(window, 1 + max(map(len, held_out)))
+    A model that trains on rollouts is judged on longer ones, as a slow drift hardly shows within a window.
+    """
+
+    def __init__(self, held_out: Sequence[Episode], interface: Interface, settings: Settings) -> None:
+        longest, trained = 1 + max(map(len, held_out)), settings.learning.window
+        window = min(max(trained, _LONG_WINDOW if settings.loss.rollout_weight else 0), longest)
         most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
         self._batch = spread_over([interface.steps_of(episode) for episode in held_out], window, most)
-        self._context, self._has_rewards = max(window // 4, 1), interface.has_rewards
+        self._context, self._has_rewards = max(min(trained, longest) // 4, 1), interface.has_rewards
 
     def metrics(self, learner: Learner) -> Row:
         """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""
