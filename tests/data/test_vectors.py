@@ -125,7 +125,7 @@ def test_training_shares_a_vector_instance_with_its_tests_and_leaves_it_open(tmp
     ("env", "changes", "words"),
     [
         (uneven(), {"envs": 2}, "has 3"),
-        (uneven, {"workers": 1}, "cannot split"),
+        (uneven, {"workers": 1, "envs": 3}, "cannot split"),
         (Additive(), {"workers": 1}, "cannot move"),
         (Additive, {"workers": 3, "envs": 2}, "exceeds envs"),
     ],
