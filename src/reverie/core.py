@@ -10,6 +10,9 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from reverie.errors import ReverieError
 
+# Rows whose durations differ by less than this share are of one rate.
+RATE_TOLERANCE = 0.05
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Episode:

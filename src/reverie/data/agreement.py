@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from reverie.core import RATE_TOLERANCE
 from reverie.data.notes import Notes
 from reverie.data.options import spelled
-from reverie.data.timing import RATE_TOLERANCE
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable
 from reverie.errors import ReverieError

@@ -14,7 +14,6 @@ from reverie.data.track import Track
 from reverie.errors import ReverieError
 
 MOST_RESAMPLED_ROWS = 20_000_000
-RATE_TOLERANCE = 0.05
 # A step counts as uneven when it is this far from the period, as a share of it.
 _UNEVEN = 0.25
 _LONG_GAP = 10

@@ -18,11 +18,6 @@ def spread_over(episodes: Sequence[Step], window: int, most: int) -> Batch:
     return padded([starts[index][0][starts[index][1] :][:window] for index in chosen], window)
 
 
-def openings(episodes: Sequence[Step], window: int) -> Batch:
-    """The first rows of each episode, as one batch."""
-    return padded([packed(steps)[:window] for steps in episodes], window)
-
-
 def packed(steps: Step) -> Rows:
     """One record for each row, so that a window is contiguous."""
     columns = steps.columns()

@@ -10,18 +10,17 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
 
-from reverie.core import Episode
+from reverie.core import RATE_TOLERANCE, Episode
 from reverie.envs.actions import Action, Actuator
 from reverie.envs.angles import Table, periods_of
 from reverie.envs.frames import format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
-from reverie.envs.observations import Sensor, sensors_of_space
+from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
 # Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.
 _MOST_LOGGED_OPTIONS = 32
-_RATE_TOLERANCE = 0.05
 _EPISODES_TO_STUDY = 50
 
 
@@ -71,8 +70,8 @@ def tables_of(interface: Interface, episodes: Sequence[Episode]) -> tuple[list[T
     return readings, drives
 
 
-def with_angles(interface: Interface, episodes: Sequence[Episode]) -> Interface:
-    found = iter(periods_of(*tables_of(interface, episodes)))
+def with_angles(interface: Interface, readings: Sequence[Table], drives: Sequence[Table]) -> Interface:
+    found = iter(periods_of(readings, drives))
     periods = [(each.name, tuple(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted]
     return replace(interface, angles=tuple(pair for pair in periods if any(pair[1])))
 
@@ -102,7 +101,7 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
 def check_same_rate(interface: Interface, episode: Episode) -> None:
     ours, theirs = interface.seconds_per_row, episode.dt and episode.dt * episode.action_repeat
     if ours and theirs:
-        if not math.isclose(ours, theirs, rel_tol=_RATE_TOLERANCE):
+        if not math.isclose(ours, theirs, rel_tol=RATE_TOLERANCE):
             raise ReverieError(
                 f"A row of the data lasts {theirs:g} s, and a row of this run {ours:g} s. "
                 "Resample the data (resample), or change action_repeat."
@@ -168,7 +167,7 @@ def _sensor_rows(
     return rows.reshape(len(rows), *sensor.shape)
 
 
-def _numbers(subject: str, values: Any, largest: float = 1e15) -> Shaped[np.ndarray, "..."]:
+def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Shaped[np.ndarray, "..."]:
     try:
         values = np.asarray(values)
     except ValueError:

@@ -24,7 +24,7 @@ from reverie.envs.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
 
 MOST_NUMBERS = 100_000
-_LARGEST_READING = 1e15  # Sums of its square still fit in float32.
+LARGEST_READING = 1e15  # Sums of its square still fit in float32.
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,9 @@ class Sensor:
     def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
         """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
         values = self._pick(observation)
-        if values.dtype.kind == "f" and not np.all(np.abs(values, dtype=np.float64) <= _LARGEST_READING):
+        if values.dtype.kind == "f" and not np.all(np.abs(values, dtype=np.float64) <= LARGEST_READING):
             raise ReverieError(
-                f"Observation {self.name!r} holds NaN, infinity or a number beyond {_LARGEST_READING:g}. "
+                f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
                 "Make the environment return ordinary numbers."
             )
         if self.picture:

@@ -7,12 +7,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
 from reverie.envs.frames import PAST_UNIT_RANGE
-from reverie.envs.observations import Sensor
+from reverie.envs.observations import LARGEST_READING, Sensor
 from reverie.export import pictures
 from reverie.export.ports import Port
 
 # Reverie's own policy refuses larger ones.
-_LARGEST_READING = 1e15
 
 
 def port_of(sensor: Sensor) -> Port:
@@ -46,6 +45,6 @@ def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int, blur
 def is_readable(sensor: Sensor, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
     if values.dtype != jnp.float32:
         return jnp.array(True)
-    ordinary = jnp.abs(values) <= _LARGEST_READING
+    ordinary = jnp.abs(values) <= LARGEST_READING
     is_unit_picture = sensor.picture and sensor.picture.white == 1
     return jnp.all(ordinary & (values < PAST_UNIT_RANGE) if is_unit_picture else ordinary)

@@ -46,10 +46,12 @@ class FitRequest:
         settings = settled(preset, base, found, inherited, self.options)
         interface = replace(found, blur=settings.env.blur)
         self._check_conforms(interface)
-        if settings.model.cell == "direct" and settings.data.find_angles and not self.origin:
-            interface = with_angles(interface, self.episodes)
-        if settings.model.cell == "direct" and are_noisy(*tables_of(interface, self.episodes)):
-            settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
+        if settings.model.cell == "direct":
+            tables = tables_of(interface, self.episodes)
+            if settings.data.find_angles and not self.origin:
+                interface = with_angles(interface, *tables)
+            if are_noisy(*tables):
+                settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
         if not any(without(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")

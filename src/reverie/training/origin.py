@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.data.timing import RATE_TOLERANCE
+from reverie.core import RATE_TOLERANCE
 from reverie.envs.interface import Interface
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.settings.options import OPTIONS, values_of, with_values
