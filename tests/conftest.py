@@ -38,6 +38,19 @@ def run_copy(finished_run, tmp_path):
 
 
 @pytest.fixture(autouse=True)
+def _shared_run_stays_as_it_is(request):
+    """Otherwise a test would pass or fail by which others share its worker."""
+    run = request.getfixturevalue("finished_run") if "finished_run" in request.fixturenames else None
+
+    def files():
+        return {path: path.stat().st_mtime_ns for path in run.rglob("*")} if run else {}
+
+    before = files()
+    yield
+    assert files() == before, "This test changes the shared run. Take run_copy."
+
+
+@pytest.fixture(autouse=True)
 def _empty_reports(request, monkeypatch):
     """A report takes seconds. Real ones come from test_report.py, from shared fixtures and from child processes."""
     if request.path.name != "test_report.py":

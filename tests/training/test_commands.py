@@ -58,12 +58,12 @@ def test_only_the_flags_that_are_given_reach_train(monkeypatch):
     ]
 
 
-def test_eval_scores_fresh_episodes(finished_run, output):
-    result = json.loads(output("eval", finished_run, "--episodes", 3, "--json"))
+def test_eval_scores_fresh_episodes(run_copy, output):
+    result = json.loads(output("eval", run_copy, "--episodes", 3, "--json"))
     assert (result["step"], len(set(result["returns"]))) == (140, 3)
     assert result["mean_return"] == pytest.approx(np.mean(result["returns"]))
-    assert result == json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--checkpoint", 999))
-    assert result != json.loads(output("eval", finished_run, "--episodes", 3, "--json", "--seed", 1))
+    assert result == json.loads(output("eval", run_copy, "--episodes", 3, "--json", "--checkpoint", 999))
+    assert result != json.loads(output("eval", run_copy, "--episodes", 3, "--json", "--seed", 1))
 
 
 def test_eval_in_a_named_environment_keeps_the_runs_keywords(tmp_path, output):
