@@ -51,7 +51,7 @@ PRESETS = {
             "elites": 8,
             "iterations": 3,
         },
-        for_logged_readings={"learning_rate": 3e-3, "rate_halves_after": 500},
+        for_logged_readings={"learning_rate": 3e-3, "rate_halves_after": 500, "averaged_share": 0.3},
         for_noisy_logs={"window": 48, "rollout_weight": 1.0},
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),

@@ -82,6 +82,9 @@ class LearningSettings:
     window: int = setting(16, "Rows per window.", least=2, most=65_536)
     learning_rate: float = setting(2e-3, "Adam's rate for the world model.", above=0)
     rate_halves_after: int = setting(0, "If not 0, the rate falls as 1 / (1 + updates / this).", least=0)
+    averaged_share: float = setting(
+        0.0, "If not 0, the weights tested and saved are an average over this share of the updates.", least=0, most=1
+    )
     adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
     clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
     warmup_episodes: int = setting(6, "Random episodes before the first update.", least=1)

@@ -90,7 +90,9 @@ class Validator:
     def metrics(self, learner: Learner) -> Row:
         """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""
         (steps, mask), context = self._batch, self._context
-        model = jax.device_get(compiled.diagnostics(learner.agent, learner.state, self._batch, context, key_for(0, "")))
+        model = jax.device_get(
+            compiled.diagnostics(learner.agent, learner.stored_state, self._batch, context, key_for(0, ""))
+        )
         pairs = [(steps.observation[name], values) for name, values in model.open_loop.items()]
         pairs += [(steps.reward, model.open_loop_reward)] * self._has_rewards
         errors, trivial = [], []

@@ -16,7 +16,6 @@ from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder, number_of
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
-from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, Row, read_metrics
@@ -114,9 +113,8 @@ class Journal:
             self._scores = {learner.updates: score}
         seconds["other"] += self.seconds - sum(seconds.values())
         with self.stopwatch.timing("saving"):
-            arrays = named_arrays(learner.state)
             checkpoint = Checkpoint(
-                arrays,
+                learner.arrays,
                 self.steps,
                 self.episodes,
                 self.last_episode_file,

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from typing import Any
 
 import jax
 
@@ -14,6 +15,7 @@ from reverie.runs.checkpoints import Checkpoint
 from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
 from reverie.training import compiled
+from reverie.training.averaging import Arrays, Average, to_learn_from
 
 
 class Learner:
@@ -21,13 +23,18 @@ class Learner:
         self.agent = agent
         self.state = agent.init(generator_for(seed, "weights"))
         if checkpoint:
-            self.state = with_arrays(self.state, checkpoint.arrays)
+            self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays))
         self.updates = checkpoint.updates if checkpoint else 0
         self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
         self.knows_the_task = False
         self.is_sound = True
         """False while the state is half updated or has diverged, when it must not be saved."""
         self.loader = loader
+        self._average = Average(
+            agent.settings.learning.averaged_share,
+            checkpoint.arrays if self.updates and checkpoint else {},
+            self.updates,
+        )
         self._carry = compiled.first_update_carry(agent, self.state)
         self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
@@ -45,6 +52,16 @@ class Learner:
     @property
     def is_due(self) -> bool:
         return self.is_warm and self.updates_owed >= 1
+
+    @property
+    def arrays(self) -> Arrays:
+        """What a checkpoint stores."""
+        return self._average.to_store(self.state)
+
+    @property
+    def stored_state(self) -> Any:
+        """What a checkpoint gives back, and so what is tested."""
+        return with_arrays(self.state, self.arrays)
 
     def remember(self, steps: Step, reread: Reread) -> float:
         """Add an episode to replay, and say how many updates it earns."""
@@ -68,6 +85,7 @@ class Learner:
         self._shapes.add(batch.mask.shape)
         self._carry = self._carry and carry
         self.updates += 1
+        self._average.follow(self.state, self.updates)
         self.updates_owed = max(self.updates_owed - 1, 0.0)
         for name, value in values.items():
             self._unlogged[name].append(value)

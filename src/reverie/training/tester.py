@@ -70,7 +70,7 @@ class Tester:
             batch = self._fleet.test_batch(seed, purpose)
             camera = batch.recorders[0].camera = Camera()
             for episode in play(
-                learner.agent, learner.state, batch, self._settings.test_episodes, seed, purpose, carry_on
+                learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on
             ):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)

@@ -1,0 +1,44 @@
+"""A running average of the weights (Polyak and Juditsky, 1992), which is steadier than any one update's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from jaxtyping import Shaped
+
+from reverie.nn.naming import named_arrays
+
+Arrays = dict[str, Shaped[np.ndarray, "..."]]
+
+_WEIGHTS, _ITERATE = "/weights/", "_optimiser/iterate/"
+_UPDATES_PER_SAMPLE = 5
+
+
+class Average:
+    """In a checkpoint it takes the weights' names, and the weights that learning goes on from join the optimiser's."""
+
+    def __init__(self, share: float, stored: Mapping[str, Shaped[np.ndarray, "..."]], updates: int) -> None:
+        """It covers about the last `share` of the updates. With 0 there is no average."""
+        self._share, self._sampled_at = share, updates - updates % _UPDATES_PER_SAMPLE
+        self._weights = _weights_of(stored) if share else {}
+
+    def follow(self, state: Any, updates: int) -> None:
+        if self._share and updates >= self._sampled_at + _UPDATES_PER_SAMPLE:
+            rate = min(1.0, (updates - self._sampled_at) / (self._share * updates))
+            now = _weights_of(named_arrays(state))
+            before = self._weights or now
+            self._weights = {name: before[name] + rate * (now[name] - before[name]) for name in now}
+            self._sampled_at = updates
+
+    def to_store(self, state: Any) -> Arrays:
+        arrays = named_arrays(state)
+        return arrays | self._weights | {name.replace(_WEIGHTS, _ITERATE, 1): arrays[name] for name in self._weights}
+
+
+def to_learn_from(stored: Mapping[str, Shaped[np.ndarray, "..."]]) -> Arrays:
+    iterates = {name: stored.get(name.replace(_WEIGHTS, _ITERATE, 1)) for name in _weights_of(stored)}
+    return dict(stored) | {name: array for name, array in iterates.items() if array is not None}
+
+
+def _weights_of(arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Arrays:
+    return {name: array for name, array in arrays.items() if name.split("/")[1:2] == ["weights"]}
