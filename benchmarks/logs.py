@@ -22,7 +22,7 @@ LEAST_RETURN, EPISODES = -300, 20
 
 def main(
     data: tyro.conf.Positional[Path],
-    seeds: tuple[int, ...] = (20, 21, 22),
+    seeds: tuple[int, ...] = (21, 22, 23),
     updates: int = 1500,
     results: Path = Path(__file__).parent / "results/logs.json",
 ) -> None:
