@@ -1,5 +1,8 @@
 """What is measured from logs, and from a first try of an environment."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -7,10 +10,12 @@ from toys import Ledge
 
 from reverie import Episode, ReverieError
 from reverie.envs.angles import periods_of
+from reverie.envs.compatibility import played_through
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.noise import are_noisy
 from reverie.settings import EnvSettings
+from reverie.training.origin import Origin
 
 
 def spinning(gravity, unit=1.0, noise=0.0):
@@ -59,6 +64,31 @@ def test_logs_are_fitted_to_an_environment():
         conformed(interface, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
     with pytest.raises(ReverieError, match="no rewards"):
         conformed(interface, Episode(observations=columns, actions=np.array([0, 1])))
+
+
+def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
+    cart_pole = Interface.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
+    logged = Episode(observations={name: np.zeros(3) for name in "xvaw"}, actions=np.array([[0.0], [1]]))
+
+    def started_from(episode):
+        fitted = interface_of_logs([episode], EnvSettings(), None)
+        return Origin(SimpleNamespace(interface=fitted)).adopted_by(cart_pole)
+
+    with pytest.raises(ReverieError, match=r"astype\(int\)"):
+        started_from(logged)
+    with pytest.raises(ReverieError, match=r"astype\(int\)"):
+        played_through(interface_of_logs([logged], EnvSettings(), None), cart_pole)
+    assert started_from(replace(logged, actions=logged.actions.astype(int))).spec.controls.choices == (2,)
+
+
+@pytest.mark.parametrize(
+    ("dt", "repeat", "expected"),
+    [(0.101, 1, None), (0.05, 1, (0.1, 0.05, "seconds")), (None, 2, None), (None, 1, (2, 1, "steps"))],
+)
+def test_rows_are_compared_in_seconds_where_both_sides_know_them(dt, repeat, expected):
+    interface = Interface.of_env(gymnasium.make("Pendulum-v1"), EnvSettings(), None, from_pixels=False)
+    episode = Episode(observations={"x": np.zeros(2)}, actions=np.zeros(1), dt=dt, action_repeat=repeat)
+    assert interface.differing_rates(episode) == expected
 
 
 def test_nested_observations_are_read_under_the_names_that_episodes_give_them():

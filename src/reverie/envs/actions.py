@@ -157,6 +157,18 @@ class Actuator:
         changes = self.max_change if len(set(self.max_change)) > 1 else self.max_change[:1]
         return f"{text}, changing by at most {', '.join(f'{change:g}' for change in changes)} per decision"
 
+    def hint_for(self, found: "Actuator") -> str:
+        """For an agent that learned with this one and cannot drive the other, where logs are the likely cause."""
+        if self.low.shape != found.low.shape or np.array_equal(self.is_choice, found.is_choice):
+            return ""
+        if self.is_choice.any():
+            return " To fit whole numbers in logs as amounts, give action_bounds."
+        return (
+            " A table's actions are fitted as amounts. To fit them as choices, give fit "
+            "[dataclasses.replace(each, actions=each.actions.astype(int)) for each in logs]; "
+            "or skip the fit, and give train data=logs."
+        )
+
     def to_json(self) -> dict[str, Any]:
         parts = [
             {

@@ -18,7 +18,7 @@ def played_through(stored: Interface, found: Interface) -> Interface:
     if sensors is None:
         raise _mismatch("observations", stored, found)
     if not _can_drive(stored.actuator, found.actuator):
-        raise _mismatch("actions", stored, found)
+        raise _mismatch("actions", stored, found, stored.actuator.hint_for(found.actuator))
     if stored.dt and found.dt and not math.isclose(stored.dt, found.dt, rel_tol=0.01):
         warnings.warn(
             f"The agent learned from steps of {stored.dt:g} s, and this environment's last {found.dt:g} s.",
@@ -59,8 +59,8 @@ def _can_drive(stored: Actuator, found: Actuator) -> bool:
     return bool(np.all(has_its_options | ~found.is_choice))
 
 
-def _mismatch(aspect: str, stored: Interface, found: Interface) -> ReverieError:
+def _mismatch(aspect: str, stored: Interface, found: Interface, hint: str = "") -> ReverieError:
     return ReverieError(
         f"The run's {aspect} are ({stored.describe()[aspect]}), and this environment's are "
-        f"({found.describe()[aspect]}). Give one that matches, or wrap it so that it does."
+        f"({found.describe()[aspect]}). Give one that matches, or wrap it so that it does.{hint}"
     )

@@ -41,6 +41,9 @@ class FrameFormat:
         return np.clip(np.rint(frame * (255 / self.white)), 0, 255).astype(np.uint8)
 
 
+BYTES = FrameFormat(0, 255.0)
+
+
 def format_of_space(space: spaces.Box) -> FrameFormat | None:
     """None where the space holds no picture."""
     axis = height_axis_of(space.shape)

@@ -9,11 +9,11 @@ import gymnasium
 import numpy as np
 from jaxtyping import Shaped
 
-from reverie.core import Episode, Spec, Step
+from reverie.core import RATE_TOLERANCE, Episode, Spec, Step
 from reverie.envs import dm_control
 from reverie.envs.actions import Actuator
 from reverie.envs.frames import FrameFormat
-from reverie.envs.observations import Sensor, sensor_of_rendering, sensors_of_space
+from reverie.envs.observations import Sensor, sensor_of_rendering, sensors_of_space, size_of, split_among
 from reverie.envs.repeat import repeat_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
@@ -75,16 +75,23 @@ class Interface:
     def seconds_per_row(self) -> float | None:
         return self.dt and self.dt * self.action_repeat
 
+    def differing_rates(self, other: "Interface | Episode") -> tuple[float, float, str] | None:
+        """How long this one's rows and the other's last, with the unit: seconds where both know them. None if alike."""
+        if self.dt and other.dt:
+            ours, theirs = self.dt * self.action_repeat, other.dt * other.action_repeat
+            return None if math.isclose(ours, theirs, rel_tol=RATE_TOLERANCE) else (ours, theirs, "seconds")
+        return None if self.action_repeat == other.action_repeat else (self.action_repeat, other.action_repeat, "steps")
+
     def record(self, observation: Any) -> Recorded:
         observation = self._arranged(observation)
         return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
 
     def named_like(self, other: "Interface") -> "Interface":
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
-        ours, theirs = (sum(math.prod(each.shape) for each in side.sensors) for side in (self, other))
         are_plain = not any(each.picture or each.categories for each in (*self.sensors, *other.sensors))
         has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
-        if are_plain and ours == theirs and (has_same_names or not self.sensors[0].path):
+        is_as_large = size_of(self.sensors) == size_of(other.sensors)
+        if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
             return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
         return self
 
@@ -194,15 +201,13 @@ class Interface:
                 return named
         if len(self.sensors) == 1:
             return {self.sensors[0].name: observation}
-        ends = np.cumsum([math.prod(each.shape) for each in self.sensors])
         values = np.asarray(observation if isinstance(observation, np.ndarray | list | tuple) else [], object).ravel()
-        if len(values) != ends[-1]:
+        if len(values) != (size := size_of(self.sensors)):
             raise ReverieError(
-                f"The observation is not the {ends[-1]} values of {', '.join(each.name for each in self.sensors)}. "
+                f"The observation is not the {size} values of {', '.join(each.name for each in self.sensors)}. "
                 "Give a dict of them, or one vector in that order."
             )
-        parts = np.split(values, ends[:-1])
-        return {each.name: part.tolist() for each, part in zip(self.sensors, parts, strict=True)}
+        return {name: part.tolist() for name, part in split_among(self.sensors, values).items()}
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
 
-from reverie.core import RATE_TOLERANCE, Episode
+from reverie.core import Episode
 from reverie.envs.actions import Action, Actuator
 from reverie.envs.angles import Table, periods_of
-from reverie.envs.frames import format_of_space
+from reverie.envs.frames import BYTES, format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
-from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space
+from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
@@ -78,7 +78,13 @@ def with_angles(interface: Interface, readings: Sequence[Table], drives: Sequenc
 
 def conformed(interface: Interface, episode: Episode) -> Episode:
     """The episode as if it had been recorded through the interface."""
-    check_same_rate(interface, episode)
+    if rates := interface.differing_rates(episode):
+        ours, theirs, unit = rates
+        raise ReverieError(
+            f"A row of the data lasts {theirs:g} {unit}, and a row of this run {ours:g}. "
+            f"{'Resample the data (resample)' if unit == 'seconds' else 'Use data of one rate'}, "
+            "or change action_repeat."
+        )
     recorded = recorded_rows(interface, episode.observations | episode.disturbances)
     rewards = episode.rewards if interface.has_rewards else None
     if interface.has_rewards and rewards is None:
@@ -96,21 +102,6 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
         action_repeat=interface.action_repeat,
         steps=episode.steps if episode.action_repeat == interface.action_repeat else 0,
     )
-
-
-def check_same_rate(interface: Interface, episode: Episode) -> None:
-    ours, theirs = interface.seconds_per_row, episode.dt and episode.dt * episode.action_repeat
-    if ours and theirs:
-        if not math.isclose(ours, theirs, rel_tol=RATE_TOLERANCE):
-            raise ReverieError(
-                f"A row of the data lasts {theirs:g} s, and a row of this run {ours:g} s. "
-                "Resample the data (resample), or change action_repeat."
-            )
-    elif episode.action_repeat != interface.action_repeat:
-        raise ReverieError(
-            f"A row of the data holds {episode.action_repeat} steps, and a row of this run {interface.action_repeat}. "
-            "Use data of one rate, or change action_repeat."
-        )
 
 
 def recorded_rows(interface: Interface, arrays: Mapping[str, Any], sensors: Iterable[Sensor] | None = None) -> Recorded:
@@ -135,16 +126,14 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
     names = [sensor.name for sensor in sensors]
     if set(names) <= set(arrays):
         return arrays
-    sizes = [math.prod(sensor.shape) for sensor in sensors]
     is_plain = 1 in (len(sensors), len(arrays))
     is_plain &= not any(sensor.picture for sensor in sensors) and len({rows.shape[:1] for rows in arrays.values()}) == 1
     if (
         is_plain
         and not set(names) & set(arrays)
-        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == sum(sizes)
+        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(sensors)
     ):
-        table = np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()])
-        return dict(zip(names, np.split(table, np.cumsum(sizes)[:-1], axis=1), strict=True))
+        return split_among(sensors, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
     raise ReverieError(
         f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
         "Give those."
@@ -158,9 +147,8 @@ def _sensor_rows(
     if sensor.picture:
         if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
             return rows
-        reader = replace(sensor, path=())
-        if rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == sensor.input(image_size).shape[-1]:
-            reader = replace(reader, shape=rows.shape[1:], picture=replace(sensor.picture, height_axis=0, white=255.0))
+        picture = sensor.format_of(rows)
+        reader = Sensor(sensor.name, (), rows.shape[1:] if picture is BYTES else sensor.shape, picture)
         return np.stack([reader.record(row, image_size) for row in rows])
     if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(sensor.shape):
         raise ReverieError(f"Observation {sensor.name!r} has shape {rows.shape}. Give rows of shape {sensor.shape}.")

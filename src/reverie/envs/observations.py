@@ -1,7 +1,7 @@
 """From an environment's observations to named arrays, and from those to an agent's inputs."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,6 +11,7 @@ from jaxtyping import Shaped
 
 from reverie.core import Input
 from reverie.envs.frames import (
+    BYTES,
     Frame,
     FrameFormat,
     blurred,
@@ -66,6 +67,12 @@ class Sensor:
             ranges = [np.arange(first, first + count) for first, count in self.categories]
             flat = np.hstack([column[:, None] == values for column, values in zip(flat.T, ranges, strict=True)])
         return flat.astype(np.float32)
+
+    def format_of(self, rows: Shaped[np.ndarray, "rows ..."]) -> FrameFormat:
+        """Recorded frames come as the environment gives them, or as episodes hold them: bytes with channels last."""
+        assert self.picture
+        is_stored = rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == self._channels(self.shape)
+        return BYTES if is_stored else self.picture
 
     def describe(self, image_size: int) -> str:
         shape = "x".join(map(str, self.shape)) or "1"
@@ -124,6 +131,18 @@ def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
                 f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1] or [0, 255] if it is a picture."
             )
     return tuple(sensors)
+
+
+def size_of(sensors: Sequence[Sensor]) -> int:
+    return sum(math.prod(sensor.shape) for sensor in sensors)
+
+
+def split_among(
+    sensors: Sequence[Sensor], values: Shaped[np.ndarray, "*rows values"]
+) -> dict[str, Shaped[np.ndarray, "..."]]:
+    """One vector stands for the values of all the sensors, in order."""
+    parts = np.split(values, np.cumsum([math.prod(sensor.shape) for sensor in sensors])[:-1], axis=-1)
+    return {sensor.name: part for sensor, part in zip(sensors, parts, strict=True)}
 
 
 def sensor_of_rendering(frame: Any) -> Sensor:

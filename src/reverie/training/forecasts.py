@@ -141,9 +141,8 @@ def _like(
     if not sensor.picture:
         return np.array(rows if sensor.categories else rows.reshape(len(rows), *sensor.shape))
     given = np.asarray(given)
-    is_stored_form = given.dtype == np.uint8 and given.ndim == 4 and given.shape[-1] == rows.shape[-1]
-    axis, white = (0, 255.0) if is_stored_form else (sensor.picture.height_axis, sensor.picture.white)
-    shape = given.shape[1:]
+    picture, shape = sensor.format_of(given), given.shape[1:]
+    axis, white = picture.height_axis, picture.white
     height, width = shape[axis : axis + 2]
     planes = np.moveaxis(rows if is_spread else np.clip(rows, 0, 255), -1, 1).reshape(-1, *rows.shape[1:3])
     sized = np.stack(

@@ -1,6 +1,5 @@
 """Starting a new run from another run's weights."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.core import RATE_TOLERANCE
 from reverie.envs.interface import Interface
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.settings.options import OPTIONS, values_of, with_values
@@ -42,9 +40,8 @@ class Origin:
         """The new run's interface, with observations named as the weights know them."""
         theirs = self.snapshot.interface
         adopted = found.named_like(theirs)
-        rates = [each.seconds_per_row if theirs.dt and found.dt else each.action_repeat for each in (theirs, found)]
-        if not math.isclose(rates[0] or 0, rates[1] or 0, rel_tol=RATE_TOLERANCE):
-            subject = f"{'seconds' if theirs.dt and found.dt else 'steps'} per row (action_repeat)"
+        if rates := theirs.differing_rates(found):
+            subject = f"{rates[2]} per row (action_repeat)"
             _refuse({subject: rates[0]}, {subject: rates[1]})
         if found.disturbances and found.disturbances != theirs.disturbances:
             _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
@@ -54,9 +51,10 @@ class Origin:
             wanted.controls.choices,
         )
         if set(ours.inputs) != set(wanted.inputs) or not same_kinds:
-            _refuse(
-                *({name: each.describe()[name] for name in ("observations", "actions")} for each in (theirs, found))
+            before, now = (
+                {key: each.describe()[key] for key in ("observations", "actions")} for each in (theirs, found)
             )
+            _refuse(before, now, theirs.actuator.hint_for(found.actuator))
         return adopted
 
     def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
@@ -81,5 +79,5 @@ def origin_of(origin: Origin | None) -> dict[str, str]:
     return {"init_from": origin.name} if origin else {}
 
 
-def _refuse(before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    refuse_differences(before, now, "the run in init_from", "Make them agree, or leave init_from out.")
+def _refuse(before: Mapping[str, Any], now: Mapping[str, Any], hint: str = "") -> None:
+    refuse_differences(before, now, "the run in init_from", f"Make them agree, or leave init_from out.{hint}")
