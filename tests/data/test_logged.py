@@ -1,5 +1,6 @@
 """What is measured from logs, and from a first try of an environment."""
 
+import json
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -8,13 +9,14 @@ import numpy as np
 import pytest
 from toys import Ledge
 
-from reverie import Episode, ReverieError
+from reverie import Episode, ReverieError, read_episodes
 from reverie.envs.angles import periods_of
 from reverie.envs.compatibility import played_through
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.noise import are_noisy
 from reverie.settings import EnvSettings
+from reverie.training.forecasts import _like
 from reverie.training.origin import Origin
 
 
@@ -89,6 +91,40 @@ def test_rows_are_compared_in_seconds_where_both_sides_know_them(dt, repeat, exp
     interface = Interface.of_env(gymnasium.make("Pendulum-v1"), EnvSettings(), None, from_pixels=False)
     episode = Episode(observations={"x": np.zeros(2)}, actions=np.zeros(1), dt=dt, action_repeat=repeat)
     assert interface.differing_rates(episode) == expected
+
+
+def framed(black, white):
+    levels = np.resize(np.arange(256.0), (3, 32, 32, 3))
+    return levels, (black + levels / 255 * (white - black)).astype(np.float32)
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+@pytest.mark.parametrize(("black", "white"), [(-1, 1), (-0.5, 0.5), (0, 1.001), (-0.001, 1), (0, 255), (0, 5)])
+def test_a_logged_frame_keeps_its_levels_in_any_usual_range_and_a_depth_its_metres(tmp_path, black, white, from_file):
+    levels, frames = framed(black, white)
+    episode = Episode(observations={"image": frames}, actions=np.arange(2.0))
+    if from_file:
+        np.savez(tmp_path / "log.npz", observations=frames, actions=episode.actions)
+        (episode,) = read_episodes(tmp_path)
+    interface = interface_of_logs([episode], EnvSettings(image_size=32), None)
+    assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
+    (recorded,) = conformed(interface, episode).observations.values()
+    np.testing.assert_array_equal(recorded, frames if white == 5 else levels)
+
+
+def test_a_forecast_frame_is_in_the_range_of_its_context():
+    levels, frames = framed(-1, 1)
+    episode = Episode(observations={"image": frames}, actions=np.arange(2.0))
+    (sensor,) = interface_of_logs([episode], EnvSettings(), None).sensors
+    np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, False), frames, atol=1e-6)
+    np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, True), frames + 1, atol=1e-6)
+
+
+def test_a_model_of_bytes_warns_of_a_frame_of_fractions():
+    levels, frames = framed(0, 1)
+    episode = Episode(observations={"image": levels.astype(np.uint8)}, actions=np.arange(2.0))
+    with pytest.warns(UserWarning, match="reads as black"):
+        interface_of_logs([episode], EnvSettings(), None).record(frames[0])
 
 
 def test_nested_observations_are_read_under_the_names_that_episodes_give_them():

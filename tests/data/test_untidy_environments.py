@@ -187,6 +187,8 @@ def read(space, observation):
         (0, 256, np.int64, np.int64(51)),
         (0, 255, np.uint8, np.float64(51)),
         (0, 10, np.float32, np.float32(2)),
+        (-1, 1, np.float32, np.float32(-0.6)),
+        (-0.5, 0.5, np.float32, np.float32(-0.3)),
         (0, 65535, np.uint16, np.uint16(13107)),
     ],
 )
@@ -197,9 +199,17 @@ def test_a_pictures_range_is_found_whatever_its_space_declares(low, high, declar
     assert recorded["speed"].tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("declared", [(-1, 1), (0, 1), (0, 255), (-np.inf, np.inf)])
+def test_a_frame_scaled_to_both_sides_of_zero_is_a_picture(declared):
+    frame = np.full((3, 32, 32), -0.6, np.float32)
+    frame[:, 16:] = 1
+    assert read(spaces.Box(*declared, frame.shape), frame)["image"][:, 0, 0].tolist() == [51] * 4 + [255] * 4
+
+
 @pytest.mark.parametrize(
     ("space", "value"),
     [
+        (spaces.Box(-1, 1, (20, 20)), -0.5),
         (spaces.Box(-np.inf, np.inf, (32, 32, 3)), -0.5),
         (spaces.Box(-np.inf, np.inf, (32, 32, 1)), 20.5),
         (spaces.Box(-np.inf, np.inf, (50, 32)), 0.5),

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from reverie.data.notes import Notes
 from reverie.data.options import Reading
+from reverie.data.pictures import Range
 
 LAST_ACTION = "each episode's last action and reward, as no observation follows them"
 
@@ -16,8 +17,8 @@ class Scan:
     notes: Notes = field(default_factory=Notes)
     rows_taken: dict[str, int] = field(default_factory=dict)
     """How far each source that can grow has been read, so that a rescan repeats nothing."""
-    whites: dict[tuple[str, tuple[int, ...], str], float | None] = field(default_factory=dict)
-    """For each key, shape and type, the value of white; or None where it is no picture."""
+    ranges: dict[tuple[str, tuple[int, ...], str], Range | None] = field(default_factory=dict)
+    """For each key, shape and type, its black and white; or None where it is no picture."""
 
     def spans(self, starts: Iterable[int], rows: int) -> Iterator[slice]:
         """The rows of each episode in a flat log, from its marked starts and the length that the user states."""

@@ -1,5 +1,6 @@
 """Recognising pictures, and turning them into small uint8 squares with channels last."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,10 @@ _SURE_SIDE, _SURE_GREY_SIDE = 24, 64
 _LARGEST_WHITE = 65_535
 # Frames in [0, 1] often overshoot a little.
 PAST_UNIT_RANGE = 2
+_OVERSHOOT = 0.05
+# Fractions that stay below this are readings, such as metres of depth, which a few grey levels would ruin.
+_DIMMEST_WHITE = 32
+_CENTRED_WHITES = (0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,14 @@ class FrameFormat:
     height_axis: int
     """The width follows it. All other axes, such as colour and stacked frames, become channels."""
     white: float
+    black: float = 0.0
+
+    @property
+    def span(self) -> float:
+        return self.white - self.black
+
+    def describe(self) -> str:
+        return f"[{self.black:g}, {self.white:g}]"
 
     def to_frame(self, values: Shaped[np.ndarray, "..."]) -> Frame:
         frame = np.moveaxis(values, (self.height_axis, self.height_axis + 1), (0, 1))
@@ -36,9 +49,17 @@ class FrameFormat:
             return frame
         if self.white == 1 and frame.max() >= PAST_UNIT_RANGE:
             raise ReverieError(
-                f"Frames were taken to lie in [0, 1], but one reaches {frame.max():g}. Return them as uint8."
+                f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. Return them as uint8."
             )
-        return np.clip(np.rint(frame * (255 / self.white)), 0, 255).astype(np.uint8)
+        if self.white == 255 and frame.dtype.kind == "f" and frame.max() <= 1 and np.any(frame % 1):
+            warnings.warn(
+                "Frames are taken to lie in [0, 255], but one holds only fractions up to 1, and so reads as black. "
+                "Scale them to [0, 255].",
+                stacklevel=1,
+            )
+        return np.clip(np.rint((frame - self.black if self.black else frame) * (255 / self.span)), 0, 255).astype(
+            np.uint8
+        )
 
 
 BYTES = FrameFormat(0, 255.0)
@@ -47,10 +68,13 @@ BYTES = FrameFormat(0, 255.0)
 def format_of_space(space: spaces.Box) -> FrameFormat | None:
     """None where the space holds no picture."""
     axis = height_axis_of(space.shape)
-    if axis is None or not np.all(space.low == 0):
+    if axis is None:
         return None
     side, white = min(space.shape[axis : axis + 2]), float(space.high.max())
     is_float = np.issubdtype(space.dtype, np.floating)
+    if not np.all(space.low == 0):
+        is_centred = is_float and white in _CENTRED_WHITES and np.all(space.low == -white)
+        return FrameFormat(axis, white, -white) if is_centred and has_a_pictures_shape(space.shape) else None
     if white in (255, 256):
         return FrameFormat(axis, 255.0) if side >= (_SMALLEST_FLOAT_SIDE if is_float else _SMALLEST_BYTE_SIDE) else None
     if is_float and white == 1:
@@ -63,6 +87,20 @@ def format_of_space(space: spaces.Box) -> FrameFormat | None:
 def has_a_pictures_shape(shape: tuple[int, ...]) -> bool:
     axis = height_axis_of(shape)
     return axis is not None and min(shape[axis : axis + 2]) >= (_SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE)
+
+
+def range_of(values: Shaped[np.ndarray, "..."]) -> tuple[float, float] | None:
+    """Black and white, going by the values alone. None where they look like readings."""
+    low, high = float(values.min()), float(values.max())
+    if values.dtype.kind in "ui":
+        return (0, 255) if low >= 0 and high <= 255 else None
+    if low < -_OVERSHOOT:
+        # A picture fills much of its range. A field of small readings does not.
+        white = next((white for white in _CENTRED_WHITES if max(-low, high) <= white + _OVERSHOOT), None)
+        return (-white, white) if white and high - low >= white / 2 else None
+    if high < PAST_UNIT_RANGE:
+        return 0, 1
+    return (0, 255) if high <= 256 and (high >= _DIMMEST_WHITE or not np.any(values % 1)) else None
 
 
 def format_of_rendering(frame: Any) -> FrameFormat | None:

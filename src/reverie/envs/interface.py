@@ -149,7 +149,7 @@ class Interface:
                     "name": sensor.name,
                     "path": sensor.path,
                     "shape": [int(size) for size in sensor.shape],
-                    "picture": sensor.picture and [sensor.picture.height_axis, sensor.picture.white],
+                    "picture": sensor.picture and _stored_picture(sensor.picture),
                     "categories": sensor.categories,
                 }
                 for sensor in self.sensors
@@ -211,6 +211,10 @@ class Interface:
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
+
+
+def _stored_picture(picture: FrameFormat) -> list[float]:
+    return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
 
 
 def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:

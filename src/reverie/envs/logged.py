@@ -13,7 +13,7 @@ from jaxtyping import Shaped
 from reverie.core import Episode
 from reverie.envs.actions import Action, Actuator
 from reverie.envs.angles import Table, periods_of
-from reverie.envs.frames import BYTES, format_of_space
+from reverie.envs.frames import BYTES, format_of_space, range_of
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
 from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
@@ -176,10 +176,9 @@ def _sensors(episode: Episode) -> tuple[Sensor, ...]:
     for name, rows in (episode.observations | episode.disturbances).items():
         rows = _numbers(f"Observation {name!r}", rows)
         space: spaces.Box = spaces.Box(-np.inf, np.inf, rows.shape[1:])
-        if name in episode.observations and rows.min(initial=0) >= 0 and rows.max(initial=0) <= 255:
-            white = 1 if rows.dtype.kind == "f" and rows.max(initial=0) <= 1 else 255
-            picture = spaces.Box(0, white, rows.shape[1:], np.float32 if rows.dtype.kind == "f" else np.uint8)
-            space = picture if rows.ndim > 2 and format_of_space(picture) else space
+        if name in episode.observations and rows.ndim > 2 and rows.size and (found := range_of(rows)):
+            picture = spaces.Box(*found, rows.shape[1:], np.uint8 if rows.dtype.kind in "ui" else np.float32)
+            space = picture if format_of_space(picture) else space
         sensors += sensors_of_space(spaces.Dict({name: space}))
     return tuple(sensors)
 

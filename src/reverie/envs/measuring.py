@@ -12,7 +12,7 @@ from jaxtyping import Shaped
 
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.frames import PAST_UNIT_RANGE, format_of_space, has_a_pictures_shape
+from reverie.envs.frames import PAST_UNIT_RANGE, format_of_space, has_a_pictures_shape, range_of
 from reverie.envs.results import as_numbers, reset_result
 
 
@@ -40,8 +40,8 @@ def _has_doubts(space: spaces.Space[Any]) -> bool:
         return any(map(_has_doubts, space.values() if isinstance(space, spaces.Dict) else space))
     if not isinstance(space, spaces.Box):
         return False
-    if format_of_space(space):
-        return space.dtype != np.uint8
+    if picture := format_of_space(space):
+        return space.dtype != np.uint8 and not picture.black
     is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
     return is_unbounded and has_a_pictures_shape(space.shape)
 
@@ -58,18 +58,19 @@ def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
         return space
     assert isinstance(space, spaces.Box)
     declared = format_of_space(space)
-    white = _white_of(values, declared.white if declared else None)
-    return space if white is None else spaces.Box(0, white, space.shape, np.float32)
+    found = _corrected_range(values, declared.white if declared else None)
+    return space if found is None else spaces.Box(*found, space.shape, np.float32)
 
 
-def _white_of(values: Shaped[np.ndarray, "..."], declared: float | None) -> float | None:
-    """None leaves the space as it is."""
-    highest, is_whole = values.max(), np.array_equal(values, np.rint(values.astype(float)))
-    if declared not in (None, 1, 255) or not (values.min() >= 0 and highest <= 255):
+def _corrected_range(values: Shaped[np.ndarray, "..."], declared: float | None) -> tuple[float, float] | None:
+    """`declared` is the space's white. None leaves the space as it is."""
+    found = range_of(values)
+    if declared not in (None, 1, 255) or (found and found[0] < 0 and not has_a_pictures_shape(values.shape)):
         return None
-    if highest >= PAST_UNIT_RANGE:
+    if values.max() >= PAST_UNIT_RANGE:
         # Without bounds, fractions up to some other height are a field of readings.
-        return 255 if declared or is_whole else None
-    if values.dtype.kind in "ui":
-        return declared or 255
-    return 1 if highest > 0 or not declared else None
+        if declared:
+            return (0, 255) if values.min() >= 0 and values.max() <= 255 else None
+        return None if np.any(values % 1) else found
+    # A frame that is black, or nearly so in whole numbers, says nothing against its space.
+    return None if declared and (values.dtype.kind in "ui" or not values.any()) else found

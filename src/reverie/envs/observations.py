@@ -78,7 +78,7 @@ class Sensor:
         shape = "x".join(map(str, self.shape)) or "1"
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
-            return f"{self.name}: picture of {shape} in [0, {self.picture.white:g}], read as {size}"
+            return f"{self.name}: picture of {shape} in {self.picture.describe()}, read as {size}"
         return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
 
     def _channels(self, shape: tuple[int, ...]) -> int:
@@ -128,7 +128,7 @@ def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
         if not sensor.picture and sensor.input(0).shape[0] > MOST_NUMBERS:
             raise ReverieError(
                 f"Observation {sensor.name!r} makes {sensor.input(0).shape[0]:,} inputs, and the limit is "
-                f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1] or [0, 255] if it is a picture."
+                f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
             )
     return tuple(sensors)
 

@@ -22,7 +22,9 @@ _PILLOW_ONE = 2**22
 def to_levels(values: Shaped[Array, "..."], picture: frames.FrameFormat) -> Levels:
     frame = jnp.moveaxis(values, (picture.height_axis, picture.height_axis + 1), (0, 1))
     frame = frame.reshape(*frame.shape[:2], -1).astype(jnp.float32)
-    return frame if values.dtype == jnp.uint8 else jnp.clip(jnp.rint(frame * (255 / picture.white)), 0, 255)
+    if values.dtype == jnp.uint8:
+        return frame
+    return jnp.clip(jnp.rint((frame - picture.black) * (255 / picture.span)), 0, 255)
 
 
 def resized(frame: Levels, side: int) -> Levels:

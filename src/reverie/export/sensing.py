@@ -11,14 +11,12 @@ from reverie.envs.observations import LARGEST_READING, Sensor
 from reverie.export import pictures
 from reverie.export.ports import Port
 
-# Reverie's own policy refuses larger ones.
-
 
 def port_of(sensor: Sensor) -> Port:
     if sensor.picture:
         dtype, meaning = (
             "uint8" if sensor.picture.white == 255 else "float32",
-            f"A picture in [0, {sensor.picture.white:g}]",
+            f"A picture in {sensor.picture.describe()}",
         )
     elif sensor.categories:
         dtype, meaning = "int32", "Categories, numbered as the environment numbers them"

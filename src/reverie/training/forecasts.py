@@ -142,11 +142,12 @@ def _like(
         return np.array(rows if sensor.categories else rows.reshape(len(rows), *sensor.shape))
     given = np.asarray(given)
     picture, shape = sensor.format_of(given), given.shape[1:]
-    axis, white = picture.height_axis, picture.white
+    axis = picture.height_axis
     height, width = shape[axis : axis + 2]
     planes = np.moveaxis(rows if is_spread else np.clip(rows, 0, 255), -1, 1).reshape(-1, *rows.shape[1:3])
     sized = np.stack(
         [np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
     )
     others = shape[:axis] + shape[axis + 2 :]
-    return np.moveaxis(sized.reshape(len(rows), *others, height, width), (-2, -1), (axis + 1, axis + 2)) * (white / 255)
+    levels = np.moveaxis(sized.reshape(len(rows), *others, height, width), (-2, -1), (axis + 1, axis + 2))
+    return levels * (picture.span / 255) + (0 if is_spread else picture.black)

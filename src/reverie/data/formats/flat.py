@@ -29,7 +29,7 @@ class Flat(Format[Arrays]):
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         # The same options, for the second copy of the observations, about which there is nothing new to say.
-        self._quiet = Scan(scan.reading, whites=scan.whites)
+        self._quiet = Scan(scan.reading, ranges=scan.ranges)
 
     def matches(self, opened: Any) -> bool:
         return isinstance(opened, Arrays) and "actions" in opened and bool(_group(opened, _NOW).names)

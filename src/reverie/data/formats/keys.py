@@ -7,7 +7,7 @@ import numpy as np
 from reverie.data.arrays import Arrays
 from reverie.data.notes import some
 from reverie.data.options import spelled
-from reverie.data.pictures import as_pictures, is_picture, white_of
+from reverie.data.pictures import as_pictures, is_picture, range_of
 from reverie.data.rows import Array, Rows
 from reverie.data.scan import Scan
 from reverie.data.unreadable import Unreadable
@@ -64,14 +64,14 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
 def tidied(rows: Rows, key: str, scan: Scan) -> Rows:
     """What the first file shows about a key holds for the rest, as a dark episode says little of its range."""
     seen = (key, rows.row_shape, rows.dtype.str)
-    if seen not in scan.whites:
-        scan.whites[seen] = white_of(rows)
-    if (white := scan.whites[seen]) is None:
+    if seen not in scan.ranges:
+        scan.ranges[seen] = range_of(rows)
+    if (levels := scan.ranges[seen]) is None:
         return widened(rows)
-    pictures = as_pictures(rows, white)
+    pictures = as_pictures(rows, levels)
     if pictures is not rows:
         before, after = ("x".join(map(str, each.row_shape)) for each in (rows, pictures))
-        scan.notes.remark(f"{key} is a picture of {before} in [0, {white:g}], read as {after}.")
+        scan.notes.remark(f"{key} is a picture of {before} in [{levels[0]:g}, {levels[1]:g}], read as {after}.")
     return pictures
 
 
