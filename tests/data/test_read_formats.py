@@ -364,3 +364,38 @@ def test_info_says_what_was_read(tmp_path, capsys):
     main(["info", str(tmp_path)])
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("Stable Baselines", "taken at that row", "last action"))
+
+
+def test_a_leaving_episode_that_starts_with_zeros_is_aligned_as_the_others_in_its_folder(tmp_path):
+    for number, actions in enumerate(([0, 1, 2, 1], [2, 0, 1])):
+        states = np.cumsum([0, *actions])
+        steps = {"action": actions, "reward": np.zeros(len(actions)), "done": np.arange(len(actions)) == 3}
+        np.savez(tmp_path / f"{number}.npz", obs=states[:-1], next_obs=states[1:], **steps)
+    episodes = reverie.read_episodes(tmp_path)
+    assert [(list(each.observations), each.terminated) for each in episodes] == [(["state"], True), (["state"], False)]
+    for each in episodes:
+        assert np.diff(each.observations["state"]).tolist() == each.actions.tolist()
+
+
+def test_several_episodes_under_the_keys_of_one_are_refused(tmp_path):
+    np.savez(tmp_path / "log.npz", obs=np.ones(4), action=np.ones(4), reward=np.ones(4), done=[0, 1, 0, 1])
+    with pytest.raises(ReverieError, match="several episodes, the first of which ends at row 1"):
+        reverie.read_episodes(tmp_path)
+
+
+@pytest.mark.parametrize("terminal", ["terminated", "dones"])
+def test_a_flat_log_may_mark_its_endings_in_other_words(tmp_path, terminal):
+    arrays = leaving(walks())
+    flags = {
+        terminal: arrays["terminals"] | (arrays["timeouts"] & (terminal == "dones")),
+        "truncated": arrays["timeouts"],
+    }
+    np.savez(tmp_path / "log.npz", **only(arrays, "observations", "actions"), **flags)
+    found = [(len(each), each.terminated) for each in reverie.read_episodes(tmp_path)]
+    assert found == [(4, True), (6, False), (2, False)]
+
+
+def test_a_stack_of_episodes_is_not_taken_for_steps_in_silence(tmp_path):
+    np.savez(tmp_path / "log.npz", observations=np.ones((4, 11, 3)), actions=np.ones((4, 10, 2)))
+    with pytest.warns(UserWarning, match="stacks several episodes"):
+        reverie.read_episodes(tmp_path)

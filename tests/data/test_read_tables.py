@@ -139,6 +139,10 @@ def test_a_cut_off_last_row_is_left_out(read):
         ("timestamp", ["1700000000.01", "1700000000.02", "1700000000.03"], 0.01),
         ("timestamp", ["1700000000000", "1700000000250", "1700000000500"], 0.25),
         ("timestamp", ["2024-03-31T00:30:00Z", "2024-03-31T03:30:00+02:00", "2024-03-31T02:30:00Z"], 3600),
+        ("time", ["23:50", "23:55", "0:00"], 300),
+        ("time", ["24:58", "24:59", "25:00"], 1),
+        ("time", ["00:01.0", "00:01.5", "00:02.0"], 0.5),
+        ("t", ["0", "2", "4"], 2),
         ("time", ["23:59:59", "00:00:00", "00:00:01"], 1),
         ("date", ["01.02.2024 23:50", "02.02.2024 00:00", "02.02.2024 00:10"], 600),
         ("date", ["2/28/2024", "2/29/2024", "3/1/2024"], 86_400),
@@ -213,3 +217,39 @@ def test_info_lists_columns_and_takes_names_in_either_form(tmp_path, capsys):
     facts = info("--actions", "a", "--observations", "x,r", "--resample", "1")
     assert facts == info("--actions", "a", "--observations", "x", "r", "--resample", "1")
     assert (facts["steps"], list(facts["observations"])) == (5, ["x", "r"])
+
+
+ENDED = {
+    "both flags": "t,x,a,next_x,terminated,truncated\n0,0,1,1,False,False\n1,1,2,3,False,False\n2,3,4,7,True,False\n"
+    "0,9,1,10,False,False\n1,10,2,12,False,True\n",
+    "done beside a limit": "x,a,Done,timeout\n0,1,0,0\n1,2,0,0\n3,4,1,0\n9,1,0,0\n10,2,1,1\n",
+    "a row for the outcome": "x,a,done\n0,1,0\n1,2,1\n3,,\n9,1,0\n10,,\n",
+    "a flag beside the outcome": "x,a,done\n0,1,0\n1,2,0\n3,,1\n9,1,0\n10,,0\n",
+}
+
+
+@pytest.mark.parametrize("text", ENDED.values(), ids=ENDED)
+def test_a_log_of_steps_is_split_where_it_marks_an_ending(read, text):
+    found = [(each.observations.keys(), each.observations["x"].tolist(), each.terminated) for each in read(text)]
+    assert found == [({"x"}, [0, 1, 3], True), ({"x"}, [9, 10], False)]
+
+
+def test_a_t_that_counts_steps_is_no_clock_unless_it_is_named(read):
+    text = "t,x,a\n0,0,1\n1,1,2\n2,3,4\n"
+    assert (read(text)[0].dt, read(text, time="t")[0].dt) == (None, 1)
+
+
+def test_no_step_leads_into_an_episode_of_one_row(read):
+    episodes = read("x,a,done\n0,1,0\n1,2,1\n50,1,1\n9,1,0\n10,1,0\n")
+    assert [each.observations["x"].tolist() for each in episodes] == [[0, 1], [9, 10]]
+
+
+def test_a_status_called_done_is_a_reading(read):
+    (episode,) = read("x,a,done\n0,1,0\n1,2,1\n3,4,1\n7,1,1\n")
+    assert episode.observations["done"].tolist() == [0, 1, 1, 1] and not episode.terminated
+
+
+def test_files_that_order_their_columns_differently_give_one_order(tmp_path):
+    (tmp_path / "1.csv").write_text("x,y,a\n0,5,1\n1,6,1\n")
+    (tmp_path / "2.csv").write_text("y,a,x\n5,1,0\n6,1,1\n")
+    assert [list(each.observations) for each in reverie.read_episodes(tmp_path, actions="a")] == [["x", "y"]] * 2

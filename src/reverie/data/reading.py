@@ -154,6 +154,7 @@ class Recordings(LazyEpisodes):
             tracks = list(group)
             try:
                 check_agreement(tracks[0], typical)
+                tracks = [track.ordered_like(typical) for track in tracks]
                 self._entries += [self._held(track) for track in tracks]
                 self._tracks += tracks
             except forgiven as error:

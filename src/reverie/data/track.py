@@ -43,6 +43,15 @@ class Track:
         named = sorted((self.observations | self.disturbances).items())
         return ", ".join(f"{name} {list(rows.row_shape)}" for name, rows in [*named, ("actions", self.actions)])
 
+    def ordered_like(self, other: "Track") -> "Track":
+        """A vector may stand for the named parts in their order, so every file must give the same one."""
+        places = {name: place for place, name in enumerate(other.observations | other.disturbances)}
+        observations, disturbances = (
+            {name: named[name] for name in sorted(named, key=places.__getitem__)}
+            for named in (self.observations, self.disturbances)
+        )
+        return replace(self, observations=observations, disturbances=disturbances)
+
     def shifted(self, shift: int) -> "Track":
         """With each action taken from `shift` rows later, and without the steps that then have none."""
         steps = steps_with_actions(len(self), len(self.actions), shift)

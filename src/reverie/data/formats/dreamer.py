@@ -1,21 +1,32 @@
 """One episode to an NPZ file, as PlaNet, Dreamer v1 and V2, V-D4RL and dreamerv3-torch write them."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reverie.data.arrays import Arrays
+from reverie.data.endings import ENDINGS, TIME_LIMITS, endings_of, is_next_of_another
 from reverie.data.formats.base import ARRIVING, LEAVING, Format
 from reverie.data.formats.keys import ENDED_EARLY, as_actions, as_rewards, signals
-from reverie.data.scan import LAST_ACTION
+from reverie.data.scan import LAST_ACTION, Scan
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable
 
 STEP_KEYS = ("action", "reward", "discount", "is_first", "is_last", "is_terminal")
 
+Writer = tuple[Path, frozenset[str]]
+"""Files in one folder with the same keys."""
+
 
 class Dreamer(Format[Arrays]):
     name = "Dreamer episodes"
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self._leaving: set[Writer] = set()
+        self._undecided: list[tuple[Writer, str, Track]] = []
 
     def matches(self, opened: Any) -> bool:
         return isinstance(opened, Arrays) and opened.has("action", "reward")
@@ -25,34 +36,63 @@ class Dreamer(Format[Arrays]):
         if not count:
             raise Unreadable(f"{opened.path} has no rows. Record it again.")
         actions, rewards = as_actions(opened["action"]), as_rewards(opened.numbers("reward", count))
-        others = opened.without(STEP_KEYS)
+        flags = {key: opened.flags(key, count) for key in ENDINGS if _is_flag(opened, key, count)}
+        ends, terminal = endings_of(flags, count)
+        # A task may go on after its flag is raised, but a flag that falls again shows a reset.
+        if np.any(resets := ends[:-1] & ~ends[1:]):
+            raise Unreadable(
+                f"{opened.path} holds several episodes, the first of which ends at row {resets.argmax():,}. Save each "
+                "in a file of its own, or use the keys observations, actions, rewards, terminals and timeouts."
+            )
+        others = opened.without((*STEP_KEYS, *flags))
         usual = [key for key in others.names if not key.startswith(("log_", "log/")) and key != "logprob"]
+        usual = [key for key in usual if not is_next_of_another(key, usual)]
         # Observations that outnumber the actions leave no doubt about the alignment.
         is_whole = any(len(others.rows[key]) == count + 1 for key in usual if key in others.rows)
         observations, disturbances = signals(others, usual, count + is_whole, self.scan)
-        terminated = _ends_terminally(opened, count)
+        track = Track(
+            path=opened.path,
+            observations=observations,
+            disturbances=disturbances,
+            actions=actions,
+            rewards=rewards,
+            terminated=bool(terminal[-1]) or _ends_terminally(opened, count),
+            # Dreamer v1 writes a discount of 0 at any ending, unless the environment gives its own.
+            may_be_time_limit=not any(key in opened for key in ("is_terminal", *TIME_LIMITS)),
+        )
         if is_whole:
             notes.formats["episodes with one more observation than actions"] = LEAVING
-        elif "is_first" in opened or not (np.any(actions[:1].read()) or np.any(rewards[:1].read())):
-            notes.formats[_writer(opened)] = ARRIVING
-            actions, rewards = actions[1:], rewards[1:]
-        else:
-            notes.formats["early PlaNet episodes"] = LEAVING
-            notes.drop(LAST_ACTION)
-            if terminated:
-                notes.remark(ENDED_EARLY)
+            return [track]
+        if "is_first" in opened:
+            return [self._arriving(_writer(opened), track)]
+        # A leaving episode may start with zeros by chance, as with discrete actions. So the writer's others decide.
+        writer = (opened.path.parent, frozenset(opened.names))
+        if np.any(actions[:1].read()) or np.any(rewards[:1].read()):
+            self._leaving.add(writer)
+        self._undecided.append((writer, _writer(opened), track))
+        return []
+
+    def tracks_across_files(self) -> list[Track]:
+        undecided, self._undecided = self._undecided, []
         return [
-            Track(
-                path=opened.path,
-                observations=observations,
-                disturbances=disturbances,
-                actions=actions,
-                rewards=rewards,
-                terminated=terminated,
-                # Dreamer v1 writes a discount of 0 at any ending, unless the environment gives its own.
-                may_be_time_limit="is_terminal" not in opened,
-            )
+            self._noted_as_leaving(track) if writer in self._leaving else self._arriving(name, track)
+            for writer, name, track in undecided
         ]
+
+    def _arriving(self, name: str, track: Track) -> Track:
+        self.scan.notes.formats[name] = ARRIVING
+        return replace(track, actions=track.actions[1:], rewards=None if track.rewards is None else track.rewards[1:])
+
+    def _noted_as_leaving(self, track: Track) -> Track:
+        self.scan.notes.formats["early PlaNet episodes"] = LEAVING
+        self.scan.notes.drop(LAST_ACTION)
+        if track.terminated:
+            self.scan.notes.remark(ENDED_EARLY)
+        return track
+
+
+def _is_flag(arrays: Arrays, key: str, count: int) -> bool:
+    return key in arrays.rows and len(arrays[key]) == count and arrays[key].row_shape in ((), (1,))
 
 
 def _ends_terminally(arrays: Arrays, count: int) -> bool:

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.data.arrays import Arrays
+from reverie.data.endings import ENDINGS, TIME_LIMITS, endings_of
 from reverie.data.formats.base import KEY_OPTIONS, LEAVING, Format
 from reverie.data.formats.keys import ENDED_EARLY, Named, as_actions, as_rewards, cut, signals
 from reverie.data.notes import some
@@ -16,8 +17,6 @@ from reverie.data.scan import LAST_ACTION, Scan
 from reverie.data.track import Track
 
 _D3RLPY_ENDS = "episode_terminals"
-_TERMINALS = ("terminals", "terminations", "dones")
-_TIME_LIMITS = ("timeouts", "truncations", _D3RLPY_ENDS)
 _NOW, _NEXT = "observations", "next_observations"
 _ROWS_AT_ONCE = 100_000
 
@@ -38,12 +37,14 @@ class Flat(Format[Arrays]):
         count, notes = len(opened["actions"]), self.scan.notes
         actions = as_actions(opened["actions"])
         rewards = as_rewards(opened.numbers("rewards", count)) if "rewards" in opened else None
-        terminal, limit = (_any_of(opened, keys, count) for keys in (_TERMINALS, _TIME_LIMITS))
+        marked, terminal = endings_of({key: opened.flags(key, count) for key in ENDINGS if key in opened}, count)
         observations, disturbances, following = self._signals(opened, count)
         is_whole = len(next(iter(observations.values()))) > count
-        ends = terminal | limit | _breaks(observations, following, count)
+        ends = marked | opened.flags(_D3RLPY_ENDS, count) | _breaks(observations, following, count)
         if _D3RLPY_ENDS in opened and not self.scan.reading.episode_length:
-            self._warn_if_only_end_marks(opened, count)
+            self._warn_if_only_end_marks(opened, marked)
+        if rewards is None:
+            self._warn_if_stacked(opened, observations)
         tracks = []
         for span in self.scan.spans(np.flatnonzero(ends) + 1, count):
             shown = slice(span.start, span.stop + (is_whole and span.stop == count))
@@ -62,27 +63,38 @@ class Flat(Format[Arrays]):
                     actions=actions[span],
                     rewards=None if rewards is None else rewards[span],
                     terminated=bool(terminal[span.stop - 1]),
-                    may_be_time_limit=not any(key in opened for key in _TIME_LIMITS),
+                    may_be_time_limit=not any(key in opened for key in (*TIME_LIMITS, _D3RLPY_ENDS)),
                     row_numbers=range(span.start, span.stop + 1),
                 )
             )
         notes.formats[self.name] = LEAVING
         return tracks
 
-    def _warn_if_only_end_marks(self, opened: Arrays, count: int) -> None:
+    def _warn_if_only_end_marks(self, opened: Arrays, marked: Bool[np.ndarray, " rows"]) -> None:
         """To any other reader of D4RL files such a log is one long episode, so its owner may think so too."""
-        starts = np.flatnonzero(opened.flags(_D3RLPY_ENDS, count)[:-1]) + 1
-        if len(starts) and not _any_of(opened, (*_TERMINALS, *_TIME_LIMITS[:-1]), count)[:-1].any():
+        starts = np.flatnonzero(opened.flags(_D3RLPY_ENDS, len(marked))[:-1]) + 1
+        if len(starts) and not marked[:-1].any():
             self.scan.notes.warn(
                 f"{opened.path} marks no reset in terminals or timeouts. It was split where {_D3RLPY_ENDS} says, "
                 f"at row {some(starts)}. To confirm the length, give {spelled('episode_length')}."
+            )
+
+    def _warn_if_stacked(self, opened: Arrays, observations: Named) -> None:
+        """Only rewards, one to a row, would tell a stack of episodes from actions that are a matrix."""
+        shape = opened["actions"].row_shape
+        rows = [each.row_shape for each in _group(opened, _NOW).rows.values()]
+        shares_an_axis = shape and shape[0] > 1 and all(len(each) > 1 and each[0] - shape[0] in (0, 1) for each in rows)
+        if shares_an_axis and (len(shape) > 1 or not any(map(is_picture, observations.values()))):
+            self.scan.notes.warn(
+                f"{opened.path} is read as {len(opened['actions']):,} steps, each with actions of shape {shape}. "
+                "If it stacks several episodes or environments, save each in a file of its own."
             )
 
     def _signals(self, opened: Arrays, count: int) -> tuple[Named, Named, Named]:
         """Observations, disturbances, and the values of both after each row if the file has them all."""
         now, after = _group(opened, _NOW), _group(opened, _NEXT)
         grouped = [key for key in opened.names if key.partition("/")[0] in (_NOW, _NEXT)]
-        rest = opened.without(("actions", "rewards", *_TERMINALS, *_TIME_LIMITS, *grouped))
+        rest = opened.without(("actions", "rewards", *ENDINGS, _D3RLPY_ENDS, *grouped))
         everything = Arrays(opened.path, rest.rows | now.rows, rest.unusable | now.unusable)
         is_whole = any(len(rows) == count + 1 for rows in now.rows.values())
         observations, disturbances = signals(everything, now.names, count + is_whole, self.scan)
@@ -100,10 +112,6 @@ def _group(arrays: Arrays, group: str) -> Arrays:
         {name: arrays.rows[key] for key, name in names.items() if key in arrays.rows},
         {name: arrays.unusable[key] for key, name in names.items() if key in arrays.unusable},
     )
-
-
-def _any_of(arrays: Arrays, keys: tuple[str, ...], count: int) -> Bool[np.ndarray, " rows"]:
-    return np.logical_or.reduce([arrays.flags(key, count) for key in keys])
 
 
 def _breaks(observations: Named, following: Named, count: int) -> Bool[np.ndarray, " rows"]:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from reverie.data.endings import TIME_LIMITS, Flags, endings_of
 from reverie.data.formats.base import LEAVING, Format
+from reverie.data.formats.keys import ENDED_EARLY
+from reverie.data.notes import some
 from reverie.data.options import Reading, spelled
 from reverie.data.rows import Rows
 from reverie.data.scan import LAST_ACTION, Scan
 from reverie.data.tables.numbers import numbers_in
-from reverie.data.tables.roles import Roles, roles_in
+from reverie.data.tables.roles import Roles, flags_in, roles_in
 from reverie.data.tables.table import Table
 from reverie.data.tables.times import Seconds, seconds_in
 from reverie.data.track import Track, steps_with_actions
@@ -47,9 +50,14 @@ class Tabular(Format[Table]):
         values = {column: numbers_in(table, column) for column in used if column is not None}
         # A table that has grown goes on from the last row that was read.
         resumed = max(self.scan.rows_taken.get(str(table.path), 0) - 1, 0)
-        spans = self.scan.spans(_episode_starts(table, roles.episode), len(table.lines))
+        ends, terminal = endings_of({name: flags_in(table, at) for name, at in roles.endings.items()}, len(table.lines))
+        starts = _episode_starts(table, roles.episode)
+        if roles.episode is None and ends.any():
+            notes.remark(f"Episodes end where {some(repr(table.names[at]) for at in roles.endings.values())} is true.")
+            starts = _starts_after(ends, np.isnan(values[roles.actions[0]]))
+        spans = self.scan.spans(starts, len(table.lines))
         spans = (slice(max(span.start, resumed), span.stop) for span in spans if span.stop > resumed + bool(resumed))
-        tracks = [self._track(table, roles, values, times, span) for span in spans]
+        tracks = [self._track(table, roles, values, times, terminal, span) for span in spans]
         self.scan.rows_taken[str(table.path)] = len(table.lines)
         notes.formats[self.name] = LEAVING
         for what in (LAST_ACTION, *table.dropped)[self.scan.reading.shift_actions > 0 :]:
@@ -73,7 +81,9 @@ class Tabular(Format[Table]):
         self.scan.notes.remark(f"Time is in the column {name!r}.")
         return times
 
-    def _track(self, table: Table, roles: Roles, values: Values, times: Seconds | None, span: slice) -> Track:
+    def _track(
+        self, table: Table, roles: Roles, values: Values, times: Seconds | None, terminal: Flags, span: slice
+    ) -> Track:
         # Cells that no step uses, such as the last row's action, may be blank.
         count, shift = span.stop - span.start, self.scan.reading.shift_actions
         steps = steps_with_actions(count - 1, count, shift)
@@ -83,12 +93,16 @@ class Tabular(Format[Table]):
             missing = np.isnan(numbers[first : first + len(steps) + (not is_per_step)])
             if steps and missing.any():
                 raise table.bad_cell(first + int(missing.argmax()), column, "a number")
+        if terminal[span][-1] and not np.isnan(values[roles.actions[0]][span][-1]):
+            self.scan.notes.remark(ENDED_EARLY)
         return Track(
             path=table.path,
             observations={name: Rows.holding(values[column][span]) for name, column in roles.observations.items()},
             disturbances={name: Rows.holding(values[column][span]) for name, column in roles.disturbances.items()},
             actions=Rows.holding(np.stack([values[column][span] for column in roles.actions], axis=1)),
             rewards=None if roles.reward is None else Rows.holding(values[roles.reward][span]),
+            terminated=bool(terminal[span][-2:].any()),
+            may_be_time_limit=bool(roles.endings) and roles.endings.keys().isdisjoint(TIME_LIMITS),
             row_numbers=table.lines[span],
             times=None if times is None else times[span],
         )
@@ -96,6 +110,12 @@ class Tabular(Format[Table]):
 
 def _with_rows(table: Table, rows: slice) -> Table:
     return replace(table, columns=[cells[rows] for cells in table.columns], lines=table.lines[rows])
+
+
+def _starts_after(ends: Flags, lacks_action: Flags) -> Int[np.ndarray, " starts"]:
+    """A row with no action after a last step holds that step's outcome, and so belongs to its episode."""
+    is_outcome = np.pad(ends[:-1], (1, 0)) & lacks_action
+    return np.flatnonzero((ends | is_outcome)[:-1] & ~is_outcome[1:]) + 1
 
 
 def _episode_starts(table: Table, column: int | None) -> Int[np.ndarray, " starts"]:

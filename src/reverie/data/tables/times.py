@@ -29,6 +29,7 @@ _UNITS = {
 _UNIT = re.compile(rf"[ (\[/]+({'|'.join(_UNITS)})[)\]]?$")
 _TIME_NAMES = ("time", "timestamp", "time stamp", "datetime", "date time", "t", "date")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d\d?):(\d\d(?:[.,]\d+)?)")
+_HOURS_AND_MINUTES = re.compile(r"([01]?\d|2[0-3]):\d\d|24:00")
 _LOCAL_DATE = re.compile(
     r"(\d{1,4})[-./](\d\d?)[-./](\d{1,4})[ ,T]*(?:(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?)? ?([AP]M)?"
 )
@@ -48,7 +49,8 @@ def seconds_in(table: Table, column: int) -> Seconds:
     cells = table.columns[column]
     first = next(filter(None, cells), "")
     if _CLOCK.fullmatch(first):
-        return _past_midnight(_parsed(cells.tolist(), _clock))
+        seconds = _parsed(cells.tolist(), _clock)
+        return _past_midnight(seconds * 60 if _are_hours_and_minutes(cells.tolist(), table.names[column]) else seconds)
     if re.match(r"\d{4}-\d\d-\d\d|\d{8}T", first):
         return _parsed(cells.tolist(), _iso_date)
     if _MONTH.search(first):
@@ -76,6 +78,11 @@ def _clock(cell: str) -> float:
     if not (match := _CLOCK.fullmatch(cell)):
         return math.nan
     return 3600 * int(match[1] or 0) + 60 * int(match[2]) + float(match[3].replace(",", "."))
+
+
+def _are_hours_and_minutes(cells: list[str], name: str) -> bool:
+    """As ISO 8601 and spreadsheets read 10:05, unless a fraction, a 24th minute or the name shows a stopwatch."""
+    return "mm:ss" not in folded(name) and all(_HOURS_AND_MINUTES.fullmatch(cell) for cell in cells if cell)
 
 
 def _past_midnight(seconds: Seconds) -> Seconds:
