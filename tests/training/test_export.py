@@ -16,8 +16,9 @@ from toys import Additive
 import reverie
 from reverie.agents import AGENTS
 from reverie.cli.main import main
+from reverie.envs.frames import FrameFormat
 from reverie.envs.interface import Interface
-from reverie.export import example
+from reverie.export import example, pictures
 from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
 from reverie.models.dynamics import CELLS
@@ -125,6 +126,13 @@ def test_the_other_cells_with_named_columns_and_a_disturbance(untrained, tmp_pat
     observations = np.random.default_rng(0).normal(size=(50, 4))
     found = actions_of(exported(snapshot, tmp_path / "p.onnx"), observations)
     assert_same_actions(found, actions_of(TrainedAgent(snapshot).policy(planner="policy"), observations))
+
+
+def test_a_frame_that_is_centred_on_zero_gives_the_same_levels():
+    picture, frame = FrameFormat(0, 1.0, -1.0), np.linspace(-1, 1, 48, dtype=np.float32).reshape(4, 4, 3)
+    np.testing.assert_array_equal(
+        jax.jit(pictures.to_levels, static_argnums=1)(frame, picture), picture.to_frame(frame)
+    )
 
 
 def test_stablehlo_plans_with_the_same_samples(untrained, tmp_path):

@@ -1,6 +1,7 @@
 """The report's HTML. It needs no script and no other file, and users' text is always escaped."""
 
 import base64
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from html import escape
 from importlib import resources
@@ -82,20 +83,27 @@ def _held_out_curve(contents: Contents) -> Iterator[str]:
 
 
 def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
+    whole = []
+    for score in scores:
+        # A line that was edited by hand must not cost the whole report.
+        with contextlib.suppress(LookupError, TypeError, ValueError):
+            whole.append(((int(score["step"]), int(score["updates"])), _score_line(score)))
+    lines = [line for _, line in sorted(whole[-_MOST_SCORES:], key=lambda pair: pair[0])]
+    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
+    if damaged := len(scores) - len(whole):
+        left_out += f"<p>Damaged scores are not shown ({damaged}). Run reverie eval again to replace them.</p>"
+    return _grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
+
+
+def _score_line(score: Mapping[str, Any]) -> list[object]:
     def estimate(mean: float, interval: Sequence[float] | None) -> str:
         return f"{mean:.4g} ({interval[0]:.4g} to {interval[1]:.4g})" if interval else f"{mean:.4g}"
 
-    lines, whole = [], [score for score in scores if {"step", "updates", "returns", "mean_return"} <= score.keys()]
-    for score in sorted(whole[-_MOST_SCORES:], key=lambda score: (score["step"], score["updates"])):
-        result = estimate(score["mean_return"], score.get("confidence_interval"))
-        if info := score.get("info"):
-            result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
-        conditions = [f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs") if score.get(key)]
-        lines.append(
-            [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
-        )
-    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
-    return _grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
+    result = estimate(score["mean_return"], score.get("confidence_interval"))
+    if info := score.get("info"):
+        result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
+    conditions = [f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs") if score.get(key)]
+    return [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
 
 
 def _probe(probe: Probe) -> str:
