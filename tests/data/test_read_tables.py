@@ -244,6 +244,13 @@ def test_no_step_leads_into_an_episode_of_one_row(read):
     assert [each.observations["x"].tolist() for each in episodes] == [[0, 1], [9, 10]]
 
 
+def test_an_episode_column_is_pointed_out_only_where_the_marks_miss_an_ending(read):
+    text = "episode,x,a,terminated\n0,0,1,0\n0,1,2,{}\n1,9,1,0\n1,10,1,0\n"
+    assert len(read(text.format(1))) == 2
+    with pytest.warns(UserWarning, match="although the column 'episode' changes"):
+        read(text.format(0))
+
+
 def test_a_status_called_done_is_a_reading(read):
     (episode,) = read("x,a,done\n0,1,0\n1,2,1\n3,4,1\n7,1,1\n")
     assert episode.observations["done"].tolist() == [0, 1, 1, 1] and not episode.terminated

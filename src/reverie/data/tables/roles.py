@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reverie.data.endings import ENDINGS, Flags, is_next_of_another
+from reverie.data.endings import ENDINGS, Flags, endings_of, is_next_of_another
 from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.scan import Scan
@@ -62,7 +62,7 @@ def roles_in(table: Table, scan: Scan, spellings: dict[str, str]) -> Roles:
     if not observations:
         raise Unreadable(f"{table.path} has no column of numbers left to observe. Its columns are {table.listing}.")
     unused = [column for column in free if column not in observations.values()]
-    _tell_of_unused(table, unused, time is not None, bool(endings), scan)
+    _tell_of_unused(table, unused, time is not None, endings, scan)
     return Roles(
         actions=[named[name] for name in reading.actions],
         observations=observations,
@@ -119,12 +119,20 @@ def _is_measurement(table: Table, column: int) -> bool:
     return 2 * np.isfinite(values).sum() > len(values) and not is_counter
 
 
-def _tell_of_unused(table: Table, columns: list[int], has_time: bool, has_endings: bool, scan: Scan) -> None:
+def _changes_unmarked(table: Table, column: int, endings: dict[str, int]) -> bool:
+    """A mark lies on an episode's last row, or on the one before where the last holds only an outcome."""
+    cells = table.columns[column]
+    ends, _ = endings_of({name: flags_in(table, at) for name, at in endings.items()}, len(cells))
+    is_marked = (ends | np.pad(ends[:-1], (1, 0)))[:-1]
+    return bool(np.any((cells[1:] != cells[:-1]) & ~is_marked))
+
+
+def _tell_of_unused(table: Table, columns: list[int], has_time: bool, endings: dict[str, int], scan: Scan) -> None:
     if names := [table.names[column] or "an index" for column in columns]:
         scan.notes.drop(f"the unused columns: {some(names, 12)}")
     reading = scan.reading
     for column in columns:
-        name, cells = table.names[column], table.columns[column]
+        name = table.names[column]
         if _REWARD.fullmatch(folded(name)) and not reading.reward:
             scan.notes.remark(f"To use the column {name!r} as the reward, name it with {spelled('reward')}.")
         if not has_time and column in obvious_time_columns(table):
@@ -133,9 +141,10 @@ def _tell_of_unused(table: Table, columns: list[int], has_time: bool, has_ending
                 if _counts_steps(table, column)
                 else f"The column {name!r} does not read as rising times, so the period is unknown."
             )
-        is_split = reading.episode or reading.episode_length or has_endings
-        if _EPISODE.fullmatch(folded(name)) and not is_split and np.any(cells != cells[0]):
+        is_split = reading.episode or reading.episode_length
+        if _EPISODE.fullmatch(folded(name)) and not is_split and _changes_unmarked(table, column, endings):
             scan.notes.warn(
-                f"Each table is read as one episode, although the column {name!r} changes. "
+                f"{'Some episodes are read as one' if endings else 'Each table is read as one episode'}, "
+                f"although the column {name!r} changes. "
                 f"To split there, name it with {spelled('episode')}."
             )
