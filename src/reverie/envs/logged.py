@@ -80,10 +80,12 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
     """The episode as if it had been recorded through the interface."""
     if rates := interface.differing_rates(episode):
         ours, theirs, unit = rates
+        verb, remedy = (
+            ("lasts", "Resample the data (resample)") if unit == "seconds" else ("holds", "Use data of one rate")
+        )
         raise ReverieError(
-            f"A row of the data lasts {theirs:g} {unit}, and a row of this run {ours:g}. "
-            f"{'Resample the data (resample)' if unit == 'seconds' else 'Use data of one rate'}, "
-            "or change action_repeat."
+            f"A row of the data {verb} {theirs:g} {unit}, and a row of this run {ours:g}. "
+            f"{remedy}, or change action_repeat."
         )
     recorded = recorded_rows(interface, episode.observations | episode.disturbances)
     rewards = episode.rewards if interface.has_rewards else None
