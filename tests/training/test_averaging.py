@@ -23,6 +23,7 @@ def test_weights_that_move_steadily_are_trailed_by_the_closed_form(share):
     """The average solves a' = (n - a) / (share * n), so it is n / (1 + share)."""
     arrays = after(Average(share, {}, 0), range(1, 2001))
     assert arrays["model/weights/w"] == pytest.approx(2000 / (1 + share), rel=0.005)
+    assert all(isinstance(each, np.ndarray) for each in arrays.values()), "safetensors takes no scalars"
     assert arrays["model_optimiser/count"] == to_learn_from(arrays)["model/weights/w"] == 2000
 
 

@@ -27,7 +27,7 @@ class Average:
             rate = min(1.0, (updates - self._sampled_at) / (self._share * updates))
             now = _weights_of(named_arrays(state))
             before = self._weights or now
-            self._weights = {name: before[name] + rate * (now[name] - before[name]) for name in now}
+            self._weights = {name: np.asarray(before[name] + rate * (now[name] - before[name])) for name in now}
             self._sampled_at = updates
 
     def to_store(self, state: Any) -> Arrays:
