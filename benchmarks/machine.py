@@ -18,12 +18,17 @@ def describe() -> dict[str, Any]:
     gflops = _gflops()
     return {
         "processor": _processor(),
-        "cores": os.cpu_count(),
+        "cores": cores(),
         "gflops": round(gflops),
         # Past 3, the machine is more likely busy than slow.
         "minutes_per_reference_minute": round(min(REFERENCE_GFLOPS / gflops, 3), 2),
         "jax": version("jax"),
     }
+
+
+def cores() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def peak_megabytes(usage: resource.struct_rusage) -> float:
