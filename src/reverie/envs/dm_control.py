@@ -13,6 +13,9 @@ import gymnasium
 from reverie.envs import opengl
 from reverie.errors import ReverieError
 
+# Cheap frames have no multisampling. Averaging a larger one down places an edge to a fraction of a pixel.
+_CHEAP_SIDE = 96
+
 
 def domain_of(env_id: str) -> str | None:
     """None for an id outside dm_control."""
@@ -30,12 +33,31 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
         return gymnasium.make(env_id, **kwargs)
     if not can_render:
         raise opengl.cannot_render("dm_control")
-    camera = {"height": render_size, "width": render_size, "camera_id": 0} | kwargs.get("render_kwargs", {})
+    side = max(render_size, _CHEAP_SIDE) if cheap else render_size
+    camera = {"height": side, "width": side, "camera_id": 0} | kwargs.get("render_kwargs", {})
     kwargs = kwargs | {"render_mode": "rgb_array", "render_kwargs": camera}
     env = gymnasium.make(env_id, **kwargs)
     if cheap:
         _cheapen(env.unwrapped.physics.model, camera)  # type: ignore[attr-defined]
-    return env
+    return _KeptCamera(env, camera) if camera.keys() == {"height", "width", "camera_id"} else env
+
+
+class _KeptCamera(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """dm_control builds a camera and its scene for every frame, which costs several times more than drawing it."""
+
+    def __init__(self, env: gymnasium.Env[Any, Any], camera: dict[str, Any]) -> None:
+        super().__init__(env)
+        self._arguments = camera
+        self._camera: Any = None
+        self._model: Any = None
+
+    def render(self) -> Any:
+        physics = self.unwrapped.physics  # type: ignore[attr-defined]
+        # Some tasks compile a new model for each episode.
+        if physics.model is not self._model:
+            self._camera = importlib.import_module("dm_control.mujoco").Camera(physics, **self._arguments)
+            self._model = physics.model
+        return self._camera.render().copy()
 
 
 def step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
@@ -60,6 +82,7 @@ def _cheapen(model: Any, camera: dict[str, Any]) -> None:
     """These are read when the first frame is drawn."""
     model.vis.quality.shadowsize = 0
     model.vis.quality.offsamples = 0
+    model.vis.quality.numslices, model.vis.quality.numstacks = 10, 4
     model.vis.global_.offwidth, model.vis.global_.offheight = camera["width"], camera["height"]
     model.light_castshadow[:] = 0
     model.mat_reflectance[:] = 0
