@@ -77,6 +77,11 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
         CheckpointFolder(tmp_path).latest()
 
 
+def test_rows_that_hold_more_than_numbers_are_no_metrics(tmp_path):
+    (tmp_path / "log").write_text('{"step": 1, "loss": "high"}\n{"step": null}\n{"step": 3, "loss": 0.5}\n')
+    assert read_metrics(tmp_path / "log") == [{"step": 3, "loss": 0.5}]
+
+
 @pytest.mark.parametrize(("tail", "steps"), [('{"step": 2, "tra', [1, 3]), ('{"step": 2}', [1, 2, 3])])
 def test_a_line_cut_off_by_a_kill_does_not_spoil_the_next(tail, steps, tmp_path):
     path = tmp_path / "metrics.jsonl"

@@ -18,7 +18,7 @@ from reverie.envs.interface import Interface
 from reverie.runs import selection
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
-from reverie.runs.metrics import read_metrics
+from reverie.runs.metrics import read_rows
 from reverie.runs.scores import confidence_interval
 from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
@@ -65,7 +65,7 @@ def test_each_mode_picks_its_checkpoints_and_files_each_score_once(run_copy, sav
     result = evaluate(run_copy, "--checkpoint", "all")
     assert (steps_of(result), result["step"]) == ([10, 20, 30, 40], 40)
     assert all(each["returns"] == result["returns"] for each in result["checkpoints"]), "same weights, same starts"
-    rows = read_metrics(run_copy / "eval/scores.jsonl")
+    rows = read_rows(run_copy / "eval/scores.jsonl")
     assert [row["step"] for row in rows] == [40, 20, 10, 30]
     filed = [rows[0][f"eval/return{suffix}"] for suffix in ("", "_low", "_high")]
     assert filed == [result["mean_return"], *confidence_interval(result["returns"])]
@@ -79,7 +79,7 @@ def test_a_key_of_info_is_scored_beside_the_return(run_copy, evaluate, capsys):
 
     assert info("clock.steps") == ([7, 7], 7, 7)
     assert info("success") == ([0, 0], 0, 1), "it holds only in the middle of the first action's repeat"
-    assert read_metrics(run_copy / "eval/scores.jsonl")[-1]["eval/info/success"] == 0
+    assert read_rows(run_copy / "eval/scores.jsonl")[-1]["eval/info/success"] == 0
     with pytest.raises(SystemExit):
         info("note")
     assert "Choose from clock.steps, success." in capsys.readouterr().err

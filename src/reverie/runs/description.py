@@ -62,6 +62,9 @@ class Description:
         try:
             stored = json.loads(path.read_bytes())
             check_version(path, stored["format_version"], FORMAT_VERSION)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise damaged_settings(path, error) from error
+        try:
             agent = checked_choice("agent", stored["agent"], ("guided", "planet"))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return Description(
@@ -69,7 +72,7 @@ class Description:
                 env_id=stored["env_id"],
                 env_kwargs=stored["env_kwargs"],
                 env_kwargs_are_exact=stored["env_kwargs_are_exact"],
-                observe=stored["observe"],
+                observe=checked_choice("observe", stored["observe"], ("state", "pixels")),
                 preset=stored["preset"],
                 seed=stored["seed"],
                 settings=with_values(Settings(agent, learns_from), stored["settings"]),
@@ -77,7 +80,7 @@ class Description:
                 reading=stored["reading"],
                 init_from=stored["init_from"],
             )
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except (ReverieError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged_settings(path, error) from error
 
 

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from reverie.files import cannot_write
 
@@ -49,6 +50,10 @@ class MetricsLog:
 
 
 def read_metrics(path: Path) -> list[Row]:
+    return [row for row in read_rows(path) if all(isinstance(value, int | float) for value in row.values())]
+
+
+def read_rows(path: Path) -> list[dict[str, Any]]:
     """Every whole row. A line may be cut off, as a live run may be writing it."""
     rows = []
     for line in path.read_bytes().splitlines() if path.is_file() else []:

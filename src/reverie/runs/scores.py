@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import ReverieError
-from reverie.runs.metrics import MetricsLog, read_metrics
+from reverie.runs.metrics import MetricsLog, read_rows
 
 CONFIDENCE = 0.95
 
@@ -79,7 +79,7 @@ class ScoreLog:
         """A run that cannot be written to can still be scored."""
         row = score.to_json() | self._conditions | score.scalars()
         try:
-            if row not in read_metrics(self._path):
+            if row not in read_rows(self._path):
                 self._log = self._log or MetricsLog(self._path)
                 self._log.write(row)
         except (ReverieError, OSError):

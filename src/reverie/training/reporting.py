@@ -13,7 +13,7 @@ from reverie.data.windows import packed, padded
 from reverie.files import write_atomically
 from reverie.runs.backtest import window_starts
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.metrics import Row, read_metrics
+from reverie.runs.metrics import Row, read_metrics, read_rows
 from reverie.runs.progress import clock, say, short_number
 from reverie.runs.report.contents import Contents, Predictions
 from reverie.runs.report.evidence import History, other_actions
@@ -69,7 +69,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         predictions=predictions,
         is_fit=is_fit,
         updates=snapshot.checkpoint.updates,
-        scores=read_metrics(folder.scores),
+        scores=read_rows(folder.scores),
         probe=probe,
     )
     findings = verdict(Case(predictions, latest.updates, interface.has_rewards, history))
