@@ -13,6 +13,7 @@ from reverie.runs.checkpoints import CheckpointFolder
 SMALL = {
     "memory_size": 16,
     "hidden_size": 16,
+    "optimiser": "adam",
     "batch_size": 4,
     "window": 4,
     "warmup_episodes": 2,

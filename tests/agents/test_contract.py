@@ -85,7 +85,9 @@ def test_stored_names_and_shapes_do_not_change():
         for name, array in arrays.items():
             if "_moment/" in name:
                 owner, _, rest = name.split("/", 2)
-                assert arrays[f"{owner.removesuffix('_optimiser')}/weights/{rest}"].shape == array.shape
+                weight = rest.removesuffix("/covariance").removesuffix("/inverse_root")
+                shape = arrays[f"{owner.removesuffix('_optimiser')}/weights/{weight}"].shape
+                assert array.shape == (shape if weight == rest else (shape[shape[0] > 320],) * 2)
             elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

@@ -41,6 +41,7 @@ def test_the_layers_have_the_published_sizes():
     [
         {"free_nats": 3, "reward_weight": 10, "observation_weight": 1, "posterior_pull": 1},
         {"overshoot": 1, "global_prior": 0, "batch_action_noise": 0, "exploration_noise": 0.3},
+        {"optimiser": "adam"},
         {"learning_rate": 1e-3, "adam_epsilon": 1e-4, "clip_norm": 1000, "batch_size": 50, "window": 50},
         {"planner": "cem", "horizon": 12, "iterations": 10, "candidates": 1000, "elites": 100},
         {"warm_start": False, "plan_smoothing": 0, "cheap_rendering": False, "envs": 1, "warmup_hold": 1, "blur": 0},
@@ -72,7 +73,14 @@ def test_the_convolutions_train_on_pixels(tmp_path):
     rows = []
     less = {"batch_size": 2, "window": 3, "updates_per_episode": 26, "candidates": 8, "elites": 2, "iterations": 1}
     reverie.train(
-        "toys:Dot-v0", observe="pixels", preset="planet", steps=72, out=tmp_path, callback=rows.append, **less
+        "toys:Dot-v0",
+        observe="pixels",
+        preset="planet",
+        steps=72,
+        test_every=0,
+        out=tmp_path,
+        callback=rows.append,
+        **less,
     )
     assert latest_checkpoint(tmp_path).updates == 52
     first, second = (row["loss/observation"] for row in rows if "loss/observation" in row)

@@ -108,7 +108,7 @@ def test_a_failure_in_one_worker_loses_no_finished_episode(fault, words):
             return super().reset(seed=seed)
 
     episodes = []
-    with contextlib.closing(fleet_of(Unlucky, workers=2)) as fleet, pytest.raises(ReverieError, match=words):
+    with contextlib.closing(fleet_of(Unlucky, envs=2, workers=2)) as fleet, pytest.raises(ReverieError, match=words):
         episodes.extend(random_play(fleet.batch(0, ""), 10))
     assert len(episodes) == 3, "the other worker ended its second episode in the same round"
     for episode in episodes:

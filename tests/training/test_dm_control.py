@@ -5,21 +5,31 @@ import os
 import sys
 
 import pytest
-from helpers import SMALL, run_process
+from helpers import run_process
 
 pytestmark = pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control has no wheels for this Python")
 
-TRAIN = f"""
+TRAIN = """
 import json, sys, reverie
+from reverie.training import compiled, reporting
+# Learning and reports are the same in any environment, and compiling them would take most of the time.
+compiled.compile_update = lambda *_: None
+compiled.update = lambda agent, state, *_: (state, {}, None)
+reporting.write_report = lambda _: None
 agent = reverie.train(
-    "dm_control/cartpole-swingup-v0", observe=sys.argv[1], steps=120, episode_steps=40, out=sys.argv[2], **{SMALL}
+    "dm_control/cartpole-swingup-v0", observe=sys.argv[1], steps=120, episode_steps=40, out=sys.argv[2],
+    envs=1, planner="policy", warmup_episodes=2, test_episodes=1,
 )
 env = reverie.make_env(agent.run)
 observation, _ = env.reset(seed=0)
 seen = env.render() if sys.argv[1] == "pixels" else observation
+if sys.argv[1] == "pixels":
+    for _ in range(3):
+        env.step(env.action_space.sample())
+    assert (env.render() == env.unwrapped.render()).all(), "the kept camera draws what a new one would"
 assert env.action_space.contains(agent.policy().act(seen))
 rows = reverie.read_episodes(agent.run)[0].observations
-print(json.dumps({{name: [each.shape, float(each.std(axis=0).max())] for name, each in rows.items()}}))
+print(json.dumps({name: [each.shape, float(each.std(axis=0).max())] for name, each in rows.items()}))
 """
 
 

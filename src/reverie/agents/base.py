@@ -40,6 +40,11 @@ class Agent(ABC):
             learning.updates_per_decision,
         )
 
+    @property
+    def collecting(self) -> "Agent":
+        """The agent that acts in training episodes, on the same state."""
+        return self
+
     @abstractmethod
     def init(self, rng: np.random.Generator) -> Any:
         """Fresh learned state."""

@@ -18,20 +18,22 @@ from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel, merge_time
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import AdamState
+from reverie.nn.optimiser import OptimiserState
 from reverie.ops.controls import last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
+from reverie.settings.options import with_values
 
 # In standard deviations of the policy's noise.
 _NOISE_REACH = 2.0
+_ROWS_TO_SETTLE = 2
 
 
 class State(eqx.Module):
     model: WorldModel = stored("model")
-    model_optimiser: AdamState = stored("model_optimiser")
+    model_optimiser: OptimiserState = stored("model_optimiser")
     behaviour: ActorCritic = stored("behaviour/weights")
-    behaviour_optimiser: AdamState = stored("behaviour_optimiser")
+    behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
 class Carry(NamedTuple):
@@ -41,13 +43,26 @@ class Carry(NamedTuple):
     """This episode's share of the exploration noise. Calm episodes reach states that noisy ones never would."""
 
 
+def _settledness(batch: Batch) -> Float[Array, "time batch"]:
+    """A window's first beliefs have not seen how things move, as in play only an episode's first do."""
+    is_settled = (jnp.arange(len(batch.mask)) >= _ROWS_TO_SETTLE)[:, None] | batch.steps.is_first[0]
+    return jnp.where(is_settled, 1, 0.01)
+
+
 @final
 class GuidedAgent(Agent):
+    @property
+    def collecting(self) -> Agent:
+        if self.settings.behaviour.collect_with_planner:
+            return self
+        return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
+
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings.model)
         width = self.settings.model.hidden_size
         behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.controls)
-        return State(model, AdamState.for_weights(model.networks), behaviour, AdamState.for_weights(behaviour))
+        fresh = partial(OptimiserState.for_weights, whiten=self.settings.learning.optimiser == "shampoo")
+        return State(model, fresh(model.networks), behaviour, fresh(behaviour))
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None
@@ -63,7 +78,7 @@ class GuidedAgent(Agent):
                 metrics,
                 final_row(posteriors),
             )
-        alive = merge_time(batch.mask & ~batch.steps.is_terminal)
+        alive = merge_time(batch.mask & ~batch.steps.is_terminal) * merge_time(_settledness(batch))
         rows = jax.random.choice(start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum())
         last = last_action(self.spec.controls, jnp.asarray(batch.steps.action), jnp.asarray(batch.steps.is_first))
         starts, last = jax.tree.map(lambda each: each[rows], merge_time((posteriors, last)))

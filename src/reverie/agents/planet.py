@@ -16,7 +16,7 @@ from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import AdamState
+from reverie.nn.optimiser import OptimiserState
 from reverie.ops.controls import last_action
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows
@@ -24,7 +24,7 @@ from reverie.ops.transforms import select_rows
 
 class State(eqx.Module):
     model: WorldModel = stored("model")
-    optimiser: AdamState = stored("model_optimiser")
+    optimiser: OptimiserState = stored("model_optimiser")
 
 
 class Carry(NamedTuple):
@@ -40,7 +40,7 @@ class PlanetAgent(Agent):
 
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings.model)
-        return State(model, AdamState.for_weights(model.networks))
+        return State(model, OptimiserState.for_weights(model.networks, self.settings.learning.optimiser == "shampoo"))
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None

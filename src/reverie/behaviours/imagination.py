@@ -15,7 +15,7 @@ from reverie.models.world_model import Features, WorldModel
 from reverie.nn.heads import GaussianHead, Head
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.nn.optimiser import Adam, AdamState
+from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import by_kind, drawn, likeliest, within_reach
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
@@ -100,13 +100,13 @@ def _step(
 
 def learn_behaviour(
     behaviour: ActorCritic,
-    optimiser: AdamState,
+    optimiser: OptimiserState,
     model: WorldModel,
     starts: Belief,
     last: Float[Array, "batch action"],
     key: PRNGKeyArray,
     settings: BehaviourSettings,
-) -> tuple[ActorCritic, AdamState, Metrics]:
+) -> tuple[ActorCritic, OptimiserState, Metrics]:
     """The critic regresses on lambda returns, and the actor climbs them.
 
     Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE
@@ -154,6 +154,6 @@ def learn_behaviour(
         }
 
     gradients, metrics = jax.grad(objective, has_aux=True)(behaviour)
-    adam = Adam(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0)
+    adam = Optimiser(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0)
     behaviour, optimiser, norm = adam.step(behaviour, gradients, optimiser)
     return behaviour, optimiser, metrics | {"behaviour/gradient_norm": norm}

@@ -28,6 +28,10 @@ class Recorder:
         self._actions: list[Action] = []
         self._rewards: list[float] = []
 
+    @property
+    def decisions(self) -> int:
+        return len(self._actions)
+
     def order_to_reset(self, seed: int | None) -> Order:
         return Order(seed=seed, film=self._is_filmed)
 

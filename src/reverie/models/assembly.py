@@ -9,10 +9,10 @@ from reverie.models.dynamics import CELLS
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.world_model import Networks, Statistics, WorldModel
-from reverie.nn.coders import Coder, ConvolutionalCoder, PassCoder, PatchCoder, VectorCoder
+from reverie.nn.coders import Coder, ConvolutionalCoder, FrameCoder, PassCoder, VectorCoder
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, filled
-from reverie.nn.scalers import AngleScaler, BitReducer, PatchScaler, Scaler, Standardiser, Unscaled
+from reverie.nn.scalers import AngleScaler, BitReducer, FrameScaler, Scaler, Standardiser, Unscaled
 from reverie.settings import ModelSettings
 
 
@@ -35,7 +35,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
         if observation.kind == "vector":
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
-        return BitReducer() if published else PatchScaler.empty(observation.shape)
+        return BitReducer() if published else FrameScaler.empty(observation.shape)
 
     def coder_for(observation: Input) -> Coder:
         if is_direct:
@@ -46,7 +46,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return VectorCoder(rng, observation.shape[0], features, width, activation)
         if published:
             return ConvolutionalCoder(rng, observation.shape[-1], features)
-        return PatchCoder(rng, PatchScaler.empty(observation.shape).moments.mean.shape, features, width)
+        return FrameCoder(rng, FrameScaler.empty(observation.shape).moments.mean.shape, features, width)
 
     coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())

@@ -9,7 +9,7 @@ from reverie.models.dynamics import Belief
 from reverie.models.overshooting import overshooting_losses
 from reverie.models.world_model import Features, Networks, Observations, WorldModel, merge_time, split_time
 from reverie.nn.coders import PassCoder
-from reverie.nn.optimiser import Adam, AdamState
+from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.transforms import masked_mean, select_rows
 from reverie.settings import LearningSettings, LossSettings
@@ -73,13 +73,13 @@ def model_loss(
 
 def learn_model(
     model: WorldModel,
-    optimiser: AdamState,
+    optimiser: OptimiserState,
     batch: Batch,
     key: PRNGKeyArray,
     loss: LossSettings,
     learning: LearningSettings,
     start: Belief | None = None,
-) -> tuple[WorldModel, AdamState, Belief, Metrics]:
+) -> tuple[WorldModel, OptimiserState, Belief, Metrics]:
     """One update of statistics and weights. It also gives the batch's posteriors, filtered from `start`."""
     model = model.measured(batch, key)
     if start is not None:
@@ -90,7 +90,7 @@ def learn_model(
 
     gradients, (posteriors, metrics) = jax.grad(objective, has_aux=True)(model.networks)
     slowing = optimiser.count / learning.rate_halves_after if learning.rate_halves_after else 0
-    adam = Adam(learning.learning_rate / (1 + slowing), learning.adam_epsilon, learning.clip_norm)
+    adam = Optimiser(learning.learning_rate / (1 + slowing), learning.adam_epsilon, learning.clip_norm)
     networks, optimiser, norm = adam.step(model.networks, gradients, optimiser)
     metrics |= {"model/gradient_norm": norm, "model/clipped_norm": jnp.minimum(norm, learning.clip_norm)}
     return model.with_networks(networks), optimiser, posteriors, metrics

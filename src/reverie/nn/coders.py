@@ -14,8 +14,6 @@ from reverie.nn.convolutions import Convolution, in_chunks
 from reverie.nn.layers import MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 
-_PATCH_CHANNELS = 12
-
 
 class Coder(eqx.Module):
     """The encoder and decoder of one observation."""
@@ -65,31 +63,24 @@ class PassCoder(Coder):
 
 
 @final
-class PatchCoder(Coder):
-    """Matrix products only: each patch becomes a few channels, and dense layers see all of them."""
+class FrameCoder(Coder):
+    """Dense layers on all the pixels at once."""
 
-    patch_encoder: Linear = stored("patch_encoder")
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
-    patch_decoder: Linear = stored("patch_decoder")
     shape: tuple[int, ...] = static()
     embedding_size: int = static()
 
     def __init__(self, rng: np.random.Generator, shape: tuple[int, ...], features: int, width: int) -> None:
-        flat = math.prod(shape[:-1]) * _PATCH_CHANNELS
-        self.patch_encoder = Linear(rng, shape[-1], _PATCH_CHANNELS)
-        self.encoder = Stack(rng, [flat, 2 * width, width], "normed_silu")
-        self.decoder = MLP(rng, [features, 2 * width, flat], "normed_silu")
-        self.patch_decoder = Linear(rng, _PATCH_CHANNELS, shape[-1], scale=0.3)
-        self.shape = shape
-        self.embedding_size = width
+        self.encoder = Stack(rng, [math.prod(shape), width, width], "normed_silu")
+        self.decoder = MLP(rng, [features, width, math.prod(shape)], "normed_silu", output_scale=0.3)
+        self.shape, self.embedding_size = shape, width
 
-    def encode(self, observations: Float[Array, "rows down across values"]) -> Float[Array, "rows embedding"]:
-        return self.encoder(jax.nn.silu(self.patch_encoder(observations).reshape(len(observations), -1)))
+    def encode(self, observations: Float[Array, "rows lines values"]) -> Float[Array, "rows embedding"]:
+        return self.encoder(observations.reshape(len(observations), -1))
 
-    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows down across values"]:
-        patches = jax.nn.silu(self.decoder(features)).reshape(-1, *self.shape[:-1], _PATCH_CHANNELS)
-        return self.patch_decoder(patches)
+    def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows lines values"]:
+        return self.decoder(features).reshape(-1, *self.shape)
 
 
 @final

@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from reverie.nn.layers import filled
 from reverie.nn.naming import static, stored
-from reverie.ops.transforms import from_patches, to_patches
 
 Raw = Shaped[Array, "rows ..."]
 Scaled = Float[Array, "rows ..."]
@@ -138,36 +137,46 @@ class AngleScaler(Scaler):
 
 
 @final
-class PatchScaler(Scaler):
-    """Frames as 8x8 patches, without each pixel's mean, so that a still background costs the model nothing."""
+class FrameScaler(Scaler):
+    """Frames at half their size, which loses little after a blur, and without each pixel's mean.
+
+    A still background then costs the model nothing.
+    """
 
     moments: Moments = stored("moments")
-    side: int = static()
+    shape: tuple[int, ...] = static()
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> "PatchScaler":
-        side = shape[0] // 8
-        return PatchScaler(Moments.empty((8, 8, side * side * shape[-1])), side)
+    def empty(shape: tuple[int, ...]) -> "FrameScaler":
+        return FrameScaler(Moments.empty((shape[0] // 2, shape[1] // 2 * shape[2])), shape)
 
     @property
     def unit(self) -> Float[Array, ""]:
         return jnp.sqrt(jnp.maximum(jnp.sum(self.moments.variance) / _TOTAL_VARIANCE, 1.0))
 
-    def updated(self, raw: Raw, mask: Mask) -> "PatchScaler":
+    def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
         # Frames are large and alike, so a few from each batch are enough.
-        few = np.linspace(0, len(raw) - 1, min(len(raw), 32)).astype(int)
-        patches = to_patches(raw[few], self.side).astype(jnp.float32)
-        return replace(self, moments=self.moments.updated(patches, mask[few]))
+        few = slice(None, None, -(-len(raw) // 32))
+        return replace(self, moments=self.moments.updated(self._halved(raw[few]), mask[few]))
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (to_patches(raw, self.side) - self.moments.mean) * (1 / self.unit)
+        return (self._halved(raw) - self.moments.mean) * (1 / self.unit)
 
     def unscale(self, scaled: Scaled) -> Scaled:
-        return from_patches(scaled * self.unit + self.moments.mean, self.side)
+        height, width, channels = self.shape
+        small = (scaled * self.unit + self.moments.mean).reshape(-1, height // 2, width // 2, channels)
+        return jax.image.resize(small, (len(small), *self.shape), "cubic")
 
     @property
     def loss_weight(self) -> float:
         return 1.0
+
+    def _halved(self, raw: Raw) -> Float[Array, "rows lines values"]:
+        """Whole lines are added, and neighbours within one by a product. XLA is slow at strides."""
+        height, width, channels = self.shape
+        pairs = raw.reshape(-1, 2, width * channels).astype(jnp.float32)
+        neighbours = np.kron(np.repeat(np.eye(width // 2), 2, axis=0), np.eye(channels) / 4).astype(np.float32)
+        return ((pairs[:, 0] + pairs[:, 1]) @ neighbours).reshape(len(raw), height // 2, -1)
 
 
 @final

@@ -11,6 +11,7 @@ FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
+    "collect_with_planner",
 )
 
 
@@ -42,9 +43,8 @@ def unused_options(settings: Settings) -> dict[str, str]:
 
     planner, cell = settings.planner.planner, settings.model.cell
     mark(planner != "mppi", "unless the planner is mppi", "temperature")
-    mark(
-        planner == "policy", "when the policy acts alone", *group("planner"), "policy_candidates", "plan_around_policy"
-    )
+    planning = "policy_candidates", "plan_around_policy", "collect_with_planner"
+    mark(planner == "policy", "when the policy acts alone", *group("planner"), *planning)
     mark(settings.agent == "planet", "in the planet preset, which learns no policy", *group("behaviour"))
     mark(cell == "stochastic", "in the stochastic cell, which has no memory", "memory_size")
     mark(
@@ -86,5 +86,5 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         )
     if settings.data.carry_belief and settings.data.loader != "cache":
         yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."
-    if settings.env.image_size % 8:
-        yield f"image_size ({settings.env.image_size}) does not divide into patches. Give a multiple of 8."
+    if settings.env.image_size % 2:
+        yield f"image_size ({settings.env.image_size}) is odd, and frames are halved. Give an even size."

@@ -24,7 +24,7 @@ def setting(
 
 @dataclass(frozen=True)
 class EnvSettings:
-    envs: int = setting(2, "Environments that collect at once.", least=1, most=1024)
+    envs: int = setting(4, "Environments that collect at once.", least=1, most=1024)
     workers: int | None = setting(
         None, "Processes that step the environments; 0 keeps them in this one.", least=0, most=1024
     )
@@ -41,19 +41,19 @@ class EnvSettings:
         fixed=True,
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
-    blur: float = setting(1.5, "Gaussian blur of what the model sees, in pixels.", least=0, most=64, fixed=True)
+    blur: float = setting(1.0, "Gaussian blur of what the model sees, in pixels.", least=0, most=64, fixed=True)
     cheap_rendering: bool = setting(
-        True, "Render dm_control without shadows, reflections or multisampling.", fixed=True
+        True, "Render dm_control with coarse shapes, and no shadows or reflections.", fixed=True
     )
 
 
 @dataclass(frozen=True)
 class ModelSettings:
     networks: Literal["light", "planet"] = setting(
-        "light", "Patch networks on standardised inputs, or PlaNet's convolutions.", fixed=True
+        "light", "Dense networks on standardised inputs, or PlaNet's convolutions.", fixed=True
     )
     cell: Literal["direct", "rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
-    memory_size: int = setting(128, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
+    memory_size: int = setting(96, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
     continuation_head: bool = setting(True, "Predict termination, and plan around it.", fixed=True)
@@ -78,9 +78,12 @@ class LossSettings:
 
 @dataclass(frozen=True)
 class LearningSettings:
-    batch_size: int = setting(12, "Windows per update.", least=1, most=65_536)
-    window: int = setting(16, "Rows per window.", least=2, most=65_536)
-    learning_rate: float = setting(2e-3, "Adam's rate for the world model.", above=0)
+    batch_size: int = setting(20, "Windows per update.", least=1, most=65_536)
+    window: int = setting(10, "Rows per window.", least=2, most=65_536)
+    optimiser: Literal["shampoo", "adam"] = setting(
+        "shampoo", "Shampoo also whitens the gradients of matrices, and needs fewer updates.", fixed=True
+    )
+    learning_rate: float = setting(4e-3, "The rate for the world model.", above=0)
     rate_halves_after: int = setting(0, "If not 0, the rate falls as 1 / (1 + updates / this).", least=0)
     averaged_share: float = setting(
         0.0, "If not 0, the weights tested and saved are an average over this share of the updates.", least=0, most=1
@@ -99,10 +102,10 @@ class PlannerSettings:
     planner: Literal["cem", "mppi", "policy"] = setting(
         "cem", "How actions are chosen; 'policy' uses the learned policy alone."
     )
-    horizon: int = setting(10, "Decisions planned ahead.", least=1, most=1000)
-    candidates: int = setting(64, "Action sequences scored in each iteration.", least=2, most=1_000_000)
-    elites: int = setting(8, "Best candidates that shape the next iteration.", least=1)
-    iterations: int = setting(3, "Refinements of the plan for each decision.", least=1, most=1000)
+    horizon: int = setting(6, "Decisions planned ahead.", least=1, most=1000)
+    candidates: int = setting(32, "Action sequences scored in each iteration.", least=2, most=1_000_000)
+    elites: int = setting(6, "Best candidates that shape the next iteration.", least=1)
+    iterations: int = setting(2, "Refinements of the plan for each decision.", least=1, most=1000)
     warm_start: bool = setting(True, "Start from the last plan, shifted by one decision.")
     plan_smoothing: float = setting(0.6, "Correlation in time of the first iteration's noise.", least=0, below=1)
     temperature: float = setting(0.5, "MPPI's softness, relative to the spread of the elites' scores.", above=0)
@@ -112,16 +115,17 @@ class PlannerSettings:
 class BehaviourSettings:
     policy_candidates: int = setting(8, "Candidates that the learned policy proposes to the planner.", least=1)
     plan_around_policy: bool = setting(
-        False, "Search the policy's noise in place of actions, so that plans have feedback."
+        True, "Search the policy's noise in place of actions, so that plans have feedback."
     )
+    collect_with_planner: bool = setting(False, "Plan while collecting too, which costs several times the policy.")
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
     actor_gradient: Literal["rollout", "step"] = setting(
         "rollout", "Through whole rollouts, or one step and the value, which unstable systems need."
     )
-    imagined_rollouts: int = setting(48, "Rollouts imagined in each update.", least=1, most=1_000_000)
-    imagined_steps: int = setting(10, "Length of an imagined rollout.", least=1, most=1000)
-    behaviour_learning_rate: float = setting(3e-4, "Adam's rate for the policy and the value.", above=0)
+    imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", least=1, most=1_000_000)
+    imagined_steps: int = setting(8, "Length of an imagined rollout.", least=1, most=1000)
+    behaviour_learning_rate: float = setting(1.5e-3, "The rate for the policy and the value.", above=0)
 
 
 @dataclass(frozen=True)
@@ -139,7 +143,7 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
-    test_every: int = setting(2000, "Collected rows between tests; 0 turns tests off.", least=0)
+    test_every: int = setting(2000, "Rows between tests, or a quarter of those so far if more; 0 for none.", least=0)
     test_episodes: int = setting(2, "Episodes in each test.", least=1)
     checkpoint_seconds: float = setting(30.0, "Seconds between checkpoints.", least=0)
     keep_checkpoints: int = setting(3, "Checkpoints to keep.", least=1)

@@ -26,7 +26,7 @@ class Collector:
     ) -> None:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
         self._may_begin = may_begin
-        self._driver = Driver(learner.agent, seed, f"collect from {journal.last_episode_file}", explore=True)
+        self._driver = Driver(learner.agent.collecting, seed, f"collect from {journal.last_episode_file}", explore=True)
         self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
         self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
         self._decisions = 0.0
@@ -35,6 +35,14 @@ class Collector:
     @property
     def steps_in_flight(self) -> int:
         return sum(recorder.steps for recorder in self._batch.running)
+
+    @property
+    def decisions_in_flight(self) -> int:
+        return sum(recorder.decisions for recorder in self._batch.running)
+
+    @property
+    def envs(self) -> int:
+        return len(self._batch.recorders)
 
     @property
     def seconds_per_decision(self) -> float:

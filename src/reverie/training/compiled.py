@@ -2,9 +2,6 @@
 
 import ctypes
 import sys
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -63,15 +60,18 @@ def _initial(agent: Agent, state: Any, envs: int) -> Any:
     return agent.initial(state, envs)
 
 
-@partial(jax.jit, static_argnums=0)
-def _act(agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32) -> tuple[Any, Any]:
-    return agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore))
+@partial(jax.jit, static_argnums=(0, 1))
+def _act(
+    agent: Agent, layout: Any, leaves: list[jax.Array], carry: Any, step: Step, key: RawKey, explore: np.float32
+) -> tuple[Any, Any]:
+    """The state comes flattened, which would otherwise take as long as a small policy's decision."""
+    return agent.act(jax.tree.unflatten(layout, leaves), carry, step, typed_key(key), jax.numpy.asarray(explore))
 
 
 def compile_acting(agent: Agent, state: Any) -> None:
-    envs = agent.settings.env.envs
-    step = agent.spec.blank_step(envs)
-    _act.lower(agent, state, _initial(agent, state, envs), step, key_for(0, ""), np.float32(0)).compile()
+    envs, (leaves, layout) = agent.settings.env.envs, jax.tree.flatten(state)
+    carry, step = _initial(agent, state, envs), agent.spec.blank_step(envs)
+    _act.lower(agent, layout, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
     _release_freed_memory()
 
 
@@ -80,33 +80,6 @@ def compile_update(agent: Agent, state: Any) -> None:
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
     update.lower(agent, state, batch, key_for(0, ""), first_update_carry(agent, state)).compile()
     _release_freed_memory()
-
-
-class BackgroundCompiler:
-    """Compiles while the random episodes are collected. One function at a time, which bounds the peak of memory."""
-
-    def __init__(self, agent: Agent, state: Any) -> None:
-        self.seconds = 0.0
-        """Spent on the functions that are ready."""
-        self._pool = ThreadPoolExecutor(1)
-        self._jobs = [self._pool.submit(self._time, job, agent, state) for job in (compile_acting, compile_update)]
-
-    def wait(self, seconds: float) -> bool:
-        """Whether everything is ready."""
-        if wait(self._jobs, timeout=seconds).not_done:
-            return False
-        for job in self._jobs:
-            job.result()
-        return True
-
-    def close(self) -> None:
-        """XLA cannot be interrupted, so a function that has begun ends on its own."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
-
-    def _time(self, job: Callable[[Agent, Any], None], agent: Agent, state: Any) -> None:
-        started = time.monotonic()
-        job(agent, state)
-        self.seconds += time.monotonic() - started
 
 
 def _release_freed_memory() -> None:
@@ -124,11 +97,14 @@ class Actor:
         self._explore = np.float32(explore)
         self._carry: Any = None
         self._decisions = 0
+        self._state: Any = None
 
     def act(self, state: Any, step: Step) -> Float[np.ndarray, "envs action"]:
         if self._carry is None:
             self._carry = _initial(self._agent, state, np.size(step.is_first))
         key = key_for(self._seed, self._purpose, self._decisions)
-        self._carry, actions = _act(self._agent, state, self._carry, step, key, self._explore)
+        if state is not self._state:
+            self._state, (self._leaves, self._layout) = state, jax.tree.flatten(state)
+        self._carry, actions = _act(self._agent, self._layout, self._leaves, self._carry, step, key, self._explore)
         self._decisions += 1
         return np.asarray(actions)

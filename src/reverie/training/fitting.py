@@ -1,6 +1,7 @@
 """One call to `fit`: open or start the run, load the logs, and learn from them."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +29,7 @@ from reverie.training.problem import interface_of, open_run
 from reverie.training.reporting import report_seconds, write_report_if_stale
 from reverie.training.snapshot import Snapshot
 
-_UPDATES_PER_CHECK = 50
+_UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
 _PATIENCE = 1000
 
@@ -47,8 +48,8 @@ def fit_in(
             say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
             agent = AGENTS[settings.agent](interface.spec, settings)
-            loader = cleanup.enter_context(contextlib.closing(loader_for(agent.needs, settings.data, folder.path)))
-            learner = Learner(agent, description.seed, loader, checkpoint)
+            learner = Learner(agent, description.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint)
+            cleanup.callback(learner.close)
             if request.origin:
                 request.origin.start(learner, interface, is_resumed=checkpoint is not None)
             journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
@@ -103,7 +104,10 @@ class _Fit:
         with journal.saving_at_exit(), contextlib.closing(self._progress):
             checked = learner.updates
             while self._may_go_on():
-                learner.update(journal.stopwatch)
+                left = (self.budget.updates or math.inf) - learner.updates
+                count = min(left, _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND) if learner.updates else 1
+                learner.start(int(count), journal.stopwatch)
+                learner.finish(journal.stopwatch, self._may_go_on)
                 if learner.updates % _UPDATES_PER_CHECK == 0:
                     self._check(validator)
                     checked = learner.updates

@@ -2,9 +2,9 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
-
-import jax
 
 from reverie.agents import Agent
 from reverie.core import Step
@@ -16,10 +16,17 @@ from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
 from reverie.training import compiled
 from reverie.training.averaging import Arrays, Average, to_learn_from
+from reverie.training.code_cache import keep_compiled_code
+from reverie.training.rounds import Round
+
+_ROUND_BYTES = 64 * 2**20
 
 
 class Learner:
+    """Updates run in a thread between `start` and `finish`. Until then, nothing that others can see has changed."""
+
     def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None) -> None:
+        keep_compiled_code()
         self.agent = agent
         self.state = agent.init(generator_for(seed, "weights"))
         if checkpoint:
@@ -28,17 +35,19 @@ class Learner:
         self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
         self.knows_the_task = False
         self.is_sound = True
-        """False while the state is half updated or has diverged, when it must not be saved."""
+        """False once an update has diverged, when the last checkpoint is safer than the state."""
+        self.seconds_per_update = 0.0
         self.loader = loader
-        self._average = Average(
-            agent.settings.learning.averaged_share,
-            checkpoint.arrays if self.updates and checkpoint else {},
-            self.updates,
-        )
+        learned = checkpoint.arrays if checkpoint and self.updates else {}
+        self._average = Average(agent.settings.learning.averaged_share, learned, self.updates)
         self._carry = compiled.first_update_carry(agent, self.state)
         self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
+        row_bytes = sum(column.nbytes for column in agent.spec.blank_step(1).columns().values())
+        self._batch_bytes = row_bytes * agent.needs.window * agent.needs.batch_size
         self._unlogged: defaultdict[str, list[float]] = defaultdict(list)
+        self._thread = ThreadPoolExecutor(1)
+        self._round: Round | None = None
 
     @property
     def is_warm(self) -> bool:
@@ -68,30 +77,43 @@ class Learner:
         self.loader.add(steps, reread)
         return self.agent.needs.updates_earned(len(self.loader), len(steps.reward) - 1)
 
-    def update(self, stopwatch: Stopwatch) -> None:
+    def start(self, most: int, stopwatch: Stopwatch) -> int:
+        """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
+        count = max(1, min(most, _ROUND_BYTES // self._batch_bytes))
+        self._round = Round(self.agent, self.state, self._carry, self._thread, count)
         with stopwatch.timing("replay"):
-            batch = self.loader.sample(generator_for(self._seed, "replay", self.updates))
-        self.is_sound = False
-        with stopwatch.timing("learning" if batch.mask.shape in self._shapes else "compiling"):
-            key = key_for(self._seed, "update", self.updates)
-            self.state, metrics, carry = compiled.update(self.agent, self.state, batch, key, self._carry)
-            values = {name: float(value) for name, value in jax.device_get(metrics).items()}
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise ReverieError(
-                f"Update {self.updates + 1} gave NaN or infinity in {', '.join(broken)}. Nothing was saved over "
-                "the last checkpoint. Resume with a lower learning_rate."
-            )
-        self.is_sound = True
-        self._shapes.add(batch.mask.shape)
-        self._carry = self._carry and carry
-        self.updates += 1
+            for number in range(self.updates, self.updates + count):
+                batch = self.loader.sample(generator_for(self._seed, "replay", number))
+                self._round.add(batch, key_for(self._seed, "update", number))
+        return count
+
+    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool] = lambda: True) -> None:
+        """Once `carry_on` says no, the updates that have not begun are dropped."""
+        assert self._round
+        done, self._round = self._round, None
+        with stopwatch.timing("learning" if done.shapes <= self._shapes else "compiling"):
+            rows = done.results(carry_on)
+        for number, row in enumerate(rows, self.updates + 1):
+            if broken := [name for name, value in row.items() if not math.isfinite(value)]:
+                self.is_sound = False
+                raise ReverieError(
+                    f"Update {number} gave NaN or infinity in {', '.join(broken)}. Nothing was saved over "
+                    "the last checkpoint. Resume with a lower learning_rate."
+                )
+            for name, value in row.items():
+                self._unlogged[name].append(value)
+        self._shapes |= done.shapes
+        self.state, self._carry, self.updates = done.state, done.carry, self.updates + len(rows)
+        self.updates_owed = max(self.updates_owed - len(rows), 0.0)
+        self.seconds_per_update = done.seconds / len(rows) if rows else self.seconds_per_update
         self._average.follow(self.state, self.updates)
-        self.updates_owed = max(self.updates_owed - 1, 0.0)
-        for name, value in values.items():
-            self._unlogged[name].append(value)
 
     def take_metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""
         means = {name: sum(values) / len(values) for name, values in self._unlogged.items()}
         self._unlogged.clear()
         return means
+
+    def close(self) -> None:
+        self._thread.shutdown(cancel_futures=True)
+        self.loader.close()

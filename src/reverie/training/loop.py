@@ -1,20 +1,23 @@
-"""The one loop: collect, update, then log, test or save when due. It never asks which agent it has."""
+"""The one loop: collect while updating, then log, test or save when due. It never asks which agent it has."""
 
 import contextlib
 import statistics
+from collections.abc import Callable
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 from reverie.runs.progress import Progress, Status
+from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
-from reverie.training.compiled import BackgroundCompiler
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
+from reverie.training.pace import Pace
 from reverie.training.reporting import report_seconds
 from reverie.training.tester import Tester
 
-_UPDATES_PER_ROW = 50
+_UPDATES_PER_ROW, _UPDATES_PER_ROUND = 50, 25
 _LARGEST_TEST_SHARE = 0.15
 
 
@@ -28,9 +31,11 @@ class Loop:
     interrupts: Interrupts
     compiler: BackgroundCompiler
     progress: Progress = field(default_factory=Progress)
-    _is_compiled: bool = False
     _first_step: int = 0
     _seconds_without_steps: float = 0.0
+
+    def __post_init__(self) -> None:
+        self._pace = Pace(self.learner, self.collector, self.journal)
 
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
@@ -39,37 +44,69 @@ class Loop:
             self.journal.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._report_seconds
             if self.tester.has_news and has_time and not self._must_stop:
-                self.tester.run(lambda: self._may_go_on("testing", reserve=self._report_seconds))
+                self._test(lambda: self._may_go_on("testing", reserve=self._report_seconds))
 
     def _train(self) -> None:
         learner, journal = self.learner, self.journal
         while self._may_train(self._activity):
-            if learner.can_act and not self._is_compiled:
-                self._wait_for_compiler()
+            if needed := self._uncompiled:
+                self._wait_for(needed)
+            elif self.tester.is_due and not self._pace.is_behind and self.collector.has_work(self.budget):
+                self._test(lambda: self._may_train("testing"))
             elif learner.is_due:
-                learner.update(journal.stopwatch)
-                if learner.updates % _UPDATES_PER_ROW == 0:
-                    journal.log(learner.take_metrics())
+                self._learn()
             elif not self.collector.has_work(self.budget):
                 return
-            elif self.tester.is_due:
-                self.tester.run(lambda: self._may_train("testing"))
             else:
                 self.collector.advance(self.budget)
             if journal.save_is_due:
                 journal.save()
 
-    def _wait_for_compiler(self) -> None:
+    def _test(self, carry_on: Callable[[], bool]) -> None:
+        while not self.compiler.testing.done():
+            if not carry_on():
+                return
+            self._wait_for(self.compiler.testing)
+        self.compiler.testing.result()
+        self.tester.run(carry_on)
+
+    def _learn(self) -> None:
+        learner, journal, collector, pace = self.learner, self.journal, self.collector, self._pace
+        most = min(int(learner.updates_owed), _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND)
+        goal = pace.decisions + pace.decisions_beside(learner.start(most, journal.stopwatch))
+        try:
+            while pace.decisions < goal and collector.has_work(self.budget) and self._may_collect_beside:
+                collector.advance(self.budget)
+        finally:
+            learner.finish(journal.stopwatch, lambda: self._may_train("learning"))
+        if learner.updates % _UPDATES_PER_ROW == 0:
+            journal.log(learner.take_metrics())
+
+    @property
+    def _may_collect_beside(self) -> bool:
+        return not self.tester.needs_the_envs and self._may_train("learning")
+
+    @property
+    def _uncompiled(self) -> Future[None] | None:
+        """What the next step has to wait for."""
+        learner, compiler = self.learner, self.compiler
+        only_learns = learner.is_due and self._pace.backlog >= _UPDATES_PER_ROUND
+        needed = [compiler.update] if only_learns else [compiler.update, compiler.collecting] * learner.can_act
+        for job in needed:
+            if not job.done():
+                return job
+            job.result()
+        return None
+
+    def _wait_for(self, job: Future[None]) -> None:
         started = self.budget.elapsed
         with self.journal.stopwatch.timing("compiling"):
-            self._is_compiled = self.compiler.wait(0.1)
+            wait([job], timeout=0.1)
         self._seconds_without_steps += self.budget.elapsed - started
 
     @property
     def _activity(self) -> str:
-        if self.learner.can_act and not self._is_compiled:
-            return "compiling"
-        return "learning" if self.learner.is_due else "collecting"
+        return "compiling" if self._uncompiled else "learning" if self.learner.is_due else "collecting"
 
     @property
     def _must_stop(self) -> bool:
@@ -81,7 +118,7 @@ class Loop:
 
     @property
     def _test_seconds(self) -> float:
-        return self.tester.decisions_needed * self.collector.seconds_per_decision
+        return self.tester.decisions_needed * (self.collector.seconds_per_decision + self.compiler.seconds_per_plan)
 
     def _may_train(self, activity: str) -> bool:
         """Training stops early enough for a last test and the report, unless that test would take too long."""
@@ -99,17 +136,8 @@ class Loop:
         steps = journal.steps + self.collector.steps_in_flight
         speed = (steps - self._first_step) / max(budget.elapsed - self._seconds_without_steps, 1.0)
         left = [] if budget.seconds is None else [budget.seconds_left]
-        if budget.steps and self._is_compiled and self.learner.updates and journal.episodes:
-            left.append(self._seconds_to_reach(budget.steps, steps))
+        if budget.steps and self.learner.seconds_per_update and journal.episodes:
+            work = self._pace.seconds_for(max(0, budget.steps - journal.steps), self.collector.steps_in_flight)
+            left.append(work + self._test_seconds + self._report_seconds)
         recent = statistics.fmean(journal.recent_returns) if journal.recent_returns else None
         return Status(activity, steps, budget.steps, speed, recent, min(left, default=None))
-
-    def _seconds_to_reach(self, total: int, steps: int) -> float:
-        """From the cost of an update and of a decision, as steps and updates come in turns."""
-        journal, learner = self.journal, self.learner
-        episodes_left = max(0, total - journal.steps) * journal.episodes / journal.steps
-        rows = journal.decisions / journal.episodes
-        updates = learner.updates_owed + episodes_left * learner.agent.needs.updates_earned(journal.episodes, rows)
-        learning = updates * journal.stopwatch.seconds["learning"] / learner.updates
-        decisions = max(0, total - steps) * journal.decisions / journal.steps / learner.agent.settings.env.envs
-        return learning + decisions * self.collector.seconds_per_decision + self._test_seconds + self._report_seconds

@@ -17,9 +17,9 @@ from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
+from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
-from reverie.training.compiled import BackgroundCompiler
 from reverie.training.environments import training_fleet
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal, stored_episodes
@@ -70,14 +70,13 @@ def _run_loop(
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
-    loader = loader_for(agent.needs, settings.data, folder.path)
-    learner = Learner(agent, seed, loader, checkpoint)
+    learner = Learner(agent, seed, loader_for(agent.needs, settings.data, folder.path), checkpoint)
     if request.origin:
         request.origin.start(learner, interface, is_resumed=checkpoint is not None)
     assert request.first_env is not None
     journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
     with (
-        contextlib.closing(loader),
+        contextlib.closing(learner),
         contextlib.closing(journal),
         contextlib.closing(training_fleet(request.source, request.first_env, interface, settings)) as fleet,
     ):

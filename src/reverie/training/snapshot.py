@@ -15,6 +15,7 @@ from reverie.runs.folder import RunFolder
 from reverie.seeding import generator_for
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import with_values
+from reverie.training.code_cache import keep_compiled_code
 from reverie.training.problem import interface_of
 
 
@@ -40,6 +41,7 @@ class Snapshot:
 
     @staticmethod
     def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
+        keep_compiled_code()
         interface = interface_of(folder, description)
         agent = AGENTS[description.settings.agent](interface.spec, description.settings)
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)

@@ -16,6 +16,9 @@ from reverie.training.evaluation import play
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
 
+# Nothing is learned during a test, and a long run changes slowly.
+_LEAST_GROWTH = 1.25
+
 
 class Tester:
     def __init__(
@@ -49,6 +52,10 @@ class Tester:
     def is_waiting(self) -> bool:
         """Whether a test needs the collector's environments, once the episodes in flight have ended."""
         return self._fleet.tests_share_envs and self._is_time and bool(self._collecting.running)
+
+    @property
+    def needs_the_envs(self) -> bool:
+        return self._fleet.tests_share_envs and self.is_due
 
     @property
     def decisions_needed(self) -> float:
@@ -87,5 +94,5 @@ class Tester:
 
     @property
     def _is_time(self) -> bool:
-        every = self._settings.test_every
-        return self.has_news and self._journal.decisions // every > self._decisions_at_last // every
+        every, now, last = self._settings.test_every, self._journal.decisions, self._decisions_at_last
+        return self.has_news and now // every > last // every and now >= _LEAST_GROWTH * last

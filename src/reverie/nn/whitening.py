@@ -1,0 +1,71 @@
+"""Whitening a matrix's gradient along one axis: a one-sided Shampoo (Gupta et al., 2018).
+
+The inputs of a layer are strongly correlated, so plain gradients move it in a few directions only.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from reverie.nn.layers import filled
+from reverie.nn.naming import static, stored
+
+_LONGEST_AXIS = 320
+# In updates. Both cost more than the whitening itself, and what they measure changes slowly.
+_SAMPLE_EVERY, _INVERT_EVERY = 4, 64
+_DECAY, _DAMPING = 0.93, 1e-3
+
+
+class Whitener(eqx.Module):
+    covariance: Float[Array, "side side"] = stored("covariance")
+    inverse_root: Float[Array, "side side"] = stored("inverse_root")
+    of_inputs: bool = static()
+
+    @staticmethod
+    def empty(shape: tuple[int, ...]) -> "Whitener":
+        of_inputs = shape[0] <= _LONGEST_AXIS
+        side = shape[not of_inputs]
+        return Whitener(filled((side, side)), jax.device_put(np.eye(side, dtype=np.float32)), of_inputs)
+
+    def whitened(self, gradient: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
+        return self.inverse_root @ gradient if self.of_inputs else gradient @ self.inverse_root
+
+    def square(self, gradient: Float[Array, "inputs outputs"]) -> Float[Array, "side side"]:
+        return gradient @ gradient.T if self.of_inputs else gradient.T @ gradient
+
+
+def can_whiten(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 2 and 1 < min(shape) <= _LONGEST_AXIS
+
+
+def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
+    """The whiteners among the moments, after one more update."""
+    chosen = {index: each for index, each in enumerate(moments) if isinstance(each, Whitener)}
+    if not chosen:
+        return list(moments)
+    covariances = jax.lax.cond(
+        count % _SAMPLE_EVERY == 0,
+        lambda: {index: _DECAY * each.covariance + each.square(gradients[index]) for index, each in chosen.items()},
+        lambda: {index: each.covariance for index, each in chosen.items()},
+    )
+    roots = jax.lax.cond(
+        (count % _INVERT_EVERY == 0) | ((count < _INVERT_EVERY) & (count % 8 == 0)),
+        lambda: jax.tree.map(_inverse_root, covariances),
+        lambda: {index: each.inverse_root for index, each in chosen.items()},
+    )
+    return [
+        Whitener(covariances[index], roots[index], each.of_inputs) if index in chosen else each
+        for index, each in enumerate(moments)
+    ]
+
+
+def _inverse_root(covariance: Float[Array, "side side"]) -> Float[Array, "side side"]:
+    """Up to a factor."""
+    values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
+    relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
+    return (vectors * jax.lax.rsqrt(relative + _DAMPING)) @ vectors.T

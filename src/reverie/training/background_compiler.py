@@ -1,0 +1,39 @@
+"""Compiling each function while a run does what it can without it."""
+
+import time
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from reverie.agents import Agent
+from reverie.training import compiled
+
+
+class BackgroundCompiler:
+    """In the order of need. One function at a time bounds the peak of memory."""
+
+    def __init__(self, agent: Agent, state: Any) -> None:
+        self.seconds = 0.0
+        """Spent on the functions that are ready."""
+        self.seconds_per_plan = 0.0
+        """What a decision takes in a test, where tests plan and collecting does not."""
+        self._pool = ThreadPoolExecutor(1)
+        self.update = self._pool.submit(self._time, compiled.compile_update, agent, state)
+        self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state)
+        tests_differ = agent.settings.run.test_every and agent.collecting != agent
+        self.testing = self._pool.submit(self._prepare_tests, agent, state) if tests_differ else self.collecting
+
+    def close(self) -> None:
+        """XLA cannot be interrupted, so a function that has begun ends on its own."""
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _time(self, job: Callable[[Agent, Any], None], agent: Agent, state: Any) -> None:
+        started = time.monotonic()
+        job(agent, state)
+        self.seconds += time.monotonic() - started
+
+    def _prepare_tests(self, agent: Agent, state: Any) -> None:
+        self._time(compiled.compile_acting, agent, state)
+        actor, step = compiled.Actor(agent, 0, "", explore=False), agent.spec.blank_step(agent.settings.env.envs)
+        self.seconds_per_plan = min(timeit.repeat(lambda: actor.act(state, step), number=1, repeat=3))

@@ -1,0 +1,51 @@
+"""How collecting and updating keep step. Only counters decide, so a run does not depend on the machine's speed."""
+
+from dataclasses import dataclass
+
+from reverie.training.collector import Collector
+from reverie.training.journal import Journal
+from reverie.training.learner import Learner
+
+
+@dataclass
+class Pace:
+    learner: Learner
+    collector: Collector
+    journal: Journal
+
+    @property
+    def decisions(self) -> int:
+        return self.journal.decisions + self.collector.decisions_in_flight
+
+    @property
+    def overlaps(self) -> bool:
+        """A lone environment may be hardware, which must not be kept waiting within an episode."""
+        needs = self.learner.agent.needs
+        return self.collector.envs > 1 and needs.updates_per_decision > 0 and not needs.updates_per_episode
+
+    @property
+    def backlog(self) -> float:
+        """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
+        learner = self.learner
+        rows = sum(length - 1 for length in learner.loader.lengths[-self.collector.envs :]) * self.overlaps
+        return learner.updates_owed - rows * learner.agent.needs.updates_per_decision
+
+    @property
+    def is_behind(self) -> bool:
+        return self.learner.is_due and self.backlog > 0
+
+    def decisions_beside(self, updates: int) -> float:
+        """Those that earn as many, once the backlog is paid."""
+        if not self.overlaps:
+            return 0
+        return (updates - max(self.backlog, 0)) / self.learner.agent.needs.updates_per_decision
+
+    def seconds_for(self, steps: int, steps_in_flight: int) -> float:
+        """To collect and learn from this many more, going by the cost of an update and of a decision."""
+        journal, learner = self.journal, self.learner
+        rows = journal.decisions / journal.episodes
+        earned = steps * journal.episodes / journal.steps * learner.agent.needs.updates_earned(journal.episodes, rows)
+        learning = (learner.updates_owed + earned) * learner.seconds_per_update
+        decisions = max(0, steps - steps_in_flight) * journal.decisions / journal.steps / self.collector.envs
+        collecting = decisions * self.collector.seconds_per_decision
+        return max(learning, collecting) if self.overlaps else learning + collecting

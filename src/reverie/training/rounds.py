@@ -1,0 +1,45 @@
+"""A round of updates, which runs beside whatever the caller does next."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any
+
+import jax
+
+from reverie.agents import Agent
+from reverie.core import Batch
+from reverie.training import compiled
+
+
+class Round:
+    """It works on a copy of the state, and from a thread, as JAX runs each thread's work in order."""
+
+    def __init__(self, agent: Agent, state: Any, carry: Any, thread: ThreadPoolExecutor, count: int) -> None:
+        self.state, self.carry = jax.device_put(state, may_alias=False), carry
+        self.shapes: set[tuple[int, ...]] = set()
+        self.seconds = 0.0
+        self._agent, self._thread, self._count, self._started = agent, thread, count, time.monotonic()
+        self._jobs: list[Future[None]] = []
+        self._metrics: list[dict[str, jax.Array]] = []
+
+    def add(self, batch: Batch, key: compiled.RawKey) -> None:
+        self.shapes.add(batch.mask.shape)
+        self._jobs.append(self._thread.submit(self._update, batch, key))
+
+    def results(self, carry_on: Callable[[], bool]) -> list[dict[str, float]]:
+        while wait(self._jobs, timeout=0.1).not_done:
+            if not carry_on():
+                # From the last, so that no update runs without the one before it.
+                self._jobs = [job for job in reversed(self._jobs) if not job.cancel()]
+        for job in self._jobs:
+            job.result()
+        return [{name: float(value) for name, value in row.items()} for row in self._metrics]
+
+    def _update(self, batch: Batch, key: compiled.RawKey) -> None:
+        self.state, metrics, carry = compiled.update(self._agent, self.state, batch, key, self.carry)
+        self.carry = self.carry and carry
+        self._metrics.append(metrics)
+        # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
+        jax.block_until_ready(metrics if len(self._metrics) == self._count else self._metrics[-2:-1])
+        self.seconds = time.monotonic() - self._started

@@ -1,0 +1,82 @@
+"""Collecting beside the updates."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import jax
+import numpy as np
+import pytest
+from helpers import episode_files, latest_checkpoint, train_small
+from toys import Additive
+
+import reverie
+from reverie.training import compiled
+from reverie.training.rounds import Round
+
+
+def before_each_update(monkeypatch, action):
+    update = compiled.update
+
+    def delayed(*arguments):
+        action()
+        return update(*arguments)
+
+    delayed.lower = update.lower
+    monkeypatch.setattr(compiled, "update", delayed)
+
+
+@pytest.mark.parametrize("slow", ["updates", "steps"])
+def test_a_run_does_not_depend_on_which_side_is_faster(slow, finished_run, tmp_path, monkeypatch):
+    step = Additive.step
+    if slow == "updates":
+        before_each_update(monkeypatch, lambda: time.sleep(0.02))
+    else:
+        monkeypatch.setattr(Additive, "step", lambda *arguments: time.sleep(0.005) or step(*arguments))
+    train_small(tmp_path, steps=140, workers=0)
+    assert episode_files(tmp_path) == episode_files(finished_run)
+    np.testing.assert_equal(latest_checkpoint(tmp_path).arrays, latest_checkpoint(finished_run).arrays)
+
+
+def test_an_episode_ends_while_an_update_is_under_way(tmp_path, monkeypatch):
+    ended, waits = threading.Event(), []
+    before_each_update(monkeypatch, lambda: waits.append(ended.wait(30)))
+    train_small(tmp_path, steps=28, test_every=0, callback=lambda row: ended.set() if row["episodes"] > 2 else None)
+    assert waits == [True] * 8
+
+
+@pytest.mark.parametrize(
+    ("settings", "updates"),
+    [
+        ({"preset": "planet", "updates_per_episode": 30, "envs": 2}, [0, 0, 30, 30]),
+        ({"updates_per_decision": 5, "envs": 1}, [0, 0, 70, 105]),
+    ],
+)
+def test_a_lone_environment_or_a_rate_per_episode_takes_turns_with_learning(settings, updates, tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
+    monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
+    monkeypatch.setattr(compiled, "update", lambda agent, state, *_: (state, {}, None))
+    monkeypatch.setattr(compiled.Actor, "act", lambda _, state, step: np.zeros_like(step.action))
+    rows = []
+    reverie.train(Additive, steps=28, out=tmp_path, callback=rows.append, warmup_episodes=2, test_every=0, **settings)
+    assert [row["updates"] for row in rows] == updates
+
+
+def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):
+    asked = threading.Event()
+
+    def count(agent, state, *_):
+        asked.wait(30)
+        time.sleep(0.3)
+        return state + 1, {"count": state + 1}, None
+
+    monkeypatch.setattr(compiled, "update", count)
+    state = jax.numpy.zeros(())
+    with ThreadPoolExecutor(1) as thread:
+        updates = Round(None, state, None, thread, 50)
+        for _ in range(50):
+            updates.add(SimpleNamespace(mask=np.ones(1)), None)
+        rows = updates.results(asked.set)
+    assert 1 <= len(rows) == updates.state < 50 and state == 0
+    assert [row["count"] for row in rows] == list(range(1, len(rows) + 1))
