@@ -152,17 +152,24 @@ def test_frames_lose_their_background_and_have_a_total_variance_of_100(rng):
     frames = np.full((20, 16, 16, 3), 200, np.uint8)
     frames[:, :4, :4] = rng.integers(256, size=(20, 4, 4, 3))
     frames = jnp.array(frames)
-    scaler = FrameScaler.empty((16, 16, 3)).updated(frames, jnp.ones(20, bool))
+    scaler = FrameScaler.empty((16, 16, 3), blur=1.0).updated(frames, jnp.ones(20, bool))
     scaled = scaler.scale(frames, KEY)
     assert scaled.var(axis=0).sum() == pytest.approx(100, rel=1e-3)
     np.testing.assert_array_equal(scaled[:, 2:], 0)
     np.testing.assert_allclose(scaler.unscale(scaled)[:, 8:], 200, atol=1e-3)
 
 
+@pytest.mark.parametrize(("side", "blur"), [(16, 0.0), (9, 2.0)])
+def test_sharp_frames_and_odd_sizes_come_back_exactly(rng, side, blur):
+    frames = jnp.array(rng.integers(256, size=(4, side, side, 3), dtype=np.uint8))
+    scaler = FrameScaler.empty((side, side, 3), blur).updated(frames, jnp.ones(4, bool))
+    np.testing.assert_allclose(scaler.unscale(scaler.scale(frames, KEY)), frames, atol=1e-3)
+
+
 def test_smooth_frames_come_back_from_half_their_size():
     ramp = 10 * np.arange(16)
     frames = jnp.array((ramp[:, None, None] + ramp[:, None] // 2 + np.arange(3)).astype(np.uint8)[None])
-    scaler = FrameScaler.empty((16, 16, 3)).updated(frames[:, ::-1], jnp.ones(1, bool))
+    scaler = FrameScaler.empty((16, 16, 3), blur=1.0).updated(frames[:, ::-1], jnp.ones(1, bool))
     inside = np.s_[:, 3:-3, 3:-3]
     np.testing.assert_allclose(scaler.unscale(scaler.scale(frames, KEY))[inside], frames[inside], atol=1e-3)
 

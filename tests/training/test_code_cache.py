@@ -17,6 +17,7 @@ from reverie.training import code_cache
 def test_compiled_code_is_kept_unless_the_user_chose_otherwise(own, enabled, home, is_kept, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     values, folders = {"jax_compilation_cache_dir": own, "jax_enable_compilation_cache": enabled}, []
+    values["jax_compilation_cache_max_size"] = 7
     monkeypatch.setattr(
         code_cache, "jax", SimpleNamespace(config=SimpleNamespace(values=values, update=values.__setitem__))
     )
@@ -26,3 +27,4 @@ def test_compiled_code_is_kept_unless_the_user_chose_otherwise(own, enabled, hom
     monkeypatch.setattr(code_cache.platformdirs, "user_cache_path", lambda *_, **__: tmp_path / home)
     code_cache.keep_compiled_code()
     assert folders == [str(tmp_path / "home/compiled")] * is_kept
+    assert values["jax_compilation_cache_max_size"] == 7

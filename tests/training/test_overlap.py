@@ -46,6 +46,22 @@ def test_an_episode_ends_while_an_update_is_under_way(tmp_path, monkeypatch):
     assert waits == [True] * 8
 
 
+@pytest.fixture
+def rows_of(tmp_path, monkeypatch):
+    """The metrics of a run whose agent does nothing, and so needs no compiling."""
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
+    monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
+    monkeypatch.setattr(compiled, "update", lambda agent, state, *_: (state, {}, None))
+    monkeypatch.setattr(compiled.Actor, "act", lambda _, state, step: np.zeros_like(step.action))
+
+    def run(having, stop=lambda _: False, **settings):
+        rows, settings = [], {"warmup_episodes": 2, "test_every": 0} | settings
+        reverie.train(Additive, out=tmp_path, callback=lambda row: rows.append(row) or not stop(row), **settings)
+        return [row for row in rows if having in row]
+
+    return run
+
+
 @pytest.mark.parametrize(
     ("settings", "updates"),
     [
@@ -53,14 +69,29 @@ def test_an_episode_ends_while_an_update_is_under_way(tmp_path, monkeypatch):
         ({"updates_per_decision": 5, "envs": 1}, [0, 0, 70, 105]),
     ],
 )
-def test_a_lone_environment_or_a_rate_per_episode_takes_turns_with_learning(settings, updates, tmp_path, monkeypatch):
-    monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
-    monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
-    monkeypatch.setattr(compiled, "update", lambda agent, state, *_: (state, {}, None))
-    monkeypatch.setattr(compiled.Actor, "act", lambda _, state, step: np.zeros_like(step.action))
-    rows = []
-    reverie.train(Additive, steps=28, out=tmp_path, callback=rows.append, warmup_episodes=2, test_every=0, **settings)
-    assert [row["updates"] for row in rows] == updates
+def test_a_lone_environment_or_a_rate_per_episode_takes_turns_with_learning(settings, updates, rows_of):
+    assert [row["updates"] for row in rows_of("train/return", steps=28, **settings)] == updates
+
+
+def test_given_logs_are_learned_from_before_the_first_episode(rows_of):
+    log = reverie.Episode(
+        observations={"state": np.ones((101, 3))}, actions=np.tile([50.0, -2], (100, 1)), rewards=np.ones(100)
+    )
+    assert rows_of("train/return", steps=14, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
+
+
+def test_a_callbacks_stop_lets_the_round_end(rows_of, tmp_path, monkeypatch):
+    monkeypatch.setattr(compiled, "update", lambda agent, state, *_: time.sleep(0.03) or (state, {}, None))
+    rows_of("step", stop=lambda row: row["episodes"] > 2, envs=2, updates_per_decision=1)
+    assert latest_checkpoint(tmp_path).updates == 14
+
+
+def test_tests_grow_further_apart_and_go_on_over_short_resumes(rows_of):
+    calls = [
+        rows_of("test/return", stop=lambda row, end=end: row["step"] >= end, envs=1, test_every=7, workers=0)
+        for end in (70, 84, 98, 112, 126)
+    ]
+    assert [row["step"] // 7 for rows in calls for row in rows] == [2, 3, 4, 5, 7, 9, 12, 15]
 
 
 def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):

@@ -13,6 +13,7 @@ from helpers import assert_additive, episode_files, latest_checkpoint, train_com
 
 import reverie
 from reverie import ReverieError
+from reverie.cli.main import main
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
@@ -124,7 +125,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
             process.kill()
         assert seen.items() <= episode_files(tmp_path).items()
         seen = episode_files(tmp_path)
-    subprocess.run(command, check=True, timeout=600)
+    main(command[3:])
     assert seen.items() <= episode_files(tmp_path).items()
     assert_whole(tmp_path, 1400)
     assert not list(tmp_path.rglob("*partial"))

@@ -58,7 +58,7 @@ class GuidedAgent(Agent):
         return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
 
     def init(self, rng: np.random.Generator) -> State:
-        model = build_world_model(rng, self.spec, self.settings.model)
+        model = build_world_model(rng, self.spec, self.settings.model, self.settings.env.blur)
         width = self.settings.model.hidden_size
         behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.controls)
         fresh = partial(OptimiserState.for_weights, whiten=self.settings.learning.optimiser == "shampoo")

@@ -16,7 +16,7 @@ from reverie.nn.scalers import AngleScaler, BitReducer, FrameScaler, Scaler, Sta
 from reverie.settings import ModelSettings
 
 
-def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSettings) -> WorldModel:
+def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSettings, blur: float = 0.0) -> WorldModel:
     published = settings.networks == "planet"
     activation: Activation = "relu" if published else "normed_silu"
     width = settings.hidden_size
@@ -35,7 +35,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
         if observation.kind == "vector":
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
-        return BitReducer() if published else FrameScaler.empty(observation.shape)
+        return BitReducer() if published else FrameScaler.empty(observation.shape, blur)
 
     def coder_for(observation: Input) -> Coder:
         if is_direct:
@@ -46,7 +46,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return VectorCoder(rng, observation.shape[0], features, width, activation)
         if published:
             return ConvolutionalCoder(rng, observation.shape[-1], features)
-        return FrameCoder(rng, FrameScaler.empty(observation.shape).moments.mean.shape, features, width)
+        return FrameCoder(rng, FrameScaler.empty(observation.shape, blur).moments.mean.shape, features, width)
 
     coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())

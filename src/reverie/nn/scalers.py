@@ -138,17 +138,18 @@ class AngleScaler(Scaler):
 
 @final
 class FrameScaler(Scaler):
-    """Frames at half their size, which loses little after a blur, and without each pixel's mean.
-
-    A still background then costs the model nothing.
-    """
+    """Frames without each pixel's mean, so that a still background costs the model nothing."""
 
     moments: Moments = stored("moments")
     shape: tuple[int, ...] = static()
+    shrinking: int = static()
+    """1, or 2 to halve the frames."""
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> "FrameScaler":
-        return FrameScaler(Moments.empty((shape[0] // 2, shape[1] // 2 * shape[2])), shape)
+    def empty(shape: tuple[int, ...], blur: float) -> "FrameScaler":
+        """Halving loses little once frames are blurred by a pixel."""
+        shrinking = 2 if blur >= 1 and shape[0] % 2 == shape[1] % 2 == 0 else 1
+        return FrameScaler(Moments.empty((shape[0] // shrinking, shape[1] // shrinking * shape[2])), shape, shrinking)
 
     @property
     def unit(self) -> Float[Array, ""]:
@@ -157,23 +158,24 @@ class FrameScaler(Scaler):
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
         # Frames are large and alike, so a few from each batch are enough.
         few = slice(None, None, -(-len(raw) // 32))
-        return replace(self, moments=self.moments.updated(self._halved(raw[few]), mask[few]))
+        return replace(self, moments=self.moments.updated(self._shrunk(raw[few]), mask[few]))
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (self._halved(raw) - self.moments.mean) * (1 / self.unit)
+        return (self._shrunk(raw) - self.moments.mean) * (1 / self.unit)
 
     def unscale(self, scaled: Scaled) -> Scaled:
-        height, width, channels = self.shape
-        small = (scaled * self.unit + self.moments.mean).reshape(-1, height // 2, width // 2, channels)
+        small = (scaled * self.unit + self.moments.mean).reshape(*scaled.shape[:2], -1, self.shape[2])
         return jax.image.resize(small, (len(small), *self.shape), "cubic")
 
     @property
     def loss_weight(self) -> float:
         return 1.0
 
-    def _halved(self, raw: Raw) -> Float[Array, "rows lines values"]:
+    def _shrunk(self, raw: Raw) -> Float[Array, "rows lines values"]:
         """Whole lines are added, and neighbours within one by a product. XLA is slow at strides."""
         height, width, channels = self.shape
+        if self.shrinking == 1:
+            return raw.reshape(len(raw), height, -1).astype(jnp.float32)
         pairs = raw.reshape(-1, 2, width * channels).astype(jnp.float32)
         neighbours = np.kron(np.repeat(np.eye(width // 2), 2, axis=0), np.eye(channels) / 4).astype(np.float32)
         return ((pairs[:, 0] + pairs[:, 1]) @ neighbours).reshape(len(raw), height // 2, -1)

@@ -86,5 +86,3 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         )
     if settings.data.carry_belief and settings.data.loader != "cache":
         yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."
-    if settings.env.image_size % 2:
-        yield f"image_size ({settings.env.image_size}) is odd, and frames are halved. Give an even size."

@@ -21,7 +21,8 @@ def keep_compiled_code() -> None:
     except OSError:
         return
     if os.access(folder, os.W_OK):
-        jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
+        if chosen["jax_compilation_cache_max_size"] < 0:
+            jax.config.update("jax_compilation_cache_max_size", _MOST_BYTES)
         compilation_cache.set_cache_dir(str(folder))
         # JAX decides whether it has a cache at its first compilation, which may have been the user's.
         compilation_cache.reset_cache()

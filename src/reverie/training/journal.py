@@ -41,6 +41,8 @@ class Journal:
         self.steps = self.episodes = self.decisions = 0
         self.recent_returns: deque[float] = deque(maxlen=4)
         self.stop_was_asked = False
+        self.steps_at_last_test = 0
+        """Of an earlier call."""
         self.stopwatch = Stopwatch()
         self._folder, self._settings, self._learner = folder, settings, learner
         self._checkpoints = checkpoints
@@ -69,6 +71,7 @@ class Journal:
 
     def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
         rows = self.resume_clock(checkpoint)
+        self.steps_at_last_test = next((int(row["step"]) for row in reversed(rows) if "test/return" in row), 0)
         logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))

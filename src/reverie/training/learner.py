@@ -20,6 +20,8 @@ from reverie.training.code_cache import keep_compiled_code
 from reverie.training.rounds import Round
 
 _ROUND_BYTES = 64 * 2**20
+# A queued update cannot be cancelled, so a stop has to wait for it.
+_LONGEST_QUEUED_SECONDS = 0.5
 
 
 class Learner:
@@ -80,7 +82,8 @@ class Learner:
     def start(self, most: int, stopwatch: Stopwatch) -> int:
         """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
         count = max(1, min(most, _ROUND_BYTES // self._batch_bytes))
-        self._round = Round(self.agent, self.state, self._carry, self._thread, count)
+        is_quick = 0 < self.seconds_per_update < _LONGEST_QUEUED_SECONDS
+        self._round = Round(self.agent, self.state, self._carry, self._thread, queued=(count - 1) * is_quick)
         with stopwatch.timing("replay"):
             for number in range(self.updates, self.updates + count):
                 batch = self.loader.sample(generator_for(self._seed, "replay", number))

@@ -51,7 +51,7 @@ class Loop:
         while self._may_train(self._activity):
             if needed := self._uncompiled:
                 self._wait_for(needed)
-            elif self.tester.is_due and not self._pace.is_behind and self.collector.has_work(self.budget):
+            elif self._is_time_to_test:
                 self._test(lambda: self._may_train("testing"))
             elif learner.is_due:
                 self._learn()
@@ -78,9 +78,19 @@ class Loop:
             while pace.decisions < goal and collector.has_work(self.budget) and self._may_collect_beside:
                 collector.advance(self.budget)
         finally:
-            learner.finish(journal.stopwatch, lambda: self._may_train("learning"))
+            learner.finish(journal.stopwatch, self._may_end_the_round)
         if learner.updates % _UPDATES_PER_ROW == 0:
             journal.log(learner.take_metrics())
+
+    def _may_end_the_round(self) -> bool:
+        """A callback's stop waits for it, and so leaves the same weights on any machine."""
+        return self._may_train("learning") or (self.journal.stop_was_asked and not self.interrupts.received)
+
+    @property
+    def _is_time_to_test(self) -> bool:
+        """A backlog is paid first, unless it never ends."""
+        has_waited = self.tester.is_overdue or not self._pace.is_behind
+        return self.tester.is_due and has_waited and self.collector.has_work(self.budget)
 
     @property
     def _may_collect_beside(self) -> bool:

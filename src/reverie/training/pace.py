@@ -27,7 +27,8 @@ class Pace:
     def backlog(self) -> float:
         """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
         learner = self.learner
-        rows = sum(length - 1 for length in learner.loader.lengths[-self.collector.envs :]) * self.overlaps
+        collected = min(self.collector.envs, self.journal.episodes) if self.overlaps else 0
+        rows = sum(learner.loader.lengths[len(learner.loader) - collected :]) - collected
         return learner.updates_owed - rows * learner.agent.needs.updates_per_decision
 
     @property

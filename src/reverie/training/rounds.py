@@ -15,11 +15,12 @@ from reverie.training import compiled
 class Round:
     """It works on a copy of the state, and from a thread, as JAX runs each thread's work in order."""
 
-    def __init__(self, agent: Agent, state: Any, carry: Any, thread: ThreadPoolExecutor, count: int) -> None:
+    def __init__(self, agent: Agent, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
+        """The first `queued` updates do not wait for their own end before the next is handed to XLA."""
         self.state, self.carry = jax.device_put(state, may_alias=False), carry
         self.shapes: set[tuple[int, ...]] = set()
         self.seconds = 0.0
-        self._agent, self._thread, self._count, self._started = agent, thread, count, time.monotonic()
+        self._agent, self._thread, self._queued, self._started = agent, thread, queued, time.monotonic()
         self._jobs: list[Future[None]] = []
         self._metrics: list[dict[str, jax.Array]] = []
 
@@ -41,5 +42,5 @@ class Round:
         self.carry = self.carry and carry
         self._metrics.append(metrics)
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
-        jax.block_until_ready(metrics if len(self._metrics) == self._count else self._metrics[-2:-1])
+        jax.block_until_ready(self._metrics[-2:-1] if len(self._metrics) <= self._queued else metrics)
         self.seconds = time.monotonic() - self._started

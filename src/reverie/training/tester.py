@@ -36,7 +36,7 @@ class Tester:
         self._learner, self._journal = learner, journal
         self._settings = description.settings.run
         self._episodes = EpisodeFolder(folder.test_episodes)
-        self._decisions_at_last = journal.decisions
+        self._decisions_at_last = journal.decisions * journal.steps_at_last_test // max(journal.steps, 1)
         self._updates_at_last = 0
 
     @property
@@ -47,6 +47,10 @@ class Tester:
     @property
     def is_due(self) -> bool:
         return self._is_time and not self.is_waiting
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._journal.decisions >= 2 * (self._decisions_at_last + self._settings.test_every)
 
     @property
     def is_waiting(self) -> bool:
