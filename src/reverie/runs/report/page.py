@@ -56,6 +56,7 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
 
     yield "<h2>Where the time went</h2>"
     yield _chart(charts.time_spent(contents.seconds), "Seconds by activity")
+    yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
     yield f"<details><summary>Settings</summary>{_table(contents.settings)}</details>"
 
 
