@@ -13,6 +13,7 @@ from reverie.agents import AGENTS, Agent
 from reverie.core import Controls, Input, Spec
 from reverie.presets import preset_named
 from reverie.settings import Settings
+from reverie.settings.options import with_values
 from reverie.training import compiled
 
 # As many as walker and cheetah have, the most among the six tasks.
@@ -22,7 +23,7 @@ REFERENCE_CORE_GFLOPS = machine.REFERENCE_GFLOPS / 2
 
 
 def main(preset: str) -> None:
-    settings, hardware = preset_named(preset).settings, machine.describe()
+    settings, hardware = settings_of(preset), machine.describe()
     ways = {"planner": settings, "policy": replace(settings, planner=replace(settings.planner, planner="policy"))}
     result: dict[str, Any] = {}
     for way, chosen in ways.items():
@@ -32,6 +33,12 @@ def main(preset: str) -> None:
     meets = all(each["reference_ms"] < each["target_reference_ms"] for each in result.values())
     facts = {"actions": ACTIONS, "cores": hardware["cores"], "gflops": hardware["gflops"], "meets_targets": meets}
     print(json.dumps(result | facts))
+
+
+def settings_of(name: str) -> Settings:
+    """As they are for frames and several continuous actions."""
+    preset = preset_named(name)
+    return with_values(preset.settings, preset.for_replay)
 
 
 def agent_for(settings: Settings, actions: int) -> Agent:

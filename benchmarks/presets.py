@@ -19,15 +19,12 @@ import peer_environment
 import tyro
 from drivers.timing import milliseconds
 from measuring import save_result
-from one_core import agent_for
+from one_core import ACTIONS, agent_for, settings_of
 
 from reverie.core import Batch
-from reverie.presets import preset_named
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.training import compiled
-
-ACTIONS = 1
 
 
 def main(
@@ -42,7 +39,7 @@ def main(
         batch_size: Windows in an update, in place of the preset's. The result is saved under another name.
         peers: The virtual environment that PyTorch is installed into.
     """
-    settings = preset_named(preset).settings
+    settings = settings_of(preset)
     if batch_size:
         settings = replace(settings, learning=replace(settings.learning, batch_size=batch_size))
     if settings.agent == "planet":
@@ -65,10 +62,11 @@ def time_reverie(settings: Settings) -> dict[str, Any]:
     batch.steps.reward[:] = rng.normal(size=shape)
     compiled.compile_acting(agent, state)
     compiled.compile_update(agent, state)
+    carry = agent.first_update_carry(state)
 
     def update() -> None:
-        nonlocal state
-        state, *_ = jax.block_until_ready(compiled.update(agent, state, batch, key_for(0, "update")))
+        nonlocal state, carry
+        state, _, carry = jax.block_until_ready(compiled.update(agent, state, batch, key_for(0, "update"), carry))
 
     actor, step = compiled.Actor(agent, 0, "decision", explore=False), agent.spec.blank_step(1)
     return {

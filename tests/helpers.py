@@ -18,13 +18,12 @@ SMALL = {
     "window": 4,
     "warmup_episodes": 2,
     "updates_per_decision": 1,
+    "early_updates": 0,
     "horizon": 3,
     "candidates": 16,
     "elites": 4,
     "policy_candidates": 2,
     "iterations": 2,
-    "imagined_rollouts": 8,
-    "imagined_steps": 3,
 }
 ADDITIVE = "toys:Additive-v0"
 VECTOR_SPEC = Spec((Input("state", "vector", (3,)),), Controls(2))

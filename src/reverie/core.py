@@ -12,6 +12,7 @@ from reverie.errors import ReverieError
 
 # Rows whose durations differ by less than this share are of one rate.
 RATE_TOLERANCE = 0.05
+_EARLY_ROWS = 5000
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -184,12 +185,14 @@ class DataNeeds:
     updates_per_decision: float
     favour_ends: bool = True
     """Show an episode's first and last rows as often as the rest, which uniform starts do not."""
+    early_updates: int = 0
 
-    def updates_earned(self, episode_number: int, decisions: float) -> float:
+    def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
         """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""
         if self.updates_per_episode:
             return self.updates_per_episode * (episode_number >= self.warmup_episodes)
-        return self.updates_per_decision * decisions
+        early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
+        return self.updates_per_decision * (rows_after - rows_before) + self.early_updates * early / _EARLY_ROWS
 
 
 class Diagnostics(NamedTuple):

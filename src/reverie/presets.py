@@ -15,6 +15,9 @@ class Preset:
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
     for_readings: dict[str, Any] = field(default_factory=dict)
     """Changes where all that is observed is a few numbers."""
+    for_replay: dict[str, Any] = field(default_factory=dict)
+    """Changes where the policy learns from real transitions, as it does for several continuous actions."""
+    for_replayed_readings: dict[str, Any] = field(default_factory=dict)
     for_logs: dict[str, Any] = field(default_factory=dict)
     for_logged_readings: dict[str, Any] = field(default_factory=dict)
     for_noisy_logs: dict[str, Any] = field(default_factory=dict)
@@ -24,7 +27,7 @@ class Preset:
 
     @property
     def changed_by_problem(self) -> set[str]:
-        return {*self.for_readings, *self.for_logs, *self.for_logged_readings, *self.for_noisy_logs}
+        return {name for kind, changes in vars(self).items() if kind.startswith("for_") for name in changes}
 
 
 PRESETS = {
@@ -42,6 +45,18 @@ PRESETS = {
             "imagined_steps": 10,
             "collect_with_planner": True,
         },
+        for_replay={
+            "policy_from": "replay",
+            "blur": 0.5,
+            "batch_size": 16,
+            "window": 12,
+            "updates_per_decision": 0.125,
+            "early_updates": 1000,
+            "exploration_noise": 0.5,
+            "exploration_smoothing": 0.9,
+            "collect_with_planner": False,
+        },
+        for_replayed_readings={"value_weight": 0.0, "discount": 0.98},
         # Logs give a policy no practice, so the planner searches on its own.
         for_logs={
             "blur": 0.0,

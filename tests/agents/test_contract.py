@@ -17,17 +17,18 @@ from reverie.settings.options import with_values
 from reverie.training import compiled
 
 
-@pytest.fixture(params=AGENTS)
+@pytest.fixture(params=[*((name, "imagination") for name in AGENTS), ("guided", "replay")], ids="-".join)
 def agent(request):
-    return AGENTS[request.param](VECTOR_SPEC, with_values(Settings(agent=request.param), SMALL))
+    name, policy_from = request.param
+    return AGENTS[name](VECTOR_SPEC, with_values(Settings(agent=name), SMALL | {"policy_from": policy_from}))
 
 
 def updated(agent):
     state = agent.init(np.random.default_rng(0))
+    carry = agent.first_update_carry(state)
     for count in range(3):
-        state, metrics, _ = compiled.update(
-            agent, state, random_batch(VECTOR_SPEC, [4, 2, 4, 3]), key_for(0, "", count)
-        )
+        batch = random_batch(VECTOR_SPEC, [4, 2, 4, 3])
+        state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry)
     return state, metrics
 
 
@@ -64,6 +65,9 @@ def test_the_open_loop_sees_nothing_after_its_context(agent):
     assert np.all(before.closed_loop["state"][2:] != after.closed_loop["state"][2:])
 
 
+POLICY_FROM = {"rssm": "replay", "stochastic": "replay", "deterministic": "replay", "direct": "imagination"}
+
+
 def test_stored_names_and_shapes_do_not_change():
     """Checkpoints hold these names. A change here needs a new format version and a migration."""
     spec = Spec((Input("image", "image", (64, 64, 3)), Input("state", "vector", (3,))), Controls(2))
@@ -78,7 +82,7 @@ def test_stored_names_and_shapes_do_not_change():
         ("planet", "rssm"),
         ("fast", "direct"),
     ]:
-        settings = with_values(PRESETS[preset].settings, {"cell": cell})
+        settings = with_values(PRESETS[preset].settings, {"cell": cell, "policy_from": POLICY_FROM[cell]})
         arrays = named_arrays(
             AGENTS[settings.agent](logged if cell == "direct" else spec, settings).init(np.random.default_rng(0))
         )
@@ -91,3 +95,14 @@ def test_stored_names_and_shapes_do_not_change():
             elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()
+
+
+def test_exploration_keeps_its_size_and_is_smoother_in_bolder_episodes():
+    agent = AGENTS["guided"](VECTOR_SPEC, with_values(Settings(), SMALL | {"exploration_smoothing": 0.9}))
+    carry = agent.initial(agent.init(np.random.default_rng(0)), 4000)
+    first, _ = agent._drifted(carry, jax.numpy.ones(4000, bool), jax.random.key(0))
+    second, noises = agent._drifted(first, jax.numpy.zeros(4000, bool), jax.random.key(1))
+    np.testing.assert_array_equal(first.boldness, second.boldness)
+    is_bold, products = np.array(first.boldness > 0.5), np.mean(first.drift * noises[0], axis=1)
+    found = [np.std(noises[0]), products[is_bold].mean(), products[~is_bold].mean()]
+    np.testing.assert_allclose(found, [1, 0.9 * 0.75, 0.9 * 0.25], atol=0.06)

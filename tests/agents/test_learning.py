@@ -10,28 +10,30 @@ import reverie
 
 SIZES = {"memory_size": 32, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
 QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
-FAST = QUICK | {"updates_per_decision": 3, "imagined_steps": 5}
+FAST = QUICK | {"updates_per_decision": 3, "early_updates": 0}
+IMAGINING, REPLAYING = FAST | {"imagined_steps": 5}, FAST | {"lessons": 2, "lesson_size": 64}
 
 
 def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     kwargs = {"blind": True}
     agent = reverie.train(
-        Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, latent_size=8, **FAST
+        Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, latent_size=8, **REPLAYING
     )
     for planner in ("cem", "mppi", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
 
 
-@pytest.mark.parametrize(("reward_unit", "state_unit"), [(1e-3, 1e5), (1e4, 1e-3)])
-def test_units_do_not_matter(reward_unit, state_unit, tmp_path):
+@pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])
+def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     units = {"reward_unit": reward_unit, "state_unit": state_unit}
-    agent = reverie.train(Dot, steps=240, out=tmp_path, env_kwargs=units, **FAST)
+    agent = reverie.train(Dot, steps=240, out=tmp_path, env_kwargs=units, **settings)
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
 
 
+@pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])
 @pytest.mark.parametrize(("pay", "least"), [(1.0, 11), (-1.0, -2)])
-def test_termination_is_avoided_or_sought_as_it_pays(pay, least, tmp_path):
-    agent = reverie.train(Ledge, steps=250, out=tmp_path, env_kwargs={"pay": pay}, **FAST)
+def test_termination_is_avoided_or_sought_as_it_pays(pay, least, settings, tmp_path):
+    agent = reverie.train(Ledge, steps=250, out=tmp_path, env_kwargs={"pay": pay}, **settings)
     assert np.mean(returns_of(agent.policy(), Ledge(pay), 8)) >= least
 
 
@@ -72,6 +74,7 @@ class Gearbox(Dot):
 
 
 def test_mixed_rate_limited_actions_are_learned_with_a_carried_belief(tmp_path):
-    agent = reverie.train(Gearbox, steps=360, out=tmp_path, max_action_change=50, carry_belief=True, **FAST)
+    settings = IMAGINING | {"max_action_change": 50, "carry_belief": True, "actor_gradient": "rollout"}
+    agent = reverie.train(Gearbox, steps=360, out=tmp_path, **settings)
     for planner in ("cem", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Gearbox(), 8)) > -3.5

@@ -52,7 +52,7 @@ def test_the_settings_are_the_published_ones(published):
 
 
 def test_five_random_episodes_then_a_hundred_updates_for_each():
-    assert [AGENT.needs.updates_earned(number, 125) for number in range(1, 8)] == [0, 0, 0, 0, 100, 100, 100]
+    assert [AGENT.needs.updates_earned(number, 0, 125) for number in range(1, 8)] == [0, 0, 0, 0, 100, 100, 100]
 
 
 @pytest.mark.parametrize(

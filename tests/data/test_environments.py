@@ -131,11 +131,15 @@ def test_mixed_observations_and_their_stored_description():
     ],
 )
 def test_the_action_repeat_rule(dt, length, repeat):
-    assert repeat_for(dt, length, actions=2) == repeat
+    assert repeat_for(dt, length, spaces.Discrete(2)) == repeat
 
 
 def test_a_lone_action_is_held_longer_where_time_allows():
-    assert [repeat_for(dt, 1000, actions=1) for dt in (0.01, 0.02, 0.05)] == [8, 5, 2]
+    assert [repeat_for(dt, 1000, spaces.Box(-1, 1, (1,))) for dt in (0.01, 0.02, 0.05)] == [8, 5, 2]
+
+
+def test_several_amounts_are_held_more_briefly():
+    assert [repeat_for(dt, 1000, spaces.Box(-1, 1, (2,))) for dt in (0.01, 0.02, 0.025, 0.05)] == [4, 2, 2, 1]
 
 
 def test_pendulum_gets_its_time_step_and_limit_read():

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from dataclasses import replace
+from types import SimpleNamespace
 
 import gymnasium
 import numpy as np
@@ -11,8 +13,13 @@ import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.data.episode_file import write_episode
+from reverie.nn.naming import named_arrays
+from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
+from reverie.settings.options import with_values
 from reverie.training.holdout import choose_held_out, part_of, without
+from reverie.training.origin import Origin
+from reverie.training.snapshot import Snapshot
 from reverie.training.steering import UserReward
 
 SIZES = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8}
@@ -211,3 +218,15 @@ def test_training_starts_from_a_fit_whose_action_bounds_differ(agent, tmp_path, 
         *(each.predict(*arguments, samples=3).observations["heat"] for each in (trained, agent)), rtol=1e-4
     )
     assert trained.steps == 10
+
+
+def test_a_fit_takes_the_model_of_a_run_that_learned_from_replay_and_starts_its_own_policy(finished_run):
+    origin = Origin(Snapshot.load(RunFolder.existing(finished_run)))
+    theirs = origin.snapshot
+    agent = replace(theirs.agent, settings=with_values(theirs.agent.settings, {"policy_from": "imagination"}))
+    learner = SimpleNamespace(agent=agent, state=agent.init(np.random.default_rng(0)))
+    fresh = named_arrays(learner.state.behaviour)
+    origin.start(learner, theirs.interface, is_resumed=False)
+    assert origin.policy_settings == {"policy_from": "replay"} and not learner.knows_the_task
+    np.testing.assert_equal(named_arrays(learner.state.behaviour), fresh)
+    np.testing.assert_equal(*(named_arrays(each.model.networks.reward) for each in (learner.state, theirs.state)))

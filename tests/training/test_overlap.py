@@ -56,6 +56,7 @@ def rows_of(tmp_path, monkeypatch):
 
     def run(having, stop=lambda _: False, **settings):
         rows, settings = [], {"warmup_episodes": 2, "test_every": 0} | settings
+        settings = settings if "preset" in settings else {"early_updates": 0} | settings
         reverie.train(Additive, out=tmp_path, callback=lambda row: rows.append(row) or not stop(row), **settings)
         return [row for row in rows if having in row]
 
@@ -67,6 +68,7 @@ def rows_of(tmp_path, monkeypatch):
     [
         ({"preset": "planet", "updates_per_episode": 30, "envs": 2}, [0, 0, 30, 30]),
         ({"updates_per_decision": 5, "envs": 1}, [0, 0, 70, 105]),
+        ({"updates_per_decision": 1, "early_updates": 10_000, "envs": 1}, [0, 0, 42, 63]),
     ],
 )
 def test_a_lone_environment_or_a_rate_per_episode_takes_turns_with_learning(settings, updates, rows_of):

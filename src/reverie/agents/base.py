@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Batch, DataNeeds, Spec, Step
+from reverie.models.dynamics import Belief
 from reverie.models.world_model import WorldModel
 from reverie.ops.controls import by_kind, likeliest, within_reach
 from reverie.planners import PLANNERS, Planner
@@ -38,6 +39,7 @@ class Agent(ABC):
             learning.warmup_hold,
             learning.updates_per_episode,
             learning.updates_per_decision,
+            early_updates=learning.early_updates if learning.updates_per_decision else 0,
         )
 
     @property
@@ -49,9 +51,19 @@ class Agent(ABC):
     def init(self, rng: np.random.Generator) -> Any:
         """Fresh learned state."""
 
+    def first_update_carry(self, state: Any) -> Any:
+        """What updates hand on to each other and no checkpoint holds. Here, the belief if it is carried."""
+        if not self.settings.data.carry_belief:
+            return None
+        return self.world_model(state).dynamics.initial(self.needs.batch_size)
+
+    def carried(self, posteriors: Belief) -> Belief | None:
+        """For a batch whose windows go on from this one's, except where `is_first` opens them."""
+        return jax.tree.map(lambda each: each[-1], posteriors) if self.settings.data.carry_belief else None
+
     @abstractmethod
-    def update(self, state: Any, batch: Batch, key: PRNGKeyArray, carry: Any = None) -> tuple[Any, Metrics, Any]:
-        """Also gives the carry for a batch whose windows go on from this one's, except where `is_first` opens them."""
+    def update(self, state: Any, batch: Batch, key: PRNGKeyArray, carry: Any) -> tuple[Any, Metrics, Any]:
+        """The next state, the metrics and the next carry."""
 
     @abstractmethod
     def world_model(self, state: Any) -> WorldModel: ...
@@ -71,9 +83,9 @@ class Agent(ABC):
         return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls)
 
     def executed(
-        self, wanted: Actions, last: Actions, key: PRNGKeyArray, explore: Float[Array, "..."] | None
+        self, wanted: Actions, last: Actions, noises: Float[Array, "2 envs action"], explore: Float[Array, "..."] | None
     ) -> Actions:
-        """With exploration noise, within bounds and within reach of the last action."""
+        """Within bounds and within reach of the last action. One noise moves it; the other picks random choices."""
         controls = self.spec.controls
         if explore is None:
             return within_reach(controls, by_kind(controls, lambda values: values, likeliest, wanted), last)
@@ -86,14 +98,9 @@ class Agent(ABC):
             is_random = jax.scipy.special.ndtr(luck[..., :1]) < _RANDOM_CHOICES_PER_NOISE * std
             return likeliest(jnp.where(is_random, noise, shares))
 
-        noises = jax.random.normal(key, (2, *wanted.shape))
         return within_reach(controls, by_kind(controls, amount, choice, wanted, *noises), last)
 
 
 def repeated(tree: Any, copies: int) -> Any:
     """The tree with a new leading axis."""
     return jax.tree.map(lambda each: jnp.broadcast_to(each, (copies, *each.shape)), tree)
-
-
-def final_row(tree: Any) -> Any:
-    return jax.tree.map(lambda each: each[-1], tree)

@@ -1,22 +1,23 @@
-"""The default agent: a planner guided by a policy and a value that are learned in imagination."""
+"""The default agent: a planner guided by a policy and a value that are learned on the model."""
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, final
+from typing import Any, NamedTuple, final
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, final_row, repeated
-from reverie.behaviours.imagination import ActorCritic, Rollout, learn_behaviour, outcomes, roll_out
+from reverie.agents.base import Actions, Agent, Metrics, repeated
+from reverie.behaviours import BEHAVIOURS, Behaviour, Lesson
+from reverie.behaviours.rollouts import Rollout, outcomes, roll_out
 from reverie.core import Batch, Controls, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.objective import learn_model
-from reverie.models.world_model import WorldModel, merge_time
+from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import OptimiserState
 from reverie.ops.controls import last_action
@@ -26,13 +27,12 @@ from reverie.settings.options import with_values
 
 # In standard deviations of the policy's noise.
 _NOISE_REACH = 2.0
-_ROWS_TO_SETTLE = 2
 
 
 class State(eqx.Module):
     model: WorldModel = stored("model")
     model_optimiser: OptimiserState = stored("model_optimiser")
-    behaviour: ActorCritic = stored("behaviour/weights")
+    behaviour: Behaviour = stored("behaviour/weights")
     behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
@@ -41,12 +41,13 @@ class Carry(NamedTuple):
     plan: Float[Array, "envs horizon action"]
     boldness: Float[Array, " envs"]
     """This episode's share of the exploration noise. Calm episodes reach states that noisy ones never would."""
+    drift: Float[Array, "envs action"]
+    """The last noise. Bold episodes keep more of it, as noise that cancels out never sets a heavy system swinging."""
 
 
-def _settledness(batch: Batch) -> Float[Array, "time batch"]:
-    """A window's first beliefs have not seen how things move, as in play only an episode's first do."""
-    is_settled = (jnp.arange(len(batch.mask)) >= _ROWS_TO_SETTLE)[:, None] | batch.steps.is_first[0]
-    return jnp.where(is_settled, 1, 0.01)
+class UpdateCarry(NamedTuple):
+    belief: Belief | None
+    behaviour: Any
 
 
 @final
@@ -59,47 +60,37 @@ class GuidedAgent(Agent):
 
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings.model, self.settings.env.blur)
-        width = self.settings.model.hidden_size
-        behaviour = ActorCritic(rng, model.dynamics.feature_size, width, self.spec.controls)
+        sizes = model.dynamics.feature_size, self.settings.model.hidden_size
+        behaviour = BEHAVIOURS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
         fresh = partial(OptimiserState.for_weights, whiten=self.settings.learning.optimiser == "shampoo")
         return State(model, fresh(model.networks), behaviour, fresh(behaviour))
 
+    def first_update_carry(self, state: State) -> UpdateCarry:
+        rows = (self.needs.window - 1) * self.needs.batch_size
+        for_behaviour = state.behaviour.first_carry(state.model.dynamics.feature_size, rows)
+        return UpdateCarry(super().first_update_carry(state), for_behaviour)
+
     def update(
-        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None
-    ) -> tuple[State, Metrics, Belief]:
-        settings = self.settings
-        model_key, start_key, behaviour_key = jax.random.split(key, 3)
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry
+    ) -> tuple[State, Metrics, UpdateCarry]:
+        settings, behaviour, behaviour_optimiser = self.settings, state.behaviour, state.behaviour_optimiser
+        model_key, behaviour_key = jax.random.split(key)
         model, model_optimiser, posteriors, metrics = learn_model(
-            state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning, carry
+            *(state.model, state.model_optimiser, batch, model_key, settings.loss, settings.learning, carry.belief),
+            lambda model, beliefs: state.behaviour.loss_for_model(Lesson(model, batch, beliefs), settings.behaviour),
         )
-        if not self.spec.has_rewards:
-            return (
-                State(model, model_optimiser, state.behaviour, state.behaviour_optimiser),
-                metrics,
-                final_row(posteriors),
+        for_behaviour = carry.behaviour
+        if self.spec.has_rewards:
+            behaviour, behaviour_optimiser, more, for_behaviour = behaviour.learned(
+                behaviour_optimiser, Lesson(model, batch, posteriors), for_behaviour, behaviour_key, settings.behaviour
             )
-        alive = merge_time(batch.mask & ~batch.steps.is_terminal) * merge_time(_settledness(batch))
-        rows = jax.random.choice(start_key, len(alive), (settings.behaviour.imagined_rollouts,), p=alive / alive.sum())
-        last = last_action(self.spec.controls, jnp.asarray(batch.steps.action), jnp.asarray(batch.steps.is_first))
-        starts, last = jax.tree.map(lambda each: each[rows], merge_time((posteriors, last)))
-        behaviour, behaviour_optimiser, behaviour_metrics = learn_behaviour(
-            state.behaviour,
-            state.behaviour_optimiser,
-            model,
-            starts,
-            last,
-            behaviour_key,
-            settings.behaviour,
-        )
-        return (
-            State(model, model_optimiser, behaviour, behaviour_optimiser),
-            metrics | behaviour_metrics,
-            final_row(posteriors),
-        )
+            metrics |= more
+        state = State(model, model_optimiser, behaviour, behaviour_optimiser)
+        return state, metrics, UpdateCarry(self.carried(posteriors), for_behaviour)
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
-        return Carry(state.model.dynamics.initial(envs), plan, jnp.zeros(envs))
+        return Carry(state.model.dynamics.initial(envs), plan, jnp.zeros(envs), plan[:, 0])
 
     def act(
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
@@ -114,14 +105,24 @@ class GuidedAgent(Agent):
         else:
             plan = self._plan_noise if self.settings.behaviour.plan_around_policy else self._plan_actions
             actions, warm = jax.vmap(partial(plan, state))(belief, warm, last, keys[2:])
+        carry = carry._replace(belief=belief, plan=warm)
         if explore is None:
-            return Carry(belief, warm, carry.boldness), self.executed(actions, last, keys[1], None)
-        fresh = 2 * jax.random.uniform(jax.random.fold_in(keys[1], 1), (envs,)) ** 2
-        boldness = jnp.where(step.is_first, fresh, carry.boldness)
-        return Carry(belief, warm, boldness), self.executed(actions, last, keys[1], explore * boldness[:, None])
+            return carry, self.executed(actions, last, jnp.zeros((2, *last.shape)), None)
+        carry, noises = self._drifted(carry, step.is_first, keys[1])
+        return carry, self.executed(actions, last, noises, explore * carry.boldness[:, None])
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
+
+    def _drifted(
+        self, carry: Carry, is_first: Bool[Array, " envs"], key: PRNGKeyArray
+    ) -> tuple[Carry, Float[Array, "2 envs action"]]:
+        fresh = 2 * jax.random.uniform(jax.random.fold_in(key, 1), is_first.shape) ** 2
+        boldness = jnp.where(is_first, fresh, carry.boldness)
+        kept = jnp.where(is_first, 0, self.settings.behaviour.exploration_smoothing * jnp.sqrt(boldness / 2))[:, None]
+        white, luck = jax.random.normal(key, (2, *carry.drift.shape))
+        drift = kept * carry.drift + jnp.sqrt(1 - kept**2) * white
+        return carry._replace(boldness=boldness, drift=drift), jnp.stack([drift, luck])
 
     def _plan_actions(
         self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
@@ -132,9 +133,8 @@ class GuidedAgent(Agent):
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:
             still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
-            return self._worth(
-                state, dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, still))
-            )
+            beliefs = dynamics.imagine(repeated(belief, actions.shape[1]), actions, still)
+            return self._worth(state, dynamics.features(beliefs), actions)
 
         shape = (settings.planner.horizon, settings.behaviour.policy_candidates)
         noise = jax.random.normal(proposal_key, (*shape, self.spec.action_size)).at[:, 0].set(0)
@@ -155,7 +155,8 @@ class GuidedAgent(Agent):
             return roll_out(state.model, state.behaviour, starts, lasts, _NOISE_REACH * noise, still)
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
-            return self._worth(state, rollout(noise).features)
+            imagined = rollout(noise)
+            return self._worth(state, imagined.features, imagined.actions)
 
         planner = replace(self.planner, controls=Controls(self.spec.action_size))
         sizes = jnp.linspace(0, 0.5, self.settings.behaviour.policy_candidates)[:, None]
@@ -164,7 +165,10 @@ class GuidedAgent(Agent):
         return rollout(plan[:1, None]).actions[0, 0], carry
 
     def _worth(
-        self, state: State, features: Float[Array, "horizon candidates features"]
+        self,
+        state: State,
+        features: Float[Array, "horizon candidates features"],
+        actions: Float[Array, "horizon candidates action"],
     ) -> Float[Array, " candidates"]:
         rewards, discounts = outcomes(state.model, features, self.settings.behaviour.discount)
-        return discounted_return(rewards, discounts, state.behaviour.critic.mean(features[-1]))
+        return discounted_return(rewards, discounts, state.behaviour.value(features[-1], actions[-1]))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, final_row, repeated
+from reverie.agents.base import Actions, Agent, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
@@ -43,12 +43,12 @@ class PlanetAgent(Agent):
         return State(model, OptimiserState.for_weights(model.networks, self.settings.learning.optimiser == "shampoo"))
 
     def update(
-        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None = None
-    ) -> tuple[State, Metrics, Belief]:
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None
+    ) -> tuple[State, Metrics, Belief | None]:
         model, optimiser, posteriors, metrics = learn_model(
             state.model, state.optimiser, batch, key, self.settings.loss, self.settings.learning, carry
         )
-        return State(model, optimiser), metrics, final_row(posteriors)
+        return State(model, optimiser), metrics, self.carried(posteriors)
 
     def initial(self, state: State, envs: int) -> Carry:
         return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))
@@ -63,7 +63,7 @@ class PlanetAgent(Agent):
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         last = last_action(self.spec.controls, step.action, step.is_first)
         plans, warm = jax.lax.map(lambda inputs: self._plan(model, *inputs), (belief, warm, last, keys[3:]))
-        actions = self.executed(plans[:, 0], last, keys[2], explore)
+        actions = self.executed(plans[:, 0], last, jax.random.normal(keys[2], (2, *last.shape)), explore)
         return Carry(belief, warm), actions
 
     def world_model(self, state: State) -> WorldModel:

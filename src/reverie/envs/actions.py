@@ -4,6 +4,7 @@ An action has three forms. The agent's is a vector: numbers in [-1, 1], then one
 Episodes hold one array in the environment's units. The environment gets a member of its own space.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -216,7 +217,8 @@ class Actuator:
         return (values - (self.low + self.high) / 2) / self._half_range
 
     def _split(self, values: Shaped[np.ndarray, " values"]) -> list[Action]:
-        return np.split(values, np.cumsum([len(part.low) for part in self.parts])[:-1])
+        edges = itertools.accumulate((len(part.low) for part in self.parts), initial=0)
+        return [values[start:end] for start, end in itertools.pairwise(edges)]
 
 
 def _within_reach(dtype: np.dtype[Any], wanted: Values, last: Values, reach: Values) -> Action:

@@ -11,6 +11,7 @@ from reverie.envs.blame import blaming_the_environment
 
 _LONGEST_HOLD_SECONDS, _FEWEST_DECISIONS = 0.1, 100
 # Several actuators have to be timed against each other, and a lone one does not.
+_LONGEST_HOLD_OF_SEVERAL_AMOUNTS = 0.05
 _MOST_REPEAT, _MOST_REPEAT_OF_ONE_ACTION = 4, 8
 # A frame rate is only a hint at the time step, so it is trusted for long episodes alone.
 _FEWEST_DECISIONS_BY_FRAME_RATE = 300
@@ -20,7 +21,7 @@ _FEWEST_DECISIONS_TO_FAIL = 8
 def repeat_of(env: gymnasium.Env[Any, Any], dt: float | None, episode_steps: int | None, may_not_try: bool) -> int:
     space, frame_rate = env.observation_space, env.metadata.get("render_fps")
     is_physical = isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
-    actions = gymnasium.spaces.flatdim(env.action_space)
+    actions = env.action_space
     if dt is None and is_physical and isinstance(frame_rate, int | float) and frame_rate > 0:
         repeat = repeat_for(1 / frame_rate, episode_steps, actions, _FEWEST_DECISIONS_BY_FRAME_RATE)
     else:
@@ -32,13 +33,18 @@ def repeat_of(env: gymnasium.Env[Any, Any], dt: float | None, episode_steps: int
 
 
 def repeat_for(
-    dt: float | None, episode_steps: int | None, actions: int, fewest_decisions: int = _FEWEST_DECISIONS
+    dt: float | None,
+    episode_steps: int | None,
+    actions: gymnasium.Space[Any],
+    fewest_decisions: int = _FEWEST_DECISIONS,
 ) -> int:
-    """The largest repeat that holds an action for at most 0.1 s and leaves enough decisions an episode, up to a cap."""
+    """The largest repeat that holds an action briefly enough and leaves enough decisions an episode, up to a cap."""
     if dt is None or episode_steps is None:
         return 1
-    by_time = math.floor(_LONGEST_HOLD_SECONDS / dt + 1e-6)
-    most = _MOST_REPEAT_OF_ONE_ACTION if actions == 1 else _MOST_REPEAT
+    is_lone = gymnasium.spaces.flatdim(actions) == 1
+    are_amounts = isinstance(actions, gymnasium.spaces.Box) and not is_lone
+    by_time = math.floor((_LONGEST_HOLD_OF_SEVERAL_AMOUNTS if are_amounts else _LONGEST_HOLD_SECONDS) / dt + 1e-6)
+    most = _MOST_REPEAT_OF_ONE_ACTION if is_lone else _MOST_REPEAT
     return max(1, min(most, by_time, episode_steps // fewest_decisions))
 
 

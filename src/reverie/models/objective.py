@@ -1,5 +1,7 @@
 """The world model's loss, and one step of learning on it."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -79,6 +81,7 @@ def learn_model(
     loss: LossSettings,
     learning: LearningSettings,
     start: Belief | None = None,
+    further_loss: Callable[[WorldModel, Belief], Float[Array, ""]] = lambda *_: jnp.zeros(()),
 ) -> tuple[WorldModel, OptimiserState, Belief, Metrics]:
     """One update of statistics and weights. It also gives the batch's posteriors, filtered from `start`."""
     model = model.measured(batch, key)
@@ -86,12 +89,13 @@ def learn_model(
         start = select_rows(jnp.asarray(batch.steps.is_first[0]), model.dynamics.initial(len(start.mean)), start)
 
     def objective(networks: Networks) -> tuple[Array, tuple[Belief, Metrics]]:
-        return model_loss(model.with_networks(networks), batch, key, loss, start)
+        total, (posteriors, metrics) = model_loss(model.with_networks(networks), batch, key, loss, start)
+        return total + further_loss(model, posteriors), (posteriors, metrics)
 
     gradients, (posteriors, metrics) = jax.grad(objective, has_aux=True)(model.networks)
     slowing = optimiser.count / learning.rate_halves_after if learning.rate_halves_after else 0
-    adam = Optimiser(learning.learning_rate / (1 + slowing), learning.adam_epsilon, learning.clip_norm)
-    networks, optimiser, norm = adam.step(model.networks, gradients, optimiser)
+    descent = Optimiser(learning.learning_rate / (1 + slowing), learning.adam_epsilon, learning.clip_norm)
+    networks, optimiser, norm = descent.step(model.networks, gradients, optimiser)
     metrics |= {"model/gradient_norm": norm, "model/clipped_norm": jnp.minimum(norm, learning.clip_norm)}
     return model.with_networks(networks), optimiser, posteriors, metrics
 

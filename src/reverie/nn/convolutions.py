@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 from jaxtyping import Array, Float
 
 from reverie.nn.layers import filled, glorot_uniform
@@ -22,6 +23,7 @@ Maps = Float[Array, "frames new_height new_width outputs"]
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
 _CHUNK_FRAMES = 25
+_MAPS = "maps"
 
 
 def shrink_natively(images: Images, kernel: Kernel) -> Maps:
@@ -62,11 +64,12 @@ def grow_by_products(images: Images, kernel: Kernel) -> Maps:
 
 
 def in_chunks(layers: Callable[[Array], Array], rows: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
-    """On a CPU, a few frames at a time and recomputed for the gradient; PlaNet's whole batch would take 10 GB."""
+    """On a CPU, a few frames at a time. The gradient keeps only the maps, as with the patches they take 10 GB."""
     if jax.default_backend() != "cpu" or len(rows) <= _CHUNK_FRAMES:
         return layers(rows)
     padded = jnp.pad(rows, [(0, -len(rows) % _CHUNK_FRAMES)] + [(0, 0)] * (rows.ndim - 1))
-    chunks = jax.lax.map(jax.checkpoint(layers), padded.reshape(-1, _CHUNK_FRAMES, *rows.shape[1:]))
+    keeping_maps = jax.checkpoint(layers, policy=jax.checkpoint_policies.save_only_these_names(_MAPS))
+    chunks = jax.lax.map(keeping_maps, padded.reshape(-1, _CHUNK_FRAMES, *rows.shape[1:]))
     return chunks.reshape(-1, *chunks.shape[2:])[: len(rows)]
 
 
@@ -87,4 +90,5 @@ class Convolution(eqx.Module):
             convolve = grow_by_products if self.transposed else shrink_by_products
         else:
             convolve = grow_natively if self.transposed else shrink_natively
-        return convolve(images, self.kernel) + self.bias
+        maps: Maps = checkpoint_name(convolve(images, self.kernel) + self.bias, _MAPS)
+        return maps

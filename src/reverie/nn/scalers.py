@@ -147,8 +147,8 @@ class FrameScaler(Scaler):
 
     @staticmethod
     def empty(shape: tuple[int, ...], blur: float) -> "FrameScaler":
-        """Halving loses little once frames are blurred by a pixel."""
-        shrinking = 2 if blur >= 1 and shape[0] % 2 == shape[1] % 2 == 0 else 1
+        """Halving loses little once frames are blurred by half a pixel."""
+        shrinking = 2 if blur >= 0.5 and shape[0] % 2 == shape[1] % 2 == 0 else 1
         return FrameScaler(Moments.empty((shape[0] // shrinking, shape[1] // shrinking * shape[2])), shape, shrinking)
 
     @property
@@ -172,13 +172,13 @@ class FrameScaler(Scaler):
         return 1.0
 
     def _shrunk(self, raw: Raw) -> Float[Array, "rows lines values"]:
-        """Whole lines are added, and neighbours within one by a product. XLA is slow at strides."""
         height, width, channels = self.shape
         if self.shrinking == 1:
             return raw.reshape(len(raw), height, -1).astype(jnp.float32)
-        pairs = raw.reshape(-1, 2, width * channels).astype(jnp.float32)
-        neighbours = np.kron(np.repeat(np.eye(width // 2), 2, axis=0), np.eye(channels) / 4).astype(np.float32)
-        return ((pairs[:, 0] + pairs[:, 1]) @ neighbours).reshape(len(raw), height // 2, -1)
+        # XLA is several times slower at a mean over two axes.
+        blocks = raw.reshape(-1, 2, width // 2, 2, channels).astype(jnp.float32)
+        total = blocks[:, 0, :, 0] + blocks[:, 0, :, 1] + blocks[:, 1, :, 0] + blocks[:, 1, :, 1]
+        return total.reshape(len(raw), height // 2, -1) / 4
 
 
 @final

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float, Int
 
 
 def reach_weights(discounts: Float[Array, "time *batch"]) -> Float[Array, "time *batch"]:
@@ -38,3 +38,24 @@ def lambda_returns(
 
     steps = (rewards + discounts * (1 - mixing) * next_values, discounts * mixing)
     return jax.lax.scan(back_up, next_values[-1], steps, reverse=True)[1]
+
+
+def returns_ahead(
+    rewards: Float[Array, "time *batch"],
+    discounts: Float[Array, "time *batch"],
+    mask: Bool[Array, "time *batch"],
+    most: int,
+) -> tuple[Float[Array, "time *batch"], Float[Array, "time *batch"], Int[Array, "time *batch"]]:
+    """From each t: the discounted reward of n steps, the discount on what follows them, and n itself.
+
+    n is `most`, or fewer where the mask or the trajectory ends sooner. Sutton and Barto (2018), equation 7.1.
+    """
+
+    def ahead(values: Array, fill: int) -> Array:
+        padding = [(0, most - 1), *[(0, 0)] * (values.ndim - 1)]
+        padded = jnp.pad(jnp.where(mask, values, fill), padding, constant_values=fill)
+        return jnp.stack([padded[first : first + len(values)] for first in range(most)])
+
+    later = ahead(discounts, 1)
+    reward = jnp.sum(reach_weights(later) * ahead(rewards, 0), axis=0)
+    return reward, later.prod(axis=0), ahead(mask, 0).sum(axis=0)

@@ -7,11 +7,13 @@ from reverie.settings.groups import Settings
 from reverie.settings.options import OPTIONS, values_of
 
 LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
+IMAGINATION_OPTIONS = ("return_lambda", "actor_gradient", "imagined_rollouts", "imagined_steps")
+REPLAY_OPTIONS = ("lessons", "lesson_size", "return_steps", "value_weight")
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
-    "collect_with_planner",
+    *("early_updates", "exploration_smoothing", "collect_with_planner"),
 )
 
 
@@ -45,6 +47,9 @@ def unused_options(settings: Settings) -> dict[str, str]:
     mark(planner != "mppi", "unless the planner is mppi", "temperature")
     planning = "policy_candidates", "plan_around_policy", "collect_with_planner"
     mark(planner == "policy", "when the policy acts alone", *group("planner"), *planning)
+    from_replay = settings.behaviour.policy_from == "replay"
+    mark(from_replay, "unless policy_from is imagination", *IMAGINATION_OPTIONS)
+    mark(not from_replay, "unless policy_from is replay", *REPLAY_OPTIONS)
     mark(settings.agent == "planet", "in the planet preset, which learns no policy", *group("behaviour"))
     mark(cell == "stochastic", "in the stochastic cell, which has no memory", "memory_size")
     mark(
@@ -59,7 +64,14 @@ def unused_options(settings: Settings) -> dict[str, str]:
         "unless overshoot is 2 or more",
         *("overshoot_weight", "overshoot_reward_weight", "overshoot_detach"),
     )
-    mark(settings.learning.updates_per_episode > 0, "unless updates_per_episode is 0", "updates_per_decision")
+    mark(
+        settings.learning.updates_per_episode > 0,
+        "unless updates_per_episode is 0",
+        "updates_per_decision",
+        "early_updates",
+    )
+    mark(settings.learning.updates_per_decision == 0, "when updates_per_decision is 0", "early_updates")
+    mark(settings.learning.exploration_noise == 0, "when exploration_noise is 0", "exploration_smoothing")
     mark(settings.run.test_every == 0, "when test_every is 0", "test_episodes")
     mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", "buckets")
     mark(settings.data.carry_belief, "when the belief is carried", "buckets")
@@ -83,6 +95,11 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         yield (
             f"overshoot ({settings.loss.overshoot}) does not fit in a window of {learning.window} rows. "
             "Lower overshoot or raise window."
+        )
+    if settings.behaviour.policy_from == "replay" and settings.behaviour.return_steps >= learning.window:
+        yield (
+            f"return_steps ({settings.behaviour.return_steps}) does not fit in a window of {learning.window} rows. "
+            "Lower return_steps or raise window."
         )
     if settings.data.carry_belief and settings.data.loader != "cache":
         yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."

@@ -93,6 +93,7 @@ class LearningSettings:
     warmup_episodes: int = setting(6, "Random episodes before the first update.", least=1)
     warmup_hold: float = setting(5.0, "Decisions for which a random action is kept, on average.", least=1)
     updates_per_decision: float = setting(0.6, "Updates for each collected row.", least=0)
+    early_updates: int = setting(0, "Further updates that the first 5,000 rows earn between them.", least=0)
     updates_per_episode: int = setting(0, "If not 0, updates for each collected episode instead.", least=0)
     exploration_noise: float = setting(0.3, "Gaussian noise on collected actions, on a scale of ±1.", least=0)
 
@@ -113,11 +114,17 @@ class PlannerSettings:
 
 @dataclass(frozen=True)
 class BehaviourSettings:
+    policy_from: Literal["imagination", "replay"] = setting(
+        "imagination", "The policy and the value learn from the model's rollouts, or from real transitions.", fixed=True
+    )
     policy_candidates: int = setting(8, "Candidates that the learned policy proposes to the planner.", least=1)
     plan_around_policy: bool = setting(
         True, "Search the policy's noise in place of actions, so that plans have feedback."
     )
     collect_with_planner: bool = setting(False, "Plan while collecting too, which costs several times the policy.")
+    exploration_smoothing: float = setting(
+        0.0, "Correlation in time of the exploration noise, in the boldest episodes.", least=0, below=1
+    )
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
     actor_gradient: Literal["rollout", "step"] = setting(
@@ -125,6 +132,12 @@ class BehaviourSettings:
     )
     imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", least=1, most=1_000_000)
     imagined_steps: int = setting(8, "Length of an imagined rollout.", least=1, most=1000)
+    lessons: int = setting(
+        4, "Steps that the policy and the value take on real transitions in each update.", least=1, most=1000
+    )
+    lesson_size: int = setting(128, "Transitions in each of those steps.", least=1, most=1_000_000)
+    return_steps: int = setting(2, "Real rewards that are summed before the value takes over.", least=1, most=100)
+    value_weight: float = setting(2.0, "Weight of the log of the value's error in the world model's loss.", least=0)
     behaviour_learning_rate: float = setting(1.5e-3, "The rate for the policy and the value.", above=0)
 
 

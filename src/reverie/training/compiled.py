@@ -22,11 +22,9 @@ def typed_key(key: RawKey) -> jax.Array:
     return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
-def update(
-    agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any = None
-) -> tuple[Any, dict[str, jax.Array], Any]:
-    """The old state's memory is reused, so it must not be read again."""
+@partial(jax.jit, static_argnums=0, donate_argnums=(1, 4))
+def update(agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any) -> tuple[Any, dict[str, jax.Array], Any]:
+    """The memory of the old state and carry is reused, so they must not be read again."""
     return agent.update(state, batch, typed_key(key), carry)
 
 
@@ -47,12 +45,6 @@ def forecast(
 def encode(agent: Agent, state: Any, steps: Step, key: RawKey) -> Float[jax.Array, "time batch features"]:
     model = agent.world_model(state)
     return model.dynamics.features(forecasting.beliefs_along(model, steps, typed_key(key)))
-
-
-def first_update_carry(agent: Agent, state: Any) -> Any:
-    if not agent.settings.data.carry_belief:
-        return None
-    return agent.world_model(state).dynamics.initial(agent.needs.batch_size)
 
 
 @partial(jax.jit, static_argnums=(0, 2))
@@ -78,7 +70,7 @@ def compile_acting(agent: Agent, state: Any) -> None:
 def compile_update(agent: Agent, state: Any) -> None:
     shape = (agent.needs.window, agent.needs.batch_size)
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
-    update.lower(agent, state, batch, key_for(0, ""), first_update_carry(agent, state)).compile()
+    update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state)).compile()
     _release_freed_memory()
 
 

@@ -14,7 +14,6 @@ from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import Checkpoint
 from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
-from reverie.training import compiled
 from reverie.training.averaging import Arrays, Average, to_learn_from
 from reverie.training.code_cache import keep_compiled_code
 from reverie.training.rounds import Round
@@ -35,6 +34,8 @@ class Learner:
             self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays))
         self.updates = checkpoint.updates if checkpoint else 0
         self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
+        self.rows = 0
+        """Decisions in replay."""
         self.knows_the_task = False
         self.is_sound = True
         """False once an update has diverged, when the last checkpoint is safer than the state."""
@@ -42,7 +43,7 @@ class Learner:
         self.loader = loader
         learned = checkpoint.arrays if checkpoint and self.updates else {}
         self._average = Average(agent.settings.learning.averaged_share, learned, self.updates)
-        self._carry = compiled.first_update_carry(agent, self.state)
+        self._carry = agent.first_update_carry(self.state)
         self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
         row_bytes = sum(column.nbytes for column in agent.spec.blank_step(1).columns().values())
@@ -77,7 +78,8 @@ class Learner:
     def remember(self, steps: Step, reread: Reread) -> float:
         """Add an episode to replay, and say how many updates it earns."""
         self.loader.add(steps, reread)
-        return self.agent.needs.updates_earned(len(self.loader), len(steps.reward) - 1)
+        before, self.rows = self.rows, self.rows + len(steps.reward) - 1
+        return self.agent.needs.updates_earned(len(self.loader), before, self.rows)
 
     def start(self, most: int, stopwatch: Stopwatch) -> int:
         """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
@@ -90,7 +92,7 @@ class Learner:
                 self._round.add(batch, key_for(self._seed, "update", number))
         return count
 
-    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool] = lambda: True) -> None:
+    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
         """Once `carry_on` says no, the updates that have not begun are dropped."""
         assert self._round
         done, self._round = self._round, None

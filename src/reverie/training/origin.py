@@ -28,6 +28,12 @@ class Origin:
     def name(self) -> str:
         return self.snapshot.folder.path.name
 
+    @property
+    def policy_settings(self) -> dict[str, str]:
+        """What a run needs to go on with the policy. Without rewards, none was learned."""
+        policy_from = self.snapshot.description.settings.behaviour.policy_from
+        return {"policy_from": policy_from} if self.snapshot.interface.has_rewards else {}
+
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Those that shape the weights or the rows. An option that asks otherwise is refused."""
         theirs = self.snapshot.description
@@ -58,13 +64,18 @@ class Origin:
         return adopted
 
     def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
-        learner.knows_the_task = self.snapshot.interface.has_rewards
+        learner.knows_the_task = self._shares_the_policy(learner.agent)
         if not is_resumed:
             learner.state = self._state_for(learner.agent, learner.state, interface)
+
+    def _shares_the_policy(self, agent: Agent) -> bool:
+        return agent.settings.behaviour.policy_from == self.policy_settings.get("policy_from")
 
     def _state_for(self, agent: Agent, template: Any, interface: Interface) -> Any:
         """The weights and statistics, with a fresh optimiser. The model is adjusted where the action bounds differ."""
         learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if "_optimiser/" not in name}
+        if not self._shares_the_policy(agent):
+            learned = {name: array for name, array in learned.items() if not name.startswith("behaviour/")}
         state = with_arrays(template, named_arrays(template) | learned)
         ours, theirs = interface.actuator, self.snapshot.interface.actuator
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous

@@ -29,7 +29,7 @@ class Pace:
         learner = self.learner
         collected = min(self.collector.envs, self.journal.episodes) if self.overlaps else 0
         rows = sum(learner.loader.lengths[len(learner.loader) - collected :]) - collected
-        return learner.updates_owed - rows * learner.agent.needs.updates_per_decision
+        return learner.updates_owed - (self._earned(learner.rows - rows, learner.rows) if rows else 0)
 
     @property
     def is_behind(self) -> bool:
@@ -39,14 +39,18 @@ class Pace:
         """Those that earn as many, once the backlog is paid."""
         if not self.overlaps:
             return 0
-        return (updates - max(self.backlog, 0)) / self.learner.agent.needs.updates_per_decision
+        return (updates - max(self.backlog, 0)) / self._earned(self.learner.rows, self.learner.rows + 1)
 
     def seconds_for(self, steps: int, steps_in_flight: int) -> float:
         """To collect and learn from this many more, going by the cost of an update and of a decision."""
         journal, learner = self.journal, self.learner
-        rows = journal.decisions / journal.episodes
-        earned = steps * journal.episodes / journal.steps * learner.agent.needs.updates_earned(journal.episodes, rows)
+        rows = steps * journal.decisions / journal.steps
+        episodes = steps * journal.episodes / journal.steps if learner.agent.needs.updates_per_episode else 1
+        earned = episodes * self._earned(learner.rows, learner.rows + rows)
         learning = (learner.updates_owed + earned) * learner.seconds_per_update
         decisions = max(0, steps - steps_in_flight) * journal.decisions / journal.steps / self.collector.envs
         collecting = decisions * self.collector.seconds_per_decision
         return max(learning, collecting) if self.overlaps else learning + collecting
+
+    def _earned(self, rows_before: float, rows_after: float) -> float:
+        return self.learner.agent.needs.updates_earned(self.journal.episodes, rows_before, rows_after)

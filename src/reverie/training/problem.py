@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from reverie.core import Controls
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
@@ -15,7 +16,7 @@ from reverie.presets import Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
-from reverie.settings.consistency import LATENT_OPTIONS, check_consistent
+from reverie.settings.consistency import IMAGINATION_OPTIONS, LATENT_OPTIONS, REPLAY_OPTIONS, check_consistent
 from reverie.settings.options import OPTIONS, values_of, with_values
 
 _MOST_READINGS = 256
@@ -36,8 +37,11 @@ def settled(
         asks_for_latent = any(name in options for name in LATENT_OPTIONS)
         as_readings = given["cell"] == "direct" if "cell" in given else are_few and not asks_for_latent
         from_logs = base.learns_from == "logs"
+        from_replay = _learns_from_replay(interface.spec.controls, from_logs, given)
         for changes, applies in [
             (preset.for_readings, as_readings),
+            (preset.for_replay, from_replay),
+            (preset.for_replayed_readings, as_readings and from_replay),
             (preset.for_logs, from_logs),
             (preset.for_logged_readings, as_readings and from_logs),
         ]:
@@ -50,11 +54,22 @@ def settled(
     for name in options:
         if not interface.has_rewards and (OPTIONS[name].group == "behaviour" or "reward" in name):
             raise ReverieError(f"{name} has no effect, as the logs have no rewards. Leave it out.")
+    if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
+        raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
     if has_pictures and settings.model.cell == "direct":
         raise ReverieError("The direct cell cannot read pictures. Choose the cell rssm.")
     if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:
         raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
     return settings
+
+
+def _learns_from_replay(controls: Controls, from_logs: bool, given: Mapping[str, Any]) -> bool:
+    """Imagination needs less data, but with several actuators the policy finds and exploits the model's errors."""
+    if "policy_from" in given:
+        return bool(given["policy_from"] == "replay")
+    if from_logs or controls.choices or given.keys() & IMAGINATION_OPTIONS:
+        return False
+    return controls.continuous > 1 or bool(given.keys() & REPLAY_OPTIONS)
 
 
 def check_resumes(

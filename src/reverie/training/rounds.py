@@ -17,7 +17,7 @@ class Round:
 
     def __init__(self, agent: Agent, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
         """The first `queued` updates do not wait for their own end before the next is handed to XLA."""
-        self.state, self.carry = jax.device_put(state, may_alias=False), carry
+        self.state, self.carry = jax.device_put((state, carry), may_alias=False)
         self.shapes: set[tuple[int, ...]] = set()
         self.seconds = 0.0
         self._agent, self._thread, self._queued, self._started = agent, thread, queued, time.monotonic()
@@ -38,8 +38,7 @@ class Round:
         return [{name: float(value) for name, value in row.items()} for row in self._metrics]
 
     def _update(self, batch: Batch, key: compiled.RawKey) -> None:
-        self.state, metrics, carry = compiled.update(self._agent, self.state, batch, key, self.carry)
-        self.carry = self.carry and carry
+        self.state, metrics, self.carry = compiled.update(self._agent, self.state, batch, key, self.carry)
         self._metrics.append(metrics)
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
         jax.block_until_ready(self._metrics[-2:-1] if len(self._metrics) <= self._queued else metrics)

@@ -167,4 +167,5 @@ def _refit(agent: Agent, candidates: Array, scores: Array, mean: Array, std: Arr
 @partial(jax.jit, static_argnums=0)
 def _finish(agent: Agent, mean: Array, last: Array, key: RawKey, explore: Array) -> tuple[Array, Array]:
     noise_key = jax.random.fold_in(typed_key(key), 2)
-    return agent.planner.carried(mean), agent.executed(mean[:1], last[None], noise_key, explore)
+    noises = jax.random.normal(noise_key, (2, 1, len(last)))
+    return agent.planner.carried(mean), agent.executed(mean[:1], last[None], noises, explore)

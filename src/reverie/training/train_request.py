@@ -54,6 +54,7 @@ class Request:
         if self.origin and not stored:
             interface = self.origin.adopted_by(interface)
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
+        interface = replace(interface, blur=settings.env.blur)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         settings = with_values(settings, {"action_repeat": interface.action_repeat})
         name = self.source.id or _name_of(env)
@@ -83,7 +84,7 @@ class Request:
             preset.settings, {"action_repeat": preset.published_repeats.get(self.source.suite_domain or "")}
         )
         if self.origin:
-            return base, self.origin.settings(self.preset, self.options)
+            return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
         return base, {"action_repeat": self.data[0].action_repeat} if len(self.data) else {}
 
 

@@ -27,6 +27,10 @@ class Belief(NamedTuple):
     sample: Float[Array, "*batch latent"]
     memory: Float[Array, "*batch memory"]
 
+    @property
+    def likeliest(self) -> "Belief":
+        return self._replace(sample=self.mean)
+
     @staticmethod
     def drawn(outputs: Float[Array, "*batch both"], noise: Noise, memory: Float[Array, "*batch memory"]) -> "Belief":
         """A sample from the Gaussian that a network's outputs describe."""

@@ -1,0 +1,89 @@
+"""The transitions that the policy learns from, against plain loops."""
+
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import VECTOR_SPEC, random_batch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reverie.behaviours import Lesson
+from reverie.behaviours.replay import ReplayedActorCritic, transitions_in
+from reverie.core import Controls, DataNeeds
+from reverie.models.assembly import build_world_model
+from reverie.models.dynamics import Belief
+from reverie.ops.returns import returns_ahead
+from reverie.settings import BehaviourSettings, ModelSettings
+
+SETTINGS = BehaviourSettings(discount=0.9, return_steps=2)
+
+
+def lesson_of(batch):
+    """Each belief's mean is its time and its window, and its sample is nonsense."""
+    model = build_world_model(np.random.default_rng(0), VECTOR_SPEC, ModelSettings(memory_size=1, latent_size=2))
+    batch = jax.tree.map(jnp.array, batch)
+    places = jnp.stack(jnp.indices(batch.mask.shape), axis=-1).astype(float)
+    beliefs = Belief(places, places, places - 50, places[..., :1])
+    return Lesson(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
+
+
+@given(st.integers(0, 5), st.sampled_from([1, 3, 7]), st.integers(0, 99))
+def test_returns_ahead_match_a_loop(length, most, seed):
+    rewards, discounts = np.random.default_rng(seed).uniform(0, 1, (2, 5))
+    found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, most)
+    for start in range(5):
+        total, left, steps = 0.0, 1.0, range(start, min(start + most, length))
+        for step in steps:
+            total, left = total + left * rewards[step], left * discounts[step]
+        assert [each[start] for each in found] == pytest.approx([total, left, len(steps)], abs=1e-5)
+
+
+def test_transitions_are_aligned_and_stop_at_padding_and_termination():
+    batch = random_batch(VECTOR_SPEC, [5, 5, 3])
+    found = jax.tree.map(
+        lambda each: each.reshape(4, 3, *each.shape[1:]), transitions_in(lesson_of(batch), Controls(2), SETTINGS)
+    )
+    np.testing.assert_array_equal(found.action, batch.steps.action[1:])
+    assert found.features[:, 1, :2].tolist() == [[0, 1], [1, 1], [2, 1], [3, 1]]
+    assert found.arrival[:, 1, :2].tolist() == [[2, 1], [3, 1], [4, 1], [4, 1]]
+    np.testing.assert_array_equal(found.arrival_action[:, 1], batch.steps.action[[2, 3, 4, 4], 1])
+    np.testing.assert_allclose(found.discount[:, 1], [0.81, 0.81, 0.81, 0.9], rtol=1e-6)
+    assert found.discount[:2, 2].tolist() == [0, 0]
+    np.testing.assert_allclose(found.weight.T, [[1, 1, 1, 1], [0.01, 0.01, 1, 1], [0.01, 0.01, 0, 0]], rtol=1e-6)
+    rewards = batch.steps.reward[1:, 1]
+    assert np.corrcoef(found.reward[:3, 1], rewards[:3] + 0.9 * rewards[1:])[0, 1] == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("window", [2, 3])
+def test_a_short_window_still_has_a_transition_of_full_weight(window):
+    found = transitions_in(lesson_of(random_batch(VECTOR_SPEC, [window] * 3)), Controls(2), SETTINGS)
+    assert found.weight[-3:].tolist() == [1, 1, 1]
+
+
+def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
+    behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    fresh = transitions_in(lesson_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
+    pool, weight = behaviour.first_carry(3, 4), jnp.array([0.0, 1, 3, 0])
+    for number in range(1, 41):
+        pool = pool.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
+        if number in (1, 40):
+            drawn = np.array(pool.transitions.reward[pool.drawn(jax.random.key(0), (4000,))])
+            assert set(drawn // 1) == set(range(max(number - 31, 1), number + 1))
+            assert set(drawn % 1) == {0.25, 0.5} and np.mean(drawn % 1 == 0.5) == pytest.approx(0.75, abs=0.03)
+
+
+def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
+    behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    lesson = lesson_of(random_batch(VECTOR_SPEC, [3, 3]))
+    pull = jax.grad(lambda beliefs: behaviour.loss_for_model(lesson._replace(posteriors=beliefs), SETTINGS))
+    assert np.any(pull(lesson.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
+
+
+@given(st.lists(st.integers(1, 4000), min_size=1, max_size=6))
+def test_early_updates_do_not_depend_on_the_lengths_of_episodes(lengths):
+    needs, ends = DataNeeds(1, 2, 1, 1.0, 0, 0.1, early_updates=1000), np.cumsum([0, *lengths])
+    earned = sum(needs.updates_earned(1, *ends[index : index + 2]) for index in range(len(lengths)))
+    assert earned == pytest.approx(0.1 * ends[-1] + min(ends[-1] / 5, 1000))
