@@ -96,6 +96,11 @@ def test_tests_grow_further_apart_and_go_on_over_short_resumes(rows_of):
     assert [row["step"] // 7 for rows in calls for row in rows] == [2, 3, 4, 5, 7, 9, 12, 15]
 
 
+def test_a_slow_test_is_followed_by_a_rest_but_the_last_one_is_still_played(rows_of, monkeypatch):
+    monkeypatch.setattr("reverie.training.tester._FREE_SECONDS", -100.0)
+    assert [row["step"] for row in rows_of("test/return", steps=70, envs=1, test_every=7, workers=0)] == [14, 70]
+
+
 def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):
     asked = threading.Event()
 

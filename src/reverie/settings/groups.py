@@ -156,7 +156,9 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class RunSettings:
-    test_every: int = setting(2000, "Rows between tests, or a quarter of those so far if more; 0 for none.", least=0)
+    test_every: int = setting(
+        2000, "Rows between tests, or more in long runs and after slow tests; 0 for none.", least=0
+    )
     test_episodes: int = setting(2, "Episodes in each test.", least=1)
     checkpoint_seconds: float = setting(30.0, "Seconds between checkpoints.", least=0)
     keep_checkpoints: int = setting(3, "Checkpoints to keep.", least=1)

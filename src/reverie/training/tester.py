@@ -1,6 +1,7 @@
 """Test episodes during training. They are stored apart, and never trained on."""
 
 import statistics
+import time
 from collections.abc import Callable
 
 from reverie.data.episode_folder import EpisodeFolder
@@ -18,6 +19,8 @@ from reverie.training.learner import Learner
 
 # Nothing is learned during a test, and a long run changes slowly.
 _LEAST_GROWTH = 1.25
+# Each second of a test beyond the first few is followed by this many without one.
+_FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
 
 
 class Tester:
@@ -38,6 +41,7 @@ class Tester:
         self._episodes = EpisodeFolder(folder.test_episodes)
         self._decisions_at_last = journal.decisions * journal.steps_at_last_test // max(journal.steps, 1)
         self._updates_at_last = 0
+        self._rests_until = 0.0
 
     @property
     def has_news(self) -> bool:
@@ -76,7 +80,7 @@ class Tester:
             self._interface,
             self._description.seed,
         )
-        purpose, returns = f"test at {learner.updates}", []
+        purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
         with journal.stopwatch.timing("testing"):
             batch = self._fleet.test_batch(seed, purpose)
             camera = batch.recorders[0].camera = Camera()
@@ -93,10 +97,15 @@ class Tester:
                     gif(camera.frames, interface.seconds_per_row),
                 )
         self._decisions_at_last, self._updates_at_last = journal.decisions, learner.updates
+        # Tests in the collector's environments change its episodes, which must not depend on the clock.
+        if not self._fleet.tests_share_envs:
+            ended = time.monotonic()
+            self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
         journal.log({"test/return": statistics.fmean(returns)})
         journal.save(score=statistics.fmean(returns))
 
     @property
     def _is_time(self) -> bool:
         every, now, last = self._settings.test_every, self._journal.decisions, self._decisions_at_last
-        return self.has_news and now // every > last // every and now >= _LEAST_GROWTH * last
+        has_rested = time.monotonic() >= self._rests_until
+        return self.has_news and has_rested and now // every > last // every and now >= _LEAST_GROWTH * last
