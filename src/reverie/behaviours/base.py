@@ -12,12 +12,10 @@ from reverie.core import Batch, Controls
 from reverie.models.dynamics import Belief
 from reverie.models.objective import Metrics
 from reverie.models.world_model import Features, WorldModel
+from reverie.nn.heads import Numbers
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.ops.controls import by_kind, likeliest
+from reverie.ops.controls import Actions, by_kind, likeliest
 from reverie.settings import BehaviourSettings
-
-Actions = Float[Array, "*batch action"]
-Numbers = Float[Array, "*batch"]
 
 _ROWS_TO_SETTLE = 2
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.

@@ -7,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.behaviours.base import Actions, Behaviour, Lesson, Numbers, saturation
+from reverie.behaviours.base import Behaviour, Lesson, saturation
 from reverie.behaviours.rollouts import outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
 from reverie.models.objective import Metrics
 from reverie.models.world_model import Features, WorldModel, merge_time
-from reverie.nn.heads import GaussianHead, Head
+from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import OptimiserState
-from reverie.ops.controls import last_action
+from reverie.ops.controls import Actions, last_action
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
 

@@ -12,14 +12,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reverie.behaviours.base import Actions, Behaviour, Lesson, Numbers, saturation, worth_of
+from reverie.behaviours.base import Behaviour, Lesson, saturation, worth_of
 from reverie.core import Controls
 from reverie.models.objective import Metrics
 from reverie.models.world_model import Features, merge_time
+from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import OptimiserState
-from reverie.ops.controls import last_action, within_reach
+from reverie.ops.controls import Actions, last_action, within_reach
 from reverie.ops.returns import returns_ahead
 from reverie.settings import BehaviourSettings
 

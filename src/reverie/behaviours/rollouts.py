@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reverie.behaviours.base import Actions, Behaviour, Numbers, worth_of
+from reverie.behaviours.base import Behaviour, worth_of
 from reverie.models.dynamics import Belief
 from reverie.models.world_model import Features, WorldModel
-from reverie.ops.controls import by_kind, drawn, within_reach
+from reverie.nn.heads import Numbers
+from reverie.ops.controls import Actions, by_kind, drawn, within_reach
 
 
 class Rollout(NamedTuple):
