@@ -201,6 +201,8 @@ class Diagnostics(NamedTuple):
     Closed-loop values have seen every observation so far. Open-loop values have seen the context, then only actions.
     """
 
+    seen: dict[str, Shaped[Any, "time batch ..."]]
+    """The truth, without what the model never gets to see."""
     closed_loop: dict[str, Float[Any, "time batch ..."]]
     open_loop: dict[str, Float[Any, "time batch ..."]]
     closed_loop_reward: Float[Any, "time batch"]

@@ -47,7 +47,6 @@ PRESETS = {
         },
         for_replay={
             "policy_from": "replay",
-            "blur": 0.5,
             "batch_size": 16,
             "window": 12,
             "updates_per_decision": 0.125,
@@ -59,7 +58,9 @@ PRESETS = {
         for_replayed_readings={"value_weight": 0.0, "discount": 0.98},
         # Logs give a policy no practice, so the planner searches on its own.
         for_logs={
-            "blur": 0.0,
+            "frame_detail": 1.0,
+            "coarse_emphasis": 0.0,
+            "balance_colours": False,
             "buckets": 3,
             "plan_around_policy": False,
             "horizon": 10,
@@ -83,7 +84,6 @@ PRESETS = {
             {
                 "envs": 1,
                 "image_size": 64,
-                "blur": 0.0,
                 "cheap_rendering": False,
                 "networks": "planet",
                 "memory_size": 200,

@@ -44,7 +44,7 @@ def test_the_layers_have_the_published_sizes():
         {"optimiser": "adam"},
         {"learning_rate": 1e-3, "adam_epsilon": 1e-4, "clip_norm": 1000, "batch_size": 50, "window": 50},
         {"planner": "cem", "horizon": 12, "iterations": 10, "candidates": 1000, "elites": 100},
-        {"warm_start": False, "plan_smoothing": 0, "cheap_rendering": False, "envs": 1, "warmup_hold": 1, "blur": 0},
+        {"warm_start": False, "plan_smoothing": 0, "cheap_rendering": False, "envs": 1, "warmup_hold": 1},
     ],
 )
 def test_the_settings_are_the_published_ones(published):

@@ -13,7 +13,6 @@ from reverie import ReverieError
 from reverie.envs.actions import Actuator
 from reverie.envs.adapter import adapted
 from reverie.envs.fleet import batch_of, simulators_of
-from reverie.envs.frames import blurred
 from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface
 from reverie.envs.observations import sensor_of_rendering, sensors_of_space
 from reverie.envs.repeat import repeat_for
@@ -99,15 +98,6 @@ def test_a_wrong_guess_at_a_renderers_range_is_not_silent():
     assert sensor_of_rendering(np.full((16, 16, 3), 1.0001)).record(np.ones((16, 16, 3)), 8).min() == 255
     with pytest.raises(ReverieError, match="reaches 200"):
         sensor_of_rendering(np.zeros((16, 16, 3))).record(np.full((16, 16, 3), 200.0), 8)
-
-
-def test_blur_spreads_a_point_as_a_gaussian_and_keeps_flat_colour():
-    frames = np.full((1, 32, 32, 2), 77, np.uint8)
-    frames[..., 0] = 255 * (np.arange(32) == 16)
-    result = blurred(frames, 1.5)
-    gaussian = np.exp(-0.5 * ((np.arange(32) - 16) / 1.5) ** 2) / (1.5 * np.sqrt(2 * np.pi))
-    np.testing.assert_allclose(result[0, 3, :, 0], 255 * gaussian, atol=0.6)
-    assert np.all(result[..., 1] == 77)
 
 
 def test_mixed_observations_and_their_stored_description():

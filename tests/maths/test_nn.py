@@ -1,3 +1,4 @@
+import math
 import operator
 
 import equinox as eqx
@@ -6,14 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.fft
 
 from reverie import ReverieError
 from reverie.nn import convolutions
+from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import GRU, MLP
 from reverie.nn.naming import named_arrays, stored, with_arrays
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.nn.scalers import BitReducer, FrameScaler, Moments, Standardiser
+from reverie.nn.scalers import BitReducer, Moments, Standardiser
+from reverie.settings import ModelSettings
 
 KEY = jax.random.key(0)
 
@@ -41,6 +45,18 @@ def test_transposed_convolution_matches_a_plain_loop(convolve, size, side, rng):
     for y, x in np.ndindex(side, side):
         expected[:, 2 * y : 2 * y + size, 2 * x : 2 * x + size] += np.einsum("ni,hwio->nhwo", images[:, y, x], kernel)
     np.testing.assert_allclose(jax.jit(convolve)(images, kernel), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("job", "size", "side"), [("shrink", 4, 8), ("shrink", 4, 9), ("grow", 5, 1), ("grow", 5, 3)])
+def test_products_have_the_gradients_of_native_convolutions(job, size, side, rng):
+    images, kernel = (jnp.array(rng.normal(size=shape)) for shape in [(2, side, side, 3), (size, size, 3, 4)])
+
+    def gradients(way):
+        convolve = getattr(convolutions, f"{job}_{way}")
+        return jax.jit(jax.grad(lambda *given: jnp.sin(convolve(*given)).sum(), (0, 1)))(images, kernel)
+
+    for found, expected in zip(gradients("by_products"), gradients("natively"), strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_chunks_change_neither_values_nor_gradients(rng):
@@ -148,30 +164,49 @@ def test_standardising_does_not_depend_on_units(unit, rng):
     np.testing.assert_allclose(scaler.unscale(scaled), raw, atol=1e-4 * unit)
 
 
-def test_frames_lose_their_background_and_have_a_total_variance_of_100(rng):
-    frames = np.full((20, 16, 16, 3), 200, np.uint8)
-    frames[:, :4, :4] = rng.integers(256, size=(20, 4, 4, 3))
-    frames = jnp.array(frames)
-    scaler = FrameScaler.empty((16, 16, 3), blur=1.0).updated(frames, jnp.ones(20, bool))
-    scaled = scaler.scale(frames, KEY)
-    assert scaled.var(axis=0).sum() == pytest.approx(100, rel=1e-3)
-    np.testing.assert_array_equal(scaled[:, 2:], 0)
-    np.testing.assert_allclose(scaler.unscale(scaled)[:, 8:], 200, atol=1e-3)
+def frame_scaler(frames, **settings):
+    return FrameScaler.empty(frames.shape[1:], ModelSettings(**settings)).updated(frames, jnp.ones(len(frames), bool))
 
 
-@pytest.mark.parametrize(("side", "blur"), [(16, 0.0), (9, 2.0)])
-def test_sharp_frames_and_odd_sizes_come_back_exactly(rng, side, blur):
-    frames = jnp.array(rng.integers(256, size=(4, side, side, 3), dtype=np.uint8))
-    scaler = FrameScaler.empty((side, side, 3), blur).updated(frames, jnp.ones(4, bool))
-    np.testing.assert_allclose(scaler.unscale(scaler.scale(frames, KEY)), frames, atol=1e-3)
+@pytest.mark.parametrize("balance_colours", [False, True])
+def test_frames_lose_their_background_and_have_a_total_variance_of_100(rng, balance_colours):
+    frames = np.zeros((20, 16, 16, 3), np.uint8)
+    frames[:, :4, :4] = rng.integers(128, size=(20, 4, 4, 3))
+    on_black, on_scenery = jnp.array(frames), jnp.array(frames + rng.integers(128, size=(16, 16, 3), dtype=np.uint8))
+    first, second = (
+        frame_scaler(each, balance_colours=balance_colours).scale(each, KEY) for each in (on_black, on_scenery)
+    )
+    assert first.var(axis=0).sum() == pytest.approx(100, rel=1e-3)
+    np.testing.assert_allclose(first, second, atol=1e-3)
 
 
-def test_smooth_frames_come_back_from_half_their_size():
-    ramp = 10 * np.arange(16)
-    frames = jnp.array((ramp[:, None, None] + ramp[:, None] // 2 + np.arange(3)).astype(np.uint8)[None])
-    scaler = FrameScaler.empty((16, 16, 3), blur=1.0).updated(frames[:, ::-1], jnp.ones(1, bool))
-    inside = np.s_[:, 3:-3, 3:-3]
-    np.testing.assert_allclose(scaler.unscale(scaler.scale(frames, KEY))[inside], frames[inside], atol=1e-3)
+@pytest.mark.parametrize("shape", [(16, 16, 3), (9, 9, 1), (8, 8, 4)])
+def test_frames_come_back_as_their_longest_cosine_waves(rng, shape):
+    frames = jnp.array(rng.integers(256, size=(4, *shape), dtype=np.uint8))
+    for detail in (0.5, 1.0):
+        scaler, waves = frame_scaler(frames, frame_detail=detail), math.ceil(detail * shape[0])
+        spectrum = scipy.fft.dctn(np.asarray(frames, float), axes=(1, 2), norm="ortho")
+        wanted = scipy.fft.idctn(spectrum[:, :waves, :waves], s=shape[:2], axes=(1, 2), norm="ortho")
+        np.testing.assert_allclose(scaler.unscale(scaler.scale(frames, KEY)), wanted, atol=1e-2)
+        np.testing.assert_allclose(scaler.kept(frames), wanted, atol=0.501)
+
+
+def test_frames_of_a_small_part_differ_more_the_further_it_moves_only_with_coarse_emphasis():
+    frames = jnp.array(255 * (np.arange(32)[:, None, None, None] == np.indices((32, 32, 1))[1]), jnp.uint8)
+    for emphasis, least, most in [(0.0, 0.99, 1.01), (1.5, 2.0, 4.0)]:
+        scaled = frame_scaler(frames, frame_detail=1.0, coarse_emphasis=emphasis).scale(frames, KEY)
+        near, far = (np.linalg.norm(scaled[8 + shift] - scaled[8]) for shift in (2, 12))
+        assert least < far / near < most
+
+
+def test_a_faint_hue_counts_as_much_as_brightness_but_noise_in_a_grey_scene_does_not(rng):
+    def shares(hue):
+        levels = 128 + 30 * rng.normal(size=(32, 8, 8, 1)) + hue * rng.normal(size=(32, 8, 8, 1)) * np.array([1, 0, -1])
+        frames = jnp.array(np.clip(levels, 0, 255).round(), jnp.uint8)
+        return frame_scaler(frames, frame_detail=1.0).scale(frames, KEY).var(axis=0).reshape(-1, 3).sum(axis=0)
+
+    np.testing.assert_allclose(shares(hue=8), [50, 50, 0], atol=3)
+    assert shares(hue=0.3)[0] > 95
 
 
 def test_planet_frames_have_five_bits_and_noise_one_level_wide():

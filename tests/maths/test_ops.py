@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reverie.ops.gaussian import Gaussian, entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.returns import discounted_return, lambda_returns
-from reverie.ops.transforms import from_patches, masked_mean, scale_gradient, to_patches
+from reverie.ops.transforms import masked_mean, scale_gradient
 
 seeds = st.integers(0, 2**31)
 
@@ -63,10 +63,3 @@ def test_masked_mean_ignores_what_is_masked():
 def test_scaling_a_gradient_keeps_the_value():
     value, gradient = jax.value_and_grad(lambda x: scale_gradient(x, 0.25) ** 2)(jnp.array(3.0))
     assert (value, gradient) == (9, 1.5)
-
-
-def test_patches_are_squares_and_go_back_together():
-    images = jnp.arange(2 * 4 * 6 * 3).reshape(2, 4, 6, 3)
-    patches = to_patches(images, 2)
-    np.testing.assert_array_equal(patches[1, 1, 2], images[1, 2:4, 4:6].ravel())
-    np.testing.assert_array_equal(from_patches(patches, 2), images)

@@ -59,7 +59,7 @@ class GuidedAgent(Agent):
         return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
 
     def init(self, rng: np.random.Generator) -> State:
-        model = build_world_model(rng, self.spec, self.settings.model, self.settings.env.blur)
+        model = build_world_model(rng, self.spec, self.settings.model)
         sizes = model.dynamics.feature_size, self.settings.model.hidden_size
         behaviour = BEHAVIOURS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
         fresh = partial(OptimiserState.for_weights, whiten=self.settings.learning.optimiser == "shampoo")

@@ -39,7 +39,7 @@ class PlanetAgent(Agent):
         return replace(super().needs, favour_ends=False)
 
     def init(self, rng: np.random.Generator) -> State:
-        model = build_world_model(rng, self.spec, self.settings.model, self.settings.env.blur)
+        model = build_world_model(rng, self.spec, self.settings.model)
         return State(model, OptimiserState.for_weights(model.networks, self.settings.learning.optimiser == "shampoo"))
 
     def update(

@@ -124,23 +124,6 @@ def resized(frame: Frame, height: int, width: int) -> Frame:
     return np.dstack([np.asarray(image) for image in images])
 
 
-def blurred(
-    frames: UInt8[np.ndarray, "rows side side channels"], sigma: float
-) -> UInt8[np.ndarray, "rows side side channels"]:
-    """A thin part that is predicted slightly out of place then still overlaps the truth, and gets a gradient."""
-    if not sigma:
-        return frames
-    rows, side, _, channels = frames.shape
-    weights = np.exp(-0.5 * ((np.arange(side)[:, None] - np.arange(side)) / sigma) ** 2)
-    weights = np.where(weights > 1e-4, weights, 0)
-    weights /= weights.sum(axis=1, keepdims=True)
-    result = np.empty_like(frames)
-    for row in range(rows):
-        down = (weights @ frames[row].reshape(side, -1)).reshape(side, side, channels)
-        result[row] = np.rint(weights @ down)
-    return result
-
-
 def height_axis_of(shape: tuple[int, ...]) -> int | None:
     if not 2 <= len(shape) <= 4:
         return None

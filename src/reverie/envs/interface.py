@@ -31,7 +31,6 @@ class Interface:
     sensors: tuple[Sensor, ...]
     actuator: Actuator
     image_size: int
-    blur: float
     action_repeat: int
     dt: float | None
     episode_steps: int | None
@@ -57,7 +56,6 @@ class Interface:
             sensors=(sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space),
             actuator=Actuator.of_space(env.action_space, settings.max_action_change),
             image_size=settings.image_size,
-            blur=settings.blur,
             action_repeat=settings.action_repeat
             or repeat_of(env, dt, limit, may_not_try=bool(settings.max_action_change)),
             dt=dt,
@@ -98,7 +96,7 @@ class Interface:
     def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
         """One step with a leading axis of 1. With no action, it is the first of its episode."""
         return Step(
-            observation={each.name: each.to_input(recorded[each.name][None], self.blur) for each in self.sensors},
+            observation={each.name: each.to_input(recorded[each.name][None]) for each in self.sensors},
             action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
             reward=np.array([reward], np.float32),
             is_first=np.array([action is None]),
@@ -111,7 +109,7 @@ class Interface:
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
         recorded = episode.observations | episode.disturbances
         return Step(
-            observation={each.name: each.to_input(recorded[each.name], self.blur) for each in self.sensors},
+            observation={each.name: each.to_input(recorded[each.name]) for each in self.sensors},
             action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
@@ -156,7 +154,6 @@ class Interface:
             ],
             "actions": self.actuator.to_json(),
             "image_size": self.image_size,
-            "blur": self.blur,
             "action_repeat": self.action_repeat,
             "dt": self.dt,
             "episode_steps": self.episode_steps,
@@ -182,7 +179,6 @@ class Interface:
             sensors,
             Actuator.from_json(stored["actions"]),
             stored["image_size"],
-            stored["blur"],
             stored["action_repeat"],
             stored["dt"],
             stored["episode_steps"],

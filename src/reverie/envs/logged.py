@@ -51,7 +51,6 @@ def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action
         sensors=_sensors(first),
         actuator=Actuator.of_space(space, settings.max_action_change),
         image_size=settings.image_size,
-        blur=settings.blur,
         action_repeat=first.action_repeat,
         dt=first.dt,
         episode_steps=None,

@@ -14,7 +14,6 @@ from reverie.envs.frames import (
     BYTES,
     Frame,
     FrameFormat,
-    blurred,
     format_of_rendering,
     format_of_space,
     height_axis_of,
@@ -59,9 +58,9 @@ class Sensor:
             return values.reshape(self.shape).copy()
         raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
 
-    def to_input(self, rows: Shaped[np.ndarray, "rows ..."], blur: float) -> Shaped[np.ndarray, "rows ..."]:
+    def to_input(self, rows: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "rows ..."]:
         if self.picture:
-            return blurred(rows, blur)
+            return rows
         flat = rows.reshape(len(rows), -1)
         if self.categories:
             ranges = [np.arange(first, first + count) for first, count in self.categories]

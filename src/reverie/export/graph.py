@@ -77,8 +77,7 @@ class PolicyGraph:
         raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in interface.sensors}
         arrival = Step(
             observation={
-                sensor.name: sensing.to_input(sensor, values, interface.image_size, interface.blur)
-                for sensor, values in raw.items()
+                sensor.name: sensing.to_input(sensor, values, interface.image_size) for sensor, values in raw.items()
             },
             action=jnp.where(carry.has_started, actuation.to_agent(actuator, carry.amounts, carry.picks), 0),
             reward=carry.reward,

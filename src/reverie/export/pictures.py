@@ -1,6 +1,6 @@
 """`envs/frames.py` as array operations, rounding to the same bytes.
 
-One grey level can move an action by more than 1e-4, so every sum here is exact or nearly so. All of it is float32 and
+One grey level can move an action by more than 1e-4, so every sum here is exact. All of it is float32 and
 int32, as many runtimes have no float64.
 """
 
@@ -36,25 +36,6 @@ def resized(frame: Levels, side: int) -> Levels:
     return frame
 
 
-def blurred(frame: Levels, sigma: float) -> Levels:
-    """Accurate to 1e-9 before rounding: 16 bits of a weight times 8 bits of a level are exact in float32."""
-    if not sigma:
-        return frame
-    weights = _gaussian(len(frame), sigma)
-    coarse = np.floor(weights * 2**16) / 2**16
-    fine = weights - coarse
-
-    down = _along(0, coarse, frame)
-    whole = jnp.floor(down)
-    fraction = jnp.floor((down - whole) * 256) / 256
-    remainder = (down - whole - fraction) + _along(0, fine, frame)
-
-    large, medium = _along(1, coarse, whole), _along(1, coarse, fraction)
-    small = _along(1, fine, whole + fraction) + _along(1, weights, remainder)
-    below = jnp.floor(large + medium + small)
-    return jnp.where((large - (below + 0.5)) + medium + small > 0, below + 1, below)
-
-
 def _averaged(frame: Levels, axis: int, size: int) -> Levels:
     old = frame.shape[axis]
     if old == size:
@@ -63,12 +44,6 @@ def _averaged(frame: Levels, axis: int, size: int) -> Levels:
     weights = np.floor(_PILLOW_ONE / covers.sum(axis=1) + 0.5).astype(np.int32).reshape(size, *[1] * (2 - axis))
     sums = _along(axis, covers, frame).astype(jnp.int32)
     return jax.lax.div(sums * weights + _PILLOW_ONE // 2, jnp.int32(_PILLOW_ONE)).astype(jnp.float32)
-
-
-def _gaussian(side: int, sigma: float) -> Float[np.ndarray, "side side"]:
-    weights = np.exp(-0.5 * ((np.arange(side)[:, None] - np.arange(side)) / sigma) ** 2)
-    weights = np.where(weights > 1e-4, weights, 0)
-    return weights / weights.sum(axis=1, keepdims=True)
 
 
 def _along(axis: int, matrix: Shaped[np.ndarray, "new old"], frame: Float[Array, "..."]) -> Float[Array, "..."]:

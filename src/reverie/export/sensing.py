@@ -25,10 +25,9 @@ def port_of(sensor: Sensor) -> Port:
     return Port.of_part("observation", sensor.path, sensor.shape, dtype, meaning)
 
 
-def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int, blur: float) -> Shaped[Array, "..."]:
+def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
     if sensor.picture:
-        small = pictures.resized(pictures.to_levels(values, sensor.picture), image_size)
-        return pictures.blurred(small, blur).astype(jnp.uint8)
+        return pictures.resized(pictures.to_levels(values, sensor.picture), image_size).astype(jnp.uint8)
     flat = values.reshape(-1)
     if not sensor.categories:
         return flat

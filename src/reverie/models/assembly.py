@@ -10,13 +10,14 @@ from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.world_model import Networks, Statistics, WorldModel
 from reverie.nn.coders import Coder, ConvolutionalCoder, FrameCoder, PassCoder, VectorCoder
+from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, filled
-from reverie.nn.scalers import AngleScaler, BitReducer, FrameScaler, Scaler, Standardiser, Unscaled
+from reverie.nn.scalers import AngleScaler, BitReducer, Scaler, Standardiser, Unscaled
 from reverie.settings import ModelSettings
 
 
-def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSettings, blur: float = 0.0) -> WorldModel:
+def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSettings) -> WorldModel:
     published = settings.networks == "planet"
     activation: Activation = "relu" if published else "normed_silu"
     width = settings.hidden_size
@@ -35,7 +36,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
         if observation.kind == "vector":
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
-        return BitReducer() if published else FrameScaler.empty(observation.shape, blur)
+        return BitReducer() if published else FrameScaler.empty(observation.shape, settings)
 
     def coder_for(observation: Input) -> Coder:
         if is_direct:
@@ -46,7 +47,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return VectorCoder(rng, observation.shape[0], features, width, activation)
         if published:
             return ConvolutionalCoder(rng, observation.shape[-1], features)
-        return FrameCoder(rng, FrameScaler.empty(observation.shape, blur).moments.mean.shape, features, width)
+        return FrameCoder(rng, FrameScaler.empty(observation.shape, settings).moments.mean.shape, features, width)
 
     coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())

@@ -11,7 +11,7 @@ from reverie.models.world_model import WorldModel, merge_time, split_time
 def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
     """Both follow the latent means. The open loop sees the first `context` observations."""
     steps, mask = batch
-    dynamics, length = model.dynamics, len(mask)
+    dynamics, scalers, length = model.dynamics, model.statistics.observations, len(mask)
     noise = jnp.zeros((*mask.shape, dynamics.latent_size))
     scaled = model.scale(merge_time(steps.observation), key)
     drives = model.drives(steps.action, scaled)
@@ -19,11 +19,13 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     start = jax.tree.map(lambda each: each[context - 1], posteriors)
     imagined = dynamics.imagine(start, drives[context:], noise[context:])
 
-    seen = dynamics.features(posteriors)
-    both = jnp.concatenate([seen, seen[:context], dynamics.features(imagined)])
+    filtered = dynamics.features(posteriors)
+    both = jnp.concatenate([filtered, filtered[:context], dynamics.features(imagined)])
     observations = split_time(model.observations(merge_time(both)), 2 * length)
     rewards = model.reward(both)
+    kept = {name: scalers[name].kept(rows) for name, rows in merge_time(steps.observation).items()}
     return Diagnostics(
+        seen=split_time(kept, length),
         closed_loop={name: values[:length] for name, values in observations.items()},
         open_loop={name: values[length:] for name, values in observations.items()},
         closed_loop_reward=rewards[:length],

@@ -5,6 +5,7 @@ XLA's own are several times slower on a CPU than slices and matrix products, so 
 
 import itertools
 from collections.abc import Callable
+from functools import partial
 
 import equinox as eqx
 import jax
@@ -15,14 +16,15 @@ from jaxtyping import Array, Float
 
 from reverie.nn.layers import filled, glorot_uniform
 from reverie.nn.naming import static, stored
-from reverie.ops.transforms import from_patches, to_patches
 
 Images = Float[Array, "frames height width inputs"]
 Kernel = Float[Array, "size size inputs outputs"]
 Maps = Float[Array, "frames new_height new_width outputs"]
+Windows = Float[Array, "frames rows columns size size channels"]
 
 _LAYOUT = ("NHWC", "HWIO", "NHWC")
-_CHUNK_FRAMES = 25
+# The windows of so few frames stay in the processor's cache.
+_CHUNK_FRAMES = 5
 _MAPS = "maps"
 
 
@@ -31,15 +33,9 @@ def shrink_natively(images: Images, kernel: Kernel) -> Maps:
 
 
 def shrink_by_products(images: Images, kernel: Kernel) -> Maps:
-    """On 2x2 patches, a stride-2 kernel of even size is a stride-1 kernel of half that size."""
-    size, _, inputs, outputs = kernel.shape
-    taps = size // 2
-    patches = to_patches(images[:, : images.shape[1] // 2 * 2, : images.shape[2] // 2 * 2], 2)
-    rows, columns = patches.shape[1] - taps + 1, patches.shape[2] - taps + 1
-    offsets = itertools.product(range(taps), repeat=2)
-    windows = jnp.concatenate([patches[:, y : y + rows, x : x + columns] for y, x in offsets], axis=-1)
-    weights = kernel.reshape(taps, 2, taps, 2 * inputs, outputs).swapaxes(1, 2).reshape(-1, outputs)
-    return (windows.reshape(-1, len(weights)) @ weights).reshape(-1, rows, columns, outputs)
+    windows = _windows(images, len(kernel), images.shape[1:3])
+    weights = kernel.reshape(-1, kernel.shape[-1])
+    return (windows.reshape(-1, len(weights)) @ weights).reshape(*windows.shape[:3], -1)
 
 
 def grow_natively(images: Images, kernel: Kernel) -> Maps:
@@ -47,20 +43,46 @@ def grow_natively(images: Images, kernel: Kernel) -> Maps:
 
 
 def grow_by_products(images: Images, kernel: Kernel) -> Maps:
-    """Each pixel paints a few 2x2 patches of the output, and overlapping patches add up."""
-    frames, height, width, inputs = images.shape
-    size, _, _, outputs = kernel.shape
-    taps = (size + 1) // 2
-    even = jnp.pad(kernel, [(0, size % 2), (0, size % 2), (0, 0), (0, 0)])
-    weights = even.reshape(taps, 2, taps, 2, inputs, outputs).transpose(0, 2, 4, 1, 3, 5)
+    """Each pixel paints a window of the output, and overlapping windows add up."""
+    size, _, inputs, _ = kernel.shape
+    painted = images.reshape(-1, inputs) @ jnp.moveaxis(kernel, 2, 0).reshape(inputs, -1)
+    sides = tuple(2 * side + size - 2 for side in images.shape[1:3])
+    return _overlaid(painted.reshape(*images.shape[:3], size, size, -1), size, sides)
 
-    def painted(y: int, x: int) -> Array:
-        patches = images.reshape(-1, inputs) @ weights[y, x].reshape(inputs, -1)
-        margins = [(0, 0), (y, taps - 1 - y), (x, taps - 1 - x), (0, 0)]
-        return jnp.pad(patches.reshape(frames, height, width, -1), margins)
 
-    first, *others = itertools.starmap(painted, itertools.product(range(taps), repeat=2))
-    return from_patches(sum(others, first), 2)[:, : 2 * height + size - 2, : 2 * width + size - 2]
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _windows(images: Images, size: int, sides: tuple[int, ...]) -> Windows:
+    """A gather copies each line of a window once, where joining slices would take two passes."""
+    (height, width), frames, channels = sides, len(images), images.shape[-1]
+    rows, columns, lines = np.indices(((height - size) // 2 + 1, (width - size) // 2 + 1, size))
+    starts = ((2 * rows + lines) * width + 2 * columns) * channels
+    layout = jax.lax.GatherDimensionNumbers(offset_dims=(0, 2), collapsed_slice_dims=(), start_index_map=(1,))
+    flat = images.reshape(frames, -1)
+    taken = jax.lax.gather(flat, starts.reshape(-1, 1), layout, (frames, size * channels), mode="promise_in_bounds")
+    return taken.reshape(frames, *starts.shape, size, channels)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(1, 2))
+def _overlaid(windows: Windows, size: int, sides: tuple[int, ...]) -> Images:
+    """Windows lie two pixels apart, so each of their 2x2 patches falls on one patch of the image."""
+    frames, rows, columns, _, _, channels = windows.shape
+    if rows == columns == 1 and sides == (size, size):
+        return windows[:, 0, 0]
+    taps, down, across = (-(-side // 2) for side in (size, *sides))
+    even = jnp.pad(windows, [(0, 0)] * 3 + [(0, size % 2)] * 2 + [(0, 0)])
+    patches = even.reshape(frames, rows, columns, taps, 2, taps, 2 * channels).swapaxes(2, 4)
+
+    def placed(y: int, x: int) -> Array:
+        margins = [(0, 0), (y, down - rows - y), (0, 0), (x, across - columns - x), (0, 0)]
+        return jnp.pad(patches[:, :, :, y, :, x], margins)
+
+    first, *others = itertools.starmap(placed, np.ndindex(taps, taps))
+    return sum(others, first).reshape(frames, 2 * down, 2 * across, channels)[:, : sides[0], : sides[1]]
+
+
+# Each is the other's transpose, and far quicker than the one that JAX would derive.
+_windows.defvjp(lambda *given: (_windows(*given), None), lambda size, sides, _, dy: (_overlaid(dy, size, sides),))
+_overlaid.defvjp(lambda *given: (_overlaid(*given), None), lambda size, sides, _, dy: (_windows(dy, size, sides),))
 
 
 def in_chunks(layers: Callable[[Array], Array], rows: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:

@@ -19,7 +19,7 @@ Scaled = Float[Array, "rows ..."]
 Mask = Bool[Array, " rows"]
 
 # Every observation gets this much variance in all, so one loss weight suits frames and vectors of any size.
-_TOTAL_VARIANCE = 100.0
+TOTAL_VARIANCE = 100.0
 # Moments average every batch at first, and then about this many.
 _MEMORY_BATCHES = 1000
 _LARGEST_DEVIATION = 10.0
@@ -56,6 +56,10 @@ class Scaler(eqx.Module):
 
     @abstractmethod
     def unscale(self, scaled: Scaled) -> Scaled: ...
+
+    def kept(self, raw: Raw) -> Raw:
+        """What is left for the model to see and predict, in the data's units."""
+        return raw
 
     @property
     @abstractmethod
@@ -110,7 +114,7 @@ class Standardiser(Scaler):
 
     @property
     def loss_weight(self) -> float:
-        return max(1.0, _TOTAL_VARIANCE / self.lowest.size)
+        return max(1.0, TOTAL_VARIANCE / self.lowest.size)
 
 
 @final
@@ -137,51 +141,6 @@ class AngleScaler(Scaler):
 
 
 @final
-class FrameScaler(Scaler):
-    """Frames without each pixel's mean, so that a still background costs the model nothing."""
-
-    moments: Moments = stored("moments")
-    shape: tuple[int, ...] = static()
-    shrinking: int = static()
-    """1, or 2 to halve the frames."""
-
-    @staticmethod
-    def empty(shape: tuple[int, ...], blur: float) -> "FrameScaler":
-        """Halving loses little once frames are blurred by half a pixel."""
-        shrinking = 2 if blur >= 0.5 and shape[0] % 2 == shape[1] % 2 == 0 else 1
-        return FrameScaler(Moments.empty((shape[0] // shrinking, shape[1] // shrinking * shape[2])), shape, shrinking)
-
-    @property
-    def unit(self) -> Float[Array, ""]:
-        return jnp.sqrt(jnp.maximum(jnp.sum(self.moments.variance) / _TOTAL_VARIANCE, 1.0))
-
-    def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
-        # Frames are large and alike, so a few from each batch are enough.
-        few = slice(None, None, -(-len(raw) // 32))
-        return replace(self, moments=self.moments.updated(self._shrunk(raw[few]), mask[few]))
-
-    def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (self._shrunk(raw) - self.moments.mean) * (1 / self.unit)
-
-    def unscale(self, scaled: Scaled) -> Scaled:
-        small = (scaled * self.unit + self.moments.mean).reshape(*scaled.shape[:2], -1, self.shape[2])
-        return jax.image.resize(small, (len(small), *self.shape), "cubic")
-
-    @property
-    def loss_weight(self) -> float:
-        return 1.0
-
-    def _shrunk(self, raw: Raw) -> Float[Array, "rows lines values"]:
-        height, width, channels = self.shape
-        if self.shrinking == 1:
-            return raw.reshape(len(raw), height, -1).astype(jnp.float32)
-        # XLA is several times slower at a mean over two axes.
-        blocks = raw.reshape(-1, 2, width // 2, 2, channels).astype(jnp.float32)
-        total = blocks[:, 0, :, 0] + blocks[:, 0, :, 1] + blocks[:, 1, :, 0] + blocks[:, 1, :, 1]
-        return total.reshape(len(raw), height // 2, -1) / 4
-
-
-@final
 class BitReducer(Scaler):
     """PlaNet's frames: cut to 5 bits, given uniform noise one level wide, and centred."""
 
@@ -189,7 +148,10 @@ class BitReducer(Scaler):
         return self
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (raw // 8 + jax.random.uniform(key, (math.prod(raw.shape),)).reshape(raw.shape)) / 32 - 0.5
+        # Random numbers are slow on a CPU, so each gives a byte of noise to four values.
+        words = jax.random.bits(key, (-(-raw.size // 4),), jnp.uint32)
+        noise = jax.lax.bitcast_convert_type(words, jnp.uint8).reshape(-1)[: raw.size].reshape(raw.shape)
+        return (raw // 8 + (noise + 0.5) / 256) / 32 - 0.5
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return (scaled + 0.5) * 256 - 0.5

@@ -1,8 +1,8 @@
-"""Masks, gradient scaling and image layouts."""
+"""Masks and gradient scaling."""
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree, Shaped
+from jaxtyping import Array, Bool, Float, PyTree
 
 
 def masked_mean(values: Float[Array, "*cells"], mask: Bool[Array, "*cells"]) -> Float[Array, ""]:
@@ -23,20 +23,3 @@ def scale_gradient(values: Float[Array, "*shape"], factor: float) -> Float[Array
     """The same values, with the gradient through them multiplied by `factor`."""
     frozen = jax.lax.stop_gradient(values)
     return frozen + factor * (values - frozen)
-
-
-def to_patches(
-    images: Shaped[Array, "*batch height width channels"], side: int
-) -> Shaped[Array, "*batch rows columns values"]:
-    """Move each square of `side` pixels into the last axis."""
-    *batch, height, width, channels = images.shape
-    split = images.reshape(*batch, height // side, side, width // side, side * channels)
-    return split.swapaxes(-3, -2).reshape(*batch, height // side, width // side, side * side * channels)
-
-
-def from_patches(
-    patches: Shaped[Array, "*batch rows columns values"], side: int
-) -> Shaped[Array, "*batch height width channels"]:
-    *batch, rows, columns, values = patches.shape
-    split = patches.reshape(*batch, rows, columns, side, values // side)
-    return split.swapaxes(-3, -2).reshape(*batch, rows * side, columns * side, values // side**2)

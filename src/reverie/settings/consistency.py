@@ -7,6 +7,7 @@ from reverie.settings.groups import Settings
 from reverie.settings.options import OPTIONS, values_of
 
 LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
+FRAME_OPTIONS = ("frame_detail", "coarse_emphasis", "balance_colours")
 IMAGINATION_OPTIONS = ("return_lambda", "actor_gradient", "imagined_rollouts", "imagined_steps")
 REPLAY_OPTIONS = ("lessons", "lesson_size", "return_steps", "value_weight")
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
@@ -57,6 +58,7 @@ def unused_options(settings: Settings) -> dict[str, str]:
         "in the deterministic cell, which has no KL",
         *("free_nats", "posterior_pull", "global_prior", "overshoot_detach"),
     )
+    mark(settings.model.networks == "planet", "with PlaNet's networks, which read pixels", *FRAME_OPTIONS)
     mark(cell != "direct", "outside the direct cell", "find_angles")
     mark(cell == "direct", "in the direct cell, whose state is the observation", *LATENT_OPTIONS)
     mark(

@@ -41,7 +41,6 @@ class EnvSettings:
         fixed=True,
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
-    blur: float = setting(1.0, "Gaussian blur of what the model sees, in pixels.", least=0, most=64, fixed=True)
     cheap_rendering: bool = setting(
         True, "Render dm_control with coarse shapes, and no shadows or reflections.", fixed=True
     )
@@ -56,6 +55,13 @@ class ModelSettings:
     memory_size: int = setting(96, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
+    frame_detail: float = setting(
+        0.375, "Share of the cosine waves along each side of a frame that the model sees.", above=0, most=1, fixed=True
+    )
+    coarse_emphasis: float = setting(
+        1.5, "A wave's weight falls with this power of its frequency.", least=0, most=3, fixed=True
+    )
+    balance_colours: bool = setting(True, "Give brightness and each hue the same weight.", fixed=True)
     continuation_head: bool = setting(True, "Predict termination, and plan around it.", fixed=True)
 
 

@@ -38,13 +38,12 @@ class FitRequest:
         preset = preset_named(self.preset)
         base = replace(preset.settings, learns_from="logs")
         inherited = self.origin.settings(self.preset, self.options) if self.origin else {}
-        found = interface_of_logs(
+        interface = interface_of_logs(
             self.episodes, with_values(base, inherited | dict(self.options)).env, self.action_bounds
         )
         if self.origin:
-            found = self.origin.adopted_by(found)
-        settings = settled(preset, base, found, inherited, self.options)
-        interface = replace(found, blur=settings.env.blur)
+            interface = self.origin.adopted_by(interface)
+        settings = settled(preset, base, interface, inherited, self.options)
         self._check_conforms(interface)
         if settings.model.cell == "direct":
             tables = tables_of(interface, self.episodes)

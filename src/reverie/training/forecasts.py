@@ -130,7 +130,7 @@ def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Re
             raise ReverieError(
                 f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
             )
-        coming[sensor.name] = sensor.to_input(rows, 0.0)
+        coming[sensor.name] = sensor.to_input(rows)
     return coming
 
 

@@ -16,8 +16,7 @@ from reverie.training.learner import Learner
 from reverie.training.problem import refuse_differences
 from reverie.training.snapshot import Snapshot
 
-_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"]
-_INHERITED += ["image_size", "blur"]
+_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + ["image_size"]
 
 
 @dataclass

@@ -16,7 +16,13 @@ from reverie.presets import Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
-from reverie.settings.consistency import IMAGINATION_OPTIONS, LATENT_OPTIONS, REPLAY_OPTIONS, check_consistent
+from reverie.settings.consistency import (
+    FRAME_OPTIONS,
+    IMAGINATION_OPTIONS,
+    LATENT_OPTIONS,
+    REPLAY_OPTIONS,
+    check_consistent,
+)
 from reverie.settings.options import OPTIONS, values_of, with_values
 
 _MOST_READINGS = 256
@@ -48,7 +54,7 @@ def settled(
             base = with_values(base, changes if applies else {})
     settings = with_values(base, given)
     check_consistent(settings, options)
-    for name in ("image_size", "blur"):
+    for name in ("image_size", *FRAME_OPTIONS):
         if name in options and not has_pictures:
             raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
     for name in options:

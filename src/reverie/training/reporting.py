@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -130,24 +129,15 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     window = min(_WINDOW, 1 + max(map(len, episodes)))
     # An episode that is shorter than a window gives one, padded.
     starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
-    truth, batch = (
-        padded(
-            [
-                # From a row earlier, as a row arrives with the action and reward that led to it.
-                packed(reader.steps_of(part_of(episodes[index], max(start - 1, 0), start + window - 1)))[start > 0 :]
-                for index, start in starts
-            ],
-            window,
-        )
-        for reader in (replace(interface, blur=0.0), interface)
-    )
+    # From a row earlier, as a row arrives with the action and reward that led to it.
+    parts = [(part_of(episodes[index], max(start - 1, 0), start + window - 1), start > 0) for index, start in starts]
+    batch = padded([packed(interface.steps_of(part))[skipped:] for part, skipped in parts], window)
     context = min(_CONTEXT, window // 2)
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
         spec=interface.spec,
-        truth=truth,
-        inputs=batch,
+        truth=batch,
         model=_diagnosed(snapshot, batch, context),
         misled=_diagnosed(snapshot, misleading, context),
         context=context,

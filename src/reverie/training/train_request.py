@@ -54,7 +54,6 @@ class Request:
         if self.origin and not stored:
             interface = self.origin.adopted_by(interface)
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
-        interface = replace(interface, blur=settings.env.blur)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         settings = with_values(settings, {"action_repeat": interface.action_repeat})
         name = self.source.id or _name_of(env)

@@ -15,8 +15,6 @@ from reverie.runs.report.probe import Probe
 class Predictions:
     spec: Spec
     truth: Batch
-    inputs: Batch
-    """The truth as the model gets it, with frames blurred."""
     model: Diagnostics
     misled: Diagnostics
     """With other windows' actions after the context."""
@@ -46,8 +44,7 @@ class Predictions:
         """One observation in one window: by default, the newest of the longest."""
         lengths = np.sum(self.truth.mask, axis=0)
         window = int(np.argmax(lengths)) if window is None else window
-        recorded = (self.truth.steps.observation, self.inputs.steps.observation)
-        sources = (*recorded, self.model.closed_loop, self.model.open_loop)
+        sources = (self.truth.steps.observation, self.model.seen, self.model.closed_loop, self.model.open_loop)
         return Traces(*(source[name][: lengths[window], window] for source in sources))
 
 

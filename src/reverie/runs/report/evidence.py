@@ -65,8 +65,8 @@ def forecast_ratio(predictions: Predictions, reach: int) -> float | None:
     """The model's error over the better trivial forecast's, as a geometric mean of the quantities that move."""
     ratios: list[float] = []
     for name, predicted in predictions.model.open_loop.items():
-        truth = predictions.inputs.steps.observation[name].astype(np.float32)
-        guesses = (predicted, truth[predictions.context - 1], truth[predictions.inputs.mask].mean(axis=0))
+        truth = predictions.model.seen[name].astype(np.float32)
+        guesses = (predicted, truth[predictions.context - 1], truth[predictions.truth.mask].mean(axis=0))
         model, last, mean = (_squares(predictions, truth, guess, reach).sum(axis=0) for guess in guesses)
         trivial = np.minimum(last, mean)
         ratios += (model[trivial > 0] / trivial[trivial > 0]).tolist()
@@ -80,8 +80,8 @@ def other_actions(actions: Float[np.ndarray, "time batch action"], context: int)
 
 
 def actions_vary(predictions: Predictions) -> bool:
-    actions, context = predictions.inputs.steps.action, predictions.context
-    changes = (other_actions(actions, context) - actions)[context:][predictions.inputs.mask[context:]]
+    actions, context = predictions.truth.steps.action, predictions.context
+    changes = (other_actions(actions, context) - actions)[context:][predictions.truth.mask[context:]]
     return bool(np.sqrt(np.mean(changes**2, axis=0)).max() > _LEAST_ACTION_CHANGE)
 
 
@@ -112,9 +112,9 @@ def reward_errors(predictions: Predictions) -> tuple[float, float]:
 
 
 def _forecasts(predictions: Predictions, model: Diagnostics) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
-    steps = predictions.inputs.steps
+    steps = predictions.truth.steps
     for name, predicted in model.open_loop.items():
-        yield name, steps.observation[name], predicted
+        yield name, model.seen[name], predicted
     if predictions.spec.has_rewards and not is_constant(predictions.step_rewards):
         yield "the reward", steps.reward[..., None], model.open_loop_reward[..., None]
 
@@ -127,4 +127,4 @@ def _squares(
     squares = (np.broadcast_to(guess, truth.shape)[rows].astype(float) - truth[rows]) ** 2
     if squares.ndim > 3:
         squares = squares.mean(axis=(2, 3, 4))[..., None]
-    return np.where(predictions.inputs.mask[rows, :, None], squares, 0).sum(axis=0)
+    return np.where(predictions.truth.mask[rows, :, None], squares, 0).sum(axis=0)

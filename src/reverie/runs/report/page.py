@@ -163,7 +163,7 @@ def _sheet(predictions: Predictions, name: str) -> str:
     context = predictions.context
     later = np.geomspace(1, max(len(truth) - context, 1), _SHEET_COLUMNS - 2).round().astype(int) + context - 1
     times = sorted({0, context - 1, *later.tolist()} & set(range(len(truth))))
-    lines = {"truth": truth} | ({} if np.array_equal(truth, seen) else {"blurred input": seen})
+    lines = {"truth": truth} | ({} if np.array_equal(truth, seen) else {"as seen": seen})
     lines |= {"closed loop": closed, "open loop": imagined, "its error": pictures.error_frames(seen, imagined)}
     heads = "".join(f'<th class="seen">{time}</th>' if time < context else f"<th>{time}</th>" for time in times)
     html = [f"<tr><th>decision</th>{heads}{'<th></th>' * (_SHEET_COLUMNS - len(times))}</tr>"]

@@ -1,0 +1,99 @@
+"""Frames as the amplitudes of cosine waves, weighted so that a small model learns where things are.
+
+With a loss on pixels, a part that is predicted out of place gets no hint of where it belongs, and the features become
+a list of places. Long waves change smoothly as a part moves, so with weight on them the features become coordinates.
+"""
+
+import math
+from dataclasses import replace
+from typing import final
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.nn.naming import static, stored
+from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, Raw, Scaled, Scaler
+from reverie.settings import ModelSettings
+
+# Waves of up to this many half periods across the frame count about alike.
+_COARSE_WAVES = 2
+# As a share of the colours' mean variance. It keeps noise in a nearly constant colour small.
+_FAINTEST_COLOUR = 0.01
+_FRAMES_MEASURED = 32
+
+
+def cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
+    """The first rows of the orthonormal DCT-II."""
+    waves = np.cos(np.pi * np.arange(count)[:, None] * (np.arange(size) + 0.5) / size)
+    return (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(np.float32)
+
+
+@final
+class FrameScaler(Scaler):
+    """Each amplitude loses its mean, so that a still background costs the model nothing.
+
+    Waves run across the channels too. There they give brightness and hues, or the changes within a stack of frames.
+    """
+
+    moments: Moments = stored("moments")
+    shape: tuple[int, ...] = static()
+    coarse_emphasis: float = static()
+    balances_colours: bool = static()
+
+    @staticmethod
+    def empty(shape: tuple[int, ...], settings: ModelSettings) -> "FrameScaler":
+        down, across = (math.ceil(settings.frame_detail * side) for side in shape[:2])
+        moments = Moments.empty((down, across * shape[2]))
+        return FrameScaler(moments, shape, settings.coarse_emphasis, settings.balance_colours)
+
+    @property
+    def unit(self) -> Float[Array, " values"]:
+        """Things stand out by their hue, which varies far less than brightness."""
+        variances = self.moments.variance.reshape(-1, self.shape[2]).sum(axis=0)
+        squares = jnp.ones_like(variances)
+        if self.balances_colours:
+            squares = variances + _FAINTEST_COLOUR * variances.mean() + 1
+        squares *= jnp.sum(variances / squares) / TOTAL_VARIANCE
+        return jnp.tile(jnp.sqrt(jnp.maximum(squares, 1.0)), self._weights.shape[1] // self.shape[2])
+
+    def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
+        # Frames are large and alike, so a few from each batch are enough.
+        few = slice(None, None, -(-len(raw) // _FRAMES_MEASURED))
+        return replace(self, moments=self.moments.updated(self._amplitudes(raw[few]), mask[few]))
+
+    def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
+        return (self._amplitudes(raw) - self.moments.mean) * (1 / self.unit)
+
+    def unscale(self, scaled: Scaled) -> Scaled:
+        return self._frames(scaled * self.unit + self.moments.mean)
+
+    def kept(self, raw: Raw) -> Raw:
+        return jnp.round(self._frames(self._amplitudes(raw)))
+
+    @property
+    def loss_weight(self) -> float:
+        return 1.0
+
+    @property
+    def _weights(self) -> Float[np.ndarray, "lines values"]:
+        down, across = np.indices(self.moments.mean.shape)
+        frequency = np.hypot(down, across // self.shape[2]) / _COARSE_WAVES
+        return ((1 + frequency**2) ** (-self.coarse_emphasis / 2)).astype(np.float32)
+
+    @property
+    def _waves(self) -> tuple[Float[np.ndarray, "lines height"], Float[np.ndarray, "values line"]]:
+        """Down the frame, and along a line with its channels. XLA is slow at products over the channels alone."""
+        (height, width, channels), (lines, values) = self.shape, self.moments.mean.shape
+        return cosines(lines, height), np.kron(cosines(values // channels, width), cosines(channels, channels))
+
+    def _amplitudes(self, raw: Raw) -> Float[Array, "rows lines values"]:
+        down, along = self._waves
+        lines = raw.reshape(len(raw), self.shape[0], -1).astype(jnp.float32)
+        # A GPU's usual precision would lose the small changes beside the background.
+        return jnp.einsum("lh,rhx,vx->rlv", down, lines, along, precision="highest") * self._weights
+
+    def _frames(self, amplitudes: Float[Array, "rows lines values"]) -> Float[Array, "rows height width channels"]:
+        down, along = self._waves
+        lines = jnp.einsum("lh,rlv,vx->rhx", down, amplitudes / self._weights, along, precision="highest")
+        return lines.reshape(-1, *self.shape)
