@@ -53,6 +53,8 @@ PRESETS = {
             "early_updates": 1000,
             "exploration_noise": 0.5,
             "exploration_smoothing": 0.9,
+            "search_after": 30,
+            "eventful_share": 0.25,
             "collect_with_planner": False,
         },
         for_replayed_readings={"value_weight": 0.0, "discount": 0.98},

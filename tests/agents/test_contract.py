@@ -95,14 +95,3 @@ def test_stored_names_and_shapes_do_not_change():
             elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()
-
-
-def test_exploration_keeps_its_size_and_is_smoother_in_bolder_episodes():
-    agent = AGENTS["guided"](VECTOR_SPEC, with_values(Settings(), SMALL | {"exploration_smoothing": 0.9}))
-    carry = agent.initial(agent.init(np.random.default_rng(0)), 4000)
-    first, _ = agent._drifted(carry, jax.numpy.ones(4000, bool), jax.random.key(0))
-    second, noises = agent._drifted(first, jax.numpy.zeros(4000, bool), jax.random.key(1))
-    np.testing.assert_array_equal(first.boldness, second.boldness)
-    is_bold, products = np.array(first.boldness > 0.5), np.mean(first.drift * noises[0], axis=1)
-    found = [np.std(noises[0]), products[is_bold].mean(), products[~is_bold].mean()]
-    np.testing.assert_allclose(found, [1, 0.9 * 0.75, 0.9 * 0.25], atol=0.06)

@@ -16,7 +16,7 @@ SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), 
 
 
 @contextlib.contextmanager
-def replay_of(lengths, window, batch, budget=1e9, favour_ends=True, reads=None, **settings):
+def replay_of(lengths, window, batch, budget=1e9, favour_ends=True, reads=None, rewards=None, **settings):
     """Each row observes its episode and its time."""
     needs, settings = (
         DataNeeds(batch, window, 1, 1, 0, 1, favour_ends),
@@ -27,6 +27,7 @@ def replay_of(lengths, window, batch, budget=1e9, favour_ends=True, reads=None, 
             steps = SPEC.blank_step(rows)._replace(player=np.arange(rows) % 2)
             steps.observation["a/b"][:] = np.stack([np.full(rows, number), np.arange(rows)], axis=1)
             steps.observation["image"][:] = np.arange(rows).astype(np.uint8)[:, None, None, None]
+            steps.reward[:] = 0 if rewards is None else rewards[number]
             replay.add(
                 steps, None if reads is None else lambda steps=steps, number=number: reads.append(number) or steps
             )
@@ -84,6 +85,24 @@ def test_the_recent_loader_gives_the_newest_fifth_three_fifths_of_the_windows():
     with replay_of([20] * 10, 4, 5000, loader="recent") as replay:
         episodes = places_in(replay, 1)[0][0][0]
     np.testing.assert_allclose(np.bincount(episodes) / 5000, [0.05] * 8 + [0.3] * 2, atol=0.02)
+
+
+def test_eventful_windows_lead_up_to_each_change_of_reward_in_proportion_to_its_size():
+    rows = np.arange(1000)
+    rewards = [-5 * (rows > 0), 1 * (rows >= 500), -3 * (rows >= 200), 0]
+    with replay_of([1000] * 4, 4, 8000, rewards=rewards, eventful_share=0.5) as replay:
+        episodes, times = (each[0] for each in places_in(replay, 1)[0][:2])
+    leads = [np.mean((episodes == number) & (times >= row - 7) & (times < row)) for number, row in [(1, 500), (2, 200)]]
+    np.testing.assert_allclose([*leads, np.mean(episodes == 0)], [1 / 8, 3 / 8, 1 / 8], atol=0.02)
+
+
+@given(st.lists(st.lists(st.integers(-1, 1), min_size=2, max_size=9), min_size=1, max_size=4), st.integers(2, 6))
+def test_eventful_windows_lie_inside_their_episodes(rewards, window):
+    lengths = np.array([len(each) for each in rewards])
+    with replay_of(lengths.tolist(), window, 40, rewards=rewards, eventful_share=1.0) as replay:
+        episodes, times, mask, _ = places_in(replay, 1)[0]
+    assert np.all(np.diff(times, axis=0)[mask[1:]] == 1)
+    assert np.array_equal(mask.sum(axis=0), np.minimum(lengths[episodes[0]], window))
 
 
 def test_the_reloading_loader_holds_nothing_and_reads_every_file_in_each_pass():

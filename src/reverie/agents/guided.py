@@ -8,9 +8,10 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Metrics, repeated
+from reverie.agents.exploration import Exploration
 from reverie.behaviours import BEHAVIOURS, Behaviour, Lesson
 from reverie.behaviours.rollouts import Rollout, outcomes, roll_out
 from reverie.core import Batch, Controls, Step
@@ -39,10 +40,7 @@ class State(eqx.Module):
 class Carry(NamedTuple):
     belief: Belief
     plan: Float[Array, "envs horizon action"]
-    boldness: Float[Array, " envs"]
-    """This episode's share of the exploration noise. Calm episodes reach states that noisy ones never would."""
-    drift: Float[Array, "envs action"]
-    """The last noise. Bold episodes keep more of it, as noise that cancels out never sets a heavy system swinging."""
+    exploration: Exploration
 
 
 class UpdateCarry(NamedTuple):
@@ -90,7 +88,7 @@ class GuidedAgent(Agent):
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
-        return Carry(state.model.dynamics.initial(envs), plan, jnp.zeros(envs), plan[:, 0])
+        return Carry(state.model.dynamics.initial(envs), plan, Exploration.initial(envs, self.spec.action_size))
 
     def act(
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
@@ -108,21 +106,14 @@ class GuidedAgent(Agent):
         carry = carry._replace(belief=belief, plan=warm)
         if explore is None:
             return carry, self.executed(actions, last, jnp.zeros((2, *last.shape)), None)
-        carry, noises = self._drifted(carry, step.is_first, keys[1])
-        return carry, self.executed(actions, last, noises, explore * carry.boldness[:, None])
+        usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(())), self.settings.behaviour
+        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
+        wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise > 0, settings)
+        actions = self.executed(wanted, last, noises, explore * exploration.boldness[:, None])
+        return carry._replace(exploration=exploration), actions
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
-
-    def _drifted(
-        self, carry: Carry, is_first: Bool[Array, " envs"], key: PRNGKeyArray
-    ) -> tuple[Carry, Float[Array, "2 envs action"]]:
-        fresh = 2 * jax.random.uniform(jax.random.fold_in(key, 1), is_first.shape) ** 2
-        boldness = jnp.where(is_first, fresh, carry.boldness)
-        kept = jnp.where(is_first, 0, self.settings.behaviour.exploration_smoothing * jnp.sqrt(boldness / 2))[:, None]
-        white, luck = jax.random.normal(key, (2, *carry.drift.shape))
-        drift = kept * carry.drift + jnp.sqrt(1 - kept**2) * white
-        return carry._replace(boldness=boldness, drift=drift), jnp.stack([drift, luck])
 
     def _plan_actions(
         self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
@@ -149,6 +140,8 @@ class GuidedAgent(Agent):
     ) -> tuple[Array, Array]:
         """The policy acts in every candidate, which keeps an unstable system upright and the value on known ground."""
 
+        settings = self.settings.behaviour
+
         def rollout(noise: Array) -> Rollout:
             count, still = noise.shape[1], jnp.zeros((*noise.shape[:2], state.model.dynamics.latent_size))
             starts, lasts = repeated((belief, last), count)
@@ -156,10 +149,12 @@ class GuidedAgent(Agent):
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
             imagined = rollout(noise)
-            return self._worth(state, imagined.features, imagined.actions)
+            # Where the model sees little to choose, its errors would otherwise decide.
+            cost = settings.departure_cost * (1 - settings.discount) * jnp.mean(noise**2, axis=-1).sum(axis=0)
+            return self._worth(state, imagined.features, imagined.actions) - cost
 
         planner = replace(self.planner, controls=Controls(self.spec.action_size))
-        sizes = jnp.linspace(0, 0.5, self.settings.behaviour.policy_candidates)[:, None]
+        sizes = jnp.linspace(0, 0.5, settings.policy_candidates)[:, None]
         proposals = jnp.clip(sizes * jax.random.normal(key, (len(warm), len(sizes), len(last))), -1, 1)
         plan, carry = planner.plan(score, warm, last, key, proposals)
         return rollout(plan[:1, None]).actions[0, 0], carry

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Int
 
 from reverie.core import Batch, DataNeeds, Step
-from reverie.data.places import Place, Places, bucket_edges
+from reverie.data.places import Place, Places, RewardChanges, bucket_edges
 from reverie.data.replay import Replay
 from reverie.data.windows import Rows, packed, padded
 from reverie.settings import DataSettings
@@ -31,6 +31,7 @@ class Loader(ABC):
         self._edges: list[int] = []
         self._buckets: list[Places] = []
         self._bucketed = 0
+        self._changes = RewardChanges()
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -39,6 +40,8 @@ class Loader(ABC):
         """Take one episode's arrivals, and a way to get them from their file again."""
         self.lengths.append(len(steps.reward))
         self.replay.add(steps)
+        if self._settings.eventful_share:
+            self._changes.add(steps.reward)
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Batch: ...
@@ -50,8 +53,10 @@ class Loader(ABC):
         """Windows from one bucket, which is drawn in proportion to its windows."""
         sizes = np.array([len(bucket) for bucket in self._sorted_into_buckets()])
         index = rng.choice(len(sizes), p=sizes / sizes.sum())
-        windows = [self.replay.read(*self._buckets[index][draw]) for draw in choose(sizes[index]).tolist()]
-        return padded(windows, self._edges[index])
+        places = [self._buckets[index][draw] for draw in choose(sizes[index]).tolist()]
+        eventful = round(self._settings.eventful_share * len(places)) if self._changes else 0
+        places[:eventful] = [self._changes.draw(rng, self._edges[index]) for _ in range(eventful)]
+        return padded([self.replay.read(*place) for place in places], self._edges[index])
 
     def _sorted_into_buckets(self) -> list[Places]:
         # The edges are settled once, so that the number of compiled shapes is bounded.

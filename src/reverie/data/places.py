@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Float
 
 # Another shape costs a compilation, so it must save at least this share of the rows that are computed.
 _WORTHWHILE_SAVING = 0.15
+_WINDOWS_OF_LEAD = 2
 
 
 class Place(NamedTuple):
@@ -41,6 +43,30 @@ class Places:
     def _overhang(self, rows: int) -> int:
         """To favour the ends, a window is drawn as if it could hang over them, and is then slid inside."""
         return rows - 1 if self._favour_ends else 0
+
+
+class RewardChanges:
+    """Windows that lead up to a change of reward, which in a sparse task uniform draws seldom show."""
+
+    def __init__(self) -> None:
+        self._within: list[Float[np.ndarray, " rows"]] = []
+        self._totals = [0.0]
+
+    def __bool__(self) -> bool:
+        return bool(self._totals[-1] > 0)
+
+    def add(self, rewards: Float[np.ndarray, " rows"]) -> None:
+        """An episode's first row has no reward, so the second is no change."""
+        self._within.append(np.cumsum(np.abs(np.r_[0, 0, np.diff(rewards[1:].astype(float))][: len(rewards)])))
+        self._totals.append(self._totals[-1] + self._within[-1][-1])
+
+    def draw(self, rng: np.random.Generator, window: int) -> Place:
+        """Each change is as likely as it is large."""
+        mark = self._totals[-1] * (1 - rng.random())
+        episode = bisect.bisect_left(self._totals, mark) - 1
+        row, length = np.searchsorted(self._within[episode], mark - self._totals[episode]), len(self._within[episode])
+        start = max(0, min(int(row - rng.integers(1, _WINDOWS_OF_LEAD * window)), length - window))
+        return Place(episode, start, min(window, length))
 
 
 def bucket_edges(lengths: Sequence[int], window: int, most: int) -> list[int]:

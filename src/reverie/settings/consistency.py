@@ -14,7 +14,7 @@ FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
-    *("early_updates", "exploration_smoothing", "collect_with_planner"),
+    *("early_updates", "exploration_smoothing", "search_after", "collect_with_planner"),
 )
 
 
@@ -46,7 +46,8 @@ def unused_options(settings: Settings) -> dict[str, str]:
 
     planner, cell = settings.planner.planner, settings.model.cell
     mark(planner != "mppi", "unless the planner is mppi", "temperature")
-    planning = "policy_candidates", "plan_around_policy", "collect_with_planner"
+    planning = "policy_candidates", "plan_around_policy", "departure_cost", "collect_with_planner"
+    mark(not settings.behaviour.plan_around_policy, "unless plan_around_policy is set", "departure_cost")
     mark(planner == "policy", "when the policy acts alone", *group("planner"), *planning)
     from_replay = settings.behaviour.policy_from == "replay"
     mark(from_replay, "unless policy_from is imagination", *IMAGINATION_OPTIONS)
@@ -73,10 +74,13 @@ def unused_options(settings: Settings) -> dict[str, str]:
         "early_updates",
     )
     mark(settings.learning.updates_per_decision == 0, "when updates_per_decision is 0", "early_updates")
-    mark(settings.learning.exploration_noise == 0, "when exploration_noise is 0", "exploration_smoothing")
+    mark(
+        settings.learning.exploration_noise == 0, "when exploration_noise is 0", "exploration_smoothing", "search_after"
+    )
     mark(settings.run.test_every == 0, "when test_every is 0", "test_episodes")
-    mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", "buckets")
-    mark(settings.data.carry_belief, "when the belief is carried", "buckets")
+    drawing = "buckets", "eventful_share"
+    mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", *drawing)
+    mark(settings.data.carry_belief, "when the belief is carried", *drawing)
     mark(settings.learns_from == "logs", "in a fit, which has no environment", *COLLECTING_OPTIONS)
     mark(settings.learns_from != "logs", "outside a fit", *FITTING_OPTIONS)
     return unused

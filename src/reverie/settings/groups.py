@@ -127,9 +127,15 @@ class BehaviourSettings:
     plan_around_policy: bool = setting(
         True, "Search the policy's noise in place of actions, so that plans have feedback."
     )
+    departure_cost: float = setting(
+        0.15, "What a plan pays for leaving the policy, in standard deviations of the reward.", least=0
+    )
     collect_with_planner: bool = setting(False, "Plan while collecting too, which costs several times the policy.")
     exploration_smoothing: float = setting(
         0.0, "Correlation in time of the exploration noise, in the boldest episodes.", least=0, below=1
+    )
+    search_after: int = setting(
+        0, "If not 0, so many unrewarded decisions while collecting are followed by as many random ones.", least=0
     )
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
@@ -152,6 +158,7 @@ class DataSettings:
     loader: Literal["cache", "recent", "reload", "dummy"] = setting(
         "cache", "Draw windows from all episodes alike, favour recent ones, reread the files, or repeat one batch."
     )
+    eventful_share: float = setting(0.0, "Share of the windows that lead up to a change of reward.", least=0, most=1)
     replay_megabytes: float = setting(1024.0, "Memory for replay; further episodes stay on disk.", least=0)
     buckets: int = setting(1, "Most batch lengths to compile for episodes shorter than a window.", least=1, most=16)
     carry_belief: bool = setting(False, "Go through recordings in order, and keep the belief between windows.")
