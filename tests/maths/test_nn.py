@@ -47,7 +47,9 @@ def test_transposed_convolution_matches_a_plain_loop(convolve, size, side, rng):
     np.testing.assert_allclose(jax.jit(convolve)(images, kernel), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize(("job", "size", "side"), [("shrink", 4, 8), ("shrink", 4, 9), ("grow", 5, 1), ("grow", 5, 3)])
+@pytest.mark.parametrize(
+    ("job", "size", "side"), [("shrink", 4, 8), ("shrink", 4, 9), ("grow", 5, 1), ("grow", 5, 3), ("grow", 6, 3)]
+)
 def test_products_have_the_gradients_of_native_convolutions(job, size, side, rng):
     images, kernel = (jnp.array(rng.normal(size=shape)) for shape in [(2, side, side, 3), (size, size, 3, 4)])
 

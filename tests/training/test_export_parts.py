@@ -44,7 +44,7 @@ def test_frames_round_to_the_same_bytes(shape):
     for frame in (blank, blank + 255, *noisy):
         wanted = frames.resized(frame, 32, 32)
         for runtime in runtimes:
-            np.testing.assert_array_equal(runtime(frame), wanted)
+            np.testing.assert_array_equal(runtime(frame)[0], wanted)
 
 
 @pytest.mark.parametrize("seed", [0, 7, 2**40, 2**130])

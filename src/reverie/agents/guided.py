@@ -106,7 +106,7 @@ class GuidedAgent(Agent):
         carry = carry._replace(belief=belief, plan=warm)
         if explore is None:
             return carry, self.executed(actions, last, jnp.zeros((2, *last.shape)), None)
-        usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(())), self.settings.behaviour
+        usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(1))[0], self.settings.behaviour
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
         wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise > 0, settings)
         actions = self.executed(wanted, last, noises, explore * exploration.boldness[:, None])

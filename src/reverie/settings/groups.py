@@ -135,7 +135,7 @@ class BehaviourSettings:
         0.0, "Correlation in time of the exploration noise, in the boldest episodes.", least=0, below=1
     )
     search_after: int = setting(
-        0, "If not 0, so many unrewarded decisions while collecting are followed by as many random ones.", least=0
+        0, "If not 0, so many equally poor rewards while collecting start as long a random search.", least=0
     )
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
     return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)

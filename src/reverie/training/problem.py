@@ -58,7 +58,9 @@ def settled(
         if name in options and not has_pictures:
             raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
     for name in options:
-        if not interface.has_rewards and (OPTIONS[name].group == "behaviour" or "reward" in name):
+        if not interface.has_rewards and (
+            OPTIONS[name].group == "behaviour" or "reward" in name or name == "eventful_share"
+        ):
             raise ReverieError(f"{name} has no effect, as the logs have no rewards. Leave it out.")
     if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")

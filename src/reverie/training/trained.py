@@ -65,7 +65,8 @@ class TrainedAgent:
             if setpoint is not None:
                 raise ReverieError("setpoint has no effect without a reward_fn. Give one that takes it.")
             self._snapshot.check_knows_rewards("Give policy() a reward_fn.")
-            snapshot = self._snapshot.with_planner(planner).with_settings(planning, planning)
+            # The search is for collecting. A policy is often given no rewards, and would take that for failure.
+            snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
             return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
         if planner in ("policy", False):
             raise ReverieError("The learned policy knows nothing of reward_fn. Choose the planner cem or mppi.")

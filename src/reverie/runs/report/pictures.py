@@ -30,7 +30,7 @@ def png(frame: Shaped[np.ndarray, "height width channels"]) -> bytes:
 
 def error_frames(truth: Frames, predicted: Frames) -> Frames:
     """Mid-grey where the two agree."""
-    return (np.clip(predicted, 0, 255) - truth.astype(np.float32) + 255) / 2
+    return (np.clip(predicted, 0, 255) - np.clip(truth.astype(np.float32), 0, 255) + 255) / 2
 
 
 def side_by_side(*clips: Frames) -> Frames:
