@@ -1,6 +1,6 @@
 """Unpadded stride-2 convolutions.
 
-XLA's own are several times slower on a CPU than slices and matrix products, so only accelerators use them.
+XLA's own are several times slower on a CPU than gathers and matrix products, so only accelerators use them.
 """
 
 import itertools

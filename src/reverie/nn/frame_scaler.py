@@ -23,7 +23,7 @@ _FAINTEST_COLOUR = 0.01
 _FRAMES_MEASURED = 32
 
 
-def cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
+def _cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
     """The first rows of the orthonormal DCT-II."""
     waves = np.cos(np.pi * np.arange(count)[:, None] * (np.arange(size) + 0.5) / size)
     return (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(np.float32)
@@ -55,7 +55,7 @@ class FrameScaler(Scaler):
         if self.balances_colours:
             squares = variances + _FAINTEST_COLOUR * variances.mean() + 1
         squares *= jnp.sum(variances / squares) / TOTAL_VARIANCE
-        return jnp.tile(jnp.sqrt(jnp.maximum(squares, 1.0)), self._weights.shape[1] // self.shape[2])
+        return jnp.tile(jnp.sqrt(jnp.maximum(squares, 1.0)), self.moments.mean.shape[1] // self.shape[2])
 
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
         # Frames are large and alike, so a few from each batch are enough.
@@ -85,7 +85,7 @@ class FrameScaler(Scaler):
     def _waves(self) -> tuple[Float[np.ndarray, "lines height"], Float[np.ndarray, "values line"]]:
         """Down the frame, and along a line with its channels. XLA is slow at products over the channels alone."""
         (height, width, channels), (lines, values) = self.shape, self.moments.mean.shape
-        return cosines(lines, height), np.kron(cosines(values // channels, width), cosines(channels, channels))
+        return _cosines(lines, height), np.kron(_cosines(values // channels, width), _cosines(channels, channels))
 
     def _amplitudes(self, raw: Raw) -> Float[Array, "rows lines values"]:
         down, along = self._waves
