@@ -55,14 +55,17 @@ PRESETS = {
             "exploration_smoothing": 0.9,
             "search_after": 30,
             "eventful_share": 0.25,
+            "frame_shift": 1,
+            "discount": 0.98,
             "collect_with_planner": False,
         },
-        for_replayed_readings={"value_weight": 0.0, "discount": 0.98},
+        for_replayed_readings={"value_weight": 0.0},
         # Logs give a policy no practice, so the planner searches on its own.
         for_logs={
             "frame_detail": 1.0,
             "coarse_emphasis": 0.0,
             "balance_colours": False,
+            "frame_shift": 0,
             "buckets": 3,
             "plan_around_policy": False,
             "horizon": 10,

@@ -2,10 +2,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import VECTOR_SPEC
+from helpers import SMALL, VECTOR_SPEC, random_batch
 
+from reverie.agents import AGENTS
 from reverie.agents.exploration import Exploration
-from reverie.settings import BehaviourSettings
+from reverie.settings import BehaviourSettings, Settings
+from reverie.settings.options import with_values
+from reverie.training import compiled
 
 
 def test_noise_keeps_its_size_and_is_smoother_in_bolder_episodes():
@@ -37,6 +40,37 @@ def test_a_search_takes_turns_with_the_policy_only_while_the_reward_stays_poor(r
     for time, reward in enumerate(rewards):
         step = VECTOR_SPEC.blank_step(1)._replace(reward=np.float32([reward]), is_first=np.array([time == 0]))
         exploration, _ = exploration.after(step, jnp.array(usual), jax.random.key(time), settings)
+        exploration = exploration._replace(boldness=jnp.ones(1))
         found += [time] * bool(np.any(exploration.searched(wanted, jnp.array(True), settings) != wanted))
         np.testing.assert_array_equal(exploration.searched(wanted, jnp.array(False), settings), wanted)
     assert found == searches
+
+
+def guided(**changes):
+    agent = AGENTS["guided"](VECTOR_SPEC, with_values(Settings(), SMALL | {"policy_from": "replay"} | changes))
+    return agent, agent.init(np.random.default_rng(0))
+
+
+def test_only_collecting_searches_and_a_quarter_of_its_episodes_never_do():
+    agent, state = guided(planner="policy", search_after=2, exploration_noise=0.01)
+    step = VECTOR_SPEC.blank_step(2000)
+
+    def strays(explore):
+        actor = compiled.Actor(agent, 0, "test", explore=explore)
+        actions = [actor.act(state, step._replace(is_first=np.full(2000, time == 0))) for time in range(3)]
+        return np.abs(actions).max(axis=-1) > 0.15
+
+    assert not strays(False).any()
+    np.testing.assert_allclose(strays(True).mean(axis=1), [0, 0, 0.75], atol=0.04)
+
+
+def test_the_dearer_it_is_to_leave_the_policy_the_nearer_plans_stay_to_it():
+    step = jax.tree.map(lambda each: each[0], random_batch(VECTOR_SPEC, [1] * 32).steps)
+
+    def actions(**changes):
+        agent, state = guided(elites=1, **changes)
+        return compiled.Actor(agent, 0, "test", explore=False).act(state, step)
+
+    alone = actions(planner="policy")
+    assert np.abs(actions(departure_cost=0.0) - alone).mean() > 0.1
+    np.testing.assert_allclose(actions(departure_cost=1e4), alone, atol=1e-5)

@@ -30,12 +30,14 @@ def lesson_of(batch):
     return Lesson(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
 
 
-@given(st.integers(0, 5), st.sampled_from([1, 3, 7]), st.integers(0, 99))
-def test_returns_ahead_match_a_loop(length, most, seed):
-    rewards, discounts = np.random.default_rng(seed).uniform(0, 1, (2, 5))
-    found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, most)
+@given(st.integers(0, 5), st.sampled_from([(1, 1), (3, 3), (2, 4), (1, 7)]), st.integers(0, 99))
+def test_returns_ahead_match_a_loop(length, limits, seed):
+    (least, most), (rewards, discounts) = limits, np.random.default_rng(seed).uniform(0, 1, (2, 5))
+    rewards = np.where(rewards < 0.7, 0.5, rewards)
+    found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, least, most)
     for start in range(5):
         total, left, steps = 0.0, 1.0, range(start, min(start + most, length))
+        steps = [step for step in steps if step < start + least or len(set(rewards[start:step])) == 1]
         for step in steps:
             total, left = total + left * rewards[step], left * discounts[step]
         assert [each[start] for each in found] == pytest.approx([total, left, len(steps)], abs=1e-5)

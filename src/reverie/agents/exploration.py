@@ -11,6 +11,8 @@ from reverie.settings import BehaviourSettings
 
 # A search mostly pushes as hard as it can, and turns every few decisions.
 _SEARCH_SIZE, _SEARCH_SMOOTHING = 1.5, 0.8
+# A quarter of the episodes are calmer than this. They never search, so a policy can finish a long way to its goal.
+_CALM = 0.125
 
 
 class Exploration(NamedTuple):
@@ -44,7 +46,8 @@ class Exploration(NamedTuple):
 
     def is_searching(self, settings: BehaviourSettings) -> Bool[Array, " envs"]:
         """The policy and the search take turns, so that the policy gets new places to try from."""
-        return (self.unrewarded // max(settings.search_after, 1) % 2 == 1) & bool(settings.search_after)
+        has_turn = self.unrewarded // max(settings.search_after, 1) % 2 == 1
+        return has_turn & (self.boldness > _CALM) & bool(settings.search_after)
 
     def searched(
         self, actions: Float[Array, "envs action"], may_stray: Bool[Array, ""], settings: BehaviourSettings

@@ -150,7 +150,8 @@ def transitions_in(lesson: Lesson, controls: Controls, settings: BehaviourSettin
     features = model.dynamics.features(lesson.posteriors.likeliest)
     rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
     rewards, discounts = worth_of(model, rewards, 1.0 - steps.is_terminal[1:], settings.discount)
-    reward, discount, lengths = returns_ahead(rewards, discounts, mask[1:], settings.return_steps)
+    longest = max(settings.return_steps, settings.steady_return_steps)
+    reward, discount, lengths = returns_ahead(rewards, discounts, mask[1:], settings.return_steps, longest)
     arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last = last_action(controls, steps.action, steps.is_first)
     weight = lesson.start_weights[:-1] * mask[1:]

@@ -54,7 +54,7 @@ class Loader(ABC):
         sizes = np.array([len(bucket) for bucket in self._sorted_into_buckets()])
         index = rng.choice(len(sizes), p=sizes / sizes.sum())
         places = [self._buckets[index][draw] for draw in choose(sizes[index]).tolist()]
-        eventful = round(self._settings.eventful_share * len(places)) if self._changes else 0
+        eventful = round(self._settings.eventful_share * self._changes.rarity * len(places))
         places[:eventful] = [self._changes.draw(rng, self._edges[index]) for _ in range(eventful)]
         return padded([self.replay.read(*place) for place in places], self._edges[index])
 

@@ -51,14 +51,19 @@ class RewardChanges:
     def __init__(self) -> None:
         self._within: list[Float[np.ndarray, " rows"]] = []
         self._totals = [0.0]
+        self._rows = self._changes = 0
 
-    def __bool__(self) -> bool:
-        return bool(self._totals[-1] > 0)
+    @property
+    def rarity(self) -> float:
+        """The share of rows with no change, or 0 if there is none to draw. Dense rewards need no help."""
+        return 1 - self._changes / self._rows if self._changes else 0.0
 
     def add(self, rewards: Float[np.ndarray, " rows"]) -> None:
         """An episode's first row has no reward, so the second is no change."""
-        self._within.append(np.cumsum(np.abs(np.r_[0, 0, np.diff(rewards[1:].astype(float))][: len(rewards)])))
+        sizes = np.abs(np.diff(rewards[1:].astype(float)))
+        self._within.append(np.cumsum(np.r_[0, 0, sizes][: len(rewards)]))
         self._totals.append(self._totals[-1] + self._within[-1][-1])
+        self._rows, self._changes = self._rows + len(sizes), self._changes + int(np.count_nonzero(sizes))
 
     def draw(self, rng: np.random.Generator, window: int) -> Place:
         """Each change is as likely as it is large."""

@@ -13,6 +13,7 @@ from reverie.models.world_model import Features, Networks, Observations, WorldMo
 from reverie.nn.coders import PassCoder
 from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
+from reverie.ops.shifts import shifted
 from reverie.ops.transforms import masked_mean, select_rows
 from reverie.settings import LearningSettings, LossSettings
 
@@ -21,6 +22,7 @@ Metrics = dict[str, Float[Array, ""]]
 # Endings are rare, and a planner must see them coming.
 _CONTINUATION_WEIGHT = 10.0
 _NEGLIGIBLE_SQUARE = 1e-6
+_SHIFTS = 1000
 
 
 def model_loss(
@@ -84,6 +86,8 @@ def learn_model(
     further_loss: Callable[[WorldModel, Belief], Float[Array, ""]] = lambda *_: jnp.zeros(()),
 ) -> tuple[WorldModel, OptimiserState, Belief, Metrics]:
     """One update of statistics and weights. It also gives the batch's posteriors, filtered from `start`."""
+    if loss.frame_shift:
+        batch = _with_shifted_frames(batch, loss.frame_shift, jax.random.fold_in(key, _SHIFTS))
     model = model.measured(batch, key)
     if start is not None:
         start = select_rows(jnp.asarray(batch.steps.is_first[0]), model.dynamics.initial(len(start.mean)), start)
@@ -98,6 +102,14 @@ def learn_model(
     networks, optimiser, norm = descent.step(model.networks, gradients, optimiser)
     metrics |= {"model/gradient_norm": norm, "model/clipped_norm": jnp.minimum(norm, learning.clip_norm)}
     return model.with_networks(networks), optimiser, posteriors, metrics
+
+
+def _with_shifted_frames(batch: Batch, most: int, key: PRNGKeyArray) -> Batch:
+    observation = {
+        name: shifted(jnp.asarray(values), most, jax.random.fold_in(key, index)) if values.ndim == 5 else values
+        for index, (name, values) in enumerate(sorted(batch.steps.observation.items()))
+    }
+    return batch._replace(steps=batch.steps._replace(observation=observation))
 
 
 def _reconstruction_loss(model: WorldModel, features: Features, scaled: Observations) -> Float[Array, " rows"]:

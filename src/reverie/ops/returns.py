@@ -44,18 +44,24 @@ def returns_ahead(
     rewards: Float[Array, "time *batch"],
     discounts: Float[Array, "time *batch"],
     mask: Bool[Array, "time *batch"],
+    least: int,
     most: int,
 ) -> tuple[Float[Array, "time *batch"], Float[Array, "time *batch"], Int[Array, "time *batch"]]:
     """From each t: the discounted reward of n steps, the discount on what follows them, and n itself.
 
-    n is `most`, or fewer where the mask or the trajectory ends sooner. Sutton and Barto (2018), equation 7.1.
+    n is `least`, and grows to `most` while the rewards so far are all equal; or less where the mask or the trajectory
+    ends sooner. It looks only back, so it adds no bias. Sutton and Barto (2018), equation 7.1.
     """
 
-    def ahead(values: Array, fill: int) -> Array:
-        padding = [(0, most - 1), *[(0, 0)] * (values.ndim - 1)]
-        padded = jnp.pad(jnp.where(mask, values, fill), padding, constant_values=fill)
+    def ahead(values: Array) -> Array:
+        padded = jnp.pad(values, [(0, most - 1), *[(0, 0)] * (values.ndim - 1)])
         return jnp.stack([padded[first : first + len(values)] for first in range(most)])
 
-    later = ahead(discounts, 1)
-    reward = jnp.sum(reach_weights(later) * ahead(rewards, 0), axis=0)
-    return reward, later.prod(axis=0), ahead(mask, 0).sum(axis=0)
+    rewards, is_valid, is_steady, taken = ahead(rewards), ahead(mask), jnp.ones_like(mask), []
+    for step in range(most):
+        taken.append(is_valid[step] & (is_steady | (step < least)))
+        is_steady &= rewards[step] == rewards[0]
+    is_taken = jnp.stack(taken)
+    later = jnp.where(is_taken, ahead(discounts), 1)
+    reward = jnp.sum(reach_weights(later) * jnp.where(is_taken, rewards, 0), axis=0)
+    return reward, later.prod(axis=0), is_taken.sum(axis=0)

@@ -9,7 +9,11 @@ from reverie.settings.options import OPTIONS, values_of
 LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
 FRAME_OPTIONS = ("frame_detail", "coarse_emphasis", "balance_colours")
 IMAGINATION_OPTIONS = ("return_lambda", "actor_gradient", "imagined_rollouts", "imagined_steps")
-REPLAY_OPTIONS = ("lessons", "lesson_size", "return_steps", "value_weight")
+REPLAY_OPTIONS = ("lessons", "lesson_size", "return_steps", "steady_return_steps", "value_weight")
+REWARD_OPTIONS = (
+    *("reward_weight", "overshoot_reward_weight", "eventful_share"),
+    *(name for name, option in OPTIONS.items() if option.group == "behaviour"),
+)
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),

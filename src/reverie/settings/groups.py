@@ -80,6 +80,7 @@ class LossSettings:
     overshoot_detach: bool = setting(True, "Keep the overshot KL's gradient from its target posterior.")
     global_prior: float = setting(0.0, "Weight of the KL to a standard normal; PlaNet tried 0.1.", least=0)
     batch_action_noise: float = setting(0.0, "Gaussian noise on the actions in a training batch.", least=0)
+    frame_shift: int = setting(0, "The most pixels by which a training window's frames are moved.", least=0, most=64)
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,7 @@ class BehaviourSettings:
     )
     lesson_size: int = setting(128, "Transitions in each of those steps.", least=1, most=1_000_000)
     return_steps: int = setting(2, "Real rewards that are summed before the value takes over.", least=1, most=100)
+    steady_return_steps: int = setting(4, "Up to so many are summed while they are all equal.", least=1, most=100)
     value_weight: float = setting(2.0, "Weight of the log of the value's error in the world model's loss.", least=0)
     behaviour_learning_rate: float = setting(1.5e-3, "The rate for the policy and the value.", above=0)
 
@@ -158,7 +160,9 @@ class DataSettings:
     loader: Literal["cache", "recent", "reload", "dummy"] = setting(
         "cache", "Draw windows from all episodes alike, favour recent ones, reread the files, or repeat one batch."
     )
-    eventful_share: float = setting(0.0, "Share of the windows that lead up to a change of reward.", least=0, most=1)
+    eventful_share: float = setting(
+        0.0, "Share of the windows that lead up to a change of reward; less, the more rows have one.", least=0, most=1
+    )
     replay_megabytes: float = setting(1024.0, "Memory for replay; further episodes stay on disk.", least=0)
     buckets: int = setting(1, "Most batch lengths to compile for episodes shorter than a window.", least=1, most=16)
     carry_belief: bool = setting(False, "Go through recordings in order, and keep the belief between windows.")

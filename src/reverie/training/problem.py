@@ -21,6 +21,7 @@ from reverie.settings.consistency import (
     IMAGINATION_OPTIONS,
     LATENT_OPTIONS,
     REPLAY_OPTIONS,
+    REWARD_OPTIONS,
     check_consistent,
 )
 from reverie.settings.options import OPTIONS, values_of, with_values
@@ -37,7 +38,8 @@ def settled(
 ) -> Settings:
     """The preset's changes for this kind of problem, then those from another run, then the user's; all checked."""
     inputs, given = interface.spec.predicted, {**inherited, **options}
-    has_pictures = any(each.kind == "image" for each in inputs)
+    pictures = [each for each in inputs if each.kind == "image"]
+    has_pictures = bool(pictures)
     if preset:
         are_few = not has_pictures and sum(each.shape[0] for each in inputs) <= _MOST_READINGS
         asks_for_latent = any(name in options for name in LATENT_OPTIONS)
@@ -54,14 +56,14 @@ def settled(
             base = with_values(base, changes if applies else {})
     settings = with_values(base, given)
     check_consistent(settings, options)
-    for name in ("image_size", *FRAME_OPTIONS):
-        if name in options and not has_pictures:
-            raise ReverieError(f"{name} has no effect, as no picture is observed. Leave it out.")
-    for name in options:
-        if not interface.has_rewards and (
-            OPTIONS[name].group == "behaviour" or "reward" in name or name == "eventful_share"
-        ):
-            raise ReverieError(f"{name} has no effect, as the logs have no rewards. Leave it out.")
+    for names, have_effect, reason in [
+        (("image_size", "frame_shift", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
+        (("balance_colours",), any(each.shape[-1] > 1 for each in pictures), "the pictures are grey"),
+        (REWARD_OPTIONS, interface.has_rewards, "the logs have no rewards"),
+    ]:
+        for name in options:
+            if name in names and not have_effect:
+                raise ReverieError(f"{name} has no effect, as {reason}. Leave it out.")
     if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
     if has_pictures and settings.model.cell == "direct":
