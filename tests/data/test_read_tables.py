@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 import warnings
 from dataclasses import asdict
 
@@ -202,6 +204,13 @@ def test_options_survive_json():
 def test_a_senseless_option_is_refused(options):
     with pytest.raises(ReverieError):
         Reading.checked(**options)
+
+
+def test_info_escapes_what_the_terminal_cannot_show(tmp_path, monkeypatch):
+    (tmp_path / "log.csv").write_text("a,θ\n1,2\n3,4\n", encoding="utf-8")
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    main(["info", str(tmp_path)])
+    assert rb"\u03b8" in sys.stdout.buffer.getvalue()
 
 
 def test_info_lists_columns_and_takes_names_in_either_form(tmp_path, capsys):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from reverie.ops.gaussian import Gaussian, entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.returns import discounted_return, lambda_returns
+from reverie.ops.shifts import shifted
 from reverie.ops.transforms import masked_mean, scale_gradient
 
 seeds = st.integers(0, 2**31)
@@ -63,3 +64,12 @@ def test_masked_mean_ignores_what_is_masked():
 def test_scaling_a_gradient_keeps_the_value():
     value, gradient = jax.value_and_grad(lambda x: scale_gradient(x, 0.25) ** 2)(jnp.array(3.0))
     assert (value, gradient) == (9, 1.5)
+
+
+def test_a_window_is_shifted_as_one_by_every_amount_within_the_limit_and_its_edges_repeat():
+    time, _, down, across = np.indices((3, 200, 6, 7))
+    moved = np.array(shifted(jnp.stack([time, down, across], axis=-1), 1, jax.random.key(0)))
+    shifts = moved[0, :, 2, 2, 1:] - 2
+    assert set(map(tuple, shifts)) == {(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)}
+    y, x = shifts.T[..., None, None]
+    np.testing.assert_array_equal(moved, np.stack([time, np.clip(down + y, 0, 5), np.clip(across + x, 0, 6)], axis=-1))

@@ -140,6 +140,13 @@ def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
         ([episode_of(9, 0)], {"action_bounds": (1, 0)}, "low below high"),
         ([episode_of(9, 0)], {"envs": 3}, "no effect in a fit"),
         ([episode_of(9, 0)], {"discount": 0.5}, "no rewards"),
+        ([episode_of(9, 0)], {"eventful_share": 0.5}, "no rewards"),
+        ([episode_of(9, 0)], {"frame_shift": 1}, "no picture"),
+        (
+            [reverie.Episode(observations={"image": np.zeros((9, 16, 16, 1), np.uint8)}, actions=np.arange(8.0))],
+            {"balance_colours": True},
+            "pictures are grey",
+        ),
     ],
 )
 def test_mistakes_in_a_fit_are_named(episodes, options, message, tmp_path):

@@ -15,7 +15,7 @@ def output_to_standard_error() -> Iterator[TextIO]:
     with contextlib.ExitStack() as cleanup:
         if results is sys.__stdout__ and results is not None:
             results.flush()
-            results = cleanup.enter_context(os.fdopen(os.dup(1), "w", encoding=results.encoding))
+            results = cleanup.enter_context(os.fdopen(os.dup(1), "w", encoding=results.encoding, errors=results.errors))
             cleanup.callback(_restore, results.fileno())
             os.dup2(2, 1)
         cleanup.enter_context(contextlib.redirect_stdout(sys.stderr))

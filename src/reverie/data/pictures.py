@@ -8,20 +8,13 @@ from jaxtyping import UInt8
 
 from reverie.data.rows import Array, Rows
 from reverie.errors import ReverieError
-
-Range = tuple[float, float]
-"""The values of black and of white."""
+from reverie.levels import PAST_UNIT_RANGE, Range, range_of
 
 _MOST_CHANNELS = 16
 # Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
 _SMALLEST_BYTE_SIDE, _SMALLEST_OTHER_SIDE = 8, 16
 # Where values are negative too, the shape must leave no doubt.
 _SURE_SIDE, _SURE_GREY_SIDE = 24, 64
-_CENTRED_WHITES = (0.5, 1.0)
-# Frames in [0, 1] often overshoot a little.
-_OVERSHOOT, _PAST_UNIT_RANGE = 0.05, 2
-# Fractions that stay below this are readings, such as metres of depth, which a few grey levels would ruin.
-_DIMMEST_WHITE = 32
 _SAMPLED_ROWS = 64
 
 
@@ -31,23 +24,16 @@ def is_picture(rows: Rows | Array) -> bool:
     return rows.dtype == np.uint8 and len(shape) == 3 and _height_axis(shape, _SMALLEST_BYTE_SIDE) == 0
 
 
-def range_of(rows: Rows) -> Range | None:
+def levels_of(rows: Rows) -> Range | None:
     """None where the rows are not pictures. A log declares no bounds, so its values decide."""
     shape = rows.row_shape
     if rows.dtype == np.uint8:
         return None if _height_axis(shape, _SMALLEST_BYTE_SIDE) is None else (0, 255)
     if rows.dtype.kind == "b" or not len(rows) or _height_axis(shape, _SMALLEST_OTHER_SIDE) is None:
         return None
-    sample, is_float = rows[:_SAMPLED_ROWS].read(), rows.dtype.kind == "f"
-    low, high = float(sample.min()), float(sample.max())
-    if low < -_OVERSHOOT:
-        is_sure = is_float and _height_axis(shape, _SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE) is not None
-        white = next((white for white in _CENTRED_WHITES if max(-low, high) <= white + _OVERSHOOT), None)
-        # A picture fills much of its range. A field of small readings does not.
-        return (-white, white) if is_sure and white and high - low >= white / 2 else None
-    if is_float and high < _PAST_UNIT_RANGE:
-        return 0, 1
-    return (0, 255) if high <= 256 and (high >= _DIMMEST_WHITE or not np.any(sample % 1)) else None
+    found = range_of(rows[:_SAMPLED_ROWS].read())
+    is_sure = _height_axis(shape, _SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE) is not None
+    return found if found and (found[0] == 0 or is_sure) else None
 
 
 def as_pictures(rows: Rows, levels: Range) -> Rows:
@@ -61,7 +47,7 @@ def _frames(
     frames = np.moveaxis(values, (height_axis, height_axis + 1), (1, 2))
     frames = frames.reshape(*frames.shape[:3], math.prod(frames.shape[3:]))
     if frames.dtype != np.uint8:
-        if not np.all(frames < _PAST_UNIT_RANGE * white):
+        if not np.all(frames < PAST_UNIT_RANGE * white):
             raise ReverieError(
                 f"Frames were taken to lie in [{black:g}, {white:g}], but one reaches {frames.max():g}. "
                 "Save them as uint8."

@@ -11,6 +11,7 @@ from PIL import Image
 
 from reverie.envs.results import as_numbers
 from reverie.errors import ReverieError
+from reverie.levels import CENTRED_WHITES, PAST_UNIT_RANGE
 
 Frame = UInt8[np.ndarray, "height width channels"]
 
@@ -20,12 +21,6 @@ _SMALLEST_BYTE_SIDE, _SMALLEST_FLOAT_SIDE = 8, 16
 # Where the range is unusual too, the shape must leave no doubt: a table of readings has two axes as well.
 _SURE_SIDE, _SURE_GREY_SIDE = 24, 64
 _LARGEST_WHITE = 65_535
-# Frames in [0, 1] often overshoot a little.
-PAST_UNIT_RANGE = 2
-_OVERSHOOT = 0.05
-# Fractions that stay below this are readings, such as metres of depth, which a few grey levels would ruin.
-_DIMMEST_WHITE = 32
-_CENTRED_WHITES = (0.5, 1.0)
 
 
 @dataclass(frozen=True)
@@ -73,7 +68,7 @@ def format_of_space(space: spaces.Box) -> FrameFormat | None:
     side, white = min(space.shape[axis : axis + 2]), float(space.high.max())
     is_float = np.issubdtype(space.dtype, np.floating)
     if not np.all(space.low == 0):
-        is_centred = is_float and white in _CENTRED_WHITES and np.all(space.low == -white)
+        is_centred = is_float and white in CENTRED_WHITES and np.all(space.low == -white)
         return FrameFormat(axis, white, -white) if is_centred and has_a_pictures_shape(space.shape) else None
     if white in (255, 256):
         return FrameFormat(axis, 255.0) if side >= (_SMALLEST_FLOAT_SIDE if is_float else _SMALLEST_BYTE_SIDE) else None
@@ -87,20 +82,6 @@ def format_of_space(space: spaces.Box) -> FrameFormat | None:
 def has_a_pictures_shape(shape: tuple[int, ...]) -> bool:
     axis = height_axis_of(shape)
     return axis is not None and min(shape[axis : axis + 2]) >= (_SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE)
-
-
-def range_of(values: Shaped[np.ndarray, "..."]) -> tuple[float, float] | None:
-    """Black and white, going by the values alone. None where they look like readings."""
-    low, high = float(values.min()), float(values.max())
-    if values.dtype.kind in "ui":
-        return (0, 255) if low >= 0 and high <= 255 else None
-    if low < -_OVERSHOOT:
-        # A picture fills much of its range. A field of small readings does not.
-        white = next((white for white in _CENTRED_WHITES if max(-low, high) <= white + _OVERSHOOT), None)
-        return (-white, white) if white and high - low >= white / 2 else None
-    if high < PAST_UNIT_RANGE:
-        return 0, 1
-    return (0, 255) if high <= 256 and (high >= _DIMMEST_WHITE or not np.any(values % 1)) else None
 
 
 def format_of_rendering(frame: Any) -> FrameFormat | None:

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
-from reverie.envs.frames import PAST_UNIT_RANGE
 from reverie.envs.observations import LARGEST_READING, Sensor
 from reverie.export import pictures
 from reverie.export.ports import Port
+from reverie.levels import PAST_UNIT_RANGE
 
 
 def port_of(sensor: Sensor) -> Port:

@@ -7,7 +7,7 @@ import numpy as np
 from reverie.data.arrays import Arrays
 from reverie.data.notes import some
 from reverie.data.options import spelled
-from reverie.data.pictures import as_pictures, is_picture, range_of
+from reverie.data.pictures import as_pictures, is_picture, levels_of
 from reverie.data.rows import Array, Rows
 from reverie.data.scan import Scan
 from reverie.data.unreadable import Unreadable
@@ -65,7 +65,7 @@ def tidied(rows: Rows, key: str, scan: Scan) -> Rows:
     """What the first file shows about a key holds for the rest, as a dark episode says little of its range."""
     seen = (key, rows.row_shape, rows.dtype.str)
     if seen not in scan.ranges:
-        scan.ranges[seen] = range_of(rows)
+        scan.ranges[seen] = levels_of(rows)
     if (levels := scan.ranges[seen]) is None:
         return widened(rows)
     pictures = as_pictures(rows, levels)
