@@ -23,14 +23,13 @@ from reverie.nn.optimiser import OptimiserState
 from reverie.presets import PRESETS
 from reverie.settings.options import with_values
 
-# "shift" is no setting: each training window is moved by up to so many pixels.
 VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "no coarse emphasis": {"coarse_emphasis": 0.0},
     "no colour balance": {"balance_colours": False},
     "neither": {"coarse_emphasis": 0.0, "balance_colours": False},
     "twice the detail": {"frame_detail": 0.75},
-    "random shifts": {"shift": 1},
+    "random shifts": {"frame_shift": 1},
 }
 REPEATS = {"cartpole-swingup": 8, "reacher-easy": 2, "walker-walk": 2, "ball_in_cup-catch": 2}
 SIDE, EPISODES, HELD_OUT, ROWS, UPDATES = 32, 100, 20, 80, 900
@@ -80,25 +79,23 @@ def record(task: str, seed: int) -> Recording:
 
 
 def unexplained(recording: Recording, changes: dict[str, Any], seed: int) -> Result:
-    changes, preset, rng = dict(changes), PRESETS["fast"], np.random.default_rng(seed)
-    shift, settings = changes.pop("shift", 0), with_values(preset.settings, preset.for_replay | changes)
+    preset, rng = PRESETS["fast"], np.random.default_rng(seed)
+    settings = with_values(preset.settings, preset.for_replay | changes)
     spec = Spec((Input("image", "image", (SIDE, SIDE, 3)),), Controls(recording.actions.shape[-1]))
 
-    def windows(first: int, end: int, count: int, shift: int = 0) -> tuple[Step, tuple[np.ndarray, np.ndarray]]:
+    def windows(first: int, end: int, count: int) -> tuple[Step, tuple[np.ndarray, np.ndarray]]:
         length = settings.learning.window
         where = rng.integers(first, end, count), rng.integers(ROWS - length + 1, size=count) + np.c_[:length]
         steps = spec.blank_step(length, count)
         steps.action[:], steps.reward[:] = recording.actions[where], recording.rewards[where]
-        for column, frames in enumerate(recording.frames[where].swapaxes(0, 1)):
-            down, across = (np.clip(np.arange(SIDE) + rng.integers(-shift, shift + 1), 0, SIDE - 1) for _ in range(2))
-            steps.observation["image"][:, column] = frames[:, down][:, :, across] if shift else frames
+        steps.observation["image"][:] = recording.frames[where]
         return steps, where
 
     model = build_world_model(rng, spec, settings.model)
     optimiser = OptimiserState.for_weights(model.networks, whiten=True)
     learn = jax.jit(partial(learn_model, loss=settings.loss, learning=settings.learning))
     for number in range(UPDATES):
-        steps, _ = windows(HELD_OUT, EPISODES, settings.learning.batch_size, shift)
+        steps, _ = windows(HELD_OUT, EPISODES, settings.learning.batch_size)
         batch = Batch(steps, np.ones(steps.reward.shape, bool))
         model, optimiser, *_ = learn(model, optimiser, batch, jax.random.key(number))
 

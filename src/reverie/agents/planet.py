@@ -75,9 +75,15 @@ class PlanetAgent(Agent):
         """Each candidate gets one sampled rollout, scored by its summed mean reward."""
         dynamics = model.dynamics
 
+        # Each step is scored at once, while it is still in the processor's cache.
+        def advance(beliefs: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, tuple[Array, Array]]:
+            beliefs = dynamics.predict(beliefs, *inputs)
+            features = dynamics.features(beliefs)
+            return beliefs, (model.reward(features), model.continuation(features))
+
         def score(actions: Array, score_key: PRNGKeyArray) -> Array:
             noise = jax.random.normal(score_key, (*actions.shape[:2], dynamics.latent_size))
-            features = dynamics.features(dynamics.imagine(repeated(belief, actions.shape[1]), actions, noise))
-            return jnp.sum(reach_weights(model.continuation(features)) * model.reward(features), axis=0)
+            rewards, goes_on = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
+            return jnp.sum(reach_weights(goes_on) * rewards, axis=0)
 
         return self.planner.plan(score, warm, last, key)

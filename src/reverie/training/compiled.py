@@ -1,8 +1,9 @@
 """An agent's functions, compiled once for each agent and shape and shared by everything in the process."""
 
+import contextlib
 import ctypes
 import sys
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -16,6 +17,9 @@ from reverie.models.diagnostics import diagnose
 from reverie.seeding import key_for
 
 RawKey = UInt32[np.ndarray, "2"]
+
+_MANY_CANDIDATES = 1000
+_WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def typed_key(key: RawKey) -> jax.Array:
@@ -52,7 +56,6 @@ def _initial(agent: Agent, state: Any, envs: int) -> Any:
     return agent.initial(state, envs)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
 def _act(
     agent: Agent, layout: Any, leaves: list[jax.Array], carry: Any, step: Step, key: RawKey, explore: np.float32
 ) -> tuple[Any, Any]:
@@ -60,10 +63,27 @@ def _act(
     return agent.act(jax.tree.unflatten(layout, leaves), carry, step, typed_key(key), jax.numpy.asarray(explore))
 
 
+def _acting(agent: Agent) -> Any:
+    planning = agent.settings.planner
+    return _jitted_act(planning.planner != "policy" and planning.candidates >= _MANY_CANDIDATES)
+
+
+@cache
+def _jitted_act(has_many_candidates: bool) -> Any:
+    """Eigen multiplies many rows by small weights a fifth sooner than YNNPACK, but it makes updates slower."""
+    options = {}
+    if has_many_candidates and jax.default_backend() == "cpu":
+        # The option is experimental, so another version of XLA may not know it.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options=_WITHOUT_YNNPACK).lower().compile()
+            options = _WITHOUT_YNNPACK
+    return jax.jit(_act, static_argnums=(0, 1), compiler_options=options)
+
+
 def compile_acting(agent: Agent, state: Any) -> None:
     envs, (leaves, layout) = agent.settings.env.envs, jax.tree.flatten(state)
     carry, step = _initial(agent, state, envs), agent.spec.blank_step(envs)
-    _act.lower(agent, layout, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
+    _acting(agent).lower(agent, layout, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
     _release_freed_memory()
 
 
@@ -84,7 +104,7 @@ class Actor:
     """Holds an agent's carry for a batch of environments, and its own stream of random keys."""
 
     def __init__(self, agent: Agent, seed: int, purpose: str, *, explore: bool) -> None:
-        self._agent = agent
+        self._agent, self._act = agent, _acting(agent)
         self._seed, self._purpose = seed, purpose
         self._explore = np.float32(explore)
         self._carry: Any = None
@@ -97,6 +117,6 @@ class Actor:
         key = key_for(self._seed, self._purpose, self._decisions)
         if state is not self._state:
             self._state, (self._leaves, self._layout) = state, jax.tree.flatten(state)
-        self._carry, actions = _act(self._agent, self._layout, self._leaves, self._carry, step, key, self._explore)
+        self._carry, actions = self._act(self._agent, self._layout, self._leaves, self._carry, step, key, self._explore)
         self._decisions += 1
         return np.asarray(actions)
