@@ -9,8 +9,8 @@ from PIL import Image, ImageDraw
 import reverie
 from reverie.runs.report import pictures
 
-SIDE, MARGIN, LABEL_HEIGHT = 128, 4, 20
-WATCHED, IMAGINED, SPELLS = 5, 10, 6
+SIDE, MARGIN, LABEL_HEIGHT = 96, 4, 20
+WATCHED, IMAGINED, SPELLS = 5, 10, 4
 _SECONDS_PER_FRAME = 0.14
 
 
