@@ -99,7 +99,7 @@ def test_eventful_windows_lead_up_to_each_change_of_reward_in_proportion_to_its_
 def test_a_reward_that_always_changes_favours_no_window():
     rewards = [np.arange(50.0), 1000 * np.arange(50.0)]
     with replay_of([50, 50], 4, 4000, rewards=rewards, eventful_share=1.0) as replay:
-        assert np.mean(places_in(replay, 1)[0][0]) == pytest.approx(0.5, abs=0.03)
+        np.testing.assert_allclose(np.mean(places_in(replay, 1)[0][0]), 0.5, atol=0.03)
 
 
 @given(st.lists(st.lists(st.integers(-1, 1), min_size=2, max_size=9), min_size=1, max_size=4), st.integers(2, 6))
