@@ -22,7 +22,8 @@ Metrics = dict[str, Float[Array, ""]]
 # Endings are rare, and a planner must see them coming.
 _CONTINUATION_WEIGHT = 10.0
 _NEGLIGIBLE_SQUARE = 1e-6
-_SHIFTS = 1000
+# Past the indices that `WorldModel.scale` folds into the same key.
+_SHIFT_STREAM = 1000
 
 
 def model_loss(
@@ -87,7 +88,7 @@ def learn_model(
 ) -> tuple[WorldModel, OptimiserState, Belief, Metrics]:
     """One update of statistics and weights. It also gives the batch's posteriors, filtered from `start`."""
     if loss.frame_shift:
-        batch = _with_shifted_frames(batch, loss.frame_shift, jax.random.fold_in(key, _SHIFTS))
+        batch = _with_shifted_frames(batch, loss.frame_shift, jax.random.fold_in(key, _SHIFT_STREAM))
     model = model.measured(batch, key)
     if start is not None:
         start = select_rows(jnp.asarray(batch.steps.is_first[0]), model.dynamics.initial(len(start.mean)), start)
