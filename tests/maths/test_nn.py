@@ -61,6 +61,20 @@ def test_products_have_the_gradients_of_native_convolutions(job, size, side, rng
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+def test_an_accelerator_convolves_in_half_precision_and_keeps_all_else_whole(transposed, rng, monkeypatch):
+    layer, images = convolutions.Convolution(rng, 4, 3, 5, transposed), jnp.array(rng.normal(size=(2, 8, 8, 3)))
+
+    def found():
+        return jax.jit(lambda layer: (layer(images), jax.grad(lambda each: jnp.sum(each(images) ** 2))(layer).kernel))
+
+    whole = found()(layer)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    for mixed, exact in zip(found()(layer), whole, strict=True):
+        assert mixed.dtype == np.float32
+        assert 1e-4 < np.abs(mixed - exact).max() / np.abs(exact).max() < 2e-2
+
+
 def test_chunks_change_neither_values_nor_gradients(rng):
     weights, rows = jnp.array(rng.normal(size=(3, 2))), jnp.array(rng.normal(size=(57, 3)))
 
@@ -180,6 +194,15 @@ def test_frames_lose_their_background_and_have_a_total_variance_of_100(rng, bala
     )
     assert first.var(axis=0).sum() == pytest.approx(100, rel=1e-3)
     np.testing.assert_allclose(first, second, atol=1e-3)
+
+
+@pytest.mark.parametrize("length", [12, 16, 32, 64])
+def test_frames_are_measured_over_most_windows_of_a_batch(length):
+    windows = np.arange(16 * length) % 16
+    frames = jnp.array(255 * np.eye(16)[windows].reshape(-1, 4, 4, 1), jnp.uint8)
+    scaler = frame_scaler(frames, frame_detail=1.0)
+    mean_frame = scaler.unscale(jnp.zeros_like(scaler.scale(frames[:1], KEY)))
+    assert np.count_nonzero(mean_frame > 1) >= 12
 
 
 @pytest.mark.parametrize("shape", [(16, 16, 3), (9, 9, 1), (8, 8, 4)])

@@ -85,6 +85,11 @@ _windows.defvjp(lambda *given: (_windows(*given), None), lambda size, sides, _, 
 _overlaid.defvjp(lambda *given: (_overlaid(*given), None), lambda size, sides, _, dy: (_windows(dy, size, sides),))
 
 
+def _in_half_precision(convolve: Callable[[Images, Kernel], Maps], images: Images, kernel: Kernel) -> Maps:
+    """bfloat16 has the range of float32, so the loss needs no scaling. Weights and their gradients stay float32."""
+    return convolve(images.astype(jnp.bfloat16), kernel.astype(jnp.bfloat16)).astype(jnp.float32)
+
+
 def in_chunks(layers: Callable[[Array], Array], rows: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
     """On a CPU, a few frames at a time. The gradient keeps only the maps, as with the patches they take 10 GB."""
     if jax.default_backend() != "cpu" or len(rows) <= _CHUNK_FRAMES:
@@ -110,7 +115,8 @@ class Convolution(eqx.Module):
     def __call__(self, images: Images) -> Maps:
         if jax.default_backend() == "cpu":
             convolve = grow_by_products if self.transposed else shrink_by_products
+            maps = convolve(images, self.kernel)
         else:
-            convolve = grow_natively if self.transposed else shrink_natively
-        maps: Maps = checkpoint_name(convolve(images, self.kernel) + self.bias, _MAPS)
-        return maps
+            maps = _in_half_precision(grow_natively if self.transposed else shrink_natively, images, self.kernel)
+        named: Maps = checkpoint_name(maps + self.bias, _MAPS)
+        return named

@@ -58,8 +58,8 @@ class FrameScaler(Scaler):
         return jnp.tile(jnp.sqrt(jnp.maximum(squares, 1.0)), self.moments.mean.shape[1] // self.shape[2])
 
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
-        # Frames are large and alike, so a few from each batch are enough.
-        few = slice(None, None, -(-len(raw) // _FRAMES_MEASURED))
+        # Frames are large and alike, so a few from each batch are enough. A stride could meet one window alone.
+        few = np.random.default_rng(0).permutation(len(raw))[:_FRAMES_MEASURED]
         return replace(self, moments=self.moments.updated(self._amplitudes(raw[few]), mask[few]))
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
