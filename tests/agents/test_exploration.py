@@ -1,3 +1,4 @@
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -41,8 +42,8 @@ def test_a_search_takes_turns_with_the_policy_only_while_the_reward_stays_poor(r
         step = VECTOR_SPEC.blank_step(1)._replace(reward=np.float32([reward]), is_first=np.array([time == 0]))
         exploration, _ = exploration.after(step, jnp.array(usual), jax.random.key(time), settings)
         exploration = exploration._replace(boldness=jnp.ones(1))
-        found += [time] * bool(np.any(exploration.searched(wanted, jnp.array(True), settings) != wanted))
-        np.testing.assert_array_equal(exploration.searched(wanted, jnp.array(False), settings), wanted)
+        found += [time] * bool(np.any(exploration.searched(wanted, jnp.array(0.5), settings) != wanted))
+        np.testing.assert_array_equal(exploration.searched(wanted, jnp.array(0.0), settings), wanted)
     assert found == searches
 
 
@@ -51,17 +52,20 @@ def guided(**changes):
     return agent, agent.init(np.random.default_rng(0))
 
 
-def test_only_collecting_searches_and_a_quarter_of_its_episodes_never_do():
+def test_only_collecting_searches_within_three_times_its_noise_and_a_quarter_of_its_episodes_never_do():
     agent, state = guided(planner="policy", search_after=2, exploration_noise=0.01)
+    state = eqx.tree_at(lambda each: each.behaviour.actor.output.bias, state, jnp.ones(2))
     step = VECTOR_SPEC.blank_step(2000)
 
-    def strays(explore):
+    def actions(explore):
         actor = compiled.Actor(agent, 0, "test", explore=explore)
-        actions = [actor.act(state, step._replace(is_first=np.full(2000, time == 0))) for time in range(3)]
-        return np.abs(actions).max(axis=-1) > 0.15
+        return np.array([actor.act(state, step._replace(is_first=np.full(2000, time == 0))) for time in range(3)])
 
-    assert not strays(False).any()
-    np.testing.assert_allclose(strays(True).mean(axis=1), [0, 0, 0.75], atol=0.04)
+    assert actions(False).min() > 0.5
+    collected = actions(True)
+    searches = collected.max(axis=-1) < 0.5
+    np.testing.assert_allclose(searches.mean(axis=1), [0, 0, 0.75], atol=0.04)
+    assert 0.03 < collected[searches].std() < 0.05
 
 
 def test_the_dearer_it_is_to_leave_the_policy_the_nearer_plans_stay_to_it():

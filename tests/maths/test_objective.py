@@ -7,12 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import VECTOR_SPEC, random_batch
+from jax.flatten_util import ravel_pytree
 
+from reverie.core import Controls, Input, Spec
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics.base import Belief, floored_kl
-from reverie.models.objective import model_loss
+from reverie.models.objective import learn_model, model_loss
 from reverie.models.overshooting import overshooting_losses
-from reverie.settings import LossSettings, ModelSettings
+from reverie.nn.optimiser import OptimiserState
+from reverie.settings import LearningSettings, LossSettings, ModelSettings
 
 LENGTHS, LATENT, KEY = [5, 2, 4], 4, jax.random.key(0)
 MODEL = build_world_model(
@@ -118,3 +121,39 @@ def test_padding_does_not_count_and_options_do():
     assert loss_of(MODEL, BATCH, KEY, replace(plain, batch_action_noise=0.5))[0] != pytest.approx(
         float(total - overshot)
     )
+
+
+def test_the_rate_has_halved_after_so_many_updates():
+    optimiser = replace(OptimiserState.for_weights(MODEL.networks), count=jnp.int32(50))
+
+    def stride(halves_after):
+        learning = LearningSettings(rate_halves_after=halves_after)
+        model, *_ = jax.jit(learn_model, static_argnums=(4, 5))(MODEL, optimiser, BATCH, KEY, LossSettings(), learning)
+        return ravel_pytree(model.networks)[0] - ravel_pytree(MODEL.networks)[0]
+
+    steady = stride(0)
+    assert np.abs(steady).max() > 1e-3
+    np.testing.assert_allclose(stride(50), steady / 2, atol=1e-6)
+
+
+def test_an_update_learns_from_shifted_frames(monkeypatch):
+    spec, seen = Spec((Input("image", "image", (8, 8, 1)), *VECTOR_SPEC.inputs), Controls(2)), []
+    model = build_world_model(np.random.default_rng(0), spec, ModelSettings(memory_size=4, hidden_size=4))
+    batch = random_batch(spec, [2] * 16)
+
+    def measured(_, batch, key):
+        seen.append(batch.steps.observation)
+        raise StopIteration
+
+    monkeypatch.setattr(type(model), "measured", measured)
+    with pytest.raises(StopIteration):
+        learn_model(model, OptimiserState.for_weights(()), batch, KEY, LossSettings(frame_shift=1), LearningSettings())
+    given, (found,) = batch.steps.observation, seen
+    np.testing.assert_array_equal(found["state"], given["state"])
+    moves = [
+        (y, x)
+        for window in range(16)
+        for y, x in np.ndindex(3, 3)
+        if np.array_equal(found["image"][:, window, 1:7, 1:7], given["image"][:, window, y : y + 6, x : x + 6])
+    ]
+    assert len(moves) == 16 and len(set(moves)) > 3

@@ -37,7 +37,7 @@ def test_returns_ahead_match_a_loop(length, limits, seed):
     found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, least, most)
     for start in range(5):
         total, left, steps = 0.0, 1.0, range(start, min(start + most, length))
-        steps = [step for step in steps if step < start + least or len(set(rewards[start:step])) == 1]
+        steps = [step for step in steps if step < start + least or len(set(rewards[start:step])) == 1 < least]
         for step in steps:
             total, left = total + left * rewards[step], left * discounts[step]
         assert [each[start] for each in found] == pytest.approx([total, left, len(steps)], abs=1e-5)

@@ -9,8 +9,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from reverie.core import Step
 from reverie.settings import BehaviourSettings
 
-# A search mostly pushes as hard as it can, and turns every few decisions.
-_SEARCH_SIZE, _SEARCH_SMOOTHING = 1.5, 0.8
+# A search is so many times the exploration noise, and turns every few decisions.
+_SEARCH_SIZE, _SEARCH_SMOOTHING = 3.0, 0.8
 # A quarter of the episodes are calmer than this. They never search, so a policy can finish a long way to its goal.
 _CALM = 0.125
 
@@ -50,7 +50,8 @@ class Exploration(NamedTuple):
         return has_turn & (self.boldness > _CALM) & bool(settings.search_after)
 
     def searched(
-        self, actions: Float[Array, "envs action"], may_stray: Bool[Array, ""], settings: BehaviourSettings
+        self, actions: Float[Array, "envs action"], noise_size: Float[Array, ""], settings: BehaviourSettings
     ) -> Float[Array, "envs action"]:
         """A policy that has found no reward tends to push against a limit, where noise on it changes little."""
-        return jnp.where(self.is_searching(settings)[:, None] & may_stray, _SEARCH_SIZE * self.drift, actions)
+        searches = self.is_searching(settings)[:, None] & (noise_size > 0)
+        return jnp.where(searches, _SEARCH_SIZE * noise_size * self.drift, actions)

@@ -108,7 +108,7 @@ class GuidedAgent(Agent):
             return carry, self.executed(actions, last, jnp.zeros((2, *last.shape)), None)
         usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(1))[0], self.settings.behaviour
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
-        wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise > 0, settings)
+        wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise, settings)
         actions = self.executed(wanted, last, noises, explore * exploration.boldness[:, None])
         return carry._replace(exploration=exploration), actions
 

@@ -49,15 +49,15 @@ def returns_ahead(
 ) -> tuple[Float[Array, "time *batch"], Float[Array, "time *batch"], Int[Array, "time *batch"]]:
     """From each t: the discounted reward of n steps, the discount on what follows them, and n itself.
 
-    n is `least`, and grows to `most` while the rewards so far are all equal; or less where the mask or the trajectory
-    ends sooner. It looks only back, so it adds no bias. Sutton and Barto (2018), equation 7.1.
+    n is `least`, and grows to `most` while two or more rewards so far are all equal; or less where the mask or the
+    trajectory ends sooner. That rule looks only back, so it favours no outcome. Sutton and Barto (2018), equation 7.1.
     """
 
     def ahead(values: Array) -> Array:
         padded = jnp.pad(values, [(0, most - 1), *[(0, 0)] * (values.ndim - 1)])
         return jnp.stack([padded[first : first + len(values)] for first in range(most)])
 
-    rewards, is_valid, is_steady, taken = ahead(rewards), ahead(mask), jnp.ones_like(mask), []
+    rewards, is_valid, is_steady, taken = ahead(rewards), ahead(mask), jnp.full_like(mask, least > 1), []
     for step in range(most):
         taken.append(is_valid[step] & (is_steady | (step < least)))
         is_steady &= rewards[step] == rewards[0]

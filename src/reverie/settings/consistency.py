@@ -55,6 +55,8 @@ def unused_options(settings: Settings) -> dict[str, str]:
     mark(planner == "policy", "when the policy acts alone", *group("planner"), *planning)
     from_replay = settings.behaviour.policy_from == "replay"
     mark(from_replay, "unless policy_from is imagination", *IMAGINATION_OPTIONS)
+    least, most = settings.behaviour.return_steps, settings.behaviour.steady_return_steps
+    mark(least == 1 or most < least, "when return_steps is 1, or is larger", "steady_return_steps")
     mark(not from_replay, "unless policy_from is replay", *REPLAY_OPTIONS)
     mark(settings.agent == "planet", "in the planet preset, which learns no policy", *group("behaviour"))
     mark(cell == "stochastic", "in the stochastic cell, which has no memory", "memory_size")
