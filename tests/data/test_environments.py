@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from toys import Additive, Dot, Mixed
 
 from reverie import ReverieError
+from reverie.core import Controls
 from reverie.envs.actions import Actuator
 from reverie.envs.adapter import adapted
 from reverie.envs.fleet import batch_of, simulators_of
@@ -121,15 +122,30 @@ def test_mixed_observations_and_their_stored_description():
     ],
 )
 def test_the_action_repeat_rule(dt, length, repeat):
-    assert repeat_for(dt, length, spaces.Discrete(2)) == repeat
+    assert repeat_for(dt, length, Controls(0, (2,))) == repeat
 
 
 def test_a_lone_action_is_held_longer_where_time_allows():
-    assert [repeat_for(dt, 1000, spaces.Box(-1, 1, (1,))) for dt in (0.01, 0.02, 0.05)] == [8, 5, 2]
+    assert [repeat_for(dt, 1000, Controls(1)) for dt in (0.01, 0.02, 0.05)] == [8, 5, 2]
 
 
 def test_several_amounts_are_held_more_briefly():
-    assert [repeat_for(dt, 1000, spaces.Box(-1, 1, (2,))) for dt in (0.01, 0.02, 0.025, 0.05)] == [4, 2, 2, 1]
+    assert [repeat_for(dt, 1000, Controls(2)) for dt in (0.01, 0.02, 0.025, 0.05)] == [4, 2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("actions", "repeat"),
+    [
+        (spaces.Dict(a=spaces.Box(-1, 1, (1,)), b=spaces.Box(-1, 1, ())), 2),
+        (spaces.Box(-1, 1, (2,)), 2),
+        (spaces.Dict(a=spaces.Box(-1, 1, (1,))), 5),
+        (spaces.MultiBinary(1), 4),
+    ],
+)
+def test_the_repeat_goes_by_what_is_driven_and_not_by_how_it_is_packed(actions, repeat):
+    env = gymnasium.Env()
+    env.observation_space, env.action_space, env.dt = spaces.Box(-1, 1, (1,)), actions, 0.02
+    assert Interface.of_env(env, EnvSettings(episode_steps=1000), None, from_pixels=False).action_repeat == repeat
 
 
 def test_pendulum_gets_its_time_step_and_limit_read():

@@ -15,6 +15,7 @@ from reverie.envs.compatibility import played_through
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.noise import are_noisy
+from reverie.pictures import range_of
 from reverie.settings import EnvSettings
 from reverie.training.forecasts import _like
 from reverie.training.origin import Origin
@@ -110,6 +111,11 @@ def test_a_logged_frame_keeps_its_levels_in_any_usual_range_and_a_depth_its_metr
     assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
     (recorded,) = conformed(interface, episode).observations.values()
     np.testing.assert_array_equal(recorded, frames if white == 5 else levels)
+
+
+@pytest.mark.parametrize(("low", "high", "levels"), [(0, 256, (0, 255)), (0, 257, None), (-1, 255, None)])
+def test_whole_numbers_are_grey_levels_up_to_256(low, high, levels):
+    assert range_of(np.array([low, high])) == levels
 
 
 def test_a_forecast_frame_is_in_the_range_of_its_context():

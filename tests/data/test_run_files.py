@@ -82,6 +82,12 @@ def test_rows_that_hold_more_than_numbers_are_no_metrics(tmp_path):
     assert read_metrics(tmp_path / "log") == [{"step": 3, "loss": 0.5}]
 
 
+def test_damaged_lines_are_named_and_the_rest_is_read(tmp_path):
+    (tmp_path / "log").write_bytes(b'{"step": 1}\r\n\n\xff\x00\n[2]\n{"step": 3}\n{"st')
+    with pytest.warns(UserWarning, match="Line 3 and 1 more of"):
+        assert read_metrics(tmp_path / "log") == [{"step": 1}, {"step": 3}]
+
+
 @pytest.mark.parametrize(("tail", "steps"), [('{"step": 2, "tra', [1, 3]), ('{"step": 2}', [1, 2, 3])])
 def test_a_line_cut_off_by_a_kill_does_not_spoil_the_next(tail, steps, tmp_path):
     path = tmp_path / "metrics.jsonl"

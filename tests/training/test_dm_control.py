@@ -53,3 +53,9 @@ def test_without_opengl_state_works_and_pixels_name_the_package(tmp_path):
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout).keys() == {"position", "velocity"}
     assert "apt-get install libegl1" in train("pixels", tmp_path / "pixels", MUJOCO_GL="off").stderr
+
+
+def test_the_cheetah_is_made_without_a_word():
+    script = "from reverie.envs import dm_control; dm_control.make('dm_control/cheetah-run-v0', {}, None, False)"
+    done = run_process([sys.executable, "-c", script])
+    assert (done.returncode, done.stderr) == (0, "")

@@ -6,11 +6,12 @@ from dataclasses import replace
 
 import gymnasium
 import jax
+import jax.numpy as jnp
 import numpy as np
 import onnx
 import pytest
 from gymnasium import spaces
-from helpers import SMALL, run_process
+from helpers import SMALL, random_batch, run_process
 from toys import Additive
 
 import reverie
@@ -22,6 +23,7 @@ from reverie.export import example, pictures
 from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
 from reverie.models.dynamics import CELLS
+from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.presets import preset_named
 from reverie.runs.folder import RunFolder
@@ -69,13 +71,17 @@ def untrained(finished_run):
         arrays = named_arrays(state)
         for name, array in arrays.items():
             if "statistics" in name:
-                # A frame's variance is per pixel, in levels squared.
-                arrays[name] = rng.uniform(0.5, 2, array.shape) * (
-                    1000 if array.ndim == 3 and "variance" in name else 1
-                )
+                arrays[name] = rng.uniform(0.5, 2, array.shape)
             elif array.dtype.kind == "f":
                 arrays[name] = array + rng.normal(0, 0.5, array.shape) / np.sqrt(np.prod(array.shape[:-1]))
-        return replace(finished, interface=interface, agent=agent, state=with_arrays(state, arrays))
+        state = with_arrays(state, arrays)
+        # Frames that are scaled by chance numbers would all look alike to the networks.
+        batch, scalers = random_batch(interface.spec, [32]), state.model.statistics.observations
+        for each in interface.spec.inputs:
+            if isinstance(scalers[each.name], FrameScaler):
+                frames = jnp.array(batch.steps.observation[each.name][:, 0])
+                scalers[each.name] = FrameScaler.empty(each.shape, settings.model).updated(frames, jnp.ones(32, bool))
+        return replace(finished, interface=interface, agent=agent, state=state)
 
     return make
 

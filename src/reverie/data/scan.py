@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from reverie.data.notes import Notes
 from reverie.data.options import Reading
-from reverie.levels import Range
+from reverie.pictures import Range
 
 LAST_ACTION = "each episode's last action and reward, as no observation follows them"
 

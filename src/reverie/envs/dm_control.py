@@ -3,6 +3,7 @@
 import functools
 import importlib
 import importlib.util
+import logging
 import math
 import os
 import sys
@@ -29,6 +30,7 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
         raise ReverieError(f"{env_id} needs the dm-control extra. In Reverie's folder: pip install '.[dm-control]'")
     can_render = _choose_backend()
     importlib.import_module("shimmy")
+    logging.getLogger("absl").addFilter(_is_for_the_user)
     if render_size is None:
         return gymnasium.make(env_id, **kwargs)
     if not can_render:
@@ -76,6 +78,11 @@ def _choose_backend() -> bool:
     if not (can_render := opengl.choose_backend()):
         os.environ["MUJOCO_GL"] = "off"
     return can_render
+
+
+def _is_for_the_user(record: logging.LogRecord) -> bool:
+    """The suite's cheetah has a deprecated attribute, of which MuJoCo would tell for every copy."""
+    return "'settotalmass' is deprecated" not in record.getMessage()
 
 
 def _cheapen(model: Any, camera: dict[str, Any]) -> None:

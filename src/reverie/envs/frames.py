@@ -11,15 +11,17 @@ from PIL import Image
 
 from reverie.envs.results import as_numbers
 from reverie.errors import ReverieError
-from reverie.levels import CENTRED_WHITES, PAST_UNIT_RANGE
+from reverie.pictures import (
+    CENTRED_WHITES,
+    PAST_UNIT_RANGE,
+    SMALLEST_BYTE_SIDE,
+    SMALLEST_OTHER_SIDE,
+    has_a_pictures_shape,
+    height_axis_of,
+)
 
 Frame = UInt8[np.ndarray, "height width channels"]
 
-_MOST_CHANNELS = 16
-# Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
-_SMALLEST_BYTE_SIDE, _SMALLEST_FLOAT_SIDE = 8, 16
-# Where the range is unusual too, the shape must leave no doubt: a table of readings has two axes as well.
-_SURE_SIDE, _SURE_GREY_SIDE = 24, 64
 _LARGEST_WHITE = 65_535
 
 
@@ -71,17 +73,12 @@ def format_of_space(space: spaces.Box) -> FrameFormat | None:
         is_centred = is_float and white in CENTRED_WHITES and np.all(space.low == -white)
         return FrameFormat(axis, white, -white) if is_centred and has_a_pictures_shape(space.shape) else None
     if white in (255, 256):
-        return FrameFormat(axis, 255.0) if side >= (_SMALLEST_FLOAT_SIDE if is_float else _SMALLEST_BYTE_SIDE) else None
+        return FrameFormat(axis, 255.0) if side >= (SMALLEST_OTHER_SIDE if is_float else SMALLEST_BYTE_SIDE) else None
     if is_float and white == 1:
-        return FrameFormat(axis, 1.0) if side >= _SMALLEST_FLOAT_SIDE else None
+        return FrameFormat(axis, 1.0) if side >= SMALLEST_OTHER_SIDE else None
     # A depth camera has a range of its own. Small whole numbers are codes.
     is_depth = (0 if is_float else 255) < white <= _LARGEST_WHITE and np.all(space.high == space.high.max())
     return FrameFormat(axis, white) if is_depth and has_a_pictures_shape(space.shape) else None
-
-
-def has_a_pictures_shape(shape: tuple[int, ...]) -> bool:
-    axis = height_axis_of(shape)
-    return axis is not None and min(shape[axis : axis + 2]) >= (_SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE)
 
 
 def format_of_rendering(frame: Any) -> FrameFormat | None:
@@ -103,11 +100,3 @@ def resized(frame: Frame, height: int, width: int) -> Frame:
     planes = [frame] if frame.shape[-1] == 3 else list(np.moveaxis(frame, -1, 0))
     images = (Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes)
     return np.dstack([np.asarray(image) for image in images])
-
-
-def height_axis_of(shape: tuple[int, ...]) -> int | None:
-    if not 2 <= len(shape) <= 4:
-        return None
-    axis = max(range(len(shape) - 1), key=lambda first: min(shape[first : first + 2]))
-    channels = np.prod(shape[:axis] + shape[axis + 2 :])
-    return axis if channels <= _MOST_CHANNELS else None

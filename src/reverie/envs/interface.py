@@ -51,13 +51,14 @@ class Interface:
                 f"at {own_limit}. Raise its own limit, such as max_episode_steps in env_kwargs."
             )
         limit = settings.episode_steps or own_limit
+        sensors = (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space)
+        actuator = Actuator.of_space(env.action_space, settings.max_action_change)
         return Interface(
             from_pixels=from_pixels,
-            sensors=(sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space),
-            actuator=Actuator.of_space(env.action_space, settings.max_action_change),
+            sensors=sensors,
+            actuator=actuator,
             image_size=settings.image_size,
-            action_repeat=settings.action_repeat
-            or repeat_of(env, dt, limit, may_not_try=bool(settings.max_action_change)),
+            action_repeat=settings.action_repeat or repeat_of(env, actuator.controls, dt, limit),
             dt=dt,
             episode_steps=limit,
         )

@@ -17,7 +17,7 @@ from reverie.envs.frames import BYTES, format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
 from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
-from reverie.levels import range_of
+from reverie.pictures import range_of
 from reverie.settings import EnvSettings
 
 # Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.

@@ -12,9 +12,9 @@ from jaxtyping import Shaped
 
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.frames import format_of_space, has_a_pictures_shape
+from reverie.envs.frames import format_of_space
 from reverie.envs.results import as_numbers, reset_result
-from reverie.levels import PAST_UNIT_RANGE, range_of
+from reverie.pictures import PAST_UNIT_RANGE, has_a_pictures_shape, range_of
 
 
 class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -16,12 +16,12 @@ from reverie.envs.frames import (
     FrameFormat,
     format_of_rendering,
     format_of_space,
-    height_axis_of,
     resized,
     without_alpha,
 )
 from reverie.envs.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
+from reverie.pictures import height_axis_of
 
 MOST_NUMBERS = 100_000
 LARGEST_READING = 1e15  # Sums of its square still fit in float32.

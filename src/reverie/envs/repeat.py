@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from reverie.core import Controls
 from reverie.envs.blame import blaming_the_environment
 
 _LONGEST_HOLD_SECONDS, _FEWEST_DECISIONS = 0.1, 100
@@ -18,16 +19,15 @@ _FEWEST_DECISIONS_BY_FRAME_RATE = 300
 _FEWEST_DECISIONS_TO_FAIL = 8
 
 
-def repeat_of(env: gymnasium.Env[Any, Any], dt: float | None, episode_steps: int | None, may_not_try: bool) -> int:
+def repeat_of(env: gymnasium.Env[Any, Any], controls: Controls, dt: float | None, episode_steps: int | None) -> int:
     space, frame_rate = env.observation_space, env.metadata.get("render_fps")
     is_physical = isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
-    actions = env.action_space
     if dt is None and is_physical and isinstance(frame_rate, int | float) and frame_rate > 0:
-        repeat = repeat_for(1 / frame_rate, episode_steps, actions, _FEWEST_DECISIONS_BY_FRAME_RATE)
+        repeat = repeat_for(1 / frame_rate, episode_steps, controls, _FEWEST_DECISIONS_BY_FRAME_RATE)
     else:
-        repeat = repeat_for(dt, episode_steps, actions)
+        repeat = repeat_for(dt, episode_steps, controls)
     # Only a registered environment is tried out, as any other may be hardware.
-    if repeat > 1 and getattr(env.spec, "entry_point", None) and not may_not_try:
+    if repeat > 1 and getattr(env.spec, "entry_point", None) and not controls.max_change:
         repeat = max(1, _steps_survived(env, repeat * _FEWEST_DECISIONS_TO_FAIL) // _FEWEST_DECISIONS_TO_FAIL)
     return repeat
 
@@ -35,14 +35,13 @@ def repeat_of(env: gymnasium.Env[Any, Any], dt: float | None, episode_steps: int
 def repeat_for(
     dt: float | None,
     episode_steps: int | None,
-    actions: gymnasium.Space[Any],
+    controls: Controls,
     fewest_decisions: int = _FEWEST_DECISIONS,
 ) -> int:
     """The largest repeat that holds an action briefly enough and leaves enough decisions an episode, up to a cap."""
     if dt is None or episode_steps is None:
         return 1
-    is_lone = gymnasium.spaces.flatdim(actions) == 1
-    are_amounts = isinstance(actions, gymnasium.spaces.Box) and not is_lone
+    is_lone, are_amounts = controls.size == controls.continuous == 1, controls.continuous > 1
     by_time = math.floor((_LONGEST_HOLD_OF_SEVERAL_AMOUNTS if are_amounts else _LONGEST_HOLD_SECONDS) / dt + 1e-6)
     most = _MOST_REPEAT_OF_ONE_ACTION if is_lone else _MOST_REPEAT
     return max(1, min(most, by_time, episode_steps // fewest_decisions))

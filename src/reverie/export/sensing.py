@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Shaped
 from reverie.envs.observations import LARGEST_READING, Sensor
 from reverie.export import pictures
 from reverie.export.ports import Port
-from reverie.levels import PAST_UNIT_RANGE
+from reverie.pictures import PAST_UNIT_RANGE
 
 
 def port_of(sensor: Sensor) -> Port:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,22 @@ def read_metrics(path: Path) -> list[Row]:
 
 
 def read_rows(path: Path) -> list[dict[str, Any]]:
-    """Every whole row. A line may be cut off, as a live run may be writing it."""
-    rows = []
-    for line in path.read_bytes().splitlines() if path.is_file() else []:
+    """Every whole row. The last line may be cut off, as a live run may be writing it."""
+    rows, damaged = [], []
+    for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.is_file() else [], 1):
+        row = None
         with contextlib.suppress(ValueError):
-            rows.append(json.loads(line))
-    return [row for row in rows if isinstance(row, dict) and "step" in row]
+            row = json.loads(line)
+        if isinstance(row, dict) and "step" in row:
+            rows.append(row)
+        elif line.strip() and line.endswith(b"\n"):
+            damaged.append(number)
+    if damaged:
+        others = f" and {len(damaged) - 1:,} more" * (len(damaged) > 1)
+        warnings.warn(
+            f"Line {damaged[0]}{others} of {path} cannot be read. Mend or delete what is damaged.", stacklevel=1
+        )
+    return rows
 
 
 def _drop_unfinished_line(path: Path) -> None:
