@@ -27,9 +27,11 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "defaults": {},
     "no coarse emphasis": {"coarse_emphasis": 0.0},
     "no colour balance": {"balance_colours": False},
-    "neither": {"coarse_emphasis": 0.0, "balance_colours": False},
     "twice the detail": {"frame_detail": 0.75},
     "random shifts": {"frame_shift": 1},
+    "frame differences": {"differences": True},
+    "latent consistency, with no decoder": {"observation_weight": 0.0},
+    "adam": {"optimiser": "adam", "learning_rate": 2e-3},
 }
 REPEATS = {"cartpole-swingup": 8, "reacher-easy": 2, "walker-walk": 2, "ball_in_cup-catch": 2}
 SIDE, EPISODES, HELD_OUT, ROWS, UPDATES = 32, 100, 20, 80, 900
@@ -80,19 +82,23 @@ def record(task: str, seed: int) -> Recording:
 
 def unexplained(recording: Recording, changes: dict[str, Any], seed: int) -> Result:
     preset, rng = PRESETS["fast"], np.random.default_rng(seed)
-    settings = with_values(preset.settings, preset.for_replay | changes)
-    spec = Spec((Input("image", "image", (SIDE, SIDE, 3)),), Controls(recording.actions.shape[-1]))
+    values, pictures = preset.for_replay | changes, {"image": recording.frames}
+    if values.pop("differences", False):
+        changed = np.diff(recording.frames.astype(np.int16), axis=1, prepend=recording.frames[:, :1])
+        pictures["change"] = (128 + changed // 2).astype(np.uint8)
+    settings = with_values(preset.settings, values)
+    inputs = tuple(Input(name, "image", (SIDE, SIDE, 3)) for name in pictures)
+    spec = Spec(inputs, Controls(recording.actions.shape[-1]))
 
     def windows(first: int, end: int, count: int) -> tuple[Step, tuple[np.ndarray, np.ndarray]]:
         length = settings.learning.window
         where = rng.integers(first, end, count), rng.integers(ROWS - length + 1, size=count) + np.c_[:length]
         steps = spec.blank_step(length, count)
         steps.action[:], steps.reward[:] = recording.actions[where], recording.rewards[where]
-        steps.observation["image"][:] = recording.frames[where]
-        return steps, where
+        return steps._replace(observation={name: frames[where] for name, frames in pictures.items()}), where
 
     model = build_world_model(rng, spec, settings.model)
-    optimiser = OptimiserState.for_weights(model.networks, whiten=True)
+    optimiser = OptimiserState.for_weights(model.networks, whiten=settings.learning.optimiser == "shampoo")
     learn = jax.jit(partial(learn_model, loss=settings.loss, learning=settings.learning))
     for number in range(UPDATES):
         steps, _ = windows(HELD_OUT, EPISODES, settings.learning.batch_size)
