@@ -82,6 +82,17 @@ def test_a_quick_environment_stays(monkeypatch):
     assert {step["pid"] for step in played(Slow, count=30)[1]} == {os.getpid()}
 
 
+def test_an_environment_stays_where_it_is_only_held_up_by_this_process(all_are_slow, monkeypatch):
+    parent, said = os.getpid(), []
+    monkeypatch.setattr(fleets, "SLOW_DECISION_SECONDS", 0.1)
+
+    def make():
+        return Slow(seconds=0.03 * (os.getpid() == parent), length=50)
+
+    steps = played(make, count=2, envs=2, tell=said.append)[1]
+    assert {step["pid"] for step in steps} == {parent} and not said
+
+
 @pytest.mark.parametrize("trouble", ["differs", "fails", "hangs"])
 def test_an_environment_stays_where_workers_cannot_repeat_it(trouble, all_are_slow, monkeypatch):
     parent, lengths, said = os.getpid(), itertools.count(3), []

@@ -118,3 +118,14 @@ def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(m
         rows = updates.results(asked.set)
     assert 1 <= len(rows) == updates.state < 50 and state == 0
     assert [row["count"] for row in rows] == list(range(1, len(rows) + 1))
+
+
+def test_environments_are_timed_before_the_compiler_competes_with_them(tmp_path, monkeypatch):
+    step, steps, steps_at_compiling = Additive.step, [], []
+    monkeypatch.setattr("reverie.envs.fleet.cores", lambda: 2)
+    monkeypatch.setattr(Additive, "step", lambda *arguments: steps.append(1) or step(*arguments))
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: steps_at_compiling.append(len(steps)))
+    monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
+    train_small(tmp_path, steps=140, warmup_episodes=50, test_every=0)
+    # Eight decisions in each of two environments, which take 7 steps for every two.
+    assert steps_at_compiling[0] >= 56

@@ -92,8 +92,9 @@ class IndependentBatch(EnvBatch):
         return self._round({row: self.recorders[row].order_for(actions[row]) for row in self.deciding})
 
     def _round(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
-        for row, order in orders.items():
-            self._simulators[row].send(order)
+        with self._stopwatch.timing("simulation"):
+            for row, order in orders.items():
+                self._simulators[row].send(order)
         errors = []
         for row, order in orders.items():
             try:

@@ -25,6 +25,8 @@ SLOW_DECISION_SECONDS = 0.01
 _DECISIONS_TO_TIME, _FEWEST_DECISIONS, _ENOUGH_SECONDS = 8, 2, 1.0
 _PATIENCE_WITH_FORK, _PATIENCE_AFRESH = 10.0, 60.0
 
+_Log = list[tuple[Order, Outcome]]
+
 
 class Fleet:
     """Environments to play in, and others for tests, so that episodes in flight are not disturbed.
@@ -74,6 +76,10 @@ class Fleet:
     def test_batch(self, seed: int, purpose: str) -> EnvBatch:
         return batch_of(self._testing, self._interface, self._width, seed, purpose)
 
+    @property
+    def is_being_timed(self) -> bool:
+        return bool(self._timed)
+
     def close(self) -> None:
         self._pool.close()
 
@@ -91,26 +97,30 @@ class Fleet:
     def _review(self) -> None:
         if not self._timed:
             return
-        costs = sorted(done.seconds for each in self._timed for order, done in each.log if order.action is not None)
+        costs = _decision_seconds([entry for each in self._timed for entry in each.log])
         rounds = len(costs) / self._count
         if rounds < _FEWEST_DECISIONS or (rounds < _DECISIONS_TO_TIME and sum(costs) < _ENOUGH_SECONDS):
             return
         assert isinstance(self._playing, list)
         timed, self._timed = self._timed, []
         self._playing[:] = [each.simulator for each in timed]
-        # The compiler competes for the processor at this time, so the quicker ones are nearer the truth.
-        if (cost := costs[len(costs) // 4]) < SLOW_DECISION_SECONDS:
+        if (cost := _usual(costs)) < SLOW_DECISION_SECONDS:
             return
         workers, slow = min(self._count, cores()), f"A decision takes the environment {1000 * cost:.0f} ms"
-        if (simulators := self._repeated_in_workers(workers, timed)) is None:
+        if (repeated := self._repeated_in_workers(workers, timed)) is None:
             self._pool.close()
             self._tell(f"{slow}, but workers did not repeat its steps, so it stays here. Set workers to insist.")
+            return
+        simulators, log = repeated
+        # Here it may only have been waiting for the interpreter, which the compiler and the updates hold too.
+        if _usual(_decision_seconds(log)) < SLOW_DECISION_SECONDS:
+            self._pool.close()
             return
         self._playing[:], self._testing = simulators[: self._count], simulators[self._count :]
         self._source.close()
         self._tell(f"{slow}, so it now runs in {workers} worker processes")
 
-    def _repeated_in_workers(self, workers: int, timed: Sequence["_Logged"]) -> list[Simulator] | None:
+    def _repeated_in_workers(self, workers: int, timed: Sequence["_Logged"]) -> tuple[list[Simulator], _Log] | None:
         """None if they fail, differ or hang, as a library that relies on threads may after a fork."""
         spent = self._making_seconds + sum(outcome.seconds for each in timed for _, outcome in each.log)
         patience = _PATIENCE_WITH_FORK if self._pool.forks else _PATIENCE_AFRESH
@@ -121,7 +131,9 @@ class Fleet:
             past = [(remote, *entry) for remote, each in zip(simulators, timed, strict=False) for entry in each.log]
             for remote, order, _ in past:
                 remote.send(order)
-            return simulators if all(_agree(remote.receive(), outcome) for remote, _, outcome in past) else None
+            log = [(order, remote.receive()) for remote, order, _ in past]
+            agree = all(_agree(there, here) for (_, there), (*_, here) in zip(log, past, strict=True))
+            return (simulators, log) if agree else None
         except ReverieError:
             return None
         finally:
@@ -162,7 +174,7 @@ class _Logged:
 
     def __init__(self, simulator: Simulator) -> None:
         self.simulator = simulator
-        self.log: list[tuple[Order, Outcome]] = []
+        self.log: _Log = []
         self._order = Order()
 
     def send(self, order: Order) -> None:
@@ -172,6 +184,15 @@ class _Logged:
     def receive(self) -> Outcome:
         self.log.append((self._order, self.simulator.receive()))
         return self.log[-1][1]
+
+
+def _decision_seconds(log: _Log) -> list[float]:
+    return [outcome.seconds for order, outcome in log if order.action is not None]
+
+
+def _usual(seconds: list[float]) -> float:
+    """First frames and a busy processor only add time, so the quicker ones are nearer the truth."""
+    return sorted(seconds)[len(seconds) // 4]
 
 
 def _agree(first: Outcome, second: Outcome) -> bool:

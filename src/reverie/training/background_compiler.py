@@ -13,12 +13,14 @@ from reverie.training import compiled
 class BackgroundCompiler:
     """In the order of need. One function at a time bounds the peak of memory."""
 
-    def __init__(self, agent: Agent, state: Any) -> None:
+    def __init__(self) -> None:
         self.seconds = 0.0
         """Spent on the functions that are ready."""
         self.seconds_per_plan = 0.0
         """What a decision takes in a test, where tests plan and collecting does not."""
         self._pool = ThreadPoolExecutor(1)
+
+    def start(self, agent: Agent, state: Any) -> None:
         self.update = self._pool.submit(self._time, compiled.compile_update, agent, state)
         self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state)
         tests_differ = agent.settings.run.test_every and agent.collecting != agent

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
+from reverie.envs.fleet import Fleet
 from reverie.runs.progress import Progress, Status
 from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
@@ -24,12 +25,13 @@ _LARGEST_TEST_SHARE = 0.15
 @dataclass
 class Loop:
     learner: Learner
+    fleet: Fleet
     collector: Collector
     tester: Tester
     journal: Journal
     budget: Budget
     interrupts: Interrupts
-    compiler: BackgroundCompiler
+    compiler: BackgroundCompiler = field(default_factory=BackgroundCompiler)
     progress: Progress = field(default_factory=Progress)
     _first_step: int = 0
     _seconds_without_steps: float = 0.0
@@ -40,11 +42,21 @@ class Loop:
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
         with self.journal.saving_at_exit(), contextlib.closing(self.progress), contextlib.closing(self.compiler):
+            self._time_the_environments()
+            self.compiler.start(self.learner.agent, self.learner.state)
             self._train()
             self.journal.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._report_seconds
             if self.tester.has_news and has_time and not self._must_stop:
                 self._test(lambda: self._may_go_on("testing", reserve=self._report_seconds))
+
+    def _time_the_environments(self) -> None:
+        """Before the compiler holds the interpreter, and makes quick ones look slow enough for workers."""
+        collector = self.collector
+        while self.fleet.is_being_timed and not self.learner.can_act and collector.has_work(self.budget):
+            if not self._may_train("collecting"):
+                return
+            collector.advance(self.budget)
 
     def _train(self) -> None:
         learner, journal = self.learner, self.journal

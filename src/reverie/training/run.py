@@ -17,7 +17,6 @@ from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
-from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.environments import training_fleet
@@ -89,7 +88,7 @@ def _run_loop(
         tester = Tester(folder, description, interface, fleet, batch, learner, journal)
         collector = Collector(batch, interface, learner, journal, seed, may_begin=lambda: not tester.is_waiting)
         journal.stopwatch.seconds["starting"] += budget.elapsed
-        Loop(learner, collector, tester, journal, budget, interrupts, BackgroundCompiler(agent, learner.state)).run()
+        Loop(learner, fleet, collector, tester, journal, budget, interrupts).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
     say(f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates")
     if not learner.updates and not interrupts.received:
