@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The tests start Reverie in many processes, which would each compile its source.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test format
 
 demo: .venv/has-base

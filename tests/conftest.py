@@ -18,7 +18,7 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).pare
 # Tiny models spend their time compiling, so XLA optimises less here. test_package.py runs with its defaults.
 _flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
 if version("jaxlib").startswith("0.10."):
-    _flags.append("--xla_cpu_use_fusion_emitters=false")
+    _flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
 os.environ.setdefault("XLA_FLAGS", " ".join(_flags))
 
 
