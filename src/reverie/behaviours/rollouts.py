@@ -11,6 +11,7 @@ from reverie.models.dynamics import Belief
 from reverie.models.world_model import Features, WorldModel
 from reverie.nn.heads import Numbers
 from reverie.ops.controls import Actions, by_kind, drawn, within_reach
+from reverie.ops.loops import scan_keeping_products
 
 
 class Rollout(NamedTuple):
@@ -38,7 +39,8 @@ def roll_out(
         belief, action = step_on(model, behaviour, *carry, *noise)
         return (belief, action), Rollout(*carry, action, model.dynamics.features(belief))
 
-    return jax.lax.scan(advance, (starts, last), (action_noise, latent_noise))[1]
+    rollout: Rollout = scan_keeping_products(advance, (starts, last), (action_noise, latent_noise))
+    return rollout
 
 
 def step_on(

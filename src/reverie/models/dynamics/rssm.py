@@ -2,7 +2,6 @@
 
 from typing import final
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -10,6 +9,7 @@ from jaxtyping import Array, Float
 from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, activate
 from reverie.nn.naming import static, stored
+from reverie.ops.loops import scan_keeping_products
 from reverie.settings import ModelSettings
 
 
@@ -68,7 +68,7 @@ class RSSM(Dynamics):
 
         evidence = embeddings @ from_embedding + layer.bias
         start = self.initial(actions.shape[1]) if start is None else start
-        _, posteriors = jax.lax.scan(advance, start, (evidence, actions, noise))
+        posteriors = scan_keeping_products(advance, start, (evidence, actions, noise))
         return Belief.drawn(self.prior(posteriors.memory), noise, posteriors.memory), posteriors
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
