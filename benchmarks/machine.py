@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 REFERENCE_GFLOPS = 275
+# Past this, the machine is more likely busy than slow.
+LARGEST_FACTOR = 3
 
 
 def describe() -> dict[str, Any]:
@@ -20,8 +22,7 @@ def describe() -> dict[str, Any]:
         "processor": _processor(),
         "cores": cores(),
         "gflops": round(gflops),
-        # Past 3, the machine is more likely busy than slow.
-        "minutes_per_reference_minute": round(min(REFERENCE_GFLOPS / gflops, 3), 2),
+        "minutes_per_reference_minute": round(min(REFERENCE_GFLOPS / gflops, LARGEST_FACTOR), 2),
         "jax": version("jax"),
     }
 

@@ -56,7 +56,6 @@ RACES = {
             "small-frames": _DREAMER_FOR_SHORT_RUNS
             | {"env.screen_size": 32, "algo.horizon": 10, "algo.optimizer.lr": 1e-3},
             "small-batch": _DREAMER_FOR_SHORT_RUNS,
-            "usual-batch": {},
         },
     ),
 }
