@@ -13,7 +13,7 @@ import suite_summary
 import tyro
 from history import history_of
 from measuring import Result, Usage, commit, read_results, save_result, train_and_score
-from suite_plan import EPISODES, PARTS, TASKS, PartName, memory_runs, runs_within
+from suite_plan import EPISODES, PARTS, TASKS, PartName, memory_runs, runs_of
 
 
 def main(
@@ -62,7 +62,7 @@ def main(
 def is_missing(saved: dict[str, Result], part: PartName, task: str, seed: int) -> bool:
     if part == "memory" and memory_runs(saved):
         return False
-    done = [run["seed"] for run in runs_within(saved, part, task)]
+    done = [run["seed"] for run in runs_of(saved, part, task)]
     return not done if PARTS[part].seeds == 1 else seed not in done
 
 

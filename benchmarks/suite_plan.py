@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from history import MEMORY_STEPS
-from machine import LARGEST_FACTOR, REFERENCE_GFLOPS
 from measuring import Result
 
 TASKS = ("cartpole-swingup", "reacher-easy", "cheetah-run", "finger-spin", "ball_in_cup-catch", "walker-walk")
@@ -36,19 +35,6 @@ PARTS: dict[PartName, Part] = {
 def runs_of(saved: dict[str, Result], part: str, task: str | None = None) -> list[Result]:
     runs = [run for run in saved.values() if run["part"] == part and task in (None, run["task"])]
     return sorted(runs, key=lambda run: (TASKS.index(run["task"]), run["seed"]))
-
-
-def runs_within(saved: dict[str, Result], name: PartName, task: str) -> list[Result]:
-    """The part's own runs, and others like them that used no more than its budget, as on fewer cores."""
-    part = PARTS[name]
-
-    def fits(run: Result) -> bool:
-        other, speed = PARTS[run["part"]], max(run["machine"]["gflops"] / REFERENCE_GFLOPS, 1 / LARGEST_FACTOR)
-        is_alike = (other.observe, other.flags) == (part.observe, part.flags)
-        is_shorter = 0 < (part.reference_minutes or 0) < (other.reference_minutes or 0)
-        return is_alike and is_shorter and run["minutes_taken"] * speed <= part.reference_minutes
-
-    return [run for each in PARTS for run in runs_of(saved, each, task) if each == name or fits(run)]
 
 
 def memory_runs(saved: dict[str, Result]) -> list[Result]:

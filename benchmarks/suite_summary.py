@@ -4,7 +4,7 @@ import statistics
 
 from history import MEMORY_STEPS
 from measuring import Result
-from suite_plan import MOST_MEGABYTES, PARTS, Part, memory_runs, runs_within
+from suite_plan import MOST_MEGABYTES, PARTS, Part, memory_runs, runs_of
 
 MET, MISSED, INCOMPLETE = "met", "MISSED", "incomplete"
 
@@ -13,7 +13,7 @@ def show(saved: dict[str, Result]) -> bool:
     """Says whether every target is met."""
     verdicts = []
     for name, part in PARTS.items():
-        by_task = {task: runs_within(saved, name, task) for task in part.tasks}
+        by_task = {task: runs_of(saved, name, task) for task in part.tasks}
         if not part.reference_minutes and not any(by_task.values()):
             continue
         budget = [f"{part.reference_minutes:g} reference minutes"] if part.reference_minutes else []

@@ -45,7 +45,8 @@ class Optimiser:
 
     def step(self, weights: Any, gradients: Any, state: OptimiserState) -> tuple[Any, OptimiserState, Float[Array, ""]]:
         """The new weights and state, and the gradient's norm before clipping."""
-        norm = optax.tree.norm(gradients)
+        # XLA compiles a kernel for each shape, and one long vector has one.
+        norm = jnp.linalg.norm(jnp.concatenate([each.ravel() for each in jax.tree.leaves(gradients)]))
         layout: Any
         clipped, layout = jax.tree.flatten(
             optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), gradients)
@@ -65,4 +66,5 @@ class Optimiser:
             return direction, moments.mu, moments.nu
         first = _MOMENTUM * first + (1 - _MOMENTUM) * gradient
         direction = second.whitened(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
-        return direction * (_STEP_SIZE * jax.lax.rsqrt(jnp.mean(direction**2) + 1e-30)), first, second
+        unit = direction * jax.lax.rsqrt(jnp.sum(direction**2) + 1e-30)
+        return unit * (_STEP_SIZE * direction.size**0.5), first, second

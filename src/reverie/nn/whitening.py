@@ -55,22 +55,13 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
     )
     roots = jax.lax.cond(
         (count % _INVERT_EVERY == 0) | ((count < _INVERT_EVERY) & (count % 8 == 0)),
-        lambda: _inverse_roots(covariances),
+        lambda: jax.tree.map(_inverse_root, covariances),
         lambda: {index: each.inverse_root for index, each in chosen.items()},
     )
     return [
         Whitener(covariances[index], roots[index], each.of_inputs) if index in chosen else each
         for index, each in enumerate(moments)
     ]
-
-
-def _inverse_roots(covariances: dict[int, Array]) -> dict[int, Array]:
-    """Those of one size share a loop, so that it is compiled once."""
-    roots: dict[int, Array] = {}
-    for side in sorted({len(each) for each in covariances.values()}):
-        alike = {index: each for index, each in covariances.items() if len(each) == side}
-        roots.update(zip(alike, jax.lax.map(_inverse_root, jnp.stack(list(alike.values()))), strict=True))
-    return roots
 
 
 def _inverse_root(covariance: Float[Array, "side side"]) -> Float[Array, "side side"]:
