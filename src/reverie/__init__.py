@@ -3,6 +3,7 @@
 The names in `__all__` are the public surface. Every submodule is internal.
 """
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from reverie.api import fit, load, make_env, read_episodes, train
@@ -10,15 +11,33 @@ from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
     from reverie.core import Episode
+    from reverie.metrics import ClassificationMetrics, RegressionMetrics
+    from reverie.uncertainty.layer import sample_last_layer
 
 __version__ = "0.1.0"
-__all__ = ["Episode", "ReverieError", "fit", "load", "make_env", "read_episodes", "train"]
+__all__ = [
+    "ClassificationMetrics",
+    "Episode",
+    "RegressionMetrics",
+    "ReverieError",
+    "fit",
+    "load",
+    "make_env",
+    "read_episodes",
+    "sample_last_layer",
+    "train",
+]
+
+# These need NumPy, which `reverie --help` should not wait for.
+_HOMES = {
+    "ClassificationMetrics": "reverie.metrics",
+    "Episode": "reverie.core",
+    "RegressionMetrics": "reverie.metrics",
+    "sample_last_layer": "reverie.uncertainty.layer",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # Episode needs NumPy, which `reverie --help` should not wait for.
-    if name == "Episode":
-        from reverie.core import Episode
-
-        return Episode
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'reverie' has no attribute {name!r}")

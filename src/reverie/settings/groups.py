@@ -6,6 +6,8 @@ Names are unique across the groups, so each is one keyword in Python and one fla
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
+
 
 def setting(
     default: Any,

@@ -1,0 +1,6 @@
+"""Scores of predictions that add up over batches, in any order, within bounded memory."""
+
+from reverie.metrics.classification import ClassificationMetrics
+from reverie.metrics.regression import RegressionMetrics
+
+__all__ = ["ClassificationMetrics", "RegressionMetrics"]

@@ -1,0 +1,117 @@
+"""Samplers that keep every so many iterates of a noisy descent. A step's size is h = rate / rows."""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from reverie.errors import ReverieError
+from reverie.uncertainty.posterior import Posterior, Weights
+
+_CHAINS, _FEWEST_ROWS = 64, 128
+# In gaps between two samples.
+_BURN_IN = 5
+_LONGEST_GAP = 2000
+# Of the largest curvature's inverse. Finite steps widen the variance along that direction by half of this share.
+_LANGEVIN_STEP = 0.05
+
+
+class Stepping(NamedTuple):
+    """What is None is chosen from the data."""
+
+    rate: float | None = None
+    batch_size: int | None = None
+    keep_every: int | None = None
+
+
+def sgd(posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping) -> Weights:
+    """The default rate makes the predictions' mean variance the posterior's (Mandt et al., 2017), if it is stable."""
+    inputs, curvature = posterior.inputs, posterior.curvature
+    rows = len(inputs)
+    batch = stepping.batch_size or max(1, min(_FEWEST_ROWS, rows // 8))
+    if stepping.rate:
+        size = stepping.rate / rows
+    else:
+        longest = np.max(np.sum(inputs**2, axis=1)) * np.max(curvature.sum(axis=0)) / np.sum(inputs**2)
+        stable = 1 / (posterior.stiffness(np.ones_like(start), rng) + rows / batch * longest)
+        size = min(2 * batch / (rows * curvature.mean()), stable)
+
+    def step(weights: Weights) -> Weights:
+        drawn = rng.integers(rows, size=batch)
+        gradient = inputs[drawn].T @ posterior.slopes(inputs[drawn] @ weights, drawn)
+        return weights - size * (rows / batch * gradient + weights / posterior.prior_std**2)
+
+    gap = stepping.keep_every or min(math.ceil(2 / (size * curvature.mean())), _LONGEST_GAP)
+    return _kept(step, start[None], samples, gap)
+
+
+def sgld(posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping) -> Weights:
+    """Subtract h times the gradient, and add noise of variance 2h (Welling and Teh, 2011)."""
+    return _langevin(posterior, start, samples, rng, stepping, np.ones_like(start))
+
+
+def preconditioned(
+    posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping
+) -> Weights:
+    """The same on whitened weights, so that correlated features do not slow the chain."""
+    return _langevin(posterior, start, samples, rng, stepping, len(posterior.inputs) / posterior.curvature)
+
+
+def _langevin(
+    posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping, metric: Weights
+) -> Weights:
+    rows = len(posterior.inputs)
+    size = metric * (stepping.rate / rows if stepping.rate else _LANGEVIN_STEP / posterior.stiffness(metric, rng))
+    gap = stepping.keep_every or math.ceil(1 / np.min(size * posterior.curvature))
+    if not stepping.keep_every and gap > _LONGEST_GAP:
+        remedy = "Use the preconditioned method, or set" if np.ptp(metric) == 0 else "Set"
+        warnings.warn(
+            f"The chain needs {gap:,} steps between samples and takes {_LONGEST_GAP:,}, so they may spread too "
+            f"little. {remedy} keep_every.",
+            stacklevel=4,
+        )
+        gap = _LONGEST_GAP
+    gradient = _gradient_by_batches(posterior, stepping.batch_size or max(_FEWEST_ROWS, len(start)), metric, rng)
+    spread = np.sqrt(2 * size)
+
+    def step(weights: Weights) -> Weights:
+        return weights - size * gradient(weights) + spread * rng.standard_normal(weights.shape)
+
+    return _kept(step, np.repeat(start[None], min(samples, _CHAINS), axis=0), samples, gap)
+
+
+def _gradient_by_batches(
+    posterior: Posterior, batch: int, metric: Weights, rng: np.random.Generator
+) -> Callable[[Weights], Weights]:
+    """Unbiased, and quiet enough not to widen the samples.
+
+    A batch estimates only the change from the mode's gradient (Baker et al., 2019), and long rows are drawn more often.
+    """
+    inputs = posterior.inputs
+    at_mode, lengths = posterior.slopes(inputs @ posterior.mode), inputs**2 @ metric.mean(axis=1)
+    anchor, edges = inputs.T @ at_mode, np.cumsum(lengths)
+    repeats = edges[-1] / (batch * lengths[:, None])
+
+    def gradient(weights: Weights) -> Weights:
+        is_whole = batch >= len(inputs)
+        drawn = slice(None) if is_whole else np.searchsorted(edges, edges[-1] * rng.random(batch))
+        # One product for all the chains is far quicker than one for each.
+        outputs = np.tensordot(weights, inputs[drawn], (1, 1)).swapaxes(1, 2)
+        changes = (posterior.slopes(outputs, drawn) - at_mode[drawn]) * (1 if is_whole else repeats[drawn])
+        return anchor + np.tensordot(changes, inputs[drawn], (1, 0)).swapaxes(1, 2) + weights / posterior.prior_std**2
+
+    return gradient
+
+
+def _kept(step: Callable[[Weights], Weights], chains: Weights, samples: int, gap: int) -> Weights:
+    kept = []
+    for _ in range(_BURN_IN + math.ceil(samples / len(chains))):
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(gap):
+                chains = step(chains)
+        if not np.all(np.abs(chains) < 1e30):
+            raise ReverieError("The chain diverged. Lower rate, or leave it out.")
+        kept.append(chains)
+    return np.concatenate(kept[_BURN_IN:])[:samples]
