@@ -21,7 +21,7 @@ from drivers.timing import milliseconds
 from measuring import save_result
 from one_core import ACTIONS, agent_for, settings_of
 
-from reverie.core import Batch
+from reverie.core import Batch, Position
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.training import compiled
@@ -66,7 +66,9 @@ def time_reverie(settings: Settings) -> dict[str, Any]:
 
     def update() -> None:
         nonlocal state, carry
-        state, _, carry = jax.block_until_ready(compiled.update(agent, state, batch, key_for(0, "update"), carry))
+        state, _, carry = jax.block_until_ready(
+            compiled.update(agent, state, batch, key_for(0, "update"), carry, Position())
+        )
 
     actor, step = compiled.Actor(agent, 0, "decision", explore=False), agent.spec.blank_step(1)
     return {

@@ -107,19 +107,37 @@ class Batch(NamedTuple):
     mask: Bool[Any, "time batch"]
 
 
+class Position(NamedTuple):
+    """Where an update lies in its run."""
+
+    steps: Int[Any, ""] = np.int32(0)
+    """Of the environment."""
+    share: Float[Any, ""] = np.float32(0)
+    """Of the way to the run's first limit."""
+
+
 @dataclass(frozen=True)
 class Input:
-    """One observation as an agent gets it: a uint8 image [height, width, channels], or a float32 vector."""
+    """One observation as an agent gets it: a uint8 image [height, width, channels], a float32 vector, or uint8 voxels.
+
+    A point cloud gives two: its voxels, which are only read, and an image of it, which is only predicted.
+    """
 
     name: str
-    kind: Literal["image", "vector"]
+    kind: Literal["image", "vector", "voxels"]
     shape: tuple[int, ...]
     periods: tuple[float, ...] = ()
     """Where a vector holds unwrapped angles: a full turn for each of those, and 0 for its other values."""
+    grid: tuple[int, ...] = ()
+    """Of voxels: how many lie along a side, the slots in each, and the values in a slot."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.uint8 if self.kind == "image" else np.float32)
+        return np.dtype(np.float32 if self.kind == "vector" else np.uint8)
+
+
+def voxels_name(cloud: str) -> str:
+    return f"{cloud} (voxels)"
 
 
 @dataclass(frozen=True)
@@ -156,7 +174,7 @@ class Spec:
 
     @property
     def predicted(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.name not in self.disturbances)
+        return tuple(each for each in self.inputs if each.name not in self.disturbances and each.kind != "voxels")
 
     @property
     def action_size(self) -> int:
@@ -186,6 +204,9 @@ class DataNeeds:
     favour_ends: bool = True
     """Show an episode's first and last rows as often as the rest, which uniform starts do not."""
     early_updates: int = 0
+    explore_steps: int = 0
+    """Rewards must not shape the batches before so many steps. After them, later episodes get up to `newer_share`."""
+    newer_share: float = 0.0
 
     def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
         """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""

@@ -1,6 +1,6 @@
 """Named settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reverie.errors import ReverieError
@@ -15,6 +15,8 @@ class Preset:
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
     for_readings: dict[str, Any] = field(default_factory=dict)
     """Changes where all that is observed is a few numbers."""
+    for_imagined_latents: dict[str, Any] = field(default_factory=dict)
+    """Changes where the policy learns in a latent cell's imagination, from an environment."""
     for_replay: dict[str, Any] = field(default_factory=dict)
     """Changes where the policy learns from real transitions, as it does for several continuous actions."""
     for_replayed_readings: dict[str, Any] = field(default_factory=dict)
@@ -45,6 +47,7 @@ PRESETS = {
             "imagined_steps": 10,
             "collect_with_planner": True,
         },
+        for_imagined_latents={"rate_halves_after": 5000, "averaged_share": 0.1},
         for_replay={
             "policy_from": "replay",
             "batch_size": 16,
@@ -66,6 +69,7 @@ PRESETS = {
             "coarse_emphasis": 0.0,
             "balance_colours": False,
             "buckets": 3,
+            "calibrate": True,
             "plan_around_policy": False,
             "horizon": 10,
             "candidates": 64,
@@ -120,6 +124,13 @@ PRESETS = {
         ),
         published_repeats={"cartpole": 8, "reacher": 4, "cheetah": 4, "finger": 2, "ball_in_cup": 4, "walker": 2},
     ),
+}
+PRESETS |= {
+    name: replace(PRESETS["fast"], settings=with_values(Settings(), changes))
+    for name, changes in {
+        "ensemble": {"members": 5, "calibrate": True},
+        "explore": {"probes": 5, "explore_steps": 20_000},
+    }.items()
 }
 
 

@@ -1,5 +1,6 @@
 """The contract that every agent keeps."""
 
+import re
 from pathlib import Path
 
 import jax
@@ -8,7 +9,8 @@ import pytest
 from helpers import SMALL, VECTOR_SPEC, random_batch
 
 from reverie.agents import AGENTS
-from reverie.core import Controls, Input, Spec
+from reverie.core import Controls, Input, Position, Spec
+from reverie.envs.clouds import Cloud
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.seeding import key_for
@@ -16,11 +18,19 @@ from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.training import compiled
 
+VARIANTS = {
+    "plain": {},
+    "replay": {"policy_from": "replay"},
+    "doubting": {"members": 2, "probes": 2, "disagreement_weight": 1},
+}
 
-@pytest.fixture(params=[*((name, "imagination") for name in AGENTS), ("guided", "replay")], ids="-".join)
+
+@pytest.fixture(
+    params=[*((name, "plain") for name in AGENTS), ("guided", "replay"), ("planet", "doubting")], ids="-".join
+)
 def agent(request):
-    name, policy_from = request.param
-    return AGENTS[name](VECTOR_SPEC, with_values(Settings(agent=name), SMALL | {"policy_from": policy_from}))
+    name, variant = request.param
+    return AGENTS[name](VECTOR_SPEC, with_values(Settings(agent=name), SMALL | VARIANTS[variant]))
 
 
 def updated(agent):
@@ -28,7 +38,7 @@ def updated(agent):
     carry = agent.first_update_carry(state)
     for count in range(3):
         batch = random_batch(VECTOR_SPEC, [4, 2, 4, 3])
-        state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry)
+        state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
     return state, metrics
 
 
@@ -94,4 +104,10 @@ def test_stored_names_and_shapes_do_not_change():
                 assert array.shape == (shape if weight == rest else (shape[shape[0] > 320],) * 2)
             elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
+    extended = {"members": 2, "probes": 2, "contrastive_weight": 1, "optimiser": "sgd", "plateau_factor": 0.5}
+    cloud = Spec(Cloud((0, 0, 0), (1, 1, 1), 6, 4).inputs("cloud", 32), Controls(1))
+    agent = AGENTS["guided"](cloud, with_values(Settings(), extended | {"optimiser_kwargs": {"momentum": 0.9}}))
+    for name, array in named_arrays(agent.init(np.random.default_rng(0))).items():
+        if re.search("members|probes|contrast|curiosity|plateau|cloud|optax/0", name):
+            lines.add(f"extended {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

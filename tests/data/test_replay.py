@@ -4,6 +4,7 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -16,10 +17,12 @@ SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), 
 
 
 @contextlib.contextmanager
-def replay_of(lengths, window, batch, budget=1e9, favour_ends=True, reads=None, rewards=None, **settings):
+def replay_of(
+    lengths, window, batch, budget=1e9, favour_ends=True, reads=None, rewards=None, explore_steps=0, **settings
+):
     """Each row observes its episode and its time."""
     needs, settings = (
-        DataNeeds(batch, window, 1, 1, 0, 1, favour_ends),
+        DataNeeds(batch, window, 1, 1, 0, 1, favour_ends, explore_steps=explore_steps, newer_share=0.7),
         DataSettings(replay_megabytes=budget / 2**20, **settings),
     )
     with contextlib.closing(loader_for(needs, settings, Path(tempfile.gettempdir()))) as replay:
@@ -152,3 +155,16 @@ def test_a_carried_window_goes_on_from_the_last_or_is_marked_as_fresh():
     assert np.array_equal(goes_on, ~fresh[1:])
     assert 0.3 < goes_on.mean() < 0.9
     assert set(times[episodes == 0].tolist()) == set(range(23))
+
+
+@pytest.mark.parametrize(("newer", "share"), [(0, 0), (1, 5 / 21), (10, 0.7), (80, 0.8)])
+def test_episodes_after_the_exploration_get_up_to_their_share(newer, share):
+    with replay_of([6] * 20, 2, 4000, explore_steps=100) as replay:
+        replay.reach(100)
+        for _ in range(newer):
+            steps = SPEC.blank_step(6)._replace(player=np.arange(6) % 2)
+            steps.observation["a/b"][:] = -1
+            replay.add(steps, None)
+            replay.reach(200)
+        drawn = replay.sample(np.random.default_rng(0)).steps.observation["a/b"][0, :, 0]
+    assert np.mean(drawn < 0) == pytest.approx(share, abs=0.025)

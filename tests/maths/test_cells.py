@@ -7,6 +7,7 @@ import pytest
 
 from reverie.models.dynamics import CELLS
 from reverie.models.dynamics.disturbed import Disturbed
+from reverie.models.dynamics.ensemble import Ensemble
 from reverie.settings import ModelSettings
 
 TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 6, 6
@@ -17,8 +18,11 @@ def make_cell(name):
     return CELLS[name](np.random.default_rng(0), sizes, ACTION, EMBEDDING, "normed_silu")
 
 
-@pytest.fixture(params=[*CELLS, "disturbed"])
+@pytest.fixture(params=[*CELLS, "disturbed", "ensemble"])
 def cell(request):
+    if request.param == "ensemble":
+        sizes, rng = ModelSettings(memory_size=7, latent_size=LATENT // 2, hidden_size=8), np.random.default_rng(0)
+        return Ensemble.of([CELLS["rssm"](rng, sizes, ACTION, EMBEDDING, "relu") for _ in range(2)])
     if request.param == "disturbed":
         sizes = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8)
         return Disturbed(CELLS["rssm"](np.random.default_rng(0), sizes, ACTION + 2, EMBEDDING - 2, "relu"), ACTION, 2)
@@ -72,6 +76,7 @@ def test_a_cell_can_take_actions_in_other_units(cell, inputs):
 
 def test_the_loss_teaches_the_prior(cell, inputs):
     gradients = jax.jit(jax.grad(lambda each: each.loss(*each.filter(*inputs), 0.0, 1.0).sum()))(cell)
+    gradients = gradients.lead
     assert np.abs(getattr(gradients, "cell", gradients).prior.output.weight).max() > 0
 
 
@@ -84,3 +89,17 @@ def test_each_ablation_lacks_its_path(name, samples, remembers, inputs):
     assert np.any(cell.features(noisy) != cell.features(still)) == samples
     assert (cell.feature_size > LATENT) == remembers
     assert cell.moments(noisy).std.min() > 0.1
+
+
+@pytest.mark.parametrize("name", ["direct", "stochastic"])
+def test_members_keep_their_own_beliefs(name, inputs):
+    sizes, rng = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8), np.random.default_rng(0)
+    cells, (embeddings, actions, noise) = [CELLS[name](rng, sizes, ACTION, EMBEDDING, "relu") for _ in range(2)], inputs
+    ensemble = Ensemble.of(cells)
+    priors = filtered(ensemble, embeddings, actions, jnp.concatenate([noise, -noise], axis=-1))[0]
+    alone = [
+        each.features(filtered(each, embeddings, actions, sign * noise)[0])
+        for each, sign in zip(cells, (1, -1), strict=True)
+    ]
+    np.testing.assert_allclose(ensemble.all_features(priors), alone, atol=1e-5)
+    np.testing.assert_allclose(ensemble.features(priors), alone[0], atol=1e-5)

@@ -5,7 +5,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 import pytest
 import scipy.fft
 
@@ -15,7 +14,6 @@ from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import GRU, MLP
 from reverie.nn.naming import named_arrays, stored, with_arrays
-from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.nn.scalers import BitReducer, Moments, Standardiser
 from reverie.settings import ModelSettings
 
@@ -103,60 +101,6 @@ def test_a_heads_loss_is_least_when_its_mean_is_the_target(kind, rng):
 
     assert slope(head.mean(features)) == pytest.approx(0, abs=1e-6)
     assert slope(head.mean(features) + 0.1) == pytest.approx(-0.5, abs=1e-5)
-
-
-def test_adam_clips_first_and_then_matches_optax():
-    weights = expected = {"w": jnp.array([1.0, -2.0])}
-    reference = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(0.1, eps=1e-4))
-    state, reference_state = OptimiserState.for_weights(weights), reference.init(weights)
-    for gradient, size in [([30.0, 40.0], 50), ([0.3, -0.4], 0.5)]:
-        gradients = {"w": jnp.array(gradient)}
-        weights, state, norm = Optimiser(0.1, 1e-4, 5.0).step(weights, gradients, state)
-        changes, reference_state = reference.update(gradients, reference_state)
-        expected = optax.apply_updates(expected, changes)
-        assert norm == pytest.approx(size)
-    np.testing.assert_allclose(weights["w"], expected["w"], atol=1e-6)
-
-
-def steps_of(gradients):
-    weights = jnp.zeros_like(gradients[0])
-    step = jax.jit(Optimiser(0.1, 1e-8, 1e9).step)
-    state, steps = OptimiserState.for_weights(weights, whiten=True), []
-    for gradient in gradients:
-        moved, state, _ = step(weights, gradient, state)
-        steps.append(np.asarray(moved))
-    return steps
-
-
-@pytest.mark.parametrize("shape", [(4, 6), (400, 4)], ids=["inputs", "outputs"])
-def test_shampoos_first_step_is_the_nearest_orthogonal_matrix_at_a_fixed_size(rng, shape):
-    gradient = 1e-3 * rng.normal(size=shape).astype(np.float32)
-    left, _, right = np.linalg.svd(gradient, full_matrices=False)
-    expected = -0.1 * 0.25 * np.sqrt(max(shape)) * left @ right
-    np.testing.assert_allclose(steps_of([jnp.array(gradient)])[0], expected, atol=1e-3)
-
-
-def test_shampoo_stands_still_with_no_gradient_and_stays_bounded_when_one_appears():
-    steps = steps_of([jnp.zeros((3, 3))] * 9 + [jnp.full((3, 3), 1e6)])
-    assert not np.any(steps[:-1])
-    np.testing.assert_allclose(steps[-1], -0.025, rtol=1e-4)
-
-
-def test_shampoo_fits_correlated_inputs_far_sooner_than_adam(rng):
-    inputs = jnp.array(rng.normal(size=(64, 8)) * np.geomspace(1, 0.03, 8) @ np.linalg.qr(rng.normal(size=(8, 8)))[0])
-    targets = inputs @ rng.normal(size=(8, 8))
-
-    def loss(weights):
-        return jnp.mean((inputs @ weights - targets) ** 2)
-
-    def last_loss(whiten):
-        def update(carry, rate):
-            return Optimiser(rate, 1e-8, 1e9).step(carry[0], jax.grad(loss)(carry[0]), carry[1])[:2], None
-
-        start = jnp.zeros((8, 8)), OptimiserState.for_weights(jnp.zeros((8, 8)), whiten)
-        return loss(jax.lax.scan(update, start, jnp.linspace(0.2, 0, 100))[0][0])
-
-    assert last_loss(True) < last_loss(False) / 10
 
 
 def test_moments_pool_batches_and_skip_padding(rng):

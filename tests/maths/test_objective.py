@@ -1,6 +1,7 @@
 """The world model's loss against plain loops in NumPy."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,21 +10,28 @@ import pytest
 from helpers import VECTOR_SPEC, random_batch
 from jax.flatten_util import ravel_pytree
 
-from reverie.core import Controls, Input, Spec
+from reverie.core import Controls, Input, Position, Spec
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics.base import Belief, floored_kl
-from reverie.models.objective import learn_model, model_loss
-from reverie.models.overshooting import overshooting_losses
-from reverie.nn.optimiser import OptimiserState
-from reverie.settings import LearningSettings, LossSettings, ModelSettings
+from reverie.models.learning import first_optimiser, learn_model
+from reverie.models.objectives.overshooting import overshooting_losses
+from reverie.models.objectives.total import Memory, model_loss
+from reverie.settings import LearningSettings, LossSettings, ModelSettings, Settings
 
 LENGTHS, LATENT, KEY = [5, 2, 4], 4, jax.random.key(0)
 MODEL = build_world_model(
-    np.random.default_rng(0), VECTOR_SPEC, ModelSettings("planet", memory_size=6, latent_size=LATENT, hidden_size=8)
+    np.random.default_rng(0),
+    VECTOR_SPEC,
+    Settings(model=ModelSettings("planet", memory_size=6, latent_size=LATENT, hidden_size=8)),
 )
 BATCH = jax.tree.map(jnp.array, random_batch(VECTOR_SPEC, LENGTHS))
 CELLS = [(t, window) for window, length in enumerate(LENGTHS) for t in range(length)]
-loss_of = jax.jit(model_loss, static_argnums=3)
+
+
+@partial(jax.jit, static_argnums=3)
+def loss_of(*arguments):
+    loss = model_loss(*arguments)
+    return loss.total, (loss.posteriors, loss.metrics)
 
 
 def kl(mean, std, other_mean, other_std):
@@ -124,11 +132,11 @@ def test_padding_does_not_count_and_options_do():
 
 
 def test_the_rate_has_halved_after_so_many_updates():
-    optimiser = replace(OptimiserState.for_weights(MODEL.networks), count=jnp.int32(50))
+    optimiser = replace(first_optimiser(MODEL, LearningSettings(optimiser="adam")), count=jnp.int32(50))
 
     def stride(halves_after):
-        learning = LearningSettings(rate_halves_after=halves_after)
-        model, *_ = jax.jit(learn_model, static_argnums=(4, 5))(MODEL, optimiser, BATCH, KEY, LossSettings(), learning)
+        settings = Settings(learning=LearningSettings(rate_halves_after=halves_after))
+        model, *_ = jax.jit(learn_model, static_argnums=6)(MODEL, optimiser, Memory(), BATCH, KEY, Position(), settings)
         return ravel_pytree(model.networks)[0] - ravel_pytree(MODEL.networks)[0]
 
     steady = stride(0)
@@ -138,7 +146,9 @@ def test_the_rate_has_halved_after_so_many_updates():
 
 def test_an_update_learns_from_shifted_frames(monkeypatch):
     spec, seen = Spec((Input("image", "image", (8, 8, 1)), *VECTOR_SPEC.inputs), Controls(2)), []
-    model = build_world_model(np.random.default_rng(0), spec, ModelSettings(memory_size=4, hidden_size=4))
+    model = build_world_model(
+        np.random.default_rng(0), spec, Settings(model=ModelSettings(memory_size=4, hidden_size=4))
+    )
     batch = random_batch(spec, [2] * 16)
 
     def measured(_, batch, key):
@@ -147,7 +157,15 @@ def test_an_update_learns_from_shifted_frames(monkeypatch):
 
     monkeypatch.setattr(type(model), "measured", measured)
     with pytest.raises(StopIteration):
-        learn_model(model, OptimiserState.for_weights(()), batch, KEY, LossSettings(frame_shift=1), LearningSettings())
+        learn_model(
+            model,
+            first_optimiser(model, LearningSettings()),
+            Memory(),
+            batch,
+            KEY,
+            Position(),
+            Settings(loss=LossSettings(frame_shift=1)),
+        )
     given, (found,) = batch.steps.observation, seen
     np.testing.assert_array_equal(found["state"], given["state"])
     moves = [

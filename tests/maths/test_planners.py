@@ -45,7 +45,7 @@ def test_candidates_stay_in_bounds(plan):
 
 
 def test_a_nan_score_is_the_worst(plan):
-    best, _ = plan(lambda actions: jnp.where(actions[0, :, 0] > 0, jnp.nan, nearness(actions)))
+    best, *_ = plan(lambda actions: jnp.where(actions[0, :, 0] > 0, jnp.nan, nearness(actions)))
     assert -0.15 < best[0, 0] <= 0
     np.testing.assert_allclose(best[1:], OPTIMUM[1:], atol=0.15)
 
@@ -56,17 +56,17 @@ def test_with_only_nan_scores_it_keeps_its_start(plan):
 
 @pytest.mark.parametrize("warm", [True, False])
 def test_the_carry_is_the_shifted_plan_or_nothing(plan, warm):
-    best, carry = plan(nearness, warm_start=warm)
+    best, carry, *_ = plan(nearness, warm_start=warm)
     np.testing.assert_array_equal(carry, best[np.array([1, 2, 2])] * warm)
 
 
 def test_sampling_starts_from_the_carry(plan):
-    best, _ = plan(lambda actions: 0 * nearness(actions), carry=OPTIMUM, iterations=1, candidates=4000, elites=4000)
+    best, *_ = plan(lambda actions: 0 * nearness(actions), carry=OPTIMUM, iterations=1, candidates=4000, elites=4000)
     np.testing.assert_allclose(best, 0.66 * OPTIMUM, atol=0.06)  # Clipping shrinks a unit Gaussian's mean.
 
 
 def test_a_proposal_wins_where_sampling_cannot(plan):
-    best, _ = plan(lambda actions: jnp.where(nearness(actions) == 0, 1.0, jnp.nan), proposals=OPTIMUM[:, None])
+    best, *_ = plan(lambda actions: jnp.where(nearness(actions) == 0, 1.0, jnp.nan), proposals=OPTIMUM[:, None])
     np.testing.assert_allclose(best, OPTIMUM, atol=1e-6)
 
 
@@ -88,5 +88,5 @@ def test_it_finds_choices_beside_amounts_and_only_scores_whole_choices(plan):
 
 def test_a_rate_limit_makes_the_plan_a_ramp_from_the_last_action(plan):
     limited = Controls(2, max_change=(0.1, 0.5), rest=(0.0, 0.0))
-    best, _ = plan(lambda actions: actions.sum(axis=(0, 2)), controls=limited, last=(-0.5, 0.2))
+    best, *_ = plan(lambda actions: actions.sum(axis=(0, 2)), controls=limited, last=(-0.5, 0.2))
     np.testing.assert_allclose(best, [[-0.4, 0.7], [-0.3, 1], [-0.2, 1]], atol=0.02)

@@ -10,20 +10,22 @@ from helpers import VECTOR_SPEC, random_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.behaviours import Lesson
 from reverie.behaviours.replay import ReplayedActorCritic, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
+from reverie.models.world_model import Lesson
 from reverie.ops.returns import returns_ahead
-from reverie.settings import BehaviourSettings, ModelSettings
+from reverie.settings import BehaviourSettings, ModelSettings, Settings
 
 SETTINGS = BehaviourSettings(discount=0.9, return_steps=2)
 
 
 def lesson_of(batch):
     """Each belief's mean is its time and its window, and its sample is nonsense."""
-    model = build_world_model(np.random.default_rng(0), VECTOR_SPEC, ModelSettings(memory_size=1, latent_size=2))
+    model = build_world_model(
+        np.random.default_rng(0), VECTOR_SPEC, Settings(model=ModelSettings(memory_size=1, latent_size=2))
+    )
     batch = jax.tree.map(jnp.array, batch)
     places = jnp.stack(jnp.indices(batch.mask.shape), axis=-1).astype(float)
     beliefs = Belief(places, places, places - 50, places[..., :1])
@@ -80,7 +82,7 @@ def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
 def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
     behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
     lesson = lesson_of(random_batch(VECTOR_SPEC, [3, 3]))
-    pull = jax.grad(lambda beliefs: behaviour.loss_for_model(lesson._replace(posteriors=beliefs), SETTINGS))
+    pull = jax.grad(lambda beliefs: behaviour.terms_for_model(lesson._replace(posteriors=beliefs), SETTINGS)["value"])
     assert np.any(pull(lesson.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 
 

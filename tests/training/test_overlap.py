@@ -114,7 +114,7 @@ def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(m
     with ThreadPoolExecutor(1) as thread:
         updates = Round(None, state, None, thread, 50)
         for _ in range(50):
-            updates.add(SimpleNamespace(mask=np.ones(1)), None)
+            updates.add(SimpleNamespace(mask=np.ones(1)), None, None)
         rows = updates.results(asked.set)
     assert 1 <= len(rows) == updates.state < 50 and state == 0
     assert [row["count"] for row in rows] == list(range(1, len(rows) + 1))

@@ -12,6 +12,7 @@ from reverie.data.options import Reading
 from reverie.errors import ReverieError
 from reverie.runs.backtest import Backtest, Compared, window_sizes, window_starts
 from reverie.runs.report.forecast_files import save_backtest
+from reverie.runs.surprises import Surprises
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,13 @@ def test_errors_are_by_horizon_and_never_nan():
 def test_pictures_get_a_clip_with_the_truth_above_the_forecast(tmp_path):
     frames = np.full((1, 2, 8, 8, 1), 255, np.uint8)
     camera = Compared(frames[:, :1], frames, 0.0 * frames, 0.0 * frames, frames[:0])
-    files = save_backtest(Backtest(np.zeros((1, 2), int), {"$\\cam": camera}, None), tmp_path, "log", None)
+    files = save_backtest(
+        Backtest(np.zeros((1, 2), int), {"$\\cam": camera}, None),
+        Surprises([np.ones((1, 1))], ["a"], None),
+        tmp_path,
+        "log",
+        None,
+    )
     with Image.open(files[-1]) as clip:
         clip.seek(1)
         assert np.asarray(clip.convert("L"))[[0, -1], 0].tolist() == [255, 0]

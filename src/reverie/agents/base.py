@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core import Batch, DataNeeds, Spec, Step
+from reverie.core import Batch, DataNeeds, Position, Spec, Step
 from reverie.models.dynamics import Belief
+from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
 from reverie.ops.controls import by_kind, likeliest, within_reach
 from reverie.planners import PLANNERS, Planner
@@ -20,6 +21,13 @@ Actions = Float[Array, "envs action"]
 Metrics = dict[str, Float[Array, ""]]
 
 _RANDOM_CHOICES_PER_NOISE = 1 / 3
+
+
+class Decision(NamedTuple):
+    action: Float[Any, " action"]
+    warm: Float[Any, "horizon action"]
+    candidates: Float[Any, "..."]
+    scores: Float[Any, " candidates"]
 
 
 @dataclass(frozen=True)
@@ -33,13 +41,15 @@ class Agent(ABC):
     def needs(self) -> DataNeeds:
         learning = self.settings.learning
         return DataNeeds(
-            learning.batch_size,
+            learning.batch_size // self.settings.loss.views,
             learning.window,
             learning.warmup_episodes,
             learning.warmup_hold,
             learning.updates_per_episode,
             learning.updates_per_decision,
             early_updates=learning.early_updates if learning.updates_per_decision else 0,
+            explore_steps=self.settings.doubt.explore_steps,
+            newer_share=self.settings.doubt.newer_share,
         )
 
     @property
@@ -52,17 +62,13 @@ class Agent(ABC):
         """Fresh learned state."""
 
     def first_update_carry(self, state: Any) -> Any:
-        """What updates hand on to each other and no checkpoint holds. Here, the belief if it is carried."""
-        if not self.settings.data.carry_belief:
-            return None
-        return self.world_model(state).dynamics.initial(self.needs.batch_size)
-
-    def carried(self, posteriors: Belief) -> Belief | None:
-        """For a batch whose windows go on from this one's, except where `is_first` opens them."""
-        return jax.tree.map(lambda each: each[-1], posteriors) if self.settings.data.carry_belief else None
+        """What updates hand on to each other and no checkpoint holds."""
+        return first_memory(self.world_model(state), self.settings)
 
     @abstractmethod
-    def update(self, state: Any, batch: Batch, key: PRNGKeyArray, carry: Any) -> tuple[Any, Metrics, Any]:
+    def update(
+        self, state: Any, batch: Batch, key: PRNGKeyArray, carry: Any, position: Position
+    ) -> tuple[Any, Metrics, Any]:
         """The next state, the metrics and the next carry."""
 
     @abstractmethod
@@ -77,6 +83,10 @@ class Agent(ABC):
         self, state: Any, carry: Any, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Any, Actions]:
         """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None draws no noise at all."""
+
+    @abstractmethod
+    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+        """The planner's part of `act`, in one environment. The candidates are actions, as [horizon, count, action]."""
 
     @property
     def planner(self) -> Planner:

@@ -9,11 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Metrics, repeated
-from reverie.core import Batch, DataNeeds, Step
+from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
+from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.assembly import build_world_model
+from reverie.models.disagreement import aim
 from reverie.models.dynamics import Belief
-from reverie.models.objective import learn_model
+from reverie.models.learning import first_optimiser, learn_model
+from reverie.models.objectives.total import Memory
+from reverie.models.prospects import prospects_of
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import OptimiserState
@@ -39,16 +42,14 @@ class PlanetAgent(Agent):
         return replace(super().needs, favour_ends=False)
 
     def init(self, rng: np.random.Generator) -> State:
-        model = build_world_model(rng, self.spec, self.settings.model)
-        return State(model, OptimiserState.for_weights(model.networks, self.settings.learning.optimiser == "shampoo"))
+        model = build_world_model(rng, self.spec, self.settings)
+        return State(model, first_optimiser(model, self.settings.learning))
 
     def update(
-        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Belief | None
-    ) -> tuple[State, Metrics, Belief | None]:
-        model, optimiser, posteriors, metrics = learn_model(
-            state.model, state.optimiser, batch, key, self.settings.loss, self.settings.learning, carry
-        )
-        return State(model, optimiser), metrics, self.carried(posteriors)
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
+    ) -> tuple[State, Metrics, Memory]:
+        learned = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
+        return State(learned.model, learned.optimiser), learned.metrics, learned.memory
 
     def initial(self, state: State, envs: int) -> Carry:
         return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))
@@ -62,28 +63,28 @@ class PlanetAgent(Agent):
         belief = model.track(carry.belief, step, keys[1], noise)
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         last = last_action(self.spec.controls, step.action, step.is_first)
-        plans, warm = jax.lax.map(lambda inputs: self._plan(model, *inputs), (belief, warm, last, keys[3:]))
-        actions = self.executed(plans[:, 0], last, jax.random.normal(keys[2], (2, *last.shape)), explore)
+        wanted, warm = jax.lax.map(lambda inputs: self.decide(state, *inputs)[:2], (belief, warm, last, keys[3:]))
+        actions = self.executed(wanted, last, jax.random.normal(keys[2], (2, *last.shape)), explore)
         return Carry(belief, warm), actions
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
 
-    def _plan(
-        self, model: WorldModel, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray
-    ) -> tuple[Array, Array]:
+    def decide(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
         """Each candidate gets one sampled rollout, scored by its summed mean reward."""
-        dynamics = model.dynamics
+        model, dynamics = state.model, state.model.dynamics
 
         # Each step is scored at once, while it is still in the processor's cache.
         def advance(beliefs: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, tuple[Array, Array]]:
-            beliefs = dynamics.predict(beliefs, *inputs)
-            features = dynamics.features(beliefs)
-            return beliefs, (model.reward(features), model.continuation(features))
+            before, beliefs = dynamics.features(beliefs), dynamics.predict(beliefs, *inputs)
+            step = prospects_of(model, before, inputs[0], dynamics.all_features(beliefs), self.settings.planner)
+            rewards = model.statistics.reward.unscale(step.rewards + step.bonus)
+            return beliefs, (aim(model, rewards, before, inputs[0], 1.0), step.goes_on)
 
         def score(actions: Array, score_key: PRNGKeyArray) -> Array:
             noise = jax.random.normal(score_key, (*actions.shape[:2], dynamics.latent_size))
             rewards, goes_on = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
             return jnp.sum(reach_weights(goes_on) * rewards, axis=0)
 
-        return self.planner.plan(score, warm, last, key)
+        search = self.planner.plan(score, warm, last, key)
+        return Decision(search.best[0], *search[1:])

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from reverie.behaviours.base import Behaviour, Lesson
+from reverie.behaviours.base import Behaviour
 from reverie.behaviours.imagination import ImaginedActorCritic
 from reverie.behaviours.replay import ReplayedActorCritic
 
 BEHAVIOURS: dict[str, Callable[..., Behaviour]] = {"imagination": ImaginedActorCritic, "replay": ReplayedActorCritic}
 
-__all__ = ["BEHAVIOURS", "Behaviour", "Lesson"]
+__all__ = ["BEHAVIOURS", "Behaviour"]

@@ -1,40 +1,24 @@
 """What every behaviour is: a policy and a value on the world model's features, with a way to learn them."""
 
 from abc import abstractmethod
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core import Batch, Controls
-from reverie.models.dynamics import Belief
-from reverie.models.objective import Metrics
-from reverie.models.world_model import Features, WorldModel
+from reverie.core import Controls
+from reverie.models.disagreement import aim
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson, WorldModel
 from reverie.nn.heads import Numbers
 from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, by_kind, likeliest
-from reverie.settings import BehaviourSettings
+from reverie.settings import BehaviourSettings, Settings
 
-_ROWS_TO_SETTLE = 2
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
-
-
-class Lesson(NamedTuple):
-    """A batch as the world model has just seen it."""
-
-    model: WorldModel
-    batch: Batch
-    posteriors: Belief
-
-    @property
-    def start_weights(self) -> Float[Array, "time batch"]:
-        """A window's first beliefs have not seen how things move, as in play only an episode's first do."""
-        steps, mask = self.batch
-        is_settled = (jnp.arange(len(mask)) >= min(_ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
-        return (mask & ~steps.is_terminal) * jnp.where(is_settled, 1, 0.01)
 
 
 class Behaviour(eqx.Module):
@@ -50,7 +34,13 @@ class Behaviour(eqx.Module):
 
     @abstractmethod
     def learned(
-        self, optimiser: OptimiserState, lesson: Lesson, carry: Any, key: PRNGKeyArray, settings: BehaviourSettings
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: Any,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
     ) -> tuple["Behaviour", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
@@ -58,30 +48,31 @@ class Behaviour(eqx.Module):
         """What `learned` starts from, for batches of up to so many rows."""
         return None
 
-    def loss_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Float[Array, ""]:
+    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
         """What the behaviour adds to the world model's loss, as a function of the posteriors."""
-        return jnp.zeros(())
+        return {}
 
     def action(self, features: Features) -> Actions:
         return by_kind(self.controls, jnp.tanh, likeliest, self.drive(features)[0])
 
-    def descended(
-        self, gradients: "Behaviour", optimiser: OptimiserState, settings: BehaviourSettings
-    ) -> tuple["Behaviour", OptimiserState, Float[Array, ""]]:
-        return Optimiser(settings.behaviour_learning_rate, epsilon=1e-8, clip_norm=10.0).step(
-            self, gradients, optimiser
-        )
+
+def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> Optimiser:
+    return Optimiser(
+        settings.learning, settings.behaviour.behaviour_learning_rate * share, epsilon=1e-8, clip_norm=10.0
+    )
 
 
-def worth_of(model: WorldModel, scaled_rewards: Numbers, goes_on: Numbers, discount: float) -> tuple[Numbers, Numbers]:
-    """The reward and discount of each arrival, in units that keep values near 1 for any task.
+def worth_of(
+    model: WorldModel, before: Features, actions: Actions, scaled_rewards: Numbers, goes_on: Numbers, discount: float
+) -> tuple[Numbers, Numbers]:
+    """The reward and discount of each step, in units that keep values near 1 for any task.
 
     Subtracting the mean reward is exact as long as termination is charged that mean for ever after.
     """
     mean, one_up = model.statistics.reward.unscale(jnp.array([0.0, 1.0]))
     unit = jnp.hypot(one_up - mean, model.statistics.can_terminate * mean)
-    centred = (one_up - mean) * scaled_rewards
-    return ((1 - discount) * centred - discount * (1 - goes_on) * mean) / unit, discount * goes_on
+    rewards = ((1 - discount) * (one_up - mean) * scaled_rewards - discount * (1 - goes_on) * mean) / unit
+    return aim(model, rewards, before, actions, 1 - discount), discount * goes_on
 
 
 def saturation(drives: Actions) -> Float[Array, ""]:

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.behaviours.base import Behaviour, Lesson, saturation
+from reverie.behaviours.base import Behaviour, saturation
 from reverie.behaviours.rollouts import outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
-from reverie.models.objective import Metrics
-from reverie.models.world_model import Features, WorldModel, merge_time
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson, WorldModel, merge_time
 from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.nn.optimiser import OptimiserState
+from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, last_action
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
@@ -49,7 +49,13 @@ class ImaginedActorCritic(Behaviour):
         return self.critic.mean(features)
 
     def learned(
-        self, optimiser: OptimiserState, lesson: Lesson, carry: None, key: PRNGKeyArray, settings: BehaviourSettings
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: None,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
     ) -> tuple[Behaviour, OptimiserState, Metrics, None]:
         start_key, noise_key = jax.random.split(key)
         steps, weights = lesson.batch.steps, merge_time(lesson.start_weights)
@@ -57,8 +63,8 @@ class ImaginedActorCritic(Behaviour):
         last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
         starts, last = jax.tree.map(lambda each: each[rows], merge_time((lesson.posteriors, last)))
         gradients, metrics = self._gradients(lesson.model, starts, last, noise_key, settings)
-        behaviour, optimiser, norm = self.descended(gradients, optimiser, settings)
-        return behaviour, optimiser, metrics | {"behaviour/gradient_norm": norm}, None
+        behaviour, moments, norm = optimiser.step(self, gradients, moments)
+        return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
 
     def _gradients(
         self,
@@ -80,10 +86,11 @@ class ImaginedActorCritic(Behaviour):
 
         def objective(trained: ImaginedActorCritic) -> tuple[Array, Metrics]:
             rollout = roll_out(model, trained if through_rollout else self, starts, last, action_noise, latent_noise)
-            rewards, discounts = outcomes(model, rollout.features, settings.discount)
+            before = jnp.concatenate([first[None], rollout.features[:-1]])
+            rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
             returns = lambda_returns(rewards, discounts, self.critic.mean(rollout.features), settings.return_lambda)
             weights = jax.lax.stop_gradient(reach_weights(discounts))
-            visited, targets = jax.lax.stop_gradient((jnp.concatenate([first[None], rollout.features[:-1]]), returns))
+            visited, targets = jax.lax.stop_gradient((before, returns))
 
             value = jnp.mean(weights * returns)
             critic_loss = jnp.mean(weights * trained.critic.loss(visited, targets))
@@ -96,9 +103,11 @@ class ImaginedActorCritic(Behaviour):
                 total += saturation(drives[..., :amounts])
                 total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads[..., :amounts]))
             if controls.continuous and not through_rollout:
-                arrived, _ = step_on(model, trained, rollout.origins, rollout.last_actions, action_noise, latent_noise)
+                arrived, taken = step_on(
+                    model, trained, rollout.origins, rollout.last_actions, action_noise, latent_noise
+                )
                 features = model.dynamics.features(arrived)
-                reward, discount = outcomes(model, features, settings.discount)
+                reward, discount = outcomes(model, visited, taken, features, settings.discount)
                 total -= jnp.mean(weights * (reward + discount * self.critic.mean(features)))
             for group in controls.groups:
                 logs = jax.nn.log_softmax(drives[..., group])

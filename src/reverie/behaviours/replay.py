@@ -12,14 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reverie.behaviours.base import Behaviour, Lesson, saturation, worth_of
+from reverie.behaviours.base import Behaviour, saturation, worth_of
 from reverie.core import Controls
-from reverie.models.objective import Metrics
-from reverie.models.world_model import Features, merge_time
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson, merge_time
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
-from reverie.nn.optimiser import OptimiserState
+from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, last_action, within_reach
 from reverie.ops.returns import returns_ahead
 from reverie.settings import BehaviourSettings
@@ -91,19 +91,25 @@ class ReplayedActorCritic(Behaviour):
         empty = Transitions(*(filled((_BATCHES_KEPT * rows, *size)) for size in sizes))
         return Pool(empty, jax.device_put(np.int32(0)))
 
-    def loss_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Float[Array, ""]:
+    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
         """The critics' error, so that the features keep what matters to the task even where it covers few pixels.
 
         With the log, it pulls no harder where the value is hard to predict.
         """
         if not settings.value_weight:
-            return jnp.zeros(())
+            return {}
         fresh = transitions_in(lesson, self.controls, settings)
         errors = self._errors(fresh, jnp.zeros_like(fresh.action))
-        return settings.value_weight * jnp.log(jnp.average(errors, weights=fresh.weight) + _SMALL_ERROR)
+        return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=fresh.weight) + _SMALL_ERROR)}
 
     def learned(
-        self, optimiser: OptimiserState, lesson: Lesson, carry: Pool, key: PRNGKeyArray, settings: BehaviourSettings
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: Pool,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
     ) -> tuple[Behaviour, OptimiserState, Metrics, Pool]:
         pool = carry.with_more(transitions_in(lesson, self.controls, settings))
         row_key, noise_key = jax.random.split(key)
@@ -113,11 +119,11 @@ class ReplayedActorCritic(Behaviour):
         def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
             transitions = jax.tree.map(lambda each: each[drawn[0]], pool.transitions)
             gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(learner[0], transitions, drawn[1])
-            behaviour, optimiser, norm = learner[0].descended(gradients, learner[1], settings)
-            return (behaviour, optimiser), metrics | {"behaviour/gradient_norm": norm}
+            behaviour, moments, norm = optimiser.step(learner[0], gradients, learner[1])
+            return (behaviour, moments), metrics | {"behaviour/gradient_norm": norm}
 
-        (behaviour, optimiser), metrics = jax.lax.scan(learn, (self, optimiser), (rows, noise))
-        return behaviour, optimiser, jax.tree.map(jnp.mean, metrics), pool
+        (behaviour, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
+        return behaviour, moments, jax.tree.map(jnp.mean, metrics), pool
 
     def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
         error = self._errors(transitions, noise[0]).mean()
@@ -149,7 +155,8 @@ def transitions_in(lesson: Lesson, controls: Controls, settings: BehaviourSettin
     model, (steps, mask) = lesson.model, jax.tree.map(jnp.asarray, lesson.batch)
     features = model.dynamics.features(lesson.posteriors.likeliest)
     rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
-    rewards, discounts = worth_of(model, rewards, 1.0 - steps.is_terminal[1:], settings.discount)
+    before, goes_on = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
+    rewards, discounts = worth_of(model, before, steps.action[1:], rewards, goes_on, settings.discount)
     longest = max(settings.return_steps, settings.steady_return_steps)
     reward, discount, lengths = returns_ahead(rewards, discounts, mask[1:], settings.return_steps, longest)
     arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))

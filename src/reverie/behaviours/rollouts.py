@@ -22,9 +22,13 @@ class Rollout(NamedTuple):
     """What each action leads to."""
 
 
-def outcomes(model: WorldModel, features: Features, discount: float) -> tuple[Numbers, Numbers]:
-    """The reward and discount that the model expects on arriving at these states."""
-    return worth_of(model, model.networks.reward.mean(features), model.continuation(features), discount)
+def outcomes(
+    model: WorldModel, before: Features, actions: Actions, arrivals: Features, discount: float
+) -> tuple[Numbers, Numbers]:
+    """The reward and discount that the model expects of these steps."""
+    return worth_of(
+        model, before, actions, model.networks.reward.mean(arrivals), model.continuation(arrivals), discount
+    )
 
 
 def roll_out(

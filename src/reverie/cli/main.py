@@ -18,6 +18,7 @@ COMMANDS = {
     "fit": "Learn a model from logs, with no environment",
     "eval": "Score a checkpoint on fresh episodes",
     "predict": "Forecast recorded episodes and score the forecasts",
+    "rival": "Score one run's planner candidates with another run's model",
     "info": "Describe a run or data: what was read and how, settings and parameters",
     "report": "Write a run's report.html",
     "export": "Write a policy that runs without Reverie",

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from reverie.data.reading import Recordings
 
 _SHOWN_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+_SHOWN_SPANS = 10
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,15 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
     snapshot, results = Snapshot.load(folder), {}
-    if "reward" in flags and not snapshot.interface.has_rewards:
-        raise ReverieError("This run was fitted without rewards, so it predicts none. Leave --reward out.")
+    if "reward" in flags and not snapshot.knows_rewards:
+        raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
     for name, episodes in data_sets.items():
-        result = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
-        files = save_backtest(result, out, name, snapshot.interface.seconds_per_row)
-        results[name] = result.to_json() | {"files": list(map(str, files))}
+        result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
+        files = save_backtest(result, surprises, out, name, snapshot.interface.seconds_per_row)
+        results[name] = result.to_json() | {"surprise": surprises.to_json(), "files": list(map(str, files))}
     position = {"step": snapshot.checkpoint.steps, "updates": snapshot.checkpoint.updates}
-    return position | {"context": context, "horizon": horizon, "samples": parsed.samples, "data_sets": results}
+    sizes = {"context": context, "horizon": horizon, "samples": parsed.samples}
+    return position | sizes | {"calibrated": bool(snapshot.calibration), "data_sets": results}
 
 
 def _check_out(out: Path, data_sets: dict[str, "Recordings"]) -> None:
@@ -106,10 +108,29 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
                 errors = [*(score[f"{key}_by_horizon"][step - 1] for step in steps), score[key]]
                 cells = ["not finite" if error is None else f"{error:.3g}" for error in errors]
                 table.append([quantity if key == "rmse" else "", label, *cells])
+            shares = [*(score["coverage_by_horizon"][step - 1] for step in steps), score["coverage"]]
+            table.append(["", "in 90% interval", *("-" if share is None else f"{share:.0%}" for share in shares)])
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         windows, episodes = result["windows"], result["episodes"]
         yield f"\n{name}: {windows:,} window{'s' * (windows > 1)} from {episodes:,} episode{'s' * (episodes > 1)}"
         for row in table:
             cells = [f"{cell:{'<' if index < 2 else '>'}{widths[index]}}" for index, cell in enumerate(row)]
             yield f"  {'  '.join(cells)}"
+        yield from _surprise_lines(result["surprise"])
         yield from (f"  Saved {file}" for file in result["files"])
+    if not document["calibrated"]:
+        yield "\nThe spread is not calibrated, so surprise is judged against the recording itself. See --calibrate."
+
+
+def _surprise_lines(surprise: dict[str, Any]) -> Iterator[str]:
+    count, spans = surprise["count"], surprise["spans"]
+    found = f"{count:,} stretch{'es' * (count > 1)}" if count else "nothing"
+    margin = f"by over {surprise['threshold']:.3g} standard deviations"
+    yield f"  In {surprise['rows']:,} rows, {found} surprised the model {margin}"
+    worst = sorted(spans, key=lambda span: -span["peak"])[:_SHOWN_SPANS]
+    for span in (span for span in spans if span in worst):
+        first, last = span["first_row"], span["last_row"]
+        rows = f"rows {first:,} to {last:,}" if last > first else f"row {first:,}"
+        yield f"    episode {span['episode']}, {rows}: {span['observation']}, by up to {span['peak']:.3g}"
+    if count > len(worst):
+        yield f"    and {count - len(worst):,} milder ones"

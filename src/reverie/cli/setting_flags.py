@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import field, make_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import tyro
 
 from reverie.cli.parsing import parse
 from reverie.presets import PRESETS
+from reverie.settings.groups import Keywords, Part
 from reverie.settings.options import OPTIONS, values_of
 
 NO_HINT = tyro.conf.arg(help_behavior_hint="")
@@ -38,12 +39,15 @@ def parse_with_settings(
 def _flag(name: str) -> tuple[str, Any, Any]:
     option = OPTIONS[name]
     values = {preset: values_of(each.settings)[name] for preset, each in PRESETS.items()}
-    if len(set(values.values())) > 1:
-        hint = ", ".join(f"{preset}: {value}" for preset, value in values.items())
+    if others := [f"{preset}: {value}" for preset, value in values.items() if value != values["fast"]]:
+        hint = ", ".join([f"default: {values['fast']}", *others])
     else:
         hint = "follows the environment" if values["fast"] is None else f"default: {values['fast']}"
     if name in PRESETS["fast"].changed_by_problem:
         hint += "; fast changes it for some problems"
     kind: Any = option.field.type
+    # One word, as a flag that takes several would swallow an argument that follows it.
+    if words := {Keywords: "JSON", tuple[Part, ...]: ",".join(get_args(Part)), tuple[str, ...]: "NAME,..."}.get(kind):
+        kind = Annotated[str, tyro.conf.arg(metavar=words)]
     text = tyro.conf.arg(help=option.meaning, help_behavior_hint=f"({hint})")
     return name, Annotated[kind | None, text], field(default=None)

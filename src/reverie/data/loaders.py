@@ -18,6 +18,8 @@ from reverie.settings import DataSettings
 Reread = Callable[[], Step]
 
 _RECENT_SHARE = 0.2
+# The most that episodes after the exploration are drawn beyond their share, so that the first is not learned by heart.
+_MOST_FAVOUR = 5
 _OPEN_EPISODES = 8
 
 
@@ -32,6 +34,8 @@ class Loader(ABC):
         self._buckets: list[Places] = []
         self._bucketed = 0
         self._changes = RewardChanges()
+        self._explored: int | None = None if needs.explore_steps else 0
+        """The episodes before the switch to the task; None until then."""
 
     def __len__(self) -> int:
         return len(self.lengths)
@@ -43,6 +47,11 @@ class Loader(ABC):
         if self._settings.eventful_share:
             self._changes.add(steps.reward)
 
+    def reach(self, steps: int) -> None:
+        """The run's count of environment steps, after each episode."""
+        if self._explored is None and steps >= self._needs.explore_steps:
+            self._explored = len(self)
+
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Batch: ...
 
@@ -53,10 +62,22 @@ class Loader(ABC):
         """Windows from one bucket, which is drawn in proportion to its windows."""
         sizes = np.array([len(bucket) for bucket in self._sorted_into_buckets()])
         index = rng.choice(len(sizes), p=sizes / sizes.sum())
-        places = [self._buckets[index][draw] for draw in choose(sizes[index]).tolist()]
-        eventful = round(self._settings.eventful_share * self._changes.rarity * len(places))
+        draws = choose(sizes[index])
+        if self._explored:
+            draws = self._favouring_newer(rng, draws, self._buckets[index].count_before(self._explored), sizes[index])
+        places = [self._buckets[index][draw] for draw in draws.tolist()]
+        rarity = 0 if self._explored is None else self._changes.rarity
+        eventful = round(self._settings.eventful_share * rarity * len(places))
         places[:eventful] = [self._changes.draw(rng, self._edges[index]) for _ in range(eventful)]
         return padded([self.replay.read(*place) for place in places], self._edges[index])
+
+    def _favouring_newer(
+        self, rng: np.random.Generator, draws: Int[np.ndarray, " batch"], older: int, count: int
+    ) -> Int[np.ndarray, " batch"]:
+        natural = 1 - older / count
+        if (gain := min(self._needs.newer_share, _MOST_FAVOUR * natural) - natural) <= 0:
+            return draws
+        return np.where(rng.random(len(draws)) < gain / (1 - natural), rng.integers(older, count, len(draws)), draws)
 
     def _sorted_into_buckets(self) -> list[Places]:
         # The edges are settled once, so that the number of compiled shapes is bounded.

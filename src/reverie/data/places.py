@@ -34,6 +34,9 @@ class Places:
         self._episodes.append((episode, length))
         self._first_draws.append(len(self) + length - rows + 1 + 2 * self._overhang(rows))
 
+    def count_before(self, episode: int) -> int:
+        return self._first_draws[bisect.bisect_left(self._episodes, (episode, 0))]
+
     def __getitem__(self, draw: int) -> Place:
         index = bisect.bisect_right(self._first_draws, draw) - 1
         episode, length = self._episodes[index]

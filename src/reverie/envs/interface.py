@@ -12,8 +12,16 @@ from jaxtyping import Shaped
 from reverie.core import RATE_TOLERANCE, Episode, Spec, Step
 from reverie.envs import dm_control
 from reverie.envs.actions import Actuator
+from reverie.envs.clouds import Cloud
 from reverie.envs.frames import FrameFormat
-from reverie.envs.observations import Sensor, sensor_of_rendering, sensors_of_space, size_of, split_among
+from reverie.envs.observations import (
+    Sensor,
+    check_has_clouds,
+    sensor_of_rendering,
+    sensors_of_space,
+    size_of,
+    split_among,
+)
 from reverie.envs.repeat import repeat_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
@@ -43,7 +51,7 @@ class Interface:
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
-        """`frame` is one rendering, and is read only when learning from pixels."""
+        """`frame` is one rendering when learning from pixels, and otherwise an observation if it has point clouds."""
         dt, own_limit = _time_step(env), _step_limit(env)
         if settings.episode_steps and own_limit and settings.episode_steps > own_limit:
             raise ReverieError(
@@ -51,7 +59,10 @@ class Interface:
                 f"at {own_limit}. Raise its own limit, such as max_episode_steps in env_kwargs."
             )
         limit = settings.episode_steps or own_limit
-        sensors = (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space)
+        sensors = (
+            (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space, settings, frame)
+        )
+        check_has_clouds(sensors, settings)
         actuator = Actuator.of_space(env.action_space, settings.max_action_change)
         return Interface(
             from_pixels=from_pixels,
@@ -66,9 +77,15 @@ class Interface:
     @property
     def spec(self) -> Spec:
         inputs = tuple(
-            replace(each.input(self.image_size), periods=dict(self.angles).get(each.name, ())) for each in self.sensors
+            replace(each, periods=dict(self.angles).get(each.name, ()))
+            for sensor in self.sensors
+            for each in sensor.inputs(self.image_size)
         )
         return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards)
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(sensor.picture or sensor.cloud for sensor in self.sensors)
 
     @property
     def seconds_per_row(self) -> float | None:
@@ -87,7 +104,16 @@ class Interface:
 
     def named_like(self, other: "Interface") -> "Interface":
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
-        are_plain = not any(each.picture or each.categories for each in (*self.sensors, *other.sensors))
+        theirs = {each.name: each.cloud for each in other.sensors if each.cloud}
+        if any(each.cloud for each in self.sensors):
+            # Bounds that were measured differ from one look to the next.
+            return replace(
+                self,
+                sensors=tuple(
+                    replace(each, cloud=each.cloud and theirs.get(each.name, each.cloud)) for each in self.sensors
+                ),
+            )
+        are_plain = not any(each.picture or each.categories or each.cloud for each in (*self.sensors, *other.sensors))
         has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
         is_as_large = size_of(self.sensors) == size_of(other.sensors)
         if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
@@ -97,7 +123,7 @@ class Interface:
     def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
         """One step with a leading axis of 1. With no action, it is the first of its episode."""
         return Step(
-            observation={each.name: each.to_input(recorded[each.name][None]) for each in self.sensors},
+            observation=self._inputs({name: rows[None] for name, rows in recorded.items()}),
             action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
             reward=np.array([reward], np.float32),
             is_first=np.array([action is None]),
@@ -110,7 +136,7 @@ class Interface:
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
         recorded = episode.observations | episode.disturbances
         return Step(
-            observation={each.name: each.to_input(recorded[each.name]) for each in self.sensors},
+            observation=self._inputs(recorded),
             action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
@@ -150,6 +176,7 @@ class Interface:
                     "shape": [int(size) for size in sensor.shape],
                     "picture": sensor.picture and _stored_picture(sensor.picture),
                     "categories": sensor.categories,
+                    "cloud": sensor.cloud and _stored_cloud(sensor.cloud),
                 }
                 for sensor in self.sensors
             ],
@@ -172,6 +199,7 @@ class Interface:
                 tuple(each["shape"]),
                 each["picture"] and FrameFormat(*each["picture"]),
                 tuple((first, count) for first, count in each["categories"]),
+                each["cloud"] and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
             )
             for each in stored["observations"]
         )
@@ -206,12 +234,23 @@ class Interface:
             )
         return {name: part.tolist() for name, part in split_among(self.sensors, values).items()}
 
+    def _inputs(self, recorded: Recorded) -> Recorded:
+        return {
+            name: rows
+            for each in self.sensors
+            for name, rows in each.to_inputs(recorded[each.name], self.image_size).items()
+        }
+
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
 
 
 def _stored_picture(picture: FrameFormat) -> list[float]:
     return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
+
+
+def _stored_cloud(cloud: Cloud) -> list[Any]:
+    return [cloud.low, cloud.high, cloud.voxels, cloud.points_per_voxel]
 
 
 def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:

@@ -15,7 +15,7 @@ from reverie.envs.actions import Action, Actuator
 from reverie.envs.angles import Table, periods_of
 from reverie.envs.frames import BYTES, format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
-from reverie.envs.observations import LARGEST_READING, Sensor, sensors_of_space, size_of, split_among
+from reverie.envs.observations import LARGEST_READING, Sensor, check_has_clouds, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
 from reverie.pictures import range_of
 from reverie.settings import EnvSettings
@@ -49,7 +49,7 @@ def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action
     space = _action_space(first.actions.shape[1:], np.asarray(low), np.asarray(high), are_whole, action_bounds)
     return Interface(
         from_pixels=False,
-        sensors=_sensors(first),
+        sensors=_sensors(first, settings),
         actuator=Actuator.of_space(space, settings.max_action_change),
         image_size=settings.image_size,
         action_repeat=first.action_repeat,
@@ -129,7 +129,10 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
     if set(names) <= set(arrays):
         return arrays
     is_plain = 1 in (len(sensors), len(arrays))
-    is_plain &= not any(sensor.picture for sensor in sensors) and len({rows.shape[:1] for rows in arrays.values()}) == 1
+    is_plain &= (
+        not any(sensor.picture or sensor.cloud for sensor in sensors)
+        and len({rows.shape[:1] for rows in arrays.values()}) == 1
+    )
     if (
         is_plain
         and not set(names) & set(arrays)
@@ -145,6 +148,8 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
 def _sensor_rows(
     sensor: Sensor, rows: Shaped[np.ndarray, "rows ..."], image_size: int
 ) -> Shaped[np.ndarray, "rows ..."]:
+    if sensor.cloud and rows.ndim:
+        return np.stack([replace(sensor, path=()).record(row, image_size) for row in rows])
     rows = _numbers(f"Observation {sensor.name!r}", rows)
     if sensor.picture:
         if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
@@ -172,16 +177,22 @@ def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Sha
     return values
 
 
-def _sensors(episode: Episode) -> tuple[Sensor, ...]:
+def _sensors(episode: Episode, settings: EnvSettings) -> tuple[Sensor, ...]:
     """In the episode's order, which for a table is that of its columns."""
     sensors: list[Sensor] = []
     for name, rows in (episode.observations | episode.disturbances).items():
+        if name in settings.point_clouds and name in episode.observations:
+            sensors += sensors_of_space(
+                spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])}), settings, {name: rows}
+            )
+            continue
         rows = _numbers(f"Observation {name!r}", rows)
         space: spaces.Box = spaces.Box(-np.inf, np.inf, rows.shape[1:])
         if name in episode.observations and rows.ndim > 2 and rows.size and (found := range_of(rows)):
             picture = spaces.Box(*found, rows.shape[1:], np.uint8 if rows.dtype.kind in "ui" else np.float32)
             space = picture if format_of_space(picture) else space
         sensors += sensors_of_space(spaces.Dict({name: space}))
+    check_has_clouds(sensors, settings)
     return tuple(sensors)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
 
-from reverie.core import Input
+from reverie.core import Input, voxels_name
+from reverie.envs.clouds import MOST_POINTS, MOST_VALUES, POINTS_OF_A_SEQUENCE, Cloud
 from reverie.envs.frames import (
     BYTES,
     Frame,
@@ -22,6 +23,7 @@ from reverie.envs.frames import (
 from reverie.envs.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
 from reverie.pictures import height_axis_of
+from reverie.settings import EnvSettings
 
 MOST_NUMBERS = 100_000
 LARGEST_READING = 1e15  # Sums of its square still fit in float32.
@@ -29,7 +31,7 @@ LARGEST_READING = 1e15  # Sums of its square still fit in float32.
 
 @dataclass(frozen=True)
 class Sensor:
-    """One array in an observation: a picture, a set of categories, or plain numbers."""
+    """One array in an observation: a picture, a point cloud, a set of categories, or plain numbers."""
 
     name: str
     path: tuple[str | int, ...]
@@ -37,6 +39,16 @@ class Sensor:
     picture: FrameFormat | None = None
     categories: tuple[tuple[int, int], ...] = ()
     """The first value and the count, for each element."""
+    cloud: Cloud | None = None
+
+    def inputs(self, image_size: int) -> tuple[Input, ...]:
+        return self.cloud.inputs(self.name, image_size) if self.cloud else (self.input(image_size),)
+
+    def to_inputs(self, rows: Shaped[np.ndarray, "rows ..."], image_size: int) -> dict[str, Shaped[np.ndarray, "..."]]:
+        if not self.cloud:
+            return {self.name: self.to_input(rows)}
+        voxels = np.stack([self.cloud.sampled(points).ravel() for points in rows])
+        return {self.name: self.cloud.views(rows, image_size), voxels_name(self.name): voxels}
 
     def input(self, image_size: int) -> Input:
         if self.picture:
@@ -46,6 +58,12 @@ class Sensor:
     def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
         """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
         values = self._pick(observation)
+        if self.cloud:
+            if values.size and (values.ndim < 2 or values.shape[-1] != self.shape[1]):
+                raise ReverieError(
+                    f"Cloud {self.name!r} has shape {values.shape}. Give rows of {self.shape[1]} values."
+                )
+            values = self.cloud.with_count(values.reshape(-1, self.shape[1]), self.shape[0])
         if values.dtype.kind == "f" and not np.all(np.abs(values, dtype=np.float64) <= LARGEST_READING):
             raise ReverieError(
                 f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
@@ -75,6 +93,11 @@ class Sensor:
 
     def describe(self, image_size: int) -> str:
         shape = "x".join(map(str, self.shape)) or "1"
+        if self.cloud:
+            bounds = ", ".join(
+                f"[{low:.3g}, {high:.3g}]" for low, high in zip(self.cloud.low, self.cloud.high, strict=True)
+            )
+            return f"{self.name}: cloud of {self.shape[0]:,} points in {bounds}, read as {self.cloud.voxels**3} voxels"
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
             return f"{self.name}: picture of {shape} in {self.picture.describe()}, read as {size}"
@@ -114,9 +137,14 @@ class Sensor:
         return values
 
 
-def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
-    """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium."""
-    sensors = sorted(_leaves(space, ()), key=lambda sensor: sensor.name)
+def sensors_of_space(
+    space: spaces.Space[Any], settings: EnvSettings | None = None, seen: Any = None
+) -> tuple[Sensor, ...]:
+    """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium.
+
+    `seen` is an observation, from which point clouds get the bounds that the space leaves open.
+    """
+    sensors = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda sensor: sensor.name)
     if not sensors:
         raise ReverieError("The observation space is empty. Observe something, or learn from pixels.")
     if not sensors[0].path:
@@ -124,7 +152,7 @@ def sensors_of_space(space: spaces.Space[Any]) -> tuple[Sensor, ...]:
     if len({sensor.name for sensor in sensors}) < len(sensors):
         raise ReverieError("Two observations have the same name once nested keys are joined by '.'. Rename one.")
     for sensor in sensors:
-        if not sensor.picture and sensor.input(0).shape[0] > MOST_NUMBERS:
+        if not (sensor.picture or sensor.cloud) and sensor.input(0).shape[0] > MOST_NUMBERS:
             raise ReverieError(
                 f"Observation {sensor.name!r} makes {sensor.input(0).shape[0]:,} inputs, and the limit is "
                 f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
@@ -158,16 +186,20 @@ def _nesting(value: Any) -> int:
     return 1 + _nesting(value[-1]) if isinstance(value, list) and value else getattr(value, "ndim", 0)
 
 
-def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Sensor]:
+def _leaves(
+    space: spaces.Space[Any], path: tuple[str | int, ...], settings: EnvSettings, seen: Any
+) -> Iterator[Sensor]:
     name = ".".join(map(str, path))
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
             if not isinstance(key, str | int):
                 raise ReverieError(f"The Dict of observations has the key {key!r}, which is not text. Rename it.")
-            yield from _leaves(part, (*path, key))
+            yield from _leaves(part, (*path, key), settings, seen)
     elif isinstance(space, spaces.Tuple):
         for index, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, index))
+            yield from _leaves(part, (*path, index), settings, seen)
+    elif (name or "state") in settings.point_clouds:
+        yield _cloud(space, Sensor(name or "state", path, ()), settings, seen)
     elif isinstance(space, spaces.Discrete):
         yield Sensor(name, path, (), categories=((int(space.start), int(space.n)),))
     elif isinstance(space, spaces.MultiDiscrete):
@@ -178,7 +210,28 @@ def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[S
     elif not isinstance(space, spaces.Box):
         raise ReverieError(
             f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
-            "Wrap the environment so that it observes numbers or pictures."
+            "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
         )
     elif math.prod(space.shape):
         yield Sensor(name, path, space.shape, format_of_space(space))
+
+
+def _cloud(space: spaces.Space[Any], sensor: Sensor, settings: EnvSettings, seen: Any) -> Sensor:
+    box = space.feature_space if isinstance(space, spaces.Sequence) else space
+    shape = (box.shape or (0,)) if isinstance(box, spaces.Box) else (0,)
+    count = math.prod(shape[:-1]) if box is space else POINTS_OF_A_SEQUENCE
+    if not isinstance(box, spaces.Box) or not 3 <= shape[-1] <= MOST_VALUES or not 1 < count <= MOST_POINTS:
+        raise ReverieError(
+            f"Observation {sensor.name!r} is no point cloud. Give 2 to {MOST_POINTS:,} rows of 3 to {MOST_VALUES} "
+            "values, as a Box or a Sequence of them, or leave it out of point_clouds."
+        )
+    points = sensor._pick(seen)
+    points = points if points.size % shape[-1] == 0 else np.zeros(0)
+    low, high = Cloud.bounds_for(*(each.reshape(-1, shape[-1]).astype(float) for each in (box.low, box.high, points)))
+    return replace(sensor, shape=(count, shape[-1]), cloud=Cloud(low, high, settings.voxels, settings.points_per_voxel))
+
+
+def check_has_clouds(sensors: Sequence[Sensor], settings: EnvSettings) -> None:
+    if missing := sorted(set(settings.point_clouds) - {sensor.name for sensor in sensors if sensor.cloud}):
+        names = ", ".join(repr(sensor.name) for sensor in sensors)
+        raise ReverieError(f"point_clouds names {missing[0]!r}, which is no observed array. Choose from {names}.")

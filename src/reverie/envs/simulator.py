@@ -23,6 +23,7 @@ class Order:
     seed: int | None = None
     film: bool = False
     read_info: bool = False
+    observe: bool = True
 
 
 @dataclass
@@ -72,6 +73,8 @@ class LocalSimulator:
             self._randomness.seed(order.seed)
         with self._randomness.in_use():
             observation = self._simulate(order, outcome)
+            if not order.observe:
+                return outcome
             simulated = time.monotonic()
             if self._interface.from_pixels:
                 with blaming_the_environment("render"):

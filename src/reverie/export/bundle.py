@@ -22,7 +22,7 @@ def write_bundle(
     """Returns the description. A `planner` of None is the learned policy for ONNX, and the run's for StableHLO."""
     if importlib.util.find_spec(_PACKAGES[destination.format]) is None:
         raise ReverieError("Exporting needs the export extra. In Reverie's folder: pip install '.[export]'")
-    snapshot.check_knows_rewards("Fit logs with rewards, or act in Python with agent.policy(reward_fn=...).")
+    snapshot.check_has_a_goal("Fit logs with rewards, or act in Python with agent.policy(reward_fn=...).")
     snapshot = _policy_alone(snapshot, planner) if destination.format == "onnx" else snapshot.with_planner(planner)
     if seed is not None and snapshot.agent.settings.planner.planner == "policy":
         raise ReverieError("--seed has no effect when the policy acts alone. Leave it out.")

@@ -7,12 +7,15 @@ import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
 from reverie.envs.observations import LARGEST_READING, Sensor
+from reverie.errors import ReverieError
 from reverie.export import pictures
 from reverie.export.ports import Port
 from reverie.pictures import PAST_UNIT_RANGE
 
 
 def port_of(sensor: Sensor) -> Port:
+    if sensor.cloud:
+        raise ReverieError("A policy that reads point clouds cannot be exported. Run it with agent.policy().")
     if sensor.picture:
         dtype, meaning = (
             "uint8" if sensor.picture.white == 255 else "float32",

@@ -4,26 +4,32 @@ from functools import partial
 
 import numpy as np
 
-from reverie.core import Input, Spec
-from reverie.models.dynamics import CELLS
+from reverie.core import Input, Spec, voxels_name
+from reverie.models.dynamics import CELLS, Dynamics
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
-from reverie.models.world_model import Networks, Statistics, WorldModel
+from reverie.models.dynamics.ensemble import Ensemble
+from reverie.models.world_model import Curiosity, Networks, Statistics, WorldModel
+from reverie.nn.cloud_coder import CloudCoder
 from reverie.nn.coders import Coder, ConvolutionalCoder, FrameCoder, PassCoder, VectorCoder
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead
-from reverie.nn.layers import MLP, Activation, filled
+from reverie.nn.layers import MLP, Activation, Linear, filled
 from reverie.nn.scalers import AngleScaler, BitReducer, Scaler, Standardiser, Unscaled
-from reverie.settings import ModelSettings
+from reverie.nn.stacked import Stacked
+from reverie.settings import Settings
+
+_WIDEST_PROBE = 64
 
 
-def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSettings) -> WorldModel:
+def build_world_model(rng: np.random.Generator, spec: Spec, all_settings: Settings) -> WorldModel:
+    settings = all_settings.model
     published = settings.networks == "planet"
     activation: Activation = "relu" if published else "normed_silu"
     width = settings.hidden_size
     is_direct = settings.cell == "direct"
     predicted = sorted(spec.predicted, key=lambda each: each.name)
-    disturbance_size = sum(each.shape[0] for each in spec.inputs if each not in predicted)
+    disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
     if is_direct:
@@ -34,6 +40,8 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
     def scaler_for(observation: Input) -> Scaler:
         if observation.periods:
             return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
+        if observation.kind == "voxels":
+            return Unscaled()
         if observation.kind == "vector":
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
         return BitReducer() if published else FrameScaler.empty(observation.shape, settings)
@@ -47,15 +55,20 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
             return VectorCoder(rng, observation.shape[0], features, width, activation)
         if published:
             return ConvolutionalCoder(rng, observation.shape[-1], features)
-        return FrameCoder(rng, FrameScaler.empty(observation.shape, settings).moments.mean.shape, features, width)
+        shape = FrameScaler.empty(observation.shape, settings).moments.mean.shape
+        grid = {each.name: each.grid for each in spec.inputs}.get(voxels_name(observation.name))
+        return CloudCoder(rng, grid, shape, features, width) if grid else FrameCoder(rng, shape, features, width)
 
     coders = {observation.name: coder_for(observation) for observation in predicted}
     embedding = sum(coder.embedding_size for coder in coders.values())
-    dynamics = (partial(DirectCell, angles=angles) if is_direct else CELLS[settings.cell])(
-        rng, settings, spec.action_size + disturbance_size, embedding, activation
-    )
-    if disturbance_size:
-        dynamics = Disturbed(dynamics, spec.action_size, disturbance_size)
+
+    def member() -> Dynamics:
+        cell = (partial(DirectCell, angles=angles) if is_direct else CELLS[settings.cell])(
+            rng, settings, spec.action_size + disturbance_size, embedding, activation
+        )
+        return Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
+
+    dynamics = member() if settings.members == 1 else Ensemble.of([member() for _ in range(settings.members)])
     if published:
         reward = MLP(rng, [features, 300, 300, 300, 1], activation)
     else:
@@ -63,10 +76,17 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: ModelSetti
     continuation = None
     if settings.continuation_head:
         continuation = BernoulliHead(MLP(rng, [features, max(width // 2, 1), 1], activation))
+    sizes = [features + spec.action_size, *[min(width, _WIDEST_PROBE)] * 2, embedding]
+    probes = [MLP(rng, sizes, "silu") for _ in range(all_settings.doubt.probes)]
+    contrast = Linear(rng, features, embedding + disturbance_size) if all_settings.loss.contrastive_weight else None
     statistics = Statistics(
         observations={observation.name: scaler_for(observation) for observation in spec.inputs},
         reward=Unscaled() if published else Standardiser.empty(()),
         can_terminate=filled(()),
+        curiosity=Curiosity(filled((), float(all_settings.doubt.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
     )
-    return WorldModel(Networks(coders, dynamics, GaussianHead(reward), continuation), statistics)
+    networks = Networks(
+        coders, dynamics, GaussianHead(reward), continuation, Stacked.of(probes) if probes else None, contrast
+    )
+    return WorldModel(networks, statistics)

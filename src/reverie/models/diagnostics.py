@@ -5,11 +5,12 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from reverie.core import Batch, Diagnostics
+from reverie.models.forecasting import expected_by_members
 from reverie.models.world_model import WorldModel, merge_time, split_time
 
 
 def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
-    """Both follow the latent means. The open loop sees the first `context` observations."""
+    """Both follow the latent means, and average the members. The open loop sees the first `context` observations."""
     steps, mask = batch
     dynamics, scalers, length = model.dynamics, model.statistics.observations, len(mask)
     noise = jnp.zeros((*mask.shape, dynamics.latent_size))
@@ -19,10 +20,8 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     start = jax.tree.map(lambda each: each[context - 1], posteriors)
     imagined = dynamics.imagine(start, drives[context:], noise[context:])
 
-    filtered = dynamics.features(posteriors)
-    both = jnp.concatenate([filtered, filtered[:context], dynamics.features(imagined)])
-    observations = split_time(model.observations(merge_time(both)), 2 * length)
-    rewards = model.reward(both)
+    both = jax.tree.map(lambda seen, ahead: jnp.concatenate([seen, seen[:context], ahead]), posteriors, imagined)
+    observations, rewards = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, both))
     kept = {name: scalers[name].kept(rows) for name, rows in merge_time(steps.observation).items()}
     return Diagnostics(
         seen=split_time(kept, length),

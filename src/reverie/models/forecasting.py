@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core import Step
+from reverie.models.disagreement import disagreement
 from reverie.models.dynamics import Belief
 from reverie.models.world_model import WorldModel, merge_time, split_time
 
@@ -25,6 +26,15 @@ class Futures(NamedTuple):
     std: Outcome
     samples: Outcome
     """With one more leading axis."""
+    disagreement: Float[Array, "horizon batch"] | None
+
+
+def expected_by_members(model: WorldModel, beliefs: Belief) -> Outcome:
+    """With a leading axis of members."""
+    features = model.dynamics.all_features(beliefs)
+    rows = model.observations(features.reshape(-1, features.shape[-1]))
+    observations = {name: values.reshape(*features.shape[:-1], *values.shape[1:]) for name, values in rows.items()}
+    return Outcome(observations, model.reward(features))
 
 
 def beliefs_along(model: WorldModel, steps: Step, key: PRNGKeyArray) -> Belief:
@@ -44,25 +54,50 @@ def forecast(
     key: PRNGKeyArray,
 ) -> Futures:
     """What follows the context's `last_row`. Later rows are padding, which lets contexts share compiled code."""
-    dynamics, (horizon, batch, _) = model.dynamics, actions.shape
     start = jax.tree.map(lambda each: each[last_row], beliefs_along(model, context, key))
-    drives = model.drives(actions, model.scale(merge_time(disturbances), key))
-    shape = (horizon, batch, dynamics.latent_size)
+    return _futures(model, start, actions, disturbances, samples, key)
 
-    def future(noise: Array) -> Outcome:
-        features = dynamics.features(dynamics.imagine(start, drives, noise))
-        return Outcome(split_time(model.observations(merge_time(features)), horizon), model.reward(features))
+
+def next_rows(model: WorldModel, steps: Step, key: PRNGKeyArray) -> tuple[Outcome, Outcome]:
+    """The mean and the spread of each row but the first, forecast from the rows before it."""
+    starts = merge_time(jax.tree.map(lambda each: each[:-1], beliefs_along(model, steps, key)))
+    later = jax.tree.map(lambda each: merge_time(each[1:])[None], steps)
+    disturbances = {name: rows for name, rows in later.observation.items() if name not in model.networks.coders}
+    mean, std, _, _ = _futures(model, starts, later.action, disturbances, 0, key)
+    return split_time(merge_time((mean, std)), len(steps.reward) - 1)
+
+
+def _futures(
+    model: WorldModel,
+    start: Belief,
+    actions: Float[Any, "horizon batch action"],
+    disturbances: dict[str, Float[Any, "horizon batch size"]],
+    samples: int,
+    key: PRNGKeyArray,
+) -> Futures:
+    """Each draw gives a future for every member, so the spread holds both the noise and their disagreement."""
+    dynamics, (horizon, batch, _) = model.dynamics, actions.shape
+    drives = model.drives(actions, model.scale(merge_time(disturbances), key))
+    shape, draws = (horizon, batch, dynamics.latent_size), -(-SPREAD_SAMPLES // dynamics.members)
 
     def sampled(number: Array) -> Outcome:
         # Drawn row by row, so that a longer horizon only adds to a forecast.
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), jnp.arange(horizon))
-        return future(jax.vmap(lambda each: jax.random.normal(each, shape[1:]))(keys))
+        noise = jax.vmap(lambda each: jax.random.normal(each, shape[1:]))(keys)
+        return expected_by_members(model, dynamics.imagine(start, drives, noise))
 
     def add_square(total: Any, number: Array) -> tuple[Any, None]:
-        return jax.tree.map(lambda sums, one, centre: sums + (one - centre) ** 2, total, sampled(number), mean), None
+        squares = jax.tree.map(lambda each, centre: jnp.mean((each - centre) ** 2, axis=0), sampled(number), mean)
+        return jax.tree.map(jnp.add, total, squares), None
 
-    mean = future(jnp.zeros(shape))
-    squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, mean), jnp.arange(SPREAD_SAMPLES))
-    std = jax.tree.map(lambda each: jnp.sqrt(each / SPREAD_SAMPLES), squares)
-    drawn = jax.lax.map(sampled, jnp.arange(samples)) if samples else jax.tree.map(lambda each: each[None][:0], mean)
-    return Futures(mean, std, drawn)
+    likeliest = dynamics.imagine(start, drives, jnp.zeros(shape))
+    mean = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, likeliest))
+    squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, mean), jnp.arange(draws))
+    std = jax.tree.map(lambda each: jnp.sqrt(each / draws), squares)
+    drawn = merge_time(jax.lax.map(sampled, jnp.arange(-(-samples // dynamics.members)))) if samples else None
+    drawn = jax.tree.map(lambda each: each[:samples], drawn or jax.tree.map(lambda each: each[None], mean))
+    if dynamics.members == 1 and not model.networks.probes:
+        return Futures(mean, std, drawn, None)
+    arrivals = dynamics.all_features(likeliest)
+    before = jnp.concatenate([dynamics.features(start)[None], arrivals[0, :-1]])
+    return Futures(mean, std, drawn, disagreement(model, before, jnp.asarray(actions), arrivals))

@@ -1,23 +1,27 @@
 """The world model: observations in, beliefs through time, and observations, rewards and endings out."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
-from reverie.core import Batch, Step
+from reverie.core import Batch, Step, voxels_name
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.nn.coders import Coder
 from reverie.nn.heads import Head
+from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.scalers import Scaler
+from reverie.nn.stacked import Stacked
 from reverie.ops.transforms import select_rows
 
 Features = Float[Array, "*batch features"]
 Observations = dict[str, Shaped[Array, "rows ..."]]
+
+ROWS_TO_SETTLE = 2
 
 
 class Networks(eqx.Module):
@@ -27,6 +31,15 @@ class Networks(eqx.Module):
     dynamics: Dynamics = stored("dynamics")
     reward: Head = stored("reward")
     continuation: Head | None = stored("continuation")
+    probes: Stacked | None = stored("probes")
+    contrast: Linear | None = stored("contrast")
+    """From a prior's features to the embedding that they should pick."""
+
+
+class Curiosity(eqx.Module):
+    is_on: Float[Array, ""] = stored("is_on")
+    """1 while the probes' disagreement stands in for the reward."""
+    usual: Float[Array, ""] = stored("usual_disagreement")
 
 
 class Statistics(eqx.Module):
@@ -36,6 +49,7 @@ class Statistics(eqx.Module):
     reward: Scaler = stored("reward")
     can_terminate: Float[Array, ""] = stored("can_terminate")
     """1 once any termination has been seen."""
+    curiosity: Curiosity | None = stored("curiosity")
     has_rewards: bool = static()
 
     def updated(self, batch: Batch) -> "Statistics":
@@ -46,6 +60,7 @@ class Statistics(eqx.Module):
             {name: scaler.updated(steps.observation[name], mask) for name, scaler in self.observations.items()},
             self.reward.updated(steps.reward[after:], mask[after:]) if self.has_rewards else self.reward,
             jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
+            self.curiosity,
             self.has_rewards,
         )
 
@@ -61,6 +76,22 @@ class WorldModel(eqx.Module):
     def with_networks(self, networks: Networks) -> "WorldModel":
         return replace(self, networks=networks)
 
+    def with_dynamics(self, dynamics: Dynamics) -> "WorldModel":
+        return self.with_networks(replace(self.networks, dynamics=dynamics))
+
+    @property
+    def lead(self) -> "WorldModel":
+        return self.with_dynamics(self.dynamics.lead)
+
+    def exploring_if(self, condition: Bool[Array, ""]) -> "WorldModel":
+        curiosity = self.statistics.curiosity and Curiosity(condition.astype(float), self.statistics.curiosity.usual)
+        return replace(self, statistics=replace(self.statistics, curiosity=curiosity))
+
+    def while_exploring(self, these: Any, others: Any) -> Any:
+        if (curiosity := self.statistics.curiosity) is None:
+            return others
+        return jax.tree.map(lambda this, other: jnp.where(curiosity.is_on > 0, this, other), these, others)
+
     def scale(self, observations: Observations, key: PRNGKeyArray) -> Observations:
         return {
             name: scaler.scale(observations[name], jax.random.fold_in(key, index))
@@ -69,7 +100,8 @@ class WorldModel(eqx.Module):
         }
 
     def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:
-        encoded = [coder.encode(scaled[name]) for name, coder in sorted(self.networks.coders.items())]
+        coders = sorted(self.networks.coders.items())
+        encoded = [coder.encode(scaled.get(voxels_name(name), scaled[name])) for name, coder in coders]
         return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
 
     def drives(
@@ -80,9 +112,11 @@ class WorldModel(eqx.Module):
 
     def measured(self, batch: Batch, key: PRNGKeyArray) -> "WorldModel":
         """The model with its statistics updated by one more batch."""
-        model = WorldModel(self.networks, self.statistics.updated(batch))
+        statistics = self.statistics.updated(batch)
+        reward = self.while_exploring(self.statistics.reward, statistics.reward)
+        model = WorldModel(self.networks, replace(statistics, reward=reward))
         embeddings = split_time(model.embed(model.scale(merge_time(batch.steps.observation), key)), len(batch.mask))
-        return model.with_networks(replace(self.networks, dynamics=self.dynamics.measured(embeddings, batch.mask)))
+        return model.with_dynamics(self.dynamics.measured(embeddings, batch.mask))
 
     def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
         """The belief after one more real step in each environment. A new episode starts from nothing."""
@@ -106,7 +140,27 @@ class WorldModel(eqx.Module):
         return 1 - self.statistics.can_terminate * (1 - self.networks.continuation.mean(features))
 
     def _disturbances(self, scaled: Observations) -> list[Float[Array, "rows size"]]:
-        return [scaled[name] for name in sorted(scaled) if name not in self.networks.coders]
+        coded = {*self.networks.coders, *map(voxels_name, self.networks.coders)}
+        return [scaled[name] for name in sorted(scaled.keys() - coded)]
+
+
+class Lesson(NamedTuple):
+    """A batch as the model's lead member has just seen it."""
+
+    model: WorldModel
+    batch: Batch
+    posteriors: Belief
+
+    @staticmethod
+    def of(model: WorldModel, batch: Batch, posteriors: Belief) -> "Lesson":
+        return Lesson(model.lead, batch, model.dynamics.of_lead(posteriors))
+
+    @property
+    def start_weights(self) -> Float[Array, "time batch"]:
+        """A window's first beliefs have not seen how things move, as in play only an episode's first do."""
+        steps, mask = self.batch
+        is_settled = (jnp.arange(len(mask)) >= min(ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
+        return (mask & ~steps.is_terminal) * jnp.where(is_settled, 1, 0.01)
 
 
 def merge_time(tree: Any) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nn.naming import static, stored
-from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, Raw, Scaled, Scaler
+from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, PictureScaler, Raw, Scaled
 from reverie.settings import ModelSettings
 
 # Waves of up to this many half periods across the frame count about alike.
@@ -30,7 +30,7 @@ def _cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
 
 
 @final
-class FrameScaler(Scaler):
+class FrameScaler(PictureScaler):
     """Each amplitude loses its mean, so that a still background costs the model nothing.
 
     Waves run across the channels too. There they give brightness and hues, or the changes within a stack of frames.
@@ -70,6 +70,9 @@ class FrameScaler(Scaler):
 
     def kept(self, raw: Raw) -> Raw:
         return jnp.round(self._frames(self._amplitudes(raw)))
+
+    def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
+        return self._frames(scaled * self._weights)
 
     @property
     def loss_weight(self) -> float:

@@ -5,23 +5,30 @@ from typing import final
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Float
 
 from reverie.nn.layers import MLP
-from reverie.nn.naming import stored
+from reverie.nn.naming import static, stored
 
 Features = Float[Array, "*batch features"]
 Numbers = Float[Array, "*batch"]
 
 
 class Head(eqx.Module):
+    network: eqx.AbstractVar[MLP]
+
     @abstractmethod
     def mean(self, features: Features) -> Numbers: ...
 
     @abstractmethod
     def loss(self, features: Features, targets: Numbers) -> Numbers:
         """The negative log-likelihood, up to a constant."""
+
+    def doubt(self, features: Features) -> Numbers:
+        """The standard deviation of the mean over the weights that the data allows."""
+        return jnp.zeros(features.shape[:-1])
 
 
 @final
@@ -46,3 +53,29 @@ class BernoulliHead(Head):
 
     def loss(self, features: Features, targets: Numbers) -> Numbers:
         return optax.sigmoid_binary_cross_entropy(self.network(features)[..., 0], targets)
+
+
+@final
+class SampledHead(Head):
+    """A head with many versions of its last layer, one for each of the network's outputs."""
+
+    network: MLP = stored("network")
+    is_chance: bool = static()
+
+    @staticmethod
+    def of(head: Head, weights: Float[Array, "hidden samples"], biases: Float[Array, " samples"]) -> "SampledHead":
+        network = eqx.tree_at(lambda each: (each.output.weight, each.output.bias), head.network, (weights, biases))
+        return SampledHead(network, isinstance(head, BernoulliHead))
+
+    def mean(self, features: Features) -> Numbers:
+        return self._predictions(features).mean(axis=-1)
+
+    def doubt(self, features: Features) -> Numbers:
+        return self._predictions(features).std(axis=-1)
+
+    def loss(self, features: Features, targets: Numbers) -> Numbers:
+        mean = self.mean(features)
+        return -jnp.log(jnp.where(targets > 0, mean, 1 - mean)) if self.is_chance else 0.5 * (mean - targets) ** 2
+
+    def _predictions(self, features: Features) -> Float[Array, "*batch samples"]:
+        return jax.nn.sigmoid(self.network(features)) if self.is_chance else self.network(features)

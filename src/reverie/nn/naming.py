@@ -29,6 +29,11 @@ def named_arrays(tree: Any) -> dict[str, Shaped[np.ndarray, "..."]]:
     return {_name(tree, path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
+def stored_names(tree: Any) -> Any:
+    """The tree, with each array's stored name in its place."""
+    return jax.tree.map_with_path(lambda path, _: _name(tree, path), tree)
+
+
 def with_arrays(template: Tree, arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Tree:
     """The template's structure, filled with the named arrays."""
 

@@ -66,13 +66,19 @@ class Scaler(eqx.Module):
     def loss_weight(self) -> float: ...
 
 
+class PictureScaler(Scaler):
+    @abstractmethod
+    def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
+        """Laid out by pixel, with the same sum of squares."""
+
+
 @final
 class Unscaled(Scaler):
     def updated(self, raw: Raw, mask: Mask) -> "Unscaled":
         return self
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return raw
+        return raw.astype(jnp.float32)
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return scaled
@@ -141,7 +147,7 @@ class AngleScaler(Scaler):
 
 
 @final
-class BitReducer(Scaler):
+class BitReducer(PictureScaler):
     """PlaNet's frames: cut to 5 bits, given uniform noise one level wide, and centred."""
 
     def updated(self, raw: Raw, mask: Mask) -> "BitReducer":
@@ -155,6 +161,9 @@ class BitReducer(Scaler):
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return (scaled + 0.5) * 256 - 0.5
+
+    def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
+        return scaled
 
     @property
     def loss_weight(self) -> float:

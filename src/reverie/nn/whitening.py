@@ -20,23 +20,26 @@ _LONGEST_AXIS = 320
 _SAMPLE_EVERY, _INVERT_EVERY = 4, 64
 _DECAY, _DAMPING = 0.93, 1e-3
 
+Matrices = Float[Array, "*copies inputs outputs"]
+
 
 class Whitener(eqx.Module):
-    covariance: Float[Array, "side side"] = stored("covariance")
-    inverse_root: Float[Array, "side side"] = stored("inverse_root")
+    covariance: Float[Array, "*copies side side"] = stored("covariance")
+    inverse_root: Float[Array, "*copies side side"] = stored("inverse_root")
     of_inputs: bool = static()
 
     @staticmethod
     def empty(shape: tuple[int, ...]) -> "Whitener":
-        of_inputs = shape[0] <= _LONGEST_AXIS
-        side = shape[not of_inputs]
-        return Whitener(filled((side, side)), jax.device_put(np.eye(side, dtype=np.float32)), of_inputs)
+        *copies, inputs, outputs = shape
+        side = inputs if inputs <= _LONGEST_AXIS else outputs
+        identity = np.tile(np.eye(side, dtype=np.float32), (*copies, 1, 1))
+        return Whitener(filled(identity.shape), jax.device_put(identity), inputs <= _LONGEST_AXIS)
 
-    def whitened(self, gradient: Float[Array, "inputs outputs"]) -> Float[Array, "inputs outputs"]:
+    def whitened(self, gradient: Matrices) -> Matrices:
         return self.inverse_root @ gradient if self.of_inputs else gradient @ self.inverse_root
 
-    def square(self, gradient: Float[Array, "inputs outputs"]) -> Float[Array, "side side"]:
-        return gradient @ gradient.T if self.of_inputs else gradient.T @ gradient
+    def square(self, gradient: Matrices) -> Float[Array, "*copies side side"]:
+        return gradient @ gradient.mT if self.of_inputs else gradient.mT @ gradient
 
 
 def can_whiten(shape: tuple[int, ...]) -> bool:
@@ -64,8 +67,8 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
     ]
 
 
-def _inverse_root(covariance: Float[Array, "side side"]) -> Float[Array, "side side"]:
+def _inverse_root(covariance: Float[Array, "*copies side side"]) -> Float[Array, "*copies side side"]:
     """Up to a factor."""
     values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
-    relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
-    return (vectors * jax.lax.rsqrt(relative + _DAMPING)) @ vectors.T
+    relative = jnp.maximum(values, 0) / (jnp.mean(values, axis=-1, keepdims=True) + 1e-30)
+    return (vectors * jax.lax.rsqrt(relative + _DAMPING)[..., None, :]) @ vectors.mT

@@ -2,12 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PyTree
+from jaxtyping import Array, Bool, Float, Int, PyTree
 
 
-def masked_mean(values: Float[Array, "*cells"], mask: Bool[Array, "*cells"]) -> Float[Array, ""]:
-    """The mean over the cells that count, or 0 where none does."""
-    return jnp.sum(jnp.where(mask, values, 0)) / jnp.maximum(jnp.sum(mask), 1)
+def masked_mean(values: Float[Array, "*cells"], mask: Bool[Array, "*cells"] | Int[Array, "*cells"]) -> Float[Array, ""]:
+    """The mean over the cells that count, each as often as the mask says; or 0 where none does."""
+    counted = values if mask.dtype == bool else mask * values
+    return jnp.sum(jnp.where(mask, counted, 0)) / jnp.maximum(jnp.sum(mask), 1)
 
 
 def select_rows(chosen: Bool[Array, " batch"], these: PyTree, others: PyTree) -> PyTree:

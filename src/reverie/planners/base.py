@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,14 @@ from reverie.settings import PlannerSettings
 Plan = Float[Array, "horizon action"]
 Candidates = Float[Array, "horizon candidates action"]
 Score = Callable[[Candidates, PRNGKeyArray], Float[Array, " candidates"]]
+
+
+class Search(NamedTuple):
+    best: Plan
+    carry: Plan
+    candidates: Candidates
+    """Of all the iterations. Compiled code that does not return them does not keep them."""
+    scores: Float[Array, " candidates"]
 
 
 @dataclass(frozen=True)
@@ -43,7 +52,7 @@ class Planner(ABC):
         last: Float[Array, " action"],
         key: PRNGKeyArray,
         proposals: Float[Array, "horizon proposed action"] | None = None,
-    ) -> tuple[Plan, Plan]:
+    ) -> Search:
         """The best sequence found after the `last` action, and the next decision's carry.
 
         Proposals compete in every iteration.
@@ -52,13 +61,16 @@ class Planner(ABC):
             proposals = jnp.zeros((len(carry), 0, len(last)))
         keys = jax.random.split(key, self.settings.iterations + 1)
 
-        def refine(sampler: tuple[Array, Array], inputs: tuple[Array, Array]) -> tuple[tuple[Array, Array], None]:
+        def refine(
+            sampler: tuple[Array, Array], inputs: tuple[Array, Array]
+        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
             candidates = jnp.concatenate([jnp.nan_to_num(proposals), self.sample(*sampler, inputs[0], last)], axis=1)
-            return self.refit(candidates, score(candidates, inputs[1]), *sampler), None
+            scores = score(candidates, inputs[1])
+            return self.refit(candidates, scores, *sampler), (candidates, scores)
 
         noise = self.noise(keys[0], self.settings.candidates - proposals.shape[1])
-        (mean, _), _ = jax.lax.scan(refine, (carry, jnp.ones_like(carry)), (noise, keys[1:]))
-        return mean, self.carried(mean)
+        (mean, _), (tried, scores) = jax.lax.scan(refine, (carry, jnp.ones_like(carry)), (noise, keys[1:]))
+        return Search(mean, self.carried(mean), tried.swapaxes(0, 1).reshape(len(mean), -1, len(last)), scores.ravel())
 
     def noise(self, key: PRNGKeyArray, count: int) -> Float[Array, "iterations horizon count action"]:
         shape = (self.settings.iterations, self.settings.horizon, count, self.controls.size)

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from reverie.errors import ReverieError
+from reverie.metrics import RegressionMetrics
 
-CONTEXT, HORIZON = 10, 50
+CONTEXT, HORIZON, LEVEL = 10, 50, 0.9
+_MOST_SCORED = 2**17
 
 
 def window_sizes(lengths: Mapping[str, Sequence[int]], context: int | None, horizon: int | None) -> tuple[int, int]:
@@ -60,8 +63,30 @@ class Compared:
         squares = np.reshape(means, (2, self.target.shape[1], -1))
         return squares.mean(axis=2, keepdims=True) if self.is_picture else squares
 
+    def spread_metrics(self) -> RegressionMetrics:
+        return sum(self._metrics_by_horizon, RegressionMetrics())
+
+    def coverage_by_horizon(self) -> list[float | None]:
+        return [each.interval_coverage(LEVEL) if each.count else None for each in self._metrics_by_horizon]
+
+    @cached_property
+    def _metrics_by_horizon(self) -> list[RegressionMetrics]:
+        """Of the numbers that have a finite forecast and a spread; where they are many, of a fixed sample."""
+        mean, std, target = (
+            np.moveaxis(each, 1, 0).reshape(each.shape[1], -1) for each in (self.mean, self.std, self.target)
+        )
+        few = np.random.default_rng(0).permutation(mean.shape[1])[: max(_MOST_SCORED // len(mean), 1024)]
+        rows = zip(mean[:, few], std[:, few], target[:, few], strict=True)
+        return [RegressionMetrics(*row, mask=np.isfinite(row[0] + row[1]) & (row[1] > 0)) for row in rows]
+
     def to_json(self) -> dict[str, Any]:
-        scores: dict[str, Any] = {}
+        spread = self.spread_metrics()
+        scores: dict[str, Any] = {
+            "coverage": spread.interval_coverage(LEVEL) if spread.count else None,
+            "coverage_by_horizon": self.coverage_by_horizon(),
+            "crps": spread.crps() if spread.count else None,
+            "log_likelihood": spread.log_likelihood() if spread.count else None,
+        }
         for key, squares in zip(("rmse", "last_value_rmse"), self.squared_errors(), strict=True):
             scores[key] = _root(squares.mean())
             scores[f"{key}_by_horizon"] = list(map(_root, squares.mean(axis=1)))
@@ -74,6 +99,15 @@ class Backtest:
     starts: Int[np.ndarray, "windows 2"]
     observations: dict[str, Compared]
     reward: Compared | None
+    disagreement: Float[np.ndarray, "windows horizon"] | None = None
+
+    def labelled(self) -> list[tuple[str, Compared]]:
+        return [*self.observations.items(), *([("reward", self.reward)] if self.reward else [])]
+
+    def by_name(self) -> dict[str, Compared]:
+        """Unlike a label, no observation's name here can be taken for the reward's."""
+        parts = {f"observations/{name}": compared for name, compared in self.observations.items()}
+        return parts | ({"reward": self.reward} if self.reward else {})
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -85,9 +119,9 @@ class Backtest:
 
     def arrays(self) -> dict[str, Shaped[np.ndarray, "..."]]:
         """Under the names that the saved file gives them."""
-        parts = {f"observations/{name}": compared for name, compared in self.observations.items()}
         arrays = {"episode": self.starts[:, 0], "start": self.starts[:, 1]}
-        for prefix, each in (parts | ({"reward": self.reward} if self.reward else {})).items():
+        arrays |= {} if self.disagreement is None else {"disagreement": self.disagreement}
+        for prefix, each in self.by_name().items():
             named = {"context": each.context, "target": each.target, "mean": each.mean, "std": each.std}
             named |= {"samples": each.samples} if each.samples.size else {}
             arrays |= {f"{prefix}/{key}": values for key, values in named.items()}

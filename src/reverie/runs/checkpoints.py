@@ -37,6 +37,8 @@ class Checkpoint:
     """Wall time so far, by activity."""
     score: float | None = None
     """How good these weights are, where that was measured. Higher is better."""
+    file: Path | None = None
+    """Where it was read from."""
 
 
 class Saved(NamedTuple):
@@ -80,31 +82,20 @@ class CheckpointFolder:
 
     def save(self, checkpoint: Checkpoint, keep: int) -> None:
         """Afterwards the last `keep` remain, and the best. An earlier one at the same step is replaced."""
-        for name, array in checkpoint.arrays.items():
-            if not np.all(np.isfinite(array)):
-                raise ReverieError(
-                    f"{name} holds NaN or infinity, so it was not saved and the last checkpoint is kept. "
-                    "Resume with a lower learning_rate."
-                )
-        header = {
-            "format_version": FORMAT_VERSION,
-            "steps": checkpoint.steps,
-            "episodes": checkpoint.episodes,
-            "last_episode_file": checkpoint.last_episode_file,
-            "updates": checkpoint.updates,
-            "updates_owed": checkpoint.updates_owed,
-            "seconds": checkpoint.seconds,
-            "score": checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None,
-        }
         earlier = self.files()
         path = self.path / f"{earlier[-1].number + 1 if earlier else 1:06d}-step-{checkpoint.steps}.safetensors"
-        write_atomically(path, safetensors.numpy.save(checkpoint.arrays, {"reverie": json.dumps(header)}))
+        write_atomically(path, _content(checkpoint))
         whole = [saved for saved in earlier if saved.path not in self._damaged]
         kept = [saved for saved in reversed(whole) if saved.step != checkpoint.steps][: keep - 1]
         best = _best_of([*whole, self.files()[-1]])
         for saved in whole:
             if saved != best and saved not in kept:
                 saved.path.unlink(missing_ok=True)
+
+    def rewrite(self, checkpoint: Checkpoint) -> None:
+        """In the file that it was read from."""
+        assert checkpoint.file
+        write_atomically(checkpoint.file, _content(checkpoint))
 
     def read(self, saved: Saved) -> Checkpoint | None:
         """None where it is damaged, which is said once, or a live run has just replaced it."""
@@ -148,7 +139,28 @@ def read_checkpoint(path: Path) -> Checkpoint:
             updates_owed=header["updates_owed"],
             seconds=header["seconds"],
             score=header.get("score"),
+            file=path,
         )
+
+
+def _content(checkpoint: Checkpoint) -> bytes:
+    for name, array in checkpoint.arrays.items():
+        if not np.all(np.isfinite(array)):
+            raise ReverieError(
+                f"{name} holds NaN or infinity, so it was not saved and the last checkpoint is kept. "
+                "Resume with a lower learning_rate."
+            )
+    header = {
+        "format_version": FORMAT_VERSION,
+        "steps": checkpoint.steps,
+        "episodes": checkpoint.episodes,
+        "last_episode_file": checkpoint.last_episode_file,
+        "updates": checkpoint.updates,
+        "updates_owed": checkpoint.updates_owed,
+        "seconds": checkpoint.seconds,
+        "score": checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None,
+    }
+    return safetensors.numpy.save(checkpoint.arrays, {"reverie": json.dumps(header)})
 
 
 def _best_of(files: list[Saved]) -> Saved | None:

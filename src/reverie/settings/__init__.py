@@ -3,7 +3,9 @@
 from reverie.settings.groups import (
     BehaviourSettings,
     DataSettings,
+    DoubtSettings,
     EnvSettings,
+    Keywords,
     LastLayerMethod,
     LearningSettings,
     LossSettings,
@@ -16,7 +18,9 @@ from reverie.settings.groups import (
 __all__ = [
     "BehaviourSettings",
     "DataSettings",
+    "DoubtSettings",
     "EnvSettings",
+    "Keywords",
     "LastLayerMethod",
     "LearningSettings",
     "LossSettings",

@@ -6,19 +6,23 @@ from reverie.errors import ReverieError
 from reverie.settings.groups import Settings
 from reverie.settings.options import OPTIONS, values_of
 
-LATENT_OPTIONS = ("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot")
+LATENT_OPTIONS = (
+    *("latent_size", "observation_weight", "free_nats", "posterior_pull", "global_prior", "overshoot"),
+    "contrastive_weight",
+)
 FRAME_OPTIONS = ("frame_detail", "coarse_emphasis", "balance_colours")
 IMAGINATION_OPTIONS = ("return_lambda", "actor_gradient", "imagined_rollouts", "imagined_steps")
 REPLAY_OPTIONS = ("lessons", "lesson_size", "return_steps", "steady_return_steps", "value_weight")
 REWARD_OPTIONS = (
-    *("reward_weight", "overshoot_reward_weight", "eventful_share"),
+    *("reward_weight", "overshoot_reward_weight", "eventful_share", "ranking_weight", "gate_gradients"),
+    *("last_layer", "reward_doubt_weight"),
     *(name for name, option in OPTIONS.items() if option.group == "behaviour"),
 )
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
-    *("early_updates", "exploration_smoothing", "search_after", "collect_with_planner"),
+    *("early_updates", "exploration_smoothing", "search_after", "collect_with_planner", "explore_steps", "newer_share"),
 )
 
 
@@ -84,12 +88,28 @@ def unused_options(settings: Settings) -> dict[str, str]:
         settings.learning.exploration_noise == 0, "when exploration_noise is 0", "exploration_smoothing", "search_after"
     )
     mark(settings.run.test_every == 0, "when test_every is 0", "test_episodes")
-    drawing = "buckets", "eventful_share"
+    loss, learning, doubt = settings.loss, settings.learning, settings.doubt
+    mark(not settings.env.point_clouds, "without point_clouds", "voxels", "points_per_voxel")
+    mark(not loss.frame_shift, "when frame_shift is 0", "shift_each", "decode_shifted")
+    mark(not loss.contrastive_weight, "when contrastive_weight is 0", "contrastive_queue")
+    mark(learning.uses_optax, "with Optax's optimisers, which take optimiser_kwargs", "adam_epsilon")
+    is_steady = learning.rate_schedule == "constant" and learning.plateau_factor == 1
+    mark(is_steady, "without a rate_schedule or a plateau_factor", "least_rate_share")
+    mark(not doubt.explore_steps, "when explore_steps is 0", "newer_share")
+    mark(doubt.last_layer == "none", "without a last_layer method", "last_layer_samples", "reward_doubt_weight")
+    mark(not has_disagreement(settings), "without several members or probes", "disagreement_weight")
+    held_out = settings.data.holdout if settings.learns_from == "logs" else settings.run.test_every
+    mark(not held_out, "where no episode is held out or played as a test", "calibrate")
+    drawing = "buckets", "eventful_share", "newer_share"
     mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", *drawing)
     mark(settings.data.carry_belief, "when the belief is carried", *drawing)
     mark(settings.learns_from == "logs", "in a fit, which has no environment", *COLLECTING_OPTIONS)
     mark(settings.learns_from != "logs", "outside a fit", *FITTING_OPTIONS)
     return unused
+
+
+def has_disagreement(settings: Settings) -> bool:
+    return settings.model.members > 1 or settings.doubt.probes > 0
 
 
 def _contradictions(settings: Settings) -> Iterator[str]:
@@ -115,3 +135,24 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         )
     if settings.data.carry_belief and settings.data.loader != "cache":
         yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."
+    yield from _contradictions_of_extensions(settings)
+
+
+def _contradictions_of_extensions(settings: Settings) -> Iterator[str]:
+    loss, learning, doubt = settings.loss, settings.learning, settings.doubt
+    if loss.views == 2 and not loss.frame_shift:
+        yield "Two views of a window would be the same. Set frame_shift, or leave views out."
+    if learning.batch_size % loss.views:
+        yield f"Two views need an even batch_size, and it is {learning.batch_size}. Raise it by one."
+    if learning.optimiser == "shampoo" and learning.uses_optax:
+        yield "optimiser_kwargs is for Optax's optimisers, and shampoo takes none. Name another optimiser."
+    if settings.env.point_clouds and settings.model.networks == "planet":
+        yield "PlaNet's networks cannot read point clouds. Use the fast preset."
+    if doubt.probes == 1:
+        yield "One probe has none to disagree with. Set probes to 0, or to 2 or more."
+    if doubt.explore_steps and settings.learns_from == "logs":
+        yield "A fit has no environment to explore. Use train, or another preset with explore_steps at 0."
+    if doubt.explore_steps and not doubt.probes:
+        yield "Exploring follows the probes' disagreement. Set probes to 5, or use the explore preset."
+    if settings.planner.disagreement_weight and not has_disagreement(settings):
+        yield "disagreement_weight has no effect without several members or probes. Use the ensemble preset."

@@ -4,9 +4,16 @@ Names are unique across the groups, so each is one keyword in Python and one fla
 """
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
+Part = Literal["encoder", "decoder", "dynamics", "reward", "continuation", "probes", "policy", "value"]
+
+
+class Keywords(NamedTuple):
+    """A dict that can be hashed, as a JSON object with sorted keys."""
+
+    text: str = "{}"
 
 
 def setting(
@@ -43,6 +50,11 @@ class EnvSettings:
         fixed=True,
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
+    point_clouds: tuple[str, ...] = setting(
+        (), "The observations whose rows are points: x, y, z and any further values. A lone one is 'state'.", fixed=True
+    )
+    voxels: int = setting(6, "Voxels along each side of a cloud's bounds.", least=2, most=24, fixed=True)
+    points_per_voxel: int = setting(4, "The most points that a voxel keeps.", least=1, most=64, fixed=True)
     cheap_rendering: bool = setting(
         True, "Render dm_control with coarse shapes, and no shadows or reflections.", fixed=True
     )
@@ -54,6 +66,9 @@ class ModelSettings:
         "light", "Dense networks on standardised inputs, or PlaNet's convolutions.", fixed=True
     )
     cell: Literal["direct", "rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
+    members: int = setting(
+        1, "Dynamics cells, each of which learns from its own resample of every batch.", least=1, most=64, fixed=True
+    )
     memory_size: int = setting(96, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
@@ -83,17 +98,42 @@ class LossSettings:
     global_prior: float = setting(0.0, "Weight of the KL to a standard normal; PlaNet tried 0.1.", least=0)
     batch_action_noise: float = setting(0.0, "Gaussian noise on the actions in a training batch.", least=0)
     frame_shift: int = setting(0, "The most pixels by which a training window's frames are moved.", least=0, most=64)
+    shift_each: Literal["window", "frame"] = setting("window", "A window's frames move alike, or each on its own.")
+    decode_shifted: bool = setting(True, "The decoder's target is the shifted frame, or else the frame as it was.")
+    views: int = setting(1, "With 2, a batch holds half as many windows, each under two shifts.", least=1, most=2)
+    contrastive_weight: float = setting(
+        0.0, "Weight of picking the next embedding from among others, by the prior.", least=0, fixed=True
+    )
+    contrastive_queue: int = setting(1024, "Embeddings of earlier batches among those others.", least=0, most=65_536)
+    ranking_weight: float = setting(0.0, "Weight of putting the windows' forecast returns in order.", least=0)
+    balance_pixels: bool = setting(False, "Give a frame's moving and still pixels half of its loss each.")
+    gate_gradients: bool = setting(False, "Scale each other term's gradient by its cosine with the reward's.")
 
 
 @dataclass(frozen=True)
 class LearningSettings:
     batch_size: int = setting(20, "Windows per update.", least=1, most=65_536)
     window: int = setting(10, "Rows per window.", least=2, most=65_536)
-    optimiser: Literal["shampoo", "adam"] = setting(
-        "shampoo", "Shampoo also whitens the gradients of matrices, and needs fewer updates.", fixed=True
+    optimiser: str = setting(
+        "shampoo",
+        "shampoo, which whitens the gradients of matrices and needs fewer updates; adam; or any of Optax's, by name.",
+        fixed=True,
     )
+    optimiser_kwargs: Keywords = setting(Keywords(), "Keywords for Optax's optimiser; as a flag, JSON.", fixed=True)
     learning_rate: float = setting(4e-3, "The rate for the world model.", above=0)
     rate_halves_after: int = setting(0, "If not 0, the rate falls as 1 / (1 + updates / this).", least=0)
+    rate_warmup: int = setting(0, "Updates over which every rate rises from 0.", least=0)
+    rate_schedule: Literal["constant", "linear", "cosine"] = setting(
+        "constant", "How every rate falls on the way to the run's limit of steps, updates or minutes."
+    )
+    plateau_factor: float = setting(
+        1.0, "If below 1, the model's rate is multiplied by this when its loss stalls.", above=0, most=1, fixed=True
+    )
+    least_rate_share: float = setting(
+        0.1, "The share of a rate at which a schedule or a plateau ends.", least=0, most=1
+    )
+    freeze: tuple[Part, ...] = setting((), "Parts that do not learn.")
+    init_parts: tuple[Part, ...] = setting((), "If any, the only parts that init_from gives.", fixed=True)
     averaged_share: float = setting(
         0.0, "If not 0, the weights tested and saved are an average over this share of the updates.", least=0, most=1
     )
@@ -105,6 +145,10 @@ class LearningSettings:
     early_updates: int = setting(0, "Further updates that the first 5,000 rows earn between them.", least=0)
     updates_per_episode: int = setting(0, "If not 0, updates for each collected episode instead.", least=0)
     exploration_noise: float = setting(0.3, "Gaussian noise on collected actions, on a scale of ±1.", least=0)
+
+    @property
+    def uses_optax(self) -> bool:
+        return self.optimiser not in ("shampoo", "adam") or self.optimiser_kwargs != Keywords()
 
 
 @dataclass(frozen=True)
@@ -119,6 +163,32 @@ class PlannerSettings:
     warm_start: bool = setting(True, "Start from the last plan, shifted by one decision.")
     plan_smoothing: float = setting(0.6, "Correlation in time of the first iteration's noise.", least=0, below=1)
     temperature: float = setting(0.5, "MPPI's softness, relative to the spread of the elites' scores.", above=0)
+    disagreement_weight: float = setting(
+        0.0, "A bonus, or below 0 a penalty, for the root of each planned step's disagreement."
+    )
+    reward_doubt_weight: float = setting(0.0, "The same for the spread of the reward head's last layers.")
+
+
+@dataclass(frozen=True)
+class DoubtSettings:
+    probes: int = setting(
+        0,
+        "Small networks that predict the next embedding, and disagree where data is scarce.",
+        least=0,
+        most=64,
+        fixed=True,
+    )
+    explore_steps: int = setting(
+        0, "Environment steps for which disagreement stands in for the reward.", least=0, most=2**30
+    )
+    newer_share: float = setting(
+        0.7, "After those, the most of each batch that is kept for later episodes.", least=0, most=1
+    )
+    calibrate: bool = setting(False, "At the end, fit the spread of forecasts to held-out or test episodes.")
+    last_layer: Literal["none", LastLayerMethod] = setting(
+        "none", "At the end, draw versions of the last layers of the reward and continuation heads."
+    )
+    last_layer_samples: int = setting(32, "Versions of each.", least=2, most=1024)
 
 
 @dataclass(frozen=True)
@@ -193,5 +263,6 @@ class Settings:
     learning: LearningSettings = LearningSettings()
     planner: PlannerSettings = PlannerSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
+    doubt: DoubtSettings = DoubtSettings()
     data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()

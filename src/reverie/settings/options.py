@@ -1,15 +1,17 @@
 """Settings as a flat table of options: listing, checking and replacing them by name."""
 
 import difflib
+import json
 import math
 import numbers
 import operator
+import re
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
 
 from reverie.errors import ReverieError
-from reverie.settings.groups import Settings
+from reverie.settings.groups import Keywords, Part, Settings
 
 _LIMITS = {
     "least": (operator.ge, "at least"),
@@ -38,6 +40,14 @@ class Option:
             return checked_choice(name, value, get_args(kind))
         if kind is bool:
             return checked_choice(name, value, (True, False))
+        if kind is str:
+            return _checked_word(name, value)
+        if kind == tuple[str, ...]:
+            return tuple(sorted({_checked_word(name, each) for each in _words(value)}))
+        if kind is Keywords:
+            return _checked_keywords(name, value)
+        if kind == tuple[Part, ...]:
+            return tuple(sorted({checked_choice(name, each, get_args(Part)) for each in _words(value)}))
         if value is None and self.field.default is None:
             return None
         limits = {limit: self.field.metadata[limit] for limit in _LIMITS}
@@ -74,8 +84,34 @@ def checked_number(name: str, value: Any, *, whole: bool, **limits: float | None
     return int(value) if whole else float(value)
 
 
+def _checked_word(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise ReverieError(f"{name} cannot be {value!r}. Give a name.")
+    return value
+
+
+def _words(value: Any) -> list[Any]:
+    """From one word, several with commas between them, or a collection."""
+    several = value if isinstance(value, list | tuple | set | frozenset) else [value]
+    return [
+        word
+        for each in several
+        for word in (re.findall(r"[^,\s](?:[^,]*[^,\s])?", each) if isinstance(each, str) else [each])
+    ]
+
+
+def _checked_keywords(name: str, value: Any) -> Keywords:
+    try:
+        return Keywords(json.dumps({**(json.loads(value) if isinstance(value, str) else value)}, sort_keys=True))
+    except (TypeError, ValueError):
+        raise ReverieError(
+            f"""{name} cannot be {value!r}. Give plain values by name, as in '{{"b1": 0.9}}'."""
+        ) from None
+
+
 def values_of(settings: Settings) -> dict[str, Any]:
-    return {name: getattr(getattr(settings, option.group), name) for name, option in OPTIONS.items()}
+    values = {name: getattr(getattr(settings, option.group), name) for name, option in OPTIONS.items()}
+    return {name: json.loads(value.text) if isinstance(value, Keywords) else value for name, value in values.items()}
 
 
 def with_values(settings: Settings, values: Mapping[str, Any]) -> Settings:

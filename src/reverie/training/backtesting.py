@@ -3,7 +3,7 @@
 import itertools
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,11 @@ from reverie.envs.logged import conformed
 from reverie.errors import ReverieError
 from reverie.runs.backtest import Backtest, Compared, window_starts
 from reverie.runs.progress import say
+from reverie.runs.surprises import Surprises
 from reverie.training.forecasts import futures_of
 from reverie.training.holdout import part_of
 from reverie.training.snapshot import Snapshot
+from reverie.training.surprise import surprises_in
 
 _WINDOWS, _PICTURE_WINDOWS = 128, 16
 # Long horizons, large pictures and many samples get fewer windows.
@@ -28,22 +30,40 @@ _MOST_NUMBERS = 2**25
 
 def backtest(
     snapshot: Snapshot, name: str, episodes: LazyEpisodes, context: int, horizon: int, samples: int
-) -> Backtest:
-    spec, first = snapshot.agent.spec, episodes[0]
-    interface = replace(snapshot.interface, has_rewards=spec.has_rewards and first.rewards is not None)
-    numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon * (samples + 3))
-    most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
-    starts = window_starts(episodes.lengths, context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
+) -> tuple[Backtest, Surprises]:
+    most = _PICTURE_WINDOWS if snapshot.interface.has_pictures else _WINDOWS
     try:
-        windows = list(_windows(interface, episodes, starts, context + horizon))
+        conformed(replace(snapshot.interface, has_rewards=False), episodes[0])
+        _tell_of_renaming(snapshot.interface, name, episodes[0])
+        if short := sum(length + 1 < context + horizon for length in episodes.lengths):
+            say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
+        say(f"{name}: forecasting {horizon:,} rows in evenly spaced windows")
+        result = compared_on(snapshot, episodes, episodes.lengths, context, horizon, samples, most)
+        surprises = surprises_in(snapshot, episodes)
     except ReverieError as error:
         raise ReverieError(f"{name} does not fit this run. {error}") from error
-    _tell_of_renaming(interface, name, first)
-    if short := sum(length + 1 < context + horizon for length in episodes.lengths):
-        say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
-    say(f"{name}: forecasting {horizon:,} rows in each of {len(starts):,} evenly spaced windows")
+    if not all(np.isfinite(each.mean).all() for _, each in result.labelled()):
+        warnings.warn(f"A forecast of {name} is not finite. Shorten the horizon, or fit for longer.", stacklevel=2)
+    return result, surprises
+
+
+def compared_on(
+    snapshot: Snapshot,
+    episodes: Sequence[Episode],
+    lengths: Sequence[int],
+    context: int,
+    horizon: int,
+    samples: int,
+    most: int,
+) -> Backtest:
+    spec = snapshot.agent.spec
+    interface = replace(snapshot.interface, has_rewards=snapshot.knows_rewards and episodes[0].rewards is not None)
+    numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon * (samples + 3))
+    numbers *= snapshot.agent.settings.model.members
+    starts = window_starts(lengths, context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
+    windows = list(_windows(interface, episodes, starts, context + horizon))
     seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
-    mean, std, drawn = futures_of(snapshot, seen, ahead, samples)
+    mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples)
 
     def compared(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
         truth = np.stack([recorded(window) for window in windows])
@@ -51,19 +71,18 @@ def backtest(
         futures = np.moveaxis(predicted(drawn), 2, 0)
         if truth.dtype == np.uint8:
             centre, futures = np.clip(centre, 0, 255), np.clip(futures, 0, 255)
-        if not np.isfinite(centre).all():
-            warnings.warn(f"A forecast of {name} is not finite. Shorten the horizon, or fit for longer.", stacklevel=2)
         return Compared(truth[:, :context], truth[:, context:], centre, spread, futures)
 
     def observed(key: str) -> Compared:
         return compared(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
     reward = compared(lambda steps: steps.reward, lambda outcome: outcome.rewards) if interface.has_rewards else None
-    return Backtest(starts, {each.name: observed(each.name) for each in spec.predicted}, reward)
+    observations = {each.name: observed(each.name) for each in spec.predicted}
+    return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T)
 
 
 def _windows(
-    interface: Interface, episodes: LazyEpisodes, starts: Int[np.ndarray, "windows 2"], rows: int
+    interface: Interface, episodes: Sequence[Episode], starts: Int[np.ndarray, "windows 2"], rows: int
 ) -> Iterator[Step]:
     """Only one episode is in memory at a time."""
     for index, places in itertools.groupby(starts.tolist(), lambda place: place[0]):

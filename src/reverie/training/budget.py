@@ -3,6 +3,10 @@
 import math
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from reverie.core import Position
 
 
 @dataclass(frozen=True)
@@ -24,3 +28,18 @@ class Budget:
 
     def covers(self, steps: int) -> bool:
         return self.steps is not None and steps >= self.steps
+
+    @property
+    def has_limit(self) -> bool:
+        return any((self.steps, self.seconds, self.updates))
+
+    def position(self, steps: int, updates: int, seconds: float) -> "Position":
+        """All three count over resumes."""
+        # `import reverie` does not wait for NumPy.
+        import numpy as np
+
+        from reverie.core import Position
+
+        limits = (self.steps or math.inf, self.updates or math.inf, seconds + max(self.seconds_left, 1e-9))
+        share = max(done / limit for done, limit in zip((steps, updates, seconds), limits, strict=True))
+        return Position(np.int32(min(steps, 2**31 - 1)), np.float32(min(share, 1)))

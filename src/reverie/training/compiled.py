@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from reverie.agents import Agent
-from reverie.core import Batch, Diagnostics, Step
-from reverie.models import forecasting
+from reverie.core import Batch, Diagnostics, Position, Step
+from reverie.models import forecasting, last_layers
 from reverie.models.diagnostics import diagnose
 from reverie.seeding import key_for
 
@@ -27,9 +27,11 @@ def typed_key(key: RawKey) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=0, donate_argnums=(1, 4))
-def update(agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any) -> tuple[Any, dict[str, jax.Array], Any]:
+def update(
+    agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position
+) -> tuple[Any, dict[str, jax.Array], Any]:
     """The memory of the old state and carry is reused, so they must not be read again."""
-    return agent.update(state, batch, typed_key(key), carry)
+    return agent.update(state, batch, typed_key(key), carry, position)
 
 
 @partial(jax.jit, static_argnums=(0, 3))
@@ -43,6 +45,16 @@ def forecast(
 ) -> forecasting.Futures:
     model = agent.world_model(state)
     return forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+
+
+@partial(jax.jit, static_argnums=0)
+def next_rows(agent: Agent, state: Any, steps: Step, key: RawKey) -> tuple[forecasting.Outcome, forecasting.Outcome]:
+    return forecasting.next_rows(agent.world_model(state), steps, typed_key(key))
+
+
+@partial(jax.jit, static_argnums=0)
+def head_examples(agent: Agent, state: Any, batch: Batch, key: RawKey) -> dict[str, last_layers.Examples]:
+    return last_layers.head_examples(agent.world_model(state), batch, typed_key(key))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -90,7 +102,7 @@ def compile_acting(agent: Agent, state: Any) -> None:
 def compile_update(agent: Agent, state: Any) -> None:
     shape = (agent.needs.window, agent.needs.batch_size)
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
-    update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state)).compile()
+    update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state), Position()).compile()
     _release_freed_memory()
 
 

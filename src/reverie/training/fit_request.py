@@ -44,6 +44,8 @@ class FitRequest:
         if self.origin:
             interface = self.origin.adopted_by(interface)
         settings = settled(preset, base, interface, inherited, self.options)
+        if self.origin:
+            self.origin.check_offers(settings)
         self._check_conforms(interface)
         if settings.model.cell == "direct":
             tables = tables_of(interface, self.episodes)

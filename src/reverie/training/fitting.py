@@ -20,13 +20,13 @@ from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import Progress, clock, say
 from reverie.training.budget import Budget
+from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
 from reverie.training.holdout import Validator, choose_held_out, without
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal
 from reverie.training.learner import Learner
 from reverie.training.problem import interface_of, open_run
-from reverie.training.reporting import report_seconds, write_report_if_stale
 from reverie.training.snapshot import Snapshot
 
 _UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
@@ -37,13 +37,13 @@ _PATIENCE = 1000
 def fit_in(
     folder: RunFolder, request: FitRequest, budget: Budget, interrupts: Interrupts, callback: Callback | None
 ) -> Snapshot:
-    if request.options.get("holdout") == 0 and budget.seconds is None and budget.updates is None:
+    if request.options.get("holdout") == 0 and not budget.has_limit:
         raise ReverieError("With holdout=0, nothing tells a fit when to end. Give minutes or updates.")
     with contextlib.ExitStack() as cleanup:
-        description, episodes = open_run(folder, cleanup, request.describe), request.episodes
+        description, episodes = open_run(folder, cleanup, request.describe, budget), request.episodes
         settings, interface = description.settings, interface_of(folder, description)
         checkpoints = CheckpointFolder(folder.checkpoints)
-        checkpoint = checkpoints.latest()
+        checkpoint, held_out = checkpoints.latest(), _held_out(folder, description, interface, episodes)
         if checkpoint and budget.updates and checkpoint.updates >= budget.updates:
             say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
@@ -55,23 +55,15 @@ def fit_in(
             journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
             cleanup.enter_context(contextlib.closing(journal))
             journal.resume_clock(checkpoint)
-            fit = _Fit(
-                episodes,
-                _held_out(folder, description, interface, episodes),
-                interface,
-                learner,
-                journal,
-                budget,
-                interrupts,
-            )
+            fit = _Fit(episodes, held_out, interface, learner, journal, budget, interrupts)
             fit.take(range(len(episodes)))
             _announce(folder, description, fit)
             if best := checkpoints.best():
                 fit.best_ratio, fit.best_updates = -(best.score or 0), best.updates
             fit.run()
-        snapshot = Snapshot.load(folder)
-        write_report_if_stale(snapshot)
-        return snapshot
+        return finish(
+            folder, lambda: (part for each in episodes for part in without(held_out, conformed(interface, each)))
+        )
 
 
 @dataclass
@@ -106,7 +98,9 @@ class _Fit:
             while self._may_go_on():
                 left = (self.budget.updates or math.inf) - learner.updates
                 count = min(left, _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND) if learner.updates else 1
-                learner.start(int(count), journal.stopwatch)
+                learner.start(
+                    int(count), journal.stopwatch, lambda done: self.budget.position(0, done, journal.seconds)
+                )
                 learner.finish(journal.stopwatch, self._may_go_on)
                 if learner.updates % _UPDATES_PER_CHECK == 0:
                     self._check(validator)
@@ -154,9 +148,10 @@ class _Fit:
             self._progress.show(" | ".join(parts))
         if self.interrupts.received or self.journal.stop_was_asked or (budget.updates and updates >= budget.updates):
             return False
-        if budget.seconds is None and budget.updates is None:
+        if not budget.has_limit:
             return updates - self.best_updates < max(_PATIENCE, updates // 2)
-        return not updates or budget.seconds_left > report_seconds(self.journal.stopwatch.seconds["compiling"])
+        reserve = finishing_seconds(self.learner.agent.settings.doubt, self.journal.stopwatch.seconds["compiling"])
+        return not updates or budget.seconds_left > reserve
 
 
 def _held_out(

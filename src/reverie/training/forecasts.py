@@ -15,14 +15,17 @@ from reverie.envs.interface import Interface, Recorded
 from reverie.envs.logged import action_rows, recorded_rows
 from reverie.envs.observations import Sensor
 from reverie.errors import ReverieError
-from reverie.models.forecasting import Futures
+from reverie.models.forecasting import Futures, Outcome
 from reverie.seeding import key_for
 from reverie.training import compiled
 from reverie.training.snapshot import Snapshot
+from reverie.training.surprise import in_deviations, misses_in
+from reverie.uncertainty.calibration import Stretch
 
 Arrays = dict[str, Float[np.ndarray, "..."]]
 
 MOST_FORECAST_NUMBERS = 2**28
+FORECAST = "doubt/forecast"
 _FEWEST_ROWS = 16
 
 
@@ -36,13 +39,19 @@ class Forecast:
     samples: Arrays = field(default_factory=dict)
     """Sampled observations, with a leading axis of futures."""
     reward_samples: Float[np.ndarray, "samples horizon"] | None = None
+    rewards_std: Float[np.ndarray, " horizon"] | None = None
+    disagreement: Float[np.ndarray, " horizon"] | None = None
+    """None unless the run has several members, or probes."""
 
 
 def futures_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int) -> Futures:
     """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
     length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
     numbers = sum(int(np.prod(each.shape)) for each in spec.inputs)
-    if numbers * len(contexts) * (length + horizon * (samples + 2)) > MOST_FORECAST_NUMBERS:
+    if (
+        numbers * len(contexts) * (length + horizon * (samples + 2 * snapshot.agent.settings.model.members))
+        > MOST_FORECAST_NUMBERS
+    ):
         raise ReverieError(
             f"This forecast would hold more than the limit of {MOST_FORECAST_NUMBERS:,} numbers. "
             "Shorten the context or the horizon, or ask for fewer samples."
@@ -50,13 +59,30 @@ def futures_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[S
     context, ahead = _batched(contexts, length), _batched(futures, horizon)
     disturbances = {name: ahead.observation[name] for name in spec.disturbances}
     key = key_for(snapshot.description.seed, "forecast")
-    mean, std, drawn = jax.device_get(
+    mean, std, drawn, disagreement = jax.device_get(
         compiled.forecast(
             snapshot.agent, snapshot.state, context, np.int32(length - 1), ahead.action, disturbances, samples, key
         )
     )
-    mean, std = jax.tree.map(lambda each: each[:horizon], (mean, std))
-    return Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn))
+    mean, std, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, std, disagreement))
+    return _calibrated(snapshot, Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement))
+
+
+def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
+    """Samples are stretched about the mean as their spread is."""
+    if not snapshot.calibration:
+        return futures
+
+    def spread(name: str, std: Any) -> Any:
+        stretch = Stretch.among(snapshot.calibration, f"{FORECAST}/{name}")
+        return stretch.applied(std) if stretch else std
+
+    def stretched(mean: Any, before: Any, after: Any, samples: Any) -> Any:
+        return mean + (samples - mean) / np.where(before > 0, before, np.inf) * after
+
+    observations = {name: spread(f"observations/{name}", each) for name, each in futures.std.observations.items()}
+    std = Outcome(observations, spread("reward", futures.std.rewards))
+    return futures._replace(std=std, samples=jax.tree.map(stretched, futures.mean, futures.std, std, futures.samples))
 
 
 def predict(
@@ -70,7 +96,7 @@ def predict(
         raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
     future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
     future = future._replace(observation=_coming(interface, context, future_disturbances, len(ahead)))
-    mean, std, drawn = futures_of(snapshot, [context], [future], samples)
+    mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
 
     def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
         sensors = (sensor for sensor in interface.sensors if sensor.name in outputs)
@@ -80,10 +106,19 @@ def predict(
     return Forecast(
         shown(mean.observations),
         shown(std.observations, is_spread=True),
-        np.array(mean.rewards[:, 0]) if interface.has_rewards else None,
+        np.array(mean.rewards[:, 0]) if snapshot.knows_rewards else None,
         {name: np.stack([sample[name] for sample in each_sample]) for name in mean.observations if samples},
-        np.array(drawn.rewards[..., 0]) if interface.has_rewards and samples else None,
+        np.array(drawn.rewards[..., 0]) if snapshot.knows_rewards and samples else None,
+        np.array(std.rewards[:, 0]) if snapshot.knows_rewards else None,
+        None if disagreement is None else np.array(disagreement[:, 0]),
     )
+
+
+def surprise(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, " decisions"]:
+    steps = _context(snapshot.interface, _as_named(snapshot.interface, observations), actions)
+    if len(steps.reward) < 2:
+        raise ReverieError("actions is empty, so nothing is forecast. Give at least two rows, with an action between.")
+    return in_deviations(snapshot, misses_in(snapshot, steps)).max(axis=1)
 
 
 def encode(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
@@ -139,7 +174,7 @@ def _like(
 ) -> Shaped[np.ndarray, "rows ..."]:
     """Back in the shape and range in which the context came. A category gives each of its values a share."""
     if not sensor.picture:
-        return np.array(rows if sensor.categories else rows.reshape(len(rows), *sensor.shape))
+        return np.array(rows if sensor.categories or sensor.cloud else rows.reshape(len(rows), *sensor.shape))
     given = np.asarray(given)
     picture, shape = sensor.format_of(given), given.shape[1:]
     axis = picture.height_axis

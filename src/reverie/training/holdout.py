@@ -83,7 +83,7 @@ class Validator:
     def __init__(self, held_out: Sequence[Episode], interface: Interface, settings: Settings) -> None:
         longest, trained = 1 + max(map(len, held_out)), settings.learning.window
         window = min(max(trained, _LONG_WINDOW if settings.loss.rollout_weight else 0), longest)
-        most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
+        most = _PICTURE_WINDOWS if interface.has_pictures else _WINDOWS
         self._batch = spread_over([interface.steps_of(episode) for episode in held_out], window, most)
         self._context, self._has_rewards = max(min(trained, longest) // 4, 1), interface.has_rewards
 

@@ -150,7 +150,9 @@ class Journal:
         self.episodes += 1
         self.decisions += len(episode)
         self.recent_returns.append(episode.total_reward)
-        return self._learner.remember(interface.steps_of(episode), lambda: interface.steps_of(reread()))
+        earned = self._learner.remember(interface.steps_of(episode), lambda: interface.steps_of(reread()))
+        self._learner.loader.reach(self.steps)
+        return earned
 
     def _row(self, metrics: Row) -> Row:
         position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from reverie.agents import Agent
-from reverie.core import Step
+from reverie.core import Position, Step
 from reverie.data.loaders import Loader, Reread
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
@@ -81,7 +81,7 @@ class Learner:
         before, self.rows = self.rows, self.rows + len(steps.reward) - 1
         return self.agent.needs.updates_earned(len(self.loader), before, self.rows)
 
-    def start(self, most: int, stopwatch: Stopwatch) -> int:
+    def start(self, most: int, stopwatch: Stopwatch, position: Callable[[int], Position]) -> int:
         """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
         count = max(1, min(most, _ROUND_BYTES // self._batch_bytes))
         is_quick = 0 < self.seconds_per_update < _LONGEST_QUEUED_SECONDS
@@ -89,7 +89,7 @@ class Learner:
         with stopwatch.timing("replay"):
             for number in range(self.updates, self.updates + count):
                 batch = self.loader.sample(generator_for(self._seed, "replay", number))
-                self._round.add(batch, key_for(self._seed, "update", number))
+                self._round.add(batch, key_for(self._seed, "update", number), position(number))
         return count
 
     def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:

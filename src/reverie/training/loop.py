@@ -11,11 +11,11 @@ from reverie.runs.progress import Progress, Status
 from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
+from reverie.training.finishing import finishing_seconds
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
 from reverie.training.pace import Pace
-from reverie.training.reporting import report_seconds
 from reverie.training.tester import Tester
 
 _UPDATES_PER_ROW, _UPDATES_PER_ROUND = 50, 25
@@ -46,9 +46,9 @@ class Loop:
             self.compiler.start(self.learner.agent, self.learner.state)
             self._train()
             self.journal.log(self.learner.take_metrics())
-            has_time = self._test_seconds < self.budget.seconds_left - self._report_seconds
+            has_time = self._test_seconds < self.budget.seconds_left - self._finishing_seconds
             if self.tester.has_news and has_time and not self._must_stop:
-                self._test(lambda: self._may_go_on("testing", reserve=self._report_seconds))
+                self._test(lambda: self._may_go_on("testing", reserve=self._finishing_seconds))
 
     def _time_the_environments(self) -> None:
         """Before the compiler holds the interpreter, and makes quick ones look slow enough for workers."""
@@ -85,7 +85,8 @@ class Loop:
     def _learn(self) -> None:
         learner, journal, collector, pace = self.learner, self.journal, self.collector, self._pace
         most = min(int(learner.updates_owed), _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND)
-        goal = pace.decisions + pace.decisions_beside(learner.start(most, journal.stopwatch))
+        position = self.budget.position(journal.steps, learner.updates, journal.seconds)
+        goal = pace.decisions + pace.decisions_beside(learner.start(most, journal.stopwatch, lambda _: position))
         try:
             while pace.decisions < goal and collector.has_work(self.budget) and self._may_collect_beside:
                 collector.advance(self.budget)
@@ -135,8 +136,8 @@ class Loop:
         return self.interrupts.received is not None or self.journal.stop_was_asked
 
     @property
-    def _report_seconds(self) -> float:
-        return report_seconds(self.compiler.seconds)
+    def _finishing_seconds(self) -> float:
+        return finishing_seconds(self.learner.agent.settings.doubt, self.compiler.seconds)
 
     @property
     def _test_seconds(self) -> float:
@@ -146,7 +147,7 @@ class Loop:
         """Training stops early enough for a last test and the report, unless that test would take too long."""
         test = 1.5 * self._test_seconds + 1
         fits = self.budget.seconds is None or test <= _LARGEST_TEST_SHARE * self.budget.seconds
-        return self._may_go_on(activity, self._report_seconds + test * fits)
+        return self._may_go_on(activity, self._finishing_seconds + test * fits)
 
     def _may_go_on(self, activity: str, reserve: float) -> bool:
         if self.progress.is_due:
@@ -160,6 +161,6 @@ class Loop:
         left = [] if budget.seconds is None else [budget.seconds_left]
         if budget.steps and self.learner.seconds_per_update and journal.episodes:
             work = self._pace.seconds_for(max(0, budget.steps - journal.steps), self.collector.steps_in_flight)
-            left.append(work + self._test_seconds + self._report_seconds)
+            left.append(work + self._test_seconds + self._finishing_seconds)
         recent = statistics.fmean(journal.recent_returns) if journal.recent_returns else None
         return Status(activity, steps, budget.steps, speed, recent, min(left, default=None))

@@ -10,13 +10,22 @@ import numpy as np
 
 from reverie.agents import Agent
 from reverie.envs.interface import Interface
+from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays, with_arrays
+from reverie.nn.parts import part_of
+from reverie.presets import preset_named
+from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.training.learner import Learner
 from reverie.training.problem import refuse_differences
 from reverie.training.snapshot import Snapshot
 
-_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + ["image_size"]
+_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
+    "image_size",
+    "point_clouds",
+    "voxels",
+    "points_per_voxel",
+]
 
 
 @dataclass
@@ -31,14 +40,20 @@ class Origin:
     def policy_settings(self) -> dict[str, str]:
         """What a run needs to go on with the policy. Without rewards, none was learned."""
         policy_from = self.snapshot.description.settings.behaviour.policy_from
-        return {"policy_from": policy_from} if self.snapshot.interface.has_rewards else {}
+        return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that shape the weights or the rows. An option that asks otherwise is refused."""
-        theirs = self.snapshot.description
-        before, now = values_of(theirs.settings), values_of(with_values(theirs.settings, options))
-        inherited = {name: before[name] for name in _INHERITED}
-        _refuse(inherited | {"preset": theirs.preset}, {name: now[name] for name in inherited} | {"preset": preset})
+        """Those that shape the weights or the rows. An option or a preset that asks otherwise is refused."""
+        theirs, ours = self.snapshot.description, preset_named(preset).settings
+        asked = with_values(
+            theirs.settings, ({"members": ours.model.members} if ours.model.members > 1 else {}) | {**options}
+        )
+        before, now = values_of(theirs.settings), values_of(asked)
+        takes_dynamics = "dynamics" in (asked.learning.init_parts if "init_parts" in options else ["dynamics"])
+        inherited = {name: before[name] for name in _INHERITED if takes_dynamics or name != "members"}
+        _refuse(inherited, {name: now[name] for name in inherited})
+        if ours.agent != theirs.settings.agent:
+            _refuse({"preset": theirs.preset}, {"preset": preset})
         return inherited | {"action_repeat": before["action_repeat"]}
 
     def adopted_by(self, found: Interface) -> Interface:
@@ -63,19 +78,35 @@ class Origin:
         return adopted
 
     def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
-        learner.knows_the_task = self._shares_the_policy(learner.agent)
+        parts = self._parts_for(learner.agent.settings)
+        learner.knows_the_task = {"encoder", "dynamics", "reward"} <= parts and (
+            "policy" in parts or (learner.agent.settings.agent == "planet" and self.snapshot.knows_rewards)
+        )
         if not is_resumed:
-            learner.state = self._state_for(learner.agent, learner.state, interface)
+            learner.state = self._state_for(learner.agent, learner.state, interface, parts)
 
-    def _shares_the_policy(self, agent: Agent) -> bool:
-        return agent.settings.behaviour.policy_from == self.policy_settings.get("policy_from")
+    def _parts_for(self, settings: Settings) -> set[str]:
+        offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
+        if settings.behaviour.policy_from != self.policy_settings.get("policy_from"):
+            offered -= {"policy", "value"}
+        if settings.doubt.probes != self.snapshot.agent.settings.doubt.probes:
+            offered -= {"probes"}
+        return offered & set(settings.learning.init_parts or offered)
 
-    def _state_for(self, agent: Agent, template: Any, interface: Interface) -> Any:
+    def check_offers(self, settings: Settings) -> None:
+        learning = settings.learning
+        if missing := sorted({*learning.init_parts, *learning.freeze} - self._parts_for(settings)):
+            raise ReverieError(
+                f"The run in init_from has no {missing[0]} for this one. Leave it out of init_parts and freeze."
+            )
+
+    def _state_for(self, agent: Agent, template: Any, interface: Interface, parts: set[str]) -> Any:
         """The weights and statistics, with a fresh optimiser. The model is adjusted where the action bounds differ."""
-        learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if "_optimiser/" not in name}
-        if not self._shares_the_policy(agent):
-            learned = {name: array for name, array in learned.items() if not name.startswith("behaviour/")}
+        learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if part_of(name) in parts}
+        learned.pop("model/statistics/curiosity/is_on", None)
         state = with_arrays(template, named_arrays(template) | learned)
+        if "dynamics" not in parts:
+            return state
         ours, theirs = interface.actuator, self.snapshot.interface.actuator
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
         offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))

@@ -22,7 +22,7 @@ _LARGEST_QUANTITY = 256
 
 def probe_run(snapshot: Snapshot, source: str, episodes: LazyEpisodes) -> Probe:
     interface = replace(snapshot.interface, has_rewards=False)
-    most_rows = _PICTURE_ROWS if any(sensor.picture for sensor in interface.sensors) else _ROWS
+    most_rows = _PICTURE_ROWS if interface.has_pictures else _ROWS
     count = min(len(episodes), max(_FEWEST_EPISODES, int(most_rows / (1 + np.mean(episodes.lengths)))))
     longest = most_rows // min(count, _FEWEST_EPISODES) - 1
     features, quantities = [], dict[str, list[Table]]()

@@ -9,9 +9,10 @@ from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
 from reverie.envs.measuring import with_pictures_measured
-from reverie.envs.results import newest_frame
+from reverie.envs.results import newest_frame, reset_result
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
+from reverie.nn.optax_rules import check_rule
 from reverie.presets import Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
@@ -25,6 +26,7 @@ from reverie.settings.consistency import (
     check_consistent,
 )
 from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.training.budget import Budget
 
 _MOST_READINGS = 256
 
@@ -48,6 +50,7 @@ def settled(
         from_replay = _learns_from_replay(interface.spec.controls, from_logs, given)
         for changes, applies in [
             (preset.for_readings, as_readings),
+            (preset.for_imagined_latents, not (as_readings or from_replay or from_logs)),
             (preset.for_replay, from_replay),
             (preset.for_replayed_readings, as_readings and from_replay),
             (preset.for_logs, from_logs),
@@ -56,8 +59,11 @@ def settled(
             base = with_values(base, changes if applies else {})
     settings = with_values(base, given)
     check_consistent(settings, options)
+    if settings.learning.uses_optax:
+        check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     for names, have_effect, reason in [
-        (("image_size", "frame_shift", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
+        (("image_size", "balance_pixels", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
+        (("frame_shift",), any(each.picture for each in interface.sensors), "no picture is observed"),
         (("balance_colours",), any(each.shape[-1] > 1 for each in pictures), "the pictures are grey"),
         (REWARD_OPTIONS, interface.has_rewards, "the logs have no rewards"),
     ]:
@@ -94,7 +100,10 @@ def check_resumes(
 
 
 def open_run(
-    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[Description | None], Description]
+    folder: RunFolder,
+    cleanup: contextlib.ExitStack,
+    describe: Callable[[Description | None], Description],
+    budget: Budget,
 ) -> Description:
     """A mistake in the call is found before a new folder is made, and an old one is read only under its lock."""
     is_resumed = folder.settings.exists()
@@ -102,12 +111,27 @@ def open_run(
         cleanup.enter_context(folder.locked())
     stored = Description.read(folder.settings) if is_resumed else None
     description = describe(stored)
+    _check_learning(description, is_resumed, budget)
     if not is_resumed:
         cleanup.enter_context(folder.locked())
         folder.check_is_unused()
     if description != stored:
         description.write(folder.settings)
     return description
+
+
+def _check_learning(description: Description, is_resumed: bool, budget: Budget) -> None:
+    learning = description.settings.learning
+    if learning.rate_schedule != "constant" and not budget.has_limit:
+        raise ReverieError("rate_schedule needs an end to fall towards. Give the run a limit, such as minutes.")
+    if learning.init_parts and not description.init_from:
+        raise ReverieError("init_parts has no effect without a run to take them from. Give init_from.")
+    given = (learning.init_parts or learning.freeze) if description.init_from else ()
+    if not is_resumed and (random := sorted(set(learning.freeze) - set(given))):
+        raise ReverieError(
+            f"freeze would keep the {random[0]} as random as it starts. Take it from another run with init_from, "
+            "or freeze it when this run is resumed."
+        )
 
 
 def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
@@ -123,6 +147,9 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
             frame = newest_frame(env.render())
     if observe == "state":
         env = with_pictures_measured(env)
+    if observe == "state" and settings.env.point_clouds:
+        with blaming_the_environment("reset"):
+            frame = reset_result(env.reset(seed=0))[0]
     return Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
 
 

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -20,6 +21,7 @@ from reverie.runs.report.probe import Probe
 from reverie.runs.report.verdict import Case, verdict
 from reverie.seeding import key_for
 from reverie.training import compiled
+from reverie.training.calibrating import held_out, held_out_backtest
 from reverie.training.holdout import part_of
 from reverie.training.journal import stored_episodes
 from reverie.training.snapshot import Snapshot
@@ -27,11 +29,6 @@ from reverie.training.snapshot import Snapshot
 _BATCH, _WINDOW, _CONTEXT = 6, 50, 5
 _WINDOWS, _PICTURE_WINDOWS = 48, 12
 _FEWEST_EPISODES = 6
-
-
-def report_seconds(compiling_seconds: float) -> float:
-    """The report compiles and draws, so its cost on this machine is guessed from the cost of compiling."""
-    return 5.0 + 0.4 * compiling_seconds
 
 
 def write_report_if_stale(snapshot: Snapshot) -> None:
@@ -56,7 +53,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         "time": clock(sum(latest.seconds.values())),
         "preset": f"{description.preset}, seed {description.seed}",
     }
-    history = None if is_fit else _history(snapshot, rows)
+    history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
     contents = Contents(
         title=f"Model of {description.env_name}" if is_fit else f"{description.env_name} from {description.observe}",
         facts=results | interface.describe(has_env=not is_fit),
@@ -70,8 +67,10 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         updates=snapshot.checkpoint.updates,
         scores=read_rows(folder.scores),
         probe=probe,
+        held_out=held_out_backtest(snapshot, held_out(snapshot)) if snapshot.checkpoint.updates else None,
+        is_calibrated=bool(snapshot.calibration),
     )
-    findings = verdict(Case(predictions, latest.updates, interface.has_rewards, history))
+    findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history))
     with warnings.catch_warnings():
         # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -119,7 +118,7 @@ def _history(snapshot: Snapshot, rows: list[Row]) -> History:
 def _predictions(snapshot: Snapshot) -> Predictions | None:
     """On the newest test episodes, or on training episodes until there is a test."""
     folder, interface = snapshot.folder, snapshot.interface
-    most = _PICTURE_WINDOWS if any(sensor.picture for sensor in interface.sensors) else _WINDOWS
+    most = _PICTURE_WINDOWS if interface.has_pictures else _WINDOWS
     for path in (folder.test_episodes, folder.episodes):
         newest = (episode for _, episode in stored_episodes(EpisodeFolder(path), interface, newest_first=True))
         if episodes := _enough(newest, most):
@@ -136,7 +135,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
-        spec=interface.spec,
+        spec=replace(interface.spec, has_rewards=snapshot.knows_rewards),
         truth=batch,
         model=_diagnosed(snapshot, batch, context),
         misled=_diagnosed(snapshot, misleading, context),

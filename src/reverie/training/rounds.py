@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from reverie.agents import Agent
-from reverie.core import Batch
+from reverie.core import Batch, Position
 from reverie.training import compiled
 
 
@@ -24,9 +24,9 @@ class Round:
         self._jobs: list[Future[None]] = []
         self._metrics: list[dict[str, jax.Array]] = []
 
-    def add(self, batch: Batch, key: compiled.RawKey) -> None:
+    def add(self, batch: Batch, key: compiled.RawKey, position: Position) -> None:
         self.shapes.add(batch.mask.shape)
-        self._jobs.append(self._thread.submit(self._update, batch, key))
+        self._jobs.append(self._thread.submit(self._update, batch, key, position))
 
     def results(self, carry_on: Callable[[], bool]) -> list[dict[str, float]]:
         while wait(self._jobs, timeout=0.1).not_done:
@@ -37,8 +37,8 @@ class Round:
             job.result()
         return [{name: float(value) for name, value in row.items()} for row in self._metrics]
 
-    def _update(self, batch: Batch, key: compiled.RawKey) -> None:
-        self.state, metrics, self.carry = compiled.update(self._agent, self.state, batch, key, self.carry)
+    def _update(self, batch: Batch, key: compiled.RawKey, position: Position) -> None:
+        self.state, metrics, self.carry = compiled.update(self._agent, self.state, batch, key, self.carry, position)
         self._metrics.append(metrics)
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
         jax.block_until_ready(self._metrics[-2:-1] if len(self._metrics) <= self._queued else metrics)

@@ -20,18 +20,19 @@ from reverie.runs.progress import say
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.environments import training_fleet
+from reverie.training.finishing import finish
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
 from reverie.training.loop import Loop
 from reverie.training.problem import interface_of, open_run
-from reverie.training.reporting import write_report_if_stale
 from reverie.training.snapshot import Snapshot
 from reverie.training.tester import Tester
 from reverie.training.train_request import Request
 
 # More would delay the first episode by minutes. A long study of logs is what `fit` is for.
 _MOST_UPDATES_FOR_LOGS = 2000
+_GIVEN = "given_episodes"
 
 
 def train_in(
@@ -39,18 +40,20 @@ def train_in(
 ) -> Snapshot:
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(request.source.close)
-        description = open_run(folder, cleanup, request.describe)
+        description = open_run(folder, cleanup, request.describe, budget)
         checkpoints = CheckpointFolder(folder.checkpoints)
         checkpoint = checkpoints.latest()
         if checkpoint and _is_finished(folder, description, checkpoint, budget):
             say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
         else:
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback)
-        snapshot = Snapshot.load(folder)
-        if interrupts.received and not snapshot.checkpoint.updates:
+        if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
             return snapshot
-        write_report_if_stale(snapshot)
-        return snapshot
+        stored, interface = (
+            map(EpisodeFolder, (folder.path / _GIVEN, folder.episodes)),
+            interface_of(folder, description),
+        )
+        return finish(folder, lambda: (episode for each in stored for _, episode in stored_episodes(each, interface)))
 
 
 def _run_loop(
@@ -91,6 +94,8 @@ def _run_loop(
         Loop(learner, fleet, collector, tester, journal, budget, interrupts).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
     say(f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates")
+    if journal.steps < settings.doubt.explore_steps:
+        say(f"The agent explores until step {settings.doubt.explore_steps:,} (explore_steps), and knows no reward yet.")
     if not learner.updates and not interrupts.received:
         say(
             f"The agent has not learned yet: it first needs {agent.needs.warmup_episodes} random episodes "
@@ -107,7 +112,7 @@ def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkp
 
 def _take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
     """Logs are copied into the run, so that it resumes without them. Gives the updates that new ones earn."""
-    stored, earned = EpisodeFolder(folder.path / "given_episodes"), 0.0
+    stored, earned = EpisodeFolder(folder.path / _GIVEN), 0.0
     known = Counter[bytes]()
 
     def remember(episode: Episode, file: Path) -> float:

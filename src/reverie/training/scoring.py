@@ -40,7 +40,7 @@ class Examination:
         description = Description.read(folder.settings)
         with contextlib.ExitStack() as cleanup:
             source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
-            first, interface = _first_env(source, description, interface_of(folder, description))
+            first, interface = env_to_play_in(source, description, interface_of(folder, description))
             settings = replace(description.settings.env, envs=min(self.episodes, description.settings.env.envs))
             fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
             planner = self.planner or description.settings.planner.planner
@@ -48,7 +48,7 @@ class Examination:
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
                 snapshot = Snapshot.of(folder, description, checkpoint)
-                snapshot.check_knows_rewards("Play it in Python, with agent.policy(reward_fn=...).")
+                snapshot.check_has_a_goal("Play it in Python, with agent.policy(reward_fn=...).")
                 score = self._score(snapshot.with_planner(self.planner), fleet)
                 log.add(score)
                 yield score
@@ -74,7 +74,7 @@ class Examination:
         return replace(score, info_key=key, info_last=last, info_highest=highest)
 
 
-def _first_env(source: EnvSource, description: Description, stored: Interface) -> tuple[Env, Interface]:
+def env_to_play_in(source: EnvSource, description: Description, stored: Interface) -> tuple[Env, Interface]:
     """An environment, and the interface to play in it through."""
     settings, observe = description.settings, description.observe
     env = make_for(source, settings, observe)
@@ -83,7 +83,7 @@ def _first_env(source: EnvSource, description: Description, stored: Interface) -
         check_same_interface(stored, found)
         return env, stored
     wants_frames = len(stored.sensors) == 1 and stored.sensors[0].picture
-    if wants_frames and not any(sensor.picture for sensor in found.sensors):
+    if wants_frames and not found.has_pictures:
         # Logs do not say whether their frames were observed or rendered.
         source.close()
         env = make_for(source, settings, "pixels")

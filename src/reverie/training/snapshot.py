@@ -1,12 +1,16 @@
 """A run with the learned state of one of its checkpoints."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import equinox as eqx
+
 from reverie.agents import AGENTS, Agent
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
+from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.naming import with_arrays
 from reverie.presets import preset_named
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
@@ -15,6 +19,7 @@ from reverie.runs.folder import RunFolder
 from reverie.seeding import generator_for
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import with_values
+from reverie.training.averaging import Arrays
 from reverie.training.code_cache import keep_compiled_code
 from reverie.training.problem import interface_of
 
@@ -45,7 +50,22 @@ class Snapshot:
         interface = interface_of(folder, description)
         agent = AGENTS[description.settings.agent](interface.spec, description.settings)
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
+        networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, description.settings.doubt)
+        state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
         return Snapshot(folder, description, interface, checkpoint, agent, state)
+
+    @property
+    def knows_rewards(self) -> bool:
+        """Not after logs without any, nor while it explores."""
+        curiosity = self.agent.world_model(self.state).statistics.curiosity
+        return self.interface.has_rewards and not (curiosity and curiosity.is_on)
+
+    @property
+    def calibration(self) -> Arrays:
+        names = (
+            name for name in self.checkpoint.arrays if name.startswith("doubt/") and not name.startswith(LAST_LAYER)
+        )
+        return {name: self.checkpoint.arrays[name] for name in names} if self.agent.settings.doubt.calibrate else {}
 
     def with_planner(self, planner: str | bool | None) -> "Snapshot":
         """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""
@@ -61,6 +81,10 @@ class Snapshot:
         check_consistent(settings, chosen)
         return replace(self, agent=replace(self.agent, settings=settings))
 
-    def check_knows_rewards(self, remedy: str) -> None:
+    def check_has_a_goal(self, remedy: str) -> None:
         if not self.interface.has_rewards:
             raise ReverieError(f"This run was fitted to logs without rewards, so it has no goal of its own. {remedy}")
+        if not self.knows_rewards:
+            warnings.warn(
+                f"This run is still exploring, so it seeks what is new, and no reward. {remedy}", stacklevel=3
+            )

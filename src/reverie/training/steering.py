@@ -6,6 +6,7 @@ setpoint, may change at any time with no compilation.
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,6 +21,7 @@ from reverie.core import Step
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.models.dynamics import Belief
+from reverie.models.prospects import prospects_of
 from reverie.models.world_model import merge_time
 from reverie.ops.controls import last_action
 from reverie.ops.returns import reach_weights
@@ -112,9 +114,10 @@ class SteeredActor:
         self._belief, last, noises = _track(agent, state, self._belief, step, key)
         mean, std = self._plan, np.ones(self._plan.shape, np.float32)
         for noise in np.asarray(noises):
-            candidates, observations, weights = _imagine(agent, state, self._belief, mean, std, noise, last)
-            rewards = self._rewards(step, jax.device_get(observations), np.asarray(candidates))
-            scores = np.sum(np.asarray(weights) * rewards.reshape(weights.shape), axis=0)
+            candidates, observations, weights, bonus = _imagine(agent, state, self._belief, mean, std, noise, last)
+            for_members = np.tile(candidates, (len(weights), 1, 1))
+            rewards = self._rewards(step, jax.device_get(observations), for_members).reshape(weights.shape)
+            scores = np.sum(np.asarray(weights) * (rewards + np.asarray(bonus)), axis=1).mean(axis=0)
             if not np.isfinite(scores).any():
                 raise ReverieError("reward_fn gave NaN or infinity for every plan, so none was chosen. Keep it finite.")
             mean, std = _refit(
@@ -130,7 +133,9 @@ class SteeredActor:
         for sensor in self._interface.sensors:
             rows = predicted.get(sensor.name)
             rows = np.repeat(step.observation[sensor.name], len(actions), axis=0) if rows is None else np.array(rows)
-            observations[sensor.name] = rows if sensor.picture or sensor.categories else rows.reshape(-1, *sensor.shape)
+            observations[sensor.name] = (
+                rows if sensor.picture or sensor.cloud or sensor.categories else rows.reshape(-1, *sensor.shape)
+            )
         return self._reward(observations, actions)
 
 
@@ -150,13 +155,18 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
 @partial(jax.jit, static_argnums=0)
 def _imagine(
     agent: Agent, state: Any, belief: Belief, mean: Array, std: Array, noise: Array, last: Array
-) -> tuple[Array, dict[str, Array], Array]:
-    """Candidates, the observations that they lead to, and the chance of reaching each."""
+) -> tuple[Array, dict[str, Array], Array, Array]:
+    """Candidates; for each member, the observations that they lead to and the chance of reaching each; and a bonus."""
     model, candidates = agent.world_model(state), agent.planner.sample(mean, std, noise, last)
     start = repeated(jax.tree.map(lambda each: each[0], belief), candidates.shape[1])
     still = jnp.zeros((*candidates.shape[:2], model.dynamics.latent_size))
-    features = model.dynamics.features(model.dynamics.imagine(start, candidates, still))
-    return candidates, model.observations(merge_time(features)), reach_weights(model.continuation(features))
+    arrivals = model.dynamics.all_features(model.dynamics.imagine(start, candidates, still))
+    before = jnp.concatenate([model.dynamics.features(start)[None], arrivals[0, :-1]])
+    bonus = prospects_of(
+        model, before, candidates, arrivals, replace(agent.settings.planner, reward_doubt_weight=0)
+    ).bonus
+    weights = jax.vmap(reach_weights)(model.continuation(arrivals))
+    return candidates, model.observations(merge_time(merge_time(arrivals))), weights, bonus
 
 
 @partial(jax.jit, static_argnums=0)

@@ -61,6 +61,8 @@ class Request:
             refuse_differences({"env": stored.env_name}, {"env": name})
             check_same_interface(Interface.from_json(stored.interface), interface)
             return replace(stored, settings=settings)
+        if self.origin:
+            self.origin.check_offers(settings)
         for episode in self.data[:1]:
             conformed(interface, episode)
         return Description(

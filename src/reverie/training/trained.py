@@ -64,7 +64,7 @@ class TrainedAgent:
         if reward_fn is None:
             if setpoint is not None:
                 raise ReverieError("setpoint has no effect without a reward_fn. Give one that takes it.")
-            self._snapshot.check_knows_rewards("Give policy() a reward_fn.")
+            self._snapshot.check_has_a_goal("Give policy() a reward_fn.")
             # The search is for collecting. A policy is often given no rewards, and would take that for failure.
             snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
             return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
@@ -89,6 +89,10 @@ class TrainedAgent:
     def encode(self, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
         """The belief's features at each of T + 1 rows, given the T actions between them."""
         return forecasts.encode(self._snapshot, observations, actions)
+
+    def surprise(self, observations: Any, actions: Any) -> Float[np.ndarray, " decisions"]:
+        """For each action, the largest error in forecasting the observation after it, in standard deviations."""
+        return forecasts.surprise(self._snapshot, observations, actions)
 
     def __repr__(self) -> str:
         return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"

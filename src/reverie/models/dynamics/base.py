@@ -1,7 +1,8 @@
 """What every dynamics cell does."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -98,6 +99,37 @@ class Dynamics(eqx.Module):
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         """False where the belief cannot know the step that led to it, and so cannot know its reward."""
         return jnp.ones(belief.mean.shape[:-1], bool)
+
+    def news(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+        """What each step reveals, in units that suit a network's outputs."""
+        return embeddings[1:]
+
+    @property
+    def members(self) -> int:
+        """Any cell is an ensemble of one."""
+        return 1
+
+    @property
+    def lead(self) -> "Dynamics":
+        """The first member. Policies and values read its features."""
+        return self
+
+    def apart(self, joined: Any) -> Any:
+        """Beliefs or noise, with a leading axis of members."""
+        return jax.tree.map(lambda each: each[None], joined)
+
+    def joined(self, apart: Any) -> Any:
+        return jax.tree.map(lambda each: each[0], apart)
+
+    def each(self, function: Callable[..., Any], *own: Any) -> Any:
+        """The function of each member and of its row in the other arguments."""
+        return self.apart(function(self, *self.joined(own)))
+
+    def of_lead(self, belief: Belief) -> Belief:
+        return jax.tree.map(lambda each: each[..., : each.shape[-1] // self.members], belief)
+
+    def all_features(self, belief: Belief) -> Float[Array, "members *batch features"]:
+        return self.each(lambda cell, own: cell.features(own), self.apart(belief))
 
     def moments(self, belief: Belief) -> Gaussian:
         return Gaussian(belief.mean, belief.std)

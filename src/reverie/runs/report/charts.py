@@ -12,13 +12,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
+from reverie.runs.backtest import LEVEL, Backtest
 from reverie.runs.metrics import Row
 from reverie.runs.report.contents import Predictions
 
 Series = Float[np.ndarray, " points"]
 
 BLUE, ORANGE, INK, CONTEXT_SHADE = "#2166ac", "#d95f02", "#222222", "#e8e8e8"
-_MOST_POINTS, _MOST_PANELS, _COLUMNS = 600, 12, 4
+_MOST_POINTS, _MOST_PANELS, _COLUMNS, _MOST_CURVES = 600, 12, 4, 8
 _WIDTH, _PANEL_HEIGHT = 10.0, 2.1
 _STYLE = {
     "svg.fonttype": "none",
@@ -119,6 +120,22 @@ def rewards(predictions: Predictions) -> bytes:
     _draw_forecast(forecast, shown[0], shown[1], predictions.context)
     forecast.set(title="From actions alone, after the shaded context", ylabel="reward")
     forecast.legend(frameon=True, edgecolor="none")
+    return _svg(figure)
+
+
+def calibration(result: Backtest) -> bytes:
+    figure, (by_level, by_horizon) = figure_of(2, columns=2, height=3.2)
+    by_level.plot([0, 1], [0, 1], color=INK, linewidth=0.8)
+    by_horizon.axhline(LEVEL, color=INK, linewidth=0.8)
+    shown = [(label, each) for label, each in result.labelled()[-_MOST_CURVES:] if each.spread_metrics().count]
+    lines = [by_level.plot(*each.spread_metrics().calibration_curve())[0] for _, each in shown]
+    for _, each in shown:
+        coverages = np.array(each.coverage_by_horizon(), float)
+        by_horizon.plot(np.arange(len(coverages)) + 1, coverages, marker=".")
+    by_level.set(xlabel="share that an interval should cover", ylabel="share that it covers")
+    by_horizon.set(xlabel="rows ahead", ylabel=f"share in the {LEVEL:.0%} interval", ylim=(0, 1.02))
+    by_horizon.locator_params(axis="x", integer=True)
+    by_level.legend(lines, [printable(label) for label, _ in shown])
     return _svg(figure)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from reverie.core import Batch, Diagnostics, Spec
+from reverie.runs.backtest import Backtest
 from reverie.runs.metrics import Row
 from reverie.runs.report.probe import Probe
 
@@ -71,3 +72,5 @@ class Contents:
     scores: list[dict[str, Any]]
     """As `reverie eval` filed them."""
     probe: Probe | None
+    held_out: Backtest | None
+    is_calibrated: bool

@@ -6,21 +6,29 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from reverie.files import write_atomically
 from reverie.runs.backtest import Backtest, Compared
 from reverie.runs.report import pictures
 from reverie.runs.report.charts import BLUE, CONTEXT_SHADE, INK, ORANGE, figure_of, printable, report_style
+from reverie.runs.surprises import Surprises, smoothed
 
 _MOST_LINES, _SHOWN_WINDOWS, _MOST_SAMPLES, _CLIP_HEIGHT = 12, 3, 5, 128
 
 
-def save_backtest(result: Backtest, folder: Path, name: str, seconds_per_row: float | None) -> list[Path]:
+def save_backtest(
+    result: Backtest, surprises: Surprises, folder: Path, name: str, seconds_per_row: float | None
+) -> list[Path]:
     arrays = io.BytesIO()
-    np.savez(arrays, **result.arrays())  # type: ignore[arg-type]
+    np.savez(arrays, **result.arrays(), **surprises.arrays())  # type: ignore[arg-type]
     with report_style(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        contents = {"npz": arrays.getvalue(), "png": _plot(result, name)}
+        contents = {
+            "npz": arrays.getvalue(),
+            "png": _plot(result, name),
+            "surprise.png": _surprise_plot(surprises, name),
+        }
     if cameras := [each for each in result.observations.values() if each.is_picture]:
         contents["gif"] = _clip(cameras, _shown(result), seconds_per_row)
     for suffix, content in contents.items():
@@ -42,7 +50,7 @@ def _shown(result: Backtest) -> list[int]:
 def _plot(result: Backtest, name: str) -> bytes:
     """A line of panels for each quantity: its error by horizon, and then a few windows."""
     lines = []
-    for label, each in [*result.observations.items(), *([("reward", result.reward)] if result.reward else [])]:
+    for label, each in result.labelled():
         squares = each.squared_errors()
         for index in range(squares.shape[2]):
             lines.append((f"{label}[{index}]" if squares.shape[2] > 1 else label, each, index, squares[..., index]))
@@ -70,6 +78,29 @@ def _plot(result: Backtest, name: str) -> bytes:
     panels[0].legend()
     left_out = f" ({len(lines) - len(kept)} more dimensions are not shown)" if len(lines) > len(kept) else ""
     figure.suptitle(printable(name) + left_out, y=1 - 0.08 / figure.get_figheight())
+    return _png(figure)
+
+
+def _surprise_plot(surprises: Surprises, name: str) -> bytes:
+    figure, (axes,) = figure_of(1, columns=1, height=3.0)
+    values, starts = (
+        np.concatenate(list(map(smoothed, surprises.episodes))),
+        np.cumsum([0, *map(len, surprises.episodes)]),
+    )
+    axes.plot(np.arange(len(values)) + 1, values, color=BLUE, linewidth=0.8, label="over five rows")
+    axes.axhline(surprises.threshold, color=INK, linewidth=0.8, label="threshold")
+    for span in surprises.to_json()["spans"]:
+        start = starts[span["episode"]]
+        axes.axvspan(start + span["first_row"] - 0.5, start + span["last_row"] + 0.5, color=ORANGE, alpha=0.3)
+    axes.set_yscale("symlog", linthresh=1, linscale=0.3)
+    axes.yaxis.set_major_formatter("{x:g}")
+    rows = "row" if len(starts) == 2 else "rows, with the episodes end to end"
+    axes.set(title=printable(name), xlabel=rows, ylabel="surprise, in standard deviations", ylim=(0, None))
+    axes.legend(frameon=True, edgecolor="none")
+    return _png(figure)
+
+
+def _png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=110)
     return buffer.getvalue()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from reverie.runs.backtest import Backtest
 from reverie.runs.report import charts, evidence, pictures
 from reverie.runs.report.contents import Contents, Predictions
 from reverie.runs.report.probe import Probe
@@ -43,6 +44,8 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     if predictions and predictions.spec.has_rewards:
         yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
         yield _chart(charts.rewards(predictions), "Predicted against true reward")
+    if contents.held_out:
+        yield from _calibration(contents.held_out, contents.is_calibrated)
     if contents.probe:
         yield f"<h2>What the belief has captured</h2>{_probe(contents.probe)}"
 
@@ -81,6 +84,20 @@ def _held_out_curve(contents: Contents) -> Iterator[str]:
     if any("held_out/error_ratio" in row for row in contents.rows):
         yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
         yield _chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
+
+
+def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
+    if not any(each.spread_metrics().count for _, each in result.labelled()):
+        return
+    state = (
+        "were calibrated on these same episodes" if is_calibrated else "are the model's own: set calibrate to fit them"
+    )
+    yield (
+        "<h2>Is the spread of forecasts honest?</h2>"
+        f"<p>Over {len(result.starts):,} windows that the model never trained on. An honest spread follows the black "
+        f"lines, and one below them is too narrow. The spreads {state}.</p>"
+    )
+    yield _chart(charts.calibration(result), "Coverage of forecast intervals")
 
 
 def _scores(scores: Sequence[Mapping[str, Any]]) -> str:

@@ -4,9 +4,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from reverie.models.dynamics import Belief
+from reverie.models.objectives.windows import Counts
 from reverie.models.world_model import Networks
 from reverie.ops.transforms import masked_mean
 from reverie.settings import LossSettings
@@ -17,7 +18,7 @@ def overshooting_losses(
     posteriors: Belief,
     actions: Float[Array, "time batch action"],
     rewards: Float[Array, "time batch"],
-    mask: Bool[Array, "time batch"],
+    mask: Counts,
     noise: Float[Array, "distance time batch latent"],
     settings: LossSettings,
 ) -> tuple[Float[Array, ""], Float[Array, ""]]:
@@ -36,7 +37,7 @@ def overshooting_losses(
             return jax.tree.map(lambda each: jnp.roll(each, -distance, axis=0), tree)
 
         beliefs = dynamics.predict(beliefs, ahead(actions), step_noise)
-        valid = ahead(mask) & (jnp.arange(length) + distance < length)[:, None] & (distance >= 2)
+        valid = ahead(mask) * ((jnp.arange(length) + distance < length)[:, None] & (distance >= 2))
         latent = dynamics.loss(beliefs, ahead(posteriors), settings.free_nats, pull)
         reward = networks.reward.loss(dynamics.features(beliefs), ahead(rewards))
         return beliefs, (masked_mean(latent, valid), masked_mean(reward, valid), valid.any())

@@ -1,0 +1,151 @@
+"""Whether the ensemble knows what it does not know: its intervals, its surprise at a fault, and its disagreement."""
+
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import tyro
+from measuring import Result, commit, run_missing
+from scipy.stats import mannwhitneyu
+
+import reverie
+from reverie.metrics.regression import crps
+from reverie.training.holdout import part_of
+
+CONTEXT, HORIZON, TRAINED_SHARE = 10, 10, 0.75
+COVERAGE, LEAST_AREA = (0.82, 0.97), 0.9
+_SENSOR_NOISE, _TORQUE_NOISE = np.array([0.01, 0.01, 0.05]), 0.5
+_TRIALS, _TRIAL_ACTIONS = 100, 20
+
+
+def main(
+    data: tyro.conf.Positional[Path],
+    presets: tuple[str, ...] = ("ensemble",),
+    seeds: tuple[int, ...] = (21, 22, 23),
+    updates: int = 1500,
+    only: str = "",
+    results: Path = Path(__file__).parent / "results/doubt.json",
+) -> None:
+    """Each result is saved as it arrives and is not measured again. None depends on the machine's speed.
+
+    Args:
+        data: Holds real-pendulum/ and cascaded-tanks/.
+        only: Just the checks whose names hold this text.
+    """
+    checks = {
+        "intervals, simulated pendulum": simulated_intervals,
+        "intervals, real pendulum": partial(real_intervals, data / "real-pendulum/energy_shaping.csv"),
+        "intervals, tanks": partial(tank_intervals, data / "cascaded-tanks/cascaded_tanks.csv"),
+        "detectors": detectors,
+    }
+    jobs = {
+        f"{name}, {preset}, seed {seed}": partial(check, preset=preset, seed=seed, updates=updates)
+        for seed in seeds
+        for preset in presets
+        for name, check in checks.items()
+        if only in name
+    }
+    run_missing(jobs, results)
+
+
+def simulated_intervals(**fit: Any) -> Result:
+    rng = np.random.default_rng(fit["seed"])
+    episodes = [swing(rng, 200, is_noisy=True) for _ in range(40)]
+    return intervals(episodes[:30], episodes[30:], **fit)
+
+
+def real_intervals(path: Path, **fit: Any) -> Result:
+    (whole,) = reverie.read_episodes(path, actions="torque")
+    cut = round(TRAINED_SHARE * len(whole))
+    return intervals([part_of(whole, 0, cut)], [part_of(whole, cut, len(whole))], **fit)
+
+
+def tank_intervals(path: Path, **fit: Any) -> Result:
+    known, new = (reverie.read_episodes(path, actions=f"u{run}", observations=f"y{run}")[0] for run in ("Est", "Val"))
+    return intervals([known], [replace(new, observations={"yEst": new.observations["yVal"]})], **fit)
+
+
+def intervals(known: Sequence[reverie.Episode], new: Iterable[reverie.Episode], **fit: Any) -> Result:
+    """The new rows shape neither the weights nor the calibration. The constant spread is the best in hindsight."""
+    agent, rows = fitted(known, **fit), []
+    for episode in new:
+        for now in range(CONTEXT, len(episode) - HORIZON + 1, 3):
+            seen, ahead = part_of(episode, now - CONTEXT, now), part_of(episode, now, now + HORIZON)
+            forecast = agent.predict(seen.observations, seen.actions, ahead.actions)
+            later = {name: values[1:] for name, values in ahead.observations.items()}
+            columns = forecast.observations, forecast.observations_std, later
+            rows.append([np.column_stack([each[name] for name in sorted(later)]) for each in columns])
+    mean, std, truth = np.moveaxis(rows, 1, 0)
+    errors = truth - mean
+    sizes = np.geomspace(0.03, 3, 60)[:, None, None] * np.sqrt(np.mean(errors**2, axis=0))
+    covered, own = np.abs(errors) <= 1.645 * std, crps(errors, std).mean(axis=(0, 1))
+    by_horizon = np.array([crps(errors, size).mean(axis=0) for size in sizes]).min(axis=0).mean(axis=0)
+    one = np.array([crps(errors, size.mean(axis=0)).mean(axis=(0, 1)) for size in sizes]).min(axis=0)
+    return {
+        "coverage": round(covered.mean(), 3),
+        "coverage_by_horizon": covered.mean(axis=(0, 2)).round(3).tolist(),
+        "crps_over_best_constant": (own / one).round(3).tolist(),
+        "crps_over_best_constant_at_each_horizon": (own / by_horizon).round(3).tolist(),
+        "meets_targets": bool(COVERAGE[0] <= covered.mean() <= COVERAGE[1] and np.all(own < one)),
+        "commit": commit(),
+    }
+
+
+def detectors(**fit: Any) -> Result:
+    """The model knows a pendulum that stays below the horizontal. New states are above it, at the same speeds."""
+    rng = np.random.default_rng(fit["seed"])
+
+    def low(actions: int, mass: float = 1.0) -> reverie.Episode:
+        while (
+            np.max(
+                (episode := swing(rng, actions, angle=np.pi + rng.uniform(-1, 1), mass=mass)).observations["state"][
+                    :, 0
+                ]
+            )
+            > 0
+        ):
+            pass
+        return episode
+
+    agent = fitted([low(100) for _ in range(40)], **fit)
+    trials = ([low(_TRIAL_ACTIONS, mass) for _ in range(_TRIALS)] for mass in (1.0, 2.0))
+    areas = {
+        "surprise": area(
+            *([agent.surprise(each.observations, each.actions).mean() for each in kind] for kind in trials)
+        )
+    }
+    states = [low(3) for _ in range(_TRIALS)], [swing(rng, 3, angle=rng.uniform(-1.3, 1.3)) for _ in range(_TRIALS)]
+    forecasts = [[agent.predict(each.observations, each.actions, each.actions[:1]) for each in kind] for kind in states]
+    if forecasts[0][0].disagreement is not None:
+        areas["disagreement"] = area(*([each.disagreement[0] for each in kind] for kind in forecasts))
+    return areas | {"meets_targets": min(areas.values()) >= LEAST_AREA, "commit": commit()}
+
+
+def swing(
+    rng: np.random.Generator, actions: int, angle: float | None = None, mass: float = 1.0, is_noisy: bool = False
+) -> reverie.Episode:
+    """Pendulum-v1 under random torques. A noisy one has noisy sensors, and a further torque that is not logged."""
+    env, torques = gymnasium.make("Pendulum-v1").unwrapped, rng.uniform(-2, 2, (actions, 1))
+    env.m, env.state = mass, np.array([rng.uniform(-np.pi, np.pi) if angle is None else angle, rng.uniform(-1, 1)])
+    states = [[np.cos(env.state[0]), np.sin(env.state[0]), env.state[1]]]
+    states += [env.step(torque + is_noisy * rng.normal(0, _TORQUE_NOISE))[0] for torque in torques]
+    return reverie.Episode(observations={"state": rng.normal(states, is_noisy * _SENSOR_NOISE)}, actions=torques)
+
+
+def fitted(episodes: Sequence[reverie.Episode], **fit: Any) -> Any:
+    with tempfile.TemporaryDirectory() as run:
+        return reverie.fit([replace(each, rewards=None) for each in episodes], out=run, **fit)
+
+
+def area(usual: Sequence[float], unusual: Sequence[float]) -> float:
+    """Under the ROC curve."""
+    return round(float(mannwhitneyu(unusual, usual).statistic) / len(usual) / len(unusual), 3)
+
+
+if __name__ == "__main__":
+    tyro.cli(main)

@@ -1,0 +1,52 @@
+"""The heads' last layers: the examples that they learn from, and heads with many versions of them."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+
+from reverie.core import Batch
+from reverie.models.forecasting import beliefs_along
+from reverie.models.world_model import Networks, WorldModel, merge_time
+from reverie.nn.heads import SampledHead
+from reverie.settings import DoubtSettings
+
+LAST_LAYER = "doubt/last_layer"
+
+
+class Examples(NamedTuple):
+    hidden: Float[Array, "rows hidden"]
+    targets: Float[Array, " rows"]
+    counts: Bool[Array, " rows"]
+
+
+def head_examples(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> dict[str, Examples]:
+    """From the lead member, and from each row but a window's first."""
+    beliefs = beliefs_along(model.lead, batch.steps, key)
+    features, (steps, mask) = merge_time(
+        jax.tree.map(lambda each: each[1:], (model.lead.dynamics.features(beliefs), batch))
+    )
+    heads = {
+        "reward": (model.networks.reward, model.statistics.reward.scale(steps.reward, key)),
+        "continuation": (model.networks.continuation, 1.0 - steps.is_terminal),
+    }
+    return {
+        name: Examples(head.network.hidden(features), targets, mask) for name, (head, targets) in heads.items() if head
+    }
+
+
+def with_sampled_heads(
+    networks: Networks, arrays: Mapping[str, Shaped[np.ndarray, "..."]], settings: DoubtSettings
+) -> Networks:
+    """Those for which a checkpoint holds versions as the settings ask for them."""
+    for name in ("reward", "continuation"):
+        weights, biases = (
+            arrays.get(f"{LAST_LAYER}/{settings.last_layer}/{name}/{key}") for key in ("weights", "biases")
+        )
+        if biases is not None and len(biases) == settings.last_layer_samples:
+            head = SampledHead.of(getattr(networks, name), *jax.device_put((weights, biases)))
+            networks = replace(networks, **{name: head})  # type: ignore[arg-type]
+    return networks

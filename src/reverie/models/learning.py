@@ -1,0 +1,130 @@
+"""One step of learning for the world model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core import Batch, Position
+from reverie.models.disagreement import with_usual_disagreement
+from reverie.models.objectives.contrastive import Queue
+from reverie.models.objectives.gating import gated
+from reverie.models.objectives.total import Loss, Memory, Metrics, model_loss
+from reverie.models.objectives.windows import in_views, with_shifted_frames
+from reverie.models.world_model import Lesson, Networks, WorldModel
+from reverie.nn.optimiser import Optimiser, OptimiserState
+from reverie.nn.parts import with_parts_of
+from reverie.nn.schedules import Plateau, scheduled
+from reverie.ops.transforms import select_rows
+from reverie.settings import LearningSettings, Settings
+
+Objective = Callable[[Networks], Loss]
+
+# Past the indices that `WorldModel.scale` folds into the same key.
+_SHIFT_STREAM = 1000
+_MAIN_TERMS = ("reward", "overshoot_reward")
+
+
+class Learned(NamedTuple):
+    model: WorldModel
+    optimiser: OptimiserState
+    memory: Memory
+    metrics: Metrics
+    lesson: Lesson
+
+
+def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserState:
+    return _optimiser(settings, 1.0).init(model.networks, Plateau.empty() if settings.plateau_factor < 1 else None)
+
+
+def first_memory(model: WorldModel, settings: Settings) -> Memory:
+    contrast = model.networks.contrast
+    return Memory(
+        model.dynamics.initial(settings.learning.batch_size) if settings.data.carry_belief else None,
+        Queue.empty(settings.loss.contrastive_queue, len(contrast.bias)) if contrast else None,
+    )
+
+
+def learn_model(
+    model: WorldModel,
+    optimiser: OptimiserState,
+    memory: Memory,
+    batch: Batch,
+    key: PRNGKeyArray,
+    position: Position,
+    settings: Settings,
+    further_terms: Callable[[Lesson], Metrics] = lambda _: {},
+) -> Learned:
+    """One update of statistics and weights. The next batch goes on from this one, except where `is_first` opens it."""
+    model = model.exploring_if(jnp.asarray(position.steps) < settings.doubt.explore_steps)
+    batch = batch._replace(steps=batch.steps._replace(reward=model.while_exploring(0.0, batch.steps.reward)))
+    seen = batch = in_views(batch, settings.loss.views)
+    if settings.loss.frame_shift:
+        seen = with_shifted_frames(batch, settings.loss, jax.random.fold_in(key, _SHIFT_STREAM))
+    targets = None if settings.loss.decode_shifted else batch.steps.observation
+    frozen, model = model, with_parts_of(model, model.measured(seen, key), settings.learning.freeze, "model")
+    if (start := memory.belief) is not None:
+        fresh = model.dynamics.initial(len(start.mean))
+        memory = memory._replace(belief=select_rows(batch.steps.is_first[0], fresh, start))
+
+    def objective(networks: Networks) -> Loss:
+        loss = model_loss(model.with_networks(networks), seen, key, settings.loss, memory, targets)
+        return loss._replace(terms=loss.terms | further_terms(Lesson.of(model, batch, loss.posteriors)))
+
+    gradients, loss = (_gated_gradients if settings.loss.gate_gradients else _gradients)(objective, model.networks)
+    networks, optimiser, metrics = _descended(model.networks, gradients, loss, optimiser, position, settings.learning)
+    model = model.with_networks(networks)
+    if networks.probes:
+        model, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, batch)
+        model = with_parts_of(frozen, model, settings.learning.freeze, "model")
+    memory = Memory(
+        memory.belief and jax.tree.map(lambda each: each[-1], loss.posteriors),
+        memory.queue and memory.queue.with_more(loss.embeddings, batch.mask),
+    )
+    return Learned(model, optimiser, memory, loss.metrics | metrics, Lesson.of(model, batch, loss.posteriors))
+
+
+def _gradients(objective: Objective, networks: Networks) -> tuple[Networks, Loss]:
+    return jax.grad(lambda each: ((loss := objective(each)).total, loss), has_aux=True)(networks)
+
+
+def _gated_gradients(objective: Objective, networks: Networks) -> tuple[Networks, Loss]:
+    def auxiliaries(loss: Loss) -> list[str]:
+        return sorted(loss.terms.keys() - _MAIN_TERMS)
+
+    def terms(networks: Networks) -> tuple[Array, Loss]:
+        loss = objective(networks)
+        main = sum(loss.terms.get(name, 0.0) for name in _MAIN_TERMS)
+        return jnp.stack([main, *(loss.terms[name] for name in auxiliaries(loss))]), loss
+
+    separate, loss = jax.jacrev(terms, has_aux=True)(networks)
+    gradients, cosines = gated(separate)
+    logged = {f"cosine/{name}": each for name, each in zip(auxiliaries(loss), cosines, strict=True) if name != "probes"}
+    return gradients, loss._replace(metrics=loss.metrics | logged)
+
+
+def _descended(
+    networks: Networks,
+    gradients: Networks,
+    loss: Loss,
+    state: OptimiserState,
+    position: Position,
+    settings: LearningSettings,
+) -> tuple[Networks, OptimiserState, Metrics]:
+    share = scheduled(settings, state.count, position) * (state.plateau.share if state.plateau else 1)
+    share /= 1 + (state.count / settings.rate_halves_after if settings.rate_halves_after else 0)
+    networks, state, norm = _optimiser(settings, share).step(networks, gradients, state)
+    state = replace(state, plateau=state.plateau and state.plateau.after(loss.total, state.count, settings))
+    metrics = {"model/gradient_norm": norm, "model/clipped_norm": jnp.minimum(norm, settings.clip_norm)}
+    return (
+        networks,
+        state,
+        metrics | ({} if isinstance(share, float) else {"model/rate": settings.learning_rate * share}),
+    )
+
+
+def _optimiser(settings: LearningSettings, share: Float[Array, ""] | float) -> Optimiser:
+    return Optimiser(settings, settings.learning_rate * share, settings.adam_epsilon, settings.clip_norm)

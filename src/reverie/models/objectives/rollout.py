@@ -1,0 +1,26 @@
+"""The loss of forecasting observations many steps ahead."""
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.models.objectives.windows import Windows
+from reverie.models.world_model import WorldModel, merge_time
+from reverie.ops.transforms import masked_mean
+
+_NEGLIGIBLE_SQUARE = 1e-6
+
+
+def rollout_loss(model: WorldModel, ahead: Float[Array, "ahead batch features"], windows: Windows) -> Float[Array, ""]:
+    """The log of the mean squared error over each window's last rows.
+
+    The log makes every distance and every reading count alike, however large their errors are.
+    """
+    features, counts, total = merge_time(ahead), windows.counts[-len(ahead) :], jnp.zeros(())
+    for name, coder in model.networks.coders.items():
+        squares = (coder.decode(features) - windows.targets[name][-len(features) :]) ** 2
+        squares = squares.reshape(*counts.shape, -1)
+        if windows.targets[name].ndim > 2:
+            squares = squares.mean(axis=-1, keepdims=True)
+        means = jnp.sum(counts[..., None] * squares, axis=1) / jnp.maximum(counts.sum(axis=1, keepdims=True), 1)
+        total += masked_mean(0.5 * jnp.log(means + _NEGLIGIBLE_SQUARE).sum(axis=-1), counts.any(axis=1))
+    return total

@@ -1,0 +1,158 @@
+"""The world model's loss: the negative evidence lower bound, and the optional terms."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core import Batch, Step
+from reverie.models.disagreement import probe_loss
+from reverie.models.dynamics import Belief, Dynamics
+from reverie.models.objectives.contrastive import Queue, contrastive_loss
+from reverie.models.objectives.overshooting import overshooting_losses
+from reverie.models.objectives.ranking import ranking_loss
+from reverie.models.objectives.reconstruction import reconstruction_loss
+from reverie.models.objectives.rollout import rollout_loss
+from reverie.models.objectives.windows import Counts, Windows, open_loop, resampled
+from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
+from reverie.nn.coders import PassCoder
+from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
+from reverie.ops.transforms import masked_mean
+from reverie.settings import LossSettings
+
+Metrics = dict[str, Float[Array, ""]]
+
+# Endings are rare, and a planner must see them coming.
+_CONTINUATION_WEIGHT = 10.0
+
+
+class Memory(NamedTuple):
+    """What one update hands to the next, where the settings ask for it."""
+
+    belief: Belief | None = None
+    queue: Queue | None = None
+
+
+class Loss(NamedTuple):
+    terms: Metrics
+    """Weighted, and as means over the members."""
+    metrics: Metrics
+    posteriors: Belief
+    embeddings: Float[Array, "time batch embedding"]
+
+    @property
+    def total(self) -> Float[Array, ""]:
+        return jnp.asarray(sum(self.terms.values()))
+
+
+def model_loss(
+    model: WorldModel,
+    batch: Batch,
+    key: PRNGKeyArray,
+    settings: LossSettings,
+    memory: Memory | None = None,
+    targets: Observations | None = None,
+) -> Loss:
+    """The decoders learn `targets`, with the inputs' own noise, or else the inputs."""
+    (steps, mask), (start, queue), dynamics = batch, memory or Memory(), model.dynamics
+    scale_key, latent_key, action_key, overshoot_key = jax.random.split(key, 4)
+    actions = steps.action
+    if settings.batch_action_noise:
+        actions += settings.batch_action_noise * jax.random.normal(action_key, actions.shape)
+    scaled = model.scale(merge_time(steps.observation), scale_key)
+    windows = Windows(
+        scaled if targets is None else model.scale(merge_time(targets), scale_key),
+        split_time(model.embed(scaled), len(mask)),
+        model.drives(actions, scaled),
+        model.statistics.reward.scale(steps.reward, scale_key),
+        jnp.asarray(mask),
+    )
+
+    def for_member(cell: Dynamics, counts: Counts, noise: Array, start: Belief | None) -> tuple[Belief, Metrics]:
+        priors, posteriors = cell.filter(windows.embeddings, windows.drives, noise, start)
+        seen = model.with_dynamics(cell), windows._replace(counts=counts), priors, posteriors
+        terms = _evidence_terms(*seen, steps, settings) | _further_terms(*seen, queue, overshoot_key, settings)
+        prior, posterior = cell.moments(priors), cell.moments(posteriors)
+        return posteriors, {f"loss/{name}": value for name, value in terms.items()} | {
+            "model/kl": masked_mean(kl_divergence(posterior, prior), counts),
+            "model/prior_entropy": masked_mean(entropy(prior), counts),
+            "model/posterior_entropy": masked_mean(entropy(posterior), counts),
+        }
+
+    noise = jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size))
+    counts = windows.counts[None]
+    if dynamics.members > 1:
+        counts = resampled(windows.counts, dynamics.members, jax.random.fold_in(latent_key, 1))
+    posteriors, metrics = dynamics.each(for_member, counts, *dynamics.apart((noise, start)))
+    posteriors, metrics = dynamics.joined(posteriors), jax.tree.map(jnp.mean, metrics)
+    if probes := model.networks.probes:
+        counts = resampled(windows.counts, probes.count, jax.random.fold_in(latent_key, 2))
+        metrics["loss/probes"] = probe_loss(model, posteriors, steps.action, windows.embeddings, counts)
+    terms = {name: weight * metrics[f"loss/{name}"] for name, weight in _weights(settings) if f"loss/{name}" in metrics}
+    return Loss(terms, metrics, posteriors, windows.embeddings)
+
+
+def _weights(settings: LossSettings) -> list[tuple[str, float]]:
+    return [
+        ("latent", 1.0),
+        ("observation", settings.observation_weight),
+        ("reward", settings.reward_weight),
+        ("continuation", _CONTINUATION_WEIGHT),
+        ("rollout", settings.rollout_weight),
+        ("ranking", settings.ranking_weight),
+        ("contrastive", settings.contrastive_weight),
+        ("global_prior", settings.global_prior),
+        ("overshoot_latent", settings.overshoot_weight),
+        ("overshoot_reward", settings.overshoot_reward_weight),
+        ("probes", 1.0),
+    ]
+
+
+def _evidence_terms(
+    model: WorldModel, windows: Windows, priors: Belief, posteriors: Belief, steps: Step, settings: LossSettings
+) -> Metrics:
+    networks, dynamics, counts = model.networks, model.dynamics, windows.counts
+    features = dynamics.features(posteriors)
+    terms = {
+        "latent": masked_mean(dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull), counts)
+    }
+    if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
+        terms["observation"] = masked_mean(
+            reconstruction_loss(model, features, windows, settings.balance_pixels), counts
+        )
+    if model.statistics.has_rewards:
+        rewarded = counts * (~steps.is_first & dynamics.has_history(posteriors))
+        terms["reward"] = masked_mean(networks.reward.loss(features, windows.rewards), rewarded)
+    if networks.continuation is not None:
+        terms["continuation"] = masked_mean(networks.continuation.loss(features, 1.0 - steps.is_terminal), counts)
+    return terms
+
+
+def _further_terms(
+    model: WorldModel,
+    windows: Windows,
+    priors: Belief,
+    posteriors: Belief,
+    queue: Queue | None,
+    key: PRNGKeyArray,
+    settings: LossSettings,
+) -> Metrics:
+    networks, dynamics, (_, _, drives, rewards, counts), terms = model.networks, model.dynamics, windows, {}
+    if settings.rollout_weight or settings.ranking_weight:
+        ahead = open_loop(dynamics, posteriors, windows)
+    if settings.rollout_weight:
+        terms["rollout"] = rollout_loss(model, ahead, windows)
+    if settings.ranking_weight:
+        later = slice(-len(ahead), None)
+        terms["ranking"] = ranking_loss(networks.reward.mean(ahead), rewards[later], counts[later], settings.views)
+    if networks.contrast and queue:
+        queries = networks.contrast(dynamics.features(priors.likeliest))
+        terms["contrastive"] = contrastive_loss(queries, windows, queue, settings.views)
+    if settings.global_prior:
+        terms["global_prior"] = masked_mean(kl_to_standard_normal(dynamics.moments(posteriors)), counts)
+    if settings.overshoot > 1:
+        noise = jax.random.normal(key, (settings.overshoot, *counts.shape, dynamics.latent_size))
+        far = overshooting_losses(networks, posteriors, drives, rewards, counts, noise, settings)
+        terms["overshoot_latent"], terms["overshoot_reward"] = far
+    return terms

@@ -1,0 +1,65 @@
+"""A batch as the terms of the loss see it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from reverie.core import Batch, voxels_name
+from reverie.models.dynamics import Belief, Dynamics
+from reverie.models.world_model import Observations
+from reverie.ops.shifts import shifted
+from reverie.settings import LossSettings
+
+Counts = Bool[Array, "time batch"] | Int[Array, "time batch"]
+
+
+class Windows(NamedTuple):
+    targets: Observations
+    """Scaled, for the decoders."""
+    embeddings: Float[Array, "time batch embedding"]
+    drives: Float[Array, "time batch drive"]
+    rewards: Float[Array, "time batch"]
+    """Scaled."""
+    counts: Counts
+    """How often each cell counts. Padding never does."""
+
+
+def open_loop(dynamics: Dynamics, posteriors: Belief, windows: Windows) -> Float[Array, "ahead batch features"]:
+    """The last three quarters of each window, forecast from the first along the latent means."""
+    context = max(len(windows.counts) // 4, 1)
+    start = jax.tree.map(lambda each: each[context - 1], posteriors)
+    still = jnp.zeros((*windows.counts[context:].shape, dynamics.latent_size))
+    return dynamics.features(dynamics.imagine(start, windows.drives[context:], still))
+
+
+def resampled(mask: Bool[Array, "time batch"], members: int, key: PRNGKeyArray) -> Int[Array, "members time batch"]:
+    """How often each cell is in each member's draw of as many windows, with replacement."""
+    drawn = jax.random.randint(key, (members, mask.shape[1], 1), 0, mask.shape[1])
+    return mask * jnp.sum(drawn == jnp.arange(mask.shape[1]), axis=1)[:, None]
+
+
+def in_views(batch: Batch, views: int) -> Batch:
+    """All the windows, and then all of them again."""
+    return jax.tree.map(lambda each: jnp.concatenate([each] * views, axis=1), batch)
+
+
+def in_other_view(values: Array, views: int) -> Array:
+    """For leading axes [time, batch]. A lone view is its own other."""
+    return jnp.roll(values, values.shape[1] // views, axis=1)
+
+
+def with_shifted_frames(batch: Batch, settings: LossSettings, key: PRNGKeyArray) -> Batch:
+    def moved(frames: Any, key: PRNGKeyArray) -> Array:
+        windows = frames.reshape(1, -1, *frames.shape[2:]) if settings.shift_each == "frame" else frames
+        return shifted(jnp.asarray(windows), settings.frame_shift, key).reshape(frames.shape)
+
+    def is_camera(name: str) -> bool:
+        return batch.steps.observation[name].ndim == 5 and voxels_name(name) not in batch.steps.observation
+
+    observation = {
+        name: moved(values, jax.random.fold_in(key, index)) if is_camera(name) else values
+        for index, (name, values) in enumerate(sorted(batch.steps.observation.items()))
+    }
+    return batch._replace(steps=batch.steps._replace(observation=observation))

@@ -1,0 +1,66 @@
+"""What follows the last update: sampled last layers and calibration, which join the checkpoint; and the report."""
+
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from reverie.core import Episode
+from reverie.data.loaders import Cached
+from reverie.nn.heads import SampledHead
+from reverie.runs.checkpoints import CheckpointFolder
+from reverie.runs.folder import RunFolder
+from reverie.runs.progress import say
+from reverie.settings import DataSettings, DoubtSettings
+from reverie.training.averaging import Arrays
+from reverie.training.calibrating import calibration_of
+from reverie.training.reporting import write_report_if_stale
+from reverie.training.sampled_heads import last_layers_of
+from reverie.training.snapshot import Snapshot
+
+
+def finishing_seconds(settings: DoubtSettings, compiling_seconds: float) -> float:
+    """All of it compiles, so its cost on this machine is guessed from the cost of compiling."""
+    jobs = 1.25 + 0.4 * settings.calibrate + 0.6 * (settings.last_layer != "none")
+    return jobs * (5.0 + 0.4 * compiling_seconds)
+
+
+def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> Snapshot:
+    """What the checkpoint already has is not made again."""
+    snapshot = Snapshot.load(folder)
+    settings, has_learned = snapshot.agent.settings.doubt, snapshot.checkpoint.updates > 0
+    is_sampled = isinstance(snapshot.agent.world_model(snapshot.state).networks.reward, SampledHead)
+    if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not is_sampled:
+        say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
+        snapshot = _extended(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
+    if has_learned and settings.calibrate and not snapshot.calibration:
+        if calibration := calibration_of(snapshot):
+            snapshot = _extended(snapshot, calibration)
+        else:
+            warnings.warn(
+                "Too few rows were held out or played as tests, so the spread of forecasts is not calibrated. "
+                "Give more data or more time, or turn calibrate off.",
+                stacklevel=2,
+            )
+    write_report_if_stale(snapshot)
+    return snapshot
+
+
+def _last_layers(snapshot: Snapshot, episodes: Iterable[Episode]) -> Arrays:
+    settings = DataSettings(replay_megabytes=snapshot.agent.settings.data.replay_megabytes)
+    needs = replace(snapshot.agent.needs, explore_steps=0)
+    with contextlib.closing(Cached(needs, settings, snapshot.folder.path)) as loader:
+        for steps in map(snapshot.interface.steps_of, episodes):
+            loader.add(steps, lambda steps=steps: steps)  # type: ignore[misc]
+        return last_layers_of(snapshot, loader)
+
+
+def _extended(snapshot: Snapshot, arrays: Arrays, replacing: str | None = None) -> Snapshot:
+    kept = {
+        name: each
+        for name, each in snapshot.checkpoint.arrays.items()
+        if not replacing or not name.startswith(replacing)
+    }
+    checkpoint = replace(snapshot.checkpoint, arrays=kept | arrays)
+    CheckpointFolder(snapshot.folder.checkpoints).rewrite(checkpoint)
+    return Snapshot.of(snapshot.folder, snapshot.description, checkpoint)

@@ -1,0 +1,165 @@
+"""Scoring one run's planner candidates with its own model, another run's model and the simulator."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from reverie.agents import Agent
+from reverie.agents.base import Decision, repeated
+from reverie.core import Step
+from reverie.envs.actions import Action
+from reverie.envs.fleet import simulators_of
+from reverie.envs.interface import Interface
+from reverie.envs.recorder import Recorder
+from reverie.envs.reenactment import Script, return_of
+from reverie.envs.simulator import Simulator
+from reverie.errors import ReverieError
+from reverie.models.dynamics import Belief
+from reverie.ops.controls import last_action
+from reverie.ops.returns import reach_weights
+from reverie.runs.progress import say
+from reverie.seeding import generator_for, key_for
+from reverie.training.compiled import RawKey, typed_key
+from reverie.training.rebuilding import source_of
+from reverie.training.scoring import env_to_play_in
+from reverie.training.snapshot import Snapshot
+
+Scores = dict[str, Float[np.ndarray, " candidates"]]
+
+
+class Seat(NamedTuple):
+    snapshot: Snapshot
+    simulator: Simulator
+    interface: Interface
+
+
+class Judged(NamedTuple):
+    episode: int
+    row: int
+    scores: Scores
+    """By judge: the planner's own objective, then the rewards that each model and the simulator give."""
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    episodes: int
+    decisions: int
+    """In each episode."""
+    candidates: int
+    seed: int = 0
+    simulate: bool = True
+    env_id: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def judged(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
+        _check_comparable(own, rival)
+        with contextlib.ExitStack() as cleanup:
+            seats = [self._seat(each, own, cleanup) for each in (own.with_planner(True), rival)]
+            for episode in range(self.episodes):
+                yield from self._episode(episode, *seats)
+
+    def _seat(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Seat:
+        source = cleanup.enter_context(contextlib.closing(source_of(host.description, self.env_id, self.env_kwargs)))
+        env, interface = env_to_play_in(source, snapshot.description, snapshot.interface)
+        simulators = simulators_of([env], interface)
+        if not isinstance(simulators, list):
+            raise ReverieError("A vector environment cannot be stepped alone. Give --env a single one.")
+        return Seat(snapshot, simulators[0], interface)
+
+    def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[Judged]:
+        script, decisions = self._played(episode, own)
+        seen = script if _read_alike(own.interface, rival.interface) else script.repeated_in(rival.simulator)
+        if seen is None:
+            raise ReverieError(
+                "The runs observe differently, and the environment does not repeat an episode for its seed. "
+                "Make reset(seed=...) fix its randomness, or compare runs that observe alike."
+            )
+        simulates = self.simulate and script.is_repeated_by(own.simulator)
+        if self.simulate and not simulates:
+            say("The environment does not repeat an episode for its seed, so there are no true returns.")
+        # A later plan would run past the end of the episode, which no model foresees.
+        last = len(decisions) - (1 if script.outcomes[-1].terminated else own.snapshot.agent.settings.planner.horizon)
+        rows = np.unique(np.linspace(0, max(last, 0), self.decisions + 2)[1:-1].round().astype(int)).tolist()
+        beliefs = {"own": _beliefs(own, script, rows), "rival": _beliefs(rival, seen, rows)}
+        for row in rows:
+            say(f"Episode {episode + 1} of {self.episodes}: scoring the candidates of decision {row:,}")
+            plans = [_executed(own.interface, each, script.orders[row].action) for each in decisions[row].candidates]
+            scores = {"planner": np.asarray(decisions[row].scores, float)}
+            for name, (snapshot, _, interface) in (("own", own), ("rival", rival)):
+                actions = np.stack([interface.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
+                scores[name] = np.asarray(_returns(snapshot.agent, snapshot.state, beliefs[name][row], actions), float)
+            if simulates:
+                scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
+            yield Judged(episode, row, scores)
+
+    def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Decision]]:
+        """Each decision keeps an even sample of the candidates of all its iterations, with those on the first axis."""
+        (snapshot, simulator, interface), script, decisions = seat, Script(), list[Decision]()
+        agent, recorder = snapshot.agent, Recorder(interface)
+        belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
+        order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
+        while recorder.take(order, script.play(simulator, order)) is None:
+            key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
+            belief = _track(agent, snapshot.state, belief, recorder.arrival, key)
+            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, recorder.arrival, key)
+            kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
+            decisions.append(Decision(action, warm, np.asarray(tried).swapaxes(0, 1)[kept], np.asarray(scores)[kept]))
+            order = recorder.order_for(np.asarray(action))
+        return script, decisions
+
+
+def _check_comparable(own: Snapshot, rival: Snapshot) -> None:
+    for each in (own, rival):
+        if not each.knows_rewards:
+            raise ReverieError(f"{each.folder.path} has learned no reward, so it cannot score plans. Give another run.")
+    if rates := own.interface.differing_rates(rival.interface):
+        raise ReverieError(
+            f"A decision lasts {rates[0]:g} {rates[2]} in one run and {rates[1]:g} in the other, so their plans do "
+            "not compare. Train them with the same action_repeat."
+        )
+
+
+def _read_alike(one: Interface, other: Interface) -> bool:
+    return replace(other, actuator=one.actuator) == one
+
+
+def _executed(interface: Interface, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
+    return [previous := interface.actuator.execute(decision, previous) for decision in plan]
+
+
+def _beliefs(seat: Seat, script: Script, rows: list[int]) -> dict[int, Belief]:
+    (snapshot, _, interface), beliefs = seat, {}
+    belief = snapshot.agent.world_model(snapshot.state).dynamics.initial(1)
+    for row, (order, outcome) in enumerate(zip(script.orders[: rows[-1] + 1], script.outcomes, strict=False)):
+        step = interface.arrival(outcome.observation, order.action, outcome.reward)
+        beliefs[row] = belief = _track(snapshot.agent, snapshot.state, belief, step, key_for(0, "rival", row))
+    return beliefs
+
+
+@partial(jax.jit, static_argnums=0)
+def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) -> Belief:
+    model = agent.world_model(state)
+    return model.track(belief, step, typed_key(key), jnp.zeros((1, model.dynamics.latent_size)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, key: RawKey) -> Decision:
+    last = last_action(agent.spec.controls, step.action, step.is_first)
+    decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], typed_key(key))
+    return decision._replace(action=agent.executed(decision.action[None], last, jnp.zeros((2, *last.shape)), None)[0])
+
+
+@partial(jax.jit, static_argnums=0)
+def _returns(agent: Agent, state: Any, belief: Belief, actions: Array) -> Float[Array, " candidates"]:
+    """Along the latent means, undiscounted, in the data's units, and as a mean over the members."""
+    model, start = agent.world_model(state), repeated(jax.tree.map(lambda each: each[0], belief), actions.shape[1])
+    still = jnp.zeros((*actions.shape[:2], model.dynamics.latent_size))
+    arrivals = model.dynamics.all_features(model.dynamics.imagine(start, actions, still))
+    return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)
