@@ -49,13 +49,13 @@ def calibration_of(snapshot: Snapshot) -> Arrays:
     arrays: Arrays = {}
     for name, each in result.by_name().items():
         errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
-        arrays |= Stretch.fitted(errors, std).to_arrays(f"{FORECAST}/{name}")
+        arrays |= Stretch.fitted(errors, std, sum(map(len, episodes))).to_arrays(f"{FORECAST}/{name}")
 
     rows = (_MOST_PICTURES if snapshot.interface.has_pictures else _MOST_ROWS) // len(episodes)
     parts = (part_of(episode, 0, min(rows, len(episode))) for episode in episodes)
     misses = [misses_in(snapshot, snapshot.interface.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
-        arrays |= Stretch.fitted(errors, std).to_arrays(f"{NEXT_ROW}/{name}")
+        arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}")
     calibrated = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=arrays))
     return arrays | {THRESHOLD: np.array(threshold_from([in_deviations(calibrated, each) for each in misses]))}

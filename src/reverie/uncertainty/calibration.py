@@ -14,20 +14,27 @@ _CONSTANT_SHARES = (0.0, 0.03, 0.1, 0.3, 0.6, 1.0)
 # The 90% interval must cover about so much. Within that, the sharpest spread wins.
 _LEVEL, _COVERAGES = 0.9, (0.88, 0.9, 0.92)
 _TINY = 1e-30
+_STORED_NAMES = ("gain", "floor", "trust")
 _MOST_ERRORS = 4096
+# Errors come in spells, so the log of a spread that is measured on n rows has a variance of about this over n.
+_ROWS_PER_LESSON = 80
 
 
 class Stretch(NamedTuple):
-    """The spread becomes hypot(gain * std, floor). A picture is one dimension."""
+    """The spread moves `trust` of the way, by its log, to hypot(gain * std, floor). A picture is one dimension."""
 
     gain: Float[np.ndarray, "horizon dimensions"]
     floor: Float[np.ndarray, "horizon dimensions"]
+    trust: Float[np.ndarray, "horizon dimensions"]
 
     @staticmethod
     def fitted(
-        errors: Float[np.ndarray, "horizon windows ..."], std: Float[np.ndarray, "horizon windows ..."]
+        errors: Float[np.ndarray, "horizon windows ..."], std: Float[np.ndarray, "horizon windows ..."], rows: int
     ) -> "Stretch":
-        """For each row ahead and dimension, the candidate with the lowest CRPS."""
+        """For each row ahead and dimension, the candidate with the lowest CRPS. The windows come from so many rows.
+
+        A change that chance could explain is not trusted (James and Stein, 1961).
+        """
         dimensions = errors.shape[2] if errors.ndim == 3 else 1
         errors, std = (each.reshape(len(each), -1, dimensions) for each in (errors, std))
         few = np.random.default_rng(0).permutation(errors.shape[1])[:_MOST_ERRORS]
@@ -35,24 +42,27 @@ class Stretch(NamedTuple):
         usual, candidates, scores = np.median(std, axis=1), [], []
         for share in _CONSTANT_SHARES:
             # A cell without noise has no spread of its own to follow.
-            unit = Stretch(np.sqrt(1 - share) * (usual > 0) / (usual + _TINY), np.where(usual > 0, share**0.5, 1))
-            shape = np.hypot(unit.gain[:, None] * std, unit.floor[:, None]) + _TINY
+            unit = np.array([np.sqrt(1 - share) * (usual > 0) / (usual + _TINY), np.where(usual > 0, share**0.5, 1)])
+            shape = np.hypot(unit[0][:, None] * std, unit[1][:, None]) + _TINY
             for scale in np.quantile(errors / shape, _COVERAGES, axis=1) / ndtri(0.5 + _LEVEL / 2):
-                candidates.append(scale * np.array(unit))
+                candidates.append(scale * unit)
                 scores.append(crps(errors, scale[:, None] * shape + _TINY).mean(axis=1))
-        best = np.take_along_axis(np.array(candidates), np.argmin(scores, axis=0)[None, None], axis=0)[0]
+        gain, floor = np.take_along_axis(np.array(candidates), np.argmin(scores, axis=0)[None, None], axis=0)[0]
         # Where nearly all errors are 0, the few others must not look impossible.
-        return Stretch(best[0], np.maximum(best[1], 1e-3 * errors.max(axis=1)))
+        floor = np.maximum(floor, 1e-3 * errors.max(axis=1))
+        changes = np.log((np.hypot(gain[:, None] * std, floor[:, None]) + _TINY) / (std + _TINY))
+        return Stretch(gain, floor, np.maximum(1 - _ROWS_PER_LESSON / (rows * np.mean(changes**2, axis=1) + _TINY), 0))
 
     def applied(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:
         """Past the furthest row that was fitted, that row's values hold."""
         rows = np.minimum(np.arange(len(std)), len(self.gain) - 1)
-        gain, floor = (each[rows].reshape(len(std), *[1] * (std.ndim - 2), -1) for each in self)
-        return np.hypot(gain * std, floor).astype(np.float32)
+        gain, floor, trust = (each[rows].reshape(len(std), *[1] * (std.ndim - 2), -1) for each in self)
+        fitted = np.hypot(gain * std, floor)
+        return np.where(std > 0, std ** (1 - trust) * fitted**trust, fitted).astype(np.float32)
 
     def to_arrays(self, prefix: str) -> dict[str, Float[np.ndarray, "horizon dimensions"]]:
-        return {f"{prefix}/gain": self.gain, f"{prefix}/floor": self.floor}
+        return {f"{prefix}/{name}": values for name, values in zip(_STORED_NAMES, self, strict=True)}
 
     @staticmethod
     def among(arrays: Mapping[str, Float[np.ndarray, "..."]], prefix: str) -> "Stretch | None":
-        return Stretch(arrays[f"{prefix}/gain"], arrays[f"{prefix}/floor"]) if f"{prefix}/gain" in arrays else None
+        return Stretch(*(arrays[f"{prefix}/{name}"] for name in _STORED_NAMES)) if f"{prefix}/gain" in arrays else None
