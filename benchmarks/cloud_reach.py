@@ -1,4 +1,4 @@
-"""Reaching in three dimensions, seen only as an unlabelled point cloud of a table, a hand and a target."""
+"""Reaching in three dimensions, seen only as a point cloud of a table, a hand and a target."""
 
 import os
 from functools import partial
@@ -16,9 +16,9 @@ LEAST_PROGRESS = 0.8
 
 
 class CloudReach(gymnasium.Env):
-    """The hand is a ball and the target an upright rod. Their points are drawn afresh and shuffled at every step."""
+    """The hand is a ball and the target a rod, each of its own shade. Points are drawn afresh and shuffled."""
 
-    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (128, 3)), gymnasium.spaces.Box(-1, 1, (3,))
+    observation_space, action_space = gymnasium.spaces.Box(-1, 1, (128, 4)), gymnasium.spaces.Box(-1, 1, (3,))
     speed, length = 0.1, 30
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -36,7 +36,8 @@ class CloudReach(gymnasium.Env):
         ball = self.hand + 0.2 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
         rod = self.target + rng.uniform(-1, 1, (32, 3)) * [0.02, 0.02, 0.25]
         table = rng.uniform([-1, -1, -1], [1, 1, -0.98], (48, 3))
-        return rng.permutation(np.vstack([ball, rod, table])).astype(np.float32)
+        shades = np.repeat([0, 1, -1], [len(ball), len(rod), len(table)])
+        return rng.permutation(np.column_stack([np.vstack([ball, rod, table]), shades])).astype(np.float32)
 
 
 def main(

@@ -12,7 +12,7 @@ Points = Float[np.ndarray, "points values"]
 MOST_POINTS, MOST_VALUES, POINTS_OF_A_SEQUENCE = 65_536, 16, 1024
 # Across and up, for the views from above, from the front and from the side.
 _VIEWS = ((0, 1), (0, 2), (1, 2))
-_MARGIN = 0.5
+_MARGIN, _WHITE_SHARE, _DIMMEST = 0.5, 1 / 16, 0.05
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Cloud:
     def inputs(self, name: str, image_size: int) -> tuple[Input, Input]:
         shape = (self.voxels**3 * self.points_per_voxel * (len(self.low) + 1),)
         grid = (self.voxels, self.points_per_voxel, len(self.low) + 1)
-        views = Input(name, "image", (image_size, len(_VIEWS) * image_size, 1))
+        views = Input(name, "image", (image_size, len(_VIEWS) * image_size, self._channels))
         return views, Input(voxels_name(name), "voxels", shape, grid=grid)
 
     def with_count(self, points: Shaped[np.ndarray, "points values"], count: int) -> Points:
@@ -51,13 +51,17 @@ class Cloud:
         points = points if len(points) else np.array([self.low])
         return points[np.linspace(0, len(points) - 1, count).round().astype(int)].astype(np.float32)
 
-    def views(self, rows: Float[np.ndarray, "rows points values"], size: int) -> UInt8[np.ndarray, "rows size wide 1"]:
-        """Silhouettes, side by side."""
-        pixels = (self._shares(rows)[..., :3] * size).astype(int)
-        pictures = np.zeros((len(rows), size, len(_VIEWS) * size, 1), np.uint8)
+    def views(self, points: Points, size: int) -> UInt8[np.ndarray, "size wide channels"]:
+        """Side by side, with the first further values as colours.
+
+        A pixel's brightness is the root of its share of the points, which evens out their noise.
+        """
+        shares, picture = self._shares(points), np.zeros((size, len(_VIEWS) * size, self._channels))
+        pixels, colours = (shares[:, :3] * size).astype(int), np.ones((len(points), self._channels))
+        colours[:, : len(self.low) - 3] = _DIMMEST + (1 - _DIMMEST) * shares[:, 3:6]
         for view, (across, up) in enumerate(_VIEWS):
-            pictures[np.arange(len(rows))[:, None], size - 1 - pixels[..., up], view * size + pixels[..., across]] = 255
-        return pictures
+            np.add.at(picture, (size - 1 - pixels[:, up], view * size + pixels[:, across]), colours)
+        return np.round(255 * np.sqrt(np.minimum(picture / (_WHITE_SHARE * len(points)), 1))).astype(np.uint8)
 
     def sampled(self, points: Points) -> UInt8[np.ndarray, "voxels kept values"]:
         """A kept point is its place within the voxel, its further values, and 255. Empty slots are zeros.
@@ -74,6 +78,10 @@ class Cloud:
         grid = np.zeros((self.voxels**3, self.points_per_voxel, distinct.shape[1]), np.uint8)
         grid[occupied] = np.dstack([distinct[chosen, 1:], np.full(chosen.shape, 255)]) * (slots < kept)[..., None]
         return grid
+
+    @property
+    def _channels(self) -> int:
+        return 3 if len(self.low) > 3 else 1
 
     def _shares(self, points: Float[np.ndarray, "... values"]) -> Float[np.ndarray, "... values"]:
         return np.clip((points - np.array(self.low)) / np.subtract(self.high, self.low), 0, 1 - 1e-9)

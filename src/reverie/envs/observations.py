@@ -48,7 +48,10 @@ class Sensor:
         if not self.cloud:
             return {self.name: self.to_input(rows)}
         voxels = np.stack([self.cloud.sampled(points).ravel() for points in rows])
-        return {self.name: self.cloud.views(rows, image_size), voxels_name(self.name): voxels}
+        return {
+            self.name: np.stack([self.cloud.views(points, image_size) for points in rows]),
+            voxels_name(self.name): voxels,
+        }
 
     def input(self, image_size: int) -> Input:
         if self.picture:

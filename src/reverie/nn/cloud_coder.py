@@ -1,16 +1,15 @@
-"""The encoder of a point cloud's voxels, with a decoder to its silhouettes."""
+"""The encoder of a point cloud's voxels, with a decoder to its views."""
 
 import itertools
 import math
 from typing import final
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.nn.coders import Coder
-from reverie.nn.layers import MLP, Linear, Stack
+from reverie.nn.layers import MLP, Stack, glorot_uniform
 from reverie.nn.naming import static, stored
 
 _POINT_FEATURES, _MOST_HALF_PERIODS = 8, 4
@@ -18,12 +17,12 @@ _POINT_FEATURES, _MOST_HALF_PERIODS = 8, 4
 
 @final
 class CloudCoder(Coder):
-    """Each point is embedded alike, and each voxel averages its own, so that their order cannot matter.
+    """Each point is embedded alike, and each voxel sums its own, so that their order cannot matter.
 
     Long cosine waves then pool the voxels. As with frames, they make the features coordinates, and not lists of places.
     """
 
-    point: Linear = stored("points/encoder/0")
+    point: Float[Array, "values features"] = stored("points/encoder/0/weight")
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
     grid: tuple[int, ...] = static()
@@ -33,22 +32,18 @@ class CloudCoder(Coder):
     def __init__(
         self, rng: np.random.Generator, grid: tuple[int, ...], shape: tuple[int, ...], features: int, width: int
     ) -> None:
-        self.point = Linear(rng, grid[2], _POINT_FEATURES)
+        self.point = glorot_uniform(rng, (grid[2], _POINT_FEATURES))
         self.encoder = Stack(rng, [len(_waves(grid[0])) * _POINT_FEATURES, width, width], "normed_silu")
         self.decoder = MLP(rng, [features, width, math.prod(shape)], "normed_silu", output_scale=0.3)
         self.grid, self.shape, self.embedding_size = grid, shape, width
 
     def encode(self, observations: Float[Array, "rows values"]) -> Float[Array, "rows embedding"]:
-        # With the voxels last, a CPU works on long runs of numbers.
-        points = observations.reshape(len(observations), -1, *self.grid[1:]).transpose(2, 3, 0, 1) / 255
-        is_there = points[:, -1:]
-        sums = sum(
-            weights[:, None, None] * (2 * points[:, [index]] - 1) for index, weights in enumerate(self.point.weight)
-        )
-        embedded = jax.nn.relu(sums + self.point.bias[:, None, None])
-        voxels = jnp.sum(is_there * embedded, axis=0) / jnp.maximum(is_there.sum(axis=0), 1)
-        pooled = (voxels @ _waves(self.grid[0]).T).transpose(1, 0, 2)
-        return self.encoder(pooled.reshape(len(observations), -1))
+        # With the points last, this is two matrix products. A slot's last value is its bias, or 0 where it is empty.
+        points, rows = observations.reshape(-1, self.grid[2]).T / 255, len(observations)
+        embedded = jax.nn.relu(self.point.T @ ((2 * points - 1) * points[-1:]))
+        pooling = np.repeat(_waves(self.grid[0]), self.grid[1], axis=1) / self.grid[1]
+        pooled = embedded.reshape(_POINT_FEATURES * rows, -1) @ pooling.T
+        return self.encoder(pooled.reshape(_POINT_FEATURES, rows, -1).swapaxes(0, 1).reshape(rows, -1))
 
     def decode(self, features: Float[Array, "rows features"]) -> Float[Array, "rows lines values"]:
         return self.decoder(features).reshape(-1, *self.shape)
