@@ -10,7 +10,7 @@ import numpy as np
 import tyro
 from measuring import Result, commit, run_missing, train_and_score
 
-STEPS, EPISODES = 12_000, 20
+STEPS, EPISODES = 16_000, 20
 # The share of the way from standing still to moving straight at the target that counts as learned.
 LEAST_PROGRESS = 0.8
 

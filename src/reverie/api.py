@@ -44,7 +44,7 @@ def train(
     Args:
         env: A Gymnasium id, an environment, or a function or class that makes one.
         observe: "state" for what the environment returns, or "pixels" for its rendered frames alone.
-        preset: "fast" or "planet".
+        preset: "fast", "ensemble", "explore" or "planet".
         steps: Environment steps in all, over resumes.
         minutes: Wall time for this call, compilation and report included.
         seed: Fixes the weights, the environments and every sample.
@@ -91,7 +91,7 @@ def fit(
 
     Args:
         episodes: What `read_episodes` returns, a list of `Episode`, or a path to read.
-        preset: "fast" or "planet".
+        preset: "fast", "ensemble" or "planet".
         minutes: Wall time for this call, compilation and report included.
         updates: Updates in all, over resumes.
         seed: Fixes the weights, the held-out episodes and every sample.
