@@ -27,7 +27,7 @@ def main(
     data: tyro.conf.Positional[Path],
     presets: tuple[str, ...] = ("ensemble",),
     seeds: tuple[int, ...] = (21, 22, 23),
-    updates: int = 1500,
+    updates: int = 1000,
     only: str = "",
     results: Path = Path(__file__).parent / "results/doubt.json",
 ) -> None:
@@ -42,6 +42,7 @@ def main(
         "intervals, real pendulum": partial(real_intervals, data / "real-pendulum/energy_shaping.csv"),
         "intervals, tanks": partial(tank_intervals, data / "cascaded-tanks/cascaded_tanks.csv"),
         "detectors": detectors,
+        "planning": planning,
     }
     jobs = {
         f"{name}, {preset}, seed {seed}": partial(check, preset=preset, seed=seed, updates=updates)
@@ -126,6 +127,31 @@ def detectors(**fit: Any) -> Result:
     return areas | {"meets_targets": min(areas.values()) >= LEAST_AREA, "commit": commit()}
 
 
+def planning(**fit: Any) -> Result:
+    """Pendulum-v1's mean return by planning in a model of 1,000 random steps, under each weight of doubt."""
+    rng, env = np.random.default_rng(fit["seed"]), gymnasium.make("Pendulum-v1")
+    episodes = [swing(rng, 100) for _ in range(10)]
+    with tempfile.TemporaryDirectory() as run:
+        agent = reverie.fit(
+            episodes, out=run, action_bounds=(-2, 2), last_layer="preconditioned", calibrate=False, **fit
+        )
+
+    def played(policy: Any, seed: int) -> float:
+        (observation, _), total = env.reset(seed=seed), 0.0
+        policy.reset()
+        for _ in range(200):
+            observation, reward, *_ = env.step(policy.act(observation))
+            total += float(reward)
+        return total
+
+    weights = {"neither": {}, "reward_doubt_weight -3": {"reward_doubt_weight": -3}}
+    weights |= {"disagreement_weight -3": {"disagreement_weight": -3}} if fit["preset"] == "ensemble" else {}
+    policies = {name: agent.policy(**weight) for name, weight in weights.items()}
+    return {name: round(np.mean([played(policy, seed) for seed in range(10)])) for name, policy in policies.items()} | {
+        "commit": commit()
+    }
+
+
 def swing(
     rng: np.random.Generator, actions: int, angle: float | None = None, mass: float = 1.0, is_noisy: bool = False
 ) -> reverie.Episode:
@@ -133,8 +159,9 @@ def swing(
     env, torques = gymnasium.make("Pendulum-v1").unwrapped, rng.uniform(-2, 2, (actions, 1))
     env.m, env.state = mass, np.array([rng.uniform(-np.pi, np.pi) if angle is None else angle, rng.uniform(-1, 1)])
     states = [[np.cos(env.state[0]), np.sin(env.state[0]), env.state[1]]]
-    states += [env.step(torque + is_noisy * rng.normal(0, _TORQUE_NOISE))[0] for torque in torques]
-    return reverie.Episode(observations={"state": rng.normal(states, is_noisy * _SENSOR_NOISE)}, actions=torques)
+    steps = [env.step(torque + is_noisy * rng.normal(0, _TORQUE_NOISE)) for torque in torques]
+    readings = rng.normal(states + [each[0] for each in steps], is_noisy * _SENSOR_NOISE)
+    return reverie.Episode(observations={"state": readings}, actions=torques, rewards=[each[1] for each in steps])
 
 
 def fitted(episodes: Sequence[reverie.Episode], **fit: Any) -> Any:

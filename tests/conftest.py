@@ -50,8 +50,20 @@ def _shared_run_stays_as_it_is(request):
     assert files() == before, "This test changes the shared run. Take run_copy."
 
 
+def _leave_reports_empty(monkeypatch):
+    monkeypatch.setattr("reverie.training.reporting.write_report", lambda snapshot: snapshot.folder.report.touch())
+
+
 @pytest.fixture(autouse=True)
 def _empty_reports(request, monkeypatch):
     """A report takes seconds. Real ones come from test_report.py, from shared fixtures and from child processes."""
     if request.path.name != "test_report.py":
-        monkeypatch.setattr("reverie.training.reporting.write_report", lambda snapshot: snapshot.folder.report.touch())
+        _leave_reports_empty(monkeypatch)
+
+
+@pytest.fixture(scope="module")
+def no_reports():
+    """For a module's own fixtures."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        _leave_reports_empty(monkeypatch)
+        yield

@@ -48,7 +48,9 @@ def reader(tmp_path, monkeypatch):
 
 def shrunk(preset):
     changes = {name: values for name, values in vars(preset).items() if name.startswith(("for_", "without_"))}
-    kept = {name: {key: values[key] for key in values.keys() - SMALL} for name, values in changes.items()}
+    kept = {
+        name: {key: values[key] for key in values.keys() - {*SMALL, "calibrate"}} for name, values in changes.items()
+    }
     return replace(preset, settings=with_values(preset.settings, SMALL | {"test_every": 0}), **kept)
 
 

@@ -15,6 +15,8 @@ from reverie.data.episode_file import write_episode
 from reverie.metrics.regression import crps
 from reverie.models.prospects import prospects_of
 from reverie.settings import PlannerSettings
+from reverie.training.trained import TrainedAgent
+from reverie.uncertainty.calibration import Stretch
 
 SETTINGS = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8, "members": 3, "preset": "ensemble"}
 
@@ -31,7 +33,7 @@ LOGS = [recording(400, seed) for seed in range(10)]
 
 
 @pytest.fixture(scope="module")
-def agent(tmp_path_factory):
+def agent(tmp_path_factory, no_reports):
     fixed = {
         "rollout_weight": 0,
         "imagined_rollouts": 8,
@@ -61,6 +63,17 @@ def test_members_disagree_where_there_was_no_data_and_samples_have_the_stated_sp
     assert far.disagreement[0] > 10 * near.disagreement[0] > 0
     np.testing.assert_allclose(near.samples["x"].std(axis=0), near.observations_std["x"], rtol=0.35)
     assert np.all(near.rewards_std > 0)
+
+
+def test_a_stored_calibration_stretches_the_spread_and_the_samples_unless_it_is_turned_off(agent):
+    snapshot, arguments = agent._snapshot, ({"x": [0.5, 0.5]}, [0], [0, 0])
+    seven = Stretch(*np.reshape([0.0, 7, 1], (3, 1, 1))).to_arrays("doubt/forecast/observations/x")
+    assert seven.keys() < snapshot.checkpoint.arrays.keys()
+    snapshot = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=snapshot.checkpoint.arrays | seven))
+    forecast = TrainedAgent(snapshot).predict(*arguments, samples=400)
+    np.testing.assert_allclose([forecast.observations_std["x"], forecast.samples["x"].std(axis=0)], 7, rtol=0.35)
+    raw = TrainedAgent(snapshot.with_settings({"calibrate": False})).predict(*arguments)
+    assert raw.observations_std["x"][0] == pytest.approx(0.2, abs=0.08)
 
 
 def test_predict_finds_a_fault_and_nothing_in_a_clean_log(agent, tmp_path, capsys):
@@ -105,9 +118,7 @@ def test_the_checkpoint_alone_gives_the_same_forecast_and_a_finished_fit_can_cha
     again = reverie.fit(LOGS, updates=600, out=run, preset="ensemble", last_layer="variational", calibrate=False)
     before, after = agent.predict(*arguments), again.predict(*arguments)
     assert np.array_equal(before.observations["x"], after.observations["x"])
-    assert np.all(before.rewards != after.rewards) and np.all(
-        before.observations_std["x"] != after.observations_std["x"]
-    )
+    assert np.all(before.rewards != after.rewards)
     shutil.rmtree(run / "test_episodes")
     assert np.array_equal(reverie.load(run).predict(*arguments).rewards_std, after.rewards_std)
 

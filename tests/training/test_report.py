@@ -87,7 +87,8 @@ def test_a_fit_with_a_disturbance_is_reported_probed_and_forecast(tmp_path, caps
     main(["report", str(run), "--probe", str(log)])
     page = Page(run)
     assert page.images.keys() == {name for name in CHARTS if "eturn" not in name and "reward" not in name} | {
-        "Held-out error against updates"
+        "Held-out error against updates",
+        "Coverage of forecast intervals",
     }
     assert not any(words in page.text for words in ("clip of", "no clip", "return rising", "reward predicted"))
     titles = "".join(ElementTree.fromstring(page.images["Open-loop predictions of each dimension"]).itertext())

@@ -12,7 +12,6 @@ from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.results import newest_frame, reset_result
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
-from reverie.nn.optax_rules import check_rule
 from reverie.presets import Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
@@ -60,6 +59,9 @@ def settled(
     settings = with_values(base, given)
     check_consistent(settings, options)
     if settings.learning.uses_optax:
+        # Making a run's environment again needs this module, and must not wait for JAX.
+        from reverie.nn.optax_rules import check_rule
+
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     for names, have_effect, reason in [
         (("image_size", "balance_pixels", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
