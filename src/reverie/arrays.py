@@ -7,6 +7,9 @@ from jaxtyping import Float, Int
 
 from reverie.errors import ReverieError
 
+# Sums of its square are still finite.
+_LARGEST = 1e100
+
 
 def as_floats(name: str, values: Any) -> Float[np.ndarray, "..."]:
     try:
@@ -19,8 +22,10 @@ def as_floats(name: str, values: Any) -> Float[np.ndarray, "..."]:
 
 
 def check_finite(name: str, values: Float[np.ndarray, "..."]) -> None:
-    if not np.isfinite(values).all():
-        raise ReverieError(f"There is NaN or infinity in {name}. Leave those rows out.")
+    if not np.all(np.abs(values) <= _LARGEST):
+        raise ReverieError(
+            f"There is NaN or infinity in {name}, or a number beyond {_LARGEST:g}. Leave those rows out."
+        )
 
 
 def as_labels(name: str, values: Float[np.ndarray, "..."], classes: int) -> Int[np.ndarray, "..."]:

@@ -55,6 +55,8 @@ def test_a_cloud_may_vary_in_size_and_hold_invalid_points():
     assert sensor.record((), 8).shape == sensor.record(np.random.default_rng(0).random((5000, 3)), 8).shape == (1024, 3)
     views = sensor.to_inputs(sensor.record([[0, 1.9, -1]], 8)[None], 8)["state"]
     assert np.argwhere(views[0, ..., 0]).tolist() == [[0, 2], [7, 10], [7, 23]]
+    with pytest.raises(ReverieError, match="Give the space bounds"):
+        sensors_of_space(space, EnvSettings(point_clouds=("state",)), ())
     with pytest.raises(ReverieError, match="rows of 3 values"):
         sensor.record(np.zeros((3, 4)), 8)
 

@@ -40,7 +40,9 @@ def test_preconditioning_copes_with_what_slows_the_plain_chain():
     features, targets = linear_case(1000, mixing=30)
     features[1:, 2] = 0
     start = np.zeros(3), 0.0
-    assert_matches(sample_last_layer(features, targets, samples=4000, noise_std=NOISE), *exact(features, targets))
+    assert_matches(
+        sample_last_layer(features, targets, samples=4000, noise_std=NOISE, start=start), *exact(features, targets)
+    )
     with pytest.warns(UserWarning, match="preconditioned"):
         sample_last_layer(features, targets, method="sgld", samples=2, start=start)
 
@@ -105,6 +107,8 @@ def test_every_method_classifies_and_repeats_itself(method):
         ({"features": [1.0, 2.0]}, "rows, features"),
         ({"features": np.full((6, 3), np.nan)}, "NaN or infinity in features"),
         ({"features": np.zeros((6, 5000))}, "4,096 features"),
+        ({"features": np.full((6, 3), 1e200)}, "beyond"),
+        ({"kind": "classification", "targets": [0, 1] * 3, "start": (np.zeros(3), 0)}, "a column for each"),
         ({"targets": [1, 2]}, "for 6 rows"),
         ({"kind": "classification"}, "Number the classes"),
         ({"kind": "classification", "targets": [0, 1] * 3, "noise_std": 1}, "no effect"),

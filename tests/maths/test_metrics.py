@@ -99,6 +99,7 @@ def test_masked_cells_may_hold_anything():
         (lambda: RegressionMetrics([0], 0, [0]), "positive"),
         (lambda: RegressionMetrics([0], 1), "targets must be"),
         (lambda: RegressionMetrics([np.inf], 1, [0]), "infinity in mean"),
+        (lambda: RegressionMetrics([0], 1, [0], mask=[[1], [0, 1]]), "equal length"),
         (lambda: RegressionMetrics([0], 1, [0], mask=[0.5]), "True or False"),
         (lambda: RegressionMetrics([0], 1, [0]).interval_coverage(90), "below 1"),
     ],
@@ -106,3 +107,7 @@ def test_masked_cells_may_hold_anything():
 def test_mistakes_are_named(mistake, words):
     with pytest.raises(ReverieError, match=words):
         mistake()
+
+
+def test_one_hot_labels_are_classes():
+    assert ClassificationMetrics(CHANCES, np.eye(3)[LABELS]).accuracy() == 0.6

@@ -35,3 +35,13 @@ def test_a_resumed_average_goes_on_as_an_unbroken_one():
 def test_with_no_share_the_weights_are_stored_as_they_are():
     halfway = after(Average(0.3, {}, 0), range(1, 51))
     assert after(Average(0, halfway, 50), range(51, 101)) == {"model/weights/w": 100, "model_optimiser/count": 100}
+
+
+def test_a_frozen_part_goes_on_from_its_average():
+    stored = {
+        f"model{place}{part}/w": value
+        for place, value in (("/weights/", 1), ("_optimiser/iterate/", 2))
+        for part in ("reward", "dynamics")
+    }
+    found = to_learn_from(stored, ["reward"])
+    assert (found["model/weights/reward/w"], found["model/weights/dynamics/w"]) == (1, 2)

@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from reverie import Episode, RegressionMetrics, ReverieError
 from reverie.cli.main import main
 from reverie.data.episode_file import write_episode
 from reverie.metrics.regression import crps
+from reverie.models.forecasting import beliefs_along
 from reverie.models.prospects import prospects_of
+from reverie.nn.naming import with_arrays
 from reverie.settings import PlannerSettings
 from reverie.training.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
@@ -113,6 +116,23 @@ def test_a_plan_is_scored_by_the_mean_of_members_and_last_layers_and_by_their_sp
     np.testing.assert_allclose(found.bonus, expected, atol=1e-5)
 
 
+def test_sampled_layers_serve_every_member_as_well_as_the_trained_one(agent):
+    snapshot, new = agent._snapshot, recording(200, 99)
+    trained = with_arrays(snapshot.agent.init(np.random.default_rng(0)), snapshot.checkpoint.arrays).model
+    steps = jax.tree.map(lambda each: jnp.array(each[:, None]), snapshot.interface.steps_of(new))
+    features = jax.jit(lambda model: model.dynamics.all_features(beliefs_along(model, steps, jax.random.key(0))))(
+        trained
+    )
+    before, after = (
+        np.std(each.reward(features)[:, 1:, 0] - new.rewards, axis=1) for each in (trained, snapshot.state.model)
+    )
+    assert np.all(after < 1.1 * before)
+    with pytest.raises(ReverieError, match="replaces the reward head"):
+        agent.policy(reward_fn=len, reward_doubt_weight=1)
+    with pytest.raises(ReverieError, match="no sampled last layers"):
+        TrainedAgent(replace(snapshot, state=replace(snapshot.state, model=trained))).policy(reward_doubt_weight=1)
+
+
 def test_the_checkpoint_alone_gives_the_same_forecast_and_a_finished_fit_can_change_its_layers(agent, tmp_path):
     run, arguments = shutil.copytree(agent.run, tmp_path / "run"), ({"x": [0.5, 0.5]}, [0], [0, 0])
     again = reverie.fit(LOGS, updates=600, out=run, preset="ensemble", last_layer="variational", calibrate=False)
@@ -138,6 +158,8 @@ def test_the_checkpoint_alone_gives_the_same_forecast_and_a_finished_fit_can_cha
         ({"optimiser": "sgd", "optimiser_kwargs": "momentum"}, "plain values"),
         ({"rate_schedule": "cosine", "updates": None}, "needs an end"),
         ({"freeze": "dynamics"}, "as random as it starts"),
+        ({"freeze": "decoder"}, "no decoder"),
+        ({"members": 2, "probes": 2}, "except to explore"),
         ({"freeze": "gru"}, "Choose from"),
         ({"init_parts": ["dynamics"]}, "Give init_from"),
         ({"point_clouds": "x"}, "no point cloud"),

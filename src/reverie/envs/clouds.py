@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
 from reverie.core import Input, voxels_name
+from reverie.errors import ReverieError
 
 Points = Float[np.ndarray, "points values"]
 
@@ -29,13 +30,15 @@ class Cloud:
     def bounds_for(low: Points, high: Points, seen: Points) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Those declared for each value; where there are none, those seen, with a margin."""
         seen = seen[np.isfinite(seen).all(axis=1)]
-        least, most = (seen.min(axis=0), seen.max(axis=0)) if len(seen) else np.zeros((2, seen.shape[1]))
+        low, high = low.min(axis=0), high.max(axis=0)
+        is_declared = (np.maximum(np.abs(low), np.abs(high)) < 1e6) & (low < high)
+        if not len(seen) and not is_declared.all():
+            raise ReverieError("The first point cloud is empty, and its space has no bounds. Give the space bounds.")
+        least, most = (seen.min(axis=0), seen.max(axis=0)) if len(seen) else np.zeros((2, len(low)))
         spans = most - least
         # A flat scene may yet gain depth.
         spans[:3] = spans[:3].max()
         margin = _MARGIN * np.where(spans > 0, spans, 1)
-        low, high = low.min(axis=0), high.max(axis=0)
-        is_declared = (np.maximum(np.abs(low), np.abs(high)) < 1e6) & (low < high)
         bounds = np.where(is_declared, [low, high], [least - margin, most + margin])
         return tuple(bounds[0].tolist()), tuple(bounds[1].tolist())
 

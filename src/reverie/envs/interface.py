@@ -199,7 +199,7 @@ class Interface:
                 tuple(each["shape"]),
                 each["picture"] and FrameFormat(*each["picture"]),
                 tuple((first, count) for first, count in each["categories"]),
-                each["cloud"] and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
+                each.get("cloud") and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
             )
             for each in stored["observations"]
         )

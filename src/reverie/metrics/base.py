@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Bool
 
+from reverie.arrays import as_floats
 from reverie.errors import ReverieError
 from reverie.metrics.tally import Tally
 
@@ -40,7 +41,7 @@ class Streaming:
 
 
 def kept_by(mask: Any, shape: tuple[int, ...]) -> Bool[np.ndarray, "..."]:
-    kept = np.ones(shape, bool) if mask is None else np.asarray(mask)
+    kept = np.ones(shape, bool) if mask is None else as_floats("mask", mask)
     if kept.shape != shape or not np.isin(kept, (0, 1)).all():
         raise ReverieError(f"mask must hold True or False for each prediction. Give one of shape {shape}.")
     return kept.astype(bool)

@@ -126,7 +126,13 @@ def _checked(
     probabilities: Any, labels: Any, mask: Any
 ) -> tuple[Float[np.ndarray, "rows classes"], Int[np.ndarray, " rows"]]:
     chances, truth = as_floats("probabilities", probabilities), as_floats("labels", labels)
-    if chances.shape == truth.shape:
+    if (
+        chances.shape == truth.shape
+        and _is_one_hot(truth)
+        and np.all(np.abs(chances.sum(axis=-1) - 1) <= _SUM_TOLERANCE)
+    ):
+        truth = truth.argmax(axis=-1)
+    elif chances.shape == truth.shape:
         chances = np.stack([1 - chances, chances], axis=-1)
     if chances.shape[:-1] != truth.shape or not chances.ndim or not 0 < chances.shape[-1] <= MOST_CLASSES:
         raise ReverieError(
@@ -138,6 +144,14 @@ def _checked(
     if not (np.all(chances >= 0) and np.all(np.abs(chances.sum(axis=1) - 1) <= _SUM_TOLERANCE)):
         raise ReverieError("Probabilities must lie in [0, 1] and add up to 1. Put logits through a softmax first.")
     return chances, as_labels("labels", truth[kept], chances.shape[1])
+
+
+def _is_one_hot(labels: Float[np.ndarray, "..."]) -> bool:
+    return (
+        labels.ndim > 1
+        and labels.shape[-1] > 1
+        and bool(np.isin(labels, (0, 1)).all() & np.all(labels.sum(axis=-1) == 1))
+    )
 
 
 def _ratio(above: PerClass, below: PerClass) -> PerClass:

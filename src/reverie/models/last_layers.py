@@ -24,11 +24,11 @@ class Examples(NamedTuple):
 
 
 def head_examples(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> dict[str, Examples]:
-    """From the lead member, and from each row but a window's first."""
-    beliefs = beliefs_along(model.lead, batch.steps, key)
-    features, (steps, mask) = merge_time(
-        jax.tree.map(lambda each: each[1:], (model.lead.dynamics.features(beliefs), batch))
-    )
+    """From each row but a window's first. The members share the heads, so they take turns to give the features."""
+    everyone = model.dynamics.all_features(beliefs_along(model, batch.steps, key))[:, 1:]
+    steps, mask = merge_time(jax.tree.map(lambda each: each[1:], batch))
+    rows = np.arange(len(mask))
+    features = everyone.reshape(len(everyone), len(rows), -1)[rows % len(everyone), rows]
     heads = {
         "reward": (model.networks.reward, model.statistics.reward.scale(steps.reward, key)),
         "continuation": (model.networks.continuation, 1.0 - steps.is_terminal),

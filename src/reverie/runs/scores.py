@@ -58,7 +58,7 @@ class Score:
 
 def confidence_interval(values: Sequence[float]) -> list[float] | None:
     """For the mean, by Student's t. One value gives none."""
-    from scipy.special import stdtrit  # type: ignore[import-untyped]
+    from scipy.special import stdtrit
 
     if len(values) < 2:
         return None

@@ -95,6 +95,7 @@ def unused_options(settings: Settings) -> dict[str, str]:
     mark(learning.uses_optax, "with Optax's optimisers, which take optimiser_kwargs", "adam_epsilon")
     is_steady = learning.rate_schedule == "constant" and learning.plateau_factor == 1
     mark(is_steady, "without a rate_schedule or a plateau_factor", "least_rate_share")
+    mark(settings.model.members > 1 and not doubt.explore_steps, "beside several members, except to explore", "probes")
     mark(not doubt.explore_steps, "when explore_steps is 0", "newer_share")
     mark(doubt.last_layer == "none", "without a last_layer method", "last_layer_samples", "reward_doubt_weight")
     mark(not has_disagreement(settings), "without several members or probes", "disagreement_weight")
@@ -148,6 +149,13 @@ def _contradictions_of_extensions(settings: Settings) -> Iterator[str]:
         yield "optimiser_kwargs is for Optax's optimisers, and shampoo takes none. Name another optimiser."
     if settings.env.point_clouds and settings.model.networks == "planet":
         yield "PlaNet's networks cannot read point clouds. Use the fast preset."
+    absent = {
+        "decoder": settings.model.cell == "direct",
+        "continuation": not settings.model.continuation_head,
+        "probes": not doubt.probes,
+    } | dict.fromkeys(("policy", "value"), settings.agent == "planet")
+    for part in filter(absent.get, learning.freeze):
+        yield f"This agent has no {part} to freeze. Leave it out."
     if doubt.probes == 1:
         yield "One probe has none to disagree with. Set probes to 0, or to 2 or more."
     if doubt.explore_steps and settings.learns_from == "logs":

@@ -1,12 +1,13 @@
 """A running average of the weights (Polyak and Juditsky, 1992), which is steadier than any one update's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped
 
 from reverie.nn.naming import named_arrays
+from reverie.nn.parts import part_of
 
 Arrays = dict[str, Shaped[np.ndarray, "..."]]
 
@@ -35,8 +36,10 @@ class Average:
         return arrays | self._weights | {name.replace(_WEIGHTS, _ITERATE, 1): arrays[name] for name in self._weights}
 
 
-def to_learn_from(stored: Mapping[str, Shaped[np.ndarray, "..."]]) -> Arrays:
-    iterates = {name: stored.get(name.replace(_WEIGHTS, _ITERATE, 1)) for name in _weights_of(stored)}
+def to_learn_from(stored: Mapping[str, Shaped[np.ndarray, "..."]], frozen: Collection[str] = ()) -> Arrays:
+    """Frozen parts keep their average, which would otherwise go on moving towards the last weights."""
+    moving = [name for name in _weights_of(stored) if part_of(name) not in frozen]
+    iterates = {name: stored.get(name.replace(_WEIGHTS, _ITERATE, 1)) for name in moving}
     return dict(stored) | {name: array for name, array in iterates.items() if array is not None}
 
 

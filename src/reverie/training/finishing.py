@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from reverie.core import Episode
 from reverie.data.loaders import Cached
-from reverie.nn.heads import SampledHead
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
 from reverie.settings import DataSettings, DoubtSettings
+from reverie.settings.consistency import options_in_use
 from reverie.training.averaging import Arrays
 from reverie.training.calibrating import calibration_of
 from reverie.training.reporting import write_report_if_stale
@@ -29,11 +29,10 @@ def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> 
     """What the checkpoint already has is not made again."""
     snapshot = Snapshot.load(folder)
     settings, has_learned = snapshot.agent.settings.doubt, snapshot.checkpoint.updates > 0
-    is_sampled = isinstance(snapshot.agent.world_model(snapshot.state).networks.reward, SampledHead)
-    if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not is_sampled:
+    if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not snapshot.has_sampled_heads:
         say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
         snapshot = _extended(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
-    if has_learned and settings.calibrate and not snapshot.calibration:
+    if has_learned and options_in_use(snapshot.agent.settings).get("calibrate") and not snapshot.calibration:
         if calibration := calibration_of(snapshot):
             snapshot = _extended(snapshot, calibration)
         else:

@@ -31,7 +31,7 @@ class Learner:
         self.agent = agent
         self.state = agent.init(generator_for(seed, "weights"))
         if checkpoint:
-            self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays))
+            self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays, agent.settings.learning.freeze))
         self.updates = checkpoint.updates if checkpoint else 0
         self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
         self.rows = 0

@@ -56,6 +56,9 @@ def settled(
             (preset.for_logged_readings, as_readings and from_logs),
         ]:
             base = with_values(base, changes if applies else {})
+    if options.get("disagreement_weight") and base.agent == "guided":
+        # The policy knows nothing of the weight, so it would otherwise change no training episode.
+        base = with_values(base, {"collect_with_planner": True})
     settings = with_values(base, given)
     check_consistent(settings, options)
     if settings.learning.uses_optax:

@@ -11,6 +11,7 @@ from reverie.agents import AGENTS, Agent
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
+from reverie.nn.heads import SampledHead
 from reverie.nn.naming import with_arrays
 from reverie.presets import preset_named
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
@@ -22,6 +23,8 @@ from reverie.settings.options import with_values
 from reverie.training.averaging import Arrays
 from reverie.training.code_cache import keep_compiled_code
 from reverie.training.problem import interface_of
+
+_UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,6 +64,10 @@ class Snapshot:
         return self.interface.has_rewards and not (curiosity and curiosity.is_on)
 
     @property
+    def has_sampled_heads(self) -> bool:
+        return isinstance(self.agent.world_model(self.state).networks.reward, SampledHead)
+
+    @property
     def calibration(self) -> Arrays:
         names = (
             name for name in self.checkpoint.arrays if name.startswith("doubt/") and not name.startswith(LAST_LAYER)
@@ -79,6 +86,8 @@ class Snapshot:
     def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":
         settings = with_values(self.agent.settings, values)
         check_consistent(settings, chosen)
+        if "reward_doubt_weight" in chosen and not self.has_sampled_heads:
+            raise ReverieError(f"{_UNSAMPLED} Let the run end, or repeat its command.")
         return replace(self, agent=replace(self.agent, settings=settings))
 
     def check_has_a_goal(self, remedy: str) -> None:
@@ -88,3 +97,5 @@ class Snapshot:
             warnings.warn(
                 f"This run is still exploring, so it seeks what is new, and no reward. {remedy}", stacklevel=3
             )
+        elif self.agent.settings.planner.reward_doubt_weight and not self.has_sampled_heads:
+            warnings.warn(f"{_UNSAMPLED} Only the one that a run ends with has them.", stacklevel=3)

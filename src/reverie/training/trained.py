@@ -70,6 +70,10 @@ class TrainedAgent:
             return Policy(Actor(snapshot.agent, seed, "policy", explore=explore), snapshot.state, snapshot.interface)
         if planner in ("policy", False):
             raise ReverieError("The learned policy knows nothing of reward_fn. Choose the planner cem or mppi.")
+        if "reward_doubt_weight" in planning:
+            raise ReverieError(
+                "reward_doubt_weight has no effect, as reward_fn replaces the reward head. Leave it out."
+            )
         reward, preset = UserReward(reward_fn, setpoint), preset_named(self._snapshot.description.preset)
         snapshot = self._snapshot.with_planner(planner or True).with_settings(preset.without_value | planning, planning)
         actor = SteeredActor(snapshot.agent, snapshot.interface, reward, seed, explore=explore)

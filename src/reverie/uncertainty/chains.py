@@ -44,7 +44,7 @@ def sgd(posterior: Posterior, start: Weights, samples: int, rng: np.random.Gener
         return weights - size * (rows / batch * gradient + weights / posterior.prior_std**2)
 
     gap = stepping.keep_every or min(math.ceil(2 / (size * curvature.mean())), _LONGEST_GAP)
-    return _kept(step, start[None], samples, gap)
+    return _kept(step, start[None], samples, gap, _burn_in(posterior, start))
 
 
 def sgld(posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping) -> Weights:
@@ -66,10 +66,10 @@ def _langevin(
     size = metric * (stepping.rate / rows if stepping.rate else _LANGEVIN_STEP / posterior.stiffness(metric, rng))
     gap = stepping.keep_every or math.ceil(1 / np.min(size * posterior.curvature))
     if not stepping.keep_every and gap > _LONGEST_GAP:
-        remedy = "Use the preconditioned method, or set" if np.ptp(metric) == 0 else "Set"
+        remedy = "Use the preconditioned method" if np.ptp(metric) == 0 else "Use a higher rate, or another method"
         warnings.warn(
             f"The chain needs {gap:,} steps between samples and takes {_LONGEST_GAP:,}, so they may spread too "
-            f"little. {remedy} keep_every.",
+            f"little. {remedy}.",
             stacklevel=4,
         )
         gap = _LONGEST_GAP
@@ -79,7 +79,7 @@ def _langevin(
     def step(weights: Weights) -> Weights:
         return weights - size * gradient(weights) + spread * rng.standard_normal(weights.shape)
 
-    return _kept(step, np.repeat(start[None], min(samples, _CHAINS), axis=0), samples, gap)
+    return _kept(step, np.repeat(start[None], min(samples, _CHAINS), axis=0), samples, gap, _burn_in(posterior, start))
 
 
 def _gradient_by_batches(
@@ -105,13 +105,18 @@ def _gradient_by_batches(
     return gradient
 
 
-def _kept(step: Callable[[Weights], Weights], chains: Weights, samples: int, gap: int) -> Weights:
+def _burn_in(posterior: Posterior, start: Weights) -> int:
+    """Each gap divides the distance from the mode by e."""
+    return _BURN_IN + int(np.log1p(np.max(np.abs(start - posterior.mode) * np.sqrt(posterior.curvature))))
+
+
+def _kept(step: Callable[[Weights], Weights], chains: Weights, samples: int, gap: int, burn_in: int) -> Weights:
     kept = []
-    for _ in range(_BURN_IN + math.ceil(samples / len(chains))):
+    for _ in range(burn_in + math.ceil(samples / len(chains))):
         with np.errstate(over="ignore", invalid="ignore"):
             for _ in range(gap):
                 chains = step(chains)
         if not np.all(np.abs(chains) < 1e30):
             raise ReverieError("The chain diverged. Lower rate, or leave it out.")
         kept.append(chains)
-    return np.concatenate(kept[_BURN_IN:])[:samples]
+    return np.concatenate(kept[burn_in:])[:samples]

@@ -153,7 +153,7 @@ def _targets(
         each = "a number or a row" if is_regression else "a class"
         raise ReverieError(f"targets has shape {given.shape}, for {len(rows):,} rows. Give {each} for each of them.")
     check_finite("targets", given)
-    labels = None if is_regression else as_labels("targets", given, known or MOST_OUTPUTS)
+    labels = None if is_regression else as_labels("targets", given, MOST_OUTPUTS)
     outputs = given[0].size if labels is None else max(known or 0, labels.max() + 1, 2)
     if known not in (None, outputs):
         raise ReverieError(f"start has {known} outputs, and the targets need {outputs}. Give a column for each.")
