@@ -17,7 +17,7 @@ _TINY = 1e-30
 _STORED_NAMES = ("gain", "floor", "trust")
 _MOST_ERRORS = 4096
 # Errors come in spells, so the log of a spread that is measured on n rows has a variance of about this over n.
-_ROWS_PER_LESSON = 80
+_ROWS_PER_LESSON = 100
 
 
 class Stretch(NamedTuple):
@@ -33,7 +33,7 @@ class Stretch(NamedTuple):
     ) -> "Stretch":
         """For each row ahead and dimension, the candidate with the lowest CRPS. The windows come from so many rows.
 
-        A change that chance could explain is not trusted (James and Stein, 1961).
+        A change is trusted by how far it exceeds what chance could explain.
         """
         dimensions = errors.shape[2] if errors.ndim == 3 else 1
         errors, std = (each.reshape(len(each), -1, dimensions) for each in (errors, std))
@@ -51,7 +51,8 @@ class Stretch(NamedTuple):
         # Where nearly all errors are 0, the few others must not look impossible.
         floor = np.maximum(floor, 1e-3 * errors.max(axis=1))
         changes = np.log((np.hypot(gain[:, None] * std, floor[:, None]) + _TINY) / (std + _TINY))
-        return Stretch(gain, floor, np.maximum(1 - _ROWS_PER_LESSON / (rows * np.mean(changes**2, axis=1) + _TINY), 0))
+        evidence = rows * np.mean(changes**2, axis=1)
+        return Stretch(gain, floor, evidence / (evidence + _ROWS_PER_LESSON))
 
     def applied(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:
         """Past the furthest row that was fitted, that row's values hold."""
