@@ -26,7 +26,7 @@ _TRIALS, _TRIAL_ACTIONS = 100, 20
 def main(
     data: tyro.conf.Positional[Path],
     presets: tuple[str, ...] = ("ensemble",),
-    seeds: tuple[int, ...] = (22, 23, 24),
+    seeds: tuple[int, ...] = (23, 24, 25),
     updates: int = 1000,
     only: str = "",
     results: Path = Path(__file__).parent / "results/doubt.json",

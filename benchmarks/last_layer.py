@@ -26,7 +26,7 @@ def main(
 
 def measure(method: Any, seed: int) -> Result:
     started, errors = time.monotonic(), linear_gaussian(method, seed)
-    is_met = method not in ("sgld", "preconditioned") or max(errors.values()) <= MOST_ERROR
+    is_met = method not in ("sgld", "preconditioned") or bool(max(errors.values()) <= MOST_ERROR)
     seconds = round(time.monotonic() - started, 1)
     return errors | {"seconds": seconds} | classes(method, seed) | {"meets_targets": is_met, "commit": commit()}
 

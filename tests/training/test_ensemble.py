@@ -70,7 +70,7 @@ def test_members_disagree_where_there_was_no_data_and_samples_have_the_stated_sp
 
 def test_a_stored_calibration_stretches_the_spread_and_the_samples_unless_it_is_turned_off(agent):
     snapshot, arguments = agent._snapshot, ({"x": [0.5, 0.5]}, [0], [0, 0])
-    seven = Stretch(*np.reshape([0.0, 7, 1], (3, 1, 1))).to_arrays("doubt/forecast/observations/x")
+    seven = Stretch(*np.reshape([0.0, 7, 1], (3, 1, 1))).to_arrays("doubt/forecast/observations/x/1")
     assert seven.keys() < snapshot.checkpoint.arrays.keys()
     snapshot = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=snapshot.checkpoint.arrays | seven))
     forecast = TrainedAgent(snapshot).predict(*arguments, samples=400)

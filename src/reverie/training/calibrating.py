@@ -1,6 +1,7 @@
 """Fitting the spread of a run's forecasts, and its threshold of surprise, to its held-out or test episodes."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from reverie.training.holdout import part_of
 from reverie.training.journal import stored_episodes
 from reverie.training.snapshot import Snapshot
 from reverie.training.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
-from reverie.uncertainty.calibration import Stretch
+from reverie.uncertainty.calibration import Stretch, stretched
 
 _MOST_EPISODES, _HORIZON, _PICTURE_HORIZON = 20, 32, 16
 _WINDOWS, _PICTURE_WINDOWS = 256, 16
@@ -41,21 +42,30 @@ def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest |
     return compared_on(snapshot, episodes, lengths, context, horizon, 0, _PICTURE_WINDOWS if has_pictures else _WINDOWS)
 
 
-def calibration_of(snapshot: Snapshot) -> Arrays:
-    """For a snapshot that has none yet. It is empty where too little was held out."""
-    episodes = held_out(snapshot)
-    if not (result := held_out_backtest(snapshot, episodes)):
+def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
+    """For a snapshot that has none yet. It is empty where too little was held out.
+
+    A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
+    """
+    episodes, arrays = held_out(snapshot), Arrays()
+    if not (tested := held_out_backtest(snapshot, episodes)):
         return {}
-    arrays: Arrays = {}
-    for name, each in result.by_name().items():
-        errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
-        arrays |= Stretch.fitted(errors, std, sum(map(len, episodes))).to_arrays(f"{FORECAST}/{name}")
+    known, (_, some) = list(itertools.islice(learned_from, _MOST_EPISODES)), tested.labelled()[0]
+    lengths, sizes = list(map(len, known)), (some.context.shape[1], some.target.shape[1])
+    stages = [(tested, episodes)]
+    if max(lengths, default=0) + 1 >= sum(sizes):
+        stages.insert(0, (compared_on(snapshot, known, lengths, *sizes, 0, len(tested.starts)), known))
+    for stage, (result, source) in enumerate(stages):
+        for name, each in result.by_name().items():
+            errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
+            stretch = Stretch.fitted(errors, stretched(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
+            arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
     rows = (_MOST_PICTURES if snapshot.interface.has_pictures else _MOST_ROWS) // len(episodes)
     parts = (part_of(episode, 0, min(rows, len(episode))) for episode in episodes)
     misses = [misses_in(snapshot, snapshot.interface.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
-        arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}")
+        arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
     calibrated = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=arrays))
     return arrays | {THRESHOLD: np.array(threshold_from([in_deviations(calibrated, each) for each in misses]))}

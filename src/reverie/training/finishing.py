@@ -21,8 +21,8 @@ from reverie.training.snapshot import Snapshot
 
 def finishing_seconds(settings: DoubtSettings, compiling_seconds: float) -> float:
     """All of it compiles, so its cost on this machine is guessed from the cost of compiling."""
-    jobs = 1.25 + 0.4 * settings.calibrate + 0.6 * (settings.last_layer != "none")
-    return jobs * (5.0 + 0.4 * compiling_seconds)
+    jobs = 1 + 0.4 * settings.calibrate + 0.6 * (settings.last_layer != "none")
+    return jobs * (6.0 + 0.25 * compiling_seconds)
 
 
 def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> Snapshot:
@@ -33,7 +33,7 @@ def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> 
         say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
         snapshot = _extended(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
     if has_learned and options_in_use(snapshot.agent.settings).get("calibrate") and not snapshot.calibration:
-        if calibration := calibration_of(snapshot):
+        if calibration := calibration_of(snapshot, learned_from()):
             snapshot = _extended(snapshot, calibration)
         else:
             warnings.warn(

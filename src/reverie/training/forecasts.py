@@ -20,7 +20,7 @@ from reverie.seeding import key_for
 from reverie.training import compiled
 from reverie.training.snapshot import Snapshot
 from reverie.training.surprise import in_deviations, misses_in
-from reverie.uncertainty.calibration import Stretch
+from reverie.uncertainty.calibration import stretched
 
 Arrays = dict[str, Float[np.ndarray, "..."]]
 
@@ -74,15 +74,14 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
         return futures
 
     def spread(name: str, std: Any) -> Any:
-        stretch = Stretch.among(snapshot.calibration, f"{FORECAST}/{name}")
-        return stretch.applied(std) if stretch else std
+        return stretched(snapshot.calibration, f"{FORECAST}/{name}", std)
 
-    def stretched(mean: Any, before: Any, after: Any, samples: Any) -> Any:
+    def moved(mean: Any, before: Any, after: Any, samples: Any) -> Any:
         return mean + (samples - mean) / np.where(before > 0, before, np.inf) * after
 
     observations = {name: spread(f"observations/{name}", each) for name, each in futures.std.observations.items()}
     std = Outcome(observations, spread("reward", futures.std.rewards))
-    return futures._replace(std=std, samples=jax.tree.map(stretched, futures.mean, futures.std, std, futures.samples))
+    return futures._replace(std=std, samples=jax.tree.map(moved, futures.mean, futures.std, std, futures.samples))
 
 
 def predict(

@@ -49,11 +49,12 @@ def train_in(
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback)
         if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
             return snapshot
-        stored, interface = (
-            map(EpisodeFolder, (folder.path / _GIVEN, folder.episodes)),
-            interface_of(folder, description),
+        stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / _GIVEN)]
+        interface = interface_of(folder, description)
+        return finish(
+            folder,
+            lambda: (episode for each in stored for _, episode in stored_episodes(each, interface, newest_first=True)),
         )
-        return finish(folder, lambda: (episode for each in stored for _, episode in stored_episodes(each, interface)))
 
 
 def _run_loop(

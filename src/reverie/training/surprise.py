@@ -15,7 +15,7 @@ from reverie.seeding import key_for
 from reverie.training import compiled
 from reverie.training.holdout import part_of
 from reverie.training.snapshot import Snapshot
-from reverie.uncertainty.calibration import Stretch
+from reverie.uncertainty.calibration import stretched
 
 Misses = dict[str, tuple[Float[np.ndarray, "decisions ..."], Float[np.ndarray, "decisions ..."]]]
 
@@ -61,8 +61,7 @@ def in_deviations(snapshot: Snapshot, misses: Misses) -> Errors:
     """A picture's is the root mean square of its errors, over that of their spread."""
     columns = []
     for name, (errors, std) in sorted(misses.items()):
-        if stretch := Stretch.among(snapshot.calibration, f"{NEXT_ROW}/{name}"):
-            std = stretch.applied(std[None])[0]
+        std = stretched(snapshot.calibration, f"{NEXT_ROW}/{name}", std[None])[0]
         if errors.ndim > 2:
             errors, std = (np.sqrt(np.mean(each**2, axis=(1, 2, 3)))[:, None] for each in (errors, std))
         # A cell without noise has no spread until it is calibrated.

@@ -1,5 +1,6 @@
 """Making a forecast's spread honest, from its errors on data that the model never learned from."""
 
+import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -64,6 +65,11 @@ class Stretch(NamedTuple):
     def to_arrays(self, prefix: str) -> dict[str, Float[np.ndarray, "horizon dimensions"]]:
         return {f"{prefix}/{name}": values for name, values in zip(_STORED_NAMES, self, strict=True)}
 
-    @staticmethod
-    def among(arrays: Mapping[str, Float[np.ndarray, "..."]], prefix: str) -> "Stretch | None":
-        return Stretch(*(arrays[f"{prefix}/{name}"] for name in _STORED_NAMES)) if f"{prefix}/gain" in arrays else None
+
+def stretched(
+    arrays: Mapping[str, Float[np.ndarray, "..."]], prefix: str, std: Float[np.ndarray, "horizon windows ..."]
+) -> Float[np.ndarray, "horizon windows ..."]:
+    """After each stretch that is stored under the prefix and a number from 0, in turn."""
+    for stage in itertools.takewhile(lambda stage: f"{prefix}/{stage}/gain" in arrays, itertools.count()):
+        std = Stretch(*(arrays[f"{prefix}/{stage}/{name}"] for name in _STORED_NAMES)).applied(std)
+    return std
