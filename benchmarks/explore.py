@@ -13,7 +13,7 @@ REFERENCE_MINUTES, LEAST_RETURN, EPISODES = 5, 85, 10
 
 def main(
     presets: tuple[str, ...] = ("explore", "fast"),
-    seeds: tuple[int, ...] = (20, 21, 22),
+    seeds: tuple[int, ...] = (23, 24, 25),
     factor: float | None = None,
     results: Path = Path(__file__).parent / "results/explore.json",
 ) -> None:

@@ -129,7 +129,7 @@ PRESETS |= {
     name: replace(PRESETS["fast"], settings=with_values(Settings(), changes))
     for name, changes in {
         "ensemble": {"members": 5, "calibrate": True},
-        "explore": {"probes": 5, "explore_steps": 20_000},
+        "explore": {"probes": 5, "explore_steps": 10_000},
     }.items()
 }
 
