@@ -91,6 +91,9 @@ def test_stacked_copies_step_as_each_would_alone(rng):
         return optimiser().step(weights, slopes, optimiser().init(weights))[0]
 
     together, alone = jax.jit(step)(Stacked.of(gradients)), Stacked.of(list(map(jax.jit(step), gradients)))
+    eigh = [line for line in jax.jit(step).lower(Stacked.of(gradients)).as_text().splitlines() if "syevd" in line]
+    assert not any("2x4x4" in line for line in eigh), "a batch of them can deadlock XLA's threads"
+    assert eigh or jax.default_backend() != "cpu"
     for name in "wb":
         np.testing.assert_allclose(together.copies[name], alone.copies[name], atol=1e-5)
 

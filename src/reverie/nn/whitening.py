@@ -69,6 +69,9 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
 
 def _inverse_root(covariance: Float[Array, "*copies side side"]) -> Float[Array, "*copies side side"]:
     """Up to a factor."""
+    if covariance.ndim > 2:
+        # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
+        return jax.lax.map(_inverse_root, covariance)
     values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
-    relative = jnp.maximum(values, 0) / (jnp.mean(values, axis=-1, keepdims=True) + 1e-30)
-    return (vectors * jax.lax.rsqrt(relative + _DAMPING)[..., None, :]) @ vectors.mT
+    relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
+    return (vectors * jax.lax.rsqrt(relative + _DAMPING)) @ vectors.T
