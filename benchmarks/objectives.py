@@ -72,7 +72,8 @@ def online(steps: int, task: str, seed: int, changes: dict[str, Any]) -> Result:
     for name, value in changes.items():
         flag = name.replace("_", "-")
         flags += [f"--{flag}" if value else f"--no-{flag}"] if isinstance(value, bool) else [f"--{flag}", str(value)]
-    return train_and_score(f"dm_control/{task}-v0", "pixels", None, seed, EPISODES, flags=flags) | {"commit": commit()}
+    result = train_and_score(f"dm_control/{task}-v0", "pixels", None, seed, EPISODES, flags=flags)
+    return {name: result[name] for name in ("mean_return", "returns", "steps", "updates")} | {"commit": commit()}
 
 
 if __name__ == "__main__":

@@ -23,9 +23,8 @@ def test_the_last_checkpoints_are_kept(keep, kept, tmp_path):
     save(folder, 1, 9, 10, 100, 100, keep=keep)
     assert [saved.step for saved in folder.files()] == kept
     assert folder.nearest(0).steps == kept[0]
-    np.testing.assert_equal(
-        vars(folder.latest()), vars(Checkpoint({"w": np.full(3, 100)}, 100, 1, 1, 2, 0.5, {"learning": 1.5}))
-    )
+    expected = Checkpoint({"w": np.full(3, 100)}, 100, 1, 1, 2, 0.5, {"learning": 1.5}, file=folder.files()[-1].path)
+    np.testing.assert_equal(vars(folder.latest()), vars(expected))
 
 
 @pytest.mark.parametrize("steps", [[1, 2, 3, 4, 5, 6], [0] * 6])

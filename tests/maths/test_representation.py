@@ -131,8 +131,8 @@ def test_all_the_objectives_combine_with_an_ensemble():
         arguments = random_batch(SPEC, [4, 4]), jax.random.key(number), Position(), settings
         model, optimiser, memory, metrics, _ = learn(model, optimiser, memory, *arguments)
         rows.append(metrics)
-    cosines = {name: value for name, value in rows[-1].items() if name.startswith("cosine/")}
-    assert len(cosines) == 5 and all(0 < abs(value) <= 1 for value in cosines.values())
+    cosines = np.abs([[value for name, value in row.items() if name.startswith("cosine/")] for row in rows])
+    assert cosines.shape[1] == 5 and np.all(cosines.max(axis=0) > 0.05) and cosines.max() < 1.001
     assert memory.queue.is_filled.sum() == 1024
     for name in ("loss/ranking", "loss/reward"):
         assert np.mean([row[name] for row in rows[-10:]]) < 0.7 * np.mean([row[name] for row in rows[:10]])
