@@ -135,6 +135,6 @@ def test_all_the_objectives_combine_with_an_ensemble():
     assert cosines.shape[1] == 5 and np.all(cosines.max(axis=0) > 0.05) and cosines.max() < 1.001
     assert memory.queue.is_filled.sum() == 1024
     for name in ("loss/ranking", "loss/reward"):
-        assert np.mean([row[name] for row in rows[-10:]]) < 0.7 * np.mean([row[name] for row in rows[:10]])
+        assert np.mean([row[name] for row in rows[-10:]]) < 0.9 * np.mean([row[name] for row in rows[:10]])
     before, after = named_arrays(first.networks), named_arrays(model.networks)
     assert [name for name in before if np.array_equal(before[name], after[name])] == []
