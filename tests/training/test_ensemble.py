@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import replace
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -170,6 +171,16 @@ def test_mistakes_are_named_before_anything_is_written(changes, words, tmp_path)
     with pytest.raises(ReverieError, match=words):
         reverie.fit(LOGS, out=tmp_path / "run", **{"updates": 1} | changes)
     assert not (tmp_path / "run").exists()
+
+
+def test_a_weight_on_disagreement_makes_the_collector_plan():
+    interface = probe(gymnasium.make("toys:Additive-v0"), Settings(), "state")
+    preset = PRESETS["ensemble"]
+    plans = [
+        settled(preset, preset.settings, interface, {}, options).behaviour.collect_with_planner
+        for options in ({}, {"disagreement_weight": 1.0})
+    ]
+    assert plans == [False, True]
 
 
 def test_named_parts_start_from_another_run_and_stay_frozen_under_optax(agent, tmp_path):

@@ -3,6 +3,7 @@ import re
 import shutil
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ import reverie
 from reverie import ReverieError
 from reverie.runs.metrics import read_metrics
 from reverie.training import compiled
+from reverie.training.background_compiler import BackgroundCompiler
 from reverie.training.budget import Budget
 
 
@@ -100,6 +102,21 @@ def test_a_stop_does_not_wait_for_the_compiler(tmp_path, monkeypatch):
     assert train_small(tmp_path, callback=lambda _: signal.raise_signal(signal.SIGINT)).steps == 14
     assert started == []
     saved.set()
+
+
+def test_a_closed_compiler_does_not_go_on_to_the_planner(finished_run, monkeypatch):
+    began, closed, acting = threading.Event(), threading.Event(), []
+    monkeypatch.setattr(compiled, "compile_update", lambda *_: (began.set(), closed.wait(60)))
+    monkeypatch.setattr(compiled, "compile_acting", lambda agent, _: acting.append(agent.settings.planner.planner))
+    snapshot = reverie.load(finished_run)._snapshot.with_settings({"collect_with_planner": False}, {})
+    compiler = BackgroundCompiler()
+    compiler.start(snapshot.agent, snapshot.state)
+    while not (began.is_set() and compiler.testing.running()):
+        time.sleep(0.01)
+    compiler.close()
+    closed.set()
+    compiler.testing.result()
+    assert acting == ["policy"]
 
 
 def test_an_error_in_the_environment_is_shown_and_nothing_is_lost(tmp_path):

@@ -165,11 +165,9 @@ class GuidedAgent(Agent):
         arrivals: Float[Array, "members horizon candidates features"] | None = None,
     ) -> Float[Array, " candidates"]:
         """Every member takes the same actions, unless it is known where they arrive."""
-        model, discount, starts = state.model, self.settings.behaviour.discount, repeated(belief, actions.shape[1])
-        if arrivals is None:
-            still = jnp.zeros((*actions.shape[:2], model.dynamics.latent_size))
-            arrivals = model.dynamics.all_features(model.dynamics.imagine(starts, actions, still))
-        before = jnp.concatenate([model.dynamics.features(starts)[None], arrivals[0, :-1]])
+        model, discount = state.model, self.settings.behaviour.discount
+        arrivals = model.dynamics.arrivals(belief, actions) if arrivals is None else arrivals
+        before = model.dynamics.departures(belief, arrivals)
         steps = prospects_of(model, before, actions, arrivals, self.settings.planner)
         rewards, discounts = worth_of(model, before, actions, steps.rewards + steps.bonus, steps.goes_on, discount)
         return discounted_return(rewards, discounts, state.behaviour.value(arrivals[0, -1], actions[-1]))

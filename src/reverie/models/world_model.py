@@ -21,7 +21,7 @@ from reverie.ops.transforms import select_rows
 Features = Float[Array, "*batch features"]
 Observations = dict[str, Shaped[Array, "rows ..."]]
 
-ROWS_TO_SETTLE = 2
+_ROWS_TO_SETTLE = 2
 
 
 class Networks(eqx.Module):
@@ -159,7 +159,7 @@ class Lesson(NamedTuple):
     def start_weights(self) -> Float[Array, "time batch"]:
         """A window's first beliefs have not seen how things move, as in play only an episode's first do."""
         steps, mask = self.batch
-        is_settled = (jnp.arange(len(mask)) >= min(ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
+        is_settled = (jnp.arange(len(mask)) >= min(_ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
         return (mask & ~steps.is_terminal) * jnp.where(is_settled, 1, 0.01)
 
 

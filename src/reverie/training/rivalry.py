@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.agents import Agent
-from reverie.agents.base import Decision, repeated
+from reverie.agents.base import Decision
 from reverie.core import Step
 from reverie.envs.actions import Action
 from reverie.envs.fleet import simulators_of
@@ -38,6 +38,14 @@ class Seat(NamedTuple):
     snapshot: Snapshot
     simulator: Simulator
     interface: Interface
+
+
+class Considered(NamedTuple):
+    """An even sample of the candidates of all of a decision's iterations."""
+
+    belief: Belief
+    plans: Float[np.ndarray, "candidates horizon action"]
+    scores: Float[np.ndarray, " candidates"]
 
 
 class Judged(NamedTuple):
@@ -87,11 +95,11 @@ class Rivalry:
         # A later plan would run past the end of the episode, which no model foresees.
         last = len(decisions) - (1 if script.outcomes[-1].terminated else own.snapshot.agent.settings.planner.horizon)
         rows = np.unique(np.linspace(0, max(last, 0), self.decisions + 2)[1:-1].round().astype(int)).tolist()
-        beliefs = {"own": _beliefs(own, script, rows), "rival": _beliefs(rival, seen, rows)}
+        beliefs = {"own": [each.belief for each in decisions], "rival": _beliefs(rival, seen, rows[-1])}
         for row in rows:
             say(f"Episode {episode + 1} of {self.episodes}: scoring the candidates of decision {row:,}")
-            plans = [_executed(own.interface, each, script.orders[row].action) for each in decisions[row].candidates]
-            scores = {"planner": np.asarray(decisions[row].scores, float)}
+            plans = [_executed(own.interface, each, script.orders[row].action) for each in decisions[row].plans]
+            scores = {"planner": decisions[row].scores}
             for name, (snapshot, _, interface) in (("own", own), ("rival", rival)):
                 actions = np.stack([interface.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
                 scores[name] = np.asarray(_returns(snapshot.agent, snapshot.state, beliefs[name][row], actions), float)
@@ -99,9 +107,8 @@ class Rivalry:
                 scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
             yield Judged(episode, row, scores)
 
-    def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Decision]]:
-        """Each decision keeps an even sample of the candidates of all its iterations, with those on the first axis."""
-        (snapshot, simulator, interface), script, decisions = seat, Script(), list[Decision]()
+    def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Considered]]:
+        (snapshot, simulator, interface), script, decisions = seat, Script(), list[Considered]()
         agent, recorder = snapshot.agent, Recorder(interface)
         belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
@@ -110,7 +117,9 @@ class Rivalry:
             belief = _track(agent, snapshot.state, belief, recorder.arrival, key)
             action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, recorder.arrival, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
-            decisions.append(Decision(action, warm, np.asarray(tried).swapaxes(0, 1)[kept], np.asarray(scores)[kept]))
+            decisions.append(
+                Considered(belief, np.asarray(tried).swapaxes(0, 1)[kept], np.asarray(scores, float)[kept])
+            )
             order = recorder.order_for(np.asarray(action))
         return script, decisions
 
@@ -134,13 +143,13 @@ def _executed(interface: Interface, plan: Float[Any, "horizon action"], previous
     return [previous := interface.actuator.execute(decision, previous) for decision in plan]
 
 
-def _beliefs(seat: Seat, script: Script, rows: list[int]) -> dict[int, Belief]:
-    (snapshot, _, interface), beliefs = seat, {}
-    belief = snapshot.agent.world_model(snapshot.state).dynamics.initial(1)
-    for row, (order, outcome) in enumerate(zip(script.orders[: rows[-1] + 1], script.outcomes, strict=False)):
+def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
+    snapshot, _, interface = seat
+    beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
+    for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
         step = interface.arrival(outcome.observation, order.action, outcome.reward)
-        beliefs[row] = belief = _track(snapshot.agent, snapshot.state, belief, step, key_for(0, "rival", row))
-    return beliefs
+        beliefs.append(_track(snapshot.agent, snapshot.state, beliefs[-1], step, key_for(0, "rival", row)))
+    return beliefs[1:]
 
 
 @partial(jax.jit, static_argnums=0)
@@ -159,7 +168,6 @@ def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, k
 @partial(jax.jit, static_argnums=0)
 def _returns(agent: Agent, state: Any, belief: Belief, actions: Array) -> Float[Array, " candidates"]:
     """Along the latent means, undiscounted, in the data's units, and as a mean over the members."""
-    model, start = agent.world_model(state), repeated(jax.tree.map(lambda each: each[0], belief), actions.shape[1])
-    still = jnp.zeros((*actions.shape[:2], model.dynamics.latent_size))
-    arrivals = model.dynamics.all_features(model.dynamics.imagine(start, actions, still))
+    model = agent.world_model(state)
+    arrivals = model.dynamics.arrivals(jax.tree.map(lambda each: each[0], belief), actions)
     return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)

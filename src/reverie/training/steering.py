@@ -16,7 +16,6 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from reverie.agents import Agent
-from reverie.agents.base import repeated
 from reverie.core import Step
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
@@ -158,10 +157,9 @@ def _imagine(
 ) -> tuple[Array, dict[str, Array], Array, Array]:
     """Candidates; for each member, the observations that they lead to and the chance of reaching each; and a bonus."""
     model, candidates = agent.world_model(state), agent.planner.sample(mean, std, noise, last)
-    start = repeated(jax.tree.map(lambda each: each[0], belief), candidates.shape[1])
-    still = jnp.zeros((*candidates.shape[:2], model.dynamics.latent_size))
-    arrivals = model.dynamics.all_features(model.dynamics.imagine(start, candidates, still))
-    before = jnp.concatenate([model.dynamics.features(start)[None], arrivals[0, :-1]])
+    start = jax.tree.map(lambda each: each[0], belief)
+    arrivals = model.dynamics.arrivals(start, candidates)
+    before = model.dynamics.departures(start, arrivals)
     bonus = prospects_of(
         model, before, candidates, arrivals, replace(agent.settings.planner, reward_doubt_weight=0)
     ).bonus

@@ -148,6 +148,19 @@ class Dynamics(eqx.Module):
 
         return jax.lax.scan(advance, start, (actions, noise))[1]
 
+    def arrivals(
+        self, start: Belief, actions: Float[Array, "time plans action"]
+    ) -> Float[Array, "members time plans features"]:
+        """Where each member gets along its means, with every plan. `start` is one belief, with no batch axis."""
+        starts = jax.tree.map(lambda each: jnp.broadcast_to(each, (actions.shape[1], len(each))), start)
+        return self.all_features(self.imagine(starts, actions, jnp.zeros((*actions.shape[:2], self.latent_size))))
+
+    def departures(
+        self, start: Belief, arrivals: Float[Array, "members time plans features"]
+    ) -> Float[Array, "time plans features"]:
+        """The lead's features where each action of those plans is taken."""
+        return jnp.concatenate([jnp.broadcast_to(self.features(start), arrivals[0, :1].shape), arrivals[0, :-1]])
+
 
 def floored_kl(prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
     """KL(posterior || prior) in excess of the free nats, for each step."""
