@@ -15,20 +15,26 @@ def main(
     presets: tuple[str, ...] = ("explore", "fast"),
     seeds: tuple[int, ...] = (23, 24, 25),
     factor: float | None = None,
+    plain_warmup: bool = False,
     results: Path = Path(__file__).parent / "results/explore.json",
 ) -> None:
     """Each result is saved as it arrives and is not measured again; delete the file to start over.
 
-    `factor` fixes the minutes in a reference minute, which would be measured too high on a busy machine.
+    Args:
+        factor: The minutes in a reference minute, which would be measured too high on a busy machine.
+        plain_warmup: Draw each random action of the warm-up afresh. Held ones reach the goal by themselves.
     """
-    run_missing(
-        {f"{name} seed {seed}": partial(solve, name, seed, factor) for name in presets for seed in seeds}, results
-    )
+    flags, label = (["--warmup-hold", "1"], ", plain warm-up") if plain_warmup else ([], "")
+    jobs = {
+        f"{name} seed {seed}{label}": partial(solve, name, seed, factor, flags) for seed in seeds for name in presets
+    }
+    run_missing(jobs, results)
 
 
-def solve(preset: str, seed: int, factor: float | None) -> Result:
+def solve(preset: str, seed: int, factor: float | None, flags: list[str]) -> Result:
+    flags = ["--preset", preset, *flags]
     result = train_and_score(
-        "MountainCarContinuous-v0", "state", REFERENCE_MINUTES, seed, EPISODES, factor, ("--preset", preset), arrivals
+        "MountainCarContinuous-v0", "state", REFERENCE_MINUTES, seed, EPISODES, factor, flags, arrivals
     )
     return result | {"meets_targets": preset != "explore" or result["mean_return"] >= LEAST_RETURN, "commit": commit()}
 
