@@ -18,7 +18,9 @@ from reverie.metrics.regression import crps
 from reverie.models.forecasting import beliefs_along
 from reverie.models.prospects import prospects_of
 from reverie.nn.naming import with_arrays
-from reverie.settings import PlannerSettings
+from reverie.presets import PRESETS
+from reverie.settings import PlannerSettings, Settings
+from reverie.training.problem import probe, settled
 from reverie.training.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
 
