@@ -81,10 +81,10 @@ def time_reverie(settings: Settings) -> dict[str, Any]:
     }
 
 
-def against_pytorch(python: str, settings: Settings, own: dict[str, Any]) -> dict[str, Any]:
+def against_pytorch(python: str, settings: Settings, own: dict[str, Any], device: str = "cpu") -> dict[str, Any]:
     groups = (settings.model, settings.loss, settings.learning, settings.planner)
     sizes = {name: value for group in groups for name, value in asdict(group).items()} | {"actions": ACTIONS}
-    command = [python, peer_environment.DRIVERS / "time_torch_planet.py", json.dumps(sizes)]
+    command = [python, peer_environment.DRIVERS / "time_torch_planet.py", json.dumps(sizes | {"device": device})]
     baseline = json.loads(subprocess.check_output(command, env=peer_environment.variables()))
     if baseline["parameters"] != own["parameters"]:
         sys.exit(f"The baseline has {baseline['parameters']:,} parameters, but Reverie has {own['parameters']:,}.")
