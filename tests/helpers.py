@@ -94,5 +94,6 @@ def random_batch(spec, lengths, seed=0):
     steps = spec.blank_step(*shape)
     for column in (*steps.observation.values(), steps.action, steps.reward):
         column[:] = rng.uniform(0, 255, column.shape) if column.dtype == np.uint8 else rng.uniform(-1, 1, column.shape)
-    steps.is_first[0, 0] = steps.is_terminal[lengths[-1] - 1, -1] = True
+    steps.taught_reward[:] = steps.reward
+    steps.is_first[0, 0] = steps.starts_belief[0, 0] = steps.is_terminal[lengths[-1] - 1, -1] = True
     return Batch(steps, np.arange(shape[0])[:, None] < np.array(lengths))

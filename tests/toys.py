@@ -94,5 +94,19 @@ class Mixed(Dot):
         return {"<b>cam</b>": self.render(), "reward": np.float32([self.position]), "$\\side/encoder$": side}
 
 
-for _toy in (Additive, Dot, Ledge, Mixed):
+class Sides(Dot):
+    """The task is the side that pays, which shows only in the last of three steps. Anything blind scores 0."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.task, self.position = options["task"], 0.0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.position, self.time = np.clip(self.position + action[0], -1, 1), self.time + 1
+        pay = self.task["side"] * self.position
+        return self.observe(), pay * (self.time == 3), False, self.time == 3, {"dense_reward": pay}
+
+
+for _toy in (Additive, Dot, Ledge, Mixed, Sides):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

@@ -4,7 +4,7 @@ import itertools
 import re
 import signal
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +37,9 @@ def train(
     data: "Logs | None" = None,
     init_from: "PathLike | TrainedAgent | None" = None,
     callback: Callable[[dict[str, float]], Any] | None = None,
+    tasks: "Iterable[Any] | PathLike | None" = None,
+    test_tasks: "Iterable[Any] | PathLike | None" = None,
+    relabel: "Callable[[Episode, Any], Any] | str | None" = None,
     **settings: Any,
 ) -> "TrainedAgent":
     """Collect episodes, learn a model from them, and act by planning in it.
@@ -44,7 +47,7 @@ def train(
     Args:
         env: A Gymnasium id, an environment, or a function or class that makes one.
         observe: "state" for what the environment returns, or "pixels" for its rendered frames alone.
-        preset: "fast", "ensemble", "explore" or "planet".
+        preset: "fast", "ensemble", "explore", "meld" or "planet".
         steps: Environment steps in all, over resumes.
         minutes: Wall time for this call, compilation and report included.
         seed: Fixes the weights, the environments and every sample.
@@ -53,6 +56,9 @@ def train(
         data: Logs to learn from as well: a path, or episodes.
         init_from: A run, fitted or trained, whose weights this one starts from.
         callback: Gets each logged row of metrics, and ends the run by returning False.
+        tasks: For "meld": JSON values, or a file of them, each for `reset(options={"task": task})`.
+        test_tasks: Others, which only tests are played on.
+        relabel: For "meld" with data: a function, or "module:function", from (episode, task) to that task's rewards.
         settings: Changes to the preset, named as in `reverie train --help`.
 
     With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM saves and exits.
@@ -61,7 +67,8 @@ def train(
     observe = checked_choice("observe", observe, ("state", "pixels"))
     seed = _checked_seed(seed, callback)
     with Interrupts() as interrupts:
-        from reverie.envs.source import EnvSource
+        from reverie.envs.source import EnvSource, function_named
+        from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import as_episodes
         from reverie.training.run import train_in
@@ -69,6 +76,9 @@ def train(
 
         episodes = () if data is None else as_episodes(data)
         request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings, episodes, _origin(init_from))
+        request.tasks = None if tasks is None else checked_tasks("tasks", tasks)
+        request.test_tasks = None if test_tasks is None else checked_tasks("test_tasks", test_tasks)
+        request.relabel = function_named(relabel) if isinstance(relabel, str) else relabel
         folder = RunFolder.at(_unused_folder(env) if out is None else out)
         snapshot = train_in(folder, request, budget, interrupts, callback)
     return _finished(snapshot, interrupts)

@@ -35,6 +35,9 @@ class Episode:
     starts_trial: bool = True
     """False where the episode goes on with the previous episode's task and belief."""
     task: int | None = None
+    """Its place among the run's tasks, which the test tasks follow."""
+    dense_rewards: Float[np.ndarray, " decisions"] | None = None
+    """Where the rewards are sparse, those to learn from."""
     players: Int[np.ndarray, " decisions+1"] | None = None
     legal_moves: Bool[np.ndarray, "decisions+1 moves"] | None = None
 
@@ -56,12 +59,13 @@ class Episode:
                     f"{'Observation' if name in observations else 'Disturbance'} {name!r} has {len(rows)} rows for "
                     f"{len(self)} actions. Give {len(self) + 1}: one before each action and one after the last."
                 )
-        if self.rewards is not None:
-            object.__setattr__(self, "rewards", np.asarray(self.rewards))
-            if self.rewards.shape != (len(self),):
-                raise ReverieError(
-                    f"Rewards have shape {self.rewards.shape} for {len(self)} actions. Give one number for each."
-                )
+        for name in ("rewards", "dense_rewards"):
+            if (given := getattr(self, name)) is not None:
+                object.__setattr__(self, name, np.asarray(given))
+                if np.shape(given) != (len(self),):
+                    raise ReverieError(
+                        f"Rewards have shape {np.shape(given)} for {len(self)} actions. Give one number for each."
+                    )
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -87,6 +91,23 @@ class Step(NamedTuple):
     task: Int[Any, "*batch"] | None = None
     player: Int[Any, "*batch"] | None = None
     legal_moves: Bool[Any, "*batch moves"] | None = None
+    dense_reward: Float[Any, "*batch"] | None = None
+
+    @property
+    def starts_belief(self) -> Bool[Any, "*batch"]:
+        return self.is_first if self.is_trial_start is None else self.is_trial_start
+
+    @property
+    def taught_reward(self) -> Float[Any, "*batch"]:
+        return self.reward if self.dense_reward is None else self.dense_reward
+
+    def in_trial(self, starts: bool, task: int = 0, dense_reward: Float[np.ndarray, "*batch"] | None = None) -> "Step":
+        """With the columns of a trial, for rows of one episode that `starts` it or does not."""
+        return self._replace(
+            is_trial_start=self.is_first & starts,
+            task=np.full(self.reward.shape, task, np.int32),
+            dense_reward=np.array(self.reward if dense_reward is None else dense_reward, np.float32),
+        )
 
     def columns(self) -> dict[str, Shaped[np.ndarray, "..."]]:
         """Every array that is present, under a flat name."""
@@ -101,7 +122,7 @@ class Step(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """Windows of consecutive steps. A window never spans two episodes; `mask` is False on its padding."""
+    """Windows of consecutive steps of one episode, or of one trial. `mask` is False on their padding."""
 
     steps: Step
     mask: Bool[Any, "time batch"]
@@ -114,6 +135,7 @@ class Position(NamedTuple):
     """Of the environment."""
     share: Float[Any, ""] = np.float32(0)
     """Of the way to the run's first limit."""
+    updates: Int[Any, ""] = np.int32(0)
 
 
 @dataclass(frozen=True)
@@ -171,6 +193,8 @@ class Spec:
     disturbances: tuple[str, ...] = ()
     """The inputs that act on the system but that it does not move. They are never predicted."""
     has_rewards: bool = True
+    tasks: int = 0
+    """How many it trains on, if its episodes come in trials."""
 
     @property
     def predicted(self) -> tuple[Input, ...]:
@@ -182,13 +206,14 @@ class Spec:
 
     def blank_step(self, *leading: int) -> Step:
         """Zeros in the shape of real steps, to compile against or to fill in."""
-        return Step(
+        step = Step(
             observation={each.name: np.zeros((*leading, *each.shape), each.dtype) for each in self.inputs},
             action=np.zeros((*leading, self.action_size), np.float32),
             reward=np.zeros(leading, np.float32),
             is_first=np.zeros(leading, bool),
             is_terminal=np.zeros(leading, bool),
         )
+        return step.in_trial(starts=True) if self.tasks else step
 
 
 @dataclass(frozen=True)
@@ -207,6 +232,11 @@ class DataNeeds:
     explore_steps: int = 0
     """Rewards must not shape the batches before so many steps. After them, later episodes get up to `newer_share`."""
     newer_share: float = 0.0
+    episodes_per_trial: int = 0
+    """If not 0, windows run through trials of so many episodes from their start, and are at most `window` long."""
+    offline_share: float = 0.0
+    pretrain_updates: int = 0
+    """Further updates that the warm-up earns."""
 
     def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
         """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""

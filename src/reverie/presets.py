@@ -125,6 +125,27 @@ PRESETS = {
         published_repeats={"cartpole": 8, "reacher": 4, "cheetah": 4, "finger": 2, "ball_in_cup": 4, "walker": 2},
     ),
 }
+PRESETS["meld"] = Preset(
+    with_values(
+        Settings(agent="meld"),
+        {
+            "envs": 8,
+            "planner": "policy",
+            "carry_belief": True,
+            "batch_size": 8,
+            "window": 128,
+            "updates_per_decision": 0.1,
+            "rate_halves_after": 2500,
+            "exploration_noise": 0.0,
+            "discount": 0.95,
+            "lesson_size": 192,
+            "behaviour_learning_rate": 1e-3,
+            "test_every": 5000,
+        },
+    ),
+    for_readings={"cell": "direct", "memory_size": 48},
+    without_value=PRESETS["fast"].without_value,
+)
 PRESETS |= {
     name: replace(PRESETS["fast"], settings=with_values(Settings(), changes))
     for name, changes in {

@@ -1,6 +1,7 @@
 """The contract that every agent keeps."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import jax
@@ -21,23 +22,26 @@ from reverie.training import compiled
 VARIANTS = {
     "plain": {},
     "replay": {"policy_from": "replay"},
+    "layers": {"cell": "two_layer", "actor_input": "moments", "critic_input": "state", "planner": "policy"},
     "doubting": {"members": 2, "probes": 2, "disagreement_weight": 1},
 }
 
 
 @pytest.fixture(
-    params=[*((name, "plain") for name in AGENTS), ("guided", "replay"), ("planet", "doubting")], ids="-".join
+    params=[*((name, "plain") for name in AGENTS), ("guided", "replay"), ("planet", "doubting"), ("meld", "layers")],
+    ids="-".join,
 )
 def agent(request):
     name, variant = request.param
-    return AGENTS[name](VECTOR_SPEC, with_values(Settings(agent=name), SMALL | VARIANTS[variant]))
+    spec = replace(VECTOR_SPEC, tasks=2) if name == "meld" else VECTOR_SPEC
+    return AGENTS[name](spec, with_values(Settings(agent=name), SMALL | {"pretrain_updates": 0} | VARIANTS[variant]))
 
 
 def updated(agent):
     state = agent.init(np.random.default_rng(0))
     carry = agent.first_update_carry(state)
     for count in range(3):
-        batch = random_batch(VECTOR_SPEC, [4, 2, 4, 3])
+        batch = random_batch(agent.spec, [4, 2, 4, 3])
         state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
     return state, metrics
 
@@ -52,8 +56,8 @@ def test_updates_move_every_weight(agent):
 
 def test_no_belief_leaks_across_a_reset_or_between_environments(agent):
     state, _ = updated(agent)
-    steps = random_batch(VECTOR_SPEC, [3, 3]).steps
-    steps.is_first[:] = [[True, True], [True, True], [True, False]]
+    steps = random_batch(agent.spec, [3, 3]).steps
+    steps.is_first[:] = steps.starts_belief[:] = [[True, True], [True, True], [True, False]]
 
     def last_actions(*times):
         actor = compiled.Actor(agent, 0, "test", explore=True)
@@ -66,7 +70,7 @@ def test_no_belief_leaks_across_a_reset_or_between_environments(agent):
 
 
 def test_the_open_loop_sees_nothing_after_its_context(agent):
-    (state, _), batch = updated(agent), random_batch(VECTOR_SPEC, [5, 5])
+    (state, _), batch = updated(agent), random_batch(agent.spec, [5, 5])
     before = jax.device_get(compiled.diagnostics(agent, state, batch, 2, key_for(0, "")))
     batch.steps.observation["state"][2:] += 1
     after = compiled.diagnostics(agent, state, batch, 2, key_for(0, ""))
@@ -110,4 +114,10 @@ def test_stored_names_and_shapes_do_not_change():
     for name, array in named_arrays(agent.init(np.random.default_rng(0))).items():
         if re.search("members|probes|contrast|curiosity|plateau|cloud|optax/0", name):
             lines.add(f"extended {name} {list(array.shape)}")
+    settings = with_values(PRESETS["meld"].settings, {"cell": "two_layer"})
+    for name, array in named_arrays(
+        AGENTS["meld"](replace(VECTOR_SPEC, tasks=2), settings).init(np.random.default_rng(0))
+    ).items():
+        if "_moment/" not in name:
+            lines.add(f"meld {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 from reverie.agents.base import Agent
 from reverie.agents.guided import GuidedAgent
+from reverie.agents.meld import MeldAgent
 from reverie.agents.planet import PlanetAgent
 from reverie.core import Spec
 from reverie.settings import Settings
 
-AGENTS: dict[str, Callable[[Spec, Settings], Agent]] = {"guided": GuidedAgent, "planet": PlanetAgent}
+AGENTS: dict[str, Callable[[Spec, Settings], Agent]] = {"guided": GuidedAgent, "planet": PlanetAgent, "meld": MeldAgent}
 
 __all__ = ["AGENTS", "Agent"]

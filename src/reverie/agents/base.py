@@ -1,7 +1,7 @@
 """What every agent does. An agent is pure functions over its learned state and its carry."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +16,7 @@ from reverie.models.world_model import WorldModel
 from reverie.ops.controls import by_kind, likeliest, within_reach
 from reverie.planners import PLANNERS, Planner
 from reverie.settings import Settings
+from reverie.settings.options import with_values
 
 Actions = Float[Array, "envs action"]
 Metrics = dict[str, Float[Array, ""]]
@@ -55,7 +56,9 @@ class Agent(ABC):
     @property
     def collecting(self) -> "Agent":
         """The agent that acts in training episodes, on the same state."""
-        return self
+        if self.settings.behaviour.collect_with_planner:
+            return self
+        return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
 
     @abstractmethod
     def init(self, rng: np.random.Generator) -> Any:

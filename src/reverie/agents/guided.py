@@ -28,7 +28,6 @@ from reverie.nn.schedules import scheduled
 from reverie.ops.controls import last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
-from reverie.settings.options import with_values
 
 # In standard deviations of the policy's noise.
 _NOISE_REACH = 2.0
@@ -54,12 +53,6 @@ class UpdateCarry(NamedTuple):
 
 @final
 class GuidedAgent(Agent):
-    @property
-    def collecting(self) -> Agent:
-        if self.settings.behaviour.collect_with_planner:
-            return self
-        return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
-
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         sizes = model.dynamics.feature_size, self.settings.model.hidden_size

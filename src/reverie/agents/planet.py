@@ -1,6 +1,6 @@
 """PlaNet (Hafner et al., 2019): a world model and a planner, with no policy or value."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, final
 
 import equinox as eqx
@@ -27,7 +27,8 @@ from reverie.ops.transforms import select_rows
 
 class State(eqx.Module):
     model: WorldModel = stored("model")
-    optimiser: OptimiserState = stored("model_optimiser")
+    optimiser: OptimiserState | None = stored("model_optimiser")
+    """None in a state that only acts."""
 
 
 class Carry(NamedTuple):
@@ -36,10 +37,18 @@ class Carry(NamedTuple):
 
 
 @final
+@dataclass(frozen=True)
 class PlanetAgent(Agent):
+    follows_means: bool = False
+    """In place of sampling its latent state. That steadies long plans."""
+
     @property
     def needs(self) -> DataNeeds:
         return replace(super().needs, favour_ends=False)
+
+    @property
+    def collecting(self) -> Agent:
+        return self
 
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
@@ -48,6 +57,7 @@ class PlanetAgent(Agent):
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
     ) -> tuple[State, Metrics, Memory]:
+        assert state.optimiser
         learned = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
         return State(learned.model, learned.optimiser), learned.metrics, learned.memory
 
@@ -59,7 +69,7 @@ class PlanetAgent(Agent):
     ) -> tuple[Carry, Actions]:
         model, envs = state.model, len(carry.plan)
         keys = jax.random.split(key, 3 + envs)
-        noise = jax.random.normal(keys[0], (envs, model.dynamics.latent_size))
+        noise = self._noise(keys[0], (envs, model.dynamics.latent_size))
         belief = model.track(carry.belief, step, keys[1], noise)
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         last = last_action(self.spec.controls, step.action, step.is_first)
@@ -82,9 +92,12 @@ class PlanetAgent(Agent):
             return beliefs, (aim(model, rewards, before, inputs[0], 1.0), step.goes_on)
 
         def score(actions: Array, score_key: PRNGKeyArray) -> Array:
-            noise = jax.random.normal(score_key, (*actions.shape[:2], dynamics.latent_size))
+            noise = self._noise(score_key, (*actions.shape[:2], dynamics.latent_size))
             rewards, goes_on = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
             return jnp.sum(reach_weights(goes_on) * rewards, axis=0)
 
         search = self.planner.plan(score, warm, last, key)
         return Decision(search.best[0], *search[1:])
+
+    def _noise(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
+        return jnp.zeros(shape) if self.follows_means else jax.random.normal(key, shape)

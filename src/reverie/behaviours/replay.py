@@ -5,23 +5,23 @@ of an update of the model, so the latest features are kept and used several time
 stable without target networks (Gallici et al., 2025).
 """
 
-from typing import Any, NamedTuple, final
+from typing import Any, final
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.behaviours.base import Behaviour, saturation, worth_of
+from reverie.behaviours.base import Behaviour, saturation
+from reverie.behaviours.transitions import Pool, Transitions, transitions_in
 from reverie.core import Controls
 from reverie.models.objectives.total import Metrics
-from reverie.models.world_model import Features, Lesson, merge_time
+from reverie.models.world_model import Features, Lesson
 from reverie.nn.heads import Numbers
-from reverie.nn.layers import MLP, filled
+from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.ops.controls import Actions, last_action, within_reach
-from reverie.ops.returns import returns_ahead
+from reverie.ops.controls import Actions, within_reach
 from reverie.settings import BehaviourSettings
 
 # Older features come from a model that has moved on.
@@ -32,35 +32,6 @@ _VALUE_UNIT = 0.3
 # From the critics' mean at 0 to their lowest at 1.
 _PESSIMISM = 0.5
 _SMALL_ERROR = 0.005
-
-
-class Transitions(NamedTuple):
-    features: Float[Array, "rows features"]
-    last_action: Float[Array, "rows action"]
-    action: Float[Array, "rows action"]
-    reward: Float[Array, " rows"]
-    """Discounted and summed until the arrival, which is several decisions on."""
-    discount: Float[Array, " rows"]
-    arrival: Float[Array, "rows features"]
-    arrival_action: Float[Array, "rows action"]
-    weight: Float[Array, " rows"]
-
-
-class Pool(NamedTuple):
-    """A ring of the latest transitions. Places that are still empty have no weight."""
-
-    transitions: Transitions
-    position: Int[Array, ""]
-
-    def with_more(self, fresh: Transitions) -> "Pool":
-        capacity, count = len(self.transitions.weight), len(fresh.weight)
-        places = (self.position + jnp.arange(count)) % capacity
-        kept = jax.tree.map(lambda old, new: old.at[places].set(new, unique_indices=True), self.transitions, fresh)
-        return Pool(kept, (self.position + count) % capacity)
-
-    def drawn(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
-        edges = jnp.cumsum(self.transitions.weight)
-        return jnp.searchsorted(edges, edges[-1] * (1 - jax.random.uniform(key, shape)))
 
 
 _Learning = tuple[Any, OptimiserState]
@@ -87,9 +58,7 @@ class ReplayedActorCritic(Behaviour):
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
 
     def first_carry(self, features: int, rows: int) -> Pool:
-        sizes = [(features,), *[(self.controls.size,)] * 2, (), (), (features,), (self.controls.size,), ()]
-        empty = Transitions(*(filled((_BATCHES_KEPT * rows, *size)) for size in sizes))
-        return Pool(empty, jax.device_put(np.int32(0)))
+        return Pool.empty(_BATCHES_KEPT * rows, features, self.controls.size)
 
     def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
         """The critics' error, so that the features keep what matters to the task even where it covers few pixels.
@@ -148,19 +117,3 @@ class ReplayedActorCritic(Behaviour):
     def _values(self, features: Features, actions: Actions) -> Float[Array, "critics *batch"]:
         inputs = jnp.concatenate([features, actions], axis=-1)
         return _VALUE_UNIT * jnp.stack([critic(inputs)[..., 0] for critic in self.critics])
-
-
-def transitions_in(lesson: Lesson, controls: Controls, settings: BehaviourSettings) -> Transitions:
-    """One from each row but a window's last. Those near its end are shorter."""
-    model, (steps, mask) = lesson.model, jax.tree.map(jnp.asarray, lesson.batch)
-    features = model.dynamics.features(lesson.posteriors.likeliest)
-    rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
-    before, goes_on = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
-    rewards, discounts = worth_of(model, before, steps.action[1:], rewards, goes_on, settings.discount)
-    longest = max(settings.return_steps, settings.steady_return_steps)
-    reward, discount, lengths = returns_ahead(rewards, discounts, mask[1:], settings.return_steps, longest)
-    arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
-    last = last_action(controls, steps.action, steps.is_first)
-    weight = lesson.start_weights[:-1] * mask[1:]
-    columns = features[:-1], last[:-1], steps.action[1:], reward, discount, features[arrival], last[arrival], weight
-    return Transitions(*merge_time(columns))

@@ -26,8 +26,8 @@ class Arguments:
 
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """The run's folder."""
-    episodes: int = 10
-    """Episodes to play for each checkpoint."""
+    episodes: Annotated[int | None, tyro.conf.arg(metavar="INT", help_behavior_hint="(default: 10)")] = None
+    """Episodes for each checkpoint. A run with tasks plays whole trials, by default one on each held-out task."""
     checkpoint: Annotated[
         str | None,
         tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest; a fit's best)"),
@@ -45,6 +45,10 @@ class Arguments:
     """An id, module:Id or module:Class to play in, where the run did not store one."""
     env_kwargs: Annotated[str | None, tyro.conf.arg(metavar="JSON", help_behavior_hint="")] = None
     """Keywords for making the environment, over the run's own."""
+    tasks: Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")] = None
+    """For a run with tasks: those to play, in place of its held-out ones."""
+    goal: Annotated[str | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None
+    """Plan toward examples of success, with no reward: a folder or zip of pictures, or a JSON list of observations."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 
@@ -68,7 +72,8 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _scores(parsed: Arguments) -> Generator["Score", None, None]:
-    checked_number("episodes", parsed.episodes, whole=True, least=1)
+    if parsed.episodes is not None:
+        checked_number("episodes", parsed.episodes, whole=True, least=1)
     checked_number("seed", parsed.seed, whole=True, least=0)
     choices, env_kwargs = _choices(parsed.checkpoint), json_object("--env-kwargs", parsed.env_kwargs) or {}
     if parsed.watch and choices not in ([], ["all"]):
@@ -84,7 +89,9 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
     from reverie.training.scoring import Examination
 
-    examination = Examination(parsed.episodes, parsed.seed, parsed.planner, parsed.env, env_kwargs, parsed.info_key)
+    examination = Examination(
+        parsed.episodes, parsed.seed, parsed.planner, parsed.env, env_kwargs, parsed.info_key, parsed.tasks, parsed.goal
+    )
     yield from examination.scores(folder, checkpoints)
 
 
@@ -117,7 +124,11 @@ def _sentence(score: dict[str, Any]) -> str:
     if info := score.get("info"):
         text += f" and {info['key']} {_estimate(info['mean'], info['confidence_interval'])}"
     source = f"the checkpoint at step {score['step']:,}, update {score['updates']:,}"
-    return f"{text} over {count} episode{'s' * (count > 1)}, from {source}"
+    text += f" over {count} episode{'s' * (count > 1)}, from {source}"
+    for name, values in {"Return": score, **({info["key"]: info} if info else {})}.items():
+        if means := values.get("mean_by_episode"):
+            text += f"\n{name} by episode of the trial: {', '.join(f'{mean:.6g}' for mean in means)}"
+    return text
 
 
 def _estimate(mean: float, interval: list[float] | None) -> str:

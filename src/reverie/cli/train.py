@@ -13,6 +13,8 @@ from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settin
 from reverie.errors import ReverieError
 from reverie.settings.consistency import FITTING_OPTIONS
 
+_File = Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")]
+
 
 @dataclass(frozen=True)
 class _Main:
@@ -39,6 +41,12 @@ class _Main:
     reading: Reading = field(default_factory=Reading)
     init_from: Folder = None
     """A run, fitted or trained, whose weights this one starts from."""
+    tasks: _File = None
+    """For the meld preset: a JSON list of tasks, or one on each line. Without it, the environment's own."""
+    test_tasks: _File = None
+    """Others, which only tests are played on."""
+    relabel: Annotated[str | None, tyro.conf.arg(metavar="MODULE:FUNCTION", help_behavior_hint="")] = None
+    """For meld with --data: from (episode, task) to that task's rewards. Without it, the environment's own."""
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -73,6 +73,7 @@ def _to_arrays(episode: Episode) -> dict[str, Array]:
     extras = {key: np.full(len(rows), value) for key, value in constants.items() if value is not None} | {
         "step": np.minimum(rows * episode.action_repeat, episode.steps),
         "is_trial_start": (rows == 0) & episode.starts_trial,
+        "dense_reward": None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0),
         "player": episode.players,
         "legal_moves": episode.legal_moves,
     }
@@ -101,6 +102,7 @@ def _from_arrays(arrays: Arrays) -> Track:
         | {
             "steps": int(arrays[f"{_EXTRA}step"].read()[-1]),
             "starts_trial": bool(arrays[f"{_EXTRA}is_trial_start"].read()[0]),
+            "dense_rewards": None if (dense := extra("dense_reward")) is None else dense[1:],
             "players": extra("player"),
             "legal_moves": extra("legal_moves"),
         },

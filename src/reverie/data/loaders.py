@@ -40,6 +40,11 @@ class Loader(ABC):
     def __len__(self) -> int:
         return len(self.lengths)
 
+    @property
+    def window(self) -> int | None:
+        """The rows of its longest batches, or None until it can tell."""
+        return self._needs.window
+
     def add(self, steps: Step, reread: Reread) -> None:
         """Take one episode's arrivals, and a way to get them from their file again."""
         self.lengths.append(len(steps.reward))

@@ -56,6 +56,7 @@ class Track:
         """With each action taken from `shift` rows later, and without the steps that then have none."""
         steps = steps_with_actions(len(self), len(self.actions), shift)
         kept = slice(steps.start, steps.stop + 1)
+        dense = self.details.get("dense_rewards")
         return replace(
             self,
             observations={name: rows[kept] for name, rows in self.observations.items()},
@@ -65,6 +66,7 @@ class Track:
             terminated=self.terminated and steps.stop == len(self),
             row_numbers=None if self.row_numbers is None else self.row_numbers[kept],
             times=None if self.times is None else self.times[kept],
+            details=self.details | ({} if dense is None else {"dense_rewards": dense[steps.start : steps.stop]}),
         )
 
     def load(self) -> Episode:

@@ -11,6 +11,7 @@ from reverie.core import Episode, Step
 from reverie.envs.interface import Interface
 from reverie.envs.recorder import Recorder
 from reverie.envs.simulator import Order, Outcome, Simulator
+from reverie.envs.trials import TrialRecorder, Trials
 from reverie.errors import ReverieError
 from reverie.stopwatch import Stopwatch
 
@@ -45,7 +46,7 @@ class EnvBatch(abc.ABC):
     def arrivals(self) -> Step:
         """Always `width` rows, so that acting is compiled once. Those that take no decision are blank."""
         batch = self._spec.blank_step(self._width)
-        batch.is_first[:] = True
+        batch.is_first[:] = batch.starts_belief[:] = True
         columns = batch.columns()
         for row in self.deciding:
             arrival = self.recorders[row].arrival
@@ -61,9 +62,13 @@ class EnvBatch(abc.ABC):
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
         """Each episode is handed over as it ends, so that an error in another environment cannot lose it."""
 
+    def play_trials(self, trials: Trials) -> None:
+        """Before anything begins. From then on, a row is busy for a whole trial."""
+        self.recorders = [TrialRecorder(self._interface, trials) for _ in self.recorders]
+
     def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
-        if (episode := self.recorders[row].take(order, outcome)) is not None:
-            self.last_infos = self.recorders[row].infos
+        for episode, infos in self.recorders[row].take(order, outcome):
+            self.last_infos = infos
             yield episode
 
 

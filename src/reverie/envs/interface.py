@@ -48,6 +48,8 @@ class Interface:
     has_rewards: bool = True
     angles: tuple[tuple[str, tuple[float, ...]], ...] = ()
     """The sensors that hold unwrapped angles, each with its `Input.periods`."""
+    tasks: int = 0
+    """How many the run trains on, if its episodes come in trials."""
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
@@ -81,7 +83,7 @@ class Interface:
             for sensor in self.sensors
             for each in sensor.inputs(self.image_size)
         )
-        return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards)
+        return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards, self.tasks)
 
     @property
     def has_pictures(self) -> bool:
@@ -120,28 +122,33 @@ class Interface:
             return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
         return self
 
-    def arrival(self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float) -> Step:
+    def arrival(
+        self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float, keeps_belief: bool = False
+    ) -> Step:
         """One step with a leading axis of 1. With no action, it is the first of its episode."""
-        return Step(
+        step = Step(
             observation=self._inputs({name: rows[None] for name, rows in recorded.items()}),
             action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
             reward=np.array([reward], np.float32),
             is_first=np.array([action is None]),
             is_terminal=np.array([False]),
         )
+        return step.in_trial(starts=not keeps_belief) if self.tasks else step
 
     def steps_of(self, episode: Episode) -> Step:
         """An episode as its T + 1 arrivals."""
         rows = np.arange(len(episode) + 1)
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
         recorded = episode.observations | episode.disturbances
-        return Step(
+        steps = Step(
             observation=self._inputs(recorded),
             action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
             is_terminal=(rows == len(episode)) & episode.terminated,
         )
+        dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
+        return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""
@@ -188,6 +195,7 @@ class Interface:
             "disturbances": self.disturbances,
             "has_rewards": self.has_rewards,
             "angles": dict(self.angles),
+            "tasks": self.tasks,
         }
 
     @staticmethod
@@ -214,6 +222,7 @@ class Interface:
             tuple(stored["disturbances"]),
             stored["has_rewards"],
             tuple((name, tuple(periods)) for name, periods in stored["angles"].items()),
+            stored.get("tasks", 0),
         )
 
     def _arranged(self, observation: Any) -> Any:

@@ -89,6 +89,8 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
         )
     recorded = recorded_rows(interface, episode.observations | episode.disturbances)
     rewards = episode.rewards if interface.has_rewards else None
+    if interface.has_rewards and rewards is None and interface.tasks:
+        raise ReverieError("An episode has no rewards, from which this run infers its task. Name the reward column.")
     if interface.has_rewards and rewards is None:
         raise ReverieError(
             "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
@@ -99,7 +101,7 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
         observations={name: rows for name, rows in recorded.items() if name not in interface.disturbances},
         disturbances={name: recorded[name] for name in interface.disturbances},
         actions=action_rows(interface, episode.actions),
-        rewards=None if rewards is None else _numbers("The rewards", rewards, LARGEST_REWARD),
+        rewards=None if rewards is None else reward_rows(rewards),
         dt=interface.dt,
         action_repeat=interface.action_repeat,
         steps=episode.steps if episode.action_repeat == interface.action_repeat else 0,
@@ -121,6 +123,10 @@ def action_rows(interface: Interface, actions: Any) -> Action:
     if np.any(actuator.is_choice & (flat != np.clip(np.rint(flat.astype(float)), actuator.low, actuator.high))):
         raise ReverieError(f"An action is none of the choices. Give {actuator.describe()}.")
     return flat.reshape(len(actions), *actuator.shape)
+
+
+def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
+    return _numbers("The rewards", rewards, LARGEST_REWARD)
 
 
 def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:

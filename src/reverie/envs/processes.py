@@ -57,6 +57,7 @@ def recipe_for(source: EnvSource, interface: Interface) -> dict[str, Any] | None
     return {
         "id": source.id,
         "kwargs": source.kwargs,
+        "tasks": source.tasks[:1],
         "spec": spec,
         "interface": interface.to_json(),
         "backends": sorted(opengl.proven_backends),

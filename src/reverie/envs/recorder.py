@@ -1,5 +1,7 @@
 """Keeping what happens in one environment as an episode."""
 
+from typing import NamedTuple
+
 import numpy as np
 from jaxtyping import Float
 
@@ -10,23 +12,32 @@ from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, Recorded
 from reverie.envs.simulator import Order, Outcome
 
 
+class Played(NamedTuple):
+    episode: Episode
+    infos: list[dict[str, float]]
+    """If they were read, the numbers in each step's `info`."""
+
+
 class Recorder:
     """Turns decisions into orders for a simulator, and their outcomes into rows."""
 
     def __init__(self, interface: Interface) -> None:
-        self.steps = 0
-        """Environment steps of the episode in flight."""
         self.arrival: Step | None = None
         """What the agent must answer; None between episodes."""
         self.camera: Camera | None = None
         self.reads_info = False
-        self.infos: list[dict[str, float]] = []
-        """If it reads them, the numbers in each step's `info`, for the episode in flight or just ended."""
+        self._steps = 0
+        self._infos: list[dict[str, float]] = []
         self._interface = interface
         self._limit = interface.episode_steps or FALLBACK_EPISODE_STEPS
         self._observations: list[Recorded] = []
         self._actions: list[Action] = []
         self._rewards: list[float] = []
+
+    @property
+    def steps(self) -> int:
+        """Environment steps that have not been handed over."""
+        return self._steps
 
     @property
     def decisions(self) -> int:
@@ -37,25 +48,29 @@ class Recorder:
 
     def order_for(self, decision: Float[np.ndarray, " action"]) -> Order:
         action = self._interface.actuator.execute(decision, self._actions[-1] if self._actions else None)
-        steps = min(self._interface.action_repeat, self._limit - self.steps)
+        steps = min(self._interface.action_repeat, self._limit - self._steps)
         return Order(action, steps, film=self._is_filmed, read_info=self.reads_info)
 
-    def take(self, order: Order, outcome: Outcome) -> Episode | None:
-        """The episode is returned when it ends."""
+    def take(self, order: Order, outcome: Outcome) -> list[Played]:
+        """The episode is handed over when it ends."""
         if order.action is None:
-            self.steps, self.infos = 0, []
+            self._steps, self._infos = 0, []
             self._observations, self._actions, self._rewards = [], [], []
         else:
-            self.steps += outcome.steps
-            self.infos += outcome.infos
+            self._steps += outcome.steps
+            self._infos += outcome.infos
             self._actions.append(order.action)
             self._rewards.append(outcome.reward)
         self._observations.append(outcome.observation)
-        ended = outcome.terminated or outcome.truncated or self.steps >= self._limit
+        ended = outcome.terminated or outcome.truncated or self._steps >= self._limit
         if self.camera:
             self.camera.take(outcome.frame, is_last=ended)
         self.arrival = None if ended else self._interface.arrival(outcome.observation, order.action, outcome.reward)
-        return self._episode(outcome.terminated) if ended else None
+        return [Played(self._episode(outcome.terminated), self._infos)] if ended else []
+
+    def abandon(self) -> list[Played]:
+        """Episodes that have ended and were held back."""
+        return []
 
     @property
     def _is_filmed(self) -> bool:
@@ -69,5 +84,5 @@ class Recorder:
             terminated=terminated,
             dt=self._interface.dt,
             action_repeat=self._interface.action_repeat,
-            steps=self.steps,
+            steps=self._steps,
         )

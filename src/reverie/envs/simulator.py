@@ -1,6 +1,7 @@
 """Carrying out one decision in one environment. This is the part of stepping that can move to a worker."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -24,12 +25,17 @@ class Order:
     film: bool = False
     read_info: bool = False
     observe: bool = True
+    options: dict[str, Any] | None = None
+    """For a reset."""
+    dense_key: str = ""
+    """Where a step's `info` may hold a dense reward."""
 
 
 @dataclass
 class Outcome:
     observation: Recorded = field(default_factory=dict)
     reward: float = 0.0
+    dense_reward: float | None = None
     steps: int = 0
     terminated: bool = False
     truncated: bool = False
@@ -43,6 +49,8 @@ class Outcome:
         self.reward += checked_reward(on_host(result.reward))
         self.steps += 1
         self.terminated, self.truncated = result.terminated, result.truncated
+        if order.dense_key and isinstance(result.info, Mapping) and order.dense_key in result.info:
+            self.dense_reward = (self.dense_reward or 0.0) + checked_reward(on_host(result.info[order.dense_key]))
         if order.read_info:
             self.infos.append(numbers_in(result.info))
 
@@ -89,8 +97,9 @@ class LocalSimulator:
 
     def _simulate(self, order: Order, outcome: Outcome) -> Any:
         if order.action is None:
+            options = {} if order.options is None else {"options": order.options}
             with blaming_the_environment("reset"):
-                return reset_result(self._env.reset(seed=order.seed))[0]
+                return reset_result(self._env.reset(seed=order.seed, **options))[0]
         while True:
             with blaming_the_environment("step"):
                 result = step_result(self._env.step(self._interface.actuator.member(order.action)))

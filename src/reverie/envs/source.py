@@ -5,7 +5,7 @@ import importlib
 import os
 import sys
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from reverie.envs import dm_control, opengl
 from reverie.envs.adapter import Env, accepts, adapted, adapted_within
 from reverie.envs.blame import blaming_the_environment
 from reverie.envs.camera import CLIP_SIZE, rendering_of
+from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
@@ -27,13 +28,15 @@ _SMALLEST_RENDERING = 64
 class EnvSource:
     """Makes environments, and closes those that it made. An instance is handed out as it is."""
 
-    def __init__(self, env: EnvLike, kwargs: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, env: EnvLike, kwargs: Mapping[str, Any] | None = None, tasks: Sequence[Any] = ()) -> None:
         if kwargs is not None and not isinstance(kwargs, Mapping):
             raise ReverieError(f"env_kwargs is {kwargs!r}. Give a mapping from names to values.")
         self._env: Any = env
         self._open: list[Env] = []
         self._ever_made: list[Any] = []
         self.kwargs = dict(kwargs or {})
+        self.tasks = tasks
+        """If there are any, each environment starts with the first."""
         self.id = env if isinstance(env, str) else None
         self.is_instance = not isinstance(env, str | type) and (hasattr(env, "step") or not callable(env))
         if self.is_instance:
@@ -48,9 +51,13 @@ class EnvSource:
     def make(self, render_size: int | None = None, cheap_rendering: bool = False) -> Env:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
         env = self._env if self.is_instance else self._make_new(render_size, cheap_rendering)
+        env = self.with_task(env)
         if render_size and _is_mujoco(env):
             _prepare_to_render(env)
         return env
+
+    def with_task(self, env: Env) -> Env:
+        return WithTask(env, self.tasks[0]) if self.tasks and not isinstance(env, WithTask) else env
 
     def make_for(self, image_size: int | None, cheap: bool, filmed: bool) -> Env:
         """`image_size` is for an agent that sees pixels. One to be filmed renders too, if it can render at all."""
@@ -112,6 +119,8 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
     """The registered id, or the class or function, that `module:name` or `file.py:name` stands for."""
     place, _, name = env_id.rpartition(":")
     if not place:
+        if env_id.startswith("reverie/"):
+            importlib.import_module("reverie.families")
         return env_id
     module = _imported(place)
     if name in gymnasium.registry or not hasattr(module, name):
@@ -119,6 +128,14 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
     found = getattr(module, name)
     if not callable(found):
         raise ReverieError(f"{env_id} is a {type(found).__name__}. Name a class or function that makes an environment.")
+    return found
+
+
+def function_named(address: str) -> Callable[..., Any]:
+    place, _, name = address.rpartition(":")
+    found = getattr(_imported(place), name, None) if place else None
+    if not callable(found):
+        raise ReverieError(f"{address!r} names no function. Give module:function or file.py:function.")
     return found
 
 

@@ -36,7 +36,12 @@ def serve_afresh() -> NoReturn:
     if recipe["spec"]:
         spec = EnvSpec.from_json(recipe["spec"])
         gymnasium.registry[spec.id] = spec
-    serve(EnvSource(recipe["id"], recipe["kwargs"]), Interface.from_json(recipe["interface"]), orders, replies)
+    serve(
+        EnvSource(recipe["id"], recipe["kwargs"], recipe["tasks"]),
+        Interface.from_json(recipe["interface"]),
+        orders,
+        replies,
+    )
 
 
 def serve(source: EnvSource, interface: Interface, orders: IO[bytes], replies: IO[bytes]) -> NoReturn:

@@ -73,4 +73,4 @@ def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict
         "inputs": [port.to_json() for port in policy.inputs],
         "outputs": [port.to_json() for port in policy.outputs],
         "initial_carry": "zeros",
-    }
+    } | ({"task": (description.test_tasks or description.tasks)[0]} if description.tasks else {})

@@ -23,8 +23,18 @@ class Policy:
         self.run = {"onnx": load_onnx, "stablehlo": load_stablehlo}[self.about["format"]](Path(model))
         self.reset()
 
-    def reset(self) -> None:
-        self.carry = np.zeros(self._ports["carry"]["shape"], np.float32)
+    def reset(self, *, keep_belief: bool = False) -> None:
+        """An agent that infers its task can keep its belief for another episode on that task."""
+        if keep_belief and "keep_belief" not in self._ports:
+            raise ValueError("This policy keeps no belief from one episode to the next.")
+        self._flags = {"keep_belief": keep_belief, "is_last": False}
+        if not keep_belief:
+            self.carry = np.zeros(self._ports["carry"]["shape"], np.float32)
+
+    def observe(self, observation: Any, reward: float | None = None) -> None:
+        """Hand over an episode's last step, when no action follows."""
+        self._flags["is_last"] = True
+        self.act(observation, reward)
 
     def act(self, observation: Any, reward: float | None = None) -> Any:
         sensors = [port for port in self._ports.values() if "path" in port]
@@ -32,10 +42,10 @@ class Policy:
         inputs = {port["name"]: pick(observation, port) for port in sensors} | {"carry": self.carry}
         if "reward" in self._ports:
             inputs["reward"] = np.array(reward or 0, np.float32)
-        outputs = self.run(inputs)
+        outputs = self.run(inputs | {name: np.array(on) for name, on in self._flags.items() if name in self._ports})
         if not outputs["ok"]:
             raise ValueError("The observation is NaN, infinite or out of range, so the policy made no decision.")
-        self.carry = outputs["next_carry"]
+        self.carry, self._flags = outputs["next_carry"], dict.fromkeys(self._flags, False)
         parts = [port for port in self.about["outputs"] if "path" in port]
         return nest({tuple(port["path"]): np.array(outputs[port["name"]])[()] for port in parts})
 
@@ -89,7 +99,8 @@ def nest(parts: dict[tuple[Any, ...], Any]) -> Any:
 
 def play(policy: Policy, env: Any) -> float:
     """The return of one episode."""
-    observation, _ = env.reset(seed=0)
+    task = {"options": {"task": policy.about["task"]}} if "task" in policy.about else {}
+    observation, _ = env.reset(seed=0, **task)
     policy.reset()
     reward = total = 0.0
     for _ in range(policy.about["episode_steps"] or 10_000):
@@ -110,7 +121,8 @@ def main() -> None:
         import gymnasium
 
         rendering = {"render_mode": "rgb_array"} if about["observe"] == "pixels" else {}
-        env = gymnasium.make(about["env_id"] or "", **about["env_kwargs"] | rendering)
+        module = "reverie.families:" * (about["env_id"] or "").startswith("reverie/")
+        env = gymnasium.make(module + (about["env_id"] or ""), **about["env_kwargs"] | rendering)
     except Exception as error:
         reason = error if about["env_id"] else "it has no id"
         print(f"The environment cannot be made here ({reason}), so the policy gets zeros.")

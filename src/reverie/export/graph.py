@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -46,7 +46,12 @@ class PolicyGraph:
     def inputs(self) -> list[Port]:
         reward = Port("reward", (), "float32", "The reward that came with this observation; 0 at the start")
         carry = Port("carry", self._carry_shape, "float32", "Zeros when an episode starts, then the last next_carry")
-        return [*map(sensing.port_of, self.interface.sensors), *[reward] * self._reads_reward, carry]
+        in_trials = [
+            Port("keep_belief", (), "bool", "True at the start of a trial's later episodes, with the last next_carry"),
+            Port("is_last", (), "bool", "True for an episode's last observation, whose action is not used"),
+        ]
+        others = [reward] * self._reads_reward + in_trials * bool(self.interface.tasks)
+        return [*map(sensing.port_of, self.interface.sensors), *others, carry]
 
     @cached_property
     def outputs(self) -> list[Port]:
@@ -64,15 +69,20 @@ class PolicyGraph:
     def step(self, inputs: Arrays) -> dict[str, Shaped[Array, "..."]]:
         """One environment step."""
         first = self._first_carry()
-        before = ravel_pytree(first)[1](inputs["carry"])
-        before = _choose(before.has_started, before, first)
+        given = ravel_pytree(first)[1](inputs["carry"])
+        before, keeps_belief = _choose(given.has_started, given, first), jnp.array(False)
+        if self.interface.tasks:
+            keeps_belief = inputs["keep_belief"] & given.has_started
+            before = _choose(keeps_belief, first._replace(agent=given.agent, decisions=given.decisions), before)
+            before = before._replace(steps_to_hold=jnp.where(inputs["is_last"], 0, before.steps_to_hold))
         arrived = before._replace(reward=jnp.where(before.has_started, before.reward + inputs.get("reward", 0.0), 0))
-        after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, lambda carry: self._decide(carry, inputs), arrived)
+        decide = partial(self._decide, inputs=inputs, keeps_belief=keeps_belief)
+        after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, decide, arrived)
         after = _choose(ok, after, before)
         actions = actuation.outputs(self.interface.actuator, after.amounts, after.picks)
         return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
 
-    def _decide(self, carry: Carry, inputs: Arrays) -> tuple[Carry, Bool[Array, ""]]:
+    def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
         interface, actuator = self.interface, self.interface.actuator
         raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in interface.sensors}
         arrival = Step(
@@ -83,6 +93,7 @@ class PolicyGraph:
             reward=carry.reward,
             is_first=~carry.has_started,
             is_terminal=jnp.array(False),
+            is_trial_start=~(carry.has_started | keeps_belief) if interface.tasks else None,
         )
         high, low = carry.decisions
         agent_carry, decisions = self._act(

@@ -9,7 +9,7 @@ from reverie.models.dynamics import CELLS, Dynamics
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
-from reverie.models.world_model import Curiosity, Networks, Statistics, WorldModel
+from reverie.models.world_model import FEEDBACK, Curiosity, Networks, Statistics, WorldModel
 from reverie.nn.cloud_coder import CloudCoder
 from reverie.nn.coders import Coder, ConvolutionalCoder, FrameCoder, PassCoder, VectorCoder
 from reverie.nn.frame_scaler import FrameScaler
@@ -17,6 +17,7 @@ from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, Linear, filled
 from reverie.nn.scalers import AngleScaler, BitReducer, Scaler, Standardiser, Unscaled
 from reverie.nn.stacked import Stacked
+from reverie.nn.task_head import TaskHead
 from reverie.settings import Settings
 
 _WIDEST_PROBE = 64
@@ -28,7 +29,9 @@ def build_world_model(rng: np.random.Generator, spec: Spec, all_settings: Settin
     activation: Activation = "relu" if published else "normed_silu"
     width = settings.hidden_size
     is_direct = settings.cell == "direct"
-    predicted = sorted(spec.predicted, key=lambda each: each.name)
+    trial = all_settings.trial
+    feedback = [Input(FEEDBACK, "vector", (1 + trial.reads_reward,))] * (spec.tasks > 0)
+    predicted = sorted([*spec.predicted, *feedback], key=lambda each: each.name)
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
@@ -80,13 +83,18 @@ def build_world_model(rng: np.random.Generator, spec: Spec, all_settings: Settin
     probes = [MLP(rng, sizes, "silu") for _ in range(all_settings.doubt.probes)]
     contrast = Linear(rng, features, embedding + disturbance_size) if all_settings.loss.contrastive_weight else None
     statistics = Statistics(
-        observations={observation.name: scaler_for(observation) for observation in spec.inputs},
+        observations={observation.name: scaler_for(observation) for observation in (*spec.inputs, *feedback)},
         reward=Unscaled() if published else Standardiser.empty(()),
         can_terminate=filled(()),
         curiosity=Curiosity(filled((), float(all_settings.doubt.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
+        reads_reward=bool(feedback) and trial.reads_reward,
     )
+    task = None
+    if feedback and trial.task_size:
+        seen = embedding - coders[FEEDBACK].embedding_size + disturbance_size
+        task = TaskHead(rng, features, trial.task_size, 2 * seen + spec.action_size + disturbance_size, width)
     networks = Networks(
-        coders, dynamics, GaussianHead(reward), continuation, Stacked.of(probes) if probes else None, contrast
+        coders, dynamics, GaussianHead(reward), continuation, Stacked.of(probes) if probes else None, contrast, task
     )
     return WorldModel(networks, statistics)

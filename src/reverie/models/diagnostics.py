@@ -14,7 +14,7 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     steps, mask = batch
     dynamics, scalers, length = model.dynamics, model.statistics.observations, len(mask)
     noise = jnp.zeros((*mask.shape, dynamics.latent_size))
-    scaled = model.scale(merge_time(steps.observation), key)
+    scaled = model.observed(steps, key)
     drives = model.drives(steps.action, scaled)
     _, posteriors = dynamics.filter(split_time(model.embed(scaled), length), drives, noise)
     start = jax.tree.map(lambda each: each[context - 1], posteriors)

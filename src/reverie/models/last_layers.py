@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 from reverie.core import Batch
 from reverie.models.forecasting import beliefs_along
 from reverie.models.world_model import Networks, WorldModel, merge_time
-from reverie.nn.heads import SampledHead
+from reverie.nn.heads import NetworkHead, SampledHead
 from reverie.settings import DoubtSettings
 
 LAST_LAYER = "doubt/last_layer"
@@ -30,11 +30,13 @@ def head_examples(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> dict[st
     rows = np.arange(len(mask))
     features = everyone.reshape(len(everyone), len(rows), -1)[rows % len(everyone), rows]
     heads = {
-        "reward": (model.networks.reward, model.statistics.reward.scale(steps.reward, key)),
+        "reward": (model.networks.reward, model.statistics.reward.scale(steps.taught_reward, key)),
         "continuation": (model.networks.continuation, 1.0 - steps.is_terminal),
     }
     return {
-        name: Examples(head.network.hidden(features), targets, mask) for name, (head, targets) in heads.items() if head
+        name: Examples(head.network.hidden(features), targets, mask)
+        for name, (head, targets) in heads.items()
+        if isinstance(head, NetworkHead)
     }
 
 

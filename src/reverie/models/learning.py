@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from reverie.core import Batch, Position
 from reverie.models.disagreement import with_usual_disagreement
@@ -25,7 +25,7 @@ Objective = Callable[[Networks], Loss]
 
 # Past the indices that `WorldModel.scale` folds into the same key.
 _SHIFT_STREAM = 1000
-_MAIN_TERMS = ("reward", "overshoot_reward")
+_MAIN_TERMS = ("reward", "overshoot_reward", "task")
 
 
 class Learned(NamedTuple):
@@ -57,34 +57,59 @@ def learn_model(
     position: Position,
     settings: Settings,
     further_terms: Callable[[Lesson], Metrics] = lambda _: {},
+    only_watches: bool = False,
 ) -> Learned:
-    """One update of statistics and weights. The next batch goes on from this one, except where `is_first` opens it."""
+    """One update of statistics and weights, unless it `only_watches`. The next batch may go on from this one."""
     model = model.exploring_if(jnp.asarray(position.steps) < settings.doubt.explore_steps)
-    batch = batch._replace(steps=batch.steps._replace(reward=model.while_exploring(0.0, batch.steps.reward)))
-    seen = batch = in_views(batch, settings.loss.views)
+    steps = model.with_feedback(batch.steps)._replace(reward=model.while_exploring(0.0, batch.steps.taught_reward))
+    seen = batch = in_views(batch._replace(steps=steps), settings.loss.views)
     if settings.loss.frame_shift:
         seen = with_shifted_frames(batch, settings.loss, jax.random.fold_in(key, _SHIFT_STREAM))
     targets = None if settings.loss.decode_shifted else batch.steps.observation
-    frozen, model = model, with_parts_of(model, model.measured(seen, key), settings.learning.freeze, "model")
+    frozen = model
+    if not only_watches:
+        model = with_parts_of(model, model.measured(seen, key), settings.learning.freeze, "model")
     if (start := memory.belief) is not None:
         fresh = model.dynamics.initial(len(start.mean))
-        memory = memory._replace(belief=select_rows(batch.steps.is_first[0], fresh, start))
+        memory = memory._replace(belief=select_rows(batch.steps.starts_belief[0], fresh, start))
 
     def objective(networks: Networks) -> Loss:
-        loss = model_loss(model.with_networks(networks), seen, key, settings.loss, memory, targets)
+        trained = model.with_networks(networks)
+        loss = model_loss(trained, seen, key, settings.loss, memory, targets, settings.trial.task_weight)
         return loss._replace(terms=loss.terms | further_terms(Lesson.of(model, batch, loss.posteriors)))
 
+    if only_watches:
+        loss = objective(model.networks)
+        return Learned(
+            model, optimiser, _after(memory, loss, batch), loss.metrics, Lesson.of(model, batch, loss.posteriors)
+        )
     gradients, loss = (_gated_gradients if settings.loss.gate_gradients else _gradients)(objective, model.networks)
     networks, optimiser, metrics = _descended(model.networks, gradients, loss, optimiser, position, settings.learning)
     model = model.with_networks(networks)
     if networks.probes:
         model, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, batch)
         model = with_parts_of(frozen, model, settings.learning.freeze, "model")
-    memory = Memory(
+    lesson = Lesson.of(model, batch, loss.posteriors)
+    return Learned(model, optimiser, _after(memory, loss, batch), loss.metrics | metrics, lesson)
+
+
+def learn_model_if(condition: Bool[Array, ""], *arguments: Any) -> Learned:
+    """Otherwise it only watches, and the measures of its step are 0."""
+    names = jax.eval_shape(lambda: learn_model(*arguments).metrics)
+
+    def watch() -> Learned:
+        watched = learn_model(*arguments, only_watches=True)  # type: ignore[misc]
+        return watched._replace(metrics=dict.fromkeys(names, jnp.zeros(())) | watched.metrics)
+
+    learned: Learned = jax.lax.cond(condition, lambda: learn_model(*arguments), watch)
+    return learned
+
+
+def _after(memory: Memory, loss: Loss, batch: Batch) -> Memory:
+    return Memory(
         memory.belief and jax.tree.map(lambda each: each[-1], loss.posteriors),
         memory.queue and memory.queue.with_more(loss.embeddings, batch.mask),
     )
-    return Learned(model, optimiser, memory, loss.metrics | metrics, Lesson.of(model, batch, loss.posteriors))
 
 
 def _gradients(objective: Objective, networks: Networks) -> tuple[Networks, Loss]:

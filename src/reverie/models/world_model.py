@@ -16,11 +16,14 @@ from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.scalers import Scaler
 from reverie.nn.stacked import Stacked
+from reverie.nn.task_head import TaskHead
 from reverie.ops.transforms import select_rows
 
 Features = Float[Array, "*batch features"]
 Observations = dict[str, Shaped[Array, "rows ..."]]
 
+FEEDBACK = "(feedback)"
+"""The observation that a model of trials makes of each step's reward, and of whether an episode starts there."""
 _ROWS_TO_SETTLE = 2
 
 
@@ -34,6 +37,7 @@ class Networks(eqx.Module):
     probes: Stacked | None = stored("probes")
     contrast: Linear | None = stored("contrast")
     """From a prior's features to the embedding that they should pick."""
+    task: TaskHead | None = stored("task")
 
 
 class Curiosity(eqx.Module):
@@ -51,17 +55,20 @@ class Statistics(eqx.Module):
     """1 once any termination has been seen."""
     curiosity: Curiosity | None = stored("curiosity")
     has_rewards: bool = static()
+    reads_reward: bool = static()
 
     def updated(self, batch: Batch) -> "Statistics":
         steps, mask = merge_time(batch)
         # An episode's first row has no reward, but the row after a window's first always does.
         after = batch.mask.shape[1]
-        return Statistics(
-            {name: scaler.updated(steps.observation[name], mask) for name, scaler in self.observations.items()},
-            self.reward.updated(steps.reward[after:], mask[after:]) if self.has_rewards else self.reward,
-            jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
-            self.curiosity,
-            self.has_rewards,
+        is_rewarded = (mask if steps.is_trial_start is None else mask & ~steps.is_first)[after:]
+        return replace(
+            self,
+            observations={
+                name: each.updated(steps.observation[name], mask) for name, each in self.observations.items()
+            },
+            reward=self.reward.updated(steps.reward[after:], is_rewarded) if self.has_rewards else self.reward,
+            can_terminate=jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
         )
 
 
@@ -92,6 +99,24 @@ class WorldModel(eqx.Module):
             return others
         return jax.tree.map(lambda this, other: jnp.where(curiosity.is_on > 0, this, other), these, others)
 
+    def with_feedback(self, steps: Step) -> Step:
+        if FEEDBACK not in self.networks.coders:
+            return steps
+        columns = [steps.is_first, jnp.where(steps.is_first, 0, steps.reward)][: 1 + self.statistics.reads_reward]
+        return steps._replace(observation=steps.observation | {FEEDBACK: jnp.stack(columns, -1, dtype=float)})
+
+    def without_feedback(self, embeddings: Float[Array, "*batch embedding"]) -> Float[Array, "*batch seen"]:
+        coders = self.networks.coders
+        start = sum(coder.embedding_size for name, coder in coders.items() if name < FEEDBACK)
+        return jnp.concatenate(
+            [embeddings[..., :start], embeddings[..., start + coders[FEEDBACK].embedding_size :]], -1
+        )
+
+    def observed(self, steps: Step, key: PRNGKeyArray) -> Observations:
+        """Scaled, and as rows, for windows whose belief starts from nothing, as at an episode's start."""
+        is_first = steps.is_first | (jnp.arange(len(steps.is_first)) == 0)[:, None]
+        return self.scale(merge_time(self.with_feedback(steps._replace(is_first=is_first)).observation), key)
+
     def scale(self, observations: Observations, key: PRNGKeyArray) -> Observations:
         return {
             name: scaler.scale(observations[name], jax.random.fold_in(key, index))
@@ -116,18 +141,20 @@ class WorldModel(eqx.Module):
         reward = self.while_exploring(self.statistics.reward, statistics.reward)
         model = WorldModel(self.networks, replace(statistics, reward=reward))
         embeddings = split_time(model.embed(model.scale(merge_time(batch.steps.observation), key)), len(batch.mask))
-        return model.with_dynamics(self.dynamics.measured(embeddings, batch.mask))
+        return model.with_dynamics(
+            self.dynamics.measured(embeddings, foreseeable(batch.steps, jnp.asarray(batch.mask)))
+        )
 
     def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
-        """The belief after one more real step in each environment. A new episode starts from nothing."""
-        belief = select_rows(step.is_first, self.dynamics.initial(len(noise)), belief)
+        """The belief after one more real step in each environment. A new episode or trial starts from nothing."""
+        belief = select_rows(step.starts_belief, self.dynamics.initial(len(noise)), belief)
         prior = self.dynamics.predict(belief, step.action, noise)
-        return self.dynamics.correct(prior, self.embed(self.scale(step.observation, key)), noise)
+        return self.dynamics.correct(prior, self.embed(self.scale(self.with_feedback(step).observation, key)), noise)
 
     def observations(self, features: Float[Array, "rows features"]) -> Observations:
         """Expected observations, in the data's units."""
-        scalers = self.statistics.observations
-        return {name: scalers[name].unscale(coder.decode(features)) for name, coder in self.networks.coders.items()}
+        scalers, coders = self.statistics.observations, self.networks.coders.items()
+        return {name: scalers[name].unscale(coder.decode(features)) for name, coder in coders if name != FEEDBACK}
 
     def reward(self, features: Features) -> Float[Array, "*batch"]:
         """The expected reward on arriving, in the data's units."""
@@ -161,6 +188,11 @@ class Lesson(NamedTuple):
         steps, mask = self.batch
         is_settled = (jnp.arange(len(mask)) >= min(_ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
         return (mask & ~steps.is_terminal) * jnp.where(is_settled, 1, 0.01)
+
+
+def foreseeable(steps: Step, counts: Shaped[Array, "time batch"]) -> Shaped[Array, "time batch"]:
+    """The counts without the resets within a trial, which follow from no action."""
+    return counts if steps.is_trial_start is None else counts * (steps.is_trial_start | ~steps.is_first)
 
 
 def merge_time(tree: Any) -> Any:

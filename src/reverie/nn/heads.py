@@ -17,8 +17,6 @@ Numbers = Float[Array, "*batch"]
 
 
 class Head(eqx.Module):
-    network: eqx.AbstractVar[MLP]
-
     @abstractmethod
     def mean(self, features: Features) -> Numbers: ...
 
@@ -31,8 +29,12 @@ class Head(eqx.Module):
         return jnp.zeros(features.shape[:-1])
 
 
+class NetworkHead(Head):
+    network: eqx.AbstractVar[MLP]
+
+
 @final
-class GaussianHead(Head):
+class GaussianHead(NetworkHead):
     """A Gaussian of unit variance."""
 
     network: MLP = stored("network")
@@ -45,7 +47,7 @@ class GaussianHead(Head):
 
 
 @final
-class BernoulliHead(Head):
+class BernoulliHead(NetworkHead):
     network: MLP = stored("network")
 
     def mean(self, features: Features) -> Numbers:
@@ -56,14 +58,16 @@ class BernoulliHead(Head):
 
 
 @final
-class SampledHead(Head):
+class SampledHead(NetworkHead):
     """A head with many versions of its last layer, one for each of the network's outputs."""
 
     network: MLP = stored("network")
     is_chance: bool = static()
 
     @staticmethod
-    def of(head: Head, weights: Float[Array, "hidden samples"], biases: Float[Array, " samples"]) -> "SampledHead":
+    def of(
+        head: NetworkHead, weights: Float[Array, "hidden samples"], biases: Float[Array, " samples"]
+    ) -> "SampledHead":
         network = eqx.tree_at(lambda each: (each.output.weight, each.output.bias), head.network, (weights, biases))
         return SampledHead(network, isinstance(head, BernoulliHead))
 

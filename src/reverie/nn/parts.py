@@ -14,7 +14,9 @@ _PARTS = {
     "contrast": "encoder",
     "can_terminate": "continuation",
     "curiosity": "probes",
+    "task": "reward",
     "actor": "policy",
+    "log_temperature": "policy",
     "critic": "value",
     "critics": "value",
 }

@@ -59,7 +59,7 @@ def returns_ahead(
 
     rewards, is_valid, is_steady, taken = ahead(rewards), ahead(mask), jnp.full_like(mask, least > 1), []
     for step in range(most):
-        taken.append(is_valid[step] & (is_steady | (step < least)))
+        taken.append(is_valid[: step + 1].all(axis=0) & (is_steady | (step < least)))
         is_steady &= rewards[step] == rewards[0]
     is_taken = jnp.stack(taken)
     later = jnp.where(is_taken, ahead(discounts), 1)

@@ -31,10 +31,23 @@ class Description:
     """How the logs of a fit were read."""
     init_from: str | None = None
     """The name of the run whose weights this one started from."""
+    tasks: list[Any] = field(default_factory=list)
+    test_tasks: list[Any] = field(default_factory=list)
 
     @property
     def shown_settings(self) -> dict[str, object]:
         return {"env_kwargs": self.env_kwargs} | options_in_use(self.settings)
+
+    @property
+    def facts_of_tasks(self) -> dict[str, str]:
+        count, held_out = (
+            self.settings.trial.episodes_per_trial,
+            f"{len(self.test_tasks):,}" if self.test_tasks else "none",
+        )
+        text = (
+            f"{len(self.tasks):,} to train on and {held_out} held out, in trials of {count} episode{'s' * (count > 1)}"
+        )
+        return {"tasks": text} if self.tasks else {}
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -50,6 +63,8 @@ class Description:
             "learns_from": self.settings.learns_from,
             "reading": self.reading,
             "init_from": self.init_from,
+            "tasks": self.tasks,
+            "test_tasks": self.test_tasks,
             "settings": values_of(self.settings),
             "interface": self.interface,
         }
@@ -65,7 +80,7 @@ class Description:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged_settings(path, error) from error
         try:
-            agent = checked_choice("agent", stored["agent"], ("guided", "planet"))
+            agent = checked_choice("agent", stored["agent"], ("guided", "planet", "meld"))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return Description(
                 env_name=stored["env"],
@@ -79,6 +94,8 @@ class Description:
                 interface=stored["interface"],
                 reading=stored["reading"],
                 init_from=stored["init_from"],
+                tasks=list(stored.get("tasks", [])),
+                test_tasks=list(stored.get("test_tasks", [])),
             )
         except (ReverieError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise damaged_settings(path, error) from error

@@ -23,6 +23,8 @@ class Score:
     info_last: list[float] = field(default_factory=list)
     """For each episode, the last value that it gave for the key."""
     info_highest: list[float] = field(default_factory=list)
+    episodes_per_trial: int = 0
+    """If not 0, the episodes come trial by trial."""
 
     def to_json(self) -> dict[str, Any]:
         document = {
@@ -30,19 +32,17 @@ class Score:
             "updates": self.updates,
             "mean_return": statistics.fmean(self.returns),
             "std_return": statistics.pstdev(self.returns),
-            "confidence_interval": confidence_interval(self.returns),
             "returns": self.returns,
-        }
+        } | self._estimates(self.returns)
         if self.info_key is None:
             return document
         info = {
             "key": self.info_key,
             "mean": statistics.fmean(self.info_last),
-            "confidence_interval": confidence_interval(self.info_last),
             "values": self.info_last,
             "mean_highest": statistics.fmean(self.info_highest),
         }
-        return document | {"info": info}
+        return document | {"info": info | self._estimates(self.info_last)}
 
     def scalars(self) -> dict[str, float]:
         named = {"eval/return": self.returns}
@@ -51,9 +51,17 @@ class Score:
         scalars = {}
         for name, values in named.items():
             scalars[name] = statistics.fmean(values)
-            if interval := confidence_interval(values):
+            if interval := self._estimates(values)["confidence_interval"]:
                 scalars |= {f"{name}_low": interval[0], f"{name}_high": interval[1]}
         return scalars
+
+    def _estimates(self, values: Sequence[float]) -> dict[str, Any]:
+        """A trial's episodes are alike, so each trial counts once."""
+        if not (count := self.episodes_per_trial):
+            return {"confidence_interval": confidence_interval(values)}
+        trials = [statistics.fmean(values[start : start + count]) for start in range(0, len(values), count)]
+        by_episode = [statistics.fmean(values[place::count]) for place in range(count)]
+        return {"confidence_interval": confidence_interval(trials), "mean_by_episode": by_episode}
 
 
 def confidence_interval(values: Sequence[float]) -> list[float] | None:

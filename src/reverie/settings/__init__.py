@@ -13,6 +13,8 @@ from reverie.settings.groups import (
     PlannerSettings,
     RunSettings,
     Settings,
+    TrialSettings,
+    View,
 )
 
 __all__ = [
@@ -28,4 +30,6 @@ __all__ = [
     "PlannerSettings",
     "RunSettings",
     "Settings",
+    "TrialSettings",
+    "View",
 ]

@@ -18,6 +18,8 @@ REWARD_OPTIONS = (
     *("last_layer", "reward_doubt_weight"),
     *(name for name, option in OPTIONS.items() if option.group == "behaviour"),
 )
+TRIAL_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.group == "trial")
+_SAC_OPTIONS = ("discount", "lessons", "lesson_size", "return_steps", "behaviour_learning_rate")
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
@@ -57,7 +59,8 @@ def unused_options(settings: Settings) -> dict[str, str]:
     planning = "policy_candidates", "plan_around_policy", "departure_cost", "collect_with_planner"
     mark(not settings.behaviour.plan_around_policy, "unless plan_around_policy is set", "departure_cost")
     mark(planner == "policy", "when the policy acts alone", *group("planner"), *planning)
-    from_replay = settings.behaviour.policy_from == "replay"
+    is_meld = settings.agent == "meld"
+    from_replay = settings.behaviour.policy_from == "replay" or is_meld
     mark(from_replay, "unless policy_from is imagination", *IMAGINATION_OPTIONS)
     least, most = settings.behaviour.return_steps, settings.behaviour.steady_return_steps
     mark(least == 1 or most < least, "when return_steps is 1, or is larger", "steady_return_steps")
@@ -104,6 +107,11 @@ def unused_options(settings: Settings) -> dict[str, str]:
     drawing = "buckets", "eventful_share", "newer_share"
     mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", *drawing)
     mark(settings.data.carry_belief, "when the belief is carried", *drawing)
+    mark(not settings.trial.task_size, "when task_size is 0", "task_weight")
+    mark(not is_meld, "outside the meld preset", *TRIAL_OPTIONS)
+    beside_sac = set(group("behaviour")) - {*_SAC_OPTIONS, "policy_candidates", "collect_with_planner"}
+    mark(is_meld, "in the meld preset, whose policy is SAC's", *beside_sac, "explore_steps")
+    mark(is_meld, "in the meld preset, which draws whole trials", "loader", "carry_belief", *drawing)
     mark(settings.learns_from == "logs", "in a fit, which has no environment", *COLLECTING_OPTIONS)
     mark(settings.learns_from != "logs", "outside a fit", *FITTING_OPTIONS)
     return unused
@@ -119,7 +127,7 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         yield f"elites ({planner.elites}) exceeds candidates ({planner.candidates}). Lower elites."
     if settings.agent == "planet" and planner.planner == "policy":
         yield "The planet preset learns no policy. Choose the planner cem or mppi."
-    if settings.agent == "guided" and settings.behaviour.policy_candidates >= planner.candidates:
+    if settings.agent != "planet" and settings.behaviour.policy_candidates >= planner.candidates:
         yield (
             f"policy_candidates ({settings.behaviour.policy_candidates}) leaves none of the "
             f"{planner.candidates} candidates to sample. Lower policy_candidates."
@@ -129,7 +137,8 @@ def _contradictions(settings: Settings) -> Iterator[str]:
             f"overshoot ({settings.loss.overshoot}) does not fit in a window of {learning.window} rows. "
             "Lower overshoot or raise window."
         )
-    if settings.behaviour.policy_from == "replay" and settings.behaviour.return_steps >= learning.window:
+    from_replay = settings.behaviour.policy_from == "replay" or settings.agent == "meld"
+    if from_replay and settings.behaviour.return_steps >= learning.window:
         yield (
             f"return_steps ({settings.behaviour.return_steps}) does not fit in a window of {learning.window} rows. "
             "Lower return_steps or raise window."
@@ -137,6 +146,15 @@ def _contradictions(settings: Settings) -> Iterator[str]:
     if settings.data.carry_belief and settings.data.loader != "cache":
         yield f"carry_belief reads in order, which the {settings.data.loader} loader does not. Leave one of them out."
     yield from _contradictions_of_extensions(settings)
+    if settings.agent == "meld":
+        yield from _contradictions_of_trials(settings)
+
+
+def _contradictions_of_trials(settings: Settings) -> Iterator[str]:
+    if settings.learns_from == "logs":
+        yield "The meld preset needs an environment to try its tasks in. Use train, and give it the logs as data."
+    if settings.planner.planner != "policy" and "state" in (settings.trial.actor_input, settings.trial.critic_input):
+        yield "A planner imagines beliefs, and this actor or critic reads the state. Choose the planner policy."
 
 
 def _contradictions_of_extensions(settings: Settings) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
+View = Literal["mean", "moments", "sample", "state"]
 Part = Literal["encoder", "decoder", "dynamics", "reward", "continuation", "probes", "policy", "value"]
 
 
@@ -65,11 +66,15 @@ class ModelSettings:
     networks: Literal["light", "planet"] = setting(
         "light", "Dense networks on standardised inputs, or PlaNet's convolutions.", fixed=True
     )
-    cell: Literal["direct", "rssm", "stochastic", "deterministic"] = setting("rssm", "The dynamics cell.", fixed=True)
+    cell: Literal["direct", "rssm", "stochastic", "deterministic", "two_layer"] = setting(
+        "rssm", "The dynamics cell.", fixed=True
+    )
     members: int = setting(
         1, "Dynamics cells, each of which learns from its own resample of every batch.", least=1, most=64, fixed=True
     )
-    memory_size: int = setting(96, "Units of the recurrent memory.", least=1, most=8192, fixed=True)
+    memory_size: int = setting(
+        96, "Units of the recurrent memory, or of two_layer's second layer.", least=1, most=8192, fixed=True
+    )
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
     frame_detail: float = setting(
@@ -228,6 +233,35 @@ class BehaviourSettings:
 
 
 @dataclass(frozen=True)
+class TrialSettings:
+    episodes_per_trial: int = setting(
+        2, "Episodes on one task, through which the belief lasts.", least=1, most=100, fixed=True
+    )
+    reads_reward: bool = setting(True, "The reward is an input to the filter.", fixed=True)
+    dense_reward: str = setting(
+        "dense_reward",
+        "The key in a step's info of a reward to learn from, in place of a sparse one; '' for none.",
+        fixed=True,
+    )
+    task_size: int = setting(
+        8, "Numbers in which the belief sums up its task; 0 for none.", least=0, most=1024, fixed=True
+    )
+    task_weight: float = setting(10.0, "Weight of predicting the trial's other rewards from those numbers.", above=0)
+    actor_input: View = setting("mean", "What SAC's actor reads of the belief, or else the readings.", fixed=True)
+    critic_input: View = setting("mean", "The same for its critics, whose state includes the task.", fixed=True)
+    target_rate: float = setting(0.02, "How fast the target critics follow, for each lesson.", above=0, most=1)
+    pretrain_updates: int = setting(200, "Updates of the model alone, after the random trials.", least=0, most=2**30)
+    model_period: int = setting(1, "After those, the model learns in one of so many updates.", least=1, most=2**30)
+    policy_period: int = setting(1, "SAC takes its lessons in one of so many updates.", least=1, most=2**30)
+    freeze_model_after: int = setting(
+        0, "If not 0, the environment step at which the model stops learning.", least=0, most=2**30
+    )
+    offline_share: float = setting(
+        0.3, "Share of each batch that is relabelled logs, where there are any.", least=0, below=1
+    )
+
+
+@dataclass(frozen=True)
 class DataSettings:
     loader: Literal["cache", "recent", "reload", "dummy"] = setting(
         "cache", "Draw windows from all episodes alike, favour recent ones, reread the files, or repeat one batch."
@@ -248,14 +282,14 @@ class RunSettings:
     test_every: int = setting(
         2000, "Rows between tests, or more in long runs and after slow tests; 0 for none.", least=0
     )
-    test_episodes: int = setting(2, "Episodes in each test.", least=1)
+    test_episodes: int = setting(2, "Episodes in each test, or with tasks, trials.", least=1)
     checkpoint_seconds: float = setting(30.0, "Seconds between checkpoints.", least=0)
     keep_checkpoints: int = setting(3, "Checkpoints to keep.", least=1)
 
 
 @dataclass(frozen=True)
 class Settings:
-    agent: Literal["guided", "planet"] = "guided"
+    agent: Literal["guided", "planet", "meld"] = "guided"
     learns_from: Literal["environment", "logs"] = "environment"
     env: EnvSettings = EnvSettings()
     model: ModelSettings = ModelSettings()
@@ -264,5 +298,6 @@ class Settings:
     planner: PlannerSettings = PlannerSettings()
     behaviour: BehaviourSettings = BehaviourSettings()
     doubt: DoubtSettings = DoubtSettings()
+    trial: TrialSettings = TrialSettings()
     data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()

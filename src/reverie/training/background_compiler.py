@@ -20,10 +20,10 @@ class BackgroundCompiler:
         """What a decision takes in a test, where tests plan and collecting does not."""
         self._pool, self._is_closed = ThreadPoolExecutor(2), False
 
-    def start(self, agent: Agent, state: Any) -> None:
+    def start(self, agent: Agent, state: Any, window: int | None = None) -> None:
         self._started = time.monotonic()
         self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state)
-        self.update = self._pool.submit(self._time, compiled.compile_update, agent, state)
+        self.update = self._pool.submit(self._time, compiled.compile_update, agent, state, window)
         tests_differ = agent.settings.run.test_every and agent.collecting != agent
         self.testing = self._pool.submit(self._prepare_tests, agent, state) if tests_differ else self.collecting
 
@@ -32,8 +32,8 @@ class BackgroundCompiler:
         self._is_closed = True
         self._pool.shutdown(wait=False, cancel_futures=True)
 
-    def _time(self, job: Callable[[Agent, Any], None], agent: Agent, state: Any) -> None:
-        job(agent, state)
+    def _time(self, job: Callable[..., None], *arguments: Any) -> None:
+        job(*arguments)
         self.seconds = time.monotonic() - self._started
 
     def _prepare_tests(self, agent: Agent, state: Any) -> None:

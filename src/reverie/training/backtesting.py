@@ -33,7 +33,7 @@ def backtest(
 ) -> tuple[Backtest, Surprises]:
     most = _PICTURE_WINDOWS if snapshot.interface.has_pictures else _WINDOWS
     try:
-        conformed(replace(snapshot.interface, has_rewards=False), episodes[0])
+        conformed(snapshot.belief_interface, episodes[0])
         _tell_of_renaming(snapshot.interface, name, episodes[0])
         if short := sum(length + 1 < context + horizon for length in episodes.lengths):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
@@ -76,7 +76,7 @@ def compared_on(
     def observed(key: str) -> Compared:
         return compared(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
-    reward = compared(lambda steps: steps.reward, lambda outcome: outcome.rewards) if interface.has_rewards else None
+    reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if interface.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted}
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T)
 

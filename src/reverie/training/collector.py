@@ -1,6 +1,7 @@
 """Collecting training episodes, one decision at a time."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from jaxtyping import Float
@@ -68,6 +69,16 @@ class Collector:
             self._decisions += share_deciding
             self._seconds += budget.elapsed - started
 
+    @contextlib.contextmanager
+    def keeping_ended_episodes(self) -> Iterator[None]:
+        """Those of trials that are cut short."""
+        try:
+            yield
+        finally:
+            for recorder in self._batch.running:
+                for episode, _ in recorder.abandon():
+                    self._journal.add_episode(episode, self._interface)
+
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
         """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
         changes = self._rng.random(self._random.shape) * self._learner.agent.needs.warmup_hold < 1
@@ -81,6 +92,7 @@ class Collector:
         """No more episodes start than the budget needs, given what those in flight should add."""
         journal = self._journal
         usual = self._interface.episode_steps or journal.steps // max(journal.episodes, 1)
+        usual *= self._learner.agent.needs.episodes_per_trial or 1
         promised = journal.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
         idle = self._batch.idle if self._may_begin() else []
         return [row for earlier, row in enumerate(idle) if not budget.covers(promised + earlier * max(usual, 1))]

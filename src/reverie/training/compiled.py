@@ -12,7 +12,7 @@ from jaxtyping import Float, UInt32
 
 from reverie.agents import Agent
 from reverie.core import Batch, Diagnostics, Position, Step
-from reverie.models import forecasting, last_layers
+from reverie.models import forecasting, inference, last_layers
 from reverie.models.diagnostics import diagnose
 from reverie.seeding import key_for
 
@@ -50,6 +50,11 @@ def forecast(
 @partial(jax.jit, static_argnums=0)
 def next_rows(agent: Agent, state: Any, steps: Step, key: RawKey) -> tuple[forecasting.Outcome, forecasting.Outcome]:
     return forecasting.next_rows(agent.world_model(state), steps, typed_key(key))
+
+
+@partial(jax.jit, static_argnums=0)
+def doubts_of_task(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[jax.Array, jax.Array]:
+    return inference.doubts_of_task(agent.world_model(state), batch, typed_key(key))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -99,8 +104,8 @@ def compile_acting(agent: Agent, state: Any) -> None:
     _release_freed_memory()
 
 
-def compile_update(agent: Agent, state: Any) -> None:
-    shape = (agent.needs.window, agent.needs.batch_size)
+def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
+    shape = (window or agent.needs.window, agent.needs.batch_size)
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
     update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state), Position()).compile()
     _release_freed_memory()

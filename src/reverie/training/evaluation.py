@@ -34,7 +34,7 @@ def play(
     purpose: str,
     carry_on: Callable[[], bool] = lambda: True,
 ) -> Iterator[Episode]:
-    """Exactly this many episodes are started; keeping the first to end would favour short ones."""
+    """Exactly this many episodes, or trials, are started; keeping the first to end would favour short ones."""
     driver = Driver(agent, seed, purpose, explore=False)
     while carry_on():
         starting = batch.idle[:episodes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ from PIL import Image
 from reverie.core import Episode, Step
 from reverie.data.windows import packed, padded
 from reverie.envs.interface import Interface, Recorded
-from reverie.envs.logged import action_rows, recorded_rows
+from reverie.envs.logged import action_rows, recorded_rows, reward_rows
 from reverie.envs.observations import Sensor
 from reverie.errors import ReverieError
 from reverie.models.forecasting import Futures, Outcome
@@ -27,6 +27,14 @@ Arrays = dict[str, Float[np.ndarray, "..."]]
 MOST_FORECAST_NUMBERS = 2**28
 FORECAST = "doubt/forecast"
 _FEWEST_ROWS = 16
+
+
+class Past(NamedTuple):
+    """As a user gives it."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,12 +92,9 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
     return futures._replace(std=std, samples=jax.tree.map(moved, futures.mean, futures.std, std, futures.samples))
 
 
-def predict(
-    snapshot: Snapshot, observations: Any, actions: Any, future_actions: Any, future_disturbances: Any, samples: int
-) -> Forecast:
+def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturbances: Any, samples: int) -> Forecast:
     interface = snapshot.interface
-    given = _as_named(interface, observations)
-    context = _context(interface, given, actions)
+    given, context = _as_named(interface, past.observations), _context(snapshot, past)
     ahead = interface.actuator.to_agent(action_rows(interface, future_actions))
     if not len(ahead):
         raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
@@ -113,17 +118,15 @@ def predict(
     )
 
 
-def surprise(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, " decisions"]:
-    steps = _context(snapshot.interface, _as_named(snapshot.interface, observations), actions)
+def surprise(snapshot: Snapshot, past: Past) -> Float[np.ndarray, " decisions"]:
+    steps = _context(snapshot, past)
     if len(steps.reward) < 2:
         raise ReverieError("actions is empty, so nothing is forecast. Give at least two rows, with an action between.")
     return in_deviations(snapshot, misses_in(snapshot, steps)).max(axis=1)
 
 
-def encode(snapshot: Snapshot, observations: Any, actions: Any) -> Float[np.ndarray, "rows features"]:
-    interface = snapshot.interface
-    (features,) = features_of(snapshot, [_context(interface, _as_named(interface, observations), actions)])
-    return features
+def encode(snapshot: Snapshot, past: Past) -> Float[np.ndarray, "rows features"]:
+    return features_of(snapshot, [_context(snapshot, past)])[0]
 
 
 def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.ndarray, "rows features"]]:
@@ -144,10 +147,15 @@ def _as_named(interface: Interface, observations: Any) -> Mapping[str, Any]:
     return {interface.sensors[0].name if len(interface.sensors) == 1 else "an array": observations}
 
 
-def _context(interface: Interface, observations: Mapping[str, Any], actions: Any) -> Step:
-    return interface.steps_of(
-        Episode(observations=recorded_rows(interface, observations), actions=action_rows(interface, actions))
-    )
+def _context(snapshot: Snapshot, past: Past) -> Step:
+    interface, actions = snapshot.interface, action_rows(snapshot.interface, past.actions)
+    if snapshot.reads_reward and past.rewards is None and len(actions):
+        raise ReverieError("This agent infers its task from rewards. Give rewards, one for each action.")
+    if past.rewards is not None and not snapshot.reads_reward:
+        raise ReverieError("rewards has no effect, as this agent's belief reads none. Leave it out.")
+    observations = recorded_rows(interface, _as_named(interface, past.observations))
+    rewards = None if past.rewards is None else reward_rows(past.rewards)
+    return interface.steps_of(Episode(observations=observations, actions=actions, rewards=rewards))
 
 
 def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Recorded:

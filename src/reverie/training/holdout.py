@@ -46,6 +46,7 @@ def part_of(episode: Episode, start: int, stop: int) -> Episode:
         disturbances={name: rows[start : stop + 1] for name, rows in episode.disturbances.items()},
         actions=episode.actions[start:stop],
         rewards=None if episode.rewards is None else episode.rewards[start:stop],
+        dense_rewards=None if episode.dense_rewards is None else episode.dense_rewards[start:stop],
         terminated=episode.terminated and stop == len(episode),
         steps=0,
         players=None,

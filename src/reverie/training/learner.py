@@ -6,6 +6,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
+
 from reverie.agents import Agent
 from reverie.core import Position, Step
 from reverie.data.loaders import Loader, Reread
@@ -79,7 +81,10 @@ class Learner:
         """Add an episode to replay, and say how many updates it earns."""
         self.loader.add(steps, reread)
         before, self.rows = self.rows, self.rows + len(steps.reward) - 1
-        return self.agent.needs.updates_earned(len(self.loader), before, self.rows)
+        needs, count = self.agent.needs, len(self.loader)
+        return needs.updates_earned(count, before, self.rows) + needs.pretrain_updates * (
+            count == needs.warmup_episodes
+        )
 
     def start(self, most: int, stopwatch: Stopwatch, position: Callable[[int], Position]) -> int:
         """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
@@ -89,7 +94,8 @@ class Learner:
         with stopwatch.timing("replay"):
             for number in range(self.updates, self.updates + count):
                 batch = self.loader.sample(generator_for(self._seed, "replay", number))
-                self._round.add(batch, key_for(self._seed, "update", number), position(number))
+                place = position(number)._replace(updates=np.int32(number))
+                self._round.add(batch, key_for(self._seed, "update", number), place)
         return count
 
     def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:

@@ -42,18 +42,21 @@ class Loop:
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
         with self.journal.saving_at_exit(), contextlib.closing(self.progress), contextlib.closing(self.compiler):
-            self._time_the_environments()
-            self.compiler.start(self.learner.agent, self.learner.state)
-            self._train()
+            with self.collector.keeping_ended_episodes():
+                self._collect_before_compiling()
+                self.compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
+                self._train()
             self.journal.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._finishing_seconds
             if self.tester.has_news and has_time and not self._must_stop:
                 self._test(lambda: self._may_go_on("testing", reserve=self._finishing_seconds))
 
-    def _time_the_environments(self) -> None:
-        """Before the compiler holds the interpreter, and makes quick ones look slow enough for workers."""
-        collector = self.collector
-        while self.fleet.is_being_timed and not self.learner.can_act and collector.has_work(self.budget):
+    def _collect_before_compiling(self) -> None:
+        """The compiler needs a batch's length. It also holds the interpreter, so quick environments would look slow."""
+        collector, learner = self.collector, self.learner
+        while collector.has_work(self.budget):
+            if learner.loader.window and (learner.can_act or not self.fleet.is_being_timed):
+                return
             if not self._may_train("collecting"):
                 return
             collector.advance(self.budget)

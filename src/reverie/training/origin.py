@@ -25,6 +25,10 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "point_clouds",
     "voxels",
     "points_per_voxel",
+    "reads_reward",
+    "task_size",
+    "actor_input",
+    "critic_input",
 ]
 
 
@@ -60,6 +64,8 @@ class Origin:
         """The new run's interface, with observations named as the weights know them."""
         theirs = self.snapshot.interface
         adopted = found.named_like(theirs)
+        if self.snapshot.agent.settings.trial.critic_input == "state":
+            _refuse({"the number of tasks": theirs.tasks}, {"the number of tasks": found.tasks})
         if rates := theirs.differing_rates(found):
             subject = f"{rates[2]} per row (action_repeat)"
             _refuse({subject: rates[0]}, {subject: rates[1]})

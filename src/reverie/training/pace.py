@@ -27,7 +27,11 @@ class Pace:
     def backlog(self) -> float:
         """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
         learner = self.learner
-        collected = min(self.collector.envs, self.journal.episodes) if self.overlaps else 0
+        collected = (
+            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.journal.episodes)
+            if self.overlaps
+            else 0
+        )
         rows = sum(learner.loader.lengths[len(learner.loader) - collected :]) - collected
         return learner.updates_owed - (self._earned(learner.rows - rows, learner.rows) if rows else 0)
 

@@ -1,7 +1,6 @@
 """Probing a run's belief for recorded quantities that it never reads. They never reach the agent."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -21,7 +20,7 @@ _LARGEST_QUANTITY = 256
 
 
 def probe_run(snapshot: Snapshot, source: str, episodes: LazyEpisodes) -> Probe:
-    interface = replace(snapshot.interface, has_rewards=False)
+    interface = snapshot.belief_interface
     most_rows = _PICTURE_ROWS if interface.has_pictures else _ROWS
     count = min(len(episodes), max(_FEWEST_EPISODES, int(most_rows / (1 + np.mean(episodes.lengths)))))
     longest = most_rows // min(count, _FEWEST_EPISODES) - 1

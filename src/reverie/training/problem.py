@@ -56,7 +56,7 @@ def settled(
             (preset.for_logged_readings, as_readings and from_logs),
         ]:
             base = with_values(base, changes if applies else {})
-    if options.get("disagreement_weight") and base.agent == "guided":
+    if options.get("disagreement_weight") and base.agent != "planet":
         # The policy knows nothing of the weight, so it would otherwise change no training episode.
         base = with_values(base, {"collect_with_planner": True})
     settings = with_values(base, given)
@@ -77,6 +77,10 @@ def settled(
                 raise ReverieError(f"{name} has no effect, as {reason}. Leave it out.")
     if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
+    if has_pictures and "state" in (settings.trial.actor_input, settings.trial.critic_input):
+        raise ReverieError(
+            "An agent that sees pictures has no state to read. Let its actor and critics read the belief."
+        )
     if has_pictures and settings.model.cell == "direct":
         raise ReverieError("The direct cell cannot read pictures. Choose the cell rssm.")
     if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:

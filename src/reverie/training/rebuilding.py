@@ -28,7 +28,7 @@ def source_of(
             "This run's env_kwargs held values that JSON cannot, so its environment cannot be made again. "
             "Make it yourself and use agent.policy()."
         )
-    return EnvSource(env_id, description.env_kwargs | dict(kwargs or {}))
+    return EnvSource(env_id, description.env_kwargs | dict(kwargs or {}), description.tasks)
 
 
 def rebuild(description: Description) -> Env:

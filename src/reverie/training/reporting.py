@@ -40,8 +40,9 @@ def write_report_if_stale(snapshot: Snapshot) -> None:
 
 
 def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
-    # Matplotlib takes a second or more to import, and only this needs it.
+    # Matplotlib takes a second or more to import, and only these need it.
     from reverie.runs.report.page import render
+    from reverie.training.adaptation import adaptation_of
 
     folder, description, interface = snapshot.folder, snapshot.description, snapshot.interface
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot)
@@ -56,7 +57,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
     contents = Contents(
         title=f"Model of {description.env_name}" if is_fit else f"{description.env_name} from {description.observe}",
-        facts=results | interface.describe(has_env=not is_fit),
+        facts=results | interface.describe(has_env=not is_fit) | description.facts_of_tasks,
         settings=description.shown_settings,
         rows=rows,
         seconds=latest.seconds,
@@ -69,6 +70,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         probe=probe,
         held_out=held_out_backtest(snapshot, held_out(snapshot)) if snapshot.checkpoint.updates else None,
         is_calibrated=bool(snapshot.calibration),
+        adaptation=adaptation_of(snapshot),
     )
     findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history))
     with warnings.catch_warnings():
@@ -136,7 +138,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
         spec=replace(interface.spec, has_rewards=snapshot.knows_rewards),
-        truth=batch,
+        truth=batch._replace(steps=batch.steps._replace(reward=batch.steps.taught_reward)),
         model=_diagnosed(snapshot, batch, context),
         misled=_diagnosed(snapshot, misleading, context),
         context=context,

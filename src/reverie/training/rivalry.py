@@ -112,7 +112,7 @@ class Rivalry:
         agent, recorder = snapshot.agent, Recorder(interface)
         belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
-        while recorder.take(order, script.play(simulator, order)) is None:
+        while not recorder.take(order, script.play(simulator, order)):
             key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
             belief = _track(agent, snapshot.state, belief, recorder.arrival, key)
             action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, recorder.arrival, key)

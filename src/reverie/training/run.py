@@ -1,18 +1,11 @@
 """One call to `train`: open or start the run, put its parts together, and run the loop."""
 
 import contextlib
-import hashlib
-from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 
 from reverie.agents import AGENTS
-from reverie.core import Episode
-from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder
 from reverie.data.loaders import loader_for
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed
+from reverie.data.trials import TrialLoader
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
@@ -21,6 +14,7 @@ from reverie.training.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.environments import training_fleet
 from reverie.training.finishing import finish
+from reverie.training.given import GIVEN, store_relabelled, take_given, take_relabelled
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
@@ -29,10 +23,7 @@ from reverie.training.problem import interface_of, open_run
 from reverie.training.snapshot import Snapshot
 from reverie.training.tester import Tester
 from reverie.training.train_request import Request
-
-# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
-_MOST_UPDATES_FOR_LOGS = 2000
-_GIVEN = "given_episodes"
+from reverie.training.trials import deal_training_tasks
 
 
 def train_in(
@@ -49,7 +40,8 @@ def train_in(
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback)
         if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
             return snapshot
-        stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / _GIVEN)]
+        # Logs that are relabelled have no rewards of their own.
+        stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / GIVEN)[: 2 - bool(description.tasks)]]
         interface = interface_of(folder, description)
         return finish(
             folder,
@@ -69,11 +61,12 @@ def _run_loop(
 ) -> None:
     settings, seed, interface = description.settings, description.seed, interface_of(folder, description)
     say(f"Training on {description.env_name} from {description.observe} with the {description.preset} preset")
-    for name, text in (interface.describe() | {"run": str(folder.path)}).items():
+    for name, text in (interface.describe() | description.facts_of_tasks | {"run": str(folder.path)}).items():
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
-    learner = Learner(agent, seed, loader_for(agent.needs, settings.data, folder.path), checkpoint)
+    loader = (TrialLoader if description.tasks else loader_for)(agent.needs, settings.data, folder.path)
+    learner = Learner(agent, seed, loader, checkpoint)
     if request.origin:
         request.origin.start(learner, interface, is_resumed=checkpoint is not None)
     assert request.first_env is not None
@@ -83,12 +76,18 @@ def _run_loop(
         contextlib.closing(journal),
         contextlib.closing(training_fleet(request.source, request.first_env, interface, settings)) as fleet,
     ):
-        earned = _take_given(folder, request.data, interface, learner)
-        learner.updates_owed += earned
+        if request.relabelling:
+            store_relabelled(folder, request.data, interface, request.relabelling)
+        if isinstance(loader, TrialLoader):
+            take_relabelled(folder, interface, loader)
+        else:
+            earned = take_given(folder, request.data, interface, learner)
+            learner.updates_owed += earned
         journal.resume(interface, checkpoint, settings.env.envs)
         if journal.episodes:
             say(f"Resuming after {journal.steps:,} steps and {learner.updates:,} updates")
         batch = fleet.batch(seed, f"envs from {journal.last_episode_file}", journal.stopwatch)
+        deal_training_tasks(batch, description, journal.episodes)
         tester = Tester(folder, description, interface, fleet, batch, learner, journal)
         collector = Collector(batch, interface, learner, journal, seed, may_begin=lambda: not tester.is_waiting)
         journal.stopwatch.seconds["starting"] += budget.elapsed
@@ -109,26 +108,3 @@ def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkp
     if is_learning or not budget.covers(checkpoint.steps):
         return False
     return checkpoint.last_episode_file == EpisodeFolder(folder.episodes).last_number
-
-
-def _take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
-    """Logs are copied into the run, so that it resumes without them. Gives the updates that new ones earn."""
-    stored, earned = EpisodeFolder(folder.path / _GIVEN), 0.0
-    known = Counter[bytes]()
-
-    def remember(episode: Episode, file: Path) -> float:
-        return learner.remember(interface.steps_of(episode), lambda: interface.steps_of(read_episode(file)))
-
-    for file, episode in stored_episodes(stored, interface):
-        known[_fingerprint(episode)] += 1
-        remember(episode, file)
-    for episode in (conformed(interface, each) for each in data):
-        known[_fingerprint(episode)] -= 1
-        if known[_fingerprint(episode)] < 0:
-            earned += remember(episode, stored.add(episode))
-    return min(earned, _MOST_UPDATES_FOR_LOGS)
-
-
-def _fingerprint(episode: Episode) -> bytes:
-    arrays = [episode.actions, *(rows for _, rows in sorted(episode.observations.items()))]
-    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).digest()

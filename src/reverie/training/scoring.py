@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from reverie.envs.adapter import Env
@@ -10,6 +11,7 @@ from reverie.envs.compatibility import played_through
 from reverie.envs.fleet import Fleet
 from reverie.envs.interface import Interface
 from reverie.envs.source import EnvSource
+from reverie.envs.tasks import checked_tasks
 from reverie.errors import ReverieError
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.description import Description
@@ -17,54 +19,86 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
 from reverie.training.evaluation import play
+from reverie.training.goals import examples_of, seeking
 from reverie.training.problem import check_same_interface, interface_of, make_for, probe
 from reverie.training.rebuilding import source_of
 from reverie.training.snapshot import Snapshot
+from reverie.training.trials import deal_test_tasks, episodes_in_trial
 
 _PURPOSE = "evaluation"
+_USUAL_EPISODES, _MOST_USUAL_TRIALS = 10, 100
 
 
 @dataclass(frozen=True)
 class Examination:
     """How checkpoints are scored. Each gets the same starting states, so that their scores can be compared."""
 
-    episodes: int
+    episodes: int | None
+    """Rounded up to whole trials. None is a few, or a trial on each held-out task."""
     seed: int = 0
     planner: str | None = None
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     info_key: str | None = None
+    tasks: str | None = None
+    """A file of tasks to play in place of the held-out ones."""
+    goal: str | None = None
+    """A file or folder of examples to plan toward."""
 
     def scores(self, folder: RunFolder, checkpoints: Iterable[Checkpoint]) -> Iterator[Score]:
         """Each is filed as it is made."""
-        description = Description.read(folder.settings)
+        description = self._with_tasks(Description.read(folder.settings))
         with contextlib.ExitStack() as cleanup:
             source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
             first, interface = env_to_play_in(source, description, interface_of(folder, description))
-            settings = replace(description.settings.env, envs=min(self.episodes, description.settings.env.envs))
+            settings = replace(
+                description.settings.env, envs=min(self._trials(description), description.settings.env.envs)
+            )
             fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
             planner = self.planner or description.settings.planner.planner
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
+            conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
+            examples = None if self.goal is None else examples_of(interface, self.goal)
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
                 snapshot = Snapshot.of(folder, description, checkpoint)
-                snapshot.check_has_a_goal("Play it in Python, with agent.policy(reward_fn=...).")
+                if examples:
+                    snapshot = seeking(snapshot.without_value("goal", self.planner, {}), examples)
+                else:
+                    snapshot.check_has_a_goal(
+                        "Give it a --goal, or play it in Python with agent.policy(reward_fn=...)."
+                    )
                 score = self._score(snapshot.with_planner(self.planner), fleet)
                 log.add(score)
                 yield score
 
+    def _with_tasks(self, description: Description) -> Description:
+        if self.tasks is None:
+            return description
+        if not description.tasks:
+            raise ReverieError("--tasks has no effect, as only a run of the meld preset has tasks. Leave it out.")
+        return replace(description, test_tasks=checked_tasks("tasks", self.tasks))
+
+    def _trials(self, description: Description) -> int:
+        if self.episodes:
+            return -(-self.episodes // episodes_in_trial(description))
+        return min(len(description.test_tasks or description.tasks), _MOST_USUAL_TRIALS) or _USUAL_EPISODES
+
     def _score(self, snapshot: Snapshot, fleet: Fleet) -> Score:
         batch, key = fleet.batch(self.seed, _PURPOSE), self.info_key
+        deal_test_tasks(batch, snapshot.description)
         for recorder in batch.recorders:
             recorder.reads_info = key is not None
         returns, readings, keys = [], [], set[str]()
-        for episode in play(snapshot.agent, snapshot.state, batch, self.episodes, self.seed, _PURPOSE):
+        trials, in_trial = self._trials(snapshot.description), episodes_in_trial(snapshot.description)
+        for episode in play(snapshot.agent, snapshot.state, batch, trials, self.seed, _PURPOSE):
             returns.append(episode.total_reward)
             keys.update(*batch.last_infos)
             # Many environments mention success only when it happens.
             readings.append([info[key] for info in batch.last_infos if key in info] or [0.0])
-            say(f"Episode {len(returns)} of {self.episodes}: return {short_number(returns[-1])}")
+            say(f"Episode {len(returns)} of {trials * in_trial}: return {short_number(returns[-1])}")
         score = Score(snapshot.checkpoint.steps, snapshot.checkpoint.updates, returns)
+        score = replace(score, episodes_per_trial=in_trial if snapshot.description.tasks else 0)
         if key is None:
             return score
         if key not in keys:
@@ -78,7 +112,7 @@ def env_to_play_in(source: EnvSource, description: Description, stored: Interfac
     """An environment, and the interface to play in it through."""
     settings, observe = description.settings, description.observe
     env = make_for(source, settings, observe)
-    found = probe(env, settings, observe)
+    found = replace(probe(env, settings, observe), tasks=stored.tasks)
     if description.env_id is not None or found == stored:
         check_same_interface(stored, found)
         return env, stored

@@ -18,6 +18,7 @@ from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.seeding import generator_for
+from reverie.settings import PlannerSettings
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import with_values
 from reverie.training.averaging import Arrays
@@ -64,6 +65,15 @@ class Snapshot:
         return self.interface.has_rewards and not (curiosity and curiosity.is_on)
 
     @property
+    def reads_reward(self) -> bool:
+        return bool(self.agent.world_model(self.state).statistics.reads_reward)
+
+    @property
+    def belief_interface(self) -> Interface:
+        """What a recording must hold for the belief to follow it."""
+        return replace(self.interface, has_rewards=self.reads_reward)
+
+    @property
     def has_sampled_heads(self) -> bool:
         return isinstance(self.agent.world_model(self.state).networks.reward, SampledHead)
 
@@ -80,8 +90,18 @@ class Snapshot:
         if planner is None or (planner is True and settings.planner.planner != "policy"):
             return self
         if isinstance(planner, bool):
-            planner = preset_named(self.description.preset).settings.planner.planner if planner else "policy"
+            usual = preset_named(self.description.preset).settings.planner.planner
+            planner = (usual if usual != "policy" else PlannerSettings.planner) if planner else "policy"
         return self.with_settings({"planner": planner})
+
+    def without_value(self, aim: str, planner: str | bool | None, planning: Mapping[str, Any]) -> "Snapshot":
+        """For planning toward the user's own `aim`, of which no learned reward, value or policy knows."""
+        if planner in ("policy", False):
+            raise ReverieError(f"The learned policy knows nothing of {aim}. Choose the planner cem or mppi.")
+        if "reward_doubt_weight" in planning:
+            raise ReverieError(f"reward_doubt_weight has no effect, as {aim} replaces the reward head. Leave it out.")
+        values = preset_named(self.description.preset).without_value | dict(planning)
+        return self.with_planner(planner or True).with_settings(values, planning)
 
     def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":
         settings = with_values(self.agent.settings, values)

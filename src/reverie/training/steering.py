@@ -109,7 +109,8 @@ class SteeredActor:
     def act(self, state: Any, step: Step) -> Float[np.ndarray, "1 action"]:
         agent, key = self._agent, key_for(self._seed, "policy", self._decisions)
         if self._belief is None or step.is_first[0]:
-            self._belief, self._plan = _start(agent, state)
+            blank, self._plan = _start(agent, state)
+            self._belief = self._belief or blank
         self._belief, last, noises = _track(agent, state, self._belief, step, key)
         mean, std = self._plan, np.ones(self._plan.shape, np.float32)
         for noise in np.asarray(noises):

@@ -1,7 +1,6 @@
 """Forecasting every row of a recording from those before it, to find what surprises the model."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -28,7 +27,7 @@ _LARGEST_ERROR = 1e9
 
 def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
     """Up to a limit of rows, from the first episode on."""
-    interface, predicted = replace(snapshot.interface, has_rewards=False), snapshot.agent.spec.predicted
+    interface, predicted = snapshot.belief_interface, snapshot.agent.spec.predicted
     left, errors = MOST_PICTURES if any(each.kind == "image" for each in predicted) else MOST_ROWS, []
     for episode in episodes:
         part = part_of(conformed(interface, episode), 0, min(left, len(episode)))

@@ -16,6 +16,7 @@ from reverie.runs.report.pictures import gif
 from reverie.training.evaluation import play
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
+from reverie.training.trials import deal_test_tasks, episodes_in_trial, test_metrics
 
 # Nothing is learned during a test, and a long run changes slowly.
 _LEAST_GROWTH = 1.25
@@ -71,7 +72,7 @@ class Tester:
         if not self._settings.test_every:
             return 0
         rounds = -(-self._settings.test_episodes // self._description.settings.env.envs)
-        return rounds * self._journal.decisions / max(self._journal.episodes, 1)
+        return rounds * episodes_in_trial(self._description) * self._journal.decisions / max(self._journal.episodes, 1)
 
     def run(self, carry_on: Callable[[], bool]) -> None:
         learner, journal, interface, seed = (
@@ -83,13 +84,14 @@ class Tester:
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
         with journal.stopwatch.timing("testing"):
             batch = self._fleet.test_batch(seed, purpose)
+            deal_test_tasks(batch, self._description)
             camera = batch.recorders[0].camera = Camera()
             for episode in play(
                 learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on
             ):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)
-            if len(returns) < self._settings.test_episodes:
+            if len(returns) < self._settings.test_episodes * episodes_in_trial(self._description):
                 return
             if camera.frames:
                 write_atomically(
@@ -101,7 +103,7 @@ class Tester:
         if not self._fleet.tests_share_envs:
             ended = time.monotonic()
             self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
-        journal.log({"test/return": statistics.fmean(returns)})
+        journal.log(test_metrics(returns, self._description))
         journal.save(score=statistics.fmean(returns))
 
     @property

@@ -1,23 +1,28 @@
 """Settling what a training run is: a new description, or the stored one checked against this call."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
 from reverie.envs.adapter import Env
+from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.envs.source import EnvSource
+from reverie.envs.tasks import checked_tasks
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.training.environments import fitted_to
+from reverie.training.given import Relabelling, without_task
 from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, check_same_interface, make_for, probe, refuse_differences, settled
+
+_FEWEST_RANDOM_TRIALS, _MOST_RANDOM_TRIALS, _MOST_TEST_TRIALS = 8, 100, 24
 
 
 @dataclass
@@ -31,6 +36,11 @@ class Request:
     options: Mapping[str, Any]
     data: Sequence[Episode] = ()
     origin: Origin | None = None
+    tasks: list[Any] | None = None
+    test_tasks: list[Any] | None = None
+    relabel: Callable[[Episode, Any], Any] | None = None
+    relabelling: Relabelling | None = None
+    """Of the data, for the run's tasks."""
     first_env: Env | None = None
     """Made to describe the run, and then used for collecting."""
 
@@ -49,22 +59,33 @@ class Request:
             raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
         base, inherited = (stored.settings, {}) if stored else self.new_settings()
         early = with_values(base, {**inherited, **self.options})
-        self.first_env = env = make_for(self.source, early, self.observe)
-        interface = probe(env, early, self.observe)
+        self.source.tasks = self.tasks or (stored.tasks if stored else [])
+        env = make_for(self.source, early, self.observe)
+        tasks, test_tasks = self._tasks(stored, early, env)
+        self.source.tasks = tasks
+        self.first_env = env = self.source.with_task(env)
+        for task in tasks[:1] * (not stored):
+            # A run's tasks cannot be changed, so one of the wrong form should be refused before there is a run.
+            with blaming_the_environment("reset"):
+                env.reset(seed=0, options={"task": task})
+        interface = replace(probe(env, early, self.observe), tasks=len(tasks))
+        if tasks and not stored:
+            base = _for_tasks(base, early.trial.episodes_per_trial, tasks, test_tasks)
         if self.origin and not stored:
             interface = self.origin.adopted_by(interface)
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         settings = with_values(settings, {"action_repeat": interface.action_repeat})
         name = self.source.id or _name_of(env)
+        self.relabelling = self._relabelling(env, tasks)
         if stored:
             refuse_differences({"env": stored.env_name}, {"env": name})
             check_same_interface(Interface.from_json(stored.interface), interface)
-            return replace(stored, settings=settings)
+            return replace(stored, settings=settings, test_tasks=test_tasks)
         if self.origin:
             self.origin.check_offers(settings)
         for episode in self.data[:1]:
-            conformed(interface, episode)
+            (without_task if tasks else conformed)(interface, episode)
         return Description(
             name,
             self.source.id,
@@ -76,7 +97,42 @@ class Request:
             settings,
             interface.to_json(),
             init_from=self.origin.name if self.origin else None,
+            tasks=tasks,
+            test_tasks=test_tasks,
         )
+
+    def _tasks(self, stored: Description | None, settings: Settings, env: Env) -> tuple[list[Any], list[Any]]:
+        """Those given; or else the stored run's, or the environment's own."""
+        if settings.agent != "meld":
+            if self.tasks or self.test_tasks:
+                raise ReverieError(f"The {self.preset} preset has one task. For several, choose the preset meld.")
+            return [], []
+        if stored:
+            if self.tasks not in (None, stored.tasks):
+                raise ReverieError("These tasks differ from the stored run's. Leave them out, or train in another out.")
+            return stored.tasks, self.test_tasks or stored.test_tasks
+        if self.tasks:
+            return self.tasks, self.test_tasks or []
+        own = [getattr(env.unwrapped, name, None) for name in ("tasks", "test_tasks")]
+        if own[0] is None:
+            raise ReverieError("The meld preset needs tasks. Give a list of them, for reset(options={'task': task}).")
+        held_out = self.test_tasks or ([] if own[1] is None else checked_tasks("test_tasks", own[1]))
+        return checked_tasks("tasks", own[0]), held_out
+
+    def _relabelling(self, env: Env, tasks: list[Any]) -> Relabelling | None:
+        if not (tasks and len(self.data)):
+            if self.relabel:
+                raise ReverieError("relabel has no effect without both data and the meld preset. Leave it out.")
+            return None
+        function = self.relabel or getattr(env.unwrapped, "relabel", None)
+        if not callable(function):
+            raise ReverieError(
+                "Logs need rewards for each task. Give relabel, a function of (episode, task) that returns them."
+            )
+        relabelling = Relabelling(function, tasks)
+        relabelling.check_room(getattr(self.data, "lengths", None) or list(map(len, self.data)))
+        relabelling.of(self.data[0])
+        return relabelling
 
     def new_settings(self) -> tuple[Settings, dict[str, Any]]:
         """The preset's, and those that follow from the weights or the logs that the run starts with."""
@@ -87,6 +143,13 @@ class Request:
         if self.origin:
             return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
         return base, {"action_repeat": self.data[0].action_repeat} if len(self.data) else {}
+
+
+def _for_tasks(settings: Settings, episodes_per_trial: int, tasks: list[Any], test_tasks: list[Any]) -> Settings:
+    """A random trial on every task, and a test on every held-out one, within reason."""
+    warmup = episodes_per_trial * min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
+    tests = min(len(test_tasks or tasks), _MOST_TEST_TRIALS)
+    return with_values(settings, {"warmup_episodes": warmup, "test_episodes": tests})
 
 
 def _name_of(env: Env) -> str:

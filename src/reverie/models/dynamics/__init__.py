@@ -7,12 +7,14 @@ from reverie.models.dynamics.deterministic import DeterministicCell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.rssm import RSSM
 from reverie.models.dynamics.stochastic import StochasticCell
+from reverie.models.dynamics.two_layer import TwoLayerCell
 
 CELLS: dict[str, Callable[..., Dynamics]] = {
     "direct": DirectCell,
     "rssm": RSSM,
     "stochastic": StochasticCell,
     "deterministic": DeterministicCell,
+    "two_layer": TwoLayerCell,
 }
 
 __all__ = ["CELLS", "Belief", "Dynamics"]

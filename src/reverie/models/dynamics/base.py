@@ -162,7 +162,9 @@ class Dynamics(eqx.Module):
         return jnp.concatenate([jnp.broadcast_to(self.features(start), arrivals[0, :1].shape), arrivals[0, :-1]])
 
 
-def floored_kl(prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
+def floored_kl(
+    prior: Belief | Gaussian, posterior: Belief | Gaussian, free_nats: float, pull: float
+) -> Float[Array, "*batch"]:
     """KL(posterior || prior) in excess of the free nats, for each step."""
     target = Gaussian(scale_gradient(posterior.mean, pull), scale_gradient(posterior.std, pull))
     return jnp.maximum(kl_divergence(target, Gaussian(prior.mean, prior.std)) - free_nats, 0)

@@ -14,8 +14,9 @@ from reverie.models.objectives.overshooting import overshooting_losses
 from reverie.models.objectives.ranking import ranking_loss
 from reverie.models.objectives.reconstruction import reconstruction_loss
 from reverie.models.objectives.rollout import rollout_loss
+from reverie.models.objectives.task import task_loss
 from reverie.models.objectives.windows import Counts, Windows, open_loop, resampled
-from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
+from reverie.models.world_model import Observations, WorldModel, foreseeable, merge_time, split_time
 from reverie.nn.coders import PassCoder
 from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.transforms import masked_mean
@@ -53,6 +54,7 @@ def model_loss(
     settings: LossSettings,
     memory: Memory | None = None,
     targets: Observations | None = None,
+    task_weight: float = 1.0,
 ) -> Loss:
     """The decoders learn `targets`, with the inputs' own noise, or else the inputs."""
     (steps, mask), (start, queue), dynamics = batch, memory or Memory(), model.dynamics
@@ -73,6 +75,9 @@ def model_loss(
         priors, posteriors = cell.filter(windows.embeddings, windows.drives, noise, start)
         seen = model.with_dynamics(cell), windows._replace(counts=counts), priors, posteriors
         terms = _evidence_terms(*seen, steps, settings) | _further_terms(*seen, queue, overshoot_key, settings)
+        if model.networks.task:
+            is_first, task_key = jnp.asarray(steps.is_first), jax.random.fold_in(latent_key, 3)
+            terms["task"] = task_loss(seen[0], cell.features(posteriors), seen[1], is_first, task_key)
         prior, posterior = cell.moments(priors), cell.moments(posteriors)
         return posteriors, {f"loss/{name}": value for name, value in terms.items()} | {
             "model/kl": masked_mean(kl_divergence(posterior, prior), counts),
@@ -89,7 +94,8 @@ def model_loss(
     if probes := model.networks.probes:
         counts = resampled(windows.counts, probes.count, jax.random.fold_in(latent_key, 2))
         metrics["loss/probes"] = probe_loss(model, posteriors, steps.action, windows.embeddings, counts)
-    terms = {name: weight * metrics[f"loss/{name}"] for name, weight in _weights(settings) if f"loss/{name}" in metrics}
+    weights = [*_weights(settings), ("task", task_weight)]
+    terms = {name: weight * metrics[f"loss/{name}"] for name, weight in weights if f"loss/{name}" in metrics}
     return Loss(terms, metrics, posteriors, windows.embeddings)
 
 
@@ -114,9 +120,8 @@ def _evidence_terms(
 ) -> Metrics:
     networks, dynamics, counts = model.networks, model.dynamics, windows.counts
     features = dynamics.features(posteriors)
-    terms = {
-        "latent": masked_mean(dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull), counts)
-    }
+    divergence = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
+    terms = {"latent": masked_mean(divergence, foreseeable(steps, counts))}
     if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
         terms["observation"] = masked_mean(
             reconstruction_loss(model, features, windows, settings.balance_pixels), counts

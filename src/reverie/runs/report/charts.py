@@ -56,7 +56,7 @@ def learning_curve(rows: Sequence[Row]) -> bytes:
         axes.set(xlabel=label, ylabel="return", xlim=(0, None))
     panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     panels[0].legend()
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def held_out_curve(rows: Sequence[Row], best_updates: int) -> bytes:
@@ -72,7 +72,7 @@ def held_out_curve(rows: Sequence[Row], best_updates: int) -> bytes:
         axes.set_ylim(0, 1.1 * max(1, ratios.max()))
     axes.set(xlabel="updates", ylabel="error ratio", xlim=(0, None))
     axes.legend(frameon=True, edgecolor="none")
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
@@ -84,7 +84,7 @@ def losses(rows: Sequence[Row], names: Sequence[str]) -> bytes:
             _log_scale(axes)
         axes.set(title=name, xlabel="updates")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[bytes, int]:
@@ -104,7 +104,7 @@ def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[
         _draw_forecast(axes, truth, imagined, predictions.context)
         axes.set_title(printable(label))
     panels[0].legend(frameon=True, edgecolor="none")
-    return _svg(figure), len(traces) - len(panels)
+    return svg_of(figure), len(traces) - len(panels)
 
 
 def rewards(predictions: Predictions) -> bytes:
@@ -120,7 +120,7 @@ def rewards(predictions: Predictions) -> bytes:
     _draw_forecast(forecast, shown[0], shown[1], predictions.context)
     forecast.set(title="From actions alone, after the shaded context", ylabel="reward")
     forecast.legend(frameon=True, edgecolor="none")
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def calibration(result: Backtest) -> bytes:
@@ -136,7 +136,7 @@ def calibration(result: Backtest) -> bytes:
     by_horizon.set(xlabel="rows ahead", ylabel=f"share in the {LEVEL:.0%} interval", ylim=(0, 1.02))
     by_horizon.locator_params(axis="x", integer=True)
     by_level.legend(lines, [printable(label) for label, _ in shown])
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def time_spent(seconds: Mapping[str, float]) -> bytes:
@@ -147,7 +147,7 @@ def time_spent(seconds: Mapping[str, float]) -> bytes:
     axes.bar_label(bars, [f"{value:,.1f} s ({value / total:.0%})" for value in ordered.values()], padding=4)
     axes.margins(x=0.16)
     axes.set_xlabel("seconds")
-    return _svg(figure)
+    return svg_of(figure)
 
 
 def printable(label: str) -> str:
@@ -184,7 +184,7 @@ def figure_of(count: int, columns: int = _COLUMNS, height: float = _PANEL_HEIGHT
     return figure, panels
 
 
-def _svg(figure: Figure) -> bytes:
+def svg_of(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()

@@ -1,7 +1,7 @@
 """What a report shows, as plain arrays and text."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Shaped
@@ -10,6 +10,9 @@ from reverie.core import Batch, Diagnostics, Spec
 from reverie.runs.backtest import Backtest
 from reverie.runs.metrics import Row
 from reverie.runs.report.probe import Probe
+
+if TYPE_CHECKING:
+    from reverie.runs.report.adaptation import Adaptation
 
 
 @dataclass(frozen=True)
@@ -74,3 +77,4 @@ class Contents:
     probe: Probe | None
     held_out: Backtest | None
     is_calibrated: bool
+    adaptation: "Adaptation | None" = None

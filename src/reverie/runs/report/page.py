@@ -36,6 +36,9 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     yield f'<h1>{escape(contents.title)}</h1><div class="top">{_table(contents.facts)}{clip}</div>'
     yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
     yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
+    if contents.adaptation:
+        yield f"<h2>Adapting to a task</h2><p>{contents.adaptation.summary}</p>"
+        yield _chart(contents.adaptation.chart(), "Return by episode, and the belief narrowing")
     if contents.scores:
         yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
 
@@ -118,9 +121,13 @@ def _score_line(score: Mapping[str, Any]) -> list[object]:
         return f"{mean:.4g} ({interval[0]:.4g} to {interval[1]:.4g})" if interval else f"{mean:.4g}"
 
     result = estimate(score["mean_return"], score.get("confidence_interval"))
+    if means := score.get("mean_by_episode"):
+        result += f"; by episode {', '.join(f'{mean:.4g}' for mean in means)}"
     if info := score.get("info"):
         result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
-    conditions = [f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs") if score.get(key)]
+    conditions = [
+        f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs", "tasks", "goal") if score.get(key)
+    ]
     return [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
 
 

@@ -1,0 +1,203 @@
+"""MELD (Zhao et al., 2020): SAC on a belief that reads rewards through a whole trial, and so infers its task."""
+
+import os
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
+from reverie.behaviours.base import optimiser_for, worth_of
+from reverie.behaviours.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
+from reverie.behaviours.transitions import Pool, transitions_in
+from reverie.core import Batch, DataNeeds, Position, Step
+from reverie.models.assembly import build_world_model
+from reverie.models.dynamics import Belief
+from reverie.models.learning import Learned, first_optimiser, learn_model, learn_model_if
+from reverie.models.objectives.total import Memory
+from reverie.models.prospects import prospects_of
+from reverie.models.world_model import WorldModel
+from reverie.nn.naming import stored
+from reverie.nn.optimiser import OptimiserState
+from reverie.nn.schedules import scheduled
+from reverie.ops.controls import last_action, within_reach
+from reverie.ops.returns import discounted_return
+from reverie.ops.transforms import select_rows
+from reverie.settings import View
+
+# Of the longest batches. Older beliefs come from a model that has moved on.
+_BATCHES_KEPT = 8
+
+
+class State(eqx.Module):
+    model: WorldModel = stored("model")
+    model_optimiser: OptimiserState = stored("model_optimiser")
+    behaviour: SoftActorCritic = stored("behaviour/weights")
+    targets: Critics = stored("targets/weights/critics")
+    behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
+
+
+class Carry(NamedTuple):
+    belief: Belief
+    plan: Float[Array, "envs horizon action"]
+
+
+class UpdateCarry(NamedTuple):
+    model: Memory
+    pool: Pool
+
+
+@final
+class MeldAgent(Agent):
+    @property
+    def needs(self) -> DataNeeds:
+        trial = self.settings.trial
+        return replace(
+            super().needs,
+            episodes_per_trial=trial.episodes_per_trial,
+            offline_share=trial.offline_share,
+            pretrain_updates=trial.pretrain_updates,
+        )
+
+    def init(self, rng: np.random.Generator) -> State:
+        model, trial = build_world_model(rng, self.spec, self.settings), self.settings.trial
+        sizes = self._size(model, trial.actor_input, False), self._size(model, trial.critic_input, True)
+        behaviour = SoftActorCritic(rng, *sizes, self.settings.model.hidden_size, self.spec.controls)
+        targets = jax.device_put(behaviour.critics, may_alias=False)
+        moments = optimiser_for(self.settings).init(behaviour)
+        return State(model, first_optimiser(model, self.settings.learning), behaviour, targets, moments)
+
+    def first_update_carry(self, state: State) -> UpdateCarry:
+        inputs = state.behaviour.actor_inputs + state.behaviour.critic_inputs * (not self._read_alike)
+        rows = _BATCHES_KEPT * self.needs.window * self.settings.learning.batch_size
+        return UpdateCarry(super().first_update_carry(state), Pool.empty(rows, inputs, self.spec.action_size))
+
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry, position: Position
+    ) -> tuple[State, Metrics, UpdateCarry]:
+        settings, (model_key, behaviour_key) = self.settings, jax.random.split(key)
+        since = jnp.asarray(position.updates) - settings.trial.pretrain_updates
+        model, model_optimiser, memory, metrics, lesson = self._model_update(
+            state, carry.model, batch, model_key, position, since
+        )
+        inputs = self._inputs(lesson.model, lesson.posteriors, lesson.batch.steps)
+        returns = replace(settings.behaviour, steady_return_steps=1)
+        pool = carry.pool.with_more(transitions_in(lesson, self.spec.controls, returns, inputs))
+        optimiser = optimiser_for(settings, scheduled(settings.learning, state.behaviour_optimiser.count, position))
+        pupil = Pupil(state.behaviour, state.targets, state.behaviour_optimiser)
+        is_due = (since >= 0) & (since % settings.trial.policy_period == 0)
+        pupil, more = after_lessons(pupil, optimiser, pool, behaviour_key, settings, is_due)
+        return State(model, model_optimiser, *pupil), metrics | more, UpdateCarry(memory, pool)
+
+    def world_model(self, state: State) -> WorldModel:
+        return state.model
+
+    def initial(self, state: State, envs: int) -> Carry:
+        plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
+        return Carry(state.model.dynamics.initial(envs), plan)
+
+    def act(
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
+    ) -> tuple[Carry, Actions]:
+        model, envs, trial = state.model, len(carry.plan), self.settings.trial
+        keys, latent = jax.random.split(key, 3 + envs), jnp.zeros((envs, model.dynamics.latent_size))
+        last = last_action(self.spec.controls, step.action, step.is_first)
+        noises = jnp.zeros((3, *last.shape))
+        if explore is not None:
+            noises = jax.random.normal(keys[0], noises.shape)
+            if trial.actor_input == "sample":
+                latent = explore * jax.random.normal(keys[1], latent.shape)
+        belief = model.track(carry.belief, step, keys[2], latent)
+        warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
+        if self.settings.planner.planner == "policy":
+            inputs = self._view(model.lead, model.dynamics.of_lead(belief), step, trial.actor_input)
+            wanted = state.behaviour.action(inputs, noises[2] * (0 if explore is None else explore))
+        else:
+            wanted, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, keys[3:])
+        return Carry(belief, warm), self.executed(wanted, last, noises[:2], explore)
+
+    def decide(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+        """The actor proposes, the model's rewards judge, and the critics stand in for all past the horizon."""
+        settings, model, (proposal_key, plan_key) = self.settings, state.model, jax.random.split(key)
+        dynamics, behaviour = model.dynamics, state.behaviour
+
+        def follow(now: tuple[Belief, Array], noise: Array) -> tuple[tuple[Belief, Array], Array]:
+            wanted = behaviour.action(self._inputs(model.lead, now[0], None), noise)
+            action = within_reach(self.spec.controls, wanted, now[1])
+            still = jnp.zeros((len(noise), dynamics.lead.latent_size))
+            return (dynamics.lead.predict(now[0], action, still), action), action
+
+        def score(actions: Array, _: PRNGKeyArray) -> Array:
+            still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
+            beliefs = dynamics.imagine(repeated(belief, actions.shape[1]), actions, still)
+            arrivals = dynamics.all_features(beliefs)
+            before = dynamics.departures(belief, arrivals)
+            steps = prospects_of(model, before, actions, arrivals, settings.planner)
+            worth = worth_of(
+                model, before, actions, steps.rewards + steps.bonus, steps.goes_on, settings.behaviour.discount
+            )
+            inputs = self._inputs(model.lead, dynamics.of_lead(jax.tree.map(lambda each: each[-1], beliefs)), None)
+            then, _ = behaviour.tried(inputs, actions[-1], jnp.zeros_like(actions[-1]))
+            return discounted_return(*worth, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
+
+        count = settings.behaviour.policy_candidates
+        noise = jax.random.normal(proposal_key, (len(warm), count, len(last))).at[:, 0].set(0)
+        _, proposals = jax.lax.scan(follow, repeated((dynamics.of_lead(belief), last), count), noise)
+        search = self.planner.plan(score, warm, last, plan_key, proposals)
+        return Decision(search.best[0], *search[1:])
+
+    def _model_update(
+        self,
+        state: State,
+        memory: Memory,
+        batch: Batch,
+        key: PRNGKeyArray,
+        position: Position,
+        since_pretraining: Array,
+    ) -> Learned:
+        trial = self.settings.trial
+        arguments = (state.model, state.model_optimiser, memory, batch, key, position, self.settings)
+        if trial.model_period == 1 and not trial.freeze_model_after:
+            return learn_model(*arguments)
+        is_frozen = (jnp.asarray(position.steps) >= trial.freeze_model_after) & (trial.freeze_model_after > 0)
+        is_due = (since_pretraining % trial.model_period == 0) & ~is_frozen
+        return learn_model_if((since_pretraining < 0) | is_due, *arguments)
+
+    @property
+    def _read_alike(self) -> bool:
+        return self.settings.trial.actor_input == self.settings.trial.critic_input != "state"
+
+    def _inputs(self, model: WorldModel, belief: Belief, steps: Step | None) -> Inputs:
+        """The actor's, and then the critics' where those differ."""
+        trial = self.settings.trial
+        parts = [self._view(model, belief, steps, trial.actor_input)]
+        if not self._read_alike:
+            parts.append(self._view(model, belief, steps, trial.critic_input))
+        if trial.critic_input == "state":
+            assert steps
+            assert steps.task is not None
+            parts.append(jax.nn.one_hot(steps.task, self.spec.tasks))
+        return jnp.concatenate(parts, axis=-1)
+
+    def _view(self, model: WorldModel, belief: Belief, steps: Step | None, view: View) -> Inputs:
+        if view == "state":
+            assert steps
+            readings = {each.name: steps.observation[each.name] for each in self.spec.inputs}
+            rows = model.scale(jax.tree.map(lambda each: each.reshape(-1, each.shape[-1]), readings), jax.random.key(0))
+            return jnp.concatenate(jax.tree.leaves(rows), axis=-1).reshape(*steps.reward.shape, -1)
+        features = model.dynamics.features(belief if view == "sample" else belief.likeliest)
+        code = [model.networks.task.code(features)] if model.networks.task else []
+        if os.environ.get("MEM"):
+            features = features * (jnp.arange(features.shape[-1]) < 2 * model.dynamics.latent_size)
+        return jnp.concatenate([features, *[belief.std] * (view == "moments"), *code], axis=-1)
+
+    def _size(self, model: WorldModel, view: View, has_task: bool) -> int:
+        if view == "state":
+            return sum(each.shape[0] for each in self.spec.inputs) + self.spec.tasks * has_task
+        cell = model.dynamics.lead
+        return cell.feature_size + cell.latent_size * (view == "moments") + self.settings.trial.task_size

@@ -1,0 +1,71 @@
+"""Real transitions between a model's beliefs, and a pool of the latest."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from reverie.behaviours.base import worth_of
+from reverie.core import Controls
+from reverie.models.world_model import Lesson, foreseeable, merge_time
+from reverie.nn.layers import filled
+from reverie.ops.controls import last_action
+from reverie.ops.returns import returns_ahead
+from reverie.settings import BehaviourSettings
+
+
+class Transitions(NamedTuple):
+    features: Float[Array, "rows features"]
+    last_action: Float[Array, "rows action"]
+    action: Float[Array, "rows action"]
+    reward: Float[Array, " rows"]
+    """Discounted and summed until the arrival, which is several decisions on."""
+    discount: Float[Array, " rows"]
+    arrival: Float[Array, "rows features"]
+    arrival_action: Float[Array, "rows action"]
+    weight: Float[Array, " rows"]
+
+
+class Pool(NamedTuple):
+    """A ring of the latest transitions. Places that are still empty have no weight."""
+
+    transitions: Transitions
+    position: Int[Array, ""]
+
+    @staticmethod
+    def empty(rows: int, features: int, actions: int) -> "Pool":
+        sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), ()]
+        return Pool(Transitions(*(filled((rows, *size)) for size in sizes)), jax.device_put(np.int32(0)))
+
+    def with_more(self, fresh: Transitions) -> "Pool":
+        capacity, count = len(self.transitions.weight), len(fresh.weight)
+        places = (self.position + jnp.arange(count)) % capacity
+        kept = jax.tree.map(lambda old, new: old.at[places].set(new, unique_indices=True), self.transitions, fresh)
+        return Pool(kept, (self.position + count) % capacity)
+
+    def drawn(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
+        edges = jnp.cumsum(self.transitions.weight)
+        return jnp.searchsorted(edges, edges[-1] * (1 - jax.random.uniform(key, shape)))
+
+
+def transitions_in(
+    lesson: Lesson, controls: Controls, settings: BehaviourSettings, kept: Float[Array, "time batch kept"] | None = None
+) -> Transitions:
+    """One from each row but a window's last, and none across a reset. Those near an end are shorter.
+
+    They hold the beliefs' features, or else what is `kept` of each row.
+    """
+    model, (steps, mask) = lesson.model, jax.tree.map(jnp.asarray, lesson.batch)
+    features, follows = model.dynamics.features(lesson.posteriors.likeliest), foreseeable(steps, mask)[1:]
+    rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
+    before, goes_on = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
+    rewards, discounts = worth_of(model, before, steps.action[1:], rewards, goes_on, settings.discount)
+    longest = max(settings.return_steps, settings.steady_return_steps)
+    reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
+    arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
+    last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
+    weight = lesson.start_weights[:-1] * follows
+    columns = kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight
+    return Transitions(*merge_time(columns))

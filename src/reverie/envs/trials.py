@@ -1,0 +1,84 @@
+"""Trials: several episodes on one task, through which an agent keeps its belief."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.envs.interface import Interface
+from reverie.envs.recorder import Played, Recorder
+from reverie.envs.simulator import Order, Outcome
+from reverie.errors import ReverieError
+from reverie.settings import TrialSettings
+
+
+@dataclass(frozen=True)
+class Trials:
+    """What the environments of a batch share."""
+
+    tasks: Iterator[tuple[int, Any]]
+    """Each trial takes the next, with its number."""
+    settings: TrialSettings
+
+
+class TrialRecorder(Recorder):
+    """A trial's episodes are handed over together, so that they are stored side by side.
+
+    The agent gets the last step of each, for its reward, and a reset takes the place of its answer.
+    """
+
+    def __init__(self, interface: Interface, trials: Trials) -> None:
+        super().__init__(interface)
+        self._trials = trials
+        self._number, self._task = 0, None
+        self._ended: list[Played] = []
+        self._dense_rewards: list[float | None] = []
+        self._is_between_episodes = False
+
+    @property
+    def steps(self) -> int:
+        return sum(each.episode.steps for each in self._ended) + super().steps * (not self._is_between_episodes)
+
+    @property
+    def decisions(self) -> int:
+        return sum(len(each.episode) for each in self._ended) + super().decisions * (not self._is_between_episodes)
+
+    def order_to_reset(self, seed: int | None) -> Order:
+        if not self._ended:
+            self._number, self._task = next(self._trials.tasks)
+        return replace(super().order_to_reset(seed), options={"task": self._task})
+
+    def order_for(self, decision: Float[np.ndarray, " action"]) -> Order:
+        if self._is_between_episodes:
+            return self.order_to_reset(None)
+        return replace(super().order_for(decision), dense_key=self._trials.settings.dense_reward)
+
+    def take(self, order: Order, outcome: Outcome) -> list[Played]:
+        if order.action is None:
+            self._dense_rewards = []
+        else:
+            self._dense_rewards.append(outcome.dense_reward)
+        just_ended = super().take(order, outcome)
+        self._is_between_episodes = bool(just_ended)
+        for episode, infos in just_ended:
+            details = {"starts_trial": not self._ended, "task": self._number, "dense_rewards": self._dense()}
+            self._ended.append(Played(replace(episode, **details), infos))  # type: ignore[arg-type]
+        if len(self._ended) == self._trials.settings.episodes_per_trial:
+            return self.abandon()
+        if just_ended or (order.action is None and self._ended):
+            self.arrival = self._interface.arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
+        return []
+
+    def abandon(self) -> list[Played]:
+        ended, self._ended, self.arrival = self._ended, [], None
+        return ended
+
+    def _dense(self) -> Float[np.ndarray, " decisions"] | None:
+        key = self._trials.settings.dense_reward
+        if None not in self._dense_rewards:
+            return np.array(self._dense_rewards, np.float32)
+        if any(each is not None for each in self._dense_rewards) or key not in ("", TrialSettings.dense_reward):
+            raise ReverieError(f"A step's info has no {key!r}. Give it at every step, or set dense_reward to ''.")
+        return None

@@ -1,0 +1,38 @@
+"""A reward that no data taught: how like a few examples of success a state looks."""
+
+import os
+from typing import final
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.nn.coders import Coder
+from reverie.nn.heads import Features, Head, Numbers
+
+# In usual squared distances: the one at which likeness has halved.
+_REACH = float(os.environ.get("REACH", 0.2))
+
+
+@final
+class LikenessHead(Head):
+    """A kernel's mean over the examples, so they may show several ways to succeed.
+
+    Its tails are long, which guides a planner from afar. It is positive, so ending an episode gains nothing.
+    """
+
+    coders: dict[str, Coder]
+    examples: dict[str, Float[Array, "examples ..."]]
+    """Scaled, as the decoders give them."""
+    usual: dict[str, Float[Array, ""]]
+    """The usual squared distance between two scaled observations."""
+
+    def mean(self, features: Features) -> Numbers:
+        rows, squares = features.reshape(-1, features.shape[-1]), jnp.zeros(())
+        for name, examples in self.examples.items():
+            seen, wanted = self.coders[name].decode(rows).reshape(len(rows), -1), examples.reshape(len(examples), -1)
+            apart = jnp.sum(seen**2, -1)[:, None] + jnp.sum(wanted**2, -1) - 2 * seen @ wanted.T
+            squares += jnp.maximum(apart, 0) / (self.usual[name] * len(self.examples))
+        return jnp.mean(1 / (1 + squares / _REACH), axis=-1).reshape(features.shape[:-1])
+
+    def loss(self, features: Features, targets: Numbers) -> Numbers:
+        return 0.5 * (self.mean(features) - targets) ** 2
