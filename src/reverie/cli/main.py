@@ -22,6 +22,7 @@ COMMANDS = {
     "info": "Describe a run or data: what was read and how, settings and parameters",
     "report": "Write a run's report.html",
     "export": "Write a policy that runs without Reverie",
+    "fewshot": "Learn to tell new classes of pictures apart from a few examples",
 }
 
 

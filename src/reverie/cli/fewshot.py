@@ -1,0 +1,157 @@
+"""`reverie fewshot train`, `score` and `classify`."""
+
+import json
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, make_dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import tyro
+
+from reverie.cli.parsing import parse
+from reverie.cli.setting_flags import NO_HINT, Folder
+from reverie.errors import ReverieError
+from reverie.fewshot.settings import ONLY_FOR, OPTIONS, LearnerName
+from reverie.settings.groups import Keywords
+
+if TYPE_CHECKING:
+    from reverie.fewshot.model import FewShotModel
+
+Json = tyro.conf.FlagCreatePairsOff[bool]
+
+
+@dataclass(frozen=True)
+class Train:
+    """Learn, from these classes, to tell new ones apart from a few examples."""
+
+    classes: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CLASSES")]
+    """A folder or a zip of class folders."""
+    learner: LearnerName = "prototypes"
+    """How it adapts to the examples."""
+    minutes: Annotated[float | None, NO_HINT] = None
+    """Wall time for this call, reading and compilation included."""
+    updates: Annotated[int | None, NO_HINT] = None
+    """Updates in all, over resumes. With no limit, it goes on until Ctrl-C."""
+    seed: int = 0
+    """Fixes the weights and the episodes."""
+    out: Folder = None
+    """The model's folder. The same one resumes. By default, a new one under runs/."""
+    json: Json = False
+    """Print one JSON document."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Use:
+    model: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL")]
+    """The folder that training wrote."""
+    test_inner_steps: Annotated[int | None, NO_HINT] = None
+    """Steps on the examples, for maml and proto-maml. By default, as the model has it."""
+    transductive: Annotated[bool | None, NO_HINT] = None
+    """Normalise queries by their own statistics. By default, as in training."""
+    json: Json = False
+    """Print one JSON document."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Score(Use):
+    """Measure the accuracy on random episodes, with a 95% confidence interval."""
+
+    classes: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="CLASSES")]
+    """A folder or a zip of class folders."""
+    ways: int = 5
+    """Classes in an episode."""
+    shots: int = 1
+    """Examples of each."""
+    episodes: int = 600
+    """Episodes to draw."""
+    seed: int = 0
+    """Fixes them."""
+    include_trained: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Keep the classes that have a name or a picture from training."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Classify(Use):
+    """Tell which of the examples' classes each image belongs to."""
+
+    examples: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="EXAMPLES")]
+    """A folder or a zip of class folders, with a few pictures in each."""
+    images: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="IMAGES...")]
+    """A folder or a zip of pictures, or picture files."""
+
+
+def run(arguments: Sequence[str]) -> None:
+    action, *rest = arguments or ["--help"]
+    if action in ("-h", "--help"):
+        print("usage: reverie fewshot ACTION ...\n")
+        print("\n".join(f"  {name:<10}{kind.__doc__}" for name, (kind, _) in _ACTIONS.items()))
+        print("\nEach action has its own --help.")
+    elif action in _ACTIONS:
+        kind, act = _ACTIONS[action]
+        parsed = parse(kind, f"fewshot {action}", rest)
+        document, lines = act(parsed)
+        print(json.dumps(document, allow_nan=False) if parsed.json else "\n".join(lines))
+    else:
+        raise ReverieError(f"There is no action {action!r}. Choose from {', '.join(_ACTIONS)}.")
+
+
+def _train(parsed: Train) -> tuple[dict[str, Any], list[str]]:
+    started = time.monotonic()
+    from reverie.training.fewshot import train_from
+
+    settings = {name: value for name in OPTIONS if (value := getattr(parsed, name)) is not None}
+    limits = parsed.minutes, parsed.updates
+    model = train_from(started, parsed.classes, parsed.learner, *limits, parsed.seed, parsed.out, settings)
+    return {"out": str(model.run), "learner": model.learner, "updates": model.updates}, [str(model.run)]
+
+
+def _score(parsed: Score) -> tuple[dict[str, Any], list[str]]:
+    sizes = parsed.ways, parsed.shots, parsed.episodes
+    score = _model(parsed).score(parsed.classes, *sizes, seed=parsed.seed, include_trained=parsed.include_trained)
+    lines = [
+        f"{score.ways}-way {score.shots}-shot accuracy {score.accuracy:.1%} (95% interval {score.interval[0]:.1%} to "
+        f"{score.interval[1]:.1%}), over {score.episodes:,} episodes from {score.classes:,} classes"
+    ]
+    if score.left_out:
+        lines.append(f"Left out {len(score.left_out):,} that the model was trained on; --include-trained keeps them.")
+    return asdict(score), lines
+
+
+def _classify(parsed: Classify) -> tuple[dict[str, Any], list[str]]:
+    images = parsed.images[0] if len(parsed.images) == 1 else parsed.images
+    found = _model(parsed).classify(parsed.examples, images)
+    rows = list(zip(found.files or parsed.images, found.labels, found.probabilities.tolist(), strict=True))
+    listed = [{"file": file, "label": label, "probabilities": each} for file, label, each in rows]
+    lines = [f"{file}\t{label}\t{max(each):.3f}" for file, label, each in rows]
+    return {"classes": found.classes, "images": listed}, lines
+
+
+def _model(parsed: Use) -> "FewShotModel":
+    from reverie.fewshot.model import load
+    from reverie.training.code_cache import keep_compiled_code
+
+    keep_compiled_code()
+    return load(parsed.model, test_inner_steps=parsed.test_inner_steps, transductive=parsed.transductive)
+
+
+def _flag(name: str) -> tuple[str, Any, Any]:
+    """None unless given, so that a stored model supplies the rest."""
+    option = OPTIONS[name]
+    kind: Any = option.field.type
+    default = option.field.default
+    if kind is Keywords:
+        kind, default = Annotated[str, tyro.conf.arg(metavar="JSON")], None
+    hints = [] if default is None else [f"default: {default}"]
+    hints += [f"for {' and '.join(ONLY_FOR[name])}"] if name in ONLY_FOR else []
+    text = tyro.conf.arg(help=option.meaning, help_behavior_hint=f"({'; '.join(hints)})")
+    return name, Annotated[kind | None, text], field(default=None)
+
+
+_ACTIONS: dict[str, tuple[type[Any], Callable[[Any], tuple[dict[str, Any], list[str]]]]] = {
+    "train": (
+        make_dataclass("Train", map(_flag, OPTIONS), bases=(Train,), namespace={"__doc__": Train.__doc__}, frozen=True),
+        _train,
+    ),
+    "score": (Score, _score),
+    "classify": (Classify, _classify),
+}

@@ -1,0 +1,96 @@
+"""Learners that adapt a linear head and the backbone by steps on the examples' loss."""
+
+import abc
+import contextlib
+import json
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float
+
+from reverie.errors import ReverieError
+from reverie.fewshot.backbone import Backbone, Images, Moments, Norm
+from reverie.fewshot.learners.base import NEVER, Learner, Logits, Members, cross_entropy
+from reverie.fewshot.settings import FewShotSettings
+from reverie.nn.optax_rules import check_rule, rule_named
+
+Head = tuple[Float[Array, "size ways"], Float[Array, " ways"]]
+Weights = tuple[Backbone, Head]
+
+# Under a root, as its slope at a gradient of zero is infinite.
+_TINY = 1e-12
+
+
+class InnerLoop(Learner):
+    def __init__(self, rng: np.random.Generator, settings: FewShotSettings, channels: int) -> None:
+        super().__init__(rng, settings, channels)
+        # A wrong rule is refused now, before training makes a folder.
+        inner_rule(settings)
+
+    @abc.abstractmethod
+    def first_head(self, examples: Images, members: Members) -> Head: ...
+
+    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
+        settings, weights = self.settings, (self.backbone, self.first_head(examples, members))
+        test_steps = 2 * settings.inner_steps if settings.test_inner_steps is None else settings.test_inner_steps
+        steps = test_steps if testing else settings.inner_steps
+        if steps and settings.second_order:
+            weights = self._descended(weights, examples, members, steps)
+        elif steps:
+            start = jax.lax.stop_gradient(weights)
+            end = self._descended(start, examples, members, steps)
+            # The values are the end's, and the gradient goes to the start as if the steps were constants.
+            weights = jax.tree.map(lambda own, first, last: last + (own - first), weights, start, end)
+        backbone, head = weights
+        return backbone, backbone(examples, members.any(axis=0))[1], head
+
+    def compared(self, head: Head, features: Float[Array, "images size"]) -> Logits:
+        return features @ head[0] + head[1]
+
+    def _descended(self, weights: Weights, examples: Images, members: Members, steps: int) -> Weights:
+        settings, rule = self.settings, inner_rule(self.settings)
+        adapts = jax.tree.map(lambda node: settings.adapt_norms or not _is_norm(node), weights, is_leaf=_is_norm)
+        moving, fixed = eqx.partition(weights, adapts)
+        # Optax takes a module that can be called for a schedule or a mask, so it gets plain lists.
+        start, layout = jax.tree.flatten(moving)
+
+        def joined(leaves: list[Array]) -> Weights:
+            whole: Weights = eqx.combine(jax.tree.unflatten(layout, leaves), fixed)
+            return whole
+
+        def loss(leaves: list[Array]) -> Float[Array, ""]:
+            backbone, head = joined(leaves)
+            logits = self.compared(head, backbone(examples, members.any(axis=0))[0])
+            return cross_entropy(jnp.where(members.any(axis=1), logits, NEVER), members)
+
+        def step(carry: tuple[list[Array], Any], _: None) -> tuple[tuple[list[Array], Any], None]:
+            leaves, state = carry
+            slopes = jax.grad(loss)(leaves)
+            if most := settings.inner_clip_norm:
+                norm = jnp.sqrt(optax.tree.norm(slopes, squared=True) + _TINY)
+                slopes = optax.tree.scale(most / jnp.maximum(norm, most), slopes)
+            moves, state = rule.update(slopes, state, leaves)
+            return (optax.apply_updates(leaves, moves), state), None
+
+        return joined(jax.lax.scan(step, (start, rule.init(start)), length=steps)[0][0])
+
+
+def inner_rule(settings: FewShotSettings) -> Any:
+    name, given = settings.inner_optimiser, settings.inner_optimiser_kwargs.text
+    # Adam and its kin need eps_root to be differentiated. Other rules refuse it.
+    for keywords in (json.dumps({"eps_root": _TINY} | json.loads(given)), given):
+        with contextlib.suppress(ReverieError):
+            check_rule(name, keywords)
+            return rule_named(name, keywords, settings.inner_rate)
+    raise ReverieError(
+        f"Optax has no rule {name!r} that takes the keywords {given} and needs only gradients and weights. "
+        "Change inner_optimiser_kwargs, or choose an inner_optimiser such as sgd or adam."
+    )
+
+
+def _is_norm(node: Any) -> bool:
+    return isinstance(node, Norm)

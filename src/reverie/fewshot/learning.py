@@ -1,0 +1,63 @@
+"""One update of a learner, on one episode."""
+
+from collections.abc import Sequence
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.fewshot.distortions import as_images, random_warps, warped
+from reverie.fewshot.episodes import Episode, Pictures, training_episode
+from reverie.fewshot.learners.base import Learner, cross_entropy
+from reverie.fewshot.settings import FewShotSettings
+from reverie.nn.naming import stored
+from reverie.nn.optimiser import Optimiser, OptimiserState
+from reverie.seeding import generator_for
+from reverie.settings import LearningSettings
+
+_EPSILON, _CLIP_NORM = 1e-8, 5.0
+# The average covers about this share of the updates so far. So the rate needs no schedule, and a run may end anywhere.
+_AVERAGED_SHARE = 0.1
+
+
+class Learned(eqx.Module):
+    average: Learner = stored("weights")
+    """What users get."""
+    latest: Learner = stored("iterate")
+    optimiser: OptimiserState = stored("optimiser")
+
+    @staticmethod
+    def starting_from(learner: Learner) -> "Learned":
+        return Learned(learner, learner, _optimiser(learner.settings).init(learner))
+
+
+def updated(learned: Learned, classes: Sequence[Pictures], seed: int, number: int) -> tuple[Learned, Float[Array, "2"]]:
+    """After the episode of that number, with the loss and the accuracy on its queries."""
+    settings, rng = learned.latest.settings, generator_for(seed, "few-shot episode", number)
+    episode = training_episode(rng, classes, settings)
+    warps = random_warps(rng, settings.examples + settings.queries, settings.size, settings.distortion)
+    result: tuple[Learned, Float[Array, "2"]] = _update(learned, episode, warps)
+    return result
+
+
+@jax.jit
+def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"]) -> tuple[Learned, Float[Array, "2"]]:
+    settings, (shown, asked) = learned.latest.settings, (jnp.asarray(each.members) for each in episode)
+    images = as_images(jnp.concatenate([each.pictures for each in episode]))
+    examples, queries = jnp.split(warped(images, warps) if settings.distortion else images, [settings.examples])
+
+    def loss_of(learner: Learner) -> tuple[Float[Array, ""], Float[Array, ""]]:
+        logits = learner.logits(learner.adapt(examples, shown), queries, asked.any(axis=0))
+        return cross_entropy(logits, asked), asked[logits.argmax(axis=1), jnp.arange(len(logits))].sum() / asked.sum()
+
+    scores, gradients = jax.value_and_grad(loss_of, has_aux=True)(learned.latest)
+    latest, state, norm = _optimiser(settings).step(learned.latest, gradients, learned.optimiser)
+    share = jnp.minimum(1, 1 / (_AVERAGED_SHARE * state.count))
+    average = jax.tree.map(lambda old, new: old + share * (new - old), learned.average, latest)
+    # A gradient that is not finite shows in the loss, before the weights that it spoils can be saved.
+    return Learned(average, latest, state), jnp.where(jnp.isfinite(norm), jnp.stack(scores), jnp.nan)
+
+
+def _optimiser(settings: FewShotSettings) -> Optimiser:
+    return Optimiser(LearningSettings(optimiser="adam"), settings.learning_rate, _EPSILON, _CLIP_NORM)
