@@ -1,6 +1,5 @@
 """MELD (Zhao et al., 2020): SAC on a belief that reads rewards through a whole trial, and so infers its task."""
 
-import os
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, final
@@ -14,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.behaviours.base import optimiser_for, worth_of
 from reverie.behaviours.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
-from reverie.behaviours.transitions import Pool, transitions_in
+from reverie.behaviours.transitions import Pool, transitions_in, with_endings
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
@@ -87,7 +86,8 @@ class MeldAgent(Agent):
         )
         inputs = self._inputs(lesson.model, lesson.posteriors, lesson.batch.steps)
         returns = replace(settings.behaviour, steady_return_steps=1)
-        pool = carry.pool.with_more(transitions_in(lesson, self.spec.controls, returns, inputs))
+        moves = transitions_in(lesson, self.spec.controls, returns, inputs)
+        pool = carry.pool.with_more(with_endings(moves, lesson.batch.mask.shape[1]))
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.behaviour_optimiser.count, position))
         pupil = Pupil(state.behaviour, state.targets, state.behaviour_optimiser)
         is_due = (since >= 0) & (since % settings.trial.policy_period == 0)
@@ -192,8 +192,6 @@ class MeldAgent(Agent):
             return jnp.concatenate(jax.tree.leaves(rows), axis=-1).reshape(*steps.reward.shape, -1)
         features = model.dynamics.features(belief if view == "sample" else belief.likeliest)
         code = [model.networks.task.code(features)] if model.networks.task else []
-        if os.environ.get("MEM"):
-            features = features * (jnp.arange(features.shape[-1]) < 2 * model.dynamics.latent_size)
         return jnp.concatenate([features, *[belief.std] * (view == "moments"), *code], axis=-1)
 
     def _size(self, model: WorldModel, view: View, has_task: bool) -> int:

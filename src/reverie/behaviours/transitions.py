@@ -9,11 +9,13 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.behaviours.base import worth_of
 from reverie.core import Controls
-from reverie.models.world_model import Lesson, foreseeable, merge_time
+from reverie.models.world_model import Lesson, foreseeable, merge_time, split_time
 from reverie.nn.layers import filled
 from reverie.ops.controls import last_action
 from reverie.ops.returns import returns_ahead
 from reverie.settings import BehaviourSettings
+
+_ENDING_WEIGHT = 0.03
 
 
 class Transitions(NamedTuple):
@@ -29,7 +31,7 @@ class Transitions(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """A ring of the latest transitions. Places that are still empty have no weight."""
+    """A ring of the latest transitions. Places that are endings empty have no weight."""
 
     transitions: Transitions
     position: Int[Array, ""]
@@ -69,3 +71,26 @@ def transitions_in(
     weight = lesson.start_weights[:-1] * follows
     columns = kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight
     return Transitions(*merge_time(columns))
+
+
+def with_endings(moves: Transitions, batch: int) -> Transitions:
+    """Where a run of transitions is cut off, adds a very light one whose value is the average, for any action.
+
+    No real one starts there, so a belief that can tell such rows from others could otherwise get any value at all.
+    """
+    moves = split_time(moves, len(moves.weight) // batch)
+    padded = jax.tree.map(lambda each: jnp.concatenate([each, jnp.zeros_like(each[:1])]), moves)
+    endings = moves._replace(
+        features=moves.arrival,
+        last_action=moves.arrival_action,
+        action=jnp.roll(moves.action, (1, 1), (0, 1)),
+        reward=jnp.zeros_like(moves.reward),
+        discount=jnp.zeros_like(moves.discount),
+        weight=_ENDING_WEIGHT * moves.weight * (moves.discount > 0),
+    )
+    is_vacant = padded.weight[1:] == 0
+
+    def filled_in(real: Array, made_up: Array) -> Array:
+        return real.at[1:].set(jnp.where(is_vacant.reshape(-1, batch, *[1] * (real.ndim - 2)), made_up, real[1:]))
+
+    return Transitions(*merge_time(jax.tree.map(filled_in, padded, endings)))

@@ -1,6 +1,5 @@
 """A reward that no data taught: how like a few examples of success a state looks."""
 
-import os
 from typing import final
 
 import jax.numpy as jnp
@@ -10,7 +9,7 @@ from reverie.nn.coders import Coder
 from reverie.nn.heads import Features, Head, Numbers
 
 # In usual squared distances: the one at which likeness has halved.
-_REACH = float(os.environ.get("REACH", 0.2))
+_REACH = 0.2
 
 
 @final

@@ -244,7 +244,7 @@ class TrialSettings:
         fixed=True,
     )
     task_size: int = setting(
-        8, "Numbers in which the belief sums up its task; 0 for none.", least=0, most=1024, fixed=True
+        16, "Numbers in which the belief sums up its task; 0 for none.", least=0, most=1024, fixed=True
     )
     task_weight: float = setting(10.0, "Weight of predicting the trial's other rewards from those numbers.", above=0)
     actor_input: View = setting("mean", "What SAC's actor reads of the belief, or else the readings.", fixed=True)
