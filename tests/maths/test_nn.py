@@ -66,6 +66,7 @@ def test_an_accelerator_convolves_in_half_precision_and_keeps_all_else_whole(tra
     def found():
         return jax.jit(lambda layer: (layer(images), jax.grad(lambda each: jnp.sum(each(images) ** 2))(layer).kernel))
 
+    monkeypatch.setattr(jax, "default_backend", lambda: "cpu")
     whole = found()(layer)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     for mixed, exact in zip(found()(layer), whole, strict=True):

@@ -4,7 +4,6 @@ A critic has an output for each option of each choice. A value is linear in the 
 """
 
 import math
-import os
 from typing import NamedTuple
 
 import equinox as eqx
@@ -32,7 +31,7 @@ _VALUE_UNIT = 0.3
 # In standard deviations of the reward. Its logarithm moves so many times as fast as a weight.
 _FIRST_TEMPERATURE, _TEMPERATURE_PACE = 0.1, 5.0
 # For each continuous value, and as a share of the most that each choice can have.
-_AMOUNT_ENTROPY, _CHOICE_ENTROPY = float(os.environ.get("ENT", -1)), 0.3
+_AMOUNT_ENTROPY, _CHOICE_ENTROPY = -1.0, 0.3
 
 
 class SoftActorCritic(eqx.Module):

@@ -31,7 +31,7 @@ class Transitions(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """A ring of the latest transitions. Places that are endings empty have no weight."""
+    """A ring of the latest transitions. Places that are still empty have no weight."""
 
     transitions: Transitions
     position: Int[Array, ""]

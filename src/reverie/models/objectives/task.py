@@ -3,8 +3,6 @@
 The next reward is much like the last, so predicting it teaches a belief little of its task.
 """
 
-import os
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
@@ -15,7 +13,7 @@ from reverie.ops.gaussian import tempered_log_loss
 from reverie.ops.transforms import masked_mean
 
 # A code that must be read through noise puts like tasks side by side, and so leaves room for new ones between them.
-_CODE_NOISE = float(os.environ.get("CN", 0.1))
+_CODE_NOISE = 0.1
 
 
 def steps_to_reward(
