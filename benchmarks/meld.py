@@ -23,7 +23,7 @@ class Problem(NamedTuple):
 PROBLEMS = {
     "state": Problem("reverie/Goal2D-v0", "state", 5, "distance", 100, 0.9),
     "pixels": Problem("reverie/Goal2D-v0", "pixels", 15, "distance", 100, 0.75),
-    "sparse": Problem("reverie/SparseGoal2D-v0", "state", 5, "success", 100, 0.8),
+    "sparse": Problem("reverie/SparseGoal2D-v0", "state", 10, "success", 100, 0.8),
     "cheetah": Problem("reverie/HalfCheetahVel-v0", "state", 30, "speed_error", 50, 0.3),
 }
 VARIANTS = {

@@ -8,6 +8,7 @@ import os
 import resource
 import subprocess
 import sys
+import time
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -60,8 +61,10 @@ def time_reverie(settings: Settings) -> dict[str, Any]:
     batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
     batch.steps.observation["image"][:] = rng.integers(256, size=(*shape, side, side, 3), dtype=np.uint8)
     batch.steps.reward[:] = rng.normal(size=shape)
+    started = time.monotonic()
     compiled.compile_acting(agent, state)
     compiled.compile_update(agent, state)
+    compile_seconds = round(time.monotonic() - started, 1)
     carry = agent.first_update_carry(state)
 
     def update() -> None:
@@ -74,6 +77,7 @@ def time_reverie(settings: Settings) -> dict[str, Any]:
     return {
         "update_ms": milliseconds(update),
         "decision_ms": milliseconds(lambda: actor.act(state, step)),
+        "compile_seconds": compile_seconds,
         "parameters": sum(weights.size for weights in jax.tree.leaves(agent.world_model(state).networks)),
         "peak_megabytes": round(machine.peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))),
         "device": jax.devices()[0].device_kind,

@@ -13,17 +13,18 @@ LAYOUTS = {"channels_first": torch.contiguous_format, "channels_last": torch.cha
 
 
 def main(sizes: SimpleNamespace) -> None:
+    """Tensors name their device, as `torch.set_default_device` would slow every call."""
     torch.manual_seed(0)
-    torch.set_default_device(sizes.device)
     torch.backends.cudnn.benchmark = True
     torch.set_float32_matmul_precision("highest" if sizes.device == "cpu" else "high")
     models = {name: Planet(sizes, layout) for name, layout in LAYOUTS.items()}
     updates = {name: update_milliseconds(model, sizes) for name, model in models.items()}
     model = models[min(updates, key=updates.__getitem__)]
-    inputs = *model.initial(1), torch.zeros(1, sizes.actions), torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
+    carry = *model.initial(1), torch.zeros(1, sizes.actions, device=sizes.device)
+    frame = torch.zeros(1, 64, 64, 3, dtype=torch.uint8)
     result = {
         "update_ms": min(updates.values()),
-        "decision_ms": milliseconds(lambda: model.decide(*inputs).cpu()),
+        "decision_ms": milliseconds(lambda: model.decide(*carry, frame.to(sizes.device)).cpu()),
         "update_ms_by_layout": updates,
         "parameters": sum(weights.numel() for weights in model.parameters()),
         "threads": torch.get_num_threads(),
@@ -34,13 +35,13 @@ def main(sizes: SimpleNamespace) -> None:
 
 def update_milliseconds(model: Planet, sizes: SimpleNamespace) -> float:
     shape = (sizes.window, sizes.batch_size)
-    frames = torch.randint(256, (*shape, 64, 64, 3), dtype=torch.uint8, device="cpu")
-    actions, rewards = torch.zeros(*shape, sizes.actions), torch.randn(shape)
+    frames = torch.randint(256, (*shape, 64, 64, 3), dtype=torch.uint8)
+    batch = frames, torch.zeros(*shape, sizes.actions), torch.randn(shape)
     adam = torch.optim.Adam(model.parameters(), sizes.learning_rate, eps=sizes.adam_epsilon, fused=True)
 
     def update() -> None:
         adam.zero_grad()
-        model.loss(frames.to(sizes.device), actions, rewards).backward()
+        model.loss(*(part.to(sizes.device) for part in batch)).backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), sizes.clip_norm, error_if_nonfinite=True)
         adam.step()
         if sizes.device != "cpu":

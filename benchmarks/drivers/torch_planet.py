@@ -47,7 +47,7 @@ class Planet(nn.Module):
         self.posterior = nn.Linear(hidden, 2 * latent)
         self.reward = dense(latent + memory, 300, 300, 300, 1)
         self.sizes, self.layout = sizes, layout
-        self.to(memory_format=layout)
+        self.to(sizes.device, memory_format=layout)
 
     def loss(self, frames: Tensor, actions: Tensor, rewards: Tensor) -> Tensor:
         """The arguments' leading axes are time and batch."""
@@ -70,7 +70,7 @@ class Planet(nn.Module):
         return (divergence - self.sizes.free_nats).relu().mean() + pixel_loss + self.sizes.reward_weight * reward_loss
 
     def initial(self, batch: int) -> tuple[Tensor, Tensor]:
-        return torch.zeros(batch, self.sizes.latent_size), torch.zeros(batch, self.sizes.memory_size)
+        return self._zeros(batch, self.sizes.latent_size), self._zeros(batch, self.sizes.memory_size)
 
     @torch.inference_mode()
     def decide(self, sample: Tensor, memory: Tensor, action: Tensor, frame: Tensor) -> Tensor:
@@ -78,32 +78,45 @@ class Planet(nn.Module):
         sizes = self.sizes
         memory = self._remember(sample, memory, action)
         sample = drawn(self._correct(memory, self._evidence(self._scaled(frame))))
-        mean, std = torch.zeros(sizes.horizon, 1, sizes.actions), torch.ones(sizes.horizon, 1, sizes.actions)
+        mean = self._zeros(sizes.horizon, 1, sizes.actions)
+        std = torch.ones_like(mean)
         for _ in range(sizes.iterations):
-            plans = (mean + std * torch.randn(sizes.horizon, sizes.candidates, sizes.actions)).clamp(-1, 1)
+            noise = torch.randn(sizes.horizon, sizes.candidates, sizes.actions, device=sizes.device)
+            plans = (mean + std * noise).clamp(-1, 1)
             elites = plans[:, self._returns(sample, memory, plans).topk(sizes.elites).indices]
             std, mean = torch.std_mean(elites, dim=1, correction=0, keepdim=True)
         return mean[0]
 
     def _returns(self, sample: Tensor, memory: Tensor, plans: Tensor) -> Tensor:
         sample, memory = sample.expand(plans.shape[1], -1), memory.expand(plans.shape[1], -1)
-        total = torch.zeros(plans.shape[1])
+        total = self._zeros(plans.shape[1])
         for actions in plans:
             memory = self._remember(sample, memory, actions)
             sample = drawn(self.prior(memory))
             total += self.reward(torch.cat([sample, memory], -1))[:, 0]
         return total
 
+    def _zeros(self, *shape: int) -> Tensor:
+        return torch.zeros(shape, device=self.sizes.device)
+
+    def _convolving(self) -> torch.autocast:
+        """In bfloat16 on a GPU, as in Reverie."""
+        return torch.autocast(self.sizes.device, torch.bfloat16, enabled=self.sizes.device != "cpu")
+
     def _scaled(self, frames: Tensor) -> Tensor:
         levels = (frames >> 3).permute(0, 3, 1, 2).to(torch.float32, memory_format=self.layout)
         return levels.add_(torch.rand_like(levels)).div_(32).sub_(0.5)
 
     def _evidence(self, scaled: Tensor) -> Tensor:
-        return self.evidence(self.encoder(scaled).relu().flatten(1))
+        with self._convolving():
+            maps = self.encoder(scaled).relu()
+        return self.evidence(maps.flatten(1).float())
 
     def _decoded(self, features: Tensor) -> Tensor:
-        maps = self.first_maps(self.projection(features)[:, :, None, None]).relu()
-        return self.decoder(maps.contiguous(memory_format=self.layout))
+        embedding = self.projection(features)[:, :, None, None]
+        with self._convolving():
+            maps = self.first_maps(embedding).relu()
+            return self.decoder(maps.contiguous(memory_format=self.layout)).float()
 
     def _remember(self, sample: Tensor, memory: Tensor, action: Tensor) -> Tensor:
         inputs = self.entry(torch.cat([sample, action], -1)).relu()

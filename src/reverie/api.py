@@ -47,7 +47,7 @@ def train(
     Args:
         env: A Gymnasium id, an environment, or a function or class that makes one.
         observe: "state" for what the environment returns, or "pixels" for its rendered frames alone.
-        preset: "fast", "ensemble", "explore", "meld" or "planet".
+        preset: "fast", "ensemble", "explore", "meld", "planet", "a2c", "ppo", "rainbow" or "rainbow-hanabi".
         steps: Environment steps in all, over resumes.
         minutes: Wall time for this call, compilation and report included.
         seed: Fixes the weights, the environments and every sample.

@@ -13,6 +13,10 @@ from reverie.errors import ReverieError
 # Rows whose durations differ by less than this share are of one rate.
 RATE_TOLERANCE = 0.05
 _EARLY_ROWS = 5000
+PRIORITIES = "priorities"
+"""Among an update's metrics, one number for each window. Its other arrays are logged as histograms."""
+# The observations that give the rules of a game, under PettingZoo's and OpenSpiel's names.
+LEGAL_MOVES, PLAYER = "action_mask", "current_player"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,6 +96,8 @@ class Step(NamedTuple):
     player: Int[Any, "*batch"] | None = None
     legal_moves: Bool[Any, "*batch moves"] | None = None
     dense_reward: Float[Any, "*batch"] | None = None
+    priority: Float[Any, "*batch"] | None = None
+    """Where replay has priorities, that with which the row's window was drawn."""
 
     @property
     def starts_belief(self) -> Bool[Any, "*batch"]:
@@ -101,7 +107,12 @@ class Step(NamedTuple):
     def taught_reward(self) -> Float[Any, "*batch"]:
         return self.reward if self.dense_reward is None else self.dense_reward
 
-    def in_trial(self, starts: bool, task: int = 0, dense_reward: Float[np.ndarray, "*batch"] | None = None) -> "Step":
+    def in_trial(
+        self,
+        starts: bool | Bool[np.ndarray, "*batch"],
+        task: int = 0,
+        dense_reward: Float[np.ndarray, "*batch"] | None = None,
+    ) -> "Step":
         """With the columns of a trial, for rows of one episode that `starts` it or does not."""
         return self._replace(
             is_trial_start=self.is_first & starts,
@@ -195,6 +206,10 @@ class Spec:
     has_rewards: bool = True
     tasks: int = 0
     """How many it trains on, if its episodes come in trials."""
+    masks_moves: bool = False
+    """The observation `LEGAL_MOVES` says which options may be chosen."""
+    players: int = 1
+    """With several, they take turns, and the observation `PLAYER` says whose it is."""
 
     @property
     def predicted(self) -> tuple[Input, ...]:
@@ -213,7 +228,12 @@ class Spec:
             is_first=np.zeros(leading, bool),
             is_terminal=np.zeros(leading, bool),
         )
-        return step.in_trial(starts=True) if self.tasks else step
+        return step.in_trial(starts=True) if self.tasks else self.with_turns(step)
+
+    def with_turns(self, step: Step) -> Step:
+        if self.masks_moves:
+            step = step._replace(legal_moves=step.observation[LEGAL_MOVES] > 0)
+        return step._replace(player=step.observation[PLAYER].argmax(-1).astype(np.int32)) if self.players > 1 else step
 
 
 @dataclass(frozen=True)
@@ -237,11 +257,20 @@ class DataNeeds:
     offline_share: float = 0.0
     pretrain_updates: int = 0
     """Further updates that the warm-up earns."""
+    unroll: int = 0
+    """If not 0, there is no replay: a batch is the last `window` arrivals in each environment, and is used once."""
+    ring_rows: int = 0
+    """If not 0, windows come from so many of the newest rows, by the priorities that updates give back."""
+    warmup_rows: int = 0
+    """Those that earn no update."""
+    updates_per_log: int = 50
+    learns: bool = True
 
     def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
         """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""
         if self.updates_per_episode:
             return self.updates_per_episode * (episode_number >= self.warmup_episodes)
+        rows_before, rows_after = max(rows_before, self.warmup_rows), max(rows_after, self.warmup_rows)
         early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
         return self.updates_per_decision * (rows_after - rows_before) + self.early_updates * early / _EARLY_ROWS
 

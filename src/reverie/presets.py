@@ -20,6 +20,11 @@ class Preset:
     for_replay: dict[str, Any] = field(default_factory=dict)
     """Changes where the policy learns from real transitions, as it does for several continuous actions."""
     for_replayed_readings: dict[str, Any] = field(default_factory=dict)
+    for_pictures: dict[str, Any] = field(default_factory=dict)
+    for_amounts: dict[str, Any] = field(default_factory=dict)
+    """Changes where some action is continuous."""
+    for_turns: dict[str, Any] = field(default_factory=dict)
+    """Changes for a game of several players."""
     for_logs: dict[str, Any] = field(default_factory=dict)
     for_logged_readings: dict[str, Any] = field(default_factory=dict)
     for_noisy_logs: dict[str, Any] = field(default_factory=dict)
@@ -153,6 +158,77 @@ PRESETS |= {
         "explore": {"probes": 5, "explore_steps": 10_000},
     }.items()
 }
+
+_MODEL_FREE = {"planner": "policy", "discount": 0.99, "test_every": 20_000, "test_episodes": 4}
+_ON_POLICY = _MODEL_FREE | {
+    "envs": 32,
+    "hidden_size": 64,
+    "memory_size": 32,
+    "window": 16,
+    "return_lambda": 0.95,
+    "clip_norm": 1.0,
+    "averaged_share": 0.1,
+}
+PRESETS["a2c"] = Preset(
+    with_values(
+        Settings(agent="on_policy"),
+        _ON_POLICY
+        | {
+            "unroll": 16,
+            "epochs": 1,
+            "minibatches": 1,
+            "clip_ratio": 0.0,
+            "learning_rate": 4e-3,
+            "rate_halves_after": 1000,
+        },
+    ),
+    for_pictures={"recurrent": True},
+)
+PRESETS["ppo"] = Preset(
+    with_values(Settings(agent="on_policy"), _ON_POLICY | {"learning_rate": 1.5e-3, "rate_halves_after": 4000}),
+    for_pictures={"recurrent": True},
+)
+PRESETS["rainbow"] = Preset(
+    with_values(
+        Settings(agent="rainbow"),
+        _MODEL_FREE
+        | {
+            "envs": 16,
+            "hidden_size": 128,
+            "return_steps": 3,
+            "batch_size": 128,
+            "updates_per_decision": 0.04,
+            "learning_rate": 2e-3,
+            "rate_halves_after": 5000,
+            "averaged_share": 0.1,
+        },
+    ),
+    for_turns={"hold_random": False, "standardise": False},
+)
+PRESETS["rainbow-hanabi"] = Preset(
+    with_values(
+        Settings(agent="rainbow"),
+        _MODEL_FREE
+        | {
+            "envs": 1,
+            "hidden_size": 512,
+            "largest_value": 25.0,
+            "standardise": False,
+            "return_steps": 1,
+            "optimiser": "adam",
+            "learning_rate": 2.5e-5,
+            "adam_epsilon": 3.125e-5,
+            "batch_size": 32,
+            "warmup_rows": 500,
+            "updates_per_decision": 0.25,
+            "target_period": 125,
+            "epsilon": 0.0,
+            "epsilon_updates": 250,
+            "hold_random": False,
+            "replay_rows": 50_000,
+        },
+    )
+)
 
 
 def preset_named(name: str) -> Preset:

@@ -12,6 +12,7 @@ from helpers import SMALL, VECTOR_SPEC, random_batch
 from reverie.agents import AGENTS
 from reverie.core import Controls, Input, Position, Spec
 from reverie.envs.clouds import Cloud
+from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.seeding import key_for
@@ -19,6 +20,7 @@ from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.training import compiled
 
+EVERY_PART = {"pretrain_updates": 0, "recurrent": True, "target_period": 2}
 VARIANTS = {
     "plain": {},
     "replay": {"policy_from": "replay"},
@@ -28,13 +30,17 @@ VARIANTS = {
 
 
 @pytest.fixture(
-    params=[*((name, "plain") for name in AGENTS), ("guided", "replay"), ("planet", "doubting"), ("meld", "layers")],
+    params=[
+        *((name, "plain") for name in AGENTS),
+        *(("guided", "replay"), ("planet", "doubting"), ("meld", "layers")),
+    ],
     ids="-".join,
 )
 def agent(request):
     name, variant = request.param
     spec = replace(VECTOR_SPEC, tasks=2) if name == "meld" else VECTOR_SPEC
-    return AGENTS[name](spec, with_values(Settings(agent=name), SMALL | {"pretrain_updates": 0} | VARIANTS[variant]))
+    spec = replace(spec, controls=Controls(0, (3, 2))) if name == "rainbow" else spec
+    return AGENTS[name](spec, with_values(Settings(agent=name), SMALL | EVERY_PART | VARIANTS[variant]))
 
 
 def updated(agent):
@@ -42,6 +48,8 @@ def updated(agent):
     carry = agent.first_update_carry(state)
     for count in range(3):
         batch = random_batch(agent.spec, [4, 2, 4, 3])
+        if agent.needs.ring_rows:
+            batch = batch._replace(steps=batch.steps._replace(priority=np.ones_like(batch.steps.reward)))
         state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
     return state, metrics
 
@@ -49,7 +57,7 @@ def updated(agent):
 def test_updates_move_every_weight(agent):
     before, (state, metrics) = named_arrays(agent.init(np.random.default_rng(0))), updated(agent)
     after = named_arrays(state)
-    assert all(np.isfinite(value) for value in metrics.values())
+    assert all(np.isfinite(value).all() for value in metrics.values())
     assert {name: each.shape for name, each in after.items()} == {name: each.shape for name, each in before.items()}
     assert [name for name in before if "/weights/" in name and np.array_equal(before[name], after[name])] == []
 
@@ -66,11 +74,15 @@ def test_no_belief_leaks_across_a_reset_or_between_environments(agent):
     one, other = last_actions(0, 2), last_actions(1, 2)
     assert np.abs(one).max() <= 1
     np.testing.assert_array_equal(one[0], other[0])
-    assert not np.array_equal(one[1], other[1])
+    assert np.array_equal(one[1], other[1]) == (agent.settings.agent == "rainbow"), "only Rainbow has no memory"
 
 
 def test_the_open_loop_sees_nothing_after_its_context(agent):
     (state, _), batch = updated(agent), random_batch(agent.spec, [5, 5])
+    if not agent.settings.has_model:
+        with pytest.raises(ReverieError, match="learns no model"):
+            compiled.diagnostics(agent, state, batch, 2, key_for(0, ""))
+        return
     before = jax.device_get(compiled.diagnostics(agent, state, batch, 2, key_for(0, "")))
     batch.steps.observation["state"][2:] += 1
     after = compiled.diagnostics(agent, state, batch, 2, key_for(0, ""))
@@ -120,4 +132,9 @@ def test_stored_names_and_shapes_do_not_change():
     ).items():
         if "_moment/" not in name:
             lines.add(f"meld {name} {list(array.shape)}")
+    for preset, controls in {"ppo": Controls(1, (3,)), "rainbow": Controls(0, (3,))}.items():
+        settings = with_values(PRESETS[preset].settings, {"recurrent": True})
+        state = AGENTS[settings.agent](replace(spec, controls=controls), settings).init(np.random.default_rng(0))
+        arrays = named_arrays(state).items()
+        lines |= {f"{preset} {name} {list(array.shape)}" for name, array in arrays if "_moment/" not in name}
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

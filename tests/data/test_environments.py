@@ -35,7 +35,7 @@ def record(env, **settings):
     while episode is None:
         episode = next(batch.advance(rng.uniform(-1, 1, (1, interface.spec.action_size))), None)
         arrivals.append(recorder.arrival)
-    return episode, interface.steps_of(episode), arrivals[:-1]
+    return episode, interface.steps_of(episode), [interface.steps_for([each]) for each in arrivals[:-1]]
 
 
 @given(st.integers(1, 12), st.integers(1, 5), st.sampled_from([(True, False), (False, True), (True, True)]))

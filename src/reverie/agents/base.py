@@ -7,20 +7,24 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core import Batch, DataNeeds, Position, Spec, Step
+from reverie.errors import ReverieError
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
+from reverie.nn.optimiser import Optimiser, OptimiserState
+from reverie.nn.schedules import scheduled
 from reverie.ops.controls import by_kind, likeliest, within_reach
 from reverie.planners import PLANNERS, Planner
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 
 Actions = Float[Array, "envs action"]
-Metrics = dict[str, Float[Array, ""]]
+Metrics = dict[str, Float[Array, "..."]]
 
+NO_MODEL = "This agent learns no model, so it cannot forecast or plan. For that, train with the preset fast."
 _RANDOM_CHOICES_PER_NOISE = 1 / 3
 
 
@@ -112,6 +116,25 @@ class Agent(ABC):
             return likeliest(jnp.where(is_random, noise, shares))
 
         return within_reach(controls, by_kind(controls, amount, choice, wanted, *noises), last)
+
+
+class ModelFreeAgent(Agent):
+    """It has a policy and values, and nothing to forecast or plan with."""
+
+    def world_model(self, state: Any) -> WorldModel:
+        raise ReverieError(NO_MODEL)
+
+    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+        raise ReverieError(NO_MODEL)
+
+    def first_optimiser(self, weights: Any) -> OptimiserState:
+        return Optimiser(self.settings.learning, 1.0, 1.0, 1.0).init(weights)
+
+    def optimiser(self, steps: Int[Array, ""], position: Position) -> Optimiser:
+        learning = self.settings.learning
+        rate = learning.learning_rate * scheduled(learning, steps, position)
+        rate /= 1 + (steps / learning.rate_halves_after if learning.rate_halves_after else 0)
+        return Optimiser(learning, rate, learning.adam_epsilon, learning.clip_norm)
 
 
 def repeated(tree: Any, copies: int) -> Any:

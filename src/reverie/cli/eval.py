@@ -27,7 +27,7 @@ class Arguments:
     run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
     """The run's folder."""
     episodes: Annotated[int | None, tyro.conf.arg(metavar="INT", help_behavior_hint="(default: 10)")] = None
-    """Episodes for each checkpoint. A run with tasks plays whole trials, by default one on each held-out task."""
+    """Episodes for each checkpoint. By default a game is played 1,000 times, and held-out tasks for a trial each."""
     checkpoint: Annotated[
         str | None,
         tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest; a fit's best)"),
@@ -49,6 +49,8 @@ class Arguments:
     """For a run with tasks: those to play, in place of its held-out ones."""
     goal: Annotated[str | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None
     """Plan toward examples of success, with no reward: a folder or zip of pictures, or a JSON list of observations."""
+    partner: Annotated[str | None, tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
+    """Cross-play in a game of turns: the run takes each seat in turn, and this one all the others."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 
@@ -90,7 +92,15 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
     from reverie.training.scoring import Examination
 
     examination = Examination(
-        parsed.episodes, parsed.seed, parsed.planner, parsed.env, env_kwargs, parsed.info_key, parsed.tasks, parsed.goal
+        parsed.episodes,
+        parsed.seed,
+        parsed.planner,
+        parsed.env,
+        env_kwargs,
+        parsed.info_key,
+        parsed.tasks,
+        parsed.goal,
+        parsed.partner,
     )
     yield from examination.scores(folder, checkpoints)
 
@@ -125,6 +135,8 @@ def _sentence(score: dict[str, Any]) -> str:
         text += f" and {info['key']} {_estimate(info['mean'], info['confidence_interval'])}"
     source = f"the checkpoint at step {score['step']:,}, update {score['updates']:,}"
     text += f" over {count} episode{'s' * (count > 1)}, from {source}"
+    if "perfect_games" in score:
+        text += f"\nPerfect games: {score['perfect_games']:,} ({score['perfect_share']:.1%})"
     for name, values in {"Return": score, **({info["key"]: info} if info else {})}.items():
         if means := values.get("mean_by_episode"):
             text += f"\n{name} by episode of the trial: {', '.join(f'{mean:.6g}' for mean in means)}"

@@ -76,6 +76,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
     snapshot, results = Snapshot.load(folder), {}
+    snapshot.check_has_model()
     if "reward" in flags and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
     for name, episodes in data_sets.items():

@@ -19,10 +19,12 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write report.html from a run's latest checkpoint, or a fit's best. The run may still be training."""
+    """Write a run's report.html from its latest checkpoint, or a fit's best; or compare runs. They may be training."""
 
-    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """The run's folder."""
+    runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN [RUN ...]")]
+    """The runs' folders."""
+    out: Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="(default: comparison.html)")] = None
+    """The page that compares several runs."""
     probe: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="DATA ...", help_behavior_hint="")] = None
     """Logs with columns or arrays that the run does not read. The report shows which the belief has captured."""
     reading: Reading = field(default_factory=Reading)
@@ -36,9 +38,16 @@ def run(arguments: Sequence[str]) -> None:
     if flags and not parsed.probe:
         flag = next(iter(flags)).replace("_", "-")
         raise ReverieError(f"--{flag} says how to read the data of --probe. Give that, or leave it out.")
+    if not parsed.runs:
+        raise ReverieError("There is no run to report on. Give its folder.")
+    if len(parsed.runs) > 1 or parsed.out:
+        if parsed.probe:
+            raise ReverieError("--probe is for one run's own report. Give one run, and no --out.")
+        print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
+        return
     from reverie.runs.folder import RunFolder
 
-    folder = RunFolder.existing(parsed.run)
+    folder = RunFolder.existing(parsed.runs[0])
     from reverie.training.reporting import write_report
     from reverie.training.snapshot import Snapshot
 
@@ -47,9 +56,27 @@ def run(arguments: Sequence[str]) -> None:
     print(folder.report)
 
 
+def _compare(names: Sequence[str], out: Path) -> Path:
+    from reverie.files import write_atomically
+    from reverie.runs.comparison import MOST_RUNS, Course
+    from reverie.runs.folder import RunFolder
+    from reverie.runs.report.comparison import render
+
+    if len(names) > MOST_RUNS:
+        raise ReverieError(f"{len(names)} runs are past the limit of {MOST_RUNS}. Compare fewer.")
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise ReverieError(f"--out is {out}, which is no page. Give a file whose name ends in .html.")
+    # A run that is named twice would count as two seeds.
+    folders = {RunFolder.existing(name).path.resolve(): name for name in names}
+    page = render([Course.of(name, RunFolder(path)) for path, name in folders.items()])
+    write_atomically(out, page.encode(errors="replace"))
+    return out
+
+
 def _probe(snapshot: "Snapshot", words: Sequence[str], flags: dict[str, Any]) -> "Probe":
     from reverie.training.probing import probe_run
 
+    snapshot.check_has_model()
     # What the fit left out is what the probe is for.
     episodes = read_like_fit(list(map(Path, words)), snapshot.description.reading | {"observations": ()}, flags)
     if not episodes:

@@ -61,6 +61,8 @@ def run(arguments: Sequence[str]) -> None:
     from reverie.training.snapshot import Snapshot
 
     own, rival = map(Snapshot.load, folders)
+    own.check_has_model()
+    rival.check_has_model()
     sizes, planner = (parsed.episodes, parsed.decisions, parsed.candidates), own.agent.settings.planner
     with output_to_standard_error() as results:
         judged = list(Rivalry(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judged(own, rival))

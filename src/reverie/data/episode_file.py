@@ -1,7 +1,9 @@
-"""One episode as one NPZ file of T + 1 arriving rows, which Dreamer-style loaders read too."""
+"""An NPZ file of an episode's T + 1 arriving rows, or of several in turn. Dreamer-style loaders read it too."""
 
 import io
+import itertools
 import zipfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +24,16 @@ _OWN_KEYS = {"action", "reward", "discount", "is_first", "is_last", "is_terminal
 _EXTRA = "log_"
 _ESCAPE = "observation:"
 _DISTURBANCE = f"{_EXTRA}disturbance:"
+_CONSTANTS = ("action_repeat", "dt", "task")
+_OPTIONAL = (*_CONSTANTS, "dense_reward", "player", "legal_moves")
 VERSION_KEY = f"{_EXTRA}format_version"
 
 
-def write_episode(path: Path, episode: Episode) -> None:
+def write_episode(path: Path, *episodes: Episode) -> None:
+    """Several must have the same observations and extras."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for key, rows in _to_arrays(episode).items():
+        for key, rows in _to_arrays(episodes).items():
             member = io.BytesIO()
             np.lib.format.write_array(member, rows, allow_pickle=False)
             # ZipInfo has a fixed date, so equal episodes give equal files.
@@ -37,10 +42,11 @@ def write_episode(path: Path, episode: Episode) -> None:
 
 
 def read_episode(path: Path) -> Episode:
-    return track_in(open_npz(path)).load()
+    """For a file of one."""
+    return tracks_in(open_npz(path))[0].load()
 
 
-def track_in(arrays: Arrays) -> Track:
+def tracks_in(arrays: Arrays) -> list[Track]:
     if VERSION_KEY not in arrays:
         raise Unreadable(f"{arrays.path} is not one of Reverie's episodes. Move it elsewhere.")
     with blaming(arrays.path):
@@ -50,63 +56,85 @@ def track_in(arrays: Arrays) -> Track:
     raise ReverieError(f"{arrays.path} has format version {version}, which is newer than this Reverie. Upgrade it.")
 
 
-def _to_arrays(episode: Episode) -> dict[str, Array]:
-    rows = np.arange(len(episode) + 1)
-    is_terminal = (rows == len(episode)) & episode.terminated
-    arrays = {_key_of(name): values for name, values in episode.observations.items()}
-    arrays |= {_DISTURBANCE + name: values for name, values in episode.disturbances.items()}
+def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
+    first, lengths = episodes[0], np.array([len(episode) + 1 for episode in episodes])
+    starts = np.cumsum(lengths) - lengths
+
+    def of_each(field: str) -> Array:
+        return np.repeat([getattr(episode, field) for episode in episodes], lengths)
+
+    def joined(field: str) -> Array | None:
+        return None if getattr(first, field) is None else np.concatenate([getattr(each, field) for each in episodes])
+
+    def arriving(field: str) -> Array | None:
+        return None if (rows := joined(field)) is None else np.insert(rows, starts - np.arange(len(starts)), 0, axis=0)
+
+    rows = np.arange(lengths.sum()) - np.repeat(starts, lengths)
+    is_last = rows == np.repeat(lengths - 1, lengths)
+    is_terminal = is_last & of_each("terminated")
+    keys = {_key_of(name): name for name in first.observations} | {
+        _DISTURBANCE + name: name for name in first.disturbances
+    }
+    recorded = [episode.observations | episode.disturbances for episode in episodes]
+    arrays: dict[str, Array | None] = {
+        key: np.concatenate([each[name] for each in recorded]) for key, name in keys.items()
+    }
     arrays |= {
-        "action": np.insert(episode.actions, 0, 0, axis=0),
+        "action": arriving("actions"),
         "discount": (~is_terminal).astype(np.float32),
         "is_first": rows == 0,
-        "is_last": rows == len(episode),
+        "is_last": is_last,
         "is_terminal": is_terminal,
+        "reward": arriving("rewards"),
     }
-    if episode.rewards is not None:
-        arrays["reward"] = np.insert(episode.rewards, 0, 0)
-    constants = {
-        "format_version": FORMAT_VERSION,
-        "action_repeat": episode.action_repeat,
-        "dt": episode.dt,
-        "task": episode.task,
+    extras = {
+        "format_version": np.full(len(rows), FORMAT_VERSION),
+        **{name: of_each(name) for name in _CONSTANTS if getattr(first, name) is not None},
+        "step": np.minimum(rows * of_each("action_repeat"), of_each("steps")),
+        "is_trial_start": (rows == 0) & of_each("starts_trial"),
+        "dense_reward": arriving("dense_rewards"),
+        "player": joined("players"),
+        "legal_moves": joined("legal_moves"),
     }
-    extras = {key: np.full(len(rows), value) for key, value in constants.items() if value is not None} | {
-        "step": np.minimum(rows * episode.action_repeat, episode.steps),
-        "is_trial_start": (rows == 0) & episode.starts_trial,
-        "dense_reward": None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0),
-        "player": episode.players,
-        "legal_moves": episode.legal_moves,
-    }
-    return arrays | {_EXTRA + key: values for key, values in extras.items() if values is not None}
+    arrays |= {_EXTRA + key: values for key, values in extras.items()}
+    return {key: values for key, values in arrays.items() if values is not None}
 
 
-def _from_arrays(arrays: Arrays) -> Track:
+def _from_arrays(arrays: Arrays) -> list[Track]:
     count = len(arrays["action"])
     columns = {key: arrays.sized(key, count) for key in arrays.names}
     observed = [key for key in columns if key not in _OWN_KEYS and not key.startswith(_EXTRA)]
     if not observed:
         raise ValueError("it has no observations")
-
-    def extra(name: str) -> Array | None:
-        return columns[_EXTRA + name].read() if _EXTRA + name in columns else None
-
-    constants = {name: rows[0].item() for name in ("dt", "action_repeat", "task") if (rows := extra(name)) is not None}
-    return Track(
-        path=arrays.path,
-        observations={key.removeprefix(_ESCAPE): columns[key] for key in observed},
-        disturbances={key.removeprefix(_DISTURBANCE): columns[key] for key in columns if key.startswith(_DISTURBANCE)},
-        actions=columns["action"][1:],
-        rewards=arrays.numbers("reward", count)[1:] if "reward" in columns else None,
-        terminated=bool(arrays["is_terminal"].read()[-1]),
-        details=constants
-        | {
-            "steps": int(arrays[f"{_EXTRA}step"].read()[-1]),
-            "starts_trial": bool(arrays[f"{_EXTRA}is_trial_start"].read()[0]),
-            "dense_rewards": None if (dense := extra("dense_reward")) is None else dense[1:],
-            "players": extra("player"),
-            "legal_moves": extra("legal_moves"),
-        },
+    disturbing = [key for key in columns if key.startswith(_DISTURBANCE)]
+    extras = {name: columns[_EXTRA + name].read() for name in _OPTIONAL if _EXTRA + name in columns}
+    steps, starts_trial = arrays[f"{_EXTRA}step"].read(), arrays[f"{_EXTRA}is_trial_start"].read()
+    rewards, is_terminal = (
+        arrays.numbers("reward", count) if "reward" in columns else None,
+        arrays["is_terminal"].read(),
     )
+
+    def track(start: int, stop: int) -> Track:
+        rows, moves = slice(start, stop), slice(start + 1, stop)
+        series = {
+            "dense_rewards": ("dense_reward", moves),
+            "players": ("player", rows),
+            "legal_moves": ("legal_moves", rows),
+        }
+        return Track(
+            path=arrays.path,
+            observations={key.removeprefix(_ESCAPE): columns[key][rows] for key in observed},
+            disturbances={key.removeprefix(_DISTURBANCE): columns[key][rows] for key in disturbing},
+            actions=columns["action"][moves],
+            rewards=None if rewards is None else rewards[moves],
+            terminated=bool(is_terminal[stop - 1]),
+            details={name: extras[name][start].item() for name in _CONSTANTS if name in extras}
+            | {field: extras[name][part] for field, (name, part) in series.items() if name in extras}
+            | {"steps": int(steps[stop - 1]), "starts_trial": bool(starts_trial[start])},
+        )
+
+    later = np.flatnonzero(arrays["is_first"].read()[1:]) + 1
+    return list(itertools.starmap(track, itertools.pairwise([0, *later.tolist(), count])))
 
 
 def _key_of(observation: str) -> str:

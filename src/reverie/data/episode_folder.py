@@ -1,4 +1,4 @@
-"""A folder of episode files, numbered in the order in which they ended."""
+"""A folder of episodes, numbered in the order in which they ended. A file of several has its last one's number."""
 
 import re
 import warnings
@@ -7,7 +7,8 @@ from functools import cached_property
 from pathlib import Path
 
 from reverie.core import Episode
-from reverie.data.episode_file import read_episode, write_episode
+from reverie.data.episode_file import tracks_in, write_episode
+from reverie.data.npz import open_npz
 from reverie.data.unreadable import Unreadable
 
 
@@ -28,15 +29,16 @@ class EpisodeFolder:
         files = self.files()
         for file in reversed(files) if newest_first else files:
             try:
-                yield file, read_episode(file)
+                tracks = tracks_in(open_npz(file))
+                yield from ((file, track.load()) for track in (reversed(tracks) if newest_first else tracks))
             except Unreadable as error:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
 
-    def add(self, episode: Episode) -> Path:
+    def add(self, *episodes: Episode) -> Path:
         # Dreamer's loaders count rows by the last part of the name.
-        file = self.path / f"{self.last_number + 1:08d}-{len(episode) + 1}.npz"
-        write_episode(file, episode)
-        self.last_number += 1
+        file = self.path / f"{self.last_number + len(episodes):08d}-{sum(len(each) + 1 for each in episodes)}.npz"
+        write_episode(file, *episodes)
+        self.last_number += len(episodes)
         return file
 
 

@@ -19,7 +19,7 @@ def open_hdf5(path: Path) -> Arrays:
     try:
         import h5py
     except ImportError:
-        raise ReverieError(f"{path} is an HDF5 file, which needs h5py. Run: pip install 'reverie[hdf5]'") from None
+        raise ReverieError(f"{path} is an HDF5 file, which needs h5py. Run: pip install h5py") from None
     arrays = Arrays(path)
 
     def enter(key: str, entry: Any) -> None:

@@ -2,12 +2,12 @@
 
 import bisect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import final
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
 from reverie.core import Batch, DataNeeds, Step
 from reverie.data.places import Place, Places, RewardChanges, bucket_edges
@@ -59,6 +59,9 @@ class Loader(ABC):
 
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Batch: ...
+
+    def take_back(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:  # noqa: B027
+        """For the batches that were drawn since the last call, in order. The last of them may not have been used."""
 
     def close(self) -> None:
         self.replay.close()

@@ -1,9 +1,10 @@
 """Episodes as packed rows, and windows of them as batches."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped
+from jaxtyping import Shaped, UInt8
 
 from reverie.core import Batch, Step
 
@@ -35,6 +36,9 @@ def padded(windows: Sequence[Rows], length: int) -> Batch:
     for index, window in enumerate(windows):
         plain = window.view(np.uint8).reshape(len(window), -1)
         rows[: len(window), index], rows[len(window) :, index] = plain, plain[-1]
+    return Batch(unpacked(rows, dtype), np.arange(length)[:, None] < np.array([len(window) for window in windows]))
+
+
+def unpacked(rows: UInt8[np.ndarray, "*batch bytes"], dtype: np.dtype[Any]) -> Step:
     records = rows.view(dtype)[..., 0]
-    steps = Step.from_columns({name: np.ascontiguousarray(records[name]) for name in dtype.names or ()})
-    return Batch(steps, np.arange(length)[:, None] < np.array([len(window) for window in windows]))
+    return Step.from_columns({name: np.ascontiguousarray(records[name]) for name in dtype.names or ()})

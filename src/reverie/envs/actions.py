@@ -6,7 +6,7 @@ Episodes hold one array in the environment's units. The environment gets a membe
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,10 @@ class Part:
     high: tuple[float, ...]
     is_choice: bool = False
     """Each element is one of the whole numbers from low to high, in no order."""
+
+    def member(self, values: Action) -> Any:
+        array = values.astype(self.dtype).reshape(self.shape)
+        return array[()] if self.is_choice else array
 
     def describe(self) -> str:
         form = "{{{:g}..{:g}}}" if self.is_choice else "[{:g}, {:g}]"
@@ -115,26 +119,34 @@ class Actuator:
 
     def execute(self, decision: Float[np.ndarray, " action"], previous: Action | None = None) -> Action:
         """What the actuators do for an agent's decision, as episodes hold it."""
-        if not np.all(np.isfinite(decision)):
+        return self.execute_all(decision[None], [previous])[0]
+
+    def execute_all(
+        self, decisions: Float[np.ndarray, "rows action"], previous: Sequence[Action | None]
+    ) -> list[Action]:
+        if not np.isfinite(decisions).all():
             raise ReverieError(
                 "The agent chose an action with NaN or infinity, which was not sent. Its weights have "
                 "diverged: go back to an earlier checkpoint, or lower learning_rate."
             )
-        values = np.clip(self.from_agent(decision[None]).ravel(), self.low, self.high)
-        last = self.rest if previous is None else previous.ravel().astype(float)
-        reach = np.full(len(values), np.inf)
-        reach[~self.is_choice] = self.max_change or np.inf
+        values = np.clip(self.from_agent(decisions).reshape(-1, len(self.low)), self.low, self.high)
+        last, reach = values, np.full(len(self.low), np.inf)
+        if self.max_change:
+            last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
+            reach[~self.is_choice] = self.max_change
         pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
         cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
-        return (np.concatenate(cast, dtype=float) if self.parts[0].path else cast[0]).reshape(self.shape)
+        joined = np.concatenate(cast, axis=1, dtype=float) if self.parts[0].path else cast[0]
+        return [row.reshape(self.shape) for row in joined]
 
     def member(self, action: Action) -> Any:
         """An executed action as a new member of the action space."""
         if self.receiver:
             return self.receiver.member(self.receiver._nearest(action))
+        if not self.parts[0].path:
+            return self.parts[0].member(action)
         pieces = zip(self.parts, self._split(action.ravel()), strict=True)
-        arrays = {part: values.astype(part.dtype).reshape(part.shape) for part, values in pieces}
-        return _nested({part.path: array[()] if part.is_choice else array for part, array in arrays.items()})
+        return _nested({part.path: part.member(values) for part, values in pieces})
 
     def to_agent(self, actions: Shaped[np.ndarray, "rows ..."]) -> Float[np.ndarray, "rows action"]:
         flat, chosen = actions.reshape(len(actions), len(self.low)), self.is_choice
@@ -216,12 +228,12 @@ class Actuator:
     def _to_unit(self, values: Shaped[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
         return (values - (self.low + self.high) / 2) / self._half_range
 
-    def _split(self, values: Shaped[np.ndarray, " values"]) -> list[Action]:
+    def _split(self, values: Shaped[np.ndarray, "*rows values"]) -> list[Action]:
         edges = itertools.accumulate((len(part.low) for part in self.parts), initial=0)
-        return [values[start:end] for start, end in itertools.pairwise(edges)]
+        return [values[..., start:end] for start, end in itertools.pairwise(edges)]
 
 
-def _within_reach(dtype: np.dtype[Any], wanted: Values, last: Values, reach: Values) -> Action:
+def _within_reach(dtype: np.dtype[Any], wanted: Action, last: Action, reach: Values) -> Action:
     """The nearest values of this type that lie within reach of the last ones, even after rounding."""
     if dtype.kind != "f":
         return np.clip(np.rint(wanted), np.ceil(last - reach), np.floor(last + reach)).astype(dtype)

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from reverie.core import Episode, Step
-from reverie.envs.interface import Interface
+from reverie.envs.interface import Arrival, Interface
 from reverie.envs.recorder import Recorder
 from reverie.envs.simulator import Order, Outcome, Simulator
 from reverie.envs.trials import TrialRecorder, Trials
@@ -36,7 +36,7 @@ class EnvBatch(abc.ABC):
 
     @property
     def deciding(self) -> list[int]:
-        return [row for row, each in enumerate(self.recorders) if each.arrival is not None and not self.holding[row]]
+        return list(self._waiting())
 
     @property
     def idle(self) -> list[int]:
@@ -45,14 +45,15 @@ class EnvBatch(abc.ABC):
 
     def arrivals(self) -> Step:
         """Always `width` rows, so that acting is compiled once. Those that take no decision are blank."""
+        waiting = self._waiting()
+        steps = self._interface.steps_for(list(waiting.values())) if waiting else None
+        if steps and len(waiting) == self._width:
+            return steps
         batch = self._spec.blank_step(self._width)
         batch.is_first[:] = batch.starts_belief[:] = True
         columns = batch.columns()
-        for row in self.deciding:
-            arrival = self.recorders[row].arrival
-            assert arrival is not None
-            for name, values in arrival.columns().items():
-                columns[name][row] = values[0]
+        for name, values in steps.columns().items() if steps else ():
+            columns[name][list(waiting)] = values
         return batch
 
     @abc.abstractmethod
@@ -65,6 +66,15 @@ class EnvBatch(abc.ABC):
     def play_trials(self, trials: Trials) -> None:
         """Before anything begins. From then on, a row is busy for a whole trial."""
         self.recorders = [TrialRecorder(self._interface, trials) for _ in self.recorders]
+
+    def _waiting(self) -> dict[int, Arrival]:
+        return {row: each.arrival for row, each in enumerate(self.recorders) if each.arrival and not self.holding[row]}
+
+    def _orders_for(self, decisions: Float[np.ndarray, "width action"]) -> dict[int, Order]:
+        waiting = self._waiting()
+        previous = [each.action for each in waiting.values()]
+        actions = self._interface.actuator.execute_all(decisions[list(waiting)], previous) if waiting else []
+        return {row: self.recorders[row].order_for(action) for row, action in zip(waiting, actions, strict=True)}
 
     def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
         for episode, infos in self.recorders[row].take(order, outcome):
@@ -94,7 +104,7 @@ class IndependentBatch(EnvBatch):
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
         self._between_rounds()
-        return self._round({row: self.recorders[row].order_for(actions[row]) for row in self.deciding})
+        return self._round(self._orders_for(actions))
 
     def _round(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
         with self._stopwatch.timing("simulation"):

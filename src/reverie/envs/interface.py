@@ -1,15 +1,16 @@
 """How an environment is read and driven. A run stores this, so that its agent can act without the environment."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 from jaxtyping import Shaped
 
-from reverie.core import RATE_TOLERANCE, Episode, Spec, Step
+from reverie.core import LEGAL_MOVES, RATE_TOLERANCE, Episode, Spec, Step
 from reverie.envs import dm_control
 from reverie.envs.actions import Actuator
 from reverie.envs.clouds import Cloud
@@ -33,6 +34,16 @@ FALLBACK_EPISODE_STEPS = 10_000
 LARGEST_REWARD = 1e12
 
 
+class Arrival(NamedTuple):
+    """What one environment gave, before it becomes an agent's `Step`. With no action, it starts an episode."""
+
+    observation: Recorded
+    action: Shaped[np.ndarray, "..."] | None
+    reward: float
+    keeps_belief: bool = False
+    is_terminal: bool = False
+
+
 @dataclass(frozen=True)
 class Interface:
     from_pixels: bool
@@ -50,6 +61,8 @@ class Interface:
     """The sensors that hold unwrapped angles, each with its `Input.periods`."""
     tasks: int = 0
     """How many the run trains on, if its episodes come in trials."""
+    masks_moves: bool = False
+    players: int = 1
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
@@ -76,14 +89,22 @@ class Interface:
             episode_steps=limit,
         )
 
-    @property
+    @cached_property
     def spec(self) -> Spec:
         inputs = tuple(
             replace(each, periods=dict(self.angles).get(each.name, ()))
             for sensor in self.sensors
             for each in sensor.inputs(self.image_size)
         )
-        return Spec(inputs, self.actuator.controls, self.disturbances, self.has_rewards, self.tasks)
+        return Spec(
+            inputs,
+            self.actuator.controls,
+            self.disturbances,
+            self.has_rewards,
+            self.tasks,
+            self.masks_moves,
+            self.players,
+        )
 
     @property
     def has_pictures(self) -> bool:
@@ -122,18 +143,20 @@ class Interface:
             return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
         return self
 
-    def arrival(
-        self, recorded: Recorded, action: Shaped[np.ndarray, "..."] | None, reward: float, keeps_belief: bool = False
-    ) -> Step:
-        """One step with a leading axis of 1. With no action, it is the first of its episode."""
+    def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
+        """One row for each. Converting many at once costs about as much as one."""
+        observations, actions, rewards, keeps_belief, is_terminal = zip(*arrivals, strict=True)
+        is_first, rest = np.array([each is None for each in actions]), self.actuator.rest.reshape(self.actuator.shape)
+        taken = self.actuator.to_agent(np.array([rest if each is None else each for each in actions]))
+        taken[is_first] = 0
         step = Step(
-            observation=self._inputs({name: rows[None] for name, rows in recorded.items()}),
-            action=self._no_action() if action is None else self.actuator.to_agent(action[None]),
-            reward=np.array([reward], np.float32),
-            is_first=np.array([action is None]),
-            is_terminal=np.array([False]),
+            observation=self._inputs({name: np.array([row[name] for row in observations]) for name in observations[0]}),
+            action=taken,
+            reward=np.array(rewards, np.float32),
+            is_first=is_first,
+            is_terminal=np.array(is_terminal, bool),
         )
-        return step.in_trial(starts=not keeps_belief) if self.tasks else step
+        return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else self.spec.with_turns(step)
 
     def steps_of(self, episode: Episode) -> Step:
         """An episode as its T + 1 arrivals."""
@@ -148,7 +171,11 @@ class Interface:
             is_terminal=(rows == len(episode)) & episode.terminated,
         )
         dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
-        return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
+        return (
+            steps.in_trial(episode.starts_trial, episode.task or 0, dense)
+            if self.tasks
+            else self.spec.with_turns(steps)
+        )
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""
@@ -166,6 +193,8 @@ class Interface:
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.actuator.describe(),
+            "legal moves": f"those that {LEGAL_MOVES} allows" * self.masks_moves,
+            "players": f"{self.players}, who take turns and share their rewards" * (self.players > 1),
             "rewards": "" if self.has_rewards else "none",
             "action repeat": f"{self.action_repeat}{held}",
             "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown * has_env,
@@ -196,6 +225,8 @@ class Interface:
             "has_rewards": self.has_rewards,
             "angles": dict(self.angles),
             "tasks": self.tasks,
+            "masks_moves": self.masks_moves,
+            "players": self.players,
         }
 
     @staticmethod
@@ -222,12 +253,21 @@ class Interface:
             tuple(stored["disturbances"]),
             stored["has_rewards"],
             tuple((name, tuple(periods)) for name, periods in stored["angles"].items()),
-            stored.get("tasks", 0),
+            stored["tasks"],
+            stored["masks_moves"],
+            stored["players"],
+        )
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """Those of the sensors, if each is found under its own."""
+        return (
+            {each.name for each in self.sensors} if all(each.path == (each.name,) for each in self.sensors) else set()
         )
 
     def _arranged(self, observation: Any) -> Any:
         """Sensors that logs named also take a lone array, or one vector of all their values in order."""
-        if any(each.path != (each.name,) for each in self.sensors):
+        if not self._names or (type(observation) is dict and observation.keys() >= self._names):
             return observation
         if isinstance(observation, Mapping | tuple):
             named = dict(_dotted(observation, ""))
@@ -272,7 +312,7 @@ def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:
 
 def checked_reward(reward: Any) -> float:
     try:
-        value = float(np.asarray(reward).item())
+        value = float(reward if isinstance(reward, float) else np.asarray(reward).item())
     except (TypeError, ValueError):
         value = math.nan
     if not abs(value) <= LARGEST_REWARD:

@@ -67,7 +67,7 @@ class Sensor:
                     f"Cloud {self.name!r} has shape {values.shape}. Give rows of {self.shape[1]} values."
                 )
             values = self.cloud.with_count(values.reshape(-1, self.shape[1]), self.shape[0])
-        if values.dtype.kind == "f" and not np.all(np.abs(values, dtype=np.float64) <= LARGEST_READING):
+        if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST_READING:
             raise ReverieError(
                 f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
                 "Make the environment return ordinary numbers."

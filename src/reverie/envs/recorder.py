@@ -3,12 +3,11 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float
 
-from reverie.core import Episode, Step
+from reverie.core import LEGAL_MOVES, PLAYER, Episode
 from reverie.envs.actions import Action
 from reverie.envs.camera import Camera
-from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface, Recorded
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Arrival, Interface, Recorded
 from reverie.envs.simulator import Order, Outcome
 
 
@@ -22,8 +21,10 @@ class Recorder:
     """Turns decisions into orders for a simulator, and their outcomes into rows."""
 
     def __init__(self, interface: Interface) -> None:
-        self.arrival: Step | None = None
+        self.arrival: Arrival | None = None
         """What the agent must answer; None between episodes."""
+        self.trail: list[Arrival] | None = None
+        """Where it is a list, every arrival joins it, each episode's last too."""
         self.camera: Camera | None = None
         self.reads_info = False
         self._steps = 0
@@ -46,8 +47,7 @@ class Recorder:
     def order_to_reset(self, seed: int | None) -> Order:
         return Order(seed=seed, film=self._is_filmed)
 
-    def order_for(self, decision: Float[np.ndarray, " action"]) -> Order:
-        action = self._interface.actuator.execute(decision, self._actions[-1] if self._actions else None)
+    def order_for(self, action: Action) -> Order:
         steps = min(self._interface.action_repeat, self._limit - self._steps)
         return Order(action, steps, film=self._is_filmed, read_info=self.reads_info)
 
@@ -65,7 +65,10 @@ class Recorder:
         ended = outcome.terminated or outcome.truncated or self._steps >= self._limit
         if self.camera:
             self.camera.take(outcome.frame, is_last=ended)
-        self.arrival = None if ended else self._interface.arrival(outcome.observation, order.action, outcome.reward)
+        arrival = Arrival(outcome.observation, order.action, outcome.reward, is_terminal=outcome.terminated)
+        if self.trail is not None:
+            self.trail.append(arrival)
+        self.arrival = None if ended else arrival
         return [Played(self._episode(outcome.terminated), self._infos)] if ended else []
 
     def abandon(self) -> list[Played]:
@@ -77,12 +80,16 @@ class Recorder:
         return self.camera is not None and self.camera.is_filming
 
     def _episode(self, terminated: bool) -> Episode:
+        interface = self._interface
+        seen = {name: np.array([row[name] for row in self._observations]) for name in self._observations[0]}
         return Episode(
-            observations={name: np.stack([row[name] for row in self._observations]) for name in self._observations[0]},
-            actions=np.stack(self._actions),
+            observations=seen,
+            actions=np.array(self._actions),
             rewards=np.array(self._rewards, np.float32),
             terminated=terminated,
-            dt=self._interface.dt,
-            action_repeat=self._interface.action_repeat,
+            dt=interface.dt,
+            action_repeat=interface.action_repeat,
             steps=self._steps,
+            players=seen[PLAYER] if interface.players > 1 else None,
+            legal_moves=seen[LEGAL_MOVES].reshape(len(self._observations), -1) > 0 if interface.masks_moves else None,
         )

@@ -79,7 +79,7 @@ class LocalSimulator:
         order, outcome, started = self._order, Outcome(), time.monotonic()
         if order.seed is not None:
             self._randomness.seed(order.seed)
-        with self._randomness.in_use():
+        with self._randomness:
             observation = self._simulate(order, outcome)
             if not order.observe:
                 return outcome

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from reverie.envs.interface import Interface
+from reverie.envs.actions import Action
+from reverie.envs.interface import Arrival, Interface
 from reverie.envs.recorder import Played, Recorder
 from reverie.envs.simulator import Order, Outcome
 from reverie.errors import ReverieError
@@ -50,10 +51,10 @@ class TrialRecorder(Recorder):
             self._number, self._task = next(self._trials.tasks)
         return replace(super().order_to_reset(seed), options={"task": self._task})
 
-    def order_for(self, decision: Float[np.ndarray, " action"]) -> Order:
+    def order_for(self, action: Action) -> Order:
         if self._is_between_episodes:
             return self.order_to_reset(None)
-        return replace(super().order_for(decision), dense_key=self._trials.settings.dense_reward)
+        return replace(super().order_for(action), dense_key=self._trials.settings.dense_reward)
 
     def take(self, order: Order, outcome: Outcome) -> list[Played]:
         if order.action is None:
@@ -68,7 +69,7 @@ class TrialRecorder(Recorder):
         if len(self._ended) == self._trials.settings.episodes_per_trial:
             return self.abandon()
         if just_ended or (order.action is None and self._ended):
-            self.arrival = self._interface.arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
+            self.arrival = Arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
         return []
 
     def abandon(self) -> list[Played]:

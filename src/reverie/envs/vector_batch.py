@@ -44,7 +44,7 @@ class VectorBatch(EnvBatch):
             return
         vector = self._vector
         unready = [row for row in rows if row not in vector.starts]
-        with self._stopwatch.timing("simulation"), self._randomness.in_use(), blaming_the_environment("reset"):
+        with self._stopwatch.timing("simulation"), self._randomness, blaming_the_environment("reset"):
             if self._unused_seed is not None or (unready and not self.running):
                 vector.reset(seed=self._unused_seed)
             elif unready:
@@ -54,8 +54,8 @@ class VectorBatch(EnvBatch):
         list(self._complete({row: vector.starts[row] for row in rows}))
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
-        for row in self.deciding:
-            self._in_hand[row] = self.recorders[row].order_for(actions[row]), Outcome()
+        for row, order in self._orders_for(actions).items():
+            self._in_hand[row] = order, Outcome()
             self.holding[row] = True
         while self._in_hand:
             arrived = self._step()
@@ -69,7 +69,7 @@ class VectorBatch(EnvBatch):
         actuator = self._interface.actuator
         held = {row: order.action for row, (order, _) in self._in_hand.items() if order.action is not None}
         members = [actuator.member(held.get(row, actuator.rest)) for row in range(self._vector.size)]
-        with self._stopwatch.timing("simulation"), self._randomness.in_use():
+        with self._stopwatch.timing("simulation"), self._randomness:
             results = self._vector.step_all(members)
         self.phase = (self.phase + 1) % self._interface.action_repeat
         for row, (order, outcome) in self._in_hand.items():

@@ -98,7 +98,7 @@ class PolicyGraph:
         high, low = carry.decisions
         agent_carry, decisions = self._act(
             carry.agent,
-            jax.tree.map(lambda each: each[None], arrival),
+            jax.tree.map(lambda each: each[None], interface.spec.with_turns(arrival)),
             high.astype(jnp.uint32) * _BASE + low.astype(jnp.uint32),
         )
         wraps = low == _BASE - 1

@@ -49,8 +49,8 @@ def as_pictures(given: Any, size: int, what: str) -> tuple[Pictures, tuple[str, 
         if not found:
             raise ReverieError(f"No picture in {given} can be read. Give whole files such as PNG or JPEG.")
         return np.stack(list(found.values())), tuple(entry.name for entry in found)
-    several = [given] if isinstance(given, Image.Image) else given
-    if not (isinstance(several, Sequence) or getattr(several, "ndim", 0)) or not len(several):
+    several: Any = [given] if isinstance(given, Image.Image) else given
+    if not (isinstance(several, Sequence) or getattr(several, "ndim", 0) > 0) or not len(several):
         raise ReverieError(f"There is no picture in {what}. Give a path, or a list of paths, images or arrays.")
     if getattr(several, "ndim", 4) < 3 or (getattr(several, "ndim", 4) == 3 and several.shape[-1] <= 4):
         raise ReverieError(f"An array of shape {several.shape} in {what} is one picture at most. Put it in a list.")

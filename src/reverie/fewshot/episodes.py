@@ -31,7 +31,7 @@ def training_episode(rng: np.random.Generator, classes: Sequence[Pictures], sett
     ways = rng.integers(max(2, min(_FEWEST_WAYS, room - 1, settings.examples // settings.shots)), room + 1)
     chosen = [classes[index] for index in rng.choice(len(classes), ways, replace=False)]
     if settings.turn_classes:
-        chosen = [np.rot90(each[:, :, :: rng.choice([1, -1])], rng.integers(4), (1, 2)) for each in chosen]
+        chosen = [np.rot90(each[:, :, :: rng.choice([1, -1])], int(rng.integers(4)), (1, 2)) for each in chosen]
     sizes = np.array([len(each) for each in chosen])
     wanted = rng.integers(1, np.minimum(rng.integers(1, settings.shots + 1), sizes - 1) + 1)
     shots = _shared_out(wanted, settings.examples)

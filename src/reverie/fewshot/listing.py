@@ -52,7 +52,7 @@ def picture_files(path: Path) -> Iterator[list[Entry]]:
 
 def lone_file(path: Path) -> Entry:
     _check_is_file(path)
-    return Entry((str(path),), path.stat().st_size, partial(path.open, "rb"))
+    return Entry((str(path),), path.stat().st_size, lambda: path.open("rb"))
 
 
 def warn_of_skipped(what: str, names: Sequence[str]) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 from scipy.special import softmax, stdtrit
@@ -180,7 +181,7 @@ def load(folder: PathLike, *, test_inner_steps: int | None = None, transductive:
 
 @jax.jit
 def _adapt(learner: Learner, examples: Labelled) -> Adapted:
-    return learner.adapt(as_images(examples.pictures), examples.members, testing=True)
+    return learner.adapt(as_images(jnp.asarray(examples.pictures)), jnp.asarray(examples.members), testing=True)
 
 
 @jax.jit

@@ -94,6 +94,13 @@ class MLP(eqx.Module):
         return self.output(self.hidden(inputs))
 
 
+def perceptron(rng: np.random.Generator, sizes: Sequence[int], output_scale: float) -> MLP:
+    """For raw readings. Without a bias, normalising the first layer would hide how long their vector is."""
+    network = MLP(rng, sizes, "normed_silu", output_scale)
+    bias = jax.device_put(rng.normal(0, 0.2, sizes[1]).astype(np.float32))
+    return eqx.tree_at(lambda each: each.hidden.layers[0].bias, network, bias)
+
+
 class GRU(eqx.Module):
     """Cho et al. (2014): the reset gate acts before the candidate's matrix product."""
 

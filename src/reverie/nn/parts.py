@@ -17,6 +17,8 @@ _PARTS = {
     "task": "reward",
     "actor": "policy",
     "log_temperature": "policy",
+    "log_std": "policy",
+    "memory": "encoder",
     "critic": "value",
     "critics": "value",
 }

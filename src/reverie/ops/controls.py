@@ -4,16 +4,19 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from reverie.core import Controls
 
 Actions = Float[Array, "*batch action"]
 
+# Minus infinity would give NaN in an entropy.
+_ILLEGAL = -1e30
+
 
 def by_kind(
     controls: Controls, continuous: Callable[..., Array], choice: Callable[..., Array], *arrays: Array
-) -> Float[Array, "..."]:
+) -> Shaped[Array, "..."]:
     """Apply one function to the arrays' continuous values and another to each of their choices; join the results."""
     parts = [(continuous, slice(controls.continuous))] * (controls.continuous > 0)
     parts += [(choice, group) for group in controls.groups]
@@ -61,3 +64,13 @@ def feasible(
         return action, action
 
     return jax.lax.scan(follow, jnp.broadcast_to(last, wanted.shape[1:]), wanted)[1]
+
+
+def only_legal(
+    controls: Controls, scores: Float[Array, "*batch options"], legal: Bool[Array, "*batch options"] | None
+) -> Float[Array, "*batch options"]:
+    """Illegal options get a score that is never the highest, and no probability. A choice with no legal one is left."""
+    if legal is None:
+        return scores
+    allowed = by_kind(controls, lambda each: each, lambda each: each | ~each.any(axis=-1, keepdims=True), legal)
+    return jnp.where(allowed, scores, _ILLEGAL)

@@ -7,6 +7,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+# Of a value on its way through the environment's units.
+_ROUNDING = 1e-4
+
 
 class Gaussian(NamedTuple):
     mean: Float[Array, "*batch size"]
@@ -37,3 +40,17 @@ def tempered_log_loss(errors: Float[Array, "*shape"], std: Float[Array, "*shape"
     loss = jnp.log(std) + 0.5 * (errors / std) ** 2
     frozen, weight = jax.lax.stop_gradient((loss, std))
     return frozen + weight * (loss - frozen)
+
+
+def clipped_log_likelihood(
+    values: Float[Array, "*shape"],
+    mean: Float[Array, "*shape"],
+    log_std: Float[Array, "*#shape"],
+    low: Float[Array, "*#shape"],
+    high: Float[Array, "*#shape"],
+) -> Float[Array, "*shape"]:
+    """Of a clipped Gaussian sample: at a bound, the whole tail's (Fujita and Maeda, 2018). Up to a constant."""
+    distance = (values - mean) * jnp.exp(-log_std)
+    is_low, is_high = values <= low + _ROUNDING, values >= high - _ROUNDING
+    tail = jax.scipy.special.log_ndtr(jnp.where(is_low, distance, -distance))
+    return jnp.where(is_low | is_high, tail, -0.5 * distance**2 - log_std)

@@ -65,3 +65,24 @@ def returns_ahead(
     later = jnp.where(is_taken, ahead(discounts), 1)
     reward = jnp.sum(reach_weights(later) * jnp.where(is_taken, rewards, 0), axis=0)
     return reward, later.prod(axis=0), is_taken.sum(axis=0)
+
+
+def generalised_advantages(
+    rewards: Float[Array, "time *batch"],
+    discounts: Float[Array, "time *batch"],
+    values: Float[Array, "time+1 *batch"],
+    is_step: Bool[Array, "time *batch"],
+    mixing: float,
+) -> Float[Array, "time *batch"]:
+    """A_t = r_t + d_t v_(t+1) - v_t + lambda d_t A_(t+1), and 0 where no step leads from t to t + 1, as at a reset.
+
+    Schulman et al. (2016), equation 16. An episode that is cut off keeps its last discount, and so its last value.
+    """
+
+    def back_up(later: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        error, discount, is_step = step
+        advantage = jnp.where(is_step, error + mixing * discount * later, 0)
+        return advantage, advantage
+
+    errors = rewards + discounts * values[1:] - values[:-1]
+    return jax.lax.scan(back_up, jnp.zeros_like(errors[0]), (errors, discounts, is_step), reverse=True)[1]

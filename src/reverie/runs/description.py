@@ -3,12 +3,13 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.settings import Settings
 from reverie.settings.consistency import options_in_use
+from reverie.settings.groups import AgentName
 from reverie.settings.options import checked_choice, values_of, with_values
 
 FORMAT_VERSION = 1
@@ -37,6 +38,10 @@ class Description:
     @property
     def shown_settings(self) -> dict[str, object]:
         return {"env_kwargs": self.env_kwargs} | options_in_use(self.settings)
+
+    @property
+    def warmup_episodes(self) -> int:
+        return self.settings.learning.warmup_episodes * self.settings.has_model
 
     @property
     def facts_of_tasks(self) -> dict[str, str]:
@@ -80,7 +85,7 @@ class Description:
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise damaged_settings(path, error) from error
         try:
-            agent = checked_choice("agent", stored["agent"], ("guided", "planet", "meld"))
+            agent = checked_choice("agent", stored["agent"], get_args(AgentName))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return Description(
                 env_name=stored["env"],

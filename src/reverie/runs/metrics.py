@@ -5,13 +5,15 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from reverie.files import cannot_write
 
 Row = dict[str, float]
+
+_BINS = 30
 
 
 class MetricsLog:
@@ -36,6 +38,18 @@ class MetricsLog:
             with self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(row) + "\n")
             self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values)))
+            self._events.flush()
+
+    def write_histograms(self, step: int, named: Mapping[str, Any]) -> None:
+        """For TensorBoard alone."""
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import histogram
+
+        with self._writing():
+            for name, values in named.items():
+                self._events.write_event(
+                    Event(wall_time=time.time(), step=step, summary=histogram(name, values, _BINS))
+                )
             self._events.flush()
 
     def close(self) -> None:

@@ -25,6 +25,7 @@ class Score:
     info_highest: list[float] = field(default_factory=list)
     episodes_per_trial: int = 0
     """If not 0, the episodes come trial by trial."""
+    perfect_games: int | None = None
 
     def to_json(self) -> dict[str, Any]:
         document = {
@@ -34,6 +35,8 @@ class Score:
             "std_return": statistics.pstdev(self.returns),
             "returns": self.returns,
         } | self._estimates(self.returns)
+        if self.perfect_games is not None:
+            document |= {"perfect_games": self.perfect_games, "perfect_share": self.perfect_games / len(self.returns)}
         if self.info_key is None:
             return document
         info = {

@@ -20,6 +20,20 @@ REWARD_OPTIONS = (
 )
 TRIAL_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.group == "trial")
 _SAC_OPTIONS = ("discount", "lessons", "lesson_size", "return_steps", "behaviour_learning_rate")
+MODEL_FREE_OPTIONS = {
+    agent: tuple(name for name, option in OPTIONS.items() if option.group == agent)
+    for agent in ("on_policy", "rainbow")
+}
+_BORROWED_OPTIONS = {
+    "on_policy": ("return_lambda", "memory_size", "window"),
+    "rainbow": ("return_steps", "batch_size", "updates_per_decision", "replay_megabytes"),
+}
+_COMMON_OPTIONS = (
+    *(name for name, option in OPTIONS.items() if option.group in ("env", "run")),
+    *("hidden_size", "discount", "planner", "optimiser", "optimiser_kwargs", "learning_rate", "rate_halves_after"),
+    *("rate_warmup", "rate_schedule", "least_rate_share", "averaged_share", "adam_epsilon", "clip_norm"),
+    *FRAME_OPTIONS,
+)
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
     *("envs", "workers", "action_repeat", "episode_steps", "cheap_rendering", "test_every", "test_episodes"),
@@ -112,6 +126,19 @@ def unused_options(settings: Settings) -> dict[str, str]:
     beside_sac = set(group("behaviour")) - {*_SAC_OPTIONS, "policy_candidates", "collect_with_planner"}
     mark(is_meld, "in the meld preset, whose policy is SAC's", *beside_sac, "explore_steps")
     mark(is_meld, "in the meld preset, which draws whole trials", "loader", "carry_belief", *drawing)
+    mark(settings.agent != "on_policy", "outside the a2c and ppo presets", *MODEL_FREE_OPTIONS["on_policy"])
+    mark(settings.agent != "rainbow", "outside the rainbow presets", *MODEL_FREE_OPTIONS["rainbow"])
+    if not settings.has_model:
+        used = {*_BORROWED_OPTIONS[settings.agent], *MODEL_FREE_OPTIONS[settings.agent]}
+        unused = {name: reason for name, reason in unused.items() if name not in used}
+        kind = "a2c and ppo presets" if settings.agent == "on_policy" else "rainbow presets"
+        mark(True, f"in the {kind}, which learn no model", *(OPTIONS.keys() - used - {*_COMMON_OPTIONS}))
+        mark(
+            settings.agent == "on_policy" and not settings.on_policy.recurrent,
+            "unless recurrent is set",
+            "memory_size",
+            "window",
+        )
     mark(settings.learns_from == "logs", "in a fit, which has no environment", *COLLECTING_OPTIONS)
     mark(settings.learns_from != "logs", "outside a fit", *FITTING_OPTIONS)
     return unused
@@ -123,6 +150,11 @@ def has_disagreement(settings: Settings) -> bool:
 
 def _contradictions(settings: Settings) -> Iterator[str]:
     planner, learning = settings.planner, settings.learning
+    if learning.optimiser == "shampoo" and learning.uses_optax:
+        yield "optimiser_kwargs is for Optax's optimisers, and shampoo takes none. Name another optimiser."
+    if not settings.has_model:
+        yield from _contradictions_without_model(settings)
+        return
     if planner.elites > planner.candidates:
         yield f"elites ({planner.elites}) exceeds candidates ({planner.candidates}). Lower elites."
     if settings.agent == "planet" and planner.planner == "policy":
@@ -150,6 +182,15 @@ def _contradictions(settings: Settings) -> Iterator[str]:
         yield from _contradictions_of_trials(settings)
 
 
+def _contradictions_without_model(settings: Settings) -> Iterator[str]:
+    if settings.learns_from == "logs":
+        yield "fit learns a model, and this preset has none. Choose the preset fast, or use train."
+    if settings.planner.planner != "policy":
+        yield "This agent learns no model to plan in. Leave the planner out, or train with the preset fast."
+    if settings.env.point_clouds:
+        yield "Only agents with a model read point clouds. Use the fast preset."
+
+
 def _contradictions_of_trials(settings: Settings) -> Iterator[str]:
     if settings.learns_from == "logs":
         yield "The meld preset needs an environment to try its tasks in. Use train, and give it the logs as data."
@@ -163,8 +204,6 @@ def _contradictions_of_extensions(settings: Settings) -> Iterator[str]:
         yield "Two views of a window would be the same. Set frame_shift, or leave views out."
     if learning.batch_size % loss.views:
         yield f"Two views need an even batch_size, and it is {learning.batch_size}. Raise it by one."
-    if learning.optimiser == "shampoo" and learning.uses_optax:
-        yield "optimiser_kwargs is for Optax's optimisers, and shampoo takes none. Name another optimiser."
     if settings.env.point_clouds and settings.model.networks == "planet":
         yield "PlaNet's networks cannot read point clouds. Use the fast preset."
     absent = {

@@ -6,6 +6,7 @@ Names are unique across the groups, so each is one keyword in Python and one fla
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+AgentName = Literal["guided", "planet", "meld", "on_policy", "rainbow"]
 LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
 View = Literal["mean", "moments", "sample", "state"]
 Part = Literal["encoder", "decoder", "dynamics", "reward", "continuation", "probes", "policy", "value"]
@@ -117,15 +118,15 @@ class LossSettings:
 
 @dataclass(frozen=True)
 class LearningSettings:
-    batch_size: int = setting(20, "Windows per update.", least=1, most=65_536)
-    window: int = setting(10, "Rows per window.", least=2, most=65_536)
+    batch_size: int = setting(20, "Windows per update, or for rainbow, transitions.", least=1, most=65_536)
+    window: int = setting(10, "Rows per window, through which gradients flow.", least=2, most=65_536)
     optimiser: str = setting(
         "shampoo",
         "shampoo, which whitens the gradients of matrices and needs fewer updates; adam; or any of Optax's, by name.",
         fixed=True,
     )
     optimiser_kwargs: Keywords = setting(Keywords(), "Keywords for Optax's optimiser; as a flag, JSON.", fixed=True)
-    learning_rate: float = setting(4e-3, "The rate for the world model.", above=0)
+    learning_rate: float = setting(4e-3, "The rate for the world model, or for an agent that has none.", above=0)
     rate_halves_after: int = setting(0, "If not 0, the rate falls as 1 / (1 + updates / this).", least=0)
     rate_warmup: int = setting(0, "Updates over which every rate rises from 0.", least=0)
     rate_schedule: Literal["constant", "linear", "cosine"] = setting(
@@ -142,8 +143,8 @@ class LearningSettings:
     averaged_share: float = setting(
         0.0, "If not 0, the weights tested and saved are an average over this share of the updates.", least=0, most=1
     )
-    adam_epsilon: float = setting(1e-6, "Adam's epsilon for the world model.", above=0)
-    clip_norm: float = setting(100.0, "Largest global norm of the world model's gradient.", above=0)
+    adam_epsilon: float = setting(1e-6, "Adam's epsilon, where learning_rate applies.", above=0)
+    clip_norm: float = setting(100.0, "Largest global norm of the gradient, likewise.", above=0)
     warmup_episodes: int = setting(6, "Random episodes before the first update.", least=1)
     warmup_hold: float = setting(5.0, "Decisions for which a random action is kept, on average.", least=1)
     updates_per_decision: float = setting(0.6, "Updates for each collected row.", least=0)
@@ -216,7 +217,7 @@ class BehaviourSettings:
         0, "If not 0, so many equally poor rewards while collecting start as long a random search.", least=0
     )
     discount: float = setting(0.97, "Discount per decision.", above=0, below=1)
-    return_lambda: float = setting(0.9, "Lambda of the imagined returns.", least=0, most=1)
+    return_lambda: float = setting(0.9, "Lambda of the imagined returns, or of GAE.", least=0, most=1)
     actor_gradient: Literal["rollout", "step"] = setting(
         "rollout", "Through whole rollouts, or one step and the value, which unstable systems need."
     )
@@ -262,6 +263,35 @@ class TrialSettings:
 
 
 @dataclass(frozen=True)
+class OnPolicySettings:
+    unroll: int = setting(64, "Decisions in each environment between updates.", least=1, most=65_536)
+    final_step: Literal["redo", "skip"] = setting(
+        "redo", "An unroll's last step is decided after the update, or else before it and is never trained on."
+    )
+    epochs: int = setting(4, "Passes over each unroll; 0 collects without training.", least=0, most=1000)
+    minibatches: int = setting(4, "Gradient steps in each pass.", least=1, most=65_536)
+    clip_ratio: float = setting(0.2, "PPO's bound on the change of an action's probability; 0 for none.", least=0)
+    entropy_weight: float = setting(0.01, "Weight of the entropy of choices, beside advantages of unit size.", least=0)
+    recurrent: bool = setting(False, "Give the policy and the value a memory.", fixed=True)
+
+
+@dataclass(frozen=True)
+class RainbowSettings:
+    atoms: int = setting(51, "Values that a return's distribution is spread over.", least=2, most=1024, fixed=True)
+    largest_value: float = setting(
+        0.0, "If not 0, the atoms span from minus this to this; otherwise they follow the values.", least=0, fixed=True
+    )
+    standardise: bool = setting(True, "Give each number observed a mean of 0 and a variance of 1.", fixed=True)
+    target_period: int = setting(50, "Updates between copies to the target network.", least=1, most=2**30)
+    warmup_rows: int = setting(1000, "Random decisions before the first update.", least=0, most=2**30)
+    epsilon: float = setting(0.03, "The share of random decisions in the end.", least=0, most=1)
+    epsilon_updates: int = setting(1000, "Updates over which that share falls from 1.", least=1, most=2**30)
+    hold_random: bool = setting(True, "Keep a random choice for n or more decisions with chance 1 / n.")
+    replay_rows: int = setting(200_000, "The newest rows that replay keeps.", least=100, most=2**30)
+    importance_power: float = setting(0.5, "How far the loss undoes prioritised sampling.", least=0, most=1)
+
+
+@dataclass(frozen=True)
 class DataSettings:
     loader: Literal["cache", "recent", "reload", "dummy"] = setting(
         "cache", "Draw windows from all episodes alike, favour recent ones, reread the files, or repeat one batch."
@@ -289,7 +319,7 @@ class RunSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    agent: Literal["guided", "planet", "meld"] = "guided"
+    agent: AgentName = "guided"
     learns_from: Literal["environment", "logs"] = "environment"
     env: EnvSettings = EnvSettings()
     model: ModelSettings = ModelSettings()
@@ -299,5 +329,11 @@ class Settings:
     behaviour: BehaviourSettings = BehaviourSettings()
     doubt: DoubtSettings = DoubtSettings()
     trial: TrialSettings = TrialSettings()
+    on_policy: OnPolicySettings = OnPolicySettings()
+    rainbow: RainbowSettings = RainbowSettings()
     data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()
+
+    @property
+    def has_model(self) -> bool:
+        return self.agent not in ("on_policy", "rainbow")

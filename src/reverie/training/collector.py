@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from jaxtyping import Float
 
+from reverie.data.unrolls import UnrollQueue
 from reverie.envs.batch import EnvBatch
 from reverie.envs.interface import Interface
 from reverie.seeding import generator_for
@@ -32,6 +33,9 @@ class Collector:
         self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
         self._decisions = 0.0
         self._seconds = 0.0
+        if learner.agent.needs.unroll and learner.agent.needs.learns:
+            for recorder in batch.recorders:
+                recorder.trail = []
 
     @property
     def steps_in_flight(self) -> int:
@@ -65,6 +69,7 @@ class Collector:
             actions = self._random_actions()
         for episode in self._batch.advance(actions):
             journal.add_episode(episode, self._interface)
+        self._hand_over_unroll()
         if by_agent:
             self._decisions += share_deciding
             self._seconds += budget.elapsed - started
@@ -79,6 +84,17 @@ class Collector:
                 for episode, _ in recorder.abandon():
                     self._journal.add_episode(episode, self._interface)
 
+    def _hand_over_unroll(self) -> None:
+        """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
+        loader, recorders = self._learner.loader, self._batch.recorders
+        if not isinstance(loader, UnrollQueue):
+            return
+        if any(each.trail and len(each.trail) + (not each.arrival) >= (loader.window or 0) for each in recorders):
+            loader.put([self._interface.steps_for(each.trail) if each.trail else None for each in recorders])
+            self._learner.updates_owed += 1
+            for each in recorders:
+                each.trail = each.trail and each.trail[-1:]
+
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
         """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
         changes = self._rng.random(self._random.shape) * self._learner.agent.needs.warmup_hold < 1
@@ -90,9 +106,13 @@ class Collector:
 
     def _rows_to_begin(self, budget: Budget) -> list[int]:
         """No more episodes start than the budget needs, given what those in flight should add."""
-        journal = self._journal
+        journal, idle = self._journal, self._batch.idle
+        if not idle or not self._may_begin():
+            return []
         usual = self._interface.episode_steps or journal.steps // max(journal.episodes, 1)
+        if not self._learner.agent.settings.has_model:
+            # Its many environments would otherwise go idle long before the end.
+            usual = journal.steps // max(journal.episodes, 1)
         usual *= self._learner.agent.needs.episodes_per_trial or 1
         promised = journal.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
-        idle = self._batch.idle if self._may_begin() else []
         return [row for earlier, row in enumerate(idle) if not budget.covers(promised + earlier * max(usual, 1))]

@@ -105,8 +105,11 @@ def compile_acting(agent: Agent, state: Any) -> None:
 
 
 def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
+    if not agent.needs.learns:
+        return
     shape = (window or agent.needs.window, agent.needs.batch_size)
-    batch = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool))
+    steps = agent.spec.blank_step(*shape)
+    batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
     update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state), Position()).compile()
     _release_freed_memory()
 

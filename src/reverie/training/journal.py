@@ -1,6 +1,7 @@
 """What a run has done so far, and the writing of it: episodes, metrics and checkpoints."""
 
 import contextlib
+import statistics
 import time
 import warnings
 from collections import deque
@@ -18,12 +19,16 @@ from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.folder import RunFolder
-from reverie.runs.metrics import MetricsLog, Row, read_metrics
+from reverie.runs.metrics import Row, read_metrics
 from reverie.settings import RunSettings
 from reverie.stopwatch import Stopwatch
 from reverie.training.learner import Learner
+from reverie.training.writer import Writer
 
 Callback = Callable[[Row], Any]
+
+_HISTOGRAM_GROWTH = 1.1
+_LEAST_STEPS_PER_ROW = 200
 
 
 class Journal:
@@ -46,16 +51,18 @@ class Journal:
         self.stopwatch = Stopwatch()
         self._folder, self._settings, self._learner = folder, settings, learner
         self._checkpoints = checkpoints
-        self._episodes = EpisodeFolder(folder.episodes)
-        self._log = MetricsLog(folder.metrics)
+        self._is_quick = not learner.agent.settings.has_model
+        self._writer = Writer(folder, packs=self._is_quick)
+        self._unlogged: list[tuple[float, int]] = []
         self._callback = callback
         self._origin = self._last_saved = started
         self._scores: dict[int, float] = {}
+        self._updates_at_histograms = 0
 
     @property
     def last_episode_file(self) -> int:
         """Random streams count from this, so that a resumed run does not repeat its choices."""
-        return self._episodes.last_number
+        return self._writer.folder.last_number
 
     @property
     def seconds(self) -> float:
@@ -75,12 +82,12 @@ class Journal:
         logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
-        for file, episode in stored_episodes(self._episodes, interface):
+        for file, episode in stored_episodes(self._writer.folder, interface):
             earned = self.count(episode, interface, partial(read_episode, file))
             if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
                 unpaid.append(earned)
-            if self.episodes > logged:
-                self._log.write(self._row(_summary(episode)))
+            if self.episodes > logged and (summary := self._summary(episode)):
+                self._writer.add_row(self._row(summary))
         self._learner.updates_owed = max(self._learner.updates_owed, sum(unpaid))
         if checkpoint and self.episodes < checkpoint.episodes:
             warnings.warn(
@@ -91,19 +98,35 @@ class Journal:
 
     def add_episode(self, episode: Episode, interface: Interface) -> None:
         with self.stopwatch.timing("saving"):
-            file = self._episodes.add(episode)
-            self._learner.updates_owed += self.count(episode, interface, partial(read_episode, file))
-        self.log(_summary(episode))
+            file = self._writer.add_episode(episode)
+            reread = partial(read_episode, file) if file else lambda: episode
+            self._learner.updates_owed += self.count(episode, interface, reread)
+        self.log(self._summary(episode))
+
+    def keep_up(self) -> None:
+        """Write what has waited long enough."""
+        if self.save_is_due:
+            self.save()
+        with self.stopwatch.timing("saving"):
+            self._writer.flush_if_due()
 
     def log(self, metrics: Row) -> None:
         if not metrics:
             return
         row = self._row(metrics)
         with self.stopwatch.timing("saving"):
-            self._log.write(row)
+            self._writer.add_row(row)
         answer = self._callback(row) if self._callback else None
         if isinstance(answer, bool | np.bool_) and not answer:
             self.stop_was_asked, self._callback = True, None
+
+    def log_histograms(self) -> None:
+        """They are large, so they come ever less often."""
+        learner = self._learner
+        if learner.histograms and learner.updates >= _HISTOGRAM_GROWTH * self._updates_at_histograms:
+            self._updates_at_histograms = learner.updates
+            with self.stopwatch.timing("saving"):
+                self._writer.log.write_histograms(self.steps, learner.histograms)
 
     @property
     def save_is_due(self) -> bool:
@@ -116,6 +139,7 @@ class Journal:
             self._scores = {learner.updates: score}
         seconds["other"] += self.seconds - sum(seconds.values())
         with self.stopwatch.timing("saving"):
+            self._writer.flush()
             checkpoint = Checkpoint(
                 learner.arrays,
                 self.steps,
@@ -135,14 +159,14 @@ class Journal:
             yield
         except BaseException:
             # The first error is the one to show, even if saving fails for the same reason.
-            if self._learner.is_sound:
-                with contextlib.suppress(ReverieError):
-                    self.save()
+            with contextlib.suppress(ReverieError):
+                self.save() if self._learner.is_sound else self._writer.flush()
             raise
+        self.log(self._summary(None))
         self.save()
 
     def close(self) -> None:
-        self._log.close()
+        self._writer.log.close()
 
     def count(self, episode: Episode, interface: Interface, reread: Callable[[], Episode]) -> float:
         """Hand an episode to the learner, and say how many updates it earns."""
@@ -153,6 +177,15 @@ class Journal:
         earned = self._learner.remember(interface.steps_of(episode), lambda: interface.steps_of(reread()))
         self._learner.loader.reach(self.steps)
         return earned
+
+    def _summary(self, episode: Episode | None) -> Row:
+        """A model-free agent's short episodes share a row, of their means. None ends the wait."""
+        self._unlogged += [(episode.total_reward, episode.steps)] if episode else []
+        returns, steps = [each[0] for each in self._unlogged], [each[1] for each in self._unlogged]
+        if not steps or (episode and self._is_quick and sum(steps) < _LEAST_STEPS_PER_ROW):
+            return {}
+        self._unlogged = []
+        return {"train/return": statistics.fmean(returns), "train/steps": statistics.mean(steps)}
 
     def _row(self, metrics: Row) -> Row:
         position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}
@@ -170,7 +203,3 @@ def stored_episodes(
                 f"{file} has other observations, actions or timing than this run. It was skipped.",
                 stacklevel=2,
             )
-
-
-def _summary(episode: Episode) -> Row:
-    return {"train/return": episode.total_reward, "train/steps": episode.steps}

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.core import Position, Step
+from reverie.core import PRIORITIES, Position, Step
 from reverie.data.loaders import Loader, Reread
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
@@ -35,7 +35,7 @@ class Learner:
         if checkpoint:
             self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays, agent.settings.learning.freeze))
         self.updates = checkpoint.updates if checkpoint else 0
-        self.updates_owed = checkpoint.updates_owed if checkpoint else 0.0
+        self.updates_owed = checkpoint.updates_owed if checkpoint and not agent.needs.unroll else 0.0
         self.rows = 0
         """Decisions in replay."""
         self.knows_the_task = False
@@ -43,6 +43,8 @@ class Learner:
         """False once an update has diverged, when the last checkpoint is safer than the state."""
         self.seconds_per_update = 0.0
         self.loader = loader
+        self.histograms: Arrays = {}
+        """The values for them, from the last update."""
         learned = checkpoint.arrays if checkpoint and self.updates else {}
         self._average = Average(agent.settings.learning.averaged_share, learned, self.updates)
         self._carry = agent.first_update_carry(self.state)
@@ -113,6 +115,9 @@ class Learner:
                 )
             for name, value in row.items():
                 self._unlogged[name].append(value)
+        self.loader.take_back([each[PRIORITIES] for each in done.arrays if PRIORITIES in each])
+        for arrays in done.arrays[-1:]:
+            self.histograms = {name: each for name, each in arrays.items() if name != PRIORITIES}
         self._shapes |= done.shapes
         self.state, self._carry, self.updates = done.state, done.carry, self.updates + len(rows)
         self.updates_owed = max(self.updates_owed - len(rows), 0.0)

@@ -18,7 +18,7 @@ from reverie.training.learner import Learner
 from reverie.training.pace import Pace
 from reverie.training.tester import Tester
 
-_UPDATES_PER_ROW, _UPDATES_PER_ROUND = 50, 25
+_UPDATES_PER_ROUND = 25
 _LARGEST_TEST_SHARE = 0.15
 
 
@@ -74,8 +74,7 @@ class Loop:
                 return
             else:
                 self.collector.advance(self.budget)
-            if journal.save_is_due:
-                journal.save()
+            journal.keep_up()
 
     def _test(self, carry_on: Callable[[], bool]) -> None:
         while not self.compiler.testing.done():
@@ -95,8 +94,9 @@ class Loop:
                 collector.advance(self.budget)
         finally:
             learner.finish(journal.stopwatch, self._may_end_the_round)
-        if learner.updates % _UPDATES_PER_ROW == 0:
+        if learner.updates % learner.agent.needs.updates_per_log == 0:
             journal.log(learner.take_metrics())
+            journal.log_histograms()
 
     def _may_end_the_round(self) -> bool:
         """A callback's stop waits for it, and so leaves the same weights on any machine."""

@@ -29,6 +29,10 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "task_size",
     "actor_input",
     "critic_input",
+    "recurrent",
+    "atoms",
+    "largest_value",
+    "standardise",
 ]
 
 

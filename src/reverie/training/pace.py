@@ -51,6 +51,7 @@ class Pace:
         rows = steps * journal.decisions / journal.steps
         episodes = steps * journal.episodes / journal.steps if learner.agent.needs.updates_per_episode else 1
         earned = episodes * self._earned(learner.rows, learner.rows + rows)
+        earned += rows / (unroll * self.collector.envs) if (unroll := learner.agent.needs.unroll) else 0
         learning = (learner.updates_owed + earned) * learner.seconds_per_update
         decisions = max(0, steps - steps_in_flight) * journal.decisions / journal.steps / self.collector.envs
         collecting = decisions * self.collector.seconds_per_decision

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Shaped
 
-from reverie.envs.interface import Interface, checked_reward
+from reverie.envs.interface import Arrival, Interface, checked_reward
 from reverie.errors import ReverieError
 from reverie.training.compiled import Actor
 from reverie.training.steering import SteeredActor, UserReward
@@ -76,6 +76,6 @@ class Policy:
 
     def _decide(self, recorded: dict[str, Shaped[np.ndarray, "..."]]) -> None:
         reward = 0.0 if self._action is None else self._reward
-        arrival = self._interface.arrival(recorded, self._action, reward, self._keeps_belief)
+        arrival = self._interface.steps_for([Arrival(recorded, self._action, reward, self._keeps_belief)])
         self._action = self._interface.actuator.execute(self._actor.act(self._state, arrival)[0], self._action)
         self._steps_held, self._reward, self._has_belief = 0, 0.0, True

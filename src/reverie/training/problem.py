@@ -26,6 +26,7 @@ from reverie.settings.consistency import (
 )
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.training.budget import Budget
+from reverie.training.rules import check_can_play, with_rules
 
 _MOST_READINGS = 256
 
@@ -52,6 +53,9 @@ def settled(
             (preset.for_imagined_latents, not (as_readings or from_replay or from_logs)),
             (preset.for_replay, from_replay),
             (preset.for_replayed_readings, as_readings and from_replay),
+            (preset.for_pictures, has_pictures),
+            (preset.for_amounts, interface.spec.controls.continuous > 0),
+            (preset.for_turns, interface.players > 1),
             (preset.for_logs, from_logs),
             (preset.for_logged_readings, as_readings and from_logs),
         ]:
@@ -77,6 +81,7 @@ def settled(
                 raise ReverieError(f"{name} has no effect, as {reason}. Leave it out.")
     if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
+    check_can_play(settings, interface, options)
     if has_pictures and "state" in (settings.trial.actor_input, settings.trial.critic_input):
         raise ReverieError(
             "An agent that sees pictures has no state to read. Let its actor and critics read the belief."
@@ -159,7 +164,8 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
     if observe == "state" and settings.env.point_clouds:
         with blaming_the_environment("reset"):
             frame = reset_result(env.reset(seed=0))[0]
-    return Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
+    interface = Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
+    return with_rules(interface, env, settings)
 
 
 def interface_of(folder: RunFolder, description: Description) -> Interface:

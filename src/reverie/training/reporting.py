@@ -1,6 +1,5 @@
 """Gathering what a run's report shows."""
 
-import warnings
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -45,7 +44,8 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     from reverie.training.adaptation import adaptation_of
 
     folder, description, interface = snapshot.folder, snapshot.description, snapshot.interface
-    rows, predictions = read_metrics(folder.metrics), _predictions(snapshot)
+    has_model = description.settings.has_model
+    rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
     is_fit = description.settings.learns_from == "logs"
     # A fit's snapshot is its best, which knows nothing of the time spent since.
     latest = (is_fit and CheckpointFolder(folder.checkpoints).latest()) or snapshot.checkpoint
@@ -68,16 +68,13 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         updates=snapshot.checkpoint.updates,
         scores=read_rows(folder.scores),
         probe=probe,
-        held_out=held_out_backtest(snapshot, held_out(snapshot)) if snapshot.checkpoint.updates else None,
+        held_out=held_out_backtest(snapshot, held_out(snapshot)) if has_model and snapshot.checkpoint.updates else None,
         is_calibrated=bool(snapshot.calibration),
         adaptation=adaptation_of(snapshot),
     )
-    findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history))
-    with warnings.catch_warnings():
-        # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        page = render(contents, findings)
-    write_atomically(folder.report, page.encode(errors="replace"))
+    decisions = latest.steps // interface.action_repeat
+    findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history, has_model, decisions))
+    write_atomically(folder.report, render(contents, findings).encode(errors="replace"))
 
 
 def _training_results(snapshot: Snapshot, rows: list[Row]) -> dict[str, str]:

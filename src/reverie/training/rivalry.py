@@ -16,7 +16,7 @@ from reverie.agents.base import Decision
 from reverie.core import Step
 from reverie.envs.actions import Action
 from reverie.envs.fleet import simulators_of
-from reverie.envs.interface import Interface
+from reverie.envs.interface import Arrival, Interface
 from reverie.envs.recorder import Recorder
 from reverie.envs.reenactment import Script, return_of
 from reverie.envs.simulator import Simulator
@@ -114,13 +114,15 @@ class Rivalry:
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
         while not recorder.take(order, script.play(simulator, order)):
             key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
-            belief = _track(agent, snapshot.state, belief, recorder.arrival, key)
-            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, recorder.arrival, key)
+            assert recorder.arrival
+            step = interface.steps_for([recorder.arrival])
+            belief = _track(agent, snapshot.state, belief, step, key)
+            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
             decisions.append(
                 Considered(belief, np.asarray(tried).swapaxes(0, 1)[kept], np.asarray(scores, float)[kept])
             )
-            order = recorder.order_for(np.asarray(action))
+            order = recorder.order_for(interface.actuator.execute(np.asarray(action), recorder.arrival.action))
         return script, decisions
 
 
@@ -147,7 +149,7 @@ def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
     snapshot, _, interface = seat
     beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
     for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
-        step = interface.arrival(outcome.observation, order.action, outcome.reward)
+        step = interface.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])
         beliefs.append(_track(snapshot.agent, snapshot.state, beliefs[-1], step, key_for(0, "rival", row)))
     return beliefs[1:]
 

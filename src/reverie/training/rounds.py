@@ -6,6 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
 import jax
+import numpy as np
+from jaxtyping import Shaped
 
 from reverie.agents import Agent
 from reverie.core import Batch, Position
@@ -35,7 +37,12 @@ class Round:
                 self._jobs = [job for job in reversed(self._jobs) if not job.cancel()]
         for job in self._jobs:
             job.result()
-        return [{name: float(value) for name, value in row.items()} for row in self._metrics]
+        return [{name: float(value) for name, value in row.items() if not value.ndim} for row in self._metrics]
+
+    @property
+    def arrays(self) -> list[dict[str, Shaped[np.ndarray, "..."]]]:
+        """Those among each update's metrics."""
+        return [{name: np.asarray(value) for name, value in row.items() if value.ndim} for row in self._metrics]
 
     def _update(self, batch: Batch, key: compiled.RawKey, position: Position) -> None:
         self.state, metrics, self.carry = compiled.update(self._agent, self.state, batch, key, self.carry, position)

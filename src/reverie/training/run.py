@@ -1,11 +1,15 @@
 """One call to `train`: open or start the run, put its parts together, and run the loop."""
 
 import contextlib
+from collections.abc import Callable
 
 from reverie.agents import AGENTS
+from reverie.core import DataNeeds
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.loaders import loader_for
+from reverie.data.loaders import Loader, loader_for
+from reverie.data.prioritised import Prioritised
 from reverie.data.trials import TrialLoader
+from reverie.data.unrolls import UnrollQueue
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
@@ -65,7 +69,7 @@ def _run_loop(
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
-    loader = (TrialLoader if description.tasks else loader_for)(agent.needs, settings.data, folder.path)
+    loader = _kind_of_loader(agent.needs)(agent.needs, settings.data, folder.path)
     learner = Learner(agent, seed, loader, checkpoint)
     if request.origin:
         request.origin.start(learner, interface, is_resumed=checkpoint is not None)
@@ -96,15 +100,29 @@ def _run_loop(
     say(f"{verb} after {journal.steps:,} steps, {journal.episodes:,} episodes and {learner.updates:,} updates")
     if journal.steps < settings.doubt.explore_steps:
         say(f"The agent explores until step {settings.doubt.explore_steps:,} (explore_steps), and knows no reward yet.")
-    if not learner.updates and not interrupts.received:
+    if not learner.updates and not interrupts.received and agent.needs.learns:
         say(
-            f"The agent has not learned yet: it first needs {agent.needs.warmup_episodes} random episodes "
-            "(warmup_episodes) and time to compile. Go on with more steps or minutes."
+            f"The agent has not learned yet: it first needs {_first_needs(agent.needs)} and time to compile. "
+            "Go on with more steps or minutes."
         )
 
 
+def _first_needs(needs: DataNeeds) -> str:
+    if needs.warmup_episodes:
+        return f"{needs.warmup_episodes} random episodes (warmup_episodes)"
+    if needs.ring_rows:
+        return f"{needs.warmup_rows:,} decisions in whole episodes (warmup_rows)"
+    return f"{needs.unroll:,} decisions in one environment (unroll)"
+
+
+def _kind_of_loader(needs: DataNeeds) -> Callable[..., Loader]:
+    if needs.episodes_per_trial:
+        return TrialLoader
+    return UnrollQueue if needs.unroll else Prioritised if needs.ring_rows else loader_for
+
+
 def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkpoint, budget: Budget) -> bool:
-    is_learning = checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.settings.learning.warmup_episodes
+    is_learning = checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.warmup_episodes
     if is_learning or not budget.covers(checkpoint.steps):
         return False
     return checkpoint.last_episode_file == EpisodeFolder(folder.episodes).last_number

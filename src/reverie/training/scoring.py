@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from reverie.core import Episode
 from reverie.envs.adapter import Env
+from reverie.envs.batch import EnvBatch
 from reverie.envs.compatibility import played_through
 from reverie.envs.fleet import Fleet
 from reverie.envs.interface import Interface
@@ -18,15 +20,17 @@ from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
-from reverie.training.evaluation import play
+from reverie.training.evaluation import Seat, play
 from reverie.training.goals import examples_of, seeking
-from reverie.training.problem import check_same_interface, interface_of, make_for, probe
+from reverie.training.problem import check_same_interface, interface_of, make_for, probe, refuse_differences
 from reverie.training.rebuilding import source_of
 from reverie.training.snapshot import Snapshot
 from reverie.training.trials import deal_test_tasks, episodes_in_trial
 
 _PURPOSE = "evaluation"
-_USUAL_EPISODES, _MOST_USUAL_TRIALS = 10, 100
+_USUAL_EPISODES, _MOST_USUAL_TRIALS, _USUAL_GAMES = 10, 100, 1000
+_MOST_LINES = 100
+_PERFECT = "perfect"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Examination:
     """A file of tasks to play in place of the held-out ones."""
     goal: str | None = None
     """A file or folder of examples to plan toward."""
+    partner: str | None = None
+    """In a game of turns, the run whose latest checkpoint plays the other seats."""
 
     def scores(self, folder: RunFolder, checkpoints: Iterable[Checkpoint]) -> Iterator[Score]:
         """Each is filed as it is made."""
@@ -58,6 +64,8 @@ class Examination:
             planner = self.planner or description.settings.planner.planner
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
             conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
+            conditions |= {"partner": self.partner} if self.partner else {}
+            partner = self._partner(interface)
             examples = None if self.goal is None else examples_of(interface, self.goal)
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
@@ -68,7 +76,7 @@ class Examination:
                     snapshot.check_has_a_goal(
                         "Give it a --goal, or play it in Python with agent.policy(reward_fn=...)."
                     )
-                score = self._score(snapshot.with_planner(self.planner), fleet)
+                score = self._score(snapshot.with_planner(self.planner), fleet, partner)
                 log.add(score)
                 yield score
 
@@ -82,23 +90,49 @@ class Examination:
     def _trials(self, description: Description) -> int:
         if self.episodes:
             return -(-self.episodes // episodes_in_trial(description))
+        if description.interface["players"] > 1:
+            return _USUAL_GAMES
         return min(len(description.test_tasks or description.tasks), _MOST_USUAL_TRIALS) or _USUAL_EPISODES
 
-    def _score(self, snapshot: Snapshot, fleet: Fleet) -> Score:
-        batch, key = fleet.batch(self.seed, _PURPOSE), self.info_key
+    def _partner(self, interface: Interface) -> Snapshot | None:
+        if self.partner is None:
+            return None
+        if interface.players == 1:
+            raise ReverieError("--partner has no effect, as this is no game of turns. Leave it out.")
+        partner = Snapshot.load(RunFolder.existing(self.partner))
+        refuse_differences(
+            partner.interface.describe(), interface.describe(), "the partner's game", "Choose another run."
+        )
+        return partner
+
+    def _played(self, snapshot: Snapshot, batch: EnvBatch, partner: Snapshot | None) -> Iterator[Episode]:
+        """With a partner, the run takes each seat about as often."""
+        count, players = self._trials(snapshot.description), snapshot.interface.players if partner else 1
+        for player in range(players):
+            seat, share = (
+                Seat(player, partner.agent, partner.state) if partner else None,
+                len(range(player, count, players)),
+            )
+            yield from play(snapshot.agent, snapshot.state, batch, share, self.seed, _PURPOSE, seat=seat)
+
+    def _score(self, snapshot: Snapshot, fleet: Fleet, partner: Snapshot | None) -> Score:
+        batch, key, is_game = fleet.batch(self.seed, _PURPOSE), self.info_key, snapshot.interface.players > 1
         deal_test_tasks(batch, snapshot.description)
         for recorder in batch.recorders:
-            recorder.reads_info = key is not None
-        returns, readings, keys = [], [], set[str]()
+            recorder.reads_info = key is not None or is_game
+        returns, readings, keys, perfect = [], [], set[str](), 0
         trials, in_trial = self._trials(snapshot.description), episodes_in_trial(snapshot.description)
-        for episode in play(snapshot.agent, snapshot.state, batch, trials, self.seed, _PURPOSE):
+        for episode in self._played(snapshot, batch, partner):
             returns.append(episode.total_reward)
             keys.update(*batch.last_infos)
             # Many environments mention success only when it happens.
             readings.append([info[key] for info in batch.last_infos if key in info] or [0.0])
-            say(f"Episode {len(returns)} of {trials * in_trial}: return {short_number(returns[-1])}")
+            perfect += any(info.get(_PERFECT) for info in batch.last_infos[-1:])
+            if len(returns) % -(-trials * in_trial // _MOST_LINES) == 0:
+                say(f"Episode {len(returns)} of {trials * in_trial}: return {short_number(returns[-1])}")
         score = Score(snapshot.checkpoint.steps, snapshot.checkpoint.updates, returns)
         score = replace(score, episodes_per_trial=in_trial if snapshot.description.tasks else 0)
+        score = replace(score, perfect_games=perfect if is_game and _PERFECT in keys else None)
         if key is None:
             return score
         if key not in keys:

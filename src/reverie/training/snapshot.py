@@ -8,6 +8,7 @@ from typing import Any
 import equinox as eqx
 
 from reverie.agents import AGENTS, Agent
+from reverie.agents.base import NO_MODEL
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
@@ -54,19 +55,20 @@ class Snapshot:
         interface = interface_of(folder, description)
         agent = AGENTS[description.settings.agent](interface.spec, description.settings)
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
-        networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, description.settings.doubt)
-        state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
+        if agent.settings.has_model:
+            networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, agent.settings.doubt)
+            state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
         return Snapshot(folder, description, interface, checkpoint, agent, state)
 
     @property
     def knows_rewards(self) -> bool:
         """Not after logs without any, nor while it explores."""
-        curiosity = self.agent.world_model(self.state).statistics.curiosity
+        curiosity = self.agent.settings.has_model and self.agent.world_model(self.state).statistics.curiosity
         return self.interface.has_rewards and not (curiosity and curiosity.is_on)
 
     @property
     def reads_reward(self) -> bool:
-        return bool(self.agent.world_model(self.state).statistics.reads_reward)
+        return self.agent.settings.has_model and bool(self.agent.world_model(self.state).statistics.reads_reward)
 
     @property
     def belief_interface(self) -> Interface:
@@ -96,6 +98,7 @@ class Snapshot:
 
     def without_value(self, aim: str, planner: str | bool | None, planning: Mapping[str, Any]) -> "Snapshot":
         """For planning toward the user's own `aim`, of which no learned reward, value or policy knows."""
+        self.check_has_model()
         if planner in ("policy", False):
             raise ReverieError(f"The learned policy knows nothing of {aim}. Choose the planner cem or mppi.")
         if "reward_doubt_weight" in planning:
@@ -109,6 +112,10 @@ class Snapshot:
         if "reward_doubt_weight" in chosen and not self.has_sampled_heads:
             raise ReverieError(f"{_UNSAMPLED} Let the run end, or repeat its command.")
         return replace(self, agent=replace(self.agent, settings=settings))
+
+    def check_has_model(self) -> None:
+        if not self.agent.settings.has_model:
+            raise ReverieError(NO_MODEL)
 
     def check_has_a_goal(self, remedy: str) -> None:
         if not self.interface.has_rewards:

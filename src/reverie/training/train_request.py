@@ -76,6 +76,10 @@ class Request:
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         settings = with_values(settings, {"action_repeat": interface.action_repeat})
+        if settings.agent == "on_policy" and not stored and "unroll" not in self.options:
+            settings = _with_as_many_rows(settings, preset.settings.env.envs)
+        if settings.agent == "on_policy" and len(self.data):
+            raise ReverieError(f"{self.preset} learns only from its own latest steps. Leave data out.")
         name = self.source.id or _name_of(env)
         self.relabelling = self._relabelling(env, tasks)
         if stored:
@@ -150,6 +154,11 @@ def _for_tasks(settings: Settings, episodes_per_trial: int, tasks: list[Any], te
     warmup = episodes_per_trial * min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
     tests = min(len(test_tasks or tasks), _MOST_TEST_TRIALS)
     return with_values(settings, {"warmup_episodes": warmup, "test_episodes": tests})
+
+
+def _with_as_many_rows(settings: Settings, usual_envs: int) -> Settings:
+    """Fewer environments each take longer unrolls."""
+    return with_values(settings, {"unroll": settings.on_policy.unroll * max(1, usual_envs // settings.env.envs)})
 
 
 def _name_of(env: Env) -> str:

@@ -74,7 +74,7 @@ def _storage(path: Path) -> Any:
                 raise Unreadable(f"{path} does not state its spaces. Save the data set again with a current Minari.")
             return MinariStorage.read(path)
     except ImportError as error:
-        remedy = "'minari[arrow]'" if "arrow" in str(error) else "'reverie[minari]'"
+        remedy = "'minari[arrow]'" if "arrow" in str(error) else "'minari[hdf5]'"
         raise ReverieError(f"{path} is a Minari data set, which needs an extra. Run: pip install {remedy}") from None
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from reverie.data.arrays import Arrays
-from reverie.data.episode_file import VERSION_KEY, track_in
+from reverie.data.episode_file import VERSION_KEY, tracks_in
 from reverie.data.formats.base import ARRIVING, Format
 from reverie.data.formats.keys import named_keys
 from reverie.data.track import Track
@@ -18,9 +18,12 @@ class Own(Format[Arrays]):
         return isinstance(opened, Arrays) and VERSION_KEY in opened
 
     def tracks(self, opened: Arrays) -> list[Track]:
-        track, reading = track_in(opened), self.scan.reading
+        return [self._as_asked(opened, track) for track in tracks_in(opened)]
+
+    def _as_asked(self, opened: Arrays, track: Track) -> Track:
+        reading = self.scan.reading
         everything = Arrays(opened.path, track.observations | track.disturbances)
         observed, disturbing = named_keys(everything, list(track.observations), self.scan)
         kept = {name: rows for name, rows in track.disturbances.items() if name not in reading.observations}
         self.scan.notes.formats[self.name] = ARRIVING
-        return [replace(track, observations=observed, disturbances=kept | disturbing)]
+        return replace(track, observations=observed, disturbances=kept | disturbing)

@@ -31,8 +31,8 @@ class Adaptation:
         asked = "all of the trial's rewards" if self.is_of_whole_trial else "the next reward"
         return (
             f"The latest test's trials ({len(self.returns)}), on {tasks}. Mean return by episode: {means}. "
-            f"On the right, the belief at each row predicts {asked}. Its error should fall as it learns which task it has, "
-            "and its own spread with it. Vertical lines mark where episodes start."
+            f"On the right, the belief at each row predicts {asked}. Its error should fall as it learns which task "
+            "it has, and its own spread with it. Vertical lines mark where episodes start."
         )
 
     def chart(self) -> bytes:

@@ -3,6 +3,7 @@
 import contextlib
 import io
 import math
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import matplotlib.style
@@ -35,7 +36,9 @@ _STYLE = {
 
 @contextlib.contextmanager
 def report_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", _STYLE]):
+    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
+        # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
+        warnings.filterwarnings("ignore", "Glyph .* missing")
         yield
 
 

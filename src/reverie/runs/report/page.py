@@ -1,16 +1,14 @@
-"""The report's HTML. It needs no script and no other file, and users' text is always escaped."""
+"""The page of one run."""
 
-import base64
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from html import escape
-from importlib import resources
 from typing import Any
 
 import numpy as np
 
 from reverie.runs.backtest import Backtest
-from reverie.runs.report import charts, evidence, pictures
+from reverie.runs.report import charts, evidence, markup, pictures
 from reverie.runs.report.contents import Contents, Predictions
 from reverie.runs.report.probe import Probe
 from reverie.runs.report.verdict import Finding
@@ -20,25 +18,19 @@ _SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
 
 
 def render(contents: Contents, findings: Mapping[str, Finding]) -> str:
-    style = resources.files(__package__).joinpath("style.css").read_text(encoding="utf-8")
     with charts.report_style():
-        body = "\n".join(_body(contents, findings))
-    return (
-        '<!doctype html>\n<html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(contents.title)}</title><style>{style}</style></head>\n<body>{body}</body></html>\n"
-    )
+        return markup.document(contents.title, _body(contents, findings))
 
 
 def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     rows, predictions = contents.rows, contents.predictions
     clip = "" if contents.is_fit else _clip(contents.clip)
-    yield f'<h1>{escape(contents.title)}</h1><div class="top">{_table(contents.facts)}{clip}</div>'
+    yield f'<h1>{escape(contents.title)}</h1><div class="top">{markup.table(contents.facts)}{clip}</div>'
     yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
     yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
     if contents.adaptation:
         yield f"<h2>Adapting to a task</h2><p>{contents.adaptation.summary}</p>"
-        yield _chart(contents.adaptation.chart(), "Return by episode, and the belief narrowing")
+        yield markup.chart(contents.adaptation.chart(), "Return by episode, and the belief narrowing")
     if contents.scores:
         yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
 
@@ -46,7 +38,7 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
         yield from _predictions(predictions, contents.seconds_per_row)
     if predictions and predictions.spec.has_rewards:
         yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
-        yield _chart(charts.rewards(predictions), "Predicted against true reward")
+        yield markup.chart(charts.rewards(predictions), "Predicted against true reward")
     if contents.held_out:
         yield from _calibration(contents.held_out, contents.is_calibrated)
     if contents.probe:
@@ -56,14 +48,14 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     names = {name for row in rows for name in row if "/" in name and not name.startswith(_SHOWN_ELSEWHERE)}
     if names:
         ordered = sorted(names, key=lambda name: (not name.startswith("loss/"), name))
-        yield _chart(charts.losses(rows, ordered), "Losses against updates")
+        yield markup.chart(charts.losses(rows, ordered), "Losses against updates")
     else:
-        yield "<p>The model has not been updated yet. Train for longer.</p>"
+        yield "<p>The agent has not been updated yet. Train for longer.</p>"
 
     yield "<h2>Where the time went</h2>"
-    yield _chart(charts.time_spent(contents.seconds), "Seconds by activity")
+    yield markup.chart(charts.time_spent(contents.seconds), "Seconds by activity")
     yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
-    yield f"<details><summary>Settings</summary>{_table(contents.settings)}</details>"
+    yield f"<details><summary>Settings</summary>{markup.table(contents.settings)}</details>"
 
 
 def _finding(question: str, finding: Finding) -> str:
@@ -78,7 +70,7 @@ def _finding(question: str, finding: Finding) -> str:
 def _learning_curve(contents: Contents) -> Iterator[str]:
     yield "<h2>Learning curve</h2>"
     if any("train/return" in row for row in contents.rows):
-        yield _chart(charts.learning_curve(contents.rows), "Return against steps and against time")
+        yield markup.chart(charts.learning_curve(contents.rows), "Return against steps and against time")
     else:
         yield "<p>No episode has ended yet.</p>"
 
@@ -86,7 +78,7 @@ def _learning_curve(contents: Contents) -> Iterator[str]:
 def _held_out_curve(contents: Contents) -> Iterator[str]:
     if any("held_out/error_ratio" in row for row in contents.rows):
         yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
-        yield _chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
+        yield markup.chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
 
 
 def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
@@ -100,7 +92,7 @@ def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
         f"<p>Over {len(result.starts):,} windows that the model never trained on. An honest spread follows the black "
         f"lines, and one below them is too narrow. The spreads {state}.</p>"
     )
-    yield _chart(charts.calibration(result), "Coverage of forecast intervals")
+    yield markup.chart(charts.calibration(result), "Coverage of forecast intervals")
 
 
 def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
@@ -113,7 +105,7 @@ def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
     left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
     if damaged := len(scores) - len(whole):
         left_out += f"<p>Damaged scores are not shown ({damaged}). Run reverie eval again to replace them.</p>"
-    return _grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
+    return markup.grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
 
 
 def _score_line(score: Mapping[str, Any]) -> list[object]:
@@ -126,7 +118,9 @@ def _score_line(score: Mapping[str, Any]) -> list[object]:
     if info := score.get("info"):
         result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
     conditions = [
-        f"{key} {score[key]}" for key in ("seed", "planner", "env", "env_kwargs", "tasks", "goal") if score.get(key)
+        f"{key} {score[key]}"
+        for key in ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
+        if score.get(key)
     ]
     return [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
 
@@ -141,20 +135,14 @@ def _probe(probe: Probe) -> str:
     return (
         f"<p>The agent never gets these quantities of {escape(probe.source)}. Ridge regression from its belief was "
         f"fitted on {probe.fitted_rows:,} rows and scored on {probe.held_out_rows:,} others. An R² of 1 is exact, "
-        f"and 0 is no better than a constant.</p>{_grid(['quantity', 'dimensions', 'R²', ''], lines)}"
+        f"and 0 is no better than a constant.</p>{markup.grid(['quantity', 'dimensions', 'R²', ''], lines)}"
     )
-
-
-def _grid(heads: Sequence[str], lines: Iterable[Sequence[object]]) -> str:
-    head = "".join(f"<th>{escape(text)}</th>" for text in heads)
-    body = "".join(f"<tr>{''.join(f'<td>{escape(str(cell))}</td>' for cell in line)}</tr>" for line in lines)
-    return f'<table class="grid"><tr>{head}</tr>{body}</table>'
 
 
 def _clip(clip: bytes | None) -> str:
     if clip is None:
         return "<figure><p>There is no clip: no test has ended yet, or the environment does not render.</p></figure>"
-    image = _image(clip, "gif", "A clip of the agent", "clip")
+    image = markup.image(clip, "gif", "A clip of the agent", "clip")
     return f"<figure>{image}<figcaption>The agent in its latest test.</figcaption></figure>"
 
 
@@ -172,12 +160,12 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
         yield _sheet(predictions, name)
         truth, _, _, imagined = predictions.shown(name)
         clip = pictures.gif(list(pictures.side_by_side(truth, imagined)), seconds_per_row)
-        image = _image(clip, "gif", "Truth beside the open-loop prediction", "clip")
+        image = markup.image(clip, "gif", "Truth beside the open-loop prediction", "clip")
         caption = "<figcaption>Truth on the left, open loop on the right.</figcaption>"
         yield f'<figure class="pair">{image}{caption}</figure>'
     if vectors := [each.name for each in predictions.spec.predicted if each.kind == "vector"]:
         chart, left_out = charts.vector_predictions(predictions, vectors)
-        yield _chart(chart, "Open-loop predictions of each dimension")
+        yield markup.chart(chart, "Open-loop predictions of each dimension")
         if left_out:
             yield f"<p>{left_out} more dimensions are not shown.</p>"
 
@@ -192,7 +180,7 @@ def _sheet(predictions: Predictions, name: str) -> str:
     heads = "".join(f'<th class="seen">{time}</th>' if time < context else f"<th>{time}</th>" for time in times)
     html = [f"<tr><th>decision</th>{heads}{'<th></th>' * (_SHEET_COLUMNS - len(times))}</tr>"]
     for label, frames in lines.items():
-        cells = (_image(pictures.png(frames[time]), "png", f"{label} at decision {time}") for time in times)
+        cells = (markup.image(pictures.png(frames[time]), "png", f"{label} at decision {time}") for time in times)
         html.append(f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
     return f'<table class="sheet">{"".join(html)}</table>'
 
@@ -204,17 +192,3 @@ def _reward_summary(predictions: Predictions) -> str:
     if np.ptp(truth) == 0:
         return f"{summary}. The true reward was {truth[0]:.3g} throughout."
     return f"{summary}. The best constant guess would give {spread:.3g}."
-
-
-def _table(entries: Mapping[str, object]) -> str:
-    lines = (f"<tr><th>{escape(name)}</th><td>{escape(str(value))}</td></tr>" for name, value in entries.items())
-    return f"<table>{''.join(lines)}</table>"
-
-
-def _chart(svg: bytes, description: str) -> str:
-    return _image(svg, "svg+xml", description, "chart")
-
-
-def _image(content: bytes, kind: str, description: str, style: str = "frame") -> str:
-    data = base64.b64encode(content).decode()
-    return f'<img class="{style}" alt="{escape(description)}" src="data:image/{kind};base64,{data}">'

@@ -19,8 +19,13 @@ REWARD, RETURN = "Is the reward predicted?", "Is the return rising?"
 _MODEL_UPDATES, _RETURN_UPDATES = 300, 1000
 _REACHES = (10, 3, 1)
 _GOOD_FORECAST, _GOOD_REWARD = 0.9, 0.75
+_MODEL_FREE_DECISIONS = 100_000
 _FEWEST_RETURNS, _BRIEF_SHARE = 4, 0.1
 _RETURN_ADVICE = "Mend any other No first. Otherwise train for longer, try another action_repeat, or start from logs."
+_MODEL_FREE_ADVICE = (
+    "Train for longer, or try the preset fast, which needs far fewer steps and shows whether the actions have an "
+    "effect. If random play never finds a reward, add one for getting closer."
+)
 
 
 class Finding(NamedTuple):
@@ -38,9 +43,13 @@ class Case:
     has_rewards: bool
     history: History | None
     """None for a fit, which plays no episodes."""
+    has_model: bool = True
+    decisions: int = 0
 
 
 def verdict(case: Case) -> dict[str, Finding]:
+    if case.history and not case.has_model:
+        return {RETURN: _return(case, case.history)}
     questions = {MODEL: _model, ACTIONS: _actions} | ({REWARD: _reward} if case.has_rewards else {})
     if case.predictions:
         findings = {question: rule(case, case.predictions) for question, rule in questions.items()}
@@ -56,6 +65,16 @@ def _unless_early(case: Case, needed: int, reason: str, advice: str) -> Finding:
     if case.updates < needed:
         return Finding("Too early to tell", f"{reason} There have been only {case.updates:,} updates.", "Run longer.")
     return Finding("No", reason, advice)
+
+
+def _no_rise(case: Case, reason: str) -> Finding:
+    if case.has_model:
+        return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
+    if case.decisions < _MODEL_FREE_DECISIONS:
+        return Finding(
+            "Too early to tell", f"{reason} There have been only {case.decisions:,} decisions.", "Run longer."
+        )
+    return Finding("No", reason, _MODEL_FREE_ADVICE)
 
 
 def _model(case: Case, predictions: Predictions) -> Finding:
@@ -176,7 +195,7 @@ def _return(case: Case, history: History) -> Finding:
                 f"It rose from {start} to {end}, but has stalled: lasting longer pays, yet episodes end after "
                 f"{lasted:,.0f} of their {limit:,} steps."
             )
-            return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
+            return _no_rise(case, reason)
         return Finding("Yes", f"It rose from {start} to {end}, and has levelled off.")
     if case.predictions and evidence.is_at_ceiling(history, span, *case.predictions.step_rewards):
         return Finding("Not needed", f"At {end}, it is already as high as the rewards seen and the time limit allow.")
@@ -184,4 +203,4 @@ def _return(case: Case, history: History) -> Finding:
         tested = short_number(float(tests.mean()))
         return Finding("Yes", f"It rose from {start} to {tested} in tests. With exploration noise it is {end}.")
     reason = f"It was {start} at first and is {end} lately, which is no clear rise beside the spread between episodes."
-    return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
+    return _no_rise(case, reason)

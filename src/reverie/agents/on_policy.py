@@ -1,0 +1,153 @@
+"""A2C and PPO: every environment unrolls, and one update learns from those steps alone."""
+
+from dataclasses import replace
+from typing import Any, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.agents.base import Actions, Metrics, ModelFreeAgent
+from reverie.behaviours.policy_gradient import ActorCritic, Judged, Moves, ValueScale
+from reverie.core import Batch, DataNeeds, Position, Step
+from reverie.nn.layers import filled
+from reverie.nn.naming import stored, stored_names
+from reverie.nn.optimiser import OptimiserState
+from reverie.nn.senses import Senses
+from reverie.ops.controls import last_action, within_reach
+from reverie.ops.returns import generalised_advantages
+from reverie.ops.transforms import masked_mean
+
+Memory = Float[Array, "envs memory"]
+
+_ROWS_PER_LOG, _ROWS_IN_SCALE = 4096, 20_000
+# Returns are smaller than this until some reward has come.
+_NOTHING = 1e-10
+
+
+class State(eqx.Module):
+    networks: ActorCritic = stored("behaviour/weights")
+    senses: Senses = stored("behaviour/statistics")
+    scale: ValueScale = stored("behaviour/statistics/critic")
+    optimiser: OptimiserState = stored("behaviour_optimiser")
+
+
+@final
+class OnPolicyAgent(ModelFreeAgent):
+    """An update judges its unroll with the weights that made it, so acting has nothing to store but its memory.
+
+    Updates hand each other the same memory: that from before the row which two unrolls share.
+    """
+
+    @property
+    def needs(self) -> DataNeeds:
+        ours, envs = self.settings.on_policy, self.settings.env.envs
+        window = ours.unroll + 1 + (ours.final_step == "skip")
+        needs = DataNeeds(envs, window, 0, 1.0, 0, 0.0, unroll=ours.unroll)
+        return replace(needs, updates_per_log=-(-_ROWS_PER_LOG // (ours.unroll * envs)), learns=ours.epochs > 0)
+
+    def init(self, rng: np.random.Generator) -> State:
+        senses = Senses.empty(self.spec, self.settings.model)
+        networks = ActorCritic(rng, senses.size, self.spec.controls, self.settings)
+        return State(networks, senses, ValueScale(filled(()), filled(())), self.first_optimiser(networks))
+
+    def first_update_carry(self, state: State) -> Memory:
+        return filled((self.settings.env.envs, state.networks.memory_size))
+
+    def initial(self, state: State, envs: int) -> Memory:
+        return jnp.zeros((envs, state.networks.memory_size))
+
+    def act(
+        self, state: State, carry: Memory, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
+    ) -> tuple[Memory, Actions]:
+        networks, readings = state.networks, state.senses(step.observation)
+        last = last_action(self.spec.controls, step.action, step.is_first)
+        memory = networks.remembered(carry, readings, last, step.is_first)
+        noise = None if explore is None else explore * jax.random.normal(key, last.shape)
+        wanted = networks.action(networks.features(readings, memory, last), step.legal_moves, noise)
+        return memory, within_reach(self.spec.controls, wanted, last)
+
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
+    ) -> tuple[State, Metrics, Memory]:
+        steps, mask = jax.tree.map(jnp.asarray, batch)
+        judged, carry = self.judged(state, steps, mask, carry)
+        counts, is_fresh = judged.counts, state.scale.variance < _NOTHING**2
+        rate = jnp.where(is_fresh, 1.0, jnp.minimum(counts.sum() / _ROWS_IN_SCALE, 1))
+        scale, senses = state.scale.followed(judged.value, counts, rate), state.senses.updated(steps.observation, mask)
+        centred = judged.advantage - masked_mean(judged.advantage, counts)
+        error = jnp.sqrt(masked_mean(centred**2, counts))
+        judged = judged._replace(
+            moves=judged.moves._replace(readings=senses(steps.observation)[:-1]),
+            advantage=centred / (error + 1e-4 * scale.unit + _NOTHING),
+            value=(judged.value - scale.mean) / scale.unit,
+        )
+        networks = scale.converted(state.networks, state.scale)
+        networks, optimiser, metrics = self._studied(networks, state.optimiser, judged, key, position)
+        return State(networks, senses, scale, optimiser), metrics | {"value/mean": scale.mean}, carry
+
+    def judged(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
+        """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
+        behaviour, last = self.settings.behaviour, last_action(self.spec.controls, steps.action, steps.is_first)
+        moves = Moves(
+            state.senses(steps.observation), last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0)
+        )
+        memories = state.networks.memories(memory, moves)
+        likelihood, _, values = state.networks.judge(memories, moves)
+        values, lengths = values * state.scale.unit + state.scale.mean, mask.sum(axis=0)
+        counts = mask[1:] & ~steps.is_first[1:]
+        if self.settings.on_policy.final_step == "skip":
+            counts &= jnp.arange(len(counts))[:, None] < lengths - 2
+        discounts = behaviour.discount * ~steps.is_terminal[1:]
+        advantages = generalised_advantages(steps.reward[1:], discounts, values, counts, behaviour.return_lambda)
+        before = jnp.concatenate([memory[None], memories[:-1]])
+        moves = jax.tree.map(lambda each: each[:-1], moves)
+        judged = Judged(moves, before[:-1], likelihood[:-1], advantages, advantages + values[:-1], counts)
+        return judged, before[jnp.maximum(lengths - 1, 0), jnp.arange(len(lengths))]
+
+    def _studied(
+        self, networks: ActorCritic, moments: OptimiserState, judged: Judged, key: PRNGKeyArray, position: Position
+    ) -> tuple[ActorCritic, OptimiserState, Metrics]:
+        ours, counts = self.settings.on_policy, judged.counts
+        runs = _in_runs(judged, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1)
+        total = len(runs.counts)
+        parts = min(ours.minibatches, total)
+        # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
+        fullness = jnp.minimum(2 * counts.mean(), 1)
+
+        def learn(learned: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
+            networks, moments, _ = learned
+            lesson = jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs)
+            gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, lesson, self.settings)
+            optimiser = self.optimiser(moments.count, position)
+            networks, moments, norm = replace(optimiser, rate=fullness * optimiser.rate).step(
+                networks, gradients, moments
+            )
+            return (networks, moments, gradients), metrics | {"policy/gradient_norm": norm}
+
+        orders = jnp.tile(jnp.arange(total), (ours.epochs, 1))
+        if parts > 1:
+            orders = jax.random.permutation(key, orders, axis=1, independent=True)
+        lessons = orders[:, : total - total % parts].reshape(ours.epochs * parts, -1)
+        (networks, moments, gradients), metrics = jax.lax.scan(learn, (networks, moments, networks), lessons)
+        names = jax.tree.leaves(stored_names(networks))
+        histograms = {
+            f"{kind}/{name}": values
+            for kind, tree in {"weights": networks, "gradients": gradients}.items()
+            for name, values in zip(names, jax.tree.leaves(tree), strict=True)
+        }
+        return networks, moments, jax.tree.map(jnp.mean, metrics) | histograms
+
+
+def _in_runs(judged: Judged, length: int) -> Judged:
+    """Cut along time, with the leading axes [run, time]. The last runs are padded with rows that do not count."""
+
+    def cut(column: Array) -> Array:
+        (time, batch, *rest), pieces = column.shape, -(-len(column) // length)
+        column = jnp.pad(column, [(0, pieces * length - time), *[(0, 0)] * (column.ndim - 1)])
+        return column.reshape(pieces, length, batch, *rest).swapaxes(1, 2).reshape(pieces * batch, length, *rest)
+
+    runs: Judged = jax.tree.map(cut, judged)
+    return runs

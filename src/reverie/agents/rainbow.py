@@ -1,0 +1,140 @@
+"""Rainbow as Bard et al. (2020) had it for Hanabi: C51, n-step returns, prioritised replay and legal moves."""
+
+from typing import NamedTuple, final
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from reverie.agents.base import Actions, Metrics, ModelFreeAgent
+from reverie.behaviours.distributional import Critic, Outlook, Span
+from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
+from reverie.nn.naming import stored
+from reverie.nn.optimiser import OptimiserState
+from reverie.nn.senses import Senses
+from reverie.ops.atoms import projected
+from reverie.ops.returns import reach_weights
+
+_LONGEST_HOLD = 100
+_MEAN_HOLD = sum(1 / length for length in range(1, _LONGEST_HOLD + 1))
+
+
+class State(eqx.Module):
+    critic: Critic = stored("behaviour/weights")
+    senses: Senses = stored("behaviour/statistics")
+    support: Span = stored("behaviour/statistics/critic/support")
+    rewards: Span = stored("behaviour/statistics/critic/rewards")
+    """All that transitions have paid."""
+    used: Span = stored("behaviour/statistics/critic/used")
+    """Those, and the values that were asked for since the last copy to the target."""
+    target: Critic = stored("targets/weights")
+    target_support: Span = stored("targets/statistics/critic/support")
+    optimiser: OptimiserState = stored("behaviour_optimiser")
+
+
+class Carry(NamedTuple):
+    scores: Float[Array, "envs action"]
+    """Random ones, whose best legal option is the random choice."""
+    left: Int[Array, " envs"]
+    """Decisions for which they are still kept."""
+
+
+@final
+class RainbowAgent(ModelFreeAgent):
+    @property
+    def needs(self) -> DataNeeds:
+        learning, ours = self.settings.learning, self.settings.rainbow
+        return DataNeeds(
+            learning.batch_size,
+            window=self.settings.behaviour.return_steps + 1,
+            warmup_episodes=0,
+            warmup_hold=1.0,
+            updates_per_episode=0,
+            updates_per_decision=learning.updates_per_decision,
+            ring_rows=ours.replay_rows,
+            warmup_rows=ours.warmup_rows,
+        )
+
+    def init(self, rng: np.random.Generator) -> State:
+        senses = Senses.empty(self.spec, self.settings.model, self.settings.rainbow.standardise)
+        critic = Critic(rng, senses.size, self.spec.controls, self.settings)
+        support = Span.around_zero(self.settings.rainbow.largest_value)
+        target, theirs = jax.device_put((critic, support), may_alias=False)
+        return State(
+            critic,
+            senses,
+            support,
+            Span.around_zero(),
+            Span.around_zero(),
+            target,
+            theirs,
+            self.first_optimiser(critic),
+        )
+
+    def first_update_carry(self, state: State) -> None:
+        return None
+
+    def initial(self, state: State, envs: int) -> Carry:
+        return Carry(jnp.zeros((envs, self.spec.action_size)), jnp.zeros(envs, jnp.int32))
+
+    def act(
+        self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
+    ) -> tuple[Carry, Actions]:
+        """Held random choices are those of Dabney et al. (2021). Epsilon stays their share of all decisions."""
+        best, _ = state.critic.best(state.senses(step.observation), step.legal_moves)
+        if explore is None:
+            return carry, best
+        draws, holds = (
+            jax.random.uniform(key, (len(best), self.spec.action_size + 2)),
+            self.settings.rainbow.hold_random,
+        )
+        share, left = explore * self._epsilon(state), jnp.where(step.is_first, 0, carry.left)
+        begins = (left == 0) & (draws[:, 0] * (share + (1 - share) * (_MEAN_HOLD if holds else 1)) < share)
+        length = (1 / jnp.maximum(draws[:, 1], 1 / _LONGEST_HOLD)).astype(jnp.int32) if holds else 1
+        scores, left = jnp.where(begins[:, None], draws[:, 2:], carry.scores), jnp.where(begins, length, left)
+        actions = jnp.where(left[:, None] > 0, state.critic.highest(scores, step.legal_moves), best)
+        return Carry(scores, jnp.maximum(left - 1, 0)), actions
+
+    def update(
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: None, position: Position
+    ) -> tuple[State, Metrics, None]:
+        ours, (steps, mask) = self.settings.rainbow, jax.tree.map(jnp.asarray, batch)
+        first = jax.tree.map(lambda each: each[0], steps)
+        senses = state.senses.updated(first.observation, mask[0])
+        earned, outlook = self.outlook(state, senses, steps, mask)
+        rewards, used = state.rewards.including(earned), state.used.including(earned).including(outlook.means)
+        copies = (state.optimiser.count + 1) % ours.target_period == 0
+        may_shrink = state.optimiser.count % ours.target_period == 0
+        support = state.support if ours.largest_value else state.support.fitted_to(used, may_shrink)
+        wanted = projected(*outlook, jnp.linspace(support.low, support.high, ours.atoms))
+        weights = (first.priority.min() / first.priority) ** ours.importance_power
+
+        def loss(critic: Critic) -> tuple[Array, Array]:
+            losses = critic.losses(senses(first.observation), steps.action[1], wanted)
+            return jnp.mean(weights * losses), losses
+
+        gradients, losses = jax.grad(loss, has_aux=True)(state.critic)
+        optimiser = self.optimiser(state.optimiser.count, position)
+        critic, moments, norm = optimiser.step(state.critic, gradients, state.optimiser)
+        target, theirs = jax.lax.cond(copies, lambda: (critic, support), lambda: (state.target, state.target_support))
+        used = jax.tree.map(lambda fresh, kept: jnp.where(may_shrink, fresh, kept), rewards, used)
+        metrics = {"loss/value": losses.mean(), "value/mean": outlook.means.mean(), "value/gradient_norm": norm}
+        metrics |= {"value/lowest_atom": support.low, "value/highest_atom": support.high}
+        metrics |= {"policy/epsilon": self._epsilon(state), PRIORITIES: jnp.sqrt(jnp.maximum(losses, 0))}
+        return State(critic, senses, support, rewards, used, target, theirs, moments), metrics, None
+
+    def outlook(self, state: State, senses: Senses, steps: Step, mask: Array) -> tuple[Float[Array, " rows"], Outlook]:
+        """Each window's discounted rewards; and those with the target's best legal option after them."""
+        discounts = jnp.where(mask[1:], self.settings.behaviour.discount * ~steps.is_terminal[1:], 1)
+        earned = jnp.sum(reach_weights(discounts) * steps.reward[1:] * mask[1:], axis=0)
+        # Padding repeats a window's last row, so that is always where the transition arrives.
+        last = jax.tree.map(lambda each: each[-1], steps)
+        _, masses = state.target.best(senses(last.observation), last.legal_moves)
+        atoms = jnp.linspace(state.target_support.low, state.target_support.high, state.target.atoms)
+        return earned, Outlook(earned[:, None] + discounts.prod(axis=0)[:, None] * atoms, masses)
+
+    def _epsilon(self, state: State) -> Float[Array, ""]:
+        ours = self.settings.rainbow
+        return ours.epsilon + (1 - ours.epsilon) * jnp.maximum(1 - state.optimiser.count / ours.epsilon_updates, 0)

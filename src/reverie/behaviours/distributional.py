@@ -1,0 +1,90 @@
+"""Distributional Q-learning (C51; Bellemare et al., 2017), on atoms that may follow the size of the values.
+
+With several choices, each has its own distributions, and all learn from the mean of their best (Tavakoli et al., 2018).
+"""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from reverie.core import Controls
+from reverie.nn.layers import MLP, filled, perceptron
+from reverie.nn.naming import static, stored
+from reverie.ops.controls import by_kind, likeliest, only_legal
+from reverie.settings import Settings
+
+Readings = Float[Array, "rows readings"]
+Options = Float[Array, "rows options"]
+Masses = Float[Array, "rows atoms"]
+Legal = Bool[Array, "rows options"] | None
+
+# Before any reward is seen, values are this close to 0. So nothing that is learned depends on the reward's scale.
+_NARROWEST = 1e-12
+_MARGIN, _LEAST_MARGIN, _LEAST_SHARE_USED = 0.2, 0.02, 0.4
+
+
+class Span(eqx.Module):
+    low: Float[Array, ""] = stored("low")
+    high: Float[Array, ""] = stored("high")
+
+    @staticmethod
+    def around_zero(reach: float = 0.0) -> "Span":
+        return Span(filled((), -reach or -_NARROWEST), filled((), reach or _NARROWEST))
+
+    @property
+    def width(self) -> Float[Array, ""]:
+        return self.high - self.low
+
+    def including(self, values: Float[Array, " values"]) -> "Span":
+        return Span(jnp.minimum(self.low, values.min()), jnp.maximum(self.high, values.max()))
+
+    def fitted_to(self, used: "Span", may_shrink: Bool[Array, ""]) -> "Span":
+        """A change moves every value, which then has to be learned again. So there is none until it is needed."""
+        room = jnp.minimum(used.low - self.low, self.high - used.high)
+        is_unfit = (room < _LEAST_MARGIN * self.width) | (may_shrink & (used.width < _LEAST_SHARE_USED * self.width))
+        fitted = Span(used.low - _MARGIN * used.width, used.high + _MARGIN * used.width)
+        span: Span = jax.tree.map(lambda new, old: jnp.where(is_unfit, new, old), fitted, self)
+        return span
+
+
+class Outlook(NamedTuple):
+    """What follows each of some transitions."""
+
+    values: Float[Array, "rows atoms"]
+    masses: Masses
+
+    @property
+    def means(self) -> Float[Array, " rows"]:
+        return jnp.sum(self.values * self.masses, axis=-1)
+
+
+class Critic(eqx.Module):
+    network: MLP = stored("critic")
+    controls: Controls = static()
+    atoms: int = static()
+
+    def __init__(self, rng: np.random.Generator, readings: int, controls: Controls, settings: Settings) -> None:
+        self.controls, self.atoms = controls, settings.rainbow.atoms
+        self.network = perceptron(rng, [readings, *[settings.model.hidden_size] * 2, controls.size * self.atoms], 0.1)
+
+    def logits(self, readings: Readings) -> Float[Array, "rows options atoms"]:
+        return self.network(readings).reshape(len(readings), -1, self.atoms)
+
+    def best(self, readings: Readings, legal: Legal) -> tuple[Options, Masses]:
+        """The legal options of the highest mean, and the distribution of their return."""
+        masses = jax.nn.softmax(self.logits(readings))
+        best = self.highest(masses @ np.linspace(-1, 1, self.atoms, dtype=np.float32), legal)
+        return best, jnp.sum(masses * best[..., None], axis=1) / len(self.controls.choices)
+
+    def highest(self, scores: Options, legal: Legal) -> Options:
+        return by_kind(self.controls, likeliest, likeliest, only_legal(self.controls, scores, legal))
+
+    def losses(self, readings: Readings, action: Options, wanted: Masses) -> Float[Array, " rows"]:
+        """The cross-entropy, as a mean over the choices."""
+        logits = self.logits(readings) * action[..., None]
+        logs = [jax.nn.log_softmax(logits[:, group].sum(axis=1)) for group in self.controls.groups]
+        return -jnp.sum(wanted * sum(logs), axis=-1) / len(logs)

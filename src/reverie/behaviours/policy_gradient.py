@@ -1,0 +1,157 @@
+"""An actor and a critic for their own latest steps: A2C (Mnih et al., 2016) and PPO (Schulman et al., 2017)."""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from reverie.core import Controls
+from reverie.nn.heads import Numbers
+from reverie.nn.layers import GRU, MLP, filled, perceptron
+from reverie.nn.naming import static, stored
+from reverie.ops.controls import Actions, by_kind, drawn, only_legal
+from reverie.ops.gaussian import clipped_log_likelihood
+from reverie.ops.transforms import masked_mean, select_rows
+from reverie.settings import Settings
+
+Features = Float[Array, "*batch features"]
+Legal = Bool[Array, "*batch options"] | None
+
+_FIRST_STD, _LEAST_STD = 0.6, 0.01
+_VALUE_WEIGHT = 0.5
+_LARGEST_LOG_RATIO = 10.0
+
+
+class Moves(NamedTuple):
+    """Runs of consecutive decisions, each with what it was made from."""
+
+    readings: Float[Array, "time batch readings"]
+    last_action: Float[Array, "time batch action"]
+    is_first: Bool[Array, "time batch"]
+    legal: Bool[Array, "time batch options"] | None
+    action: Float[Array, "time batch action"]
+
+
+class Judged(NamedTuple):
+    moves: Moves
+    memory: Float[Array, "time batch memory"]
+    """As the acting policy had it before each decision."""
+    log_likelihood: Float[Array, "time batch"]
+    advantage: Float[Array, "time batch"]
+    value: Float[Array, "time batch"]
+    """The critic's target, in its own units."""
+    counts: Bool[Array, "time batch"]
+
+
+class ActorCritic(eqx.Module):
+    """Both read the readings, and the memory that they share if there is one."""
+
+    memory: GRU | None = stored("memory")
+    actor: MLP = stored("actor")
+    log_std: Float[Array, " continuous"] | None = stored("log_std")
+    critic: MLP = stored("critic")
+    controls: Controls = static()
+    memory_size: int = static()
+
+    def __init__(self, rng: np.random.Generator, readings: int, controls: Controls, settings: Settings) -> None:
+        self.controls, self.memory_size = controls, settings.model.memory_size * settings.on_policy.recurrent
+        self.memory = GRU(rng, readings + controls.size, self.memory_size) if self.memory_size else None
+        sizes = [
+            readings + self.memory_size + controls.size * bool(controls.max_change),
+            *[settings.model.hidden_size] * 2,
+        ]
+        self.actor, self.critic = perceptron(rng, [*sizes, controls.size], 0.01), perceptron(rng, [*sizes, 1], 0.01)
+        self.log_std = filled((controls.continuous,), math.log(_FIRST_STD)) if controls.continuous else None
+
+    def remembered(
+        self, memory: Float[Array, "batch memory"], readings: Array, last: Actions, is_first: Bool[Array, " batch"]
+    ) -> Float[Array, "batch memory"]:
+        if self.memory is None:
+            return memory
+        return self.memory(select_rows(is_first, jnp.zeros_like(memory), memory), jnp.concatenate([readings, last], -1))
+
+    def memories(self, start: Float[Array, "batch memory"], moves: Moves) -> Float[Array, "time batch memory"]:
+        """After each row."""
+        if self.memory is None:
+            return jnp.zeros((*moves.is_first.shape, 0))
+        return jax.lax.scan(lambda memory, row: (self.remembered(memory, *row),) * 2, start, moves[:3])[1]
+
+    def features(self, readings: Array, memory: Array, last: Actions) -> Features:
+        """Where an actuator's rate is limited, its position is part of the state."""
+        return jnp.concatenate([readings, *[memory] * bool(self.memory), *[last] * bool(self.controls.max_change)], -1)
+
+    def action(self, features: Features, legal: Legal, noise: Actions | None) -> Actions:
+        """A sample. With no noise, it is the likeliest."""
+        drive = only_legal(self.controls, self.actor(features), legal)
+        noise = jnp.zeros_like(drive) if noise is None else noise
+
+        def amounts(mean: Array, noise: Array) -> Array:
+            return jnp.clip(mean + jnp.exp(self._log_std) * noise, -1, 1)
+
+        return by_kind(self.controls, amounts, drawn, drive, noise)
+
+    def judge(self, memories: Array, moves: Moves) -> tuple[Numbers, Numbers, Numbers]:
+        """Each action's log-likelihood, the entropy of the choices, and the value in the critic's units."""
+        controls, features = self.controls, self.features(moves.readings, memories, moves.last_action)
+        drive, likelihood = only_legal(controls, self.actor(features), moves.legal), jnp.zeros(moves.is_first.shape)
+        entropy = likelihood
+        for group in controls.groups:
+            logs = jax.nn.log_softmax(drive[..., group])
+            likelihood += jnp.sum(logs * moves.action[..., group], axis=-1)
+            entropy -= jnp.sum(jnp.exp(logs) * logs, axis=-1)
+        if count := controls.continuous:
+            last, reach = moves.last_action[..., :count], jnp.array(controls.max_change or 2.0)
+            bounds = jnp.maximum(last - reach, -1), jnp.minimum(last + reach, 1)
+            logs = clipped_log_likelihood(moves.action[..., :count], drive[..., :count], self._log_std, *bounds)
+            likelihood += logs.sum(axis=-1)
+        return likelihood, entropy, self.critic(features)[..., 0]
+
+    def loss(self, lesson: Judged, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
+        likelihood, entropy, value = self.judge(self.memories(lesson.memory[0], lesson.moves), lesson.moves)
+        # Rows that do not count may hold any action, an illegal one too.
+        change = jnp.where(lesson.counts, likelihood - lesson.log_likelihood, 0)
+        ratio, bound = jnp.exp(jnp.minimum(change, _LARGEST_LOG_RATIO)), settings.on_policy.clip_ratio
+        gain = ratio * lesson.advantage
+        if bound:
+            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - bound, 1 + bound) * lesson.advantage)
+        terms = {
+            "loss/policy": -gain,
+            "loss/value": (value - lesson.value) ** 2,
+            "policy/divergence": ratio - 1 - change,
+        }
+        terms |= {"policy/entropy": entropy} if self.controls.choices else {}
+        metrics = {name: masked_mean(each, lesson.counts) for name, each in terms.items()}
+        total = metrics["loss/policy"] + _VALUE_WEIGHT * metrics["loss/value"]
+        total -= settings.on_policy.entropy_weight * metrics.get("policy/entropy", 0)
+        return total, metrics | ({"policy/std": jnp.exp(self._log_std).mean()} if self.controls.continuous else {})
+
+    @property
+    def _log_std(self) -> Float[Array, " continuous"]:
+        assert self.log_std is not None
+        return jnp.logaddexp(self.log_std, math.log(_LEAST_STD))
+
+
+class ValueScale(eqx.Module):
+    """The critic's units. As they move, its last layer makes up for it (PopArt; van Hasselt et al., 2016)."""
+
+    mean: Float[Array, ""] = stored("mean")
+    variance: Float[Array, ""] = stored("variance")
+
+    @property
+    def unit(self) -> Float[Array, ""]:
+        return jnp.sqrt(self.variance + (1e-3 * self.mean) ** 2 + 1e-24)
+
+    def followed(self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]) -> "ValueScale":
+        shift = masked_mean(returns, counts) - self.mean
+        spread = masked_mean((returns - self.mean - shift) ** 2, counts)
+        return ValueScale(self.mean + rate * shift, (1 - rate) * (self.variance + rate * shift**2) + rate * spread)
+
+    def converted(self, networks: ActorCritic, before: "ValueScale") -> ActorCritic:
+        """The networks whose values are in these units what they were in those."""
+        layer, ratio = networks.critic.output, before.unit / self.unit
+        moved = layer.weight * ratio, layer.bias * ratio + (before.mean - self.mean) / self.unit
+        return eqx.tree_at(lambda each: (each.critic.output.weight, each.critic.output.bias), networks, moved)

@@ -1,0 +1,114 @@
+"""Several runs side by side. Those that differ only in their seed form a group."""
+
+import json
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.errors import ReverieError
+from reverie.runs.description import Description
+from reverie.runs.folder import RunFolder
+from reverie.runs.metrics import read_metrics
+from reverie.runs.scores import confidence_interval
+from reverie.settings.consistency import options_in_use
+from reverie.settings.options import OPTIONS
+
+Series = Float[np.ndarray, " points"]
+Axis = Literal["step", "seconds"]
+
+MOST_RUNS, _POINTS, _FINAL_SHARE = 200, 60, 0.1
+_PROBLEM = ("observe", "env_kwargs")
+# These change how a run is watched or where it is stepped, and not what it learns.
+_INCIDENTAL = {"workers", *(name for name, option in OPTIONS.items() if option.group == "run")}
+
+
+@dataclass(frozen=True)
+class Course:
+    """One run's training returns."""
+
+    name: str
+    description: Description
+    step: Series
+    seconds: Series
+    returns: Series
+    episodes: Series
+    """How many each return is the mean of."""
+    last_test: float | None
+
+    @staticmethod
+    def of(name: str, folder: RunFolder) -> "Course":
+        description, rows = Description.read(folder.settings), read_metrics(folder.metrics)
+        if description.settings.learns_from == "logs":
+            raise ReverieError(f"{name} is a fit, which has no returns to compare. Score it with reverie predict.")
+        keys = ("step", "seconds", "train/return", "episodes")
+        columns = np.array([[row[key] for key in keys] for row in rows if row.keys() >= {*keys}], float).reshape(-1, 4)
+        step, seconds, returns, episodes = columns[np.isfinite(columns).all(axis=1)].T
+        tests = [row["test/return"] for row in rows if "test/return" in row]
+        counts = np.maximum(np.diff(episodes, prepend=0), 1)
+        return Course(name, description, step, seconds, returns, counts, tests[-1] if tests else None)
+
+    @property
+    def final_return(self) -> float:
+        late = self.step >= (1 - _FINAL_SHARE) * self.step.max()
+        return float(np.average(self.returns[late], weights=self.episodes[late]))
+
+    def along(self, axis: Axis, places: Series) -> Series:
+        """The mean return around each of these evenly spaced places, and a straight line where no episode ended."""
+        at = getattr(self, axis)
+        bins = np.rint((at - places[0]) / max(places[1] - places[0], 1e-9)).clip(0).astype(int)
+        counts, centres, sums = (np.bincount(bins, self.episodes * each) for each in (1, at, self.returns))
+        return np.interp(places, centres[counts > 0] / counts[counts > 0], sums[counts > 0] / counts[counts > 0])
+
+
+class Band(NamedTuple):
+    places: Series
+    mean: Series
+    interval: Float[np.ndarray, "2 points"] | None
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    courses: list[Course]
+
+    def band(self, axis: Axis) -> Band:
+        """As far as the shortest run goes, so that every point has all the seeds."""
+        ats = [getattr(course, axis) for course in self.courses]
+        end = min(each.max() for each in ats)
+        count = int(np.clip(min(map(len, ats)) // 4, 2, _POINTS))
+        places = np.linspace(min(max(each.min() for each in ats), end), end, count)
+        curves = np.array([course.along(axis, places) for course in self.courses])
+        interval = np.array([confidence_interval(each.tolist()) for each in curves.T]).T if len(curves) > 1 else None
+        return Band(places, curves.mean(axis=0), interval)
+
+
+def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
+    """By environment. A label names the preset, and whatever tells the group from others of that preset."""
+    members: defaultdict[tuple[str, str], list[Course]] = defaultdict(list)
+    for course in courses:
+        members[course.description.env_name, json.dumps(_traits(course), sort_keys=True)].append(course)
+    groups: defaultdict[str, list[Group]] = defaultdict(list)
+    for (env, _), alike in members.items():
+        ours, rivals = _traits(alike[0]), [_traits(each[0]) for (other, _), each in members.items() if other == env]
+        kin = [each for each in rivals if (each["preset"], each["observe"]) == (ours["preset"], ours["observe"])]
+        telling = [
+            name
+            for name, value in ours.items()
+            if name != "preset"
+            and any(each.get(name, value) != value for each in (rivals if name in _PROBLEM else kin))
+        ]
+        groups[env].append(Group(", ".join([ours["preset"], *(f"{name} {ours[name]}" for name in telling)]), alike))
+    return groups
+
+
+def _traits(course: Course) -> dict[str, Any]:
+    description = course.description
+    settings = {name: value for name, value in options_in_use(description.settings).items() if name not in _INCIDENTAL}
+    tasks = description.tasks and f"{len(description.tasks)} #{zlib.crc32(json.dumps(description.tasks).encode()):08x}"
+    problem = {"observe": description.observe, "env_kwargs": description.env_kwargs}
+    return {"preset": description.preset, "init_from": description.init_from, "tasks": tasks} | problem | settings
