@@ -108,5 +108,20 @@ class Sides(Dot):
         return self.observe(), pay * (self.time == 3), False, self.time == 3, {"dense_reward": pay}
 
 
+class Cue(gymnasium.Env):
+    """The first observation names the choice that pays, five steps later."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue, self.time = self.np_random.integers(2), 0
+        return np.float32([2 * self.cue - 1]), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.float32([0]), float(self.time == 5 and action == self.cue), self.time == 5, False, {}
+
+
 for _toy in (Additive, Dot, Ledge, Mixed, Sides):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_choice, checked_number
 from reverie.training.budget import Budget
+from reverie.training.cluster import Cluster, make_room_for_virtual_devices
 from reverie.training.interrupts import Interrupts
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from reverie.training.trained import TrainedAgent
 
     Logs = PathLike | Episode | Sequence[PathLike] | Sequence[Episode]
+
+make_room_for_virtual_devices()
 
 
 def train(
@@ -40,6 +43,11 @@ def train(
     tasks: "Iterable[Any] | PathLike | None" = None,
     test_tasks: "Iterable[Any] | PathLike | None" = None,
     relabel: "Callable[[Episode, Any], Any] | str | None" = None,
+    mesh: str | Mapping[str, int] | None = None,
+    layout: str | Mapping[str, str] | None = None,
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
     **settings: Any,
 ) -> "TrainedAgent":
     """Collect episodes, learn a model from them, and act by planning in it.
@@ -59,6 +67,11 @@ def train(
         tasks: For "meld": JSON values, or a file of them, each for `reset(options={"task": task})`.
         test_tasks: Others, which only tests are played on.
         relabel: For "meld" with data: a function, or "module:function", from (episode, task) to that task's rewards.
+        mesh: Axes of devices to learn on, such as "data=2,model=2".
+        layout: The axis for each of batch, units, members and candidates, such as "batch=data,units=model".
+        coordinator: For several processes: "host:port" of process 0. SLURM and Open MPI need none.
+        num_processes: How many were started by hand.
+        process_id: Which of them this is, from 0.
         settings: Changes to the preset, named as in `reverie train --help`.
 
     With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM saves and exits.
@@ -66,7 +79,8 @@ def train(
     budget = _budget(minutes, steps=steps)
     observe = checked_choice("observe", observe, ("state", "pixels"))
     seed = _checked_seed(seed, callback)
-    with Interrupts() as interrupts:
+    cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
+    with cluster.joined(out) as team, Interrupts() as interrupts:
         from reverie.envs.source import EnvSource, function_named
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
@@ -80,7 +94,7 @@ def train(
         request.test_tasks = None if test_tasks is None else checked_tasks("test_tasks", test_tasks)
         request.relabel = function_named(relabel) if isinstance(relabel, str) else relabel
         folder = RunFolder.at(_unused_folder(env) if out is None else out)
-        snapshot = train_in(folder, request, budget, interrupts, callback)
+        snapshot = train_in(folder, request, budget, interrupts, callback, team)
     return _finished(snapshot, interrupts)
 
 
@@ -95,6 +109,11 @@ def fit(
     action_bounds: Any = None,
     init_from: "PathLike | TrainedAgent | None" = None,
     callback: Callable[[dict[str, float]], Any] | None = None,
+    mesh: str | Mapping[str, int] | None = None,
+    layout: str | Mapping[str, str] | None = None,
+    coordinator: str | None = None,
+    num_processes: int | None = None,
+    process_id: int | None = None,
     **settings: Any,
 ) -> "TrainedAgent":
     """Learn a model from logs, with no environment, and return the checkpoint that forecasts held-out data best.
@@ -109,19 +128,25 @@ def fit(
         action_bounds: (low, high), each one number or one for each action. By default, the logged range.
         init_from: A run whose weights this one starts from.
         callback: Gets each logged row of metrics, and ends the run by returning False.
+        mesh: Axes of devices to learn on, such as "data=2,model=2".
+        layout: The axis for each of batch, units, members and candidates, such as "batch=data,units=model".
+        coordinator: For several processes: "host:port" of process 0. SLURM and Open MPI need none.
+        num_processes: How many were started by hand.
+        process_id: Which of them this is, from 0.
         settings: Changes to the preset, named as in `reverie fit --help`.
 
     With no limit, it ends when the held-out error has stopped falling.
     """
     budget, seed = _budget(minutes, updates=updates), _checked_seed(seed, callback)
-    with Interrupts() as interrupts:
+    cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
+    with cluster.joined(out) as team, Interrupts() as interrupts:
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import FitRequest, as_episodes
         from reverie.training.fitting import fit_in
 
         request = FitRequest(as_episodes(episodes), preset, seed, action_bounds, _origin(init_from), settings)
         folder = RunFolder.at(_unused_folder("fit") if out is None else out)
-        snapshot = fit_in(folder, request, budget, interrupts, callback)
+        snapshot = fit_in(folder, request, budget, interrupts, callback, team)
     return _finished(snapshot, interrupts)
 
 

@@ -23,6 +23,14 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise cannot_write(path, error) from error
 
 
+def move(source: Path, path: Path) -> None:
+    try:
+        path.parent.mkdir(exist_ok=True)
+        source.replace(path)
+    except OSError as error:
+        raise cannot_write(path, error) from error
+
+
 def remove_partial_files(folder: Path) -> None:
     """Clear away what a killed writer left."""
     for partial in folder.glob(f".*{_PARTIAL}"):

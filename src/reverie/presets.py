@@ -231,6 +231,28 @@ PRESETS["rainbow-hanabi"] = Preset(
 )
 
 
+MODEL_SIZES: dict[str, dict[str, Any]] = {
+    name: {
+        "cell": "transformer",
+        "memory_size": width,
+        "hidden_size": width,
+        "latent_size": latent,
+        "layers": layers,
+        "heads": width // 64,
+        "learning_rate": rate,
+        "behaviour_learning_rate": rate,
+        "rate_warmup": 100,
+        # The average is kept on the host, where it would cost more than the updates.
+        "averaged_share": 0.0,
+    }
+    for name, width, latent, layers, rate in [
+        ("3m", 256, 32, 5, 1.5e-3),
+        ("25m", 512, 48, 10, 4e-4),
+        ("100m", 1024, 64, 11, 2e-4),
+    ]
+}
+
+
 def preset_named(name: str) -> Preset:
     if not isinstance(name, str) or name not in PRESETS:
         raise ReverieError(f"There is no preset {name!r}. Choose from {', '.join(PRESETS)}.")

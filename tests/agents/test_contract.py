@@ -137,4 +137,8 @@ def test_stored_names_and_shapes_do_not_change():
         state = AGENTS[settings.agent](replace(spec, controls=controls), settings).init(np.random.default_rng(0))
         arrays = named_arrays(state).items()
         lines |= {f"{preset} {name} {list(array.shape)}" for name, array in arrays if "_moment/" not in name}
+    settings = with_values(Settings(), {"cell": "transformer", "layers": 1, "context": 10})
+    for name, array in named_arrays(AGENTS["guided"](VECTOR_SPEC, settings).init(np.random.default_rng(0))).items():
+        if "/weights/dynamics/" in name:
+            lines.add(f"transformer {name} {list(array.shape)}")
     assert sorted(lines) == Path(__file__).with_name("stored_names.txt").read_text().splitlines()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import returns_of
-from toys import Dot, Ledge
+from toys import Cue, Dot, Ledge
 
 import reverie
 
@@ -28,6 +28,17 @@ def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     units = {"reward_unit": reward_unit, "state_unit": state_unit}
     agent = reverie.train(Dot, steps=240, out=tmp_path, env_kwargs=units, **settings)
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
+
+
+def test_the_transformer_recalls_a_cue(tmp_path):
+    settings = IMAGINING | {
+        "cell": "transformer",
+        "layers": 1,
+        "latent_size": 4,
+        "window": 8,
+        "updates_per_decision": 1,
+    }
+    assert np.mean(returns_of(reverie.train(Cue, steps=500, out=tmp_path, **settings).policy(), Cue(), 20)) > 0.9
 
 
 @pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])

@@ -16,7 +16,7 @@ from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.noise import are_noisy
 from reverie.pictures import range_of
-from reverie.settings import EnvSettings
+from reverie.settings import EnvSettings, Settings
 from reverie.training.forecasts import _like
 from reverie.training.origin import Origin
 
@@ -75,7 +75,9 @@ def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
 
     def started_from(episode):
         fitted = interface_of_logs([episode], EnvSettings(), None)
-        return Origin(SimpleNamespace(interface=fitted)).adopted_by(cart_pole)
+        return Origin(SimpleNamespace(interface=fitted, agent=SimpleNamespace(settings=Settings()))).adopted_by(
+            cart_pole
+        )
 
     with pytest.raises(ReverieError, match=r"astype\(int\)"):
         started_from(logged)

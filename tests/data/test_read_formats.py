@@ -324,12 +324,12 @@ def test_nan_and_oversized_episodes_are_named(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("write", "module", "extra"), [(d4rl(), "h5py", "hdf5"), (minari(), "minari.dataset.minari_storage", "minari")]
+    ("write", "module", "extra"), [(d4rl(), "h5py", "h5py"), (minari(), "minari.dataset.minari_storage", "'minari")]
 )
 def test_a_missing_extra_is_named(write, module, extra, tmp_path, monkeypatch):
     write(tmp_path, walks())
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ReverieError, match=rf"pip install 'reverie\[{extra}\]'"):
+    with pytest.raises(ReverieError, match=f"pip install {extra}"):
         reverie.read_episodes(tmp_path)
 
 

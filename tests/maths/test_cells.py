@@ -1,5 +1,7 @@
 """The contract that every dynamics cell keeps."""
 
+from dataclasses import replace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,22 +13,23 @@ from reverie.models.dynamics.ensemble import Ensemble
 from reverie.settings import ModelSettings
 
 TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 6, 6
+SIZES = ModelSettings(memory_size=10, latent_size=LATENT, hidden_size=8, heads=2, context=3)
 
 
 def make_cell(name):
-    sizes = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8)
+    sizes = replace(SIZES, latent_size=2, memory_size=LATENT - 2) if name == "two_layer" else SIZES
     return CELLS[name](np.random.default_rng(0), sizes, ACTION, EMBEDDING, "normed_silu")
 
 
-@pytest.fixture(params=[*CELLS, "disturbed", "ensemble"])
+@pytest.fixture(params=[*CELLS, "disturbed rssm", "ensemble rssm", "disturbed transformer", "ensemble transformer"])
 def cell(request):
-    if request.param == "ensemble":
-        sizes, rng = ModelSettings(memory_size=7, latent_size=LATENT // 2, hidden_size=8), np.random.default_rng(0)
-        return Ensemble.of([CELLS["rssm"](rng, sizes, ACTION, EMBEDDING, "relu") for _ in range(2)])
-    if request.param == "disturbed":
-        sizes = ModelSettings(memory_size=7, latent_size=LATENT, hidden_size=8)
-        return Disturbed(CELLS["rssm"](np.random.default_rng(0), sizes, ACTION + 2, EMBEDDING - 2, "relu"), ACTION, 2)
-    return make_cell(request.param)
+    (wrapper, _, name), rng = request.param.rpartition(" "), np.random.default_rng(0)
+    if wrapper == "ensemble":
+        sizes = replace(SIZES, latent_size=LATENT // 2)
+        return Ensemble.of([CELLS[name](rng, sizes, ACTION, EMBEDDING, "relu") for _ in range(2)])
+    if wrapper == "disturbed":
+        return Disturbed(CELLS[name](rng, SIZES, ACTION + 2, EMBEDDING - 2, "relu"), ACTION, 2)
+    return make_cell(name)
 
 
 @pytest.fixture
@@ -40,15 +43,22 @@ def filtered(cell, *inputs):
     return cell.filter(*inputs)
 
 
+def stepped(cell, belief, embedding, action, noise):
+    prior = cell.predict(belief, action, noise)
+    return prior, cell.correct(prior, embedding, noise)
+
+
+def assert_close(found, wanted):
+    jax.tree.map(lambda one, other: np.testing.assert_allclose(one, other, atol=1e-5), found, wanted)
+
+
 def test_filtering_a_sequence_matches_single_steps(cell, inputs):
     priors, posteriors = filtered(cell, *inputs)
-    belief = cell.initial(BATCH)
+    belief, step = cell.initial(BATCH), jax.jit(stepped)
     assert not cell.features(belief).any()
-    for t, (embedding, action, noise) in enumerate(zip(*inputs, strict=True)):
-        prior = cell.predict(belief, action, noise)
-        belief = cell.correct(prior, embedding, noise)
-        for whole, single in zip((*priors, *posteriors), (*prior, *belief), strict=True):
-            np.testing.assert_allclose(whole[t], single, atol=1e-5)
+    for t, row in enumerate(zip(*inputs, strict=True)):
+        prior, belief = step(cell, belief, *row)
+        assert_close((cell.at(priors, t), cell.at(posteriors, t)), (prior, belief))
     assert cell.features(belief).shape == (BATCH, cell.feature_size)
 
 
@@ -64,8 +74,10 @@ def test_a_prior_has_not_seen_its_own_observation(cell, inputs):
 
 def test_filtering_goes_on_from_a_carried_belief(cell, inputs):
     whole = filtered(cell, *inputs)[1]
-    rest = filtered(cell, *(each[2:] for each in inputs), jax.tree.map(lambda each: each[1], whole))[1]
-    np.testing.assert_allclose(cell.features(rest), cell.features(whole)[2:], atol=1e-5)
+    rest = filtered(cell, *(each[2:] for each in inputs), start := cell.at(whole, 1))[1]
+    assert_close(cell.at(rest, slice(None), start), cell.at(whole, slice(2, None)))
+    chosen = cell.at(rest, jnp.array([1, 0]), start, jnp.array([0, 2]))
+    assert_close(chosen, jax.tree.map(lambda each: each[[3, 2], [0, 2]], cell.at(whole, slice(None))))
 
 
 def test_a_cell_can_take_actions_in_other_units(cell, inputs):
@@ -103,3 +115,20 @@ def test_members_keep_their_own_beliefs(name, inputs):
     ]
     np.testing.assert_allclose(ensemble.all_features(priors), alone, atol=1e-5)
     np.testing.assert_allclose(ensemble.features(priors), alone[0], atol=1e-5)
+
+
+def test_cached_steps_match_the_parallel_pass_far_past_the_context():
+    cell, rng = make_cell("transformer"), np.random.default_rng(0)
+    inputs = [jnp.array(rng.normal(size=(300, BATCH, size))) for size in (EMBEDDING, ACTION, LATENT)]
+    last, features = jax.lax.scan(
+        lambda belief, row: (after := stepped(cell, belief, *row)[1], cell.features(after)), cell.initial(BATCH), inputs
+    )
+    assert_close(cell.features(filtered(cell, *inputs)[1]), features)
+    assert last.cache.shape[:2] == (BATCH, SIZES.context)
+
+
+def test_each_of_the_transformers_blocks_reaches_back_through_its_context_and_no_further():
+    cell, rng = make_cell("transformer"), np.random.default_rng(0)
+    embeddings, actions, noise = (jnp.array(rng.normal(size=(9, 1, size))) for size in (EMBEDDING, ACTION, LATENT))
+    one, other = (filtered(cell, embeddings, each, noise)[1].memory for each in (actions, actions.at[1].add(1)))
+    assert np.flatnonzero(np.any(one != other, axis=-1)).tolist() == [1, 2, 3, 4, 5]

@@ -40,7 +40,7 @@ def kl(mean, std, other_mean, other_std):
 
 
 def at(beliefs, t, window):
-    return Belief(*(each[t, window] for each in beliefs))
+    return jax.tree.map(lambda each: each[t, window], beliefs)
 
 
 def test_every_term_matches_a_plain_loop():

@@ -157,7 +157,7 @@ def test_a_rate_warms_up_and_then_follows_its_schedule(kind, at_a_third):
 
 
 def test_a_run_is_as_far_as_its_nearest_limit():
-    assert Budget(1000, None, 0.0).position(250, 7, 99.0) == (250, 0.25)
+    assert Budget(1000, None, 0.0).position(250, 7, 99.0)[:2] == (250, 0.25)
     assert Budget(None, None, 0.0, updates=10).position(0, 20, 99.0).share == 1
     assert Budget(10**6, 1e-9, 0.0).position(1, 0, 5.0).share == pytest.approx(1)
 

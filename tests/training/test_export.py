@@ -128,7 +128,7 @@ def test_untidy_spaces_with_a_rate_limit_and_a_repeat(untrained, tmp_path):
 @pytest.mark.parametrize("cell", sorted(CELLS.keys() - {"rssm"}))
 def test_the_other_cells_with_named_columns_and_a_disturbance(untrained, tmp_path, cell):
     columns = spaces.Dict({"position": READINGS, "wind": spaces.Box(-1, 1, ())})
-    snapshot = untrained(columns, TORQUE, disturbances=("wind",), cell=cell)
+    snapshot = untrained(columns, TORQUE, disturbances=("wind",), cell=cell, context=4)
     observations = np.random.default_rng(0).normal(size=(50, 4))
     found = actions_of(exported(snapshot, tmp_path / "p.onnx"), observations)
     assert_same_actions(found, actions_of(TrainedAgent(snapshot).policy(planner="policy"), observations))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import assert_additive, latest_checkpoint, returns_of
-from toys import Additive, Dot
+from toys import Additive, Cue, Dot
 
 import reverie
 from reverie.cli.main import main
@@ -29,21 +29,6 @@ class Steps(Dot):
 
     def step(self, action):
         return super().step([action])
-
-
-class Cue(gymnasium.Env):
-    """The first observation names the choice that pays, five steps later."""
-
-    observation_space, action_space = spaces.Box(-1, 1, (1,)), spaces.Discrete(2)
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.cue, self.time = self.np_random.integers(2), 0
-        return np.float32([2 * self.cue - 1]), {}
-
-    def step(self, action):
-        self.time += 1
-        return np.float32([0]), float(self.time == 5 and action == self.cue), self.time == 5, False, {}
 
 
 class Auction(gymnasium.Env):

@@ -132,7 +132,7 @@ def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
 
     def diverge(*arguments):
         state, metrics, carry = update(*arguments)
-        return state, metrics | {"loss/reward": np.nan}, carry
+        return state, metrics | {"loss/reward": np.float32("nan")}, carry
 
     diverge.lower = update.lower
     monkeypatch.setattr(compiled, "update", diverge)

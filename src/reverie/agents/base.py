@@ -14,6 +14,7 @@ from reverie.errors import ReverieError
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
+from reverie.nn.layout import Layout
 from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.nn.schedules import scheduled
 from reverie.ops.controls import by_kind, likeliest, within_reach
@@ -97,7 +98,11 @@ class Agent(ABC):
 
     @property
     def planner(self) -> Planner:
-        return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls)
+        return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls, self.layout)
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.settings.mesh)
 
     def executed(
         self, wanted: Actions, last: Actions, noises: Float[Array, "2 envs action"], explore: Float[Array, "..."] | None

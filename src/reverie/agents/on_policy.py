@@ -43,7 +43,7 @@ class OnPolicyAgent(ModelFreeAgent):
 
     @property
     def needs(self) -> DataNeeds:
-        ours, envs = self.settings.on_policy, self.settings.env.envs
+        ours, envs = self.settings.on_policy, self.settings.env.envs * self.settings.mesh.processes
         window = ours.unroll + 1 + (ours.final_step == "skip")
         needs = DataNeeds(envs, window, 0, 1.0, 0, 0.0, unroll=ours.unroll)
         return replace(needs, updates_per_log=-(-_ROWS_PER_LOG // (ours.unroll * envs)), learns=ours.epochs > 0)
@@ -54,7 +54,7 @@ class OnPolicyAgent(ModelFreeAgent):
         return State(networks, senses, ValueScale(filled(()), filled(())), self.first_optimiser(networks))
 
     def first_update_carry(self, state: State) -> Memory:
-        return filled((self.settings.env.envs, state.networks.memory_size))
+        return filled((self.needs.batch_size, state.networks.memory_size))
 
     def initial(self, state: State, envs: int) -> Memory:
         return jnp.zeros((envs, state.networks.memory_size))
@@ -72,7 +72,7 @@ class OnPolicyAgent(ModelFreeAgent):
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
     ) -> tuple[State, Metrics, Memory]:
-        steps, mask = jax.tree.map(jnp.asarray, batch)
+        steps, mask = self.layout.split(jax.tree.map(jnp.asarray, batch), "batch", 1)
         judged, carry = self.judged(state, steps, mask, carry)
         counts, is_fresh = judged.counts, state.scale.variance < _NOTHING**2
         rate = jnp.where(is_fresh, 1.0, jnp.minimum(counts.sum() / _ROWS_IN_SCALE, 1))
@@ -112,14 +112,14 @@ class OnPolicyAgent(ModelFreeAgent):
     ) -> tuple[ActorCritic, OptimiserState, Metrics]:
         ours, counts = self.settings.on_policy, judged.counts
         runs = _in_runs(judged, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1)
-        total = len(runs.counts)
+        runs, total = self.layout.whole(runs), len(runs.counts)
         parts = min(ours.minibatches, total)
         # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
         fullness = jnp.minimum(2 * counts.mean(), 1)
 
         def learn(learned: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
             networks, moments, _ = learned
-            lesson = jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs)
+            lesson = self.layout.split(jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs), "batch", 1)
             gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, lesson, self.settings)
             optimiser = self.optimiser(moments.count, position)
             networks, moments, norm = replace(optimiser, rate=fullness * optimiser.rate).step(

@@ -100,7 +100,7 @@ class RainbowAgent(ModelFreeAgent):
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: None, position: Position
     ) -> tuple[State, Metrics, None]:
-        ours, (steps, mask) = self.settings.rainbow, jax.tree.map(jnp.asarray, batch)
+        ours, (steps, mask) = self.settings.rainbow, self.layout.split(jax.tree.map(jnp.asarray, batch), "batch", 1)
         first = jax.tree.map(lambda each: each[0], steps)
         senses = state.senses.updated(first.observation, mask[0])
         earned, outlook = self.outlook(state, senses, steps, mask)

@@ -61,8 +61,9 @@ class ImaginedActorCritic(Behaviour):
         steps, weights = lesson.batch.steps, merge_time(lesson.start_weights)
         rows = jax.random.choice(start_key, len(weights), (settings.imagined_rollouts,), p=weights / weights.sum())
         last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
-        starts, last = jax.tree.map(lambda each: each[rows], merge_time((lesson.posteriors, last)))
-        gradients, metrics = self._gradients(lesson.model, starts, last, noise_key, settings)
+        times, columns = jnp.divmod(rows, last.shape[1])
+        starts = lesson.model.dynamics.at(lesson.posteriors, times, lesson.start, columns)
+        gradients, metrics = self._gradients(lesson.model, starts, last[times, columns], noise_key, settings)
         behaviour, moments, norm = optimiser.step(self, gradients, moments)
         return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
 

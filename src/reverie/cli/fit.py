@@ -7,6 +7,7 @@ from typing import Annotated
 import tyro
 
 import reverie
+from reverie.cli.devices import Devices
 from reverie.cli.reading import Reading, from_flags
 from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
 from reverie.errors import ReverieError
@@ -34,10 +35,12 @@ class _Main:
     """One pair for all actions, or a pair for each. By default, the logged range."""
     init_from: Folder = None
     """A run whose weights this one starts from."""
+    devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed, settings = parse_with_settings(_Main, "fit", arguments, leave_out=COLLECTING_OPTIONS)
+    parsed |= asdict(parsed.pop("devices"))
     if (bounds := parsed["action_bounds"]) is not None:
         if not bounds or len(bounds) % 2:
             raise ReverieError(f"--action-bounds has {len(bounds)} numbers. Give LOW HIGH, once or for each action.")

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import tyro
 
 import reverie
+from reverie.cli.devices import Devices
 from reverie.cli.parsing import json_object
 from reverie.cli.reading import Reading, from_flags
 from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
@@ -47,10 +48,12 @@ class _Main:
     """Others, which only tests are played on."""
     relabel: Annotated[str | None, tyro.conf.arg(metavar="MODULE:FUNCTION", help_behavior_hint="")] = None
     """For meld with --data: from (episode, task) to that task's rewards. Without it, the environment's own."""
+    devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed, settings = parse_with_settings(_Main, "train", arguments, leave_out=FITTING_OPTIONS)
+    parsed |= asdict(parsed.pop("devices"))
     reading = from_flags(parsed.pop("reading"))
     if reading.given and not parsed["data"]:
         raise ReverieError(f"--{reading.given[0].replace('_', '-')} has no effect without --data. Leave it out.")

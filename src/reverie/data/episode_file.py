@@ -46,6 +46,10 @@ def read_episode(path: Path) -> Episode:
     return tracks_in(open_npz(path))[0].load()
 
 
+def episodes_in(path: Path) -> list[Episode]:
+    return [track.load() for track in tracks_in(open_npz(path))]
+
+
 def tracks_in(arrays: Arrays) -> list[Track]:
     if VERSION_KEY not in arrays:
         raise Unreadable(f"{arrays.path} is not one of Reverie's episodes. Move it elsewhere.")

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from reverie.core import Episode
 from reverie.data.episode_file import tracks_in, write_episode
 from reverie.data.npz import open_npz
 from reverie.data.unreadable import Unreadable
+from reverie.files import move
 
 
 class EpisodeFolder:
@@ -35,11 +36,20 @@ class EpisodeFolder:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
 
     def add(self, *episodes: Episode) -> Path:
-        # Dreamer's loaders count rows by the last part of the name.
-        file = self.path / f"{self.last_number + len(episodes):08d}-{sum(len(each) + 1 for each in episodes)}.npz"
-        write_episode(file, *episodes)
+        write_episode(self._next_file(episodes), *episodes)
+        return self.adopt(None, episodes)
+
+    def adopt(self, source: Path | None, episodes: Sequence[Episode]) -> Path:
+        """Move their file here. With no source, something else has put it in its place."""
+        file = self._next_file(episodes)
+        if source:
+            move(source, file)
         self.last_number += len(episodes)
         return file
+
+    def _next_file(self, episodes: Sequence[Episode]) -> Path:
+        # Dreamer's loaders count rows by the last part of the name.
+        return self.path / f"{self.last_number + len(episodes):08d}-{sum(len(each) + 1 for each in episodes)}.npz"
 
 
 def number_of(file: Path) -> int:

@@ -7,7 +7,7 @@ from typing import final
 
 import numpy as np
 
-from reverie.core import Batch, DataNeeds, Step
+from reverie.core import Batch, DataNeeds, Spec, Step
 from reverie.data.loaders import Loader, Reread
 from reverie.data.windows import packed, padded
 from reverie.settings import DataSettings
@@ -24,13 +24,16 @@ class UnrollQueue(Loader):
     def add(self, steps: Step, reread: Reread) -> None:
         self.lengths.append(len(steps.reward))
 
-    def put(self, trails: Sequence[Step | None]) -> None:
+    def unroll_of(self, trails: Sequence[Step | None], spec: Spec) -> Batch:
         """None stands for an environment that has not begun."""
-        rows = [trail and packed(trail) for trail in trails]
-        filler = next(each for each in rows if each is not None)[:1]
-        batch = padded([filler if each is None else each for each in rows], self._needs.window)
-        batch.mask[:, [each is None for each in rows]] = False
-        self._batches.append(batch)
+        batch = padded([packed(trail or spec.blank_step(1)) for trail in trails], self._needs.window)
+        batch.mask[:, [each is None for each in trails]] = False
+        return batch
+
+    def put(self, unrolls: Batch) -> None:
+        """Those of all the processes, along a further first axis."""
+        columns = {name: np.concatenate(each, axis=1) for name, each in unrolls.steps.columns().items()}
+        self._batches.append(Batch(Step.from_columns(columns), np.concatenate(unrolls.mask, axis=1)))
 
     def sample(self, rng: np.random.Generator) -> Batch:
         return self._batches.popleft()

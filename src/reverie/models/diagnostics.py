@@ -17,8 +17,8 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     scaled = model.observed(steps, key)
     drives = model.drives(steps.action, scaled)
     _, posteriors = dynamics.filter(split_time(model.embed(scaled), length), drives, noise)
-    start = jax.tree.map(lambda each: each[context - 1], posteriors)
-    imagined = dynamics.imagine(start, drives[context:], noise[context:])
+    imagined = dynamics.imagine(dynamics.at(posteriors, context - 1), drives[context:], noise[context:])
+    posteriors, imagined = posteriors._replace(cache=None), imagined._replace(cache=None)
 
     both = jax.tree.map(lambda seen, ahead: jnp.concatenate([seen, seen[:context], ahead]), posteriors, imagined)
     observations, rewards = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, both))

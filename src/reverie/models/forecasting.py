@@ -54,13 +54,13 @@ def forecast(
     key: PRNGKeyArray,
 ) -> Futures:
     """What follows the context's `last_row`. Later rows are padding, which lets contexts share compiled code."""
-    start = jax.tree.map(lambda each: each[last_row], beliefs_along(model, context, key))
+    start = model.dynamics.at(beliefs_along(model, context, key), last_row)
     return _futures(model, start, actions, disturbances, samples, key)
 
 
 def next_rows(model: WorldModel, steps: Step, key: PRNGKeyArray) -> tuple[Outcome, Outcome]:
     """The mean and the spread of each row but the first, forecast from the rows before it."""
-    starts = merge_time(jax.tree.map(lambda each: each[:-1], beliefs_along(model, steps, key)))
+    starts = merge_time(model.dynamics.at(beliefs_along(model, steps, key), slice(-1)))
     later = jax.tree.map(lambda each: merge_time(each[1:])[None], steps)
     disturbances = {name: rows for name, rows in later.observation.items() if name not in model.networks.coders}
     mean, std, _, _ = _futures(model, starts, later.action, disturbances, 0, key)

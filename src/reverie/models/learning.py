@@ -15,6 +15,7 @@ from reverie.models.objectives.gating import gated
 from reverie.models.objectives.total import Loss, Memory, Metrics, model_loss
 from reverie.models.objectives.windows import in_views, with_shifted_frames
 from reverie.models.world_model import Lesson, Networks, WorldModel
+from reverie.nn.layout import Layout
 from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.nn.parts import with_parts_of
 from reverie.nn.schedules import Plateau, scheduled
@@ -75,13 +76,18 @@ def learn_model(
 
     def objective(networks: Networks) -> Loss:
         trained = model.with_networks(networks)
-        loss = model_loss(trained, seen, key, settings.loss, memory, targets, settings.trial.task_weight)
-        return loss._replace(terms=loss.terms | further_terms(Lesson.of(model, batch, loss.posteriors)))
+        sharing = Layout(settings.mesh), settings.learning.micro_batches
+        loss = model_loss(trained, seen, key, settings.loss, memory, targets, settings.trial.task_weight, *sharing)
+        return loss._replace(terms=loss.terms | further_terms(Lesson.of(model, batch, loss.posteriors, memory.belief)))
 
     if only_watches:
         loss = objective(model.networks)
         return Learned(
-            model, optimiser, _after(memory, loss, batch), loss.metrics, Lesson.of(model, batch, loss.posteriors)
+            model,
+            optimiser,
+            _after(model, memory, loss, batch),
+            loss.metrics,
+            Lesson.of(model, batch, loss.posteriors, memory.belief),
         )
     gradients, loss = (_gated_gradients if settings.loss.gate_gradients else _gradients)(objective, model.networks)
     networks, optimiser, metrics = _descended(model.networks, gradients, loss, optimiser, position, settings.learning)
@@ -89,8 +95,8 @@ def learn_model(
     if networks.probes:
         model, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, batch)
         model = with_parts_of(frozen, model, settings.learning.freeze, "model")
-    lesson = Lesson.of(model, batch, loss.posteriors)
-    return Learned(model, optimiser, _after(memory, loss, batch), loss.metrics | metrics, lesson)
+    lesson = Lesson.of(model, batch, loss.posteriors, memory.belief)
+    return Learned(model, optimiser, _after(model, memory, loss, batch), loss.metrics | metrics, lesson)
 
 
 def learn_model_if(condition: Bool[Array, ""], *arguments: Any) -> Learned:
@@ -105,9 +111,9 @@ def learn_model_if(condition: Bool[Array, ""], *arguments: Any) -> Learned:
     return learned
 
 
-def _after(memory: Memory, loss: Loss, batch: Batch) -> Memory:
+def _after(model: WorldModel, memory: Memory, loss: Loss, batch: Batch) -> Memory:
     return Memory(
-        memory.belief and jax.tree.map(lambda each: each[-1], loss.posteriors),
+        memory.belief and model.dynamics.at(loss.posteriors, -1, memory.belief),
         memory.queue and memory.queue.with_more(loss.embeddings, batch.mask),
     )
 

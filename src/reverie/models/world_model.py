@@ -177,10 +177,11 @@ class Lesson(NamedTuple):
     model: WorldModel
     batch: Batch
     posteriors: Belief
+    start: Belief | None = None
 
     @staticmethod
-    def of(model: WorldModel, batch: Batch, posteriors: Belief) -> "Lesson":
-        return Lesson(model.lead, batch, model.dynamics.of_lead(posteriors))
+    def of(model: WorldModel, batch: Batch, posteriors: Belief, start: Belief | None) -> "Lesson":
+        return Lesson(model.lead, batch, model.dynamics.of_lead(posteriors), start and model.dynamics.of_lead(start))
 
     @property
     def start_weights(self) -> Float[Array, "time batch"]:

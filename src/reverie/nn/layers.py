@@ -55,7 +55,11 @@ def activate(values: Float[Array, "*batch size"], activation: Activation) -> Flo
         return jax.nn.relu(values)
     if activation == "silu":
         return jax.nn.silu(values)
-    return jax.nn.silu(values * jax.lax.rsqrt(jnp.mean(values**2, axis=-1, keepdims=True) + 1e-4))
+    return jax.nn.silu(normed(values))
+
+
+def normed(values: Float[Array, "*batch size"]) -> Float[Array, "*batch size"]:
+    return values * jax.lax.rsqrt(jnp.mean(values**2, axis=-1, keepdims=True) + 1e-4)
 
 
 class Stack(eqx.Module):

@@ -35,7 +35,7 @@ def stored_names(tree: Any) -> Any:
 
 
 def with_arrays(template: Tree, arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> Tree:
-    """The template's structure, filled with the named arrays."""
+    """The template's structure and layout, filled with the named arrays."""
 
     def fill(path: tuple[Any, ...], leaf: Any) -> jax.Array:
         name = _name(template, path)
@@ -44,7 +44,7 @@ def with_arrays(template: Tree, arrays: Mapping[str, Shaped[np.ndarray, "..."]])
                 f"The checkpoint has no array {name!r} of shape {leaf.shape}, so it does not belong to "
                 "these settings. Restore the run's own settings.json and checkpoints."
             )
-        return jax.device_put(np.array(arrays[name], leaf.dtype))
+        return jax.device_put(np.array(arrays[name], leaf.dtype), leaf.sharding if leaf.committed else None)
 
     return jax.tree.map_with_path(fill, template)
 

@@ -20,6 +20,7 @@ from reverie.nn.whitening import Whitener, can_whiten, followed
 from reverie.settings import LearningSettings
 
 _MOMENTUM = 0.9
+_LARGE = 2**17
 # The root mean square of Adam's steps is about this share of its rate, so one rate suits both.
 _STEP_SIZE = 0.25
 
@@ -55,8 +56,9 @@ class Optimiser:
             gradients = self._with_frozen(optax.tree.zeros_like(gradients), gradients)
         layout: Any
         slopes, layout = jax.tree.flatten(gradients)
-        # XLA compiles a kernel for each shape, and one long vector has one.
-        norm = jnp.linalg.norm(jnp.concatenate([each.ravel() for each in slopes]))
+        # XLA compiles a kernel for each shape, and one long vector has one. Large arrays are not worth moving.
+        pieces = [each if each.size < _LARGE else jnp.sqrt(jnp.sum(each**2)) for each in slopes]
+        norm = jnp.linalg.norm(jnp.concatenate([each.ravel() for each in pieces]))
         slopes = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), slopes)
         if self.settings.uses_optax:
             leaves = jax.tree.leaves(weights)

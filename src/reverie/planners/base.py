@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import jax
@@ -11,8 +11,10 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Controls
+from reverie.nn.layout import Layout
 from reverie.ops.controls import by_kind, drawn, feasible
 from reverie.settings import PlannerSettings
+from reverie.settings.mesh import MeshPlan
 
 Plan = Float[Array, "horizon action"]
 Candidates = Float[Array, "horizon candidates action"]
@@ -36,6 +38,7 @@ class Planner(ABC):
 
     settings: PlannerSettings
     controls: Controls
+    layout: Layout = field(default=Layout(MeshPlan()))
 
     @abstractmethod
     def weigh(self, scores: Float[Array, " elites"]) -> Float[Array, " elites"]:
@@ -65,7 +68,7 @@ class Planner(ABC):
             sampler: tuple[Array, Array], inputs: tuple[Array, Array]
         ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
             candidates = jnp.concatenate([jnp.nan_to_num(proposals), self.sample(*sampler, inputs[0], last)], axis=1)
-            scores = score(candidates, inputs[1])
+            scores = self.layout.whole(score(self.layout.split(candidates, "candidates", 1), inputs[1]))
             return self.refit(candidates, scores, *sampler), (candidates, scores)
 
         noise = self.noise(keys[0], self.settings.candidates - proposals.shape[1])

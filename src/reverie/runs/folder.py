@@ -42,6 +42,11 @@ class RunFolder:
         return self.path / "episodes"
 
     @property
+    def arriving(self) -> Path:
+        """Episodes of several processes, until all have them."""
+        return self.path / "arriving_episodes"
+
+    @property
     def test_episodes(self) -> Path:
         return self.path / "test_episodes"
 
@@ -105,6 +110,7 @@ class RunFolder:
         """A new run must not write over, or learn from, what another program left."""
         for path in (
             self.episodes,
+            self.arriving,
             self.test_episodes,
             self.checkpoints,
             self.metrics,

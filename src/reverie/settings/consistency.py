@@ -26,7 +26,7 @@ MODEL_FREE_OPTIONS = {
 }
 _BORROWED_OPTIONS = {
     "on_policy": ("return_lambda", "memory_size", "window"),
-    "rainbow": ("return_steps", "batch_size", "updates_per_decision", "replay_megabytes"),
+    "rainbow": ("return_steps", "batch_size", "batch_per", "updates_per_decision", "replay_megabytes"),
 }
 _COMMON_OPTIONS = (
     *(name for name, option in OPTIONS.items() if option.group in ("env", "run")),
@@ -46,6 +46,8 @@ def check_consistent(settings: Settings, chosen: Collection[str] = ()) -> None:
     """`chosen` names the options that the user set, each of which must have an effect."""
     for contradiction in _contradictions(settings):
         raise ReverieError(contradiction)
+    if settings.learning.batch_unit == "steps" and "batch_unit" in chosen and "batch_size" not in chosen:
+        raise ReverieError("The preset's batch_size counts windows. With batch_unit, give batch_size too.")
     unused = unused_options(settings)
     for name in chosen:
         if name in unused:
@@ -87,6 +89,7 @@ def unused_options(settings: Settings) -> dict[str, str]:
         *("free_nats", "posterior_pull", "global_prior", "overshoot_detach"),
     )
     mark(settings.model.networks == "planet", "with PlaNet's networks, which read pixels", *FRAME_OPTIONS)
+    mark(cell != "transformer", "outside the transformer cell", "layers", "heads", "context", "model_size")
     mark(cell != "direct", "outside the direct cell", "find_angles")
     mark(cell == "direct", "in the direct cell, whose state is the observation", *LATENT_OPTIONS)
     mark(
@@ -202,8 +205,12 @@ def _contradictions_of_extensions(settings: Settings) -> Iterator[str]:
     loss, learning, doubt = settings.loss, settings.learning, settings.doubt
     if loss.views == 2 and not loss.frame_shift:
         yield "Two views of a window would be the same. Set frame_shift, or leave views out."
-    if learning.batch_size % loss.views:
-        yield f"Two views need an even batch_size, and it is {learning.batch_size}. Raise it by one."
+    if (model := settings.model).model_size != "default" and model.cell != "transformer":
+        yield f"model_size is for the transformer. For the cell {model.cell}, set hidden_size and memory_size."
+    if model.cell == "transformer" and model.memory_size % model.heads:
+        yield f"memory_size ({model.memory_size}) does not divide among {model.heads} heads. Change one of them."
+    if model.cell == "transformer" and model.context > learning.window and not settings.data.carry_belief:
+        yield f"A window of {learning.window} rows cannot teach a context of {model.context}. Raise window."
     if settings.env.point_clouds and settings.model.networks == "planet":
         yield "PlaNet's networks cannot read point clouds. Use the fast preset."
     absent = {

@@ -6,6 +6,8 @@ Names are unique across the groups, so each is one keyword in Python and one fla
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from reverie.settings.mesh import MeshPlan
+
 AgentName = Literal["guided", "planet", "meld", "on_policy", "rainbow"]
 LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
 View = Literal["mean", "moments", "sample", "state"]
@@ -67,17 +69,29 @@ class ModelSettings:
     networks: Literal["light", "planet"] = setting(
         "light", "Dense networks on standardised inputs, or PlaNet's convolutions.", fixed=True
     )
-    cell: Literal["direct", "rssm", "stochastic", "deterministic", "two_layer"] = setting(
+    cell: Literal["direct", "rssm", "stochastic", "deterministic", "two_layer", "transformer"] = setting(
         "rssm", "The dynamics cell.", fixed=True
+    )
+    model_size: Literal["default", "3m", "25m", "100m"] = setting(
+        "default", "A transformer of about so many parameters, with sizes and rates to suit.", fixed=True
     )
     members: int = setting(
         1, "Dynamics cells, each of which learns from its own resample of every batch.", least=1, most=64, fixed=True
     )
     memory_size: int = setting(
-        96, "Units of the recurrent memory, or of two_layer's second layer.", least=1, most=8192, fixed=True
+        96,
+        "Units of the recurrent memory, the transformer, or two_layer's second layer.",
+        least=1,
+        most=8192,
+        fixed=True,
     )
     latent_size: int = setting(24, "Gaussians in the latent state.", least=1, most=8192, fixed=True)
     hidden_size: int = setting(128, "Width of the dense layers.", least=1, most=8192, fixed=True)
+    layers: int = setting(2, "The transformer's blocks.", least=1, most=128, fixed=True)
+    heads: int = setting(4, "Attention heads in each.", least=1, most=128, fixed=True)
+    context: int = setting(
+        0, "Rows that a block attends to, and that its cache holds; 0 for a window.", least=0, most=4096, fixed=True
+    )
     frame_detail: float = setting(
         0.375, "Share of the cosine waves along each side of a frame that the model sees.", above=0, most=1, fixed=True
     )
@@ -119,6 +133,13 @@ class LossSettings:
 @dataclass(frozen=True)
 class LearningSettings:
     batch_size: int = setting(20, "Windows per update, or for rainbow, transitions.", least=1, most=65_536)
+    batch_unit: Literal["windows", "steps"] = setting("windows", "What batch_size counts; a step is a window's row.")
+    batch_per: Literal["mesh", "replica"] = setting(
+        "mesh", "batch_size is the total, or each replica's. Then each replica earns its own updates too."
+    )
+    micro_batches: int = setting(
+        1, "Parts in which a replica goes through its windows, to save memory.", least=1, most=65_536
+    )
     window: int = setting(10, "Rows per window, through which gradients flow.", least=2, most=65_536)
     optimiser: str = setting(
         "shampoo",
@@ -333,6 +354,7 @@ class Settings:
     rainbow: RainbowSettings = RainbowSettings()
     data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()
+    mesh: MeshPlan = field(default=MeshPlan())
 
     @property
     def has_model(self) -> bool:

@@ -41,5 +41,7 @@ class BackgroundCompiler:
         if self._is_closed:
             return
         self._time(compiled.compile_acting, agent, state)
+        if agent.settings.mesh.devices_per_process > 1:
+            return
         actor, step = compiled.Actor(agent, 0, "", explore=False), agent.spec.blank_step(agent.settings.env.envs)
         self.seconds_per_plan = min(timeit.repeat(lambda: actor.act(state, step), number=1, repeat=3))

@@ -15,6 +15,8 @@ from reverie.training.driver import Driver
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
 
+_DECISIONS_PER_TURN = 16
+
 
 class Collector:
     def __init__(
@@ -28,8 +30,9 @@ class Collector:
     ) -> None:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
         self._may_begin = may_begin
-        self._driver = Driver(learner.agent.collecting, seed, f"collect from {journal.last_episode_file}", explore=True)
-        self._rng = generator_for(seed, "warm-up", journal.last_episode_file)
+        self._team, first = learner.team, journal.last_episode_file
+        self._driver = Driver(learner.agent.collecting, seed, f"collect from {first}{self._team.stream}", explore=True)
+        self._rng = generator_for(seed, f"warm-up{self._team.stream}", first)
         self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
         self._decisions = 0.0
         self._seconds = 0.0
@@ -39,15 +42,17 @@ class Collector:
 
     @property
     def steps_in_flight(self) -> int:
-        return sum(recorder.steps for recorder in self._batch.running)
+        """In all the processes, going by this one."""
+        return self._team.size * (self._journal.exchange.steps + sum(each.steps for each in self._batch.running))
 
     @property
     def decisions_in_flight(self) -> int:
-        return sum(recorder.decisions for recorder in self._batch.running)
+        own = self._journal.exchange.decisions + sum(each.decisions for each in self._batch.running)
+        return self._team.size * own
 
     @property
     def envs(self) -> int:
-        return len(self._batch.recorders)
+        return self._team.size * len(self._batch.recorders)
 
     @property
     def seconds_per_decision(self) -> float:
@@ -55,7 +60,19 @@ class Collector:
         return self._seconds / max(self._decisions, 1)
 
     def has_work(self, budget: Budget) -> bool:
-        return bool(self._batch.running) or not budget.covers(self._journal.steps)
+        if self._batch.running:
+            return True
+        return not budget.covers(self._journal.steps + self._team.size * self._journal.exchange.steps)
+
+    def take_turn(self, budget: Budget) -> None:
+        """A team looks at each other only after several decisions."""
+        for _ in range(1 if self._team.size == 1 else _DECISIONS_PER_TURN):
+            if self.has_work(budget) and not self._has_unroll:
+                self.advance(budget)
+        self._hand_over_unroll(budget)
+
+    def share(self, is_last: bool = False) -> None:
+        self._journal.share(self._interface, is_urgent=is_last or not self._batch.running)
 
     def advance(self, budget: Budget) -> None:
         journal, started = self._journal, budget.elapsed
@@ -69,7 +86,6 @@ class Collector:
             actions = self._random_actions()
         for episode in self._batch.advance(actions):
             journal.add_episode(episode, self._interface)
-        self._hand_over_unroll()
         if by_agent:
             self._decisions += share_deciding
             self._seconds += budget.elapsed - started
@@ -84,13 +100,19 @@ class Collector:
                 for episode, _ in recorder.abandon():
                     self._journal.add_episode(episode, self._interface)
 
-    def _hand_over_unroll(self) -> None:
+    @property
+    def _has_unroll(self) -> bool:
         """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
-        loader, recorders = self._learner.loader, self._batch.recorders
+        window = self._learner.loader.window or 0
+        return any(each.trail and len(each.trail) + (not each.arrival) >= window for each in self._batch.recorders)
+
+    def _hand_over_unroll(self, budget: Budget) -> None:
+        loader, recorders, team = self._learner.loader, self._batch.recorders, self._team
         if not isinstance(loader, UnrollQueue):
             return
-        if any(each.trail and len(each.trail) + (not each.arrival) >= (loader.window or 0) for each in recorders):
-            loader.put([self._interface.steps_for(each.trail) if each.trail else None for each in recorders])
+        if team.any(is_full := self._has_unroll) and team.all(is_full or not self.has_work(budget)):
+            trails = [self._interface.steps_for(each.trail) if each.trail else None for each in recorders]
+            loader.put(team.gathered(loader.unroll_of(trails, self._interface.spec)))
             self._learner.updates_owed += 1
             for each in recorders:
                 each.trail = each.trail and each.trail[-1:]
@@ -114,5 +136,9 @@ class Collector:
             # Its many environments would otherwise go idle long before the end.
             usual = journal.steps // max(journal.episodes, 1)
         usual *= self._learner.agent.needs.episodes_per_trial or 1
-        promised = journal.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
-        return [row for earlier, row in enumerate(idle) if not budget.covers(promised + earlier * max(usual, 1))]
+        own = journal.exchange.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
+        return [
+            row
+            for earlier, row in enumerate(idle)
+            if not budget.covers(journal.steps + self._team.size * (own + earlier * max(usual, 1)))
+        ]

@@ -15,6 +15,7 @@ from reverie.core import Batch, Diagnostics, Position, Step
 from reverie.models import forecasting, inference, last_layers
 from reverie.models.diagnostics import diagnose
 from reverie.seeding import key_for
+from reverie.training.placement import Placement
 
 RawKey = UInt32[np.ndarray, "2"]
 
@@ -31,7 +32,8 @@ def update(
     agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position
 ) -> tuple[Any, dict[str, jax.Array], Any]:
     """The memory of the old state and carry is reused, so they must not be read again."""
-    return agent.update(state, batch, typed_key(key), carry, position)
+    state, metrics, carry = agent.update(state, batch, typed_key(key), carry, position)
+    return agent.layout.pinned(state), *agent.layout.whole((metrics, carry))
 
 
 @partial(jax.jit, static_argnums=(0, 3))
@@ -70,14 +72,15 @@ def encode(agent: Agent, state: Any, steps: Step, key: RawKey) -> Float[jax.Arra
 
 @partial(jax.jit, static_argnums=(0, 2))
 def _initial(agent: Agent, state: Any, envs: int) -> Any:
-    return agent.initial(state, envs)
+    return agent.layout.whole(agent.initial(state, envs))
 
 
 def _act(
-    agent: Agent, layout: Any, leaves: list[jax.Array], carry: Any, step: Step, key: RawKey, explore: np.float32
+    agent: Agent, structure: Any, leaves: list[jax.Array], carry: Any, step: Step, key: RawKey, explore: np.float32
 ) -> tuple[Any, Any]:
     """The state comes flattened, which would otherwise take as long as a small policy's decision."""
-    return agent.act(jax.tree.unflatten(layout, leaves), carry, step, typed_key(key), jax.numpy.asarray(explore))
+    state = jax.tree.unflatten(structure, leaves)
+    return agent.layout.whole(agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore)))
 
 
 def _acting(agent: Agent) -> Any:
@@ -98,9 +101,9 @@ def _jitted_act(has_many_candidates: bool) -> Any:
 
 
 def compile_acting(agent: Agent, state: Any) -> None:
-    envs, (leaves, layout) = agent.settings.env.envs, jax.tree.flatten(state)
+    envs, (leaves, structure) = agent.settings.env.envs, jax.tree.flatten(state)
     carry, step = _initial(agent, state, envs), agent.spec.blank_step(envs)
-    _acting(agent).lower(agent, layout, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
+    _acting(agent).lower(agent, structure, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
     _release_freed_memory()
 
 
@@ -110,7 +113,9 @@ def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
     shape = (window or agent.needs.window, agent.needs.batch_size)
     steps = agent.spec.blank_step(*shape)
     batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
-    update.lower(agent, state, batch, key_for(0, ""), agent.first_update_carry(state), Position()).compile()
+    placement = Placement(agent)
+    others = placement.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
+    update.lower(placement.learning, placement.like_lent(state), placement.batch(batch), *others).compile()
     _release_freed_memory()
 
 
@@ -136,7 +141,9 @@ class Actor:
             self._carry = _initial(self._agent, state, np.size(step.is_first))
         key = key_for(self._seed, self._purpose, self._decisions)
         if state is not self._state:
-            self._state, (self._leaves, self._layout) = state, jax.tree.flatten(state)
-        self._carry, actions = self._act(self._agent, self._layout, self._leaves, self._carry, step, key, self._explore)
+            self._state, (self._leaves, self._structure) = state, jax.tree.flatten(state)
+        self._carry, actions = self._act(
+            self._agent, self._structure, self._leaves, self._carry, step, key, self._explore
+        )
         self._decisions += 1
         return np.asarray(actions)

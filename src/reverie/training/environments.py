@@ -38,6 +38,6 @@ def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[
     return settings
 
 
-def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings) -> Fleet:
-    test_envs = settings.run.test_episodes if settings.run.test_every else 0
+def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings, tests: bool) -> Fleet:
+    test_envs = settings.run.test_episodes if tests and settings.run.test_every else 0
     return Fleet(source, first, interface, settings.env, test_envs, tell=say)

@@ -18,7 +18,8 @@ from reverie.errors import ReverieError
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
-from reverie.runs.progress import Progress, clock, say
+from reverie.runs.progress import Progress, clock
+from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.training.budget import Budget
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
@@ -28,6 +29,7 @@ from reverie.training.journal import Callback, Journal
 from reverie.training.learner import Learner
 from reverie.training.problem import interface_of, open_run
 from reverie.training.snapshot import Snapshot
+from reverie.training.team import Team
 
 _UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
@@ -35,20 +37,30 @@ _PATIENCE = 1000
 
 
 def fit_in(
-    folder: RunFolder, request: FitRequest, budget: Budget, interrupts: Interrupts, callback: Callback | None
+    folder: RunFolder,
+    request: FitRequest,
+    budget: Budget,
+    interrupts: Interrupts,
+    callback: Callback | None,
+    team: Team,
 ) -> Snapshot:
     if request.options.get("holdout") == 0 and not budget.has_limit:
         raise ReverieError("With holdout=0, nothing tells a fit when to end. Give minutes or updates.")
+    if request.options.get("rescan_seconds") and team.size > 1:
+        raise ReverieError("rescan_seconds has no effect, as several processes read the logs only once. Leave it out.")
     with contextlib.ExitStack() as cleanup:
-        description, episodes = open_run(folder, cleanup, request.describe, budget), request.episodes
-        settings, interface = description.settings, interface_of(folder, description)
+        description, episodes = open_run(folder, cleanup, request.describe, budget, team), request.episodes
+        settings, interface = on_mesh(description.settings, team.mesh), interface_of(folder, description)
         checkpoints = CheckpointFolder(folder.checkpoints)
-        checkpoint, held_out = checkpoints.latest(), _held_out(folder, description, interface, episodes)
+        with team.leader_first():
+            checkpoint, held_out = checkpoints.latest(), _held_out(folder, description, interface, episodes)
         if checkpoint and budget.updates and checkpoint.updates >= budget.updates:
-            say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
+            team.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
             agent = AGENTS[settings.agent](interface.spec, settings)
-            learner = Learner(agent, description.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint)
+            learner = Learner(
+                agent, description.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint, team
+            )
             cleanup.callback(learner.close)
             if request.origin:
                 request.origin.start(learner, interface, is_resumed=checkpoint is not None)
@@ -57,13 +69,18 @@ def fit_in(
             journal.resume_clock(checkpoint)
             fit = _Fit(episodes, held_out, interface, learner, journal, budget, interrupts)
             fit.take(range(len(episodes)))
+            if not team.any(interrupts.received):
+                team.check_agrees("its logs", (journal.episodes, journal.decisions, learner.updates))
             _announce(folder, description, fit)
             if best := checkpoints.best():
                 fit.best_ratio, fit.best_updates = -(best.score or 0), best.updates
             fit.run()
-        return finish(
-            folder, lambda: (part for each in episodes for part in without(held_out, conformed(interface, each)))
-        )
+
+        def learned_from() -> Iterable[Episode]:
+            return (part for each in episodes for part in without(held_out, conformed(interface, each)))
+
+        with team.leader_first():
+            return finish(folder, learned_from) if team.leads else Snapshot.load(folder)
 
 
 @dataclass
@@ -89,13 +106,13 @@ class _Fit:
                     self.journal.count(episode, self.interface, partial(self._reread, index, part))
 
     def run(self) -> None:
-        learner, journal = self.learner, self.journal
+        learner, journal, say = self.learner, self.journal, self.learner.team.say
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
         validator = Validator(self.held_out, self.interface, learner.agent.settings) if self.held_out else None
         with journal.saving_at_exit(), contextlib.closing(self._progress):
             checked = learner.updates
-            while self._may_go_on():
+            while learner.team.all(self._may_go_on()):
                 left = (self.budget.updates or math.inf) - learner.updates
                 count = min(left, _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND) if learner.updates else 1
                 learner.start(
@@ -132,7 +149,7 @@ class _Fit:
             self.journal.save(score=-self.best_ratio)
 
     def _rescan(self) -> None:
-        every = self.learner.agent.settings.data.rescan_seconds
+        every = self.learner.agent.settings.data.rescan_seconds * (self.learner.team.size == 1)
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known = len(self.episodes)
             self.episodes.rescan()
@@ -141,7 +158,7 @@ class _Fit:
 
     def _may_go_on(self) -> bool:
         budget, updates = self.budget, self.learner.updates
-        if self._progress.is_due:
+        if self._progress.is_due and self.learner.team.leads:
             parts = [f"{updates:,}{f'/{budget.updates:,}' if budget.updates else ''} updates"]
             parts += [f"best held-out error {self.best_ratio:.3g}"] * bool(self.best_updates)
             parts += [] if budget.seconds is None else [f"{clock(budget.seconds_left)} left"]
@@ -166,8 +183,9 @@ def _held_out(
 
 
 def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
-    held = sum(map(len, fit.held_out))
+    held, say = sum(map(len, fit.held_out)), fit.learner.team.say
     facts = fit.interface.describe(has_env=False) | {
+        **shares_in_words(fit.learner.agent.settings),
         "data": f"{fit.journal.decisions:,} rows to learn from, and {held:,} rows held out",
         "run": str(folder.path),
     }

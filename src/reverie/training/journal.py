@@ -22,6 +22,7 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import Row, read_metrics
 from reverie.settings import RunSettings
 from reverie.stopwatch import Stopwatch
+from reverie.training.exchange import Exchange
 from reverie.training.learner import Learner
 from reverie.training.writer import Writer
 
@@ -52,7 +53,9 @@ class Journal:
         self._folder, self._settings, self._learner = folder, settings, learner
         self._checkpoints = checkpoints
         self._is_quick = not learner.agent.settings.has_model
-        self._writer = Writer(folder, packs=self._is_quick)
+        self._writer = Writer(folder, packs=self._is_quick, logs=learner.team.leads)
+        self.team = learner.team
+        self.exchange = Exchange(folder, self._writer.folder, self.team, packs=self._is_quick)
         self._unlogged: list[tuple[float, int]] = []
         self._callback = callback
         self._origin = self._last_saved = started
@@ -97,8 +100,23 @@ class Journal:
             )
 
     def add_episode(self, episode: Episode, interface: Interface) -> None:
+        """In a team, it counts only once it is shared."""
         with self.stopwatch.timing("saving"):
+            if self.team.size > 1:
+                self.exchange.add(episode)
+                return
             file = self._writer.add_episode(episode)
+        self._take(file, episode, interface)
+
+    def share(self, interface: Interface, is_urgent: bool) -> None:
+        if self.team.size > 1:
+            with self.stopwatch.timing("waiting"):
+                episodes = self.exchange.shared(is_urgent)
+            for file, episode in episodes:
+                self._take(file, episode, interface)
+
+    def _take(self, file: Path | None, episode: Episode, interface: Interface) -> None:
+        with self.stopwatch.timing("saving"):
             reread = partial(read_episode, file) if file else lambda: episode
             self._learner.updates_owed += self.count(episode, interface, reread)
         self.log(self._summary(episode))
@@ -123,7 +141,11 @@ class Journal:
     def log_histograms(self) -> None:
         """They are large, so they come ever less often."""
         learner = self._learner
-        if learner.histograms and learner.updates >= _HISTOGRAM_GROWTH * self._updates_at_histograms:
+        if (
+            self.team.leads
+            and learner.histograms
+            and learner.updates >= _HISTOGRAM_GROWTH * self._updates_at_histograms
+        ):
             self._updates_at_histograms = learner.updates
             with self.stopwatch.timing("saving"):
                 self._writer.log.write_histograms(self.steps, learner.histograms)
@@ -135,6 +157,10 @@ class Journal:
     def save(self, score: float | None = None) -> None:
         """A score, where higher is better, stays with the weights until they are next updated."""
         learner, seconds = self._learner, self.stopwatch.seconds
+        self.exchange.flush()
+        if not self.team.leads:
+            self._last_saved = time.monotonic()
+            return
         if score is not None:
             self._scores = {learner.updates: score}
         seconds["other"] += self.seconds - sum(seconds.values())

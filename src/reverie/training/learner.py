@@ -18,20 +18,24 @@ from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
 from reverie.training.averaging import Arrays, Average, to_learn_from
 from reverie.training.code_cache import keep_compiled_code
+from reverie.training.placement import Placement
 from reverie.training.rounds import Round
+from reverie.training.team import Team
 
 _ROUND_BYTES = 64 * 2**20
 # A queued update cannot be cancelled, so a stop has to wait for it.
 _LONGEST_QUEUED_SECONDS = 0.5
+_LONGEST_TEAM_ROUND_SECONDS = 10.0
 
 
 class Learner:
     """Updates run in a thread between `start` and `finish`. Until then, nothing that others can see has changed."""
 
-    def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None, team: Team) -> None:
         keep_compiled_code()
-        self.agent = agent
-        self.state = agent.init(generator_for(seed, "weights"))
+        self.team, self._placement = team, Placement(agent)
+        self.agent = self._placement.acting
+        self.state = self._placement.own(agent.init(generator_for(seed, "weights")))
         if checkpoint:
             self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays, agent.settings.learning.freeze))
         self.updates = checkpoint.updates if checkpoint else 0
@@ -47,7 +51,7 @@ class Learner:
         """The values for them, from the last update."""
         learned = checkpoint.arrays if checkpoint and self.updates else {}
         self._average = Average(agent.settings.learning.averaged_share, learned, self.updates)
-        self._carry = agent.first_update_carry(self.state)
+        self._carry = self._placement.shared(agent.first_update_carry(self.state))
         self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
         row_bytes = sum(column.nbytes for column in agent.spec.blank_step(1).columns().values())
@@ -91,21 +95,42 @@ class Learner:
     def start(self, most: int, stopwatch: Stopwatch, position: Callable[[int], Position]) -> int:
         """Say how many updates began. Their batches are drawn here, so they do not depend on when episodes arrive."""
         count = max(1, min(most, _ROUND_BYTES // self._batch_bytes))
+        places = [
+            position(number)._replace(updates=np.int32(number)) for number in range(self.updates, self.updates + count)
+        ]
+        if self.team.size > 1:
+            with stopwatch.timing("waiting"):
+                places = self._agreed(places)
         is_quick = 0 < self.seconds_per_update < _LONGEST_QUEUED_SECONDS
-        self._round = Round(self.agent, self.state, self._carry, self._thread, queued=(count - 1) * is_quick)
+        self._round = Round(self._placement, self.state, self._carry, self._thread, (len(places) - 1) * is_quick)
         with stopwatch.timing("replay"):
-            for number in range(self.updates, self.updates + count):
+            for number, place in enumerate(places, self.updates):
                 batch = self.loader.sample(generator_for(self._seed, "replay", number))
-                place = position(number)._replace(updates=np.int32(number))
                 self._round.add(batch, key_for(self._seed, "update", number), place)
-        return count
+        return len(places)
 
-    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
+    def _agreed(self, places: list[Position]) -> list[Position]:
+        """The leader's clock counts. A team cannot drop updates when it is stopped, so slow ones go a few at a time."""
+        told = np.array([self.seconds_per_update, *(place.share for place in places)], np.float32)
+        seconds, *shares = self.team.gathered(told)[0]
+        most = max(1, int(_LONGEST_TEAM_ROUND_SECONDS / seconds)) if seconds else 1
+        return [place._replace(share=share) for place, share in zip(places[:most], shares, strict=False)]
+
+    @property
+    def can_act_meanwhile(self) -> bool:
+        """Two programs on several devices could each wait for a device that the other holds."""
+        return self.agent.settings.mesh.devices_per_process == 1
+
+    def wait(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
         """Once `carry_on` says no, the updates that have not begun are dropped."""
         assert self._round
-        done, self._round = self._round, None
-        with stopwatch.timing("learning" if done.shapes <= self._shapes else "compiling"):
-            rows = done.results(carry_on)
+        with stopwatch.timing("learning" if self._round.shapes <= self._shapes else "compiling"):
+            self._round.wait(lambda: carry_on() or self.team.size > 1)
+
+    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
+        self.wait(stopwatch, carry_on)
+        assert self._round
+        done, rows, self._round = self._round, self._round.numbers, None
         for number, row in enumerate(rows, self.updates + 1):
             if broken := [name for name, value in row.items() if not math.isfinite(value)]:
                 self.is_sound = False
@@ -119,7 +144,11 @@ class Learner:
         for arrays in done.arrays[-1:]:
             self.histograms = {name: each for name, each in arrays.items() if name != PRIORITIES}
         self._shapes |= done.shapes
-        self.state, self._carry, self.updates = done.state, done.carry, self.updates + len(rows)
+        self.state, self._carry, self.updates = (
+            self._placement.returned(done.state),
+            done.carry,
+            self.updates + len(rows),
+        )
         self.updates_owed = max(self.updates_owed - len(rows), 0.0)
         self.seconds_per_update = done.seconds / len(rows) if rows else self.seconds_per_update
         self._average.follow(self.state, self.updates)

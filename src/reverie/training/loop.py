@@ -1,4 +1,7 @@
-"""The one loop: collect while updating, then log, test or save when due. It never asks which agent it has."""
+"""The one loop: collect while updating, then log, test or save when due. It never asks which agent it has.
+
+Whatever depends on one process's clock or episodes goes through the team, so that all take the same branch.
+"""
 
 import contextlib
 import statistics
@@ -37,7 +40,7 @@ class Loop:
     _seconds_without_steps: float = 0.0
 
     def __post_init__(self) -> None:
-        self._pace = Pace(self.learner, self.collector, self.journal)
+        self._pace, self._team = Pace(self.learner, self.collector, self.journal), self.learner.team
 
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
@@ -46,35 +49,39 @@ class Loop:
                 self._collect_before_compiling()
                 self.compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
                 self._train()
+            self.collector.share(is_last=True)
             self.journal.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._finishing_seconds
-            if self.tester.has_news and has_time and not self._must_stop:
+            if self._team.leads and self.tester.has_news and has_time and not self._must_stop:
                 self._test(lambda: self._may_go_on("testing", reserve=self._finishing_seconds))
 
     def _collect_before_compiling(self) -> None:
         """The compiler needs a batch's length. It also holds the interpreter, so quick environments would look slow."""
-        collector, learner = self.collector, self.learner
-        while collector.has_work(self.budget):
-            if learner.loader.window and (learner.can_act or not self.fleet.is_being_timed):
+        collector, learner, team = self.collector, self.learner, self._team
+        while team.any(collector.has_work(self.budget)):
+            if learner.loader.window and team.all(learner.can_act or not self.fleet.is_being_timed):
                 return
-            if not self._may_train("collecting"):
+            if not team.all(self._may_train("collecting")):
                 return
-            collector.advance(self.budget)
+            collector.take_turn(self.budget)
+            collector.share()
 
     def _train(self) -> None:
-        learner, journal = self.learner, self.journal
-        while self._may_train(self._activity):
-            if needed := self._uncompiled:
+        learner, collector, team = self.learner, self.collector, self._team
+        while team.all(self._may_train(self._activity)):
+            if team.any(needed := self._uncompiled):
                 self._wait_for(needed)
-            elif self._is_time_to_test:
-                self._test(lambda: self._may_train("testing"))
+            elif team.any(team.leads and self._is_time_to_test):
+                if team.leads:
+                    self._test(lambda: self._may_train("testing"))
             elif learner.is_due:
                 self._learn()
-            elif not self.collector.has_work(self.budget):
-                return
+            elif team.any(collector.has_work(self.budget) or self.journal.exchange.steps):
+                collector.take_turn(self.budget)
             else:
-                self.collector.advance(self.budget)
-            journal.keep_up()
+                return
+            collector.share()
+            self.journal.keep_up()
 
     def _test(self, carry_on: Callable[[], bool]) -> None:
         while not self.compiler.testing.done():
@@ -90,6 +97,8 @@ class Loop:
         position = self.budget.position(journal.steps, learner.updates, journal.seconds)
         goal = pace.decisions + pace.decisions_beside(learner.start(most, journal.stopwatch, lambda _: position))
         try:
+            if not learner.can_act_meanwhile:
+                learner.wait(journal.stopwatch, self._may_end_the_round)
             while pace.decisions < goal and collector.has_work(self.budget) and self._may_collect_beside:
                 collector.advance(self.budget)
         finally:
@@ -110,7 +119,7 @@ class Loop:
 
     @property
     def _may_collect_beside(self) -> bool:
-        return not self.tester.needs_the_envs and self._may_train("learning")
+        return not (self._team.leads and self.tester.needs_the_envs) and self._may_train("learning")
 
     @property
     def _uncompiled(self) -> Future[None] | None:
@@ -124,10 +133,10 @@ class Loop:
             job.result()
         return None
 
-    def _wait_for(self, job: Future[None]) -> None:
+    def _wait_for(self, job: Future[None] | None) -> None:
         started = self.budget.elapsed
         with self.journal.stopwatch.timing("compiling"):
-            wait([job], timeout=0.1)
+            wait([job] if job else [], timeout=0.1)
         self._seconds_without_steps += self.budget.elapsed - started
 
     @property
@@ -153,7 +162,7 @@ class Loop:
         return self._may_go_on(activity, self._finishing_seconds + test * fits)
 
     def _may_go_on(self, activity: str, reserve: float) -> bool:
-        if self.progress.is_due:
+        if self.progress.is_due and self._team.leads:
             self.progress.show(self._status(activity))
         return not self._must_stop and self.budget.seconds_left > reserve
 

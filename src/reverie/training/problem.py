@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reverie.core import Controls
 from reverie.envs.adapter import Env
@@ -12,7 +12,7 @@ from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.results import newest_frame, reset_result
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
-from reverie.presets import Preset
+from reverie.presets import MODEL_SIZES, Preset
 from reverie.runs.description import Description, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
@@ -25,8 +25,12 @@ from reverie.settings.consistency import (
     check_consistent,
 )
 from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.settings.shares import on_mesh
 from reverie.training.budget import Budget
 from reverie.training.rules import check_can_play, with_rules
+
+if TYPE_CHECKING:
+    from reverie.training.team import Team
 
 _MOST_READINGS = 256
 
@@ -40,6 +44,8 @@ def settled(
 ) -> Settings:
     """The preset's changes for this kind of problem, then those from another run, then the user's; all checked."""
     inputs, given = interface.spec.predicted, {**inherited, **options}
+    if preset:
+        given = MODEL_SIZES.get(with_values(base, given).model.model_size, {}) | given
     pictures = [each for each in inputs if each.kind == "image"]
     has_pictures = bool(pictures)
     if preset:
@@ -64,6 +70,8 @@ def settled(
         # The policy knows nothing of the weight, so it would otherwise change no training episode.
         base = with_values(base, {"collect_with_planner": True})
     settings = with_values(base, given)
+    if settings.model.cell == "transformer" and not settings.model.context:
+        settings = with_values(settings, {"context": settings.learning.window})
     check_consistent(settings, options)
     if settings.learning.uses_optax:
         # Making a run's environment again needs this module, and must not wait for JAX.
@@ -109,7 +117,7 @@ def check_resumes(
         maker = "fit" if stored.settings.learns_from == "logs" else "train"
         raise ReverieError(f"This run was made by {maker}. Choose another out, and start from this one with init_from.")
     given = values_of(with_values(stored.settings, options))
-    fixed = {name: given[name] for name in options if OPTIONS[name].fixed}
+    fixed = {name: given[name] for name in options if OPTIONS[name].fixed and (name != "context" or given[name])}
     refuse_differences(stored.to_json() | values_of(stored.settings), {**arguments, **fixed})
 
 
@@ -118,6 +126,29 @@ def open_run(
     cleanup: contextlib.ExitStack,
     describe: Callable[[Description | None], Description],
     budget: Budget,
+    team: "Team",
+) -> Description:
+    """The leader holds the folder. The others find in it what the leader has written."""
+
+    def checked(stored: Description | None) -> Description:
+        description = describe(stored)
+        _check_learning(description, stored is not None, budget)
+        on_mesh(description.settings, team.mesh)
+        return description
+
+    with team.leader_first():
+        if team.leads:
+            description = _opened(folder, cleanup, checked)
+        elif folder.settings.is_file():
+            description = checked(Description.read(folder.settings))
+        else:
+            raise ReverieError(f"Process 0 did not start its run in {folder.path}. Give an out that all can reach.")
+    team.check_agrees("settings or limits", (description.to_json(), budget.steps, budget.updates))
+    return description
+
+
+def _opened(
+    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[Description | None], Description]
 ) -> Description:
     """A mistake in the call is found before a new folder is made, and an old one is read only under its lock."""
     is_resumed = folder.settings.exists()
@@ -125,7 +156,6 @@ def open_run(
         cleanup.enter_context(folder.locked())
     stored = Description.read(folder.settings) if is_resumed else None
     description = describe(stored)
-    _check_learning(description, is_resumed, budget)
     if not is_resumed:
         cleanup.enter_context(folder.locked())
         folder.check_is_unused()

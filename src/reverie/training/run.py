@@ -10,13 +10,15 @@ from reverie.data.loaders import Loader, loader_for
 from reverie.data.prioritised import Prioritised
 from reverie.data.trials import TrialLoader
 from reverie.data.unrolls import UnrollQueue
+from reverie.envs.interface import Interface
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
-from reverie.runs.progress import say
+from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.environments import training_fleet
+from reverie.training.exchange import adopt_leftovers
 from reverie.training.finishing import finish
 from reverie.training.given import GIVEN, store_relabelled, take_given, take_relabelled
 from reverie.training.interrupts import Interrupts
@@ -25,32 +27,41 @@ from reverie.training.learner import Learner
 from reverie.training.loop import Loop
 from reverie.training.problem import interface_of, open_run
 from reverie.training.snapshot import Snapshot
+from reverie.training.team import Team
 from reverie.training.tester import Tester
 from reverie.training.train_request import Request
 from reverie.training.trials import deal_training_tasks
 
 
 def train_in(
-    folder: RunFolder, request: Request, budget: Budget, interrupts: Interrupts, callback: Callback | None
+    folder: RunFolder, request: Request, budget: Budget, interrupts: Interrupts, callback: Callback | None, team: Team
 ) -> Snapshot:
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(request.source.close)
-        description = open_run(folder, cleanup, request.describe, budget)
+        description = open_run(folder, cleanup, request.describe, budget, team)
+        with team.leader_first():
+            if team.leads:
+                adopt_leftovers(folder)
         checkpoints = CheckpointFolder(folder.checkpoints)
         checkpoint = checkpoints.latest()
-        if checkpoint and _is_finished(folder, description, checkpoint, budget):
-            say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
+        if team.all(checkpoint and _is_finished(folder, description, checkpoint, budget)):
+            team.say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
         else:
-            _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback)
-        if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
-            return snapshot
-        # Logs that are relabelled have no rewards of their own.
-        stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / GIVEN)[: 2 - bool(description.tasks)]]
-        interface = interface_of(folder, description)
-        return finish(
-            folder,
-            lambda: (episode for each in stored for _, episode in stored_episodes(each, interface, newest_first=True)),
-        )
+            _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback, team)
+        with team.leader_first():
+            return _finished(folder, description, interrupts) if team.leads else Snapshot.load(folder)
+
+
+def _finished(folder: RunFolder, description: Description, interrupts: Interrupts) -> Snapshot:
+    if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
+        return snapshot
+    # Logs that are relabelled have no rewards of their own.
+    stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / GIVEN)[: 2 - bool(description.tasks)]]
+    interface = interface_of(folder, description)
+    return finish(
+        folder,
+        lambda: (episode for each in stored for _, episode in stored_episodes(each, interface, newest_first=True)),
+    )
 
 
 def _run_loop(
@@ -62,15 +73,18 @@ def _run_loop(
     budget: Budget,
     interrupts: Interrupts,
     callback: Callback | None,
+    team: Team,
 ) -> None:
-    settings, seed, interface = description.settings, description.seed, interface_of(folder, description)
+    settings, seed, say = on_mesh(description.settings, team.mesh), description.seed, team.say
+    interface = interface_of(folder, description)
     say(f"Training on {description.env_name} from {description.observe} with the {description.preset} preset")
-    for name, text in (interface.describe() | description.facts_of_tasks | {"run": str(folder.path)}).items():
+    facts = interface.describe() | description.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
+    for name, text in facts.items():
         say(f"  {name}: {text}")
 
     agent = AGENTS[settings.agent](interface.spec, settings)
     loader = _kind_of_loader(agent.needs)(agent.needs, settings.data, folder.path)
-    learner = Learner(agent, seed, loader, checkpoint)
+    learner = Learner(agent, seed, loader, checkpoint, team)
     if request.origin:
         request.origin.start(learner, interface, is_resumed=checkpoint is not None)
     assert request.first_env is not None
@@ -78,22 +92,21 @@ def _run_loop(
     with (
         contextlib.closing(learner),
         contextlib.closing(journal),
-        contextlib.closing(training_fleet(request.source, request.first_env, interface, settings)) as fleet,
+        contextlib.closing(training_fleet(request.source, request.first_env, interface, settings, team.leads)) as fleet,
     ):
-        if request.relabelling:
-            store_relabelled(folder, request.data, interface, request.relabelling)
-        if isinstance(loader, TrialLoader):
-            take_relabelled(folder, interface, loader)
-        else:
-            earned = take_given(folder, request.data, interface, learner)
-            learner.updates_owed += earned
-        journal.resume(interface, checkpoint, settings.env.envs)
+        with team.leader_first():
+            earned = _take_logs(folder, request, interface, learner)
+        learner.updates_owed += team.gathered(earned)[0].item()
+        journal.resume(interface, checkpoint, settings.env.envs * team.size)
+        team.check_agrees("what it found in the run", (journal.steps, journal.last_episode_file, learner.updates))
         if journal.episodes:
             say(f"Resuming after {journal.steps:,} steps and {learner.updates:,} updates")
-        batch = fleet.batch(seed, f"envs from {journal.last_episode_file}", journal.stopwatch)
-        deal_training_tasks(batch, description, journal.episodes)
+        batch = fleet.batch(seed, f"envs from {journal.last_episode_file}{team.stream}", journal.stopwatch)
+        deal_training_tasks(batch, description, journal.episodes, slice(team.rank, None, team.size))
         tester = Tester(folder, description, interface, fleet, batch, learner, journal)
-        collector = Collector(batch, interface, learner, journal, seed, may_begin=lambda: not tester.is_waiting)
+        collector = Collector(
+            batch, interface, learner, journal, seed, may_begin=lambda: not (team.leads and tester.is_waiting)
+        )
         journal.stopwatch.seconds["starting"] += budget.elapsed
         Loop(learner, fleet, collector, tester, journal, budget, interrupts).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
@@ -105,6 +118,17 @@ def _run_loop(
             f"The agent has not learned yet: it first needs {_first_needs(agent.needs)} and time to compile. "
             "Go on with more steps or minutes."
         )
+
+
+def _take_logs(folder: RunFolder, request: Request, interface: Interface, learner: Learner) -> float:
+    """Gives the updates that new ones earn. The leader stores them, and the others read its copies."""
+    data = request.data if learner.team.leads else ()
+    if request.relabelling and learner.team.leads:
+        store_relabelled(folder, data, interface, request.relabelling)
+    if isinstance(learner.loader, TrialLoader):
+        take_relabelled(folder, interface, learner.loader)
+        return 0.0
+    return take_given(folder, data, interface, learner)
 
 
 def _first_needs(needs: DataNeeds) -> str:

@@ -22,6 +22,7 @@ from reverie.seeding import generator_for
 from reverie.settings import PlannerSettings
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import with_values
+from reverie.settings.shares import with_total_batch
 from reverie.training.averaging import Arrays
 from reverie.training.code_cache import keep_compiled_code
 from reverie.training.problem import interface_of
@@ -53,7 +54,7 @@ class Snapshot:
     def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
         interface = interface_of(folder, description)
-        agent = AGENTS[description.settings.agent](interface.spec, description.settings)
+        agent = AGENTS[description.settings.agent](interface.spec, with_total_batch(description.settings))
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
         if agent.settings.has_model:
             networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, agent.settings.doubt)

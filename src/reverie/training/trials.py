@@ -12,8 +12,8 @@ from reverie.runs.metrics import Row
 from reverie.seeding import generator_for
 
 
-def deal_training_tasks(batch: EnvBatch, description: Description, episodes_so_far: int) -> None:
-    """Each pass takes every task once, in a new order."""
+def deal_training_tasks(batch: EnvBatch, description: Description, episodes_so_far: int, own: slice) -> None:
+    """Each pass takes every task once, in a new order. A process plays its `own` part of them."""
     tasks, settings = description.tasks, description.settings.trial
 
     def dealt() -> Iterator[tuple[int, Any]]:
@@ -23,7 +23,7 @@ def deal_training_tasks(batch: EnvBatch, description: Description, episodes_so_f
             yield from ((index, tasks[index]) for index in order[skipped * (number == first_pass) :])
 
     if tasks:
-        batch.play_trials(Trials(dealt(), settings))
+        batch.play_trials(Trials(itertools.islice(dealt(), own.start, None, own.step), settings))
 
 
 def deal_test_tasks(batch: EnvBatch, description: Description) -> None:

@@ -17,12 +17,12 @@ class Writer:
     Rows wait for the episodes before them, so that the log is never ahead of the files.
     """
 
-    def __init__(self, folder: RunFolder, packs: bool) -> None:
+    def __init__(self, folder: RunFolder, packs: bool, logs: bool) -> None:
         self.folder, self.log = EpisodeFolder(folder.episodes), MetricsLog(folder.metrics)
         self._patience, self._written_at = _SECONDS_PER_PACK * packs, -float("inf")
         self._episodes: list[Episode] = []
         self._rows: list[Row] = []
-        self._decisions = 0
+        self._decisions, self._logs = 0, logs
 
     def add_episode(self, episode: Episode) -> Path | None:
         """Its file, if it has one yet."""
@@ -31,7 +31,7 @@ class Writer:
         return self.flush_if_due()
 
     def add_row(self, row: Row) -> None:
-        self._rows.append(row)
+        self._rows += [row] * self._logs
         if not self._episodes:
             self.flush()
 

@@ -7,6 +7,7 @@ from reverie.models.dynamics.deterministic import DeterministicCell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.rssm import RSSM
 from reverie.models.dynamics.stochastic import StochasticCell
+from reverie.models.dynamics.transformer import TransformerCell
 from reverie.models.dynamics.two_layer import TwoLayerCell
 
 CELLS: dict[str, Callable[..., Dynamics]] = {
@@ -15,6 +16,7 @@ CELLS: dict[str, Callable[..., Dynamics]] = {
     "stochastic": StochasticCell,
     "deterministic": DeterministicCell,
     "two_layer": TwoLayerCell,
+    "transformer": TransformerCell,
 }
 
 __all__ = ["CELLS", "Belief", "Dynamics"]

@@ -27,6 +27,8 @@ class Belief(NamedTuple):
     std: Float[Array, "*batch latent"]
     sample: Float[Array, "*batch latent"]
     memory: Float[Array, "*batch memory"]
+    cache: Float[Array, "*batch rows entry"] | None = None
+    """What a cell keeps of each of its latest rows, oldest first. Zeros stand for no row."""
 
     @property
     def likeliest(self) -> "Belief":
@@ -65,7 +67,10 @@ class Dynamics(eqx.Module):
         noise: Float[Array, "time batch latent"],
         start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
-        """Priors and posteriors of a sequence from `start` or the initial belief. Action t leads to observation t."""
+        """Priors and posteriors of a sequence from `start` or the initial belief. Action t leads to observation t.
+
+        Of a cache, each holds only its own row. So they can be read, and `at` gives those that can be moved on.
+        """
 
     @abstractmethod
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
@@ -85,9 +90,27 @@ class Dynamics(eqx.Module):
     def feature_size(self) -> int:
         return self.latent_size + self.memory_size
 
+    @property
+    def cache_shape(self) -> tuple[int, int] | None:
+        return None
+
     def initial(self, batch: int) -> Belief:
         latent = jnp.zeros((batch, self.latent_size))
-        return Belief(latent, latent + 1, latent, jnp.zeros((batch, self.memory_size)))
+        cache = jnp.zeros((batch, *self.cache_shape)) if self.cache_shape else None
+        return Belief(latent, latent + 1, latent, jnp.zeros((batch, self.memory_size)), cache)
+
+    def at(self, filtered: Belief, times: Any, start: Belief | None = None, columns: Any = None) -> Belief:
+        """The beliefs at these places of a sequence that was filtered from `start`; by default, in every column."""
+        places = (times,) if columns is None else (times, columns)
+        chosen: Belief = jax.tree.map(lambda each: each[places], filtered._replace(cache=None))
+        if filtered.cache is None:
+            return chosen
+        before = (start or self.initial(filtered.mean.shape[1])).cache
+        assert before is not None
+        history = jnp.concatenate([before, filtered.cache[:, :, 0].swapaxes(0, 1)], axis=1)
+        if columns is None:
+            times, columns = jnp.arange(len(filtered.mean))[times][..., None], jnp.arange(len(history))
+        return chosen._replace(cache=history[columns[..., None], times[..., None] + 1 + jnp.arange(before.shape[1])])
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([belief.sample, belief.memory], axis=-1)
@@ -152,7 +175,7 @@ class Dynamics(eqx.Module):
         self, start: Belief, actions: Float[Array, "time plans action"]
     ) -> Float[Array, "members time plans features"]:
         """Where each member gets along its means, with every plan. `start` is one belief, with no batch axis."""
-        starts = jax.tree.map(lambda each: jnp.broadcast_to(each, (actions.shape[1], len(each))), start)
+        starts = jax.tree.map(lambda each: jnp.broadcast_to(each, (actions.shape[1], *each.shape)), start)
         return self.all_features(self.imagine(starts, actions, jnp.zeros((*actions.shape[:2], self.latent_size))))
 
     def departures(

@@ -32,6 +32,10 @@ class Disturbed(Dynamics):
     def feature_size(self) -> int:
         return self.cell.feature_size + self.size
 
+    @property
+    def cache_shape(self) -> tuple[int, int] | None:
+        return self.cell.cache_shape
+
     def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
         return eqx.tree_at(lambda each: each.cell, self, self.cell.measured(embeddings[..., : -self.size], mask))
 

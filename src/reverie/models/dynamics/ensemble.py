@@ -39,6 +39,11 @@ class Ensemble(Dynamics):
     def feature_size(self) -> int:
         return self.cells.copies.feature_size
 
+    @property
+    def cache_shape(self) -> tuple[int, int] | None:
+        shape = self.cells.copies.cache_shape
+        return shape and (shape[0], self.members * shape[1])
+
     def each(self, function: Callable[..., Any], *own: Any) -> Any:
         return self.cells.each(function, *own)
 

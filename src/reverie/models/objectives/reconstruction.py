@@ -3,8 +3,7 @@
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reverie.models.objectives.windows import Windows
-from reverie.models.world_model import WorldModel, merge_time, split_time
+from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
 from reverie.nn.scalers import PictureScaler
 
 # A pixel moves where it strays from its window's mean by more than this share of the window's largest such change.
@@ -13,12 +12,12 @@ _LARGEST_WEIGHT = 50.0
 
 
 def reconstruction_loss(
-    model: WorldModel, features: Float[Array, "time batch features"], windows: Windows, is_balanced: bool
+    model: WorldModel, features: Float[Array, "time batch features"], all_targets: Observations, is_balanced: bool
 ) -> Float[Array, "time batch"]:
     """Unit-variance Gaussian likelihoods, summed over every pixel and dimension."""
-    total = jnp.zeros(windows.counts.shape)
+    total = jnp.zeros(features.shape[:2])
     for name, coder in model.networks.coders.items():
-        scaler, targets = model.statistics.observations[name], windows.targets[name]
+        scaler, targets = model.statistics.observations[name], all_targets[name]
         errors = coder.decode(merge_time(features)) - targets
         if is_balanced and isinstance(scaler, PictureScaler):
             weights = balancing_weights(split_time(scaler.as_frames(targets), len(total)))

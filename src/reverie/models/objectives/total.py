@@ -1,31 +1,34 @@
 """The world model's loss: the negative evidence lower bound, and the optional terms."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.core import Batch, Step
+from reverie.core import Batch
 from reverie.models.disagreement import probe_loss
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.models.objectives.contrastive import Queue, contrastive_loss
+from reverie.models.objectives.evidence import Given, evidence_in
 from reverie.models.objectives.overshooting import overshooting_losses
 from reverie.models.objectives.ranking import ranking_loss
-from reverie.models.objectives.reconstruction import reconstruction_loss
 from reverie.models.objectives.rollout import rollout_loss
 from reverie.models.objectives.task import task_loss
 from reverie.models.objectives.windows import Counts, Windows, open_loop, resampled
-from reverie.models.world_model import Observations, WorldModel, foreseeable, merge_time, split_time
-from reverie.nn.coders import PassCoder
+from reverie.models.world_model import Observations, WorldModel, foreseeable, merge_time
+from reverie.nn.layout import Layout
 from reverie.ops.gaussian import entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.transforms import masked_mean
 from reverie.settings import LossSettings
+from reverie.settings.mesh import MeshPlan
 
 Metrics = dict[str, Float[Array, ""]]
 
 # Endings are rare, and a planner must see them coming.
 _CONTINUATION_WEIGHT = 10.0
+_ONE_DEVICE = Layout(MeshPlan())
 
 
 class Memory(NamedTuple):
@@ -55,42 +58,68 @@ def model_loss(
     memory: Memory | None = None,
     targets: Observations | None = None,
     task_weight: float = 1.0,
+    layout: Layout = _ONE_DEVICE,
+    micro_batches: int = 1,
 ) -> Loss:
-    """The decoders learn `targets`, with the inputs' own noise, or else the inputs."""
+    """The decoders learn `targets`, with the inputs' own noise, or else the inputs.
+
+    Noise is drawn and means are taken over the whole batch, so how it is split changes nothing.
+    """
     (steps, mask), (start, queue), dynamics = batch, memory or Memory(), model.dynamics
     scale_key, latent_key, action_key, overshoot_key = jax.random.split(key, 4)
     actions = steps.action
     if settings.batch_action_noise:
         actions += settings.batch_action_noise * jax.random.normal(action_key, actions.shape)
-    scaled = model.scale(merge_time(steps.observation), scale_key)
-    windows = Windows(
-        scaled if targets is None else model.scale(merge_time(targets), scale_key),
-        split_time(model.embed(scaled), len(mask)),
-        model.drives(actions, scaled),
+
+    def scaled(observations: Observations) -> Observations:
+        # Time and batch stay apart, as a mesh splits only one of them.
+        return jax.vmap(model.scale)(observations, jax.random.split(scale_key, len(mask)))
+
+    inputs = scaled(steps.observation)
+    given = Given(
+        inputs,
+        None if targets is None else scaled(targets),
+        model.drives(actions, merge_time(inputs)),
         model.statistics.reward.scale(steps.reward, scale_key),
-        jnp.asarray(mask),
+        jnp.asarray(steps.is_terminal),
+        jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size)),
+        jax.tree.map(lambda each: each[None], start),
+    )
+    found = layout.over_windows(partial(evidence_in, settings=settings), model, given, micro_batches)
+    posteriors = found.posteriors
+    windows = Windows(
+        merge_time(given.targets or given.inputs), found.embeddings, given.drives, given.rewards, jnp.asarray(mask)
     )
 
-    def for_member(cell: Dynamics, counts: Counts, noise: Array, start: Belief | None) -> tuple[Belief, Metrics]:
-        priors, posteriors = cell.filter(windows.embeddings, windows.drives, noise, start)
-        seen = model.with_dynamics(cell), windows._replace(counts=counts), priors, posteriors
-        terms = _evidence_terms(*seen, steps, settings) | _further_terms(*seen, queue, overshoot_key, settings)
+    def for_member(
+        cell: Dynamics,
+        counts: Counts,
+        priors: Belief,
+        posteriors: Belief,
+        losses: dict[str, Array],
+        start: Belief | None,
+    ) -> Metrics:
+        seen = model.with_dynamics(cell), windows._replace(counts=counts, start=start), priors, posteriors
+        counted = {
+            "latent": foreseeable(steps, counts),
+            "reward": counts * (~steps.is_first & cell.has_history(posteriors)),
+        }
+        terms = {name: masked_mean(each[..., 0], counted.get(name, counts)) for name, each in losses.items()}
+        terms |= _further_terms(*seen, queue, overshoot_key, settings)
         if model.networks.task:
             is_first, task_key = jnp.asarray(steps.is_first), jax.random.fold_in(latent_key, 3)
             terms["task"] = task_loss(seen[0], cell.features(posteriors), seen[1], is_first, task_key)
         prior, posterior = cell.moments(priors), cell.moments(posteriors)
-        return posteriors, {f"loss/{name}": value for name, value in terms.items()} | {
+        return {f"loss/{name}": value for name, value in terms.items()} | {
             "model/kl": masked_mean(kl_divergence(posterior, prior), counts),
             "model/prior_entropy": masked_mean(entropy(prior), counts),
             "model/posterior_entropy": masked_mean(entropy(posterior), counts),
         }
 
-    noise = jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size))
     counts = windows.counts[None]
     if dynamics.members > 1:
         counts = resampled(windows.counts, dynamics.members, jax.random.fold_in(latent_key, 1))
-    posteriors, metrics = dynamics.each(for_member, counts, *dynamics.apart((noise, start)))
-    posteriors, metrics = dynamics.joined(posteriors), jax.tree.map(jnp.mean, metrics)
+    metrics = jax.tree.map(jnp.mean, dynamics.each(for_member, counts, *dynamics.apart((*found[1:], start))))
     if probes := model.networks.probes:
         counts = resampled(windows.counts, probes.count, jax.random.fold_in(latent_key, 2))
         metrics["loss/probes"] = probe_loss(model, posteriors, steps.action, windows.embeddings, counts)
@@ -115,25 +144,6 @@ def _weights(settings: LossSettings) -> list[tuple[str, float]]:
     ]
 
 
-def _evidence_terms(
-    model: WorldModel, windows: Windows, priors: Belief, posteriors: Belief, steps: Step, settings: LossSettings
-) -> Metrics:
-    networks, dynamics, counts = model.networks, model.dynamics, windows.counts
-    features = dynamics.features(posteriors)
-    divergence = dynamics.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)
-    terms = {"latent": masked_mean(divergence, foreseeable(steps, counts))}
-    if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
-        terms["observation"] = masked_mean(
-            reconstruction_loss(model, features, windows, settings.balance_pixels), counts
-        )
-    if model.statistics.has_rewards:
-        rewarded = counts * (~steps.is_first & dynamics.has_history(posteriors))
-        terms["reward"] = masked_mean(networks.reward.loss(features, windows.rewards), rewarded)
-    if networks.continuation is not None:
-        terms["continuation"] = masked_mean(networks.continuation.loss(features, 1.0 - steps.is_terminal), counts)
-    return terms
-
-
 def _further_terms(
     model: WorldModel,
     windows: Windows,
@@ -143,7 +153,7 @@ def _further_terms(
     key: PRNGKeyArray,
     settings: LossSettings,
 ) -> Metrics:
-    networks, dynamics, (_, _, drives, rewards, counts), terms = model.networks, model.dynamics, windows, {}
+    networks, dynamics, (_, _, drives, rewards, counts, start), terms = model.networks, model.dynamics, windows, {}
     if settings.rollout_weight or settings.ranking_weight:
         ahead = open_loop(dynamics, posteriors, windows)
     if settings.rollout_weight:
@@ -158,6 +168,7 @@ def _further_terms(
         terms["global_prior"] = masked_mean(kl_to_standard_normal(dynamics.moments(posteriors)), counts)
     if settings.overshoot > 1:
         noise = jax.random.normal(key, (settings.overshoot, *counts.shape, dynamics.latent_size))
-        far = overshooting_losses(networks, posteriors, drives, rewards, counts, noise, settings)
+        everywhere = dynamics.at(posteriors, slice(None), start)
+        far = overshooting_losses(networks, everywhere, drives, rewards, counts, noise, settings)
         terms["overshoot_latent"], terms["overshoot_reward"] = far
     return terms

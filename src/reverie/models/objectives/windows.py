@@ -24,12 +24,13 @@ class Windows(NamedTuple):
     """Scaled."""
     counts: Counts
     """How often each cell counts. Padding never does."""
+    start: Belief | None = None
 
 
 def open_loop(dynamics: Dynamics, posteriors: Belief, windows: Windows) -> Float[Array, "ahead batch features"]:
     """The last three quarters of each window, forecast from the first along the latent means."""
     context = max(len(windows.counts) // 4, 1)
-    start = jax.tree.map(lambda each: each[context - 1], posteriors)
+    start = dynamics.at(posteriors, context - 1, windows.start)
     still = jnp.zeros((*windows.counts[context:].shape, dynamics.latent_size))
     return dynamics.features(dynamics.imagine(start, windows.drives[context:], still))
 

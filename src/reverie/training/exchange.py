@@ -1,0 +1,77 @@
+"""Handing each process's episodes to all the others, through the run's folder."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from reverie.core import Episode
+from reverie.data.episode_file import episodes_in, write_episode
+from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.unreadable import Unreadable
+from reverie.files import remove_partial_files
+from reverie.runs.folder import RunFolder
+from reverie.training.team import Team
+
+_ROWS_PER_PACK = 1000
+
+
+class Exchange:
+    """An episode is written when it ends, and the leader later moves its file. So no death loses or repeats one."""
+
+    def __init__(self, folder: RunFolder, stored: EpisodeFolder, team: Team, packs: bool) -> None:
+        self.steps = self.decisions = 0
+        """Of this process's episodes that the others do not have yet."""
+        self._inbox, self._stored, self._team, self._packs = folder.arriving, stored, team, packs
+        self._pack: list[Episode] = []
+        self._written, self._taken = 0, [0] * team.size
+
+    def add(self, episode: Episode) -> None:
+        self._pack.append(episode)
+        self.steps, self.decisions = self.steps + episode.steps, self.decisions + len(episode)
+        if not self._packs:
+            self.flush()
+
+    def flush(self) -> None:
+        if self._pack:
+            write_episode(self._file(self._team.rank, self._written), *self._pack)
+            self._pack, self._written = [], self._written + 1
+
+    def shared(self, is_urgent: bool) -> list[tuple[Path, Episode]]:
+        """Everyone's new episodes with their files, in the same order for all. A small pack waits unless urgent."""
+        if is_urgent or self.decisions >= _ROWS_PER_PACK:
+            self.flush()
+        if not self._pack:
+            self.steps = self.decisions = 0
+        before, self._taken = self._taken, self._team.gathered(np.int32(self._written)).tolist()
+        files = [
+            self._file(rank, number)
+            for rank, numbers in enumerate(map(range, before, self._taken))
+            for number in numbers
+        ]
+        if not files:
+            return []
+        packs = {file: episodes_in(file) for file in files}
+        self._team.wait()
+        with self._team.leader_first():
+            return list(self._adopted(packs))
+
+    def _adopted(self, packs: dict[Path, list[Episode]]) -> Iterator[tuple[Path, Episode]]:
+        for file, episodes in packs.items():
+            place = self._stored.adopt(file if self._team.leads else None, episodes)
+            yield from ((place, episode) for episode in episodes)
+
+    def _file(self, rank: int, number: int) -> Path:
+        return self._inbox / f"{rank:05d}-{number:09d}.npz"
+
+
+def adopt_leftovers(folder: RunFolder) -> None:
+    """Those of a run that ended before it had shared them."""
+    stored = EpisodeFolder(folder.episodes)
+    remove_partial_files(folder.arriving)
+    for file in sorted(folder.arriving.glob("*.npz")):
+        try:
+            stored.adopt(file, episodes_in(file))
+        except Unreadable as error:
+            warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)

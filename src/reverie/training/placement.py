@@ -1,0 +1,93 @@
+"""Moving state and batches between one process's devices, where it acts, and the whole mesh, where all learn."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import NamedSharding
+
+from reverie.agents import Agent
+from reverie.core import Batch
+from reverie.nn.layout import Layout
+
+
+class Placement:
+    """Between rounds, each process holds a whole state."""
+
+    def __init__(self, agent: Agent) -> None:
+        plan = agent.settings.mesh
+        self.learning, self.acting = (
+            replace(agent, settings=replace(agent.settings, mesh=plan._replace(is_local=each)))
+            for each in (False, bool(plan.axes))
+        )
+        self._whole, self._own, self._is_plain = self.learning.layout, self.acting.layout, not plan.axes
+        self._spans = any(self._whole.plan.ways(each) > self._own.plan.ways(each) for each in ("units", "members"))
+
+    def own(self, state: Any) -> Any:
+        return state if self._is_plain else jax.device_put(state, self._own.of_state(state))
+
+    def shared(self, tree: Any) -> Any:
+        """Whole on every device, from arrays that are the same in every process."""
+        return tree if self._is_plain else jax.tree.map(partial(_spread, self._whole.sharding()), tree)
+
+    def batch(self, batch: Batch) -> Batch:
+        """A replica gets only its own pictures. The rest is small, and statistics of it then need no exchange."""
+        if self._is_plain:
+            return batch
+        split, whole = self._whole.sharding(None, "batch"), self._whole.sharding()
+        return jax.tree.map(lambda each: _spread(split if _is_picture(each) else whole, each), batch)
+
+    def lent(self, state: Any, carry: Any) -> tuple[Any, Any]:
+        """For updates, which reuse their memory. The state stays whole."""
+        if self._is_plain:
+            return jax.device_put((state, carry), may_alias=False)
+        own = self._own.of_state(state)
+        state = _seen_on(self._whole, jax.device_put(state, own, may_alias=False), own)
+        return _moved(state, self._whole.of_state(state)) if self._spans else state, carry
+
+    def returned(self, state: Any) -> Any:
+        if self._is_plain:
+            return state
+        own = self._own.of_state(state)
+        if self._spans:
+            state = _moved(state, jax.tree.map(lambda each: NamedSharding(self._whole.mesh, each.spec), own))
+        return _seen_on(self._own, state, own)
+
+    def like_lent(self, state: Any) -> Any:
+        """To compile against."""
+        if self._is_plain:
+            return state
+        layout = self._whole.of_state(state)
+        return jax.tree.map(
+            lambda each, place: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=place), state, layout
+        )
+
+
+def _is_picture(array: Any) -> bool:
+    return bool(array.dtype == np.uint8)
+
+
+def _spread(sharding: NamedSharding, array: Any) -> jax.Array:
+    """`device_put` would ask the other processes whether they have the same."""
+    values = np.asarray(array)
+    return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])
+
+
+def _seen_on(layout: Layout, state: Any, shardings: Any) -> Any:
+    """The same memory, as arrays on another mesh."""
+
+    def seen(array: jax.Array, sharding: NamedSharding) -> jax.Array:
+        shards = [each.data for each in array.addressable_shards]
+        return jax.make_array_from_single_device_arrays(array.shape, NamedSharding(layout.mesh, sharding.spec), shards)
+
+    return jax.tree.map(seen, state, shardings)
+
+
+def _moved(state: Any, shardings: Any) -> Any:
+    return jax.jit(_unchanged, out_shardings=shardings)(state)
+
+
+def _unchanged(state: Any) -> Any:
+    return state
