@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import machine
@@ -30,17 +31,20 @@ def main(results: Path = Path(__file__).parent / "results/ensemble_cost.json") -
 
 
 def compare(actions: int) -> Result:
-    """The two take turns, so that a change in the machine's load meets both."""
-    hardware, timers = machine.describe(), [timer(preset, actions) for preset in ("fast", "ensemble")]
-    rounds = [[each() for each in timers] for _ in range(1 + _ROUNDS)][1:]
-    one, five = (round(statistics.median(column), 1) for column in zip(*rounds, strict=True))
+    hardware, (one, five) = machine.describe(), in_turns([timer(preset, actions) for preset in ("fast", "ensemble")])
     result = {"one_ms": one, "five_ms": five, "ratio": round(five / one, 2), "meets_targets": five <= MOST_RATIO * one}
     return result | {"machine": hardware, "commit": commit()}
 
 
-def timer(name: str, actions: int) -> Callable[[], float]:
+def in_turns(timers: list[Callable[[], float]]) -> list[float]:
+    """So that a change in the machine's load meets them all."""
+    rounds = [[each() for each in timers] for _ in range(1 + _ROUNDS)][1:]
+    return [round(statistics.median(column), 1) for column in zip(*rounds, strict=True)]
+
+
+def timer(name: str, actions: int, **changes: Any) -> Callable[[], float]:
     preset, rng = PRESETS[name], np.random.default_rng(0)
-    agent = agent_for(with_values(preset.settings, preset.for_replay if actions > 1 else {}), actions)
+    agent = agent_for(with_values(preset.settings, (preset.for_replay if actions > 1 else {}) | changes), actions)
     state, shape = agent.init(rng), (agent.needs.window, agent.needs.batch_size)
     batch, carry = Batch(agent.spec.blank_step(*shape), np.ones(shape, bool)), agent.first_update_carry(state)
     for column in (batch.steps.observation["image"], batch.steps.reward):

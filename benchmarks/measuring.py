@@ -17,6 +17,8 @@ import memory
 
 REVERIE = [sys.executable, "-m", "reverie"]
 COLD = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
+# The commands import the tasks that lie beside this file.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(Path(__file__).parent)]))
 
 Result = dict[str, Any]
 Jobs = Mapping[str, Callable[[], Result]]
@@ -72,7 +74,7 @@ def train_and_score(
         score, facts = ask("eval", run, "--episodes", str(episodes), "--seed", str(seed)), ask("info", run)
         found = examine(Path(run), usage)
     return {
-        "mean_return": round(score["mean_return"], 1),
+        "mean_return": round(score["mean_return"], 1 if abs(score["mean_return"]) >= 10 else 3),
         "minutes_allowed": minutes,
         "minutes_taken": round(usage.seconds / 60, 2),
         "peak_megabytes": round(usage.megabytes),

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import machine
 import numpy as np
 import tyro
+from ensemble_cost import in_turns, timer
 from measuring import Result, commit, run_missing, train_and_score
 from recordings import Study, record
 
@@ -38,19 +40,28 @@ def main(
     variants: tuple[str, ...] = tuple(VARIANTS),
     seeds: tuple[int, ...] = (20, 21),
     online_steps: int | None = None,
+    costs: bool = False,
     results: Path = Path(__file__).parent / "results/objectives.json",
 ) -> None:
     """Each result is saved as it arrives and is not measured again. No score depends on the machine's speed.
 
     Args:
         online_steps: Train from pixels for so many environment steps, in place of learning from recordings.
+        costs: Time an update of each variant instead.
     """
+    if costs:
+        run_missing({f"cost of {', '.join(variants)}": partial(timed, variants)}, results)
     job, label = (partial(online, online_steps), f"{online_steps} steps, ") if online_steps else (offline, "")
     wanted = [(task, seed, variant) for seed in seeds for task in tasks for variant in variants]
     run_missing(
         {f"{task} seed {seed}, {label}{name}": partial(job, task, seed, VARIANTS[name]) for task, seed, name in wanted},
         results,
     )
+
+
+def timed(variants: tuple[str, ...]) -> Result:
+    milliseconds = in_turns([timer("fast", 1, **VARIANTS[name]) for name in variants])
+    return {"update_ms": milliseconds, "machine": machine.describe(), "commit": commit()}
 
 
 def offline(task: str, seed: int, changes: dict[str, Any]) -> Result:

@@ -203,7 +203,7 @@ PRESETS["rainbow"] = Preset(
             "averaged_share": 0.1,
         },
     ),
-    for_turns={"hold_random": False, "standardise": False},
+    for_turns={"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64},
 )
 PRESETS["rainbow-hanabi"] = Preset(
     with_values(

@@ -17,8 +17,9 @@ from reverie.nn.senses import Senses
 from reverie.ops.atoms import projected
 from reverie.ops.returns import reach_weights
 
-_LONGEST_HOLD = 100
-_MEAN_HOLD = sum(1 / length for length in range(1, _LONGEST_HOLD + 1))
+# Holds get about half of the random decisions. Mazes need the other half.
+_LONGEST_HOLD, _HOLD_CHANCE = 100, 0.25
+_MEAN_HOLD = 1 + sum(_HOLD_CHANCE / length for length in range(2, _LONGEST_HOLD + 1))
 
 
 class State(eqx.Module):
@@ -92,7 +93,7 @@ class RainbowAgent(ModelFreeAgent):
         )
         share, left = explore * self._epsilon(state), jnp.where(step.is_first, 0, carry.left)
         begins = (left == 0) & (draws[:, 0] * (share + (1 - share) * (_MEAN_HOLD if holds else 1)) < share)
-        length = (1 / jnp.maximum(draws[:, 1], 1 / _LONGEST_HOLD)).astype(jnp.int32) if holds else 1
+        length = jnp.clip(_HOLD_CHANCE / draws[:, 1], 1, _LONGEST_HOLD).astype(jnp.int32) if holds else 1
         scores, left = jnp.where(begins[:, None], draws[:, 2:], carry.scores), jnp.where(begins, length, left)
         actions = jnp.where(left[:, None] > 0, state.critic.highest(scores, step.legal_moves), best)
         return Carry(scores, jnp.maximum(left - 1, 0)), actions

@@ -23,7 +23,13 @@ Legal = Bool[Array, "*batch options"] | None
 
 _FIRST_STD, _LEAST_STD = 0.6, 0.01
 _VALUE_WEIGHT = 0.5
+_BARRIER_SHARE = 0.3
 _LARGEST_LOG_RATIO = 10.0
+
+
+def _barrier(mean_log: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
+    """Adds only a gradient. The entropy's own vanishes as an option dies out, so that none would come back."""
+    return _BARRIER_SHARE * (mean_log - jax.lax.stop_gradient(mean_log))
 
 
 class Moves(NamedTuple):
@@ -103,6 +109,8 @@ class ActorCritic(eqx.Module):
             logs = jax.nn.log_softmax(drive[..., group])
             likelihood += jnp.sum(logs * moves.action[..., group], axis=-1)
             entropy -= jnp.sum(jnp.exp(logs) * logs, axis=-1)
+            is_legal = jnp.ones_like(logs, bool) if moves.legal is None else moves.legal[..., group]
+            entropy += _barrier(jnp.sum(logs * is_legal, axis=-1) / jnp.maximum(is_legal.sum(axis=-1), 1))
         if count := controls.continuous:
             last, reach = moves.last_action[..., :count], jnp.array(controls.max_change or 2.0)
             bounds = jnp.maximum(last - reach, -1), jnp.minimum(last + reach, 1)

@@ -20,7 +20,7 @@ COMMANDS = {
     "predict": "Forecast recorded episodes and score the forecasts",
     "rival": "Score one run's planner candidates with another run's model",
     "info": "Describe a run or data: what was read and how, settings and parameters",
-    "report": "Write a run's report.html",
+    "report": "Write a run's report.html, or compare runs",
     "export": "Write a policy that runs without Reverie",
     "fewshot": "Learn to tell new classes of pictures apart from a few examples",
 }

@@ -292,7 +292,7 @@ class OnPolicySettings:
     epochs: int = setting(4, "Passes over each unroll; 0 collects without training.", least=0, most=1000)
     minibatches: int = setting(4, "Gradient steps in each pass.", least=1, most=65_536)
     clip_ratio: float = setting(0.2, "PPO's bound on the change of an action's probability; 0 for none.", least=0)
-    entropy_weight: float = setting(0.01, "Weight of the entropy of choices, beside advantages of unit size.", least=0)
+    entropy_weight: float = setting(0.05, "Weight of the entropy of choices, beside advantages of unit size.", least=0)
     recurrent: bool = setting(False, "Give the policy and the value a memory.", fixed=True)
 
 
@@ -306,8 +306,8 @@ class RainbowSettings:
     target_period: int = setting(50, "Updates between copies to the target network.", least=1, most=2**30)
     warmup_rows: int = setting(1000, "Random decisions before the first update.", least=0, most=2**30)
     epsilon: float = setting(0.03, "The share of random decisions in the end.", least=0, most=1)
-    epsilon_updates: int = setting(1000, "Updates over which that share falls from 1.", least=1, most=2**30)
-    hold_random: bool = setting(True, "Keep a random choice for n or more decisions with chance 1 / n.")
+    epsilon_updates: int = setting(5000, "Updates over which that share falls from 1.", least=1, most=2**30)
+    hold_random: bool = setting(True, "Keep a random choice for n or more decisions with chance 1 / 4n.")
     replay_rows: int = setting(200_000, "The newest rows that replay keeps.", least=100, most=2**30)
     importance_power: float = setting(0.5, "How far the loss undoes prioritised sampling.", least=0, most=1)
 

@@ -1,0 +1,75 @@
+"""Two processes with a core each beside one with one core, each with the same batch. Needs Linux and two idle cores."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import machine
+import tyro
+from measuring import REVERIE, Result, ask, commit, run_missing
+
+LEAST_GAIN, TARGETS = 1.6, {"pixels": -220, "state": -200}
+
+
+def main(
+    observe: tuple[str, ...] = ("pixels", "state"),
+    seeds: tuple[int, ...] = (20, 21, 22),
+    steps_each: int = 6000,
+    results: Path = Path(__file__).parent / "results/processes.json",
+) -> None:
+    """Each result is saved as it arrives and is not measured again; delete the file to start over."""
+    jobs = {f"{kind}, seed {seed}": partial(compare, kind, seed, steps_each) for seed in seeds for kind in observe}
+    run_missing(jobs, results)
+
+
+def compare(observe: str, seed: int, steps_each: int) -> Result:
+    hardware, (one, two) = machine.describe(), (train(count, observe, seed, steps_each) for count in (1, 2))
+    gain = round(two["frames_per_second"] / one["frames_per_second"], 2)
+    met = gain >= LEAST_GAIN and two["mean_return"] >= TARGETS[observe]
+    return {"one": one, "two": two, "gain": gain, "meets_targets": met, "machine": hardware, "commit": commit()}
+
+
+def train(count: int, observe: str, seed: int, steps_each: int) -> Result:
+    """Frames are the rows that updates learn from, from the first row of losses to the last. Collecting counts."""
+    with socket.create_server(("127.0.0.1", 0)) as server, tempfile.TemporaryDirectory() as run:
+        address = f"127.0.0.1:{server.getsockname()[1]}"
+        server.close()
+        flags = ["--observe", observe, "--seed", seed, "--steps", count * steps_each, "--test-every", 0, "--out", run]
+        flags += ["--batch-per", "replica", "--coordinator", address, "--num-processes", count]
+        processes = [
+            subprocess.Popen(
+                [
+                    "taskset",
+                    "-c",
+                    str(core),
+                    *REVERIE,
+                    "train",
+                    "Pendulum-v1",
+                    *map(str, [*flags, "--process-id", rank]),
+                ],
+                stdout=subprocess.DEVNULL,
+            )
+            for rank, core in enumerate(sorted(os.sched_getaffinity(0))[:count])
+        ]
+        if any([process.wait() for process in processes]):  # noqa: C419
+            sys.exit("Training failed")
+        rows = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+        settings, score = ask("info", run)["settings"], ask("eval", run, "--episodes", "20", "--seed", str(seed))
+    first, *_, last = (row for row in rows if "loss/latent" in row)
+    per_second = (last["updates"] - first["updates"]) / (last["seconds"] - first["seconds"])
+    return {
+        "frames_per_second": round(per_second * count * settings["batch_size"] * settings["window"]),
+        "steps": last["step"],
+        "updates": last["updates"],
+        "seconds_after_compiling": round(last["seconds"] - first["seconds"], 1),
+        "mean_return": round(score["mean_return"], 1),
+    }
+
+
+if __name__ == "__main__":
+    tyro.cli(main)
