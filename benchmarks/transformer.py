@@ -16,7 +16,7 @@ class Task(NamedTuple):
     target: float | None
 
 
-_RECALLING = "--steps 3000 --window 52 --batch-size 8 --updates-per-decision 0.3"
+_RECALLING = "--steps 20000 --window 52 --batch-size 8 --updates-per-decision 0.1"
 TASKS = {
     "pendulum-state": Task("Pendulum-v1", "state", "--cell transformer --steps 10000", 20, -220),
     "pendulum-pixels": Task("Pendulum-v1", "pixels", "--cell transformer --steps 10000", 20, -220),

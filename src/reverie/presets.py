@@ -21,8 +21,6 @@ class Preset:
     """Changes where the policy learns from real transitions, as it does for several continuous actions."""
     for_replayed_readings: dict[str, Any] = field(default_factory=dict)
     for_pictures: dict[str, Any] = field(default_factory=dict)
-    for_amounts: dict[str, Any] = field(default_factory=dict)
-    """Changes where some action is continuous."""
     for_turns: dict[str, Any] = field(default_factory=dict)
     """Changes for a game of several players."""
     for_logs: dict[str, Any] = field(default_factory=dict)
@@ -203,7 +201,7 @@ PRESETS["rainbow"] = Preset(
             "averaged_share": 0.1,
         },
     ),
-    for_turns={"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64},
+    for_turns={"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64, "hidden_size": 256},
 )
 PRESETS["rainbow-hanabi"] = Preset(
     with_values(

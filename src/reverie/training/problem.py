@@ -60,7 +60,6 @@ def settled(
             (preset.for_replay, from_replay),
             (preset.for_replayed_readings, as_readings and from_replay),
             (preset.for_pictures, has_pictures),
-            (preset.for_amounts, interface.spec.controls.continuous > 0),
             (preset.for_turns, interface.players > 1),
             (preset.for_logs, from_logs),
             (preset.for_logged_readings, as_readings and from_logs),
