@@ -11,7 +11,7 @@ import reverie.families  # noqa: F401
 from reverie import Episode, ReverieError
 from reverie.core import DataNeeds
 from reverie.data.trials import TrialLoader
-from reverie.envs.tasks import checked_tasks
+from reverie.envs.tasks import checked_tasks, spread_over
 from reverie.settings import DataSettings
 
 TASKS = [{"goal": [1, 2.5], "name": "Süd"}, [0], "a", None]
@@ -100,3 +100,22 @@ def test_tasks_are_drawn_evenly_and_logs_fill_their_share(tmp_path):
     assert is_log.sum(axis=1).tolist() == [15] * 20
     np.testing.assert_array_equal([reward[is_log], dense[is_log]], [-1 - 2 * task[is_log], -2 - 2 * task[is_log]])
     assert task[~is_log].mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_windows_grow_to_their_full_length_once_trials_outgrow_the_first(tmp_path):
+    loader = loader_of(tmp_path, 64, [0])
+    assert loader.window == 10
+    loader.add(numbered(0, 11), None)
+    assert loader.sample(np.random.default_rng(0)).mask.shape[0] == 64
+
+
+@pytest.mark.parametrize("text", ["0.5 0.3\n-0.2 0.9", "01\n02", "2024-01-05", '{"train": [1, 2], "test": [3]}'])
+def test_a_file_that_only_resembles_a_list_of_tasks_is_refused(text, tmp_path):
+    (tmp_path / "tasks.txt").write_text(text)
+    with pytest.raises(ReverieError, match=r"second value|one object"):
+        checked_tasks("tasks", tmp_path / "tasks.txt")
+
+
+def test_a_few_tasks_are_spread_over_the_whole_list():
+    assert spread_over(range(100), 4) == [12, 37, 62, 87]
+    assert spread_over(range(3), 4) == [0, 1, 2]

@@ -151,3 +151,15 @@ def test_arrays_and_images_read_like_files():
 def test_other_arrays_are_refused(given):
     with pytest.raises(ReverieError, match="images"):
         as_pictures(given, 8, "images")
+
+
+def test_pictures_that_use_few_of_their_16_bits_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="nearly black"):
+        fewshot.read_classes(
+            written(tmp_path, CLEAN | {"c/1.png": encoded(Image.fromarray(GREY.astype(np.uint16) * 4))})
+        )
+
+
+def test_a_class_within_a_class_is_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="a/more lies within"):
+        fewshot.read_classes(written(tmp_path, CLEAN | {"a/more/1.png": encoded()}))

@@ -51,10 +51,11 @@ def steps_of(gradients):
 
 
 @pytest.mark.parametrize("shape", [(4, 6), (400, 4)], ids=["inputs", "outputs"])
-def test_shampoos_first_step_is_the_nearest_orthogonal_matrix_at_a_fixed_size(rng, shape):
+def test_shampoos_first_step_evens_out_the_singular_values_at_a_fixed_size(rng, shape):
     gradient = 1e-3 * rng.normal(size=shape).astype(np.float32)
-    left, _, right = np.linalg.svd(gradient, full_matrices=False)
-    expected = -0.1 * 0.25 * np.sqrt(max(shape)) * left @ right
+    left, values, right = np.linalg.svd(gradient, full_matrices=False)
+    evened = left * (values / np.sqrt(values**2 + 0.051 * np.mean(values**2))) @ right
+    expected = -0.1 * 0.25 * evened / np.sqrt(np.mean(evened**2))
     np.testing.assert_allclose(steps_of([jnp.array(gradient)])[0], expected, atol=1e-3)
 
 

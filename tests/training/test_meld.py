@@ -153,3 +153,19 @@ def test_mistakes_are_named_before_a_run_is_made(env, arguments, message, tmp_pa
     with pytest.raises(ReverieError, match=message):
         reverie.train(env, steps=10, out=tmp_path / "run", **arguments)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("name", ["tasks", "test_tasks"])
+def test_a_bad_task_anywhere_is_named_before_a_run_is_made(name, tmp_path):
+    tasks = {"tasks": [[1, 0]], "test_tasks": [[0, 1]]} | {name: [[0.5, 0.5], "north"]}
+    with pytest.raises(ReverieError, match="north"):
+        reverie.train("reverie/Goal2D-v0", preset="meld", steps=1, out=tmp_path / "run", **tasks)
+    assert not (tmp_path / "run").exists()
+
+
+def test_tasks_that_were_trained_on_do_not_count_as_held_out(copy):
+    with pytest.warns(UserWarning, match="1 of the test tasks"):
+        reverie.train("toys:Sides-v0", steps=600, out=copy, preset="meld", test_tasks=[TASKS[0], *HELD_OUT])
+    snapshot = Snapshot.load(RunFolder(copy))
+    assert snapshot.description.settings.run.test_episodes == 3
+    assert not adaptation_of(snapshot).are_held_out

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, make_dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
@@ -118,9 +119,14 @@ def _score(parsed: Score) -> tuple[dict[str, Any], list[str]]:
 
 
 def _classify(parsed: Classify) -> tuple[dict[str, Any], list[str]]:
-    images = parsed.images[0] if len(parsed.images) == 1 else parsed.images
+    from reverie.fewshot.listing import pictures_among
+
+    examples = Path(parsed.examples).resolve()
+    if inside := [each for each in parsed.images if Path(each).is_dir() and examples in Path(each).resolve().parents]:
+        raise ReverieError(f"{inside[0]} lies among the examples, so it would be a class itself. Move it out.")
+    images = parsed.images[0] if len(parsed.images) == 1 else pictures_among(parsed.images)
     found = _model(parsed).classify(parsed.examples, images)
-    rows = list(zip(found.files or parsed.images, found.labels, found.probabilities.tolist(), strict=True))
+    rows = list(zip(found.files or images, found.labels, found.probabilities.tolist(), strict=True))
     listed = [{"file": file, "label": label, "probabilities": each} for file, label, each in rows]
     lines = [f"{file}\t{label}\t{max(each):.3f}" for file, label, each in rows]
     return {"classes": found.classes, "images": listed}, lines

@@ -14,7 +14,7 @@ from reverie.settings import DataSettings
 Relabelled = Float[np.ndarray, "tasks 2 decisions"]
 """The rewards that the filter reads, and those that are learned from."""
 
-_EPISODES_TO_MEASURE = 8
+_EPISODES_TO_MEASURE, _GROWTH = 8, 2
 
 
 class _Part(NamedTuple):
@@ -33,17 +33,20 @@ class TrialLoader(Loader):
     def __init__(self, needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -> None:
         super().__init__(needs, settings, scratch_folder)
         self._trials: dict[int, list[list[_Part]]] = {}
+        self._longest = 0
         self._newest: list[_Part] = []
         self._logs: dict[int, Relabelled] = {}
         self._left: list[list[_Part]] = [[] for _ in range(needs.batch_size)]
 
     @property
     def window(self) -> int | None:
-        """An even part of the first episodes' longest trial, so that little is padding."""
+        """An even part of the first episodes' longest trial, so that little is padding, until trials grow."""
         count = min(self._needs.warmup_episodes, _EPISODES_TO_MEASURE)
         if len(self) < count:
             return None
-        rows = max(self.lengths[:count]) * self._needs.episodes_per_trial
+        if self._longest > _GROWTH * (first := max(self.lengths[:count])):
+            return self._needs.window
+        rows = first * self._needs.episodes_per_trial
         return -(-rows // -(-rows // self._needs.window))
 
     def add(self, steps: Step, reread: Reread) -> None:
@@ -54,6 +57,7 @@ class TrialLoader(Loader):
             self._newest = []
             self._trials.setdefault(part.task, []).append(self._newest)
         self._newest.append(part)
+        self._longest = max(self._longest, part.stop)
         super().add(steps, reread)
 
     def add_log(self, steps: Step, rewards: Relabelled) -> None:

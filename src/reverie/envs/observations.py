@@ -70,7 +70,7 @@ class Sensor:
         if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST_READING:
             raise ReverieError(
                 f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
-                "Make the environment return ordinary numbers."
+                "Give ordinary numbers."
             )
         if self.picture:
             if (frame := self._frame_of(values)) is not None:

@@ -4,17 +4,20 @@ import copy
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+import reprlib
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from reverie.envs.adapter import Env, accepts
+from reverie.envs.blame import blaming_the_environment
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
 MOST_TASKS, MOST_BYTES = 100_000, 16 * 2**20
+_MOST_TRIED = 100
 _SPACE = re.compile(r"\s*")
 
 
@@ -50,6 +53,8 @@ def _read(name: str, path: Path) -> list[Any]:
     values, end = [], 0
     try:
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+            if values and not {"\n", "\r"} & set(text[end:start]):
+                raise json.JSONDecodeError("One line has a second value", text, start)
             value, end = json.JSONDecoder().raw_decode(text, start)
             values.append(value)
     except (ValueError, RecursionError) as error:
@@ -58,9 +63,27 @@ def _read(name: str, path: Path) -> list[Any]:
         ) from None
     if len(values) != 1 or path.suffix.lower() in (".jsonl", ".ndjson"):
         return values
-    if isinstance(values[0], dict) and any(isinstance(values[0].get(key), list) for key in ("tasks", name)):
-        raise ReverieError(f"{path} holds an object with lists in it. Give a file that holds one list of {name}.")
+    if isinstance(values[0], dict):
+        raise ReverieError(f"{path} holds one object. Give a file that holds one list of {name}.")
     return values[0] if isinstance(values[0], list) else values
+
+
+def spread_over(items: Sequence[Any], most: int) -> list[Any]:
+    """Evenly spaced ones, as a list is often sorted."""
+    count = min(len(items), most)
+    return [items[(2 * index + 1) * len(items) // (2 * count)] for index in range(count)]
+
+
+def try_tasks(env: Env, tasks: Sequence[Any]) -> None:
+    """So that one of the wrong form is refused before a run holds it."""
+    for task in spread_over(tasks, _MOST_TRIED):
+        with blaming_the_environment(f"reset with the task {reprlib.repr(task)}"):
+            env.reset(seed=0, options={"task": task})
+
+
+def shared_tasks(tasks: Sequence[Any], test_tasks: Sequence[Any]) -> int:
+    known = {json.dumps(task, sort_keys=True) for task in tasks}
+    return sum(json.dumps(task, sort_keys=True) in known for task in test_tasks)
 
 
 class WithTask(gymnasium.Wrapper[Any, Any, Any, Any]):

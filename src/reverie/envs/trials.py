@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.envs.actions import Action
-from reverie.envs.interface import Arrival, Interface
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Arrival, Interface
 from reverie.envs.recorder import Played, Recorder
 from reverie.envs.simulator import Order, Outcome
 from reverie.errors import ReverieError
@@ -64,6 +64,11 @@ class TrialRecorder(Recorder):
         just_ended = super().take(order, outcome)
         self._is_between_episodes = bool(just_ended)
         for episode, infos in just_ended:
+            if episode.steps >= FALLBACK_EPISODE_STEPS and not self._interface.episode_steps:
+                raise ReverieError(
+                    f"An episode went on for {episode.steps:,} steps, and trials need short ones. "
+                    "Set episode_steps, and train in another out."
+                )
             details = {"starts_trial": not self._ended, "task": self._number, "dense_rewards": self._dense()}
             self._ended.append(Played(replace(episode, **details), infos))  # type: ignore[arg-type]
         if len(self._ended) == self._trials.settings.episodes_per_trial:

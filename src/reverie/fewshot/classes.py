@@ -68,6 +68,8 @@ def read_classes(path: str | os.PathLike[str], *, size: int = DEFAULT_SIZE) -> C
             "Give one of them.",
             stacklevel=2,
         )
+    if inner := sorted(name for name in grouped if name.rpartition("/")[0] in grouped):
+        warnings.warn(f"{inner[0]} lies within another class, and counts as a class of its own.", stacklevel=2)
     return Classes({name: np.stack(pictures) for name, pictures in grouped.items()})
 
 

@@ -23,12 +23,14 @@ MOST_PIXELS, MOST_PIXELS_IN_ALL, MOST_KEPT_BYTES = 2**26, 2**33, 2**31
 # Not all that Pillow knows, as some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 _WHITE_OF_16_BITS = 65_535
+# As bytes.
+_WHITE_OF_12_BITS, _NEARLY_WHITE = 16, 245
 
 
 def read_files(entries: Sequence[Entry], size: int) -> dict[Entry, Picture]:
     """Damaged ones are named and left out. The limits are checked on the headers, before anything is decoded."""
     _check_room(len(entries), size)
-    pixels, pictures = 0, {}
+    pixels, pictures, deep = 0, {}, []
     for entry in entries:
         with contextlib.suppress(_Damaged), _opened(entry, size) as image:
             pixels += image.width * image.height
@@ -37,6 +39,9 @@ def read_files(entries: Sequence[Entry], size: int) -> dict[Entry, Picture]:
     for entry in entries:
         with contextlib.suppress(_Damaged), _opened(entry, size) as image:
             pictures[entry] = _resized(image, size)
+            deep += [pictures[entry].max()] * image.mode.startswith("I")
+    if deep and max(deep) <= _WHITE_OF_12_BITS:
+        warnings.warn("The 16-bit pictures use 12 bits or fewer, and read as nearly black. Stretch them.", stacklevel=2)
     warn_of_skipped("damaged pictures", [entry.name for entry in entries if entry not in pictures])
     return pictures
 
@@ -50,6 +55,8 @@ def as_pictures(given: Any, size: int, what: str) -> tuple[Pictures, tuple[str, 
             raise ReverieError(f"No picture in {given} can be read. Give whole files such as PNG or JPEG.")
         return np.stack(list(found.values())), tuple(entry.name for entry in found)
     several: Any = [given] if isinstance(given, Image.Image) else given
+    if isinstance(several, Iterator) or getattr(getattr(several, "dtype", None), "kind", "") in ("U", "O"):
+        several = list(several)
     if not (isinstance(several, Sequence) or getattr(several, "ndim", 0) > 0) or not len(several):
         raise ReverieError(f"There is no picture in {what}. Give a path, or a list of paths, images or arrays.")
     if getattr(several, "ndim", 4) < 3 or (getattr(several, "ndim", 4) == 3 and several.shape[-1] <= 4):
@@ -137,7 +144,7 @@ def _resized(image: Image.Image, size: int) -> Picture:
 def _on_paper(image: Image.Image) -> Image.Image:
     """White paper, unless the ink is white too."""
     on_white = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
-    if on_white.convert("L").histogram()[-1] < image.width * image.height:
+    if np.asarray(on_white.convert("L")).min() < _NEARLY_WHITE:
         return on_white
     return Image.alpha_composite(Image.new("RGBA", image.size, "black"), image)
 

@@ -50,6 +50,18 @@ def picture_files(path: Path) -> Iterator[list[Entry]]:
         yield pictures
 
 
+def pictures_among(paths: Sequence[str]) -> list[str]:
+    """As a shell gives them: files, litter and folders."""
+    found = []
+    for path in map(Path, paths):
+        if path.is_dir():
+            with picture_files(path) as entries:
+                found += [str(path / entry.name) for entry in entries]
+        elif _is_wanted(path.name):
+            found.append(str(path))
+    return found
+
+
 def lone_file(path: Path) -> Entry:
     _check_is_file(path)
     return Entry((str(path),), path.stat().st_size, lambda: path.open("rb"))

@@ -4,6 +4,7 @@ The inputs of a layer are strongly correlated, so plain gradients move it in a f
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -19,6 +20,8 @@ _LONGEST_AXIS = 320
 # In updates. Both cost more than the whitening itself, and what they measure changes slowly.
 _SAMPLE_EVERY, _INVERT_EVERY = 4, 64
 _DECAY, _DAMPING = 0.93, 1e-3
+# The first covariances have seen few gradients, and their other directions would magnify rounding.
+_EARLY_DAMPING = 0.05
 
 Matrices = Float[Array, "*copies inputs outputs"]
 
@@ -56,9 +59,10 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
         lambda: {index: _DECAY * each.covariance + each.square(gradients[index]) for index, each in chosen.items()},
         lambda: {index: each.covariance for index, each in chosen.items()},
     )
+    damping = _DAMPING + _EARLY_DAMPING * jnp.maximum(1 - count / _INVERT_EVERY, 0)
     roots = jax.lax.cond(
         (count % _INVERT_EVERY == 0) | ((count < _INVERT_EVERY) & (count % 8 == 0)),
-        lambda: jax.tree.map(_inverse_root, covariances),
+        lambda: jax.tree.map(partial(_inverse_root, damping=damping), covariances),
         lambda: {index: each.inverse_root for index, each in chosen.items()},
     )
     return [
@@ -67,11 +71,13 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
     ]
 
 
-def _inverse_root(covariance: Float[Array, "*copies side side"]) -> Float[Array, "*copies side side"]:
+def _inverse_root(
+    covariance: Float[Array, "*copies side side"], damping: Float[Array, ""]
+) -> Float[Array, "*copies side side"]:
     """Up to a factor."""
     if covariance.ndim > 2:
         # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
-        return jax.lax.map(_inverse_root, covariance)
+        return jax.lax.map(partial(_inverse_root, damping=damping), covariance)
     values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
     relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
-    return (vectors * jax.lax.rsqrt(relative + _DAMPING)) @ vectors.T
+    return (vectors * jax.lax.rsqrt(relative + damping)) @ vectors.T

@@ -263,7 +263,6 @@ class TrialSettings:
     dense_reward: str = setting(
         "dense_reward",
         "The key in a step's info of a reward to learn from, in place of a sparse one; '' for none.",
-        fixed=True,
     )
     task_size: int = setting(
         16, "Numbers in which the belief sums up its task; 0 for none.", least=0, most=1024, fixed=True

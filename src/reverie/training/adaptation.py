@@ -8,6 +8,7 @@ import numpy as np
 from reverie.core import Episode
 from reverie.data.episode_folder import EpisodeFolder
 from reverie.data.windows import packed, padded
+from reverie.envs.tasks import shared_tasks
 from reverie.runs.report.adaptation import Adaptation
 from reverie.seeding import key_for
 from reverie.training import compiled
@@ -22,9 +23,11 @@ def adaptation_of(snapshot: Snapshot) -> Adaptation | None:
     if not description.tasks:
         return None
     returns, windows, ends = [], [], []
+    are_held_out = not shared_tasks(description.tasks, description.test_tasks)
     room = _MOST_PICTURES if interface.has_pictures else _MOST_ROWS
     for trial in itertools.islice(_newest_trials(snapshot), min(description.settings.run.test_episodes, _MOST_TRIALS)):
         returns.append([episode.total_reward for episode in trial])
+        are_held_out &= (trial[0].task or 0) >= len(description.tasks)
         if room > 0:
             windows.append(np.concatenate([packed(interface.steps_of(each)) for each in trial])[:_LONGEST_TRIAL])
             ends.append(np.cumsum([len(episode) + 1 for episode in trial[:-1]]))
@@ -39,7 +42,7 @@ def adaptation_of(snapshot: Snapshot) -> Adaptation | None:
         squared_errors=error,
         variances=spread,
         restarts=np.median(ends, axis=0),
-        are_held_out=bool(description.test_tasks),
+        are_held_out=are_held_out,
         is_of_whole_trial=description.settings.trial.task_size > 0,
     )
 

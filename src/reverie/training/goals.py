@@ -66,7 +66,9 @@ def examples_of(interface: Interface, goal: Any) -> Recorded:
 
 
 def _rows(sensor: Sensor, given: Any, image_size: int) -> Any:
-    if sensor.picture and _is_file(given):
+    if isinstance(given, list | tuple) and not sensor.picture and _is_one_vector(given, sensor):
+        given = np.array(given)
+    if sensor.picture and _is_file(given) and not _is_json(given):
         given = _frames_in(sensor, given, image_size)
     elif sensor.picture and any(isinstance(each, Image.Image) or _is_file(each) for each in _several(given)):
         given = _frames_in(sensor, _several(given), image_size)
@@ -98,6 +100,10 @@ def _several(given: Any) -> list[Any]:
     if not 0 < len(several) <= MOST_EXAMPLES:
         raise ReverieError(f"goal has {len(several):,} examples. Give 1 to {MOST_EXAMPLES}.")
     return list(several)
+
+
+def _is_one_vector(given: Sequence[Any], sensor: Sensor) -> bool:
+    return (len(given),) == sensor.shape and all(isinstance(each, int | float | np.number) for each in given)
 
 
 def _is_file(given: Any) -> bool:

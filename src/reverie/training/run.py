@@ -46,6 +46,8 @@ def train_in(
         checkpoint = checkpoints.latest()
         if team.all(checkpoint and _is_finished(folder, description, checkpoint, budget)):
             team.say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
+            if len(request.data):
+                team.say("Any data that is new to it will be taken only then.")
         else:
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback, team)
         with team.leader_first():

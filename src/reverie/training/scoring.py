@@ -20,6 +20,7 @@ from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
+from reverie.settings import PlannerSettings
 from reverie.training.evaluation import Seat, play
 from reverie.training.goals import examples_of, seeking
 from reverie.training.problem import check_same_interface, interface_of, make_for, probe, refuse_differences
@@ -62,6 +63,7 @@ class Examination:
             )
             fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
             planner = self.planner or description.settings.planner.planner
+            planner = PlannerSettings.planner if self.goal and planner == "policy" else planner
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
             conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
             conditions |= {"partner": self.partner} if self.partner else {}
@@ -117,7 +119,7 @@ class Examination:
 
     def _score(self, snapshot: Snapshot, fleet: Fleet, partner: Snapshot | None) -> Score:
         batch, key, is_game = fleet.batch(self.seed, _PURPOSE), self.info_key, snapshot.interface.players > 1
-        deal_test_tasks(batch, snapshot.description)
+        deal_test_tasks(batch, snapshot.description, self._trials(snapshot.description))
         for recorder in batch.recorders:
             recorder.reads_info = key is not None or is_game
         returns, readings, keys, perfect = [], [], set[str](), 0

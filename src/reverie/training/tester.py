@@ -84,7 +84,7 @@ class Tester:
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
         with journal.stopwatch.timing("testing"):
             batch = self._fleet.test_batch(seed, purpose)
-            deal_test_tasks(batch, self._description)
+            deal_test_tasks(batch, self._description, self._settings.test_episodes)
             camera = batch.recorders[0].camera = Camera()
             for episode in play(
                 learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on

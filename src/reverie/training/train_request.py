@@ -1,17 +1,17 @@
 """Settling what a training run is: a new description, or the stored one checked against this call."""
 
 import json
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
 from reverie.envs.adapter import Env
-from reverie.envs.blame import blaming_the_environment
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.envs.source import EnvSource
-from reverie.envs.tasks import checked_tasks
+from reverie.envs.tasks import checked_tasks, shared_tasks, try_tasks
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
@@ -64,13 +64,17 @@ class Request:
         tasks, test_tasks = self._tasks(stored, early, env)
         self.source.tasks = tasks
         self.first_env = env = self.source.with_task(env)
-        for task in tasks[:1] * (not stored):
-            # A run's tasks cannot be changed, so one of the wrong form should be refused before there is a run.
-            with blaming_the_environment("reset"):
-                env.reset(seed=0, options={"task": task})
+        has_new_tests = test_tasks != (stored.test_tasks if stored else None)
+        try_tasks(env, test_tasks * has_new_tests)
+        try_tasks(env, tasks[:1] if stored else tasks)
+        if has_new_tests and (shared := shared_tasks(tasks, test_tasks)):
+            warnings.warn(f"{shared:,} of the test tasks are also trained on, so they are not held out.", stacklevel=2)
         interface = replace(probe(env, early, self.observe), tasks=len(tasks))
         if tasks and not stored:
-            base = _for_tasks(base, early.trial.episodes_per_trial, tasks, test_tasks)
+            trials = min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
+            base = with_values(base, {"warmup_episodes": early.trial.episodes_per_trial * trials})
+        if tasks and has_new_tests:
+            base = with_values(base, {"test_episodes": min(len(test_tasks or tasks), _MOST_TEST_TRIALS)})
         if self.origin and not stored:
             interface = self.origin.adopted_by(interface)
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
@@ -80,6 +84,10 @@ class Request:
             settings = _with_as_many_rows(settings, preset.settings.env.envs)
         if settings.agent == "on_policy" and len(self.data):
             raise ReverieError(f"{self.preset} learns only from its own latest steps. Leave data out.")
+        if tasks and len(self.data) and not settings.trial.offline_share:
+            raise ReverieError("data has no effect when offline_share is 0. Leave one of them out.")
+        if "offline_share" in self.options and not (stored or len(self.data)):
+            raise ReverieError("offline_share has no effect without data. Leave it out.")
         name = self.source.id or _name_of(env)
         self.relabelling = self._relabelling(env, tasks)
         if stored:
@@ -147,13 +155,6 @@ class Request:
         if self.origin:
             return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
         return base, {"action_repeat": self.data[0].action_repeat} if len(self.data) else {}
-
-
-def _for_tasks(settings: Settings, episodes_per_trial: int, tasks: list[Any], test_tasks: list[Any]) -> Settings:
-    """A random trial on every task, and a test on every held-out one, within reason."""
-    warmup = episodes_per_trial * min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
-    tests = min(len(test_tasks or tasks), _MOST_TEST_TRIALS)
-    return with_values(settings, {"warmup_episodes": warmup, "test_episodes": tests})
 
 
 def _with_as_many_rows(settings: Settings, usual_envs: int) -> Settings:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from reverie.envs.batch import EnvBatch
+from reverie.envs.tasks import spread_over
 from reverie.envs.trials import Trials
 from reverie.runs.description import Description
 from reverie.runs.metrics import Row
@@ -26,12 +27,12 @@ def deal_training_tasks(batch: EnvBatch, description: Description, episodes_so_f
         batch.play_trials(Trials(itertools.islice(dealt(), own.start, None, own.step), settings))
 
 
-def deal_test_tasks(batch: EnvBatch, description: Description) -> None:
-    """In their order. Without any, the training tasks stand in."""
+def deal_test_tasks(batch: EnvBatch, description: Description, trials: int) -> None:
+    """In their order, and spread over all where there are fewer trials. Without any, the training tasks stand in."""
     numbered = list(enumerate([*description.tasks, *description.test_tasks]))
     if numbered:
         chosen = numbered[len(description.tasks) :] or numbered
-        batch.play_trials(Trials(itertools.cycle(chosen), description.settings.trial))
+        batch.play_trials(Trials(itertools.cycle(spread_over(chosen, trials)), description.settings.trial))
 
 
 def episodes_in_trial(description: Description) -> int:
