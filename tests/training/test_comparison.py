@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from reverie.cli.main import main
-from reverie.runs.comparison import Course, grouped
+from reverie.runs.comparison import Course, Group, grouped
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
@@ -75,3 +75,18 @@ def test_mistakes_are_one_line(made, tmp_path, monkeypatch, capsys, words, messa
         main(["report", *words.split()])
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_runs_of_one_seed_or_with_other_data_are_never_seeds_of_a_group(made):
+    (groups,) = grouped([made("a", 0), made("b", 0), replace(made("c", 1), given_episodes=3)]).values()
+    assert [len(group.courses) for group in groups] == [1, 1, 1]
+    assert len({group.label for group in groups}) == 3
+
+
+@pytest.mark.parametrize("steps", [10, 1000])
+def test_runs_that_do_not_overlap_still_have_a_mean(made, steps):
+    late = made("late", 1, 5.0)
+    group = Group("", [made("early", 0, steps=steps), replace(late, seconds=late.seconds + 1e9)])
+    places, mean, _ = group.band("seconds")
+    assert places[-1] == steps / 5
+    assert mean[-1] == pytest.approx((steps / 100 + 5.1) / 2, abs=0.1)

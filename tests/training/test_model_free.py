@@ -167,6 +167,7 @@ def test_stored_games_keep_turns_and_legal_moves(hanabi):
         (Steps, {"preset": "ppo", "planner": "cem"}, "no model to plan in"),
         (Steps, {"preset": "ppo", "horizon": 3}, "horizon has no effect"),
         (Steps, {"preset": "rainbow", "unroll": 3}, "unroll has no effect"),
+        (Steps, {"preset": "ppo", "unroll": 1}, "at least 2"),
         (Steps, {"atoms": 11}, "atoms has no effect"),
     ],
 )

@@ -7,13 +7,19 @@ import socket
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import SMALL, assert_additive, episode_files, latest_checkpoint, train_command, train_small, wait_until
 
 import reverie
+from reverie.data.episode_file import episodes_in
+from reverie.data.episode_folder import EpisodeFolder
+from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
+from reverie.training.exchange import Exchange
+from reverie.training.team import Team
 
 # Prints a digest of the weights that this process itself holds at the end of each run.
 SCRIPT = """
@@ -136,3 +142,15 @@ def test_a_port_that_is_taken_is_named(start, tmp_path):
         joining = ("--coordinator", f"127.0.0.1:{server.getsockname()[1]}", "--num-processes", 2, "--process-id", 0)
         (line,) = start(train_command(tmp_path, *joining)).communicate(timeout=120)[1].splitlines()
     assert "cannot listen on port" in line
+
+
+def test_a_quick_agents_episodes_reach_the_disk_within_a_second_though_they_are_shared_later(tmp_path, monkeypatch):
+    folder, now = RunFolder(tmp_path), [0.0]
+    monkeypatch.setattr("reverie.training.exchange.time", SimpleNamespace(monotonic=lambda: now[0]))
+    exchange = Exchange(folder, EpisodeFolder(folder.episodes), Team(), packs=True)
+    for _ in range(3):
+        exchange.add(reverie.Episode(observations={"state": np.zeros((2, 1))}, actions=np.zeros((1, 1))))
+    now[0] = 1.0
+    assert exchange.shared(is_urgent=False) == []
+    assert sum(len(episodes_in(file)) for file in folder.arriving.iterdir()) == 3
+    assert len(exchange.shared(is_urgent=True)) == 3

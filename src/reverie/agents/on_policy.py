@@ -25,12 +25,15 @@ Memory = Float[Array, "envs memory"]
 _ROWS_PER_LOG, _ROWS_IN_SCALE = 4096, 20_000
 # Returns are smaller than this until some reward has come.
 _NOTHING = 1e-10
+_ROWS_TO_HALVE_PEAK, _CALMEST = 100_000, 0.1
 
 
 class State(eqx.Module):
     networks: ActorCritic = stored("behaviour/weights")
     senses: Senses = stored("behaviour/statistics")
     scale: ValueScale = stored("behaviour/statistics/critic")
+    peak_error: Float[Array, ""] = stored("behaviour/statistics/critic/peak_error")
+    """The size of the advantages at their largest lately."""
     optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
@@ -51,7 +54,7 @@ class OnPolicyAgent(ModelFreeAgent):
     def init(self, rng: np.random.Generator) -> State:
         senses = Senses.empty(self.spec, self.settings.model)
         networks = ActorCritic(rng, senses.size, self.spec.controls, self.settings)
-        return State(networks, senses, ValueScale(filled(()), filled(())), self.first_optimiser(networks))
+        return State(networks, senses, ValueScale(filled(()), filled(())), filled(()), self.first_optimiser(networks))
 
     def first_update_carry(self, state: State) -> Memory:
         return filled((self.needs.batch_size, state.networks.memory_size))
@@ -85,8 +88,13 @@ class OnPolicyAgent(ModelFreeAgent):
             value=(judged.value - scale.mean) / scale.unit,
         )
         networks = scale.converted(state.networks, state.scale)
-        networks, optimiser, metrics = self._studied(networks, state.optimiser, judged, key, position)
-        return State(networks, senses, scale, optimiser), metrics | {"value/mean": scale.mean}, carry
+        peak = jnp.maximum(error, state.peak_error * 0.5 ** (counts.sum() / _ROWS_TO_HALVE_PEAK))
+        # Once a task is solved, the advantages are noise. With no clip, full steps along it would undo the policy.
+        calm = 1.0 if self.settings.on_policy.clip_ratio else jnp.clip(2 * error / (peak + _NOTHING), _CALMEST, 1)
+        # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
+        share = calm * jnp.minimum(2 * counts.mean(), 1)
+        networks, optimiser, metrics = self._studied(networks, state.optimiser, judged, key, position, share)
+        return State(networks, senses, scale, peak, optimiser), metrics | {"value/mean": scale.mean}, carry
 
     def judged(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
@@ -108,23 +116,25 @@ class OnPolicyAgent(ModelFreeAgent):
         return judged, before[jnp.maximum(lengths - 1, 0), jnp.arange(len(lengths))]
 
     def _studied(
-        self, networks: ActorCritic, moments: OptimiserState, judged: Judged, key: PRNGKeyArray, position: Position
+        self,
+        networks: ActorCritic,
+        moments: OptimiserState,
+        judged: Judged,
+        key: PRNGKeyArray,
+        position: Position,
+        share: Float[Array, ""],
     ) -> tuple[ActorCritic, OptimiserState, Metrics]:
         ours, counts = self.settings.on_policy, judged.counts
         runs = _in_runs(judged, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1)
         runs, total = self.layout.whole(runs), len(runs.counts)
         parts = min(ours.minibatches, total)
-        # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
-        fullness = jnp.minimum(2 * counts.mean(), 1)
 
         def learn(learned: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
             networks, moments, _ = learned
             lesson = self.layout.split(jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs), "batch", 1)
             gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, lesson, self.settings)
             optimiser = self.optimiser(moments.count, position)
-            networks, moments, norm = replace(optimiser, rate=fullness * optimiser.rate).step(
-                networks, gradients, moments
-            )
+            networks, moments, norm = replace(optimiser, rate=share * optimiser.rate).step(networks, gradients, moments)
             return (networks, moments, gradients), metrics | {"policy/gradient_norm": norm}
 
         orders = jnp.tile(jnp.arange(total), (ours.epochs, 1))

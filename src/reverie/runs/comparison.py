@@ -4,7 +4,7 @@ import json
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,6 +39,8 @@ class Course:
     episodes: Series
     """How many each return is the mean of."""
     last_test: float | None
+    given_episodes: int
+    variant: int = 1
 
     @staticmethod
     def of(name: str, folder: RunFolder) -> "Course":
@@ -50,7 +52,16 @@ class Course:
         step, seconds, returns, episodes = columns[np.isfinite(columns).all(axis=1)].T
         tests = [row["test/return"] for row in rows if "test/return" in row]
         counts = np.maximum(np.diff(episodes, prepend=0), 1)
-        return Course(name, description, step, seconds, returns, counts, tests[-1] if tests else None)
+        return Course(
+            name,
+            description,
+            step,
+            seconds,
+            returns,
+            counts,
+            tests[-1] if tests else None,
+            len(list(folder.given.glob("*.npz"))),
+        )
 
     @property
     def final_return(self) -> float:
@@ -60,8 +71,12 @@ class Course:
     def along(self, axis: Axis, places: Series) -> Series:
         """The mean return around each of these evenly spaced places, and a straight line where no episode ended."""
         at = getattr(self, axis)
-        bins = np.rint((at - places[0]) / max(places[1] - places[0], 1e-9)).clip(0).astype(int)
-        counts, centres, sums = (np.bincount(bins, self.episodes * each) for each in (1, at, self.returns))
+        if places[0] == places[-1]:
+            return np.interp(places, at, self.returns)
+        bins = np.rint((at - places[0]) / (places[1] - places[0])).clip(0, len(places)).astype(int)
+        # Of the rows past the last place, only the first counts.
+        weights = self.episodes * (np.cumsum(bins == len(places)) <= 1)
+        counts, centres, sums = (np.bincount(bins, weights * each) for each in (1, at, self.returns))
         return np.interp(places, centres[counts > 0] / counts[counts > 0], sums[counts > 0] / counts[counts > 0])
 
 
@@ -77,11 +92,11 @@ class Group:
     courses: list[Course]
 
     def band(self, axis: Axis) -> Band:
-        """As far as the shortest run goes, so that every point has all the seeds."""
+        """As far as the shortest run goes. Until a run's first episode ends, it counts with that one's return."""
         ats = [getattr(course, axis) for course in self.courses]
         end = min(each.max() for each in ats)
         count = int(np.clip(min(map(len, ats)) // 4, 2, _POINTS))
-        places = np.linspace(min(max(each.min() for each in ats), end), end, count)
+        places = np.linspace(min(each.min() for each in ats), end, count)
         curves = np.array([course.along(axis, places) for course in self.courses])
         interval = np.array([confidence_interval(each.tolist()) for each in curves.T]).T if len(curves) > 1 else None
         return Band(places, curves.mean(axis=0), interval)
@@ -91,7 +106,10 @@ def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
     """By environment. A label names the preset, and whatever tells the group from others of that preset."""
     members: defaultdict[tuple[str, str], list[Course]] = defaultdict(list)
     for course in courses:
-        members[course.description.env_name, json.dumps(_traits(course), sort_keys=True)].append(course)
+        # Runs of one seed differ in something that is not stored, such as their mesh.
+        while course.description.seed in (each.description.seed for each in members[_kind(course)]):
+            course = replace(course, variant=course.variant + 1)
+        members[_kind(course)].append(course)
     groups: defaultdict[str, list[Group]] = defaultdict(list)
     for (env, _), alike in members.items():
         ours, rivals = _traits(alike[0]), [_traits(each[0]) for (other, _), each in members.items() if other == env]
@@ -106,9 +124,14 @@ def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
     return groups
 
 
+def _kind(course: Course) -> tuple[str, str]:
+    return course.description.env_name, json.dumps(_traits(course), sort_keys=True)
+
+
 def _traits(course: Course) -> dict[str, Any]:
     description = course.description
     settings = {name: value for name, value in options_in_use(description.settings).items() if name not in _INCIDENTAL}
     tasks = description.tasks and f"{len(description.tasks)} #{zlib.crc32(json.dumps(description.tasks).encode()):08x}"
-    problem = {"observe": description.observe, "env_kwargs": description.env_kwargs}
+    problem: dict[str, Any] = {"observe": description.observe, "env_kwargs": description.env_kwargs}
+    problem |= {"given episodes": course.given_episodes, "variant": course.variant}
     return {"preset": description.preset, "init_from": description.init_from, "tasks": tasks} | problem | settings

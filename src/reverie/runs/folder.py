@@ -47,6 +47,10 @@ class RunFolder:
         return self.path / "arriving_episodes"
 
     @property
+    def given(self) -> Path:
+        return self.path / "given_episodes"
+
+    @property
     def test_episodes(self) -> Path:
         return self.path / "test_episodes"
 

@@ -284,7 +284,7 @@ class TrialSettings:
 
 @dataclass(frozen=True)
 class OnPolicySettings:
-    unroll: int = setting(64, "Decisions in each environment between updates.", least=1, most=65_536)
+    unroll: int = setting(64, "Decisions in each environment between updates.", least=2, most=65_536)
     final_step: Literal["redo", "skip"] = setting(
         "redo", "An unroll's last step is decided after the update, or else before it and is never trained on."
     )

@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import sys
+import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,7 @@ _JOINING_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 # A process that ends its script waits for the others, which would be aborted if it gave up.
 _LEAVING_SECONDS = 7 * 24 * 3600
 _THREADS_PER_DEVICE = 8
-_LOST = "Another process of this run has stopped. What was collected is kept: run the same commands to resume."
+_LOST = "Another process of this run has stopped; its output may say why. Run the same commands again to resume."
 _ALONE = (
     f"The processes did not all meet within {_JOINING_SECONDS // 60} minutes. Give each the same coordinator and "
     "num_processes, and its own process_id."
@@ -94,11 +95,17 @@ class Cluster:
     def _initialise(self) -> None:
         import jax
 
+        from reverie.runs.progress import say
+
         if not jax.distributed.is_initialized():
             # That service would take SIGTERM, which here saves the run.
             jax.config.update("jax_enable_preemption_service", False)
             bound = self._address_to_bind()
             _say_on_abort(_ALONE)
+            say(f"Process {self.rank} of {self.mesh.processes} is waiting for the others")
+            # Python's own handler would not run until the wait is over.
+            is_main = threading.current_thread() is threading.main_thread()
+            handler = signal.signal(signal.SIGINT, signal.SIG_DFL) if is_main else None
             try:
                 jax.distributed.initialize(
                     self.coordinator,
@@ -115,6 +122,9 @@ class Cluster:
                     f"The processes cannot join: {str(error).splitlines()[0].rstrip('.')}. Give a coordinator, "
                     "and start the run before anything else uses JAX."
                 ) from error
+            finally:
+                if handler is not None:
+                    signal.signal(signal.SIGINT, handler)
         _say_on_abort(_LOST)
         if (jax.process_count(), jax.process_index()) != (self.mesh.processes, self.rank):
             raise ReverieError(

@@ -1,5 +1,6 @@
 """Handing each process's episodes to all the others, through the run's folder."""
 
+import time
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,38 +14,39 @@ from reverie.data.unreadable import Unreadable
 from reverie.files import remove_partial_files
 from reverie.runs.folder import RunFolder
 from reverie.training.team import Team
+from reverie.training.writer import SECONDS_PER_PACK
 
-_ROWS_PER_PACK = 1000
+_ROWS_TO_SHARE = 1000
 
 
 class Exchange:
-    """An episode is written when it ends, and the leader later moves its file. So no death loses or repeats one."""
+    """Episodes are written as a lone process would write them. The leader later moves their files, so none repeats."""
 
     def __init__(self, folder: RunFolder, stored: EpisodeFolder, team: Team, packs: bool) -> None:
         self.steps = self.decisions = 0
         """Of this process's episodes that the others do not have yet."""
         self._inbox, self._stored, self._team, self._packs = folder.arriving, stored, team, packs
         self._pack: list[Episode] = []
-        self._written, self._taken = 0, [0] * team.size
+        self._written, self._written_at, self._taken = 0, -float("inf"), [0] * team.size
 
     def add(self, episode: Episode) -> None:
         self._pack.append(episode)
         self.steps, self.decisions = self.steps + episode.steps, self.decisions + len(episode)
-        if not self._packs:
-            self.flush()
+        self._flush_if_due()
 
     def flush(self) -> None:
         if self._pack:
             write_episode(self._file(self._team.rank, self._written), *self._pack)
-            self._pack, self._written = [], self._written + 1
+            self._pack, self._written, self._written_at = [], self._written + 1, time.monotonic()
 
     def shared(self, is_urgent: bool) -> list[tuple[Path, Episode]]:
-        """Everyone's new episodes with their files, in the same order for all. A small pack waits unless urgent."""
-        if is_urgent or self.decisions >= _ROWS_PER_PACK:
+        """Everyone's new episodes with their files, in the same order for all. A few quick ones wait unless urgent."""
+        self._flush_if_due()
+        offered = self._taken[self._team.rank]
+        if is_urgent or not self._packs or self.decisions >= _ROWS_TO_SHARE:
             self.flush()
-        if not self._pack:
-            self.steps = self.decisions = 0
-        before, self._taken = self._taken, self._team.gathered(np.int32(self._written)).tolist()
+            offered, self.steps, self.decisions = self._written, 0, 0
+        before, self._taken = self._taken, self._team.gathered(np.int32(offered)).tolist()
         files = [
             self._file(rank, number)
             for rank, numbers in enumerate(map(range, before, self._taken))
@@ -56,6 +58,10 @@ class Exchange:
         self._team.wait()
         with self._team.leader_first():
             return list(self._adopted(packs))
+
+    def _flush_if_due(self) -> None:
+        if time.monotonic() - self._written_at >= SECONDS_PER_PACK * self._packs:
+            self.flush()
 
     def _adopted(self, packs: dict[Path, list[Episode]]) -> Iterator[tuple[Path, Episode]]:
         for file, episodes in packs.items():

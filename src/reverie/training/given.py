@@ -23,7 +23,7 @@ from reverie.runs.folder import RunFolder
 from reverie.training.journal import stored_episodes
 from reverie.training.learner import Learner
 
-GIVEN, _REWARDS = "given_episodes", "given_rewards"
+_REWARDS = "given_rewards"
 MOST_RELABELLED_REWARDS = 2**26
 # More would delay the first episode by minutes. A long study of logs is what `fit` is for.
 _MOST_UPDATES_FOR_LOGS = 2000
@@ -59,7 +59,7 @@ class Relabelling:
 
 def take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
     """Gives the updates that new ones earn."""
-    stored, earned = EpisodeFolder(folder.path / GIVEN), 0.0
+    stored, earned = EpisodeFolder(folder.given), 0.0
     known = Counter[str]()
 
     def remember(episode: Episode, file: Path) -> float:
@@ -77,7 +77,7 @@ def take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface,
 
 def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Interface, rewards: Relabelling) -> None:
     """The function sees the whole log, of which the run keeps only what the agent observes."""
-    stored = EpisodeFolder(folder.path / GIVEN)
+    stored = EpisodeFolder(folder.given)
     known = {_fingerprint(episode) for _, episode in stored_episodes(stored, interface)}
     (folder.path / _REWARDS).mkdir(exist_ok=True)
     for whole in data:
@@ -90,7 +90,7 @@ def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Inte
 
 
 def take_relabelled(folder: RunFolder, interface: Interface, loader: TrialLoader) -> None:
-    for file, episode in stored_episodes(EpisodeFolder(folder.path / GIVEN), interface):
+    for file, episode in stored_episodes(EpisodeFolder(folder.given), interface):
         try:
             rewards = np.load(_rewards_file(folder, episode)).reshape(interface.tasks, 2, len(episode))
         except (OSError, ValueError, EOFError):

@@ -21,7 +21,11 @@ class Pace:
     def overlaps(self) -> bool:
         """A lone environment may be hardware, which must not be kept waiting within an episode."""
         needs = self.learner.agent.needs
-        return self.collector.envs > 1 and needs.updates_per_decision > 0 and not needs.updates_per_episode
+        return (
+            self.collector.envs > self.learner.team.size
+            and needs.updates_per_decision > 0
+            and not needs.updates_per_episode
+        )
 
     @property
     def backlog(self) -> float:

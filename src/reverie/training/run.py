@@ -20,7 +20,7 @@ from reverie.training.collector import Collector
 from reverie.training.environments import training_fleet
 from reverie.training.exchange import adopt_leftovers
 from reverie.training.finishing import finish
-from reverie.training.given import GIVEN, store_relabelled, take_given, take_relabelled
+from reverie.training.given import store_relabelled, take_given, take_relabelled
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
@@ -58,7 +58,7 @@ def _finished(folder: RunFolder, description: Description, interrupts: Interrupt
     if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
         return snapshot
     # Logs that are relabelled have no rewards of their own.
-    stored = [EpisodeFolder(path) for path in (folder.episodes, folder.path / GIVEN)[: 2 - bool(description.tasks)]]
+    stored = [EpisodeFolder(path) for path in (folder.episodes, folder.given)[: 2 - bool(description.tasks)]]
     interface = interface_of(folder, description)
     return finish(
         folder,

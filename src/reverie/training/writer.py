@@ -8,7 +8,7 @@ from reverie.data.episode_folder import EpisodeFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, Row
 
-_SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
+SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
 
 
 class Writer:
@@ -19,7 +19,7 @@ class Writer:
 
     def __init__(self, folder: RunFolder, packs: bool, logs: bool) -> None:
         self.folder, self.log = EpisodeFolder(folder.episodes), MetricsLog(folder.metrics)
-        self._patience, self._written_at = _SECONDS_PER_PACK * packs, -float("inf")
+        self._patience, self._written_at = SECONDS_PER_PACK * packs, -float("inf")
         self._episodes: list[Episode] = []
         self._rows: list[Row] = []
         self._decisions, self._logs = 0, logs
