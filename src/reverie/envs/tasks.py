@@ -50,7 +50,7 @@ def _read(name: str, path: Path) -> list[Any]:
     except (OSError, UnicodeError) as error:
         cause = getattr(error, "strerror", None) or "it is not UTF-8 text"
         raise ReverieError(f"Cannot read {name} from {path}: {cause}. Give a JSON file that lists them.") from None
-    values, end = [], 0
+    values, end = list[Any](), 0
     try:
         while (start := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
             if values and not {"\n", "\r"} & set(text[end:start]):
