@@ -12,7 +12,7 @@ import reverie
 import reverie.training.reporting
 from reverie.training.learner import Learner
 
-SIZES = {"memory_size": 16, "hidden_size": 32, "batch_size": 8, "window": 6, "buckets": 1, "calibrate": False}
+SIZES = {"memory_size": 16, "hidden_size": 32, "batch_size": 8, "window": 6, "buckets": 1, "holdout": 0}
 LARGER = {"cell": "transformer", "members": 2, "latent_size": 8, "layers": 1, "image_size": 8, "optimiser": "adam"}
 
 
@@ -23,9 +23,9 @@ def logs(with_pictures):
         actions = rng.uniform(-1, 1, (length, 1))
         seen = {"state": np.cumsum(np.vstack([rng.normal(size=(1, 2)), actions * [1, -2]]), axis=0)}
         seen |= {"image": rng.integers(256, size=(length + 1, 8, 8, 3), dtype=np.uint8)} if with_pictures else {}
-        episodes.append(
-            reverie.Episode(observations=seen, actions=actions, rewards=actions[:, 0], terminated=length < 4)
-        )
+        # Rewards bring a policy, which doubles the compiling.
+        rewards = actions[:, 0] if with_pictures else None
+        episodes.append(reverie.Episode(observations=seen, actions=actions, rewards=rewards, terminated=length < 4))
     return episodes
 
 
@@ -33,7 +33,8 @@ def fitted(out, **options):
     episodes = logs(with_pictures="cell" in options)
     agent, first = reverie.fit(episodes, updates=20, out=out, **SIZES | options), episodes[0]
     forecast = agent.predict(first.observations, first.actions, np.ones((3, 1)))
-    return {"forecast": [*forecast.observations["state"].ravel().tolist(), *forecast.rewards.tolist()], **held}
+    rewards = [] if forecast.rewards is None else forecast.rewards.tolist()
+    return {"forecast": [*forecast.observations["state"].ravel().tolist(), *rewards], **held}
 
 
 def close(learner, close=Learner.close):

@@ -50,7 +50,7 @@ def test_every_term_matches_a_plain_loop():
     kls, to_normal, pixels, rewards, endings = [], [], [], [], []
     for t, window in CELLS:
         posterior = at(posteriors, t, window)
-        before = at(posteriors, t - 1, window) if t else Belief(*(each[0] for each in cell.initial(1)))
+        before = at(posteriors, t - 1, window) if t else jax.tree.map(lambda each: each[0], cell.initial(1))
         prior = cell.predict(before, steps.action[t, window], jnp.zeros(LATENT))
         kls.append(kl(posterior.mean, posterior.std, prior.mean, prior.std))
         to_normal.append(kl(posterior.mean, posterior.std, 0, 1))

@@ -106,19 +106,18 @@ def test_an_unshifted_target_shares_the_inputs_noise(monkeypatch):
     settings = with_values(Settings(), TINY | {"networks": "planet", "frame_shift": 3, "decode_shifted": False})
     model, batch = build_world_model(np.random.default_rng(0), spec, settings), random_batch(spec, [2] * 4)
 
-    def scale(_, observations, key):
-        calls.append((np.asarray(observations["image"]), jax.random.key_data(key).tolist()))
-        if len(calls) == 2:
-            raise StopIteration
+    def stop(_, given, settings):
+        calls.extend(np.asarray(each["image"]) for each in (given.inputs, given.targets))
+        raise StopIteration
 
-    monkeypatch.setattr(type(model), "measured", lambda self, *_: self)
-    monkeypatch.setattr(type(model), "scale", scale)
+    monkeypatch.setattr("reverie.models.objectives.total.evidence_in", stop)
     optimiser, memory = learning.first_optimiser(model, settings.learning), learning.first_memory(model, settings)
     with pytest.raises(StopIteration):
-        learning.learn_model(model, optimiser, memory, batch, KEY, Position(), settings)
-    (inputs, input_key), (targets, target_key) = calls
-    assert input_key == target_key and np.any(inputs != targets)
-    np.testing.assert_array_equal(targets, batch.steps.observation["image"].reshape(targets.shape))
+        learning.learn_model(model, optimiser, memory, batch, KEY, Position(), settings, only_watches=True)
+    (seen, its_noise), (target, same_noise) = (np.divmod(32 * (each + 0.5), 1) for each in calls)
+    np.testing.assert_array_equal(target, batch.steps.observation["image"] // 8)
+    assert not np.array_equal(seen, target)
+    np.testing.assert_allclose(its_noise, same_noise, atol=1e-4)
 
 
 def test_all_the_objectives_combine_with_an_ensemble():

@@ -56,6 +56,7 @@ def test_only_the_flags_that_are_given_reach_train(monkeypatch):
         given
         | {"observe": "state", "preset": "fast", "steps": None, "seed": 0, "out": None, "data": None, "init_from": None}
         | {"tasks": None, "test_tasks": None, "relabel": None}
+        | dict.fromkeys(("mesh", "layout", "coordinator", "num_processes", "process_id"))
     ]
 
 

@@ -8,11 +8,14 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import episode_files, latest_checkpoint, train_small
+from helpers import VECTOR_SPEC, episode_files, latest_checkpoint, train_small
 from toys import Additive
 
 import reverie
+from reverie.agents import AGENTS
+from reverie.settings import Settings
 from reverie.training import compiled
+from reverie.training.placement import Placement
 from reverie.training.rounds import Round
 
 
@@ -112,10 +115,11 @@ def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(m
     monkeypatch.setattr(compiled, "update", count)
     state = jax.numpy.zeros(())
     with ThreadPoolExecutor(1) as thread:
-        updates = Round(None, state, None, thread, 50)
+        updates = Round(Placement(AGENTS["guided"](VECTOR_SPEC, Settings())), state, None, thread, 50)
         for _ in range(50):
             updates.add(SimpleNamespace(mask=np.ones(1)), None, None)
-        rows = updates.results(asked.set)
+        updates.wait(asked.set)
+    rows = updates.numbers
     assert 1 <= len(rows) == updates.state < 50 and state == 0
     assert [row["count"] for row in rows] == list(range(1, len(rows) + 1))
 

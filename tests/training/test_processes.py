@@ -76,7 +76,7 @@ def test_both_hold_the_same_weights_and_one_device_goes_on_from_them(start, tmp_
     fitting = {name: SMALL[name] for name in ("memory_size", "hidden_size", "batch_size", "window")}
     calls = [
         ("train", "toys:Additive-v0", small | {"out": run, "steps": 280, "mesh": "data=2"}),
-        ("fit", run, fitting | {"out": fit, "updates": 5, "mesh": "model=2", "calibrate": False}),
+        ("fit", run, fitting | {"out": fit, "updates": 5, "mesh": "model=2", "holdout": 0}),
         (
             "train",
             "toys:Ledge-v0",
