@@ -4,17 +4,24 @@ BIN := .venv/bin
 # The tests start Reverie in many processes, which would each compile its source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test format
+.PHONY: demo test test-all lint pytest format
 
 demo: .venv/has-base
 	$(BIN)/reverie train Pendulum-v1 --observe pixels --steps 6000 --out runs/demo
 
 test: .venv/has-all
+	$(MAKE) --no-print-directory --jobs 2 lint pytest MARKS="not slow"
+
+test-all: lint pytest
+
+lint: .venv/has-all
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+pytest: .venv/has-all
+	$(BIN)/pytest -m "$(MARKS)" --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 format: .venv/has-all
 	$(BIN)/ruff check --fix .
@@ -29,5 +36,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/has-all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --editable '.[all]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[all]'
 	@touch $@ .venv/has-base

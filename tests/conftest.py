@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from importlib.metadata import version
@@ -18,11 +19,28 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).pare
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
 
-# Tiny models spend their time compiling, so XLA optimises less here. test_package.py runs with its defaults.
+# Tiny models spend their time compiling, so XLA hardly optimises here. test_package.py runs with its defaults.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.3"
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 _flags = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
 if version("jaxlib").startswith("0.10."):
     _flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+    _llvm = "-fast-isel -optimize-regalloc=false -regalloc=fast -disable-lsr -enable-misched=false"
+    _llvm += " -force-vector-interleave=1 -enable-epilogue-vectorization=false xla_cpu_disable_loop_unrolling"
+    _flags.append(f"--xla_backend_extra_options={_llvm.replace(' ', ',')}")
 os.environ.setdefault("XLA_FLAGS", " ".join(_flags))
+
+# Traced programs pile up in the workers, and each full collection would walk them all.
+gc.set_threshold(50_000, 20, 100)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Before any fixture is made."""
+    import jax
+
+    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("learns"))
 
 
 @pytest.fixture(scope="session")

@@ -20,9 +20,8 @@ import reverie
 reverie.train("Pendulum-v1", observe="pixels", steps=600, out="run", **{SMALL})
 print(reverie.__file__)
 """
-    done = run_process(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"PYTHONPATH": "site", "XLA_FLAGS": ""}
-    )
+    usual = {"PYTHONPATH": "site", "XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "false"}
+    done = run_process([sys.executable, "-c", script], cwd=tmp_path, env=os.environ | usual)
     assert done.returncode == 0, done.stderr
     assert Path(done.stdout.strip()) == tmp_path / "site/reverie/__init__.py"
     assert "A clip of the agent" in (tmp_path / "run/report.html").read_text(encoding="utf-8")

@@ -8,6 +8,8 @@ from toys import Cue, Dot, Ledge
 
 import reverie
 
+pytestmark = pytest.mark.learns
+
 SIZES = {"memory_size": 32, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
 QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
 FAST = QUICK | {"updates_per_decision": 3, "early_updates": 0}
@@ -53,8 +55,8 @@ def test_termination_is_avoided_or_sought_as_it_pays(pay, least, settings, tmp_p
     "variant",
     [
         {"memory_size": 32, "free_nats": 0.1, "overshoot": 3, "overshoot_reward_weight": 1.0, "global_prior": 0.1},
-        {"cell": "stochastic", "free_nats": 0.1},
-        {"cell": "deterministic", "memory_size": 32},
+        pytest.param({"cell": "stochastic", "free_nats": 0.1}, marks=pytest.mark.slow),
+        pytest.param({"cell": "deterministic", "memory_size": 32}, marks=pytest.mark.slow),
     ],
     ids=["overshooting", "stochastic", "deterministic"],
 )
@@ -84,6 +86,7 @@ class Gearbox(Dot):
         return super().step([action["gear"] * self.throttle / 100])
 
 
+@pytest.mark.slow
 def test_mixed_rate_limited_actions_are_learned_with_a_carried_belief(tmp_path):
     settings = IMAGINING | {"max_action_change": 50, "carry_belief": True, "actor_gradient": "rollout"}
     agent = reverie.train(Gearbox, steps=360, out=tmp_path, **settings)

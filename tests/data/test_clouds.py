@@ -72,6 +72,8 @@ class Swarm(Dot):
         return (self.np_random.uniform(-0.1, 0.1, (12, 3)) + np.array([self.position, 0, 0])).astype(np.float32)
 
 
+@pytest.mark.slow
+@pytest.mark.learns
 def test_a_task_is_learned_from_a_cloud(tmp_path):
     sizes = {"memory_size": 32, "hidden_size": 48, "latent_size": 8, "window": 6, "image_size": 16, "voxels": 3}
     pace = {"warmup_episodes": 10, "updates_per_decision": 2, "test_every": 0, "planner": "policy", "imagined_steps": 4}

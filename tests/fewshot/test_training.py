@@ -192,6 +192,8 @@ sys.modules.update(numpy=None, jax=None)
 import reverie
 assert dir(reverie.fewshot) == ["load", "read_classes", "train"]
 from reverie.cli.main import main
+
+pytestmark = pytest.mark.learns
 main(["fewshot", "train", "--help"])
 """
     done = run_process([sys.executable, "-c", script])

@@ -24,6 +24,8 @@ from reverie.training.problem import probe, settled
 from reverie.training.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
 
+pytestmark = pytest.mark.learns
+
 SETTINGS = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8, "members": 3, "preset": "ensemble"}
 
 

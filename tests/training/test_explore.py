@@ -9,6 +9,8 @@ from helpers import episode_files, returns_of
 
 import reverie
 
+pytestmark = pytest.mark.learns
+
 SETTINGS = {"memory_size": 16, "hidden_size": 32, "window": 6, "horizon": 4, "imagined_steps": 6, "test_every": 0}
 SETTINGS |= {
     "preset": "explore",
@@ -67,6 +69,7 @@ def adapted(explorer, tmp_path_factory):
     return reverie.fit(relabelled, init_from=explorer, updates=400, out=tmp_path_factory.mktemp("adapted"), **sizes)
 
 
+@pytest.mark.slow
 def test_a_finished_exploration_adapts_to_a_new_reward(adapted):
     env, policy = Slope(), adapted.policy()
     returns_of(policy, env, 1)

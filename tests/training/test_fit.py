@@ -22,6 +22,8 @@ from reverie.training.origin import Origin
 from reverie.training.snapshot import Snapshot
 from reverie.training.steering import UserReward
 
+pytestmark = pytest.mark.learns
+
 SIZES = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8}
 COLUMNS = {"actions": "power", "disturbances": "draught"}
 

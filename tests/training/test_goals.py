@@ -15,6 +15,8 @@ from reverie.runs.folder import RunFolder
 from reverie.training.goals import examples_of
 from reverie.training.snapshot import Snapshot
 
+pytestmark = pytest.mark.learns
+
 
 def frames_at(*positions):
     env, frames = Dot("rgb_array"), []

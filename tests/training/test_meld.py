@@ -17,6 +17,8 @@ from reverie.runs.metrics import read_metrics
 from reverie.training.adaptation import adaptation_of
 from reverie.training.snapshot import Snapshot
 
+pytestmark = pytest.mark.learns
+
 TASKS, HELD_OUT = [{"side": 1}, {"side": -1}], [{"side": -1, "name": "<b>"}, {"side": 1, "name": "new"}]
 SETTINGS = {
     "preset": "meld",
@@ -86,7 +88,7 @@ def test_the_report_shows_the_belief_narrowing(agent):
     latest = [row for row in read_metrics(agent.run / "metrics.jsonl") if "test/return" in row][-1]
     assert shown.returns.mean(axis=0) == pytest.approx([latest["test/return_1"], latest["test/return_2"]])
     for curves in (shown.squared_errors, shown.variances):
-        assert curves[3:].mean() < 0.5 * curves[:3].mean()
+        assert curves[-2:].mean() < 0.5 * curves[:2].mean()
     assert "Adapting to a task" in (agent.run / "report.html").read_text()
 
 

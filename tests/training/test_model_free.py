@@ -15,6 +15,8 @@ from reverie.data.unrolls import UnrollQueue
 from reverie.export import example
 from reverie.runs.metrics import read_metrics
 
+pytestmark = pytest.mark.learns
+
 QUICK = {"envs": 8, "hidden_size": 32, "test_every": 0}
 RAINBOW = QUICK | {"warmup_rows": 200, "epsilon_updates": 100, "updates_per_decision": 0.1, "target_period": 20}
 HANABI = "reverie/HanabiVerySmall-v0"

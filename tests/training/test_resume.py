@@ -131,7 +131,7 @@ def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
     assert not list(tmp_path.rglob("*partial"))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.slow)])
 def test_a_signal_saves_and_leaves_cleanly_from_a_live_line(number, tmp_path):
     screen, terminal = pty.openpty()
     os.set_blocking(screen, False)
