@@ -17,6 +17,8 @@ from reverie.cli.main import main
 from reverie.fewshot.settings import LEARNER_NAMES
 from reverie.training import fewshot as training
 
+pytestmark = pytest.mark.learns
+
 TINY = {"size": 8, "width": 16, "ways": 3, "shots": 2, "examples": 6, "queries": 9, "turn_classes": False}
 TINY |= {"learning_rate": 0.01, "distortion": 0}
 OWN = {"maml": {"inner_steps": 2, "inner_rate": 0.1}, "proto-maml": {"inner_steps": 2}}
@@ -192,8 +194,6 @@ sys.modules.update(numpy=None, jax=None)
 import reverie
 assert dir(reverie.fewshot) == ["load", "read_classes", "train"]
 from reverie.cli.main import main
-
-pytestmark = pytest.mark.learns
 main(["fewshot", "train", "--help"])
 """
     done = run_process([sys.executable, "-c", script])
