@@ -103,7 +103,8 @@ class Sides(Dot):
         return self.observe(), {}
 
     def step(self, action):
-        self.position, self.time = np.clip(self.position + action[0], -1, 1), self.time + 1
+        # An episode that ended in the middle would tell nothing about the task.
+        self.position, self.time = np.copysign(1.0, action[0]), self.time + 1
         pay = self.task["side"] * self.position
         return self.observe(), pay * (self.time == 3), False, self.time == 3, {"dense_reward": pay}
 

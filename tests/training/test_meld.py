@@ -38,7 +38,7 @@ SETTINGS = {
 
 @pytest.fixture(scope="module")
 def agent(tmp_path_factory):
-    return reverie.train("toys:Sides-v0", steps=600, out=tmp_path_factory.mktemp("meld") / "run", **SETTINGS)
+    return reverie.train("toys:Sides-v0", steps=900, out=tmp_path_factory.mktemp("meld") / "run", **SETTINGS)
 
 
 @pytest.fixture
@@ -126,17 +126,17 @@ def test_logs_are_relabelled_for_each_task_and_outlast_a_resume(copy, monkeypatc
         observations={"state": np.full((4, 1), 0.25), "wind": np.ones((4, 1))}, actions=np.zeros((3, 1))
     )
     with pytest.raises(ReverieError, match="Give relabel"):
-        reverie.train("toys:Sides-v0", steps=630, out=copy, data=[log], **SETTINGS)
+        reverie.train("toys:Sides-v0", steps=930, out=copy, data=[log], **SETTINGS)
     with pytest.raises(ReverieError, match=r"shape \(2,\) for 3 actions"):
-        reverie.train("toys:Sides-v0", steps=630, out=copy, data=[log], relabel=lambda *_: [0, 0], **SETTINGS)
+        reverie.train("toys:Sides-v0", steps=930, out=copy, data=[log], relabel=lambda *_: [0, 0], **SETTINGS)
 
     def relabel(episode, task):
         return 7 * task["side"] * episode.observations["wind"][1:, 0]
 
-    reverie.train("toys:Sides-v0", steps=630, out=copy, data=[log], relabel=relabel, **SETTINGS)
+    reverie.train("toys:Sides-v0", steps=930, out=copy, data=[log], relabel=relabel, **SETTINGS)
     added = []
     monkeypatch.setattr("reverie.data.trials.TrialLoader.add_log", lambda _, steps, rewards: added.append(rewards))
-    assert reverie.train("toys:Sides-v0", preset="meld", steps=690, out=copy).steps >= 690
+    assert reverie.train("toys:Sides-v0", preset="meld", steps=990, out=copy).steps >= 990
     np.testing.assert_array_equal(added, [[np.full((2, 3), 7), np.full((2, 3), -7)]])
 
 
@@ -167,7 +167,7 @@ def test_a_bad_task_anywhere_is_named_before_a_run_is_made(name, tmp_path):
 
 def test_tasks_that_were_trained_on_do_not_count_as_held_out(copy):
     with pytest.warns(UserWarning, match="1 of the test tasks"):
-        reverie.train("toys:Sides-v0", steps=600, out=copy, preset="meld", test_tasks=[TASKS[0], *HELD_OUT])
+        reverie.train("toys:Sides-v0", steps=900, out=copy, preset="meld", test_tasks=[TASKS[0], *HELD_OUT])
     snapshot = Snapshot.load(RunFolder(copy))
     assert snapshot.description.settings.run.test_episodes == 3
     assert not adaptation_of(snapshot).are_held_out

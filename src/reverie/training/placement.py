@@ -12,6 +12,8 @@ from reverie.agents import Agent
 from reverie.core import Batch
 from reverie.nn.layout import Layout
 
+_MOST_BYTES_SENT_WHOLE = 8 * 2**20
+
 
 class Placement:
     """Between rounds, each process holds a whole state."""
@@ -24,33 +26,34 @@ class Placement:
         )
         self._whole, self._own, self._is_plain = self.learning.layout, self.acting.layout, not plan.axes
         self._spans = any(self._whole.plan.ways(each) > self._own.plan.ways(each) for each in ("units", "members"))
+        self._layouts: dict[Layout, Any] = {}
 
     def own(self, state: Any) -> Any:
-        return state if self._is_plain else jax.device_put(state, self._own.of_state(state))
+        return state if self._is_plain else jax.device_put(state, self._of(state, self._own))
 
     def shared(self, tree: Any) -> Any:
         """Whole on every device, from arrays that are the same in every process."""
         return tree if self._is_plain else jax.tree.map(partial(_spread, self._whole.sharding()), tree)
 
     def batch(self, batch: Batch) -> Batch:
-        """A replica gets only its own pictures. The rest is small, and statistics of it then need no exchange."""
+        """Of many pictures, a replica gets only its own. The rest goes whole, so its statistics need no exchange."""
         if self._is_plain:
             return batch
         split, whole = self._whole.sharding(None, "batch"), self._whole.sharding()
-        return jax.tree.map(lambda each: _spread(split if _is_picture(each) else whole, each), batch)
+        return jax.tree.map(lambda each: _spread(split if _is_large(each) else whole, each), batch)
 
     def lent(self, state: Any, carry: Any) -> tuple[Any, Any]:
         """For updates, which reuse their memory. The state stays whole."""
         if self._is_plain:
             return jax.device_put((state, carry), may_alias=False)
-        own = self._own.of_state(state)
+        own = self._of(state, self._own)
         state = _seen_on(self._whole, jax.device_put(state, own, may_alias=False), own)
-        return _moved(state, self._whole.of_state(state)) if self._spans else state, carry
+        return _moved(state, self._of(state, self._whole)) if self._spans else state, carry
 
     def returned(self, state: Any) -> Any:
         if self._is_plain:
             return state
-        own = self._own.of_state(state)
+        own = self._of(state, self._own)
         if self._spans:
             state = _moved(state, jax.tree.map(lambda each: NamedSharding(self._whole.mesh, each.spec), own))
         return _seen_on(self._own, state, own)
@@ -59,14 +62,20 @@ class Placement:
         """To compile against."""
         if self._is_plain:
             return state
-        layout = self._whole.of_state(state)
+        layout = self._of(state, self._whole)
         return jax.tree.map(
             lambda each, place: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=place), state, layout
         )
 
+    def _of(self, state: Any, layout: Layout) -> Any:
+        """Every state of an agent has the same shardings, and every round needs them."""
+        if layout not in self._layouts:
+            self._layouts[layout] = layout.of_state(state)
+        return self._layouts[layout]
 
-def _is_picture(array: Any) -> bool:
-    return bool(array.dtype == np.uint8)
+
+def _is_large(array: Any) -> bool:
+    return bool(array.dtype == np.uint8 and array.nbytes > _MOST_BYTES_SENT_WHOLE)
 
 
 def _spread(sharding: NamedSharding, array: Any) -> jax.Array:

@@ -1,6 +1,5 @@
 """The world model's loss: the negative evidence lower bound, and the optional terms."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -85,7 +84,10 @@ def model_loss(
         jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size)),
         jax.tree.map(lambda each: each[None], start),
     )
-    found = layout.over_windows(partial(evidence_in, settings=settings), model, given, micro_batches)
+    found = layout.over_windows(
+        lambda networks, part: evidence_in(model.with_networks(networks), part, settings),
+        *(model.networks, given, micro_batches),
+    )
     posteriors = found.posteriors
     windows = Windows(
         merge_time(given.targets or given.inputs), found.embeddings, given.drives, given.rewards, jnp.asarray(mask)
