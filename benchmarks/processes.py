@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -29,12 +30,18 @@ def main(
 
 def compare(observe: str, seed: int, steps_each: int) -> Result:
     hardware, (one, two) = machine.describe(), (train(count, observe, seed, steps_each) for count in (1, 2))
-    gain = round(two["frames_per_second"] / one["frames_per_second"], 2)
+    # A team goes at the pace of its slower core, and two cores of one machine slow each other.
+    with ThreadPoolExecutor(2) as threads:
+        apart = [
+            each["frames_per_second"] for each in threads.map(partial(train, 1, observe, seed, steps_each), (0, 1))
+        ]
+    gain, most = (round(each / one["frames_per_second"], 2) for each in (two["frames_per_second"], 2 * min(apart)))
     met = gain >= LEAST_GAIN and two["mean_return"] >= TARGETS[observe]
-    return {"one": one, "two": two, "gain": gain, "meets_targets": met, "machine": hardware, "commit": commit()}
+    gains = {"gain": gain, "gain_with_no_exchange": most}
+    return {"one": one, "two": two, **gains, "meets_targets": met, "machine": hardware, "commit": commit()}
 
 
-def train(count: int, observe: str, seed: int, steps_each: int) -> Result:
+def train(count: int, observe: str, seed: int, steps_each: int, first_core: int = 0) -> Result:
     """Frames are the rows that updates learn from, from the first row of losses to the last. Collecting counts."""
     with socket.create_server(("127.0.0.1", 0)) as server, tempfile.TemporaryDirectory() as run:
         address = f"127.0.0.1:{server.getsockname()[1]}"
@@ -54,7 +61,7 @@ def train(count: int, observe: str, seed: int, steps_each: int) -> Result:
                 ],
                 stdout=subprocess.DEVNULL,
             )
-            for rank, core in enumerate(sorted(os.sched_getaffinity(0))[:count])
+            for rank, core in enumerate(sorted(os.sched_getaffinity(0))[first_core:][:count])
         ]
         if any([process.wait() for process in processes]):  # noqa: C419
             sys.exit("Training failed")
