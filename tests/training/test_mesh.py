@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -49,6 +50,17 @@ def test_a_run_from_a_mesh_goes_on_and_plays_on_one_device(four, tmp_path):
     before = latest_checkpoint(run).updates
     assert train_small(run, steps=280).policy().act(np.zeros(3)).shape == (2,)
     assert latest_checkpoint(run).updates > before > 0
+
+
+@pytest.mark.slow
+def test_replicas_wait_for_each_other_once_in_an_update(tmp_path):
+    variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu", "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    script = "import reverie; reverie.train('Pendulum-v1', observe='pixels', mesh='data=2', steps=1000, out='run')"
+    variables["XLA_FLAGS"] = f"--xla_dump_to={tmp_path}"
+    done = run_process([sys.executable, "-c", script], env=os.environ | variables, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    program = next(tmp_path.glob("*jit_update.cpu_after_optimizations.txt")).read_text()
+    assert re.findall(r" (all-[a-z-]+|collective-permute)\(", program) == ["all-reduce"]
 
 
 def settled(mesh, layout=None, **changes):

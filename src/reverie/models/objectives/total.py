@@ -106,6 +106,8 @@ def model_loss(
             "latent": foreseeable(steps, counts),
             "reward": counts * (~steps.is_first & cell.has_history(posteriors)),
         }
+        # XLA would split them, and replicas would wait for each other's counts in the middle of an update.
+        counted = layout.whole(counted)
         terms = {name: masked_mean(each[..., 0], counted.get(name, counts)) for name, each in losses.items()}
         terms |= _further_terms(*seen, queue, overshoot_key, settings)
         if model.networks.task:
