@@ -14,7 +14,7 @@ from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings.options import with_values
-from reverie.training.holdout import choose_held_out, without
+from reverie.training.holdout import choose_held_out, warn_if_still, without
 from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, refuse_differences, settled
 
@@ -56,6 +56,7 @@ class FitRequest:
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
         if not any(without(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
+        warn_if_still(held_out, self.episodes)
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return Description(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",

@@ -1,6 +1,7 @@
 """Keeping part of the logs out of a fit, and scoring the model's forecasts on that part."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -20,6 +21,7 @@ from reverie.training.learner import Learner
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
 _LARGEST_SHARE, _LONG_WINDOW = 0.6, 128
 _WINDOWS, _PICTURE_WINDOWS = 128, 24
+_STILL_SPREAD, _ROWS_TO_TELL = 0.05, 50
 
 
 def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> list[Episode]:
@@ -37,6 +39,26 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> lis
     if len(episode) - rows < _FEWEST_ROWS:
         raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
     return [part_of(episode, len(episode) - rows, len(episode))]
+
+
+def warn_if_still(held_out: Sequence[Episode], episodes: Sequence[Episode]) -> None:
+    if held_out and len(episodes) == 1 and _is_still(held_out[0], episodes[0]):
+        warnings.warn(
+            f"The last {len(held_out[0]):,} rows of the log are held out, and they barely move, so the held-out error "
+            "and the report's verdict will say little. Cut the still end off, or give more logs, and fit to a new out.",
+            stacklevel=2,
+        )
+
+
+def _is_still(part: Episode, whole: Episode) -> bool:
+    """Whether all the readings that vary in the whole hardly do in the part. Pictures are not judged."""
+    if len(part) < _ROWS_TO_TELL or any(rows.ndim > 2 for rows in whole.observations.values()):
+        return False
+    within, overall = (
+        np.hstack([each.observations[name].std(axis=0, dtype=float) for name in whole.observations])
+        for each in (part, whole)
+    )
+    return bool(overall.any() and (within <= _STILL_SPREAD * overall).all())
 
 
 def part_of(episode: Episode, start: int, stop: int) -> Episode:
