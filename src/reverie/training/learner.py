@@ -6,11 +6,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import jax
 import numpy as np
 
 from reverie.agents import Agent
 from reverie.core import PRIORITIES, Position, Step
 from reverie.data.loaders import Loader, Reread
+from reverie.envs.fleet import cores
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import Checkpoint
@@ -119,7 +121,9 @@ class Learner:
     @property
     def can_act_meanwhile(self) -> bool:
         """Two programs on several devices could each wait for a device that the other holds."""
-        return self.agent.settings.mesh.devices_per_process == 1
+        # On a single core, acting interrupts an update, and so holds up every other process in it.
+        delays_the_team = self.team.size > 1 and cores() == 1 and jax.default_backend() == "cpu"
+        return self.agent.settings.mesh.devices_per_process == 1 and not delays_the_team
 
     def wait(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
         """Once `carry_on` says no, the updates that have not begun are dropped."""
