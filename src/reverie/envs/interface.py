@@ -84,7 +84,7 @@ class Interface:
             sensors=sensors,
             actuator=actuator,
             image_size=settings.image_size,
-            action_repeat=settings.action_repeat or repeat_of(env, actuator.controls, dt, limit),
+            action_repeat=settings.action_repeat or repeat_of(env, actuator.controls, dt, limit, settings.hardware),
             dt=dt,
             episode_steps=limit,
         )

@@ -19,16 +19,24 @@ _FEWEST_DECISIONS_BY_FRAME_RATE = 300
 _FEWEST_DECISIONS_TO_FAIL = 8
 
 
-def repeat_of(env: gymnasium.Env[Any, Any], controls: Controls, dt: float | None, episode_steps: int | None) -> int:
+def repeat_of(
+    env: gymnasium.Env[Any, Any], controls: Controls, dt: float | None, episode_steps: int | None, is_real: bool
+) -> int:
     space, frame_rate = env.observation_space, env.metadata.get("render_fps")
     is_physical = isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
     if dt is None and is_physical and isinstance(frame_rate, int | float) and frame_rate > 0:
         repeat = repeat_for(1 / frame_rate, episode_steps, controls, _FEWEST_DECISIONS_BY_FRAME_RATE)
     else:
         repeat = repeat_for(dt, episode_steps, controls)
-    # Only a registered environment is tried out, as any other may be hardware.
-    if repeat > 1 and getattr(env.spec, "entry_point", None) and not controls.max_change:
-        repeat = max(1, _steps_survived(env, repeat * _FEWEST_DECISIONS_TO_FAIL) // _FEWEST_DECISIONS_TO_FAIL)
+    entry_point = getattr(env.spec, "entry_point", None)
+    if repeat == 1 or not entry_point or controls.max_change:
+        return repeat
+    if not is_real:
+        return _survivable(env, repeat)
+    # A real plant gets no trial commands. Gymnasium's own environments are simulators, so a spare copy takes them.
+    if str(entry_point).startswith("gymnasium.envs.") and (spec := env.unwrapped.spec):
+        with gymnasium.make(spec, render_mode=None, disable_env_checker=True) as spare:
+            return _survivable(spare, repeat)
     return repeat
 
 
@@ -47,10 +55,11 @@ def repeat_for(
     return max(1, min(most, by_time, episode_steps // fewest_decisions))
 
 
-def _steps_survived(env: gymnasium.Env[Any, Any], most: int) -> int:
+def _survivable(env: gymnasium.Env[Any, Any], repeat: int) -> int:
     """A system that falls over within a few random steps needs a decision at each."""
-    space = copy.deepcopy(env.action_space)
+    space, most = copy.deepcopy(env.action_space), repeat * _FEWEST_DECISIONS_TO_FAIL
     space.seed(0)
     with blaming_the_environment("step"):
         env.reset(seed=0)
-        return next((step for step in range(1, most) if any(env.step(space.sample())[2:4])), most)
+        survived = next((step for step in range(1, most) if any(env.step(space.sample())[2:4])), most)
+    return max(1, survived // _FEWEST_DECISIONS_TO_FAIL)

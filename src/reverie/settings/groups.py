@@ -38,6 +38,7 @@ def setting(
 @dataclass(frozen=True)
 class EnvSettings:
     envs: int = setting(4, "Environments that collect at once.", least=1, most=1024)
+    hardware: bool = setting(False, "There is one copy, and it is real. It is brought to rest whenever it must wait.")
     workers: int | None = setting(
         None, "Processes that step the environments; 0 keeps them in this one.", least=0, most=1024
     )
@@ -52,6 +53,9 @@ class EnvSettings:
         "The most that an action may move in one decision, in its own units: one for all, or one for each.",
         above=0,
         fixed=True,
+    )
+    rest_action: tuple[float, ...] | None = setting(
+        None, "The action that is safe to hold, in its own units: one for all, or one for each."
     )
     image_size: int = setting(32, "Frames are resized to this square.", least=8, most=256, fixed=True)
     point_clouds: tuple[str, ...] = setting(
