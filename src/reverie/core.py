@@ -44,6 +44,8 @@ class Episode:
     """Where the rewards are sparse, those to learn from."""
     players: Int[np.ndarray, " decisions+1"] | None = None
     legal_moves: Bool[np.ndarray, "decisions+1 moves"] | None = None
+    is_partial: bool = False
+    """The run stopped it before its end, so its return says little."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.observations, Mapping) or not self.observations:
