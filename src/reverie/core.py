@@ -96,7 +96,8 @@ class Step(NamedTuple):
     is_trial_start: Bool[Any, "*batch"] | None = None
     task: Int[Any, "*batch"] | None = None
     player: Int[Any, "*batch"] | None = None
-    legal_moves: Bool[Any, "*batch moves"] | None = None
+    legal_moves: Bool[Any, "*batch action"] | None = None
+    """The options that may be chosen next. It is True at the places of continuous values."""
     dense_reward: Float[Any, "*batch"] | None = None
     priority: Float[Any, "*batch"] | None = None
     """Where replay has priorities, that with which the row's window was drawn."""
@@ -230,12 +231,19 @@ class Spec:
             is_first=np.zeros(leading, bool),
             is_terminal=np.zeros(leading, bool),
         )
-        return step.in_trial(starts=True) if self.tasks else self.with_turns(step)
+        return self.with_turns(step.in_trial(starts=True) if self.tasks else step)
 
     def with_turns(self, step: Step) -> Step:
         if self.masks_moves:
-            step = step._replace(legal_moves=step.observation[LEGAL_MOVES] > 0)
+            step = step._replace(legal_moves=self._legal_moves(step.observation[LEGAL_MOVES]))
         return step._replace(player=step.observation[PLAYER].argmax(-1).astype(np.int32)) if self.players > 1 else step
+
+    def _legal_moves(self, mask: Float[Any, "*batch options"]) -> Bool[Any, "*batch action"]:
+        if not self.controls.continuous:
+            return mask > 0
+        # A product pads both NumPy's arrays and JAX's.
+        places = np.eye(mask.shape[-1], self.action_size, self.controls.continuous, np.float32)
+        return (mask <= 0).astype(np.float32) @ places == 0
 
 
 @dataclass(frozen=True)

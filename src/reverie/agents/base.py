@@ -11,14 +11,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.core import Batch, DataNeeds, Position, Spec, Step
 from reverie.errors import ReverieError
+from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
 from reverie.nn.layout import Layout
 from reverie.nn.optimiser import Optimiser, OptimiserState
 from reverie.nn.schedules import scheduled
-from reverie.ops.controls import by_kind, likeliest, within_reach
+from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
 from reverie.planners import PLANNERS, Planner
+from reverie.planners.base import MakeLegal
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 
@@ -93,7 +95,7 @@ class Agent(ABC):
         """The next carry and actions. `explore` is 1 while collecting and 0 in tests; None draws no noise at all."""
 
     @abstractmethod
-    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray) -> Decision:
         """The planner's part of `act`, in one environment. The candidates are actions, as [horizon, count, action]."""
 
     @property
@@ -104,13 +106,24 @@ class Agent(ABC):
     def layout(self) -> Layout:
         return Layout(self.settings.mesh)
 
+    def legal_along_means(self, state: Any, belief: Belief, legal: Legal) -> MakeLegal | None:
+        """What keeps a planner's candidates to the mask, if there is one."""
+        if legal is None:
+            return None
+        return lambda plans, _: legal_plans(self.world_model(state), self.spec.controls, belief, legal, plans)
+
     def executed(
-        self, wanted: Actions, last: Actions, noises: Float[Array, "2 envs action"], explore: Float[Array, "..."] | None
+        self,
+        wanted: Actions,
+        last: Actions,
+        legal: Legal,
+        noises: Float[Array, "2 envs action"],
+        explore: Float[Array, "..."] | None,
     ) -> Actions:
-        """Within bounds and within reach of the last action. One noise moves it; the other picks random choices."""
+        """Legal, within bounds and within reach of the last. One noise moves it; the other picks random choices."""
         controls = self.spec.controls
         if explore is None:
-            return within_reach(controls, by_kind(controls, lambda values: values, likeliest, wanted), last)
+            return within_reach(controls, best_legal(controls, wanted, legal), last)
         std = explore * self.settings.learning.exploration_noise
 
         def amount(values: Array, noise: Array, _: Array) -> Array:
@@ -120,7 +133,8 @@ class Agent(ABC):
             is_random = jax.scipy.special.ndtr(luck[..., :1]) < _RANDOM_CHOICES_PER_NOISE * std
             return likeliest(jnp.where(is_random, noise, shares))
 
-        return within_reach(controls, by_kind(controls, amount, choice, wanted, *noises), last)
+        wanted, noise = only_legal(controls, wanted, legal), only_legal(controls, noises[0], legal)
+        return within_reach(controls, by_kind(controls, amount, choice, wanted, noise, noises[1]), last)
 
 
 class ModelFreeAgent(Agent):
@@ -129,7 +143,7 @@ class ModelFreeAgent(Agent):
     def world_model(self, state: Any) -> WorldModel:
         raise ReverieError(NO_MODEL)
 
-    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def decide(self, state: Any, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray) -> Decision:
         raise ReverieError(NO_MODEL)
 
     def first_optimiser(self, weights: Any) -> OptimiserState:

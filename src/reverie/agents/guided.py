@@ -25,7 +25,7 @@ from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import OptimiserState
 from reverie.nn.schedules import scheduled
-from reverie.ops.controls import last_action
+from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
 
@@ -95,48 +95,55 @@ class GuidedAgent(Agent):
         keys = jax.random.split(key, 2 + envs)
         belief = model.track(carry.belief, step, keys[0], jnp.zeros((envs, model.dynamics.latent_size)))
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
-        last = last_action(self.spec.controls, step.action, step.is_first)
+        last, legal = last_action(self.spec.controls, step.action, step.is_first), step.legal_moves
         if self.settings.planner.planner == "policy":
-            actions = state.behaviour.action(model.dynamics.features(belief))
+            actions = state.behaviour.action(model.dynamics.features(belief), legal)
         else:
-            actions, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, keys[2:])
+            actions, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[2:])
         carry = carry._replace(belief=belief, plan=warm)
         if explore is None:
-            return carry, self.executed(actions, last, jnp.zeros((2, *last.shape)), None)
+            return carry, self.executed(actions, last, legal, jnp.zeros((2, *last.shape)), None)
         usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(1))[0], self.settings.behaviour
         # No reward is poor to an explorer, so it never searches for one.
         usual_reward = model.while_exploring(-jnp.inf, usual_reward)
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
         wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise, settings)
-        actions = self.executed(wanted, last, noises, explore * exploration.boldness[:, None])
+        actions = self.executed(wanted, last, legal, noises, explore * exploration.boldness[:, None])
         return carry._replace(exploration=exploration), actions
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
 
-    def decide(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def decide(
+        self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
+    ) -> Decision:
         plan = self._plan_noise if self.settings.behaviour.plan_around_policy else self._plan_actions
-        return plan(state, belief, warm, last, key)
+        return plan(state, belief, warm, last, legal, key)
 
     def _acting_model(self, state: State) -> WorldModel:
         return state.model.lead if self.settings.planner.planner == "policy" else state.model
 
-    def _plan_actions(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def _plan_actions(
+        self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
+    ) -> Decision:
         """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""
         settings, (proposal_key, plan_key) = self.settings, jax.random.split(key)
         shape = (settings.planner.horizon, settings.behaviour.policy_candidates, self.spec.action_size)
-        proposals = _rollout(state, belief, last, jax.random.normal(proposal_key, shape).at[:, 0].set(0)).actions
+        proposals = _rollout(state, belief, last, legal, jax.random.normal(proposal_key, shape).at[:, 0].set(0)).actions
+        make_legal = self.legal_along_means(state, belief, legal)
         search = self.planner.plan(
-            lambda actions, _: self._worth(state, belief, actions), warm, last, plan_key, proposals
+            lambda actions, _: self._worth(state, belief, actions), warm, last, plan_key, proposals, make_legal
         )
         return Decision(search.best[0], *search[1:])
 
-    def _plan_noise(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def _plan_noise(
+        self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
+    ) -> Decision:
         """The policy acts in every candidate, which keeps an unstable system upright and the value on known ground."""
         settings = self.settings.behaviour
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
-            imagined = _rollout(state, belief, last, _NOISE_REACH * noise)
+            imagined = _rollout(state, belief, last, legal, _NOISE_REACH * noise)
             # Where the model sees little to choose, its errors would otherwise decide.
             cost = settings.departure_cost * (1 - settings.discount) * jnp.mean(noise**2, axis=-1).sum(axis=0)
             known = imagined.features[None] if state.model.dynamics.members == 1 else None
@@ -146,8 +153,8 @@ class GuidedAgent(Agent):
         sizes = jnp.linspace(0, 0.5, settings.policy_candidates)[:, None]
         proposals = jnp.clip(sizes * jax.random.normal(key, (len(warm), len(sizes), len(last))), -1, 1)
         search = planner.plan(score, warm, last, key, proposals)
-        action = _rollout(state, belief, last, _NOISE_REACH * search.best[:1, None]).actions[0, 0]
-        tried = _rollout(state, belief, last, _NOISE_REACH * search.candidates).actions
+        action = _rollout(state, belief, last, legal, _NOISE_REACH * search.best[:1, None]).actions[0, 0]
+        tried = _rollout(state, belief, last, legal, _NOISE_REACH * search.candidates).actions
         return Decision(action, search.carry, tried, search.scores)
 
     def _worth(
@@ -166,9 +173,11 @@ class GuidedAgent(Agent):
         return discounted_return(rewards, discounts, state.behaviour.value(arrivals[0, -1], actions[-1]))
 
 
-def _rollout(state: State, belief: Belief, last: Array, noise: Float[Array, "horizon candidates action"]) -> Rollout:
+def _rollout(
+    state: State, belief: Belief, last: Array, legal: Legal, noise: Float[Array, "horizon candidates action"]
+) -> Rollout:
     """The policy's, along the lead member's latent means."""
     model = state.model.lead
-    starts, lasts = repeated((state.model.dynamics.of_lead(belief), last), noise.shape[1])
+    starts, lasts, legal = repeated((state.model.dynamics.of_lead(belief), last, legal), noise.shape[1])
     still = jnp.zeros((*noise.shape[:2], model.dynamics.latent_size))
-    return roll_out(model, state.behaviour, starts, lasts, noise, still)
+    return roll_out(model, state.behaviour, starts, lasts, legal, noise, still)

@@ -15,6 +15,7 @@ from reverie.behaviours.base import optimiser_for, worth_of
 from reverie.behaviours.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
 from reverie.behaviours.transitions import Pool, transitions_in, with_endings
 from reverie.core import Batch, DataNeeds, Position, Step
+from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import Learned, first_optimiser, learn_model, learn_model_if
@@ -24,7 +25,7 @@ from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import OptimiserState
 from reverie.nn.schedules import scheduled
-from reverie.ops.controls import last_action, within_reach
+from reverie.ops.controls import Legal, last_action, within_reach
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
 from reverie.settings import View
@@ -74,7 +75,8 @@ class MeldAgent(Agent):
     def first_update_carry(self, state: State) -> UpdateCarry:
         inputs = state.behaviour.actor_inputs + state.behaviour.critic_inputs * (not self._read_alike)
         rows = _BATCHES_KEPT * self.needs.window * self.settings.learning.batch_size
-        return UpdateCarry(super().first_update_carry(state), Pool.empty(rows, inputs, self.spec.action_size))
+        pool = Pool.empty(rows, inputs, self.spec.action_size, self.spec.masks_moves)
+        return UpdateCarry(super().first_update_carry(state), pool)
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry, position: Position
@@ -106,7 +108,7 @@ class MeldAgent(Agent):
     ) -> tuple[Carry, Actions]:
         model, envs, trial = state.model, len(carry.plan), self.settings.trial
         keys, latent = jax.random.split(key, 3 + envs), jnp.zeros((envs, model.dynamics.latent_size))
-        last = last_action(self.spec.controls, step.action, step.is_first)
+        last, legal = last_action(self.spec.controls, step.action, step.is_first), step.legal_moves
         noises = jnp.zeros((3, *last.shape))
         if explore is not None:
             noises = jax.random.normal(keys[0], noises.shape)
@@ -116,21 +118,27 @@ class MeldAgent(Agent):
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         if self.settings.planner.planner == "policy":
             inputs = self._view(model.lead, model.dynamics.of_lead(belief), step, trial.actor_input)
-            wanted = state.behaviour.action(inputs, noises[2] * (0 if explore is None else explore))
+            wanted = state.behaviour.action(inputs, legal, noises[2] * (0 if explore is None else explore))
         else:
-            wanted, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, keys[3:])
-        return Carry(belief, warm), self.executed(wanted, last, noises[:2], explore)
+            wanted, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[3:])
+        return Carry(belief, warm), self.executed(wanted, last, legal, noises[:2], explore)
 
-    def decide(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def decide(
+        self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
+    ) -> Decision:
         """The actor proposes, the model's rewards judge, and the critics stand in for all past the horizon."""
         settings, model, (proposal_key, plan_key) = self.settings, state.model, jax.random.split(key)
         dynamics, behaviour = model.dynamics, state.behaviour
 
-        def follow(now: tuple[Belief, Array], noise: Array) -> tuple[tuple[Belief, Array], Array]:
-            wanted = behaviour.action(self._inputs(model.lead, now[0], None), noise)
-            action = within_reach(self.spec.controls, wanted, now[1])
-            still = jnp.zeros((len(noise), dynamics.lead.latent_size))
-            return (dynamics.lead.predict(now[0], action, still), action), action
+        def mask_at(features: Array) -> Legal:
+            return None if legal is None else predicted_mask(model, self.spec.controls, features)
+
+        def follow(now: tuple[Belief, Array, Legal], noise: Array) -> tuple[tuple[Belief, Array, Legal], Array]:
+            origin, previous, mask = now
+            wanted = behaviour.action(self._inputs(model.lead, origin, None), mask, noise)
+            action = within_reach(self.spec.controls, wanted, previous)
+            arrival = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
+            return (arrival, action, mask_at(dynamics.lead.features(arrival))), action
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:
             still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
@@ -142,13 +150,13 @@ class MeldAgent(Agent):
                 model, before, actions, steps.rewards + steps.bonus, steps.goes_on, settings.behaviour.discount
             )
             inputs = self._inputs(model.lead, dynamics.of_lead(jax.tree.map(lambda each: each[-1], beliefs)), None)
-            then, _ = behaviour.tried(inputs, actions[-1], jnp.zeros_like(actions[-1]))
+            then, _ = behaviour.tried(inputs, actions[-1], mask_at(arrivals[0, -1]), jnp.zeros_like(actions[-1]))
             return discounted_return(*worth, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
 
         count = settings.behaviour.policy_candidates
         noise = jax.random.normal(proposal_key, (len(warm), count, len(last))).at[:, 0].set(0)
-        _, proposals = jax.lax.scan(follow, repeated((dynamics.of_lead(belief), last), count), noise)
-        search = self.planner.plan(score, warm, last, plan_key, proposals)
+        _, proposals = jax.lax.scan(follow, repeated((dynamics.of_lead(belief), last, legal), count), noise)
+        search = self.planner.plan(score, warm, last, plan_key, proposals, self.legal_along_means(state, belief, legal))
         return Decision(search.best[0], *search[1:])
 
     def _model_update(

@@ -11,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Position, Step
+from reverie.models.action_masks import legal_plans
 from reverie.models.assembly import build_world_model
 from reverie.models.disagreement import aim
 from reverie.models.dynamics import Belief
@@ -20,7 +21,7 @@ from reverie.models.prospects import prospects_of
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import OptimiserState
-from reverie.ops.controls import last_action
+from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows
 
@@ -73,14 +74,17 @@ class PlanetAgent(Agent):
         belief = model.track(carry.belief, step, keys[1], noise)
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         last = last_action(self.spec.controls, step.action, step.is_first)
-        wanted, warm = jax.lax.map(lambda inputs: self.decide(state, *inputs)[:2], (belief, warm, last, keys[3:]))
-        actions = self.executed(wanted, last, jax.random.normal(keys[2], (2, *last.shape)), explore)
+        rows = (belief, warm, last, step.legal_moves, keys[3:])
+        wanted, warm = jax.lax.map(lambda row: self.decide(state, *row)[:2], rows)
+        actions = self.executed(wanted, last, step.legal_moves, jax.random.normal(keys[2], (2, *last.shape)), explore)
         return Carry(belief, warm), actions
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
 
-    def decide(self, state: State, belief: Belief, warm: Array, last: Array, key: PRNGKeyArray) -> Decision:
+    def decide(
+        self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
+    ) -> Decision:
         """Each candidate gets one sampled rollout, scored by its summed mean reward."""
         model, dynamics = state.model, state.model.dynamics
 
@@ -96,7 +100,12 @@ class PlanetAgent(Agent):
             rewards, goes_on = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
             return jnp.sum(reach_weights(goes_on) * rewards, axis=0)
 
-        search = self.planner.plan(score, warm, last, key)
+        def make_legal(preferences: Array, score_key: PRNGKeyArray) -> Array:
+            assert legal is not None
+            noise = self._noise(score_key, (*preferences.shape[:2], dynamics.latent_size))
+            return legal_plans(model, self.spec.controls, belief, legal, preferences, noise)
+
+        search = self.planner.plan(score, warm, last, key, make_legal=None if legal is None else make_legal)
         return Decision(search.best[0], *search[1:])
 
     def _noise(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:

@@ -14,7 +14,7 @@ from reverie.models.objectives.total import Metrics
 from reverie.models.world_model import Features, Lesson, WorldModel
 from reverie.nn.heads import Numbers
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.ops.controls import Actions, by_kind, likeliest
+from reverie.ops.controls import Actions, Legal, by_kind, likeliest, only_legal
 from reverie.settings import BehaviourSettings, Settings
 
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
@@ -52,8 +52,8 @@ class Behaviour(eqx.Module):
         """What the behaviour adds to the world model's loss, as a function of the posteriors."""
         return {}
 
-    def action(self, features: Features) -> Actions:
-        return by_kind(self.controls, jnp.tanh, likeliest, self.drive(features)[0])
+    def action(self, features: Features, legal: Legal = None) -> Actions:
+        return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, self.drive(features)[0], legal))
 
 
 def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> Optimiser:

@@ -14,13 +14,12 @@ from jaxtyping import Array, Bool, Float
 from reverie.core import Controls
 from reverie.nn.layers import MLP, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import by_kind, likeliest, only_legal
+from reverie.ops.controls import Legal, by_kind, likeliest, only_legal
 from reverie.settings import Settings
 
 Readings = Float[Array, "rows readings"]
 Options = Float[Array, "rows options"]
 Masses = Float[Array, "rows atoms"]
-Legal = Bool[Array, "rows options"] | None
 
 # Before any reward is seen, values are this close to 0. So nothing that is learned depends on the reward's scale.
 _NARROWEST = 1e-12

@@ -17,7 +17,7 @@ from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.ops.controls import Actions, last_action
+from reverie.ops.controls import Actions, Legal, last_action, only_legal
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.settings import BehaviourSettings
 
@@ -63,7 +63,8 @@ class ImaginedActorCritic(Behaviour):
         last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
         times, columns = jnp.divmod(rows, last.shape[1])
         starts = lesson.model.dynamics.at(lesson.posteriors, times, lesson.start, columns)
-        gradients, metrics = self._gradients(lesson.model, starts, last[times, columns], noise_key, settings)
+        legal = None if steps.legal_moves is None else jnp.asarray(steps.legal_moves)[times, columns]
+        gradients, metrics = self._gradients(lesson.model, starts, last[times, columns], legal, noise_key, settings)
         behaviour, moments, norm = optimiser.step(self, gradients, moments)
         return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
 
@@ -72,6 +73,7 @@ class ImaginedActorCritic(Behaviour):
         model: WorldModel,
         starts: Belief,
         last: Float[Array, "batch action"],
+        legal: Legal,
         key: PRNGKeyArray,
         settings: BehaviourSettings,
     ) -> tuple["ImaginedActorCritic", Metrics]:
@@ -86,7 +88,8 @@ class ImaginedActorCritic(Behaviour):
         through_rollout = controls.continuous and settings.actor_gradient == "rollout"
 
         def objective(trained: ImaginedActorCritic) -> tuple[Array, Metrics]:
-            rollout = roll_out(model, trained if through_rollout else self, starts, last, action_noise, latent_noise)
+            actor = trained if through_rollout else self
+            rollout = roll_out(model, actor, starts, last, legal, action_noise, latent_noise)
             before = jnp.concatenate([first[None], rollout.features[:-1]])
             rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
             returns = lambda_returns(rewards, discounts, self.critic.mean(rollout.features), settings.return_lambda)
@@ -100,12 +103,13 @@ class ImaginedActorCritic(Behaviour):
             advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
             size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
             drives, spreads = trained.drive(visited)
+            drives = only_legal(controls, drives, rollout.legal)
             if amounts := controls.continuous:
                 total += saturation(drives[..., :amounts])
                 total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads[..., :amounts]))
             if controls.continuous and not through_rollout:
                 arrived, taken = step_on(
-                    model, trained, rollout.origins, rollout.last_actions, action_noise, latent_noise
+                    model, trained, rollout.origins, rollout.last_actions, rollout.legal, action_noise, latent_noise
                 )
                 features = model.dynamics.features(arrived)
                 reward, discount = outcomes(model, visited, taken, features, settings.discount)

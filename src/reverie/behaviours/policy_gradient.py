@@ -13,13 +13,12 @@ from reverie.core import Controls
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import GRU, MLP, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, by_kind, drawn, only_legal
+from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal
 from reverie.ops.gaussian import clipped_log_likelihood
 from reverie.ops.transforms import masked_mean, select_rows
 from reverie.settings import Settings
 
 Features = Float[Array, "*batch features"]
-Legal = Bool[Array, "*batch options"] | None
 
 _FIRST_STD, _LEAST_STD = 0.6, 0.01
 _VALUE_WEIGHT = 0.5

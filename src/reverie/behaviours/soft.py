@@ -20,7 +20,7 @@ from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
 from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.ops.controls import Actions, by_kind, drawn, within_reach
+from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
 from reverie.settings import Settings
 
 Inputs = Float[Array, "*batch inputs"]
@@ -57,19 +57,23 @@ class SoftActorCritic(eqx.Module):
     def temperature(self) -> Float[Array, ""]:
         return _FIRST_TEMPERATURE * jnp.exp(_TEMPERATURE_PACE * self.log_temperature)
 
-    @property
-    def wanted_entropy(self) -> float:
-        return _AMOUNT_ENTROPY * self.controls.continuous + _CHOICE_ENTROPY * sum(map(math.log, self.controls.choices))
+    def wanted_entropy(self, legal: Legal) -> Numbers | float:
+        """Only legal options count. A target that they cannot reach would raise the temperature without end."""
+        most: Numbers | float = sum(map(math.log, self.controls.choices))
+        if legal is not None:
+            even = only_legal(self.controls, jnp.zeros(legal.shape), legal)
+            most = sum(jax.nn.logsumexp(even[..., group], axis=-1) for group in self.controls.groups)
+        return _AMOUNT_ENTROPY * self.controls.continuous + _CHOICE_ENTROPY * most
 
-    def action(self, inputs: Inputs, noise: Actions) -> Actions:
+    def action(self, inputs: Inputs, legal: Legal, noise: Actions) -> Actions:
         """A sample. With no noise, it is the likeliest."""
-        drive, std = self._drive(inputs)
+        drive, std = self._drive(inputs, legal)
         noise *= jnp.concatenate([std, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
         return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, noise)
 
-    def tried(self, inputs: Inputs, last: Actions, noise: Actions) -> tuple[Actions, Numbers]:
+    def tried(self, inputs: Inputs, last: Actions, legal: Legal, noise: Actions) -> tuple[Actions, Numbers]:
         """Sampled continuous values with the chances of each choice; and an estimate of the policy's entropy."""
-        (drive, std), amounts = self._drive(inputs), self.controls.continuous
+        (drive, std), amounts = self._drive(inputs, legal), self.controls.continuous
         before = drive[..., :amounts] + std * noise[..., :amounts]
         log_slope = 2 * (math.log(2) - before - jax.nn.softplus(-2 * before))
         entropy = jnp.sum(jnp.log(std) + 0.5 * math.log(2 * math.pi * math.e) + log_slope, axis=-1)
@@ -89,24 +93,30 @@ class SoftActorCritic(eqx.Module):
         """Of the critics, the actor and the temperature. No part's gradient reaches another."""
         frozen = jax.lax.stop_gradient(self)
         price = (1 - discount) * frozen.temperature
-        action, entropy = frozen.tried(transitions.arrival, transitions.arrival_action, noise[0])
+        action, entropy = frozen.tried(
+            transitions.arrival, transitions.arrival_action, transitions.arrival_legal, noise[0]
+        )
         # Less what the entropy should be, so that values do not drift with the temperature.
         later = frozen.values(targets, transitions.arrival, action).min(axis=0) + price * (
-            entropy - self.wanted_entropy
+            entropy - self.wanted_entropy(transitions.arrival_legal)
         )
         errors = self.values(self.critics, transitions.features, transitions.action)
         error = jnp.mean(((errors - transitions.reward - transitions.discount * later) / _VALUE_UNIT) ** 2)
 
-        action, entropy = self.tried(transitions.features, transitions.last_action, noise[1])
+        action, entropy = self.tried(transitions.features, transitions.last_action, transitions.legal, noise[1])
         value, entropy = frozen.values(frozen.critics, transitions.features, action).mean(), entropy.mean()
-        tuning = self.log_temperature * jax.lax.stop_gradient(entropy - self.wanted_entropy)
+        tuning = self.log_temperature * jax.lax.stop_gradient(
+            entropy - jnp.mean(self.wanted_entropy(transitions.legal))
+        )
         metrics = {"loss/value": error, "behaviour/value": value, "behaviour/entropy": entropy}
         total = error - (value + price * entropy) / _VALUE_UNIT + tuning / self.controls.size
         return total, metrics | {"behaviour/temperature": frozen.temperature}
 
-    def _drive(self, inputs: Inputs) -> tuple[Actions, Float[Array, "*batch amounts"]]:
+    def _drive(self, inputs: Inputs, legal: Legal) -> tuple[Actions, Float[Array, "*batch amounts"]]:
         drive, raw = jnp.split(self.actor(inputs[..., : self.actor_inputs]), [self.controls.size], axis=-1)
-        return drive, _LEAST_STD * (_MOST_STD / _LEAST_STD) ** jax.nn.sigmoid(raw + 1.5)
+        return only_legal(self.controls, drive, legal), _LEAST_STD * (_MOST_STD / _LEAST_STD) ** jax.nn.sigmoid(
+            raw + 1.5
+        )
 
 
 class Pupil(NamedTuple):

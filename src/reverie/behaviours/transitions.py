@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.behaviours.base import worth_of
 from reverie.core import Controls
@@ -28,6 +28,8 @@ class Transitions(NamedTuple):
     arrival: Float[Array, "rows features"]
     arrival_action: Float[Array, "rows action"]
     weight: Float[Array, " rows"]
+    legal: Bool[Array, "rows action"] | None = None
+    arrival_legal: Bool[Array, "rows action"] | None = None
 
 
 class Pool(NamedTuple):
@@ -37,9 +39,13 @@ class Pool(NamedTuple):
     position: Int[Array, ""]
 
     @staticmethod
-    def empty(rows: int, features: int, actions: int) -> "Pool":
+    def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "Pool":
         sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), ()]
-        return Pool(Transitions(*(filled((rows, *size)) for size in sizes)), jax.device_put(np.int32(0)))
+        blank = Transitions(*(filled((rows, *size)) for size in sizes))
+        if masks_moves:
+            legal, arrival_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
+            blank = blank._replace(legal=legal, arrival_legal=arrival_legal)
+        return Pool(blank, jax.device_put(np.int32(0)))
 
     def with_more(self, fresh: Transitions) -> "Pool":
         capacity, count = len(self.transitions.weight), len(fresh.weight)
@@ -69,8 +75,10 @@ def transitions_in(
     arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
     weight = lesson.start_weights[:-1] * follows
-    columns = kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight
-    return Transitions(*merge_time(columns))
+    moves = Transitions(kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight)
+    if steps.legal_moves is not None:
+        moves = moves._replace(legal=steps.legal_moves[:-1], arrival_legal=steps.legal_moves[arrival])
+    return Transitions(*merge_time(moves))
 
 
 def with_endings(moves: Transitions, batch: int) -> Transitions:
@@ -83,6 +91,7 @@ def with_endings(moves: Transitions, batch: int) -> Transitions:
     endings = moves._replace(
         features=moves.arrival,
         last_action=moves.arrival_action,
+        legal=moves.arrival_legal,
         action=jnp.roll(moves.action, (1, 1), (0, 1)),
         reward=jnp.zeros_like(moves.reward),
         discount=jnp.zeros_like(moves.discount),

@@ -9,6 +9,8 @@ from jaxtyping import Array, Bool, Float, Shaped
 from reverie.core import Controls
 
 Actions = Float[Array, "*batch action"]
+Legal = Bool[Array, "*#batch action"] | None
+"""Which options may be chosen, or None where the problem has no mask."""
 
 # Minus infinity would give NaN in an entropy.
 _ILLEGAL = -1e30
@@ -31,8 +33,15 @@ def likeliest(preferences: Float[Array, "*batch options"]) -> Float[Array, "*bat
 def drawn(
     logits: Float[Array, "*#batch options"], noise: Float[Array, "*batch options"]
 ) -> Float[Array, "*batch options"]:
-    """A one-hot sample, from standard normal noise turned into Gumbel noise. Zero noise gives the likeliest."""
-    return likeliest(logits - jnp.log(-jnp.log(jnp.clip(jax.scipy.special.ndtr(noise), 1e-7, 1 - 1e-7))))
+    """A one-hot sample, from standard normal noise. Zero noise gives the likeliest."""
+    return likeliest(with_gumbel_noise(logits, noise))
+
+
+def with_gumbel_noise(
+    logits: Float[Array, "*#batch options"], noise: Float[Array, "*batch options"]
+) -> Float[Array, "*batch options"]:
+    """The standard normal noise is turned into Gumbel noise, so the highest result is a sample of the softmax."""
+    return logits - jnp.log(-jnp.log(jnp.clip(jax.scipy.special.ndtr(noise), 1e-7, 1 - 1e-7)))
 
 
 def last_action(controls: Controls, action: Actions, is_first: Bool[Array, "*batch"]) -> Actions:
@@ -66,11 +75,14 @@ def feasible(
     return jax.lax.scan(follow, jnp.broadcast_to(last, wanted.shape[1:]), wanted)[1]
 
 
-def only_legal(
-    controls: Controls, scores: Float[Array, "*batch options"], legal: Bool[Array, "*batch options"] | None
-) -> Float[Array, "*batch options"]:
+def only_legal(controls: Controls, scores: Actions, legal: Legal) -> Actions:
     """Illegal options get a score that is never the highest, and no probability. A choice with no legal one is left."""
     if legal is None:
         return scores
     allowed = by_kind(controls, lambda each: each, lambda each: each | ~each.any(axis=-1, keepdims=True), legal)
     return jnp.where(allowed, scores, _ILLEGAL)
+
+
+def best_legal(controls: Controls, preferences: Actions, legal: Legal) -> Actions:
+    """The continuous values as they are, and for each choice the legal option that is preferred most."""
+    return by_kind(controls, lambda values: values, likeliest, only_legal(controls, preferences, legal))

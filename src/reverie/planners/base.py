@@ -12,13 +12,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Controls
 from reverie.nn.layout import Layout
-from reverie.ops.controls import by_kind, drawn, feasible
+from reverie.ops.controls import by_kind, feasible, likeliest, with_gumbel_noise
 from reverie.settings import PlannerSettings
 from reverie.settings.mesh import MeshPlan
 
 Plan = Float[Array, "horizon action"]
 Candidates = Float[Array, "horizon candidates action"]
 Score = Callable[[Candidates, PRNGKeyArray], Float[Array, " candidates"]]
+MakeLegal = Callable[[Candidates, PRNGKeyArray], Candidates]
+"""From preferences among the options to plans of legal ones. It gets the key that their score will get."""
 
 
 class Search(NamedTuple):
@@ -55,6 +57,7 @@ class Planner(ABC):
         last: Float[Array, " action"],
         key: PRNGKeyArray,
         proposals: Float[Array, "horizon proposed action"] | None = None,
+        make_legal: MakeLegal | None = None,
     ) -> Search:
         """The best sequence found after the `last` action, and the next decision's carry.
 
@@ -67,7 +70,10 @@ class Planner(ABC):
         def refine(
             sampler: tuple[Array, Array], inputs: tuple[Array, Array]
         ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            candidates = jnp.concatenate([jnp.nan_to_num(proposals), self.sample(*sampler, inputs[0], last)], axis=1)
+            sampled = self.sample(*sampler, inputs[0], last, as_preferences=make_legal is not None)
+            candidates = jnp.concatenate([jnp.nan_to_num(proposals), sampled], axis=1)
+            if make_legal:
+                candidates = self.layout.whole(make_legal(self.layout.split(candidates, "candidates", 1), inputs[1]))
             scores = self.layout.whole(score(self.layout.split(candidates, "candidates", 1), inputs[1]))
             return self.refit(candidates, scores, *sampler), (candidates, scores)
 
@@ -79,12 +85,17 @@ class Planner(ABC):
         shape = (self.settings.iterations, self.settings.horizon, count, self.controls.size)
         return jnp.einsum("its,isca->itca", _smoothers(self.settings), jax.random.normal(key, shape))
 
-    def sample(self, mean: Plan, std: Plan, noise: Candidates, last: Float[Array, " action"]) -> Candidates:
+    def sample(
+        self, mean: Plan, std: Plan, noise: Candidates, last: Float[Array, " action"], as_preferences: bool = False
+    ) -> Candidates:
+        """With `as_preferences`, the most preferred of any subset of the options is a sample from that subset."""
+
         def amount(mean: Array, std: Array, noise: Array) -> Array:
             return jnp.clip(mean + std * noise, -1, 1)
 
         def choice(shares: Array, std: Array, noise: Array) -> Array:
-            return drawn(jnp.log(shares + std / shares.shape[-1] + 1e-6), noise)
+            perturbed = with_gumbel_noise(jnp.log(shares + std / shares.shape[-1] + 1e-6), noise)
+            return jax.nn.softmax(perturbed) if as_preferences else likeliest(perturbed)
 
         return feasible(self.controls, by_kind(self.controls, amount, choice, mean[:, None], std[:, None], noise), last)
 

@@ -17,6 +17,7 @@ from reverie.settings.options import with_values
 from reverie.training.holdout import choose_held_out, warn_if_still, without
 from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, refuse_differences, settled
+from reverie.training.rules import with_logged_mask
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class FitRequest:
         interface = interface_of_logs(
             self.episodes, with_values(base, inherited | dict(self.options)).env, self.action_bounds
         )
+        if self.action_bounds is None:
+            interface = with_logged_mask(interface, self.episodes)
         if self.origin:
             interface = self.origin.adopted_by(interface)
         settings = settled(preset, base, interface, inherited, self.options)

@@ -9,20 +9,21 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from reverie.agents import Agent
 from reverie.agents.base import Decision
-from reverie.core import Step
+from reverie.core import LEGAL_MOVES, Step
 from reverie.envs.actions import Action
 from reverie.envs.fleet import simulators_of
 from reverie.envs.interface import Arrival, Interface
 from reverie.envs.recorder import Recorder
 from reverie.envs.reenactment import Script, return_of
-from reverie.envs.simulator import Simulator
+from reverie.envs.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
+from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
-from reverie.ops.controls import last_action
+from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.runs.progress import say
 from reverie.seeding import generator_for, key_for
@@ -44,6 +45,7 @@ class Considered(NamedTuple):
     """An even sample of the candidates of all of a decision's iterations."""
 
     belief: Belief
+    legal: Bool[Any, " action"] | None
     plans: Float[np.ndarray, "candidates horizon action"]
     scores: Float[np.ndarray, " candidates"]
 
@@ -79,7 +81,8 @@ class Rivalry:
         simulators = simulators_of([env], interface)
         if not isinstance(simulators, list):
             raise ReverieError("A vector environment cannot be stepped alone. Give --env a single one.")
-        return Seat(snapshot, simulators[0], interface)
+        simulator = _LegalSimulator(simulators[0], interface) if interface.masks_moves else simulators[0]
+        return Seat(snapshot, simulator, interface)
 
     def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[Judged]:
         script, decisions = self._played(episode, own)
@@ -102,7 +105,9 @@ class Rivalry:
             scores = {"planner": decisions[row].scores}
             for name, (snapshot, _, interface) in (("own", own), ("rival", rival)):
                 actions = np.stack([interface.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
-                scores[name] = np.asarray(_returns(snapshot.agent, snapshot.state, beliefs[name][row], actions), float)
+                legal = decisions[row].legal if interface.masks_moves else None
+                returns = _returns(snapshot.agent, snapshot.state, beliefs[name][row], legal, actions)
+                scores[name] = np.asarray(returns, float)
             if simulates:
                 scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
             yield Judged(episode, row, scores)
@@ -117,13 +122,38 @@ class Rivalry:
             assert recorder.arrival
             step = interface.steps_for([recorder.arrival])
             belief = _track(agent, snapshot.state, belief, step, key)
-            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, key)
+            legal = None if step.legal_moves is None else step.legal_moves[0]
+            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, legal, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
-            decisions.append(
-                Considered(belief, np.asarray(tried).swapaxes(0, 1)[kept], np.asarray(scores, float)[kept])
-            )
+            plans = np.asarray(tried).swapaxes(0, 1)[kept]
+            decisions.append(Considered(belief, legal, plans, np.asarray(scores, float)[kept]))
             order = recorder.order_for(interface.actuator.execute(np.asarray(action), recorder.arrival.action))
         return script, decisions
+
+
+class _LegalSimulator:
+    """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
+
+    def __init__(self, simulator: Simulator, interface: Interface) -> None:
+        self._simulator, self._actuator = simulator, interface.actuator
+        self._mask = np.ones(sum(interface.actuator.controls.choices), bool)
+
+    def send(self, order: Order) -> None:
+        action = None if order.action is None else self._made_legal(order.action)
+        self._simulator.send(replace(order, action=action, observe=True))
+
+    def receive(self) -> Outcome:
+        outcome = self._simulator.receive()
+        self._mask = outcome.observation[LEGAL_MOVES].ravel() > 0
+        return outcome
+
+    def _made_legal(self, action: Action) -> Action:
+        actuator, values = self._actuator, action.flatten()
+        masks = np.split(self._mask, np.cumsum(actuator.controls.choices)[:-1])
+        for place, legal in zip(np.flatnonzero(actuator.is_choice), masks, strict=True):
+            if legal.any() and not legal[int(values[place] - actuator.low[place])]:
+                values[place] = actuator.low[place] + legal.argmax()
+        return values.reshape(action.shape)
 
 
 def _check_comparable(own: Snapshot, rival: Snapshot) -> None:
@@ -161,15 +191,18 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
 
 
 @partial(jax.jit, static_argnums=0)
-def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, key: RawKey) -> Decision:
+def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, legal: Legal, key: RawKey) -> Decision:
     last = last_action(agent.spec.controls, step.action, step.is_first)
-    decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], typed_key(key))
-    return decision._replace(action=agent.executed(decision.action[None], last, jnp.zeros((2, *last.shape)), None)[0])
+    decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], legal, typed_key(key))
+    action = agent.executed(decision.action[None], last, legal, jnp.zeros((2, *last.shape)), None)
+    return decision._replace(action=action[0])
 
 
 @partial(jax.jit, static_argnums=0)
-def _returns(agent: Agent, state: Any, belief: Belief, actions: Array) -> Float[Array, " candidates"]:
+def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Array) -> Float[Array, " candidates"]:
     """Along the latent means, undiscounted, in the data's units, and as a mean over the members."""
-    model = agent.world_model(state)
-    arrivals = model.dynamics.arrivals(jax.tree.map(lambda each: each[0], belief), actions)
+    model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
+    if legal is not None:
+        actions = legal_plans(model, agent.spec.controls, start, legal, actions)
+    arrivals = model.dynamics.arrivals(start, actions)
     return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)

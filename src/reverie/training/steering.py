@@ -19,10 +19,11 @@ from reverie.agents import Agent
 from reverie.core import Step
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
+from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
 from reverie.models.prospects import prospects_of
 from reverie.models.world_model import merge_time
-from reverie.ops.controls import last_action
+from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.seeding import key_for
 from reverie.training.compiled import RawKey, typed_key
@@ -113,8 +114,11 @@ class SteeredActor:
             self._belief = self._belief or blank
         self._belief, last, noises = _track(agent, state, self._belief, step, key)
         mean, std = self._plan, np.ones(self._plan.shape, np.float32)
+        legal = None if step.legal_moves is None else step.legal_moves[0]
         for noise in np.asarray(noises):
-            candidates, observations, weights, bonus = _imagine(agent, state, self._belief, mean, std, noise, last)
+            candidates, observations, weights, bonus = _imagine(
+                agent, state, self._belief, mean, std, noise, last, legal
+            )
             for_members = np.tile(candidates, (len(weights), 1, 1))
             rewards = self._rewards(step, jax.device_get(observations), for_members).reshape(weights.shape)
             scores = np.sum(np.asarray(weights) * (rewards + np.asarray(bonus)), axis=1).mean(axis=0)
@@ -123,7 +127,7 @@ class SteeredActor:
             mean, std = _refit(
                 agent, candidates, (scores - scores[np.isfinite(scores)].max()).astype(np.float32), mean, std
             )
-        self._plan, action = _finish(agent, mean, last, key, self._explore)
+        self._plan, action = _finish(agent, mean, last, legal, key, self._explore)
         self._decisions += 1
         return np.asarray(action)
 
@@ -154,11 +158,13 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
 
 @partial(jax.jit, static_argnums=0)
 def _imagine(
-    agent: Agent, state: Any, belief: Belief, mean: Array, std: Array, noise: Array, last: Array
+    agent: Agent, state: Any, belief: Belief, mean: Array, std: Array, noise: Array, last: Array, legal: Legal
 ) -> tuple[Array, dict[str, Array], Array, Array]:
     """Candidates; for each member, the observations that they lead to and the chance of reaching each; and a bonus."""
-    model, candidates = agent.world_model(state), agent.planner.sample(mean, std, noise, last)
-    start = jax.tree.map(lambda each: each[0], belief)
+    model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
+    candidates = agent.planner.sample(mean, std, noise, last, as_preferences=legal is not None)
+    if legal is not None:
+        candidates = legal_plans(model, agent.spec.controls, start, legal, candidates)
     arrivals = model.dynamics.arrivals(start, candidates)
     before = model.dynamics.departures(start, arrivals)
     bonus = prospects_of(
@@ -174,7 +180,7 @@ def _refit(agent: Agent, candidates: Array, scores: Array, mean: Array, std: Arr
 
 
 @partial(jax.jit, static_argnums=0)
-def _finish(agent: Agent, mean: Array, last: Array, key: RawKey, explore: Array) -> tuple[Array, Array]:
+def _finish(agent: Agent, mean: Array, last: Array, legal: Legal, key: RawKey, explore: Array) -> tuple[Array, Array]:
     noise_key = jax.random.fold_in(typed_key(key), 2)
     noises = jax.random.normal(noise_key, (2, 1, len(last)))
-    return agent.planner.carried(mean), agent.executed(mean[:1], last[None], noises, explore)
+    return agent.planner.carried(mean), agent.executed(mean[:1], last[None], legal, noises, explore)
