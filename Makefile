@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST_ARGS ?= -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 # The tests start Reverie in many processes, which would each compile its source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all lint pytest format
+.PHONY: demo test test-all test-versions test-lowest test-newest lint pytest format
 
 demo: .venv/has-base
 	$(BIN)/reverie train Pendulum-v1 --observe pixels --steps 6000 --out runs/demo
@@ -13,6 +14,20 @@ test: .venv/has-all
 	$(MAKE) --no-print-directory --jobs 2 lint pytest MARKS="not slow"
 
 test-all: lint pytest
+
+test-versions: test-lowest test-newest
+
+# The lowest version that pyproject.toml allows of each direct dependency, and the newest that PYTHON can have.
+test-lowest: RESOLUTION := lowest-direct
+test-newest: RESOLUTION := highest
+test-lowest test-newest: test-%: build/uv/bin/uv
+	$< venv --quiet --clear --python $(PYTHON) build/$*
+	$< pip install --quiet --python build/$* --resolution $(RESOLUTION) --requirements pyproject.toml --extra all --editable .
+	build/$*/bin/pytest $(PYTEST_ARGS)
+
+build/uv/bin/uv:
+	$(PYTHON) -m venv build/uv
+	build/uv/bin/pip install --quiet uv
 
 lint: .venv/has-all
 	$(BIN)/ruff check .
