@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.parsing import parse
+from reverie.cli.parsing import check_keywords, parse
 from reverie.cli.setting_flags import NO_HINT, Folder
 from reverie.errors import ReverieError
 from reverie.fewshot.settings import ONLY_FOR, OPTIONS, LearnerName
@@ -101,6 +101,7 @@ def _train(parsed: Train) -> tuple[dict[str, Any], list[str]]:
     from reverie.training.fewshot import train_from
 
     settings = {name: value for name in OPTIONS if (value := getattr(parsed, name)) is not None}
+    check_keywords(settings, OPTIONS)
     limits = parsed.minutes, parsed.updates
     model = train_from(started, parsed.classes, parsed.learner, *limits, parsed.seed, parsed.out, settings)
     return {"out": str(model.run), "learner": model.learner, "updates": model.updates}, [str(model.run)]

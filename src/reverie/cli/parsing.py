@@ -2,25 +2,43 @@
 
 import contextlib
 import io
-import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import tyro
 
+from reverie.cli.counts import parse_count
 from reverie.errors import ReverieError
+from reverie.json_text import parse_json
+from reverie.settings.groups import Keywords
+from reverie.settings.options import Option
 
 Arguments = TypeVar("Arguments")
 
+_MOST_SHOWN = 80
 _CONFIG = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
+_RULES = tyro.constructors.ConstructorRegistry()
+
+
+@_RULES.primitive_rule
+def _counts(info: tyro.constructors.PrimitiveTypeInfo) -> tyro.constructors.PrimitiveConstructorSpec[int] | None:
+    if info.type is not int:
+        return None
+    return tyro.constructors.PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=lambda words: parse_count(words[0]),
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
 
 
 def parse(kind: type[Arguments], command: str, arguments: Sequence[str]) -> Arguments:
     complaint = io.StringIO()
     try:
         with contextlib.redirect_stderr(complaint):
-            return tyro.cli(kind, prog=f"reverie {command}", args=arguments, config=_CONFIG)
+            return tyro.cli(kind, prog=f"reverie {command}", args=arguments, config=_CONFIG, registry=_RULES)
     except SystemExit as leaving:
         if not leaving.code:
             raise
@@ -31,12 +49,21 @@ def json_object(flag: str, text: str | None) -> dict[str, Any] | None:
     if text is None:
         return None
     try:
-        value = json.loads(text)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise ReverieError(f"""{flag} is not a JSON object: {text}. Write it like '{{"g": 9.81}}'.""")
-    return value
+        value = parse_json(text)
+        if isinstance(value, dict):
+            return value
+        cause = ""
+    except ValueError as error:
+        cause = f" ({error})"
+    shown = text if len(text) <= _MOST_SHOWN else f"{text[:_MOST_SHOWN]}..."
+    raise ReverieError(f"""{flag} is not a JSON object{cause}: {shown}. Write it like '{{"g": 9.81}}'.""")
+
+
+def check_keywords(settings: Mapping[str, Any], options: Mapping[str, Option]) -> None:
+    """The settings that a flag gives as JSON."""
+    for name, text in settings.items():
+        if options[name].field.type is Keywords:
+            json_object(f"--{name.replace('_', '-')}", text)
 
 
 def _unboxed(panel: str) -> str:

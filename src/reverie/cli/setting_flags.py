@@ -6,7 +6,7 @@ from typing import Annotated, Any, get_args
 
 import tyro
 
-from reverie.cli.parsing import parse
+from reverie.cli.parsing import check_keywords, parse
 from reverie.presets import PRESETS
 from reverie.settings.groups import Keywords, Part
 from reverie.settings.options import OPTIONS, values_of
@@ -31,9 +31,9 @@ def parse_with_settings(
     fields = [(group.__name__, group, field(default_factory=group)) for group in groups]
     kind = make_dataclass("Arguments", fields, bases=(main,), namespace={"__doc__": main.__doc__}, frozen=True)
     parsed = dict(vars(parse(kind, command, arguments)))
-    return parsed, {
-        name: value for group in names for name, value in vars(parsed.pop(group)).items() if value is not None
-    }
+    settings = {name: value for group in names for name, value in vars(parsed.pop(group)).items() if value is not None}
+    check_keywords(settings, OPTIONS)
+    return parsed, settings
 
 
 def _flag(name: str) -> tuple[str, Any, Any]:

@@ -10,6 +10,8 @@ from jaxtyping import Bool
 from reverie.data.rows import Rows
 from reverie.data.unreadable import Unreadable
 
+MOST_ROWS = 2**28
+
 
 @dataclass(frozen=True)
 class Arrays:
@@ -31,6 +33,20 @@ class Arrays:
     @property
     def names(self) -> list[str]:
         return [*self.rows, *self.unusable]
+
+    def checked(self) -> "Arrays":
+        """A header costs nothing to write, so a tiny file can claim rows that would fill the memory."""
+        filled = max((len(rows) for rows in self.rows.values() if rows.nbytes), default=0)
+        for key, rows in self.rows.items():
+            shape = (len(rows), *rows.row_shape)
+            if not rows.nbytes and len(rows) > filled + 1:
+                raise Unreadable(f"{self.path}: {key!r} has the shape {shape}, so it holds no numbers. Save it again.")
+            if len(rows) > MOST_ROWS:
+                raise Unreadable(
+                    f"{self.path}: {key!r} has the shape {shape}, and the limit is {MOST_ROWS:,} rows. "
+                    "Save it as several files."
+                )
+        return self
 
     def without(self, keys: Collection[str]) -> "Arrays":
         rows = {key: each for key, each in self.rows.items() if key not in keys}

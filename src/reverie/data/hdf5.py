@@ -35,7 +35,7 @@ def open_hdf5(path: Path) -> Arrays:
 
     with blaming(path), h5py.File(path, "r") as file:
         file.visititems(enter)
-    return arrays
+    return arrays.checked()
 
 
 @dataclass(frozen=True, slots=True, eq=False)

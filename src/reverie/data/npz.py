@@ -47,7 +47,7 @@ def open_npz(path: Path) -> Arrays:
             else:
                 member = _Member(source, entry.filename, None if is_fortran else offset, shape, dtype)
                 arrays.rows[key] = Rows(member, 0, shape[0], shape[1:], dtype)
-    return arrays
+    return arrays.checked()
 
 
 def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:

@@ -1,25 +1,27 @@
 """A learner's folder: fewshot.json says what it is, and `checkpoints/` holds what it has learned."""
 
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reverie.errors import ReverieError
 from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, changed, values_of
 from reverie.files import write_atomically
 from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.description import check_version, damaged_settings
+from reverie.runs.description import stored_json
 from reverie.runs.folder import RunFolder
-from reverie.settings.options import checked_choice, checked_number
+from reverie.runs.forms import OBJECT, TEXT, check_form, whole
+from reverie.settings.options import checked_choice
 
 FORMAT_VERSION = 1
 DESCRIPTION = "fewshot.json"
 
 _FINGERPRINTS, _KEPT = "fingerprints", 2
+_FORM = {"learner": TEXT, "seed": whole(0), "channels": whole(1), "settings": OBJECT, "classes": [TEXT]}
 
 
 @dataclass(frozen=True)
@@ -44,23 +46,17 @@ class Description:
     @staticmethod
     def read(folder: RunFolder) -> "Description | None":
         path: Path = folder.path / DESCRIPTION
-        try:
-            stored = json.loads(path.read_bytes())
-            check_version(path, stored["format_version"], FORMAT_VERSION)
-        except (FileNotFoundError, NotADirectoryError):
+        if not os.path.lexists(path):
             return None
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise damaged_settings(path, error) from error
-        try:
+        with stored_json(path, FORMAT_VERSION) as stored:
+            check_form(stored, _FORM)
             learner = checked_choice("learner", stored["learner"], LEARNER_NAMES)
             return Description(
                 changed(FewShotSettings(learner), stored["settings"]),
-                checked_number("seed", stored["seed"], whole=True, least=0),
+                stored["seed"],
                 checked_choice("channels", stored["channels"], (1, 3)),
-                tuple(map(str, stored["classes"])),
+                tuple(stored["classes"]),
             )
-        except (ReverieError, KeyError, TypeError, AttributeError) as error:
-            raise damaged_settings(path, error) from error
 
 
 def save(checkpoints: CheckpointFolder, learned: Any, updates: int, fingerprints: set[bytes]) -> None:

@@ -1,18 +1,52 @@
 """settings.json: what a run is, apart from what it has learned."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args
 
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
+from reverie.json_text import parse_json
+from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
+from reverie.runs.interface_form import check_interface
 from reverie.settings import Settings
 from reverie.settings.consistency import options_in_use
 from reverie.settings.groups import AgentName
 from reverie.settings.options import checked_choice, values_of, with_values
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+_READING = {
+    "actions?": [TEXT],
+    "observations?": [TEXT],
+    "disturbances?": [TEXT],
+    "reward?": TEXT,
+    "episode?": TEXT,
+    "time?": TEXT,
+    "episode_length?": whole(2),
+    "resample?": NUMBER,
+    "shift_actions?": INTEGER,
+}
+_FORM = {
+    "env": TEXT,
+    "env_id": or_null(TEXT),
+    "env_kwargs": OBJECT,
+    "env_kwargs_are_exact": FLAG,
+    "preset": TEXT,
+    "seed": whole(0),
+    "agent": TEXT,
+    "learns_from": TEXT,
+    "observe": TEXT,
+    "reading": _READING,
+    "init_from": or_null(TEXT),
+    "tasks?": LIST,
+    "test_tasks?": LIST,
+    "settings": OBJECT,
+    "interface": OBJECT,
+}
 
 
 @dataclass(frozen=True)
@@ -75,16 +109,20 @@ class Description:
         }
 
     def write(self, path: Path) -> None:
-        write_atomically(path, (json.dumps(self.to_json(), indent=2) + "\n").encode())
+        try:
+            text = json.dumps(self.to_json(), indent=2) + "\n"
+            parse_json(text)
+        except (ValueError, RecursionError):
+            raise ReverieError(
+                f"The tasks, env_kwargs or a setting are nested too deeply for {path.name}. Flatten them."
+            ) from None
+        write_atomically(path, text.encode())
 
     @staticmethod
     def read(path: Path) -> "Description":
-        try:
-            stored = json.loads(path.read_bytes())
-            check_version(path, stored["format_version"], FORMAT_VERSION)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise damaged_settings(path, error) from error
-        try:
+        with stored_json(path, FORMAT_VERSION) as stored:
+            check_form(stored, _FORM)
+            check_interface(stored["interface"])
             agent = checked_choice("agent", stored["agent"], get_args(AgentName))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return Description(
@@ -99,17 +137,31 @@ class Description:
                 interface=stored["interface"],
                 reading=stored["reading"],
                 init_from=stored["init_from"],
-                tasks=list(stored.get("tasks", [])),
-                test_tasks=list(stored.get("test_tasks", [])),
+                tasks=stored.get("tasks") or [],
+                test_tasks=stored.get("test_tasks") or [],
             )
-        except (ReverieError, ValueError, KeyError, TypeError, AttributeError) as error:
-            raise damaged_settings(path, error) from error
+
+
+@contextlib.contextmanager
+def stored_json(path: Path, newest_version: int) -> Iterator[dict[str, Any]]:
+    """A versioned document. What its reader finds wrong within the block is blamed on the file."""
+    try:
+        stored = parse_json(path.read_bytes())
+        check_form(stored, {"format_version": whole(1)})
+    except OSError as error:
+        raise ReverieError(f"Cannot read {path}: {error.strerror}. Check the file and its permissions.") from error
+    except ValueError as error:
+        raise damaged_settings(path, error) from error
+    check_version(path, stored["format_version"], newest_version)
+    try:
+        yield stored
+    except (ReverieError, ValueError, OverflowError) as error:
+        raise damaged_settings(path, error) from error
 
 
 def damaged_settings(path: Path, error: Exception) -> ReverieError:
-    return ReverieError(
-        f"{path} is damaged or is not Reverie's ({type(error).__name__}: {error}). Restore it, or use another folder."
-    )
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return ReverieError(f"{path} is damaged or is not Reverie's ({cause}). Restore it, or use another folder.")
 
 
 def check_version(path: Path, found: int, newest: int) -> None:

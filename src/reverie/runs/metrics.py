@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.files import cannot_write
+from reverie.json_text import parse_json
 
 Row = dict[str, float]
 
@@ -74,7 +75,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
     for number, line in enumerate(path.read_bytes().splitlines(keepends=True) if path.is_file() else [], 1):
         row = None
         with contextlib.suppress(ValueError):
-            row = json.loads(line)
+            row = parse_json(line)
         if isinstance(row, dict) and "step" in row:
             rows.append(row)
         elif line.strip() and line.endswith(b"\n"):
@@ -93,7 +94,7 @@ def _drop_unfinished_line(path: Path) -> None:
     if not last:
         return
     try:
-        json.loads(last)
+        parse_json(last)
     except ValueError:
         os.truncate(path, len(whole + newline))
     else:

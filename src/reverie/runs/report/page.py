@@ -99,7 +99,7 @@ def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
     whole = []
     for score in scores:
         # A line that was edited by hand must not cost the whole report.
-        with contextlib.suppress(LookupError, TypeError, ValueError):
+        with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
             whole.append(((int(score["step"]), int(score["updates"])), _score_line(score)))
     lines = [line for _, line in sorted(whole[-_MOST_SCORES:], key=lambda pair: pair[0])]
     left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
