@@ -24,6 +24,8 @@ _JOINING_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 # A process that ends its script waits for the others, which would be aborted if it gave up.
 _LEAVING_SECONDS = 7 * 24 * 3600
 _THREADS_PER_DEVICE = 8
+# More than C's struct takes on any system.
+_SIGACTION_BYTES = 512
 _LOST = "Another process of this run has stopped; its output may say why. Run the same commands again to resume."
 _ALONE = (
     f"The processes did not all meet within {_JOINING_SECONDS // 60} minutes. Give each the same coordinator and "
@@ -70,27 +72,27 @@ class Cluster:
 
     @contextlib.contextmanager
     def joined(self, out: object) -> Iterator["Team"]:
-        make_room_for_virtual_devices(self.mesh.devices_per_process)
-        if self.mesh.processes == 1:
-            yield self._team()
-            return
-        if out is None:
-            raise ReverieError("Several processes need the same out. Give a folder that all of them can reach.")
-        # XLA reports a lost process with a stack trace. The message here replaces it.
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "4")
-        try:
-            with _without_preempting():
-                self._initialise()
-                team = self._team()
-                team.check_agrees("the mesh", team.mesh)
-            atexit.unregister(_leave_at_once)
-            yield team
-        except BaseException as error:
-            # JAX would wait at exit for the others, which are waiting for this one.
-            atexit.register(_leave_at_once)
-            if not isinstance(error, ReverieError) and re.search("Gloo|NCCL", str(error)):
-                raise ReverieError(_LOST) from error
-            raise
+        with _environment_defaults(_room_for_virtual_devices(self.mesh.devices_per_process)):
+            if self.mesh.processes == 1:
+                yield self._team()
+                return
+            if out is None:
+                raise ReverieError("Several processes need the same out. Give a folder that all of them can reach.")
+            # XLA reports a lost process with a stack trace. The message here replaces it.
+            with _environment_defaults({"TF_CPP_MIN_LOG_LEVEL": "4"}), _restoring_abort_handler():
+                try:
+                    with _without_preempting():
+                        self._initialise()
+                        team = self._team()
+                        team.check_agrees("the mesh", team.mesh)
+                    atexit.unregister(_leave_at_once)
+                    yield team
+                except BaseException as error:
+                    # JAX would wait at exit for the others, which are waiting for this one.
+                    atexit.register(_leave_at_once)
+                    if not isinstance(error, ReverieError) and re.search("Gloo|NCCL", str(error)):
+                        raise ReverieError(_LOST) from error
+                    raise
 
     def _initialise(self) -> None:
         import jax
@@ -98,17 +100,22 @@ class Cluster:
         from reverie.runs.progress import say
 
         if not jax.distributed.is_initialized():
-            # That service would take SIGTERM, which here saves the run.
-            jax.config.update("jax_enable_preemption_service", False)
-            bound = self._address_to_bind()
+            coordinator = self.coordinator or _coordinator_of_launcher()
+            # Given none, JAX would listen on all of the machine's addresses.
+            bound = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or coordinator
+            if self.rank == 0:
+                _check_can_listen(bound)
             _say_on_abort(_ALONE)
             say(f"Process {self.rank} of {self.mesh.processes} is waiting for the others")
+            # That service would take SIGTERM, which here saves the run.
+            had_service = jax.config.values["jax_enable_preemption_service"]
+            jax.config.update("jax_enable_preemption_service", False)
             # Python's own handler would not run until the wait is over.
             is_main = threading.current_thread() is threading.main_thread()
             handler = signal.signal(signal.SIGINT, signal.SIG_DFL) if is_main else None
             try:
                 jax.distributed.initialize(
-                    self.coordinator,
+                    coordinator,
                     self.mesh.processes,
                     self.rank,
                     cluster_detection_method=None if self.is_launched else "deactivate",
@@ -123,6 +130,7 @@ class Cluster:
                     "and start the run before anything else uses JAX."
                 ) from error
             finally:
+                jax.config.update("jax_enable_preemption_service", had_service)
                 if handler is not None:
                     signal.signal(signal.SIGINT, handler)
         _say_on_abort(_LOST)
@@ -131,18 +139,6 @@ class Cluster:
                 f"JAX already has this as process {jax.process_index()} of {jax.process_count()}. "
                 "Leave num_processes and process_id out."
             )
-
-    def _address_to_bind(self) -> str | None:
-        """A run on one machine is not opened to the network. gRPC would share a port that is taken, or crash."""
-        if self.rank or self.coordinator is None:
-            return None
-        host, _, port = self.coordinator.rpartition(":")
-        is_local = host == "localhost" or host.startswith("127.")
-        try:
-            socket.create_server((host if is_local else "", int(port))).close()
-        except OSError as error:
-            raise ReverieError(f"Process 0 cannot listen on port {port}: {error.strerror}. Choose another.") from error
-        return self.coordinator if is_local else None
 
     def _team(self) -> "Team":
         import jax
@@ -168,13 +164,53 @@ class Cluster:
 
 
 def make_room_for_virtual_devices(count: int = 1) -> None:
-    """Each may block several of XLA's threads while it waits for the others, so with one thread each they can hang.
+    """For the rest of the process. It works only before JAX's first computation, which may be the caller's."""
+    for name, value in _room_for_virtual_devices(count).items():
+        os.environ.setdefault(name, value)
 
-    It works only before JAX's first computation.
-    """
+
+def _room_for_virtual_devices(count: int) -> dict[str, str]:
+    """Each may block several of XLA's threads while it waits for the others, so with one thread each they can hang."""
     asked = f"{os.environ.get('XLA_FLAGS', '')} device_count={os.environ.get('JAX_NUM_CPU_DEVICES', '')}"
-    if (count := max(count, 1, *map(int, re.findall(r"device_count=(\d+)", asked)))) > 1:
-        os.environ.setdefault("PJRT_NPROC", str(max(_THREADS_PER_DEVICE * count, os.cpu_count() or 1)))
+    count = max(count, 1, *map(int, re.findall(r"device_count=(\d+)", asked)))
+    return {"PJRT_NPROC": str(max(_THREADS_PER_DEVICE * count, os.cpu_count() or 1))} if count > 1 else {}
+
+
+@contextlib.contextmanager
+def _environment_defaults(values: dict[str, str]) -> Iterator[None]:
+    added = {name: value for name, value in values.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
+
+
+def _coordinator_of_launcher() -> str:
+    """The address that JAX would choose. It has no public way to tell it before it listens."""
+    from jax._src.clusters import OmpiCluster, SlurmCluster
+
+    if address := os.environ.get("JAX_COORDINATOR_ADDRESS"):
+        return address
+    for launcher in (OmpiCluster, SlurmCluster):
+        if launcher.is_env_present():
+            return launcher.get_coordinator_address(None, os.environ.get("JAX_COORDINATOR_PORT"))
+    raise ReverieError("The launcher does not say where process 0 runs. Give a coordinator, such as node1:7777.")
+
+
+def _check_can_listen(address: str) -> None:
+    """gRPC would share a port that is taken, or crash."""
+    host, _, port = address.rpartition(":")
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        socket.create_server((host.strip("[]"), int(port)), family=family).close()
+    except (OSError, ValueError, OverflowError) as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise ReverieError(
+            f"Process 0 cannot listen on port {port} of {host}: {cause.partition(' (')[0]}. "
+            "Give as the coordinator an address of its own machine, and a free port."
+        ) from error
 
 
 def _launched() -> tuple[int, int] | None:
@@ -202,6 +238,18 @@ def _without_preempting() -> Iterator[None]:
     finally:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
+@contextlib.contextmanager
+def _restoring_abort_handler() -> Iterator[None]:
+    """Not after an error: the others then leave too, and JAX aborts this process."""
+    if os.name != "posix":
+        yield
+        return
+    libc, previous = ctypes.CDLL(None), ctypes.create_string_buffer(_SIGACTION_BYTES)
+    libc.sigaction(signal.SIGABRT, None, previous)
+    yield
+    libc.sigaction(signal.SIGABRT, previous, None)
 
 
 def _say_on_abort(message: str) -> None:

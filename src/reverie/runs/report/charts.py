@@ -3,8 +3,9 @@
 import contextlib
 import io
 import math
-import warnings
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import matplotlib.style
 import numpy as np
@@ -13,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
+from reverie.quiet import ignoring_warnings
 from reverie.runs.backtest import LEVEL, Backtest
 from reverie.runs.metrics import Row
 from reverie.runs.report.contents import Predictions
@@ -32,14 +34,27 @@ _STYLE = {
     "legend.frameon": False,
     "lines.linewidth": 1.4,
 }
+_drawing = threading.RLock()
 
 
 @contextlib.contextmanager
 def report_style() -> Iterator[None]:
-    with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
-        # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        yield
+    """Matplotlib's settings belong to the whole process, so reports take turns, and undo only their own changes."""
+    # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
+    with _drawing, ignoring_warnings(message="Glyph .* missing"):
+        before = _settings()
+        matplotlib.style.use(["default", _STYLE])
+        own = {name: value for name, value in _settings().items() if value != before[name]}
+        try:
+            yield
+        finally:
+            now = _settings()
+            matplotlib.rcParams.update({name: before[name] for name, value in own.items() if now[name] == value})
+
+
+def _settings() -> dict[Any, Any]:
+    """From a copy, as reading the backend from the original would choose one."""
+    return dict(matplotlib.rcParams.copy())
 
 
 def learning_curve(rows: Sequence[Row]) -> bytes:
