@@ -95,9 +95,9 @@ def test_links_are_followed_once(tmp_path):
         assert list(fewshot.read_classes(folder)) == ["a", "b", "c"]
 
 
-def test_splits_side_by_side_are_pointed_out(tmp_path):
+def test_a_class_in_two_splits_is_refused(tmp_path):
     files = {f"{split}/{name}": content for split in ("train", "test") for name, content in CLEAN.items()}
-    with pytest.warns(UserWarning, match="folders test, train"):
+    with pytest.raises(ReverieError, match="as test/a and train/a"):
         fewshot.read_classes(written(tmp_path, files))
 
 
@@ -153,11 +153,11 @@ def test_other_arrays_are_refused(given):
         as_pictures(given, 8, "images")
 
 
-def test_pictures_that_use_few_of_their_16_bits_are_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="nearly black"):
-        fewshot.read_classes(
-            written(tmp_path, CLEAN | {"c/1.png": encoded(Image.fromarray(GREY.astype(np.uint16) * 4))})
-        )
+def test_pictures_of_12_bits_keep_their_brightness(tmp_path):
+    deep = Image.fromarray(np.rint(GREY / 255 * 4095).astype(np.uint16))
+    files = {"deep/1.png": encoded(deep), "plain/1.png": encoded(Image.fromarray(GREY))}
+    classes = fewshot.read_classes(written(tmp_path, files))
+    np.testing.assert_array_equal(classes["deep"], classes["plain"])
 
 
 def test_a_class_within_a_class_is_pointed_out(tmp_path):

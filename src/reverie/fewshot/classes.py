@@ -56,18 +56,13 @@ def read_classes(path: str | os.PathLike[str], *, size: int = DEFAULT_SIZE) -> C
         names = _class_names(entries)
         if len(set(names.values())) < 2:
             raise ReverieError(f"{path} holds fewer than two classes. Put each class's pictures in its own folder.")
+        _check_splits(path, set(names.values()))
         warn_of_skipped("pictures outside the class folders", [each.name for each in entries if each not in names])
         grouped: dict[str, list[Any]] = {}
         for entry, picture in read_files(list(names), size).items():
             grouped.setdefault(names[entry], []).append(picture)
     if len(grouped) < 2:
         raise ReverieError(f"Fewer than two classes in {path} have a picture that can be read. Give whole files.")
-    if len(splits := _SPLITS & {name.split("/")[0].lower() for name in grouped if "/" in name}) > 1:
-        warnings.warn(
-            f"{path} has the folders {', '.join(sorted(splits))}, so a class that is in several counts as several. "
-            "Give one of them.",
-            stacklevel=2,
-        )
     if inner := sorted(name for name in grouped if name.rpartition("/")[0] in grouped):
         warnings.warn(f"{inner[0]} lies within another class, and counts as a class of its own.", stacklevel=2)
     return Classes({name: np.stack(pictures) for name, pictures in grouped.items()})
@@ -99,6 +94,17 @@ def has_colour(pictures: Pictures) -> bool:
 def fingerprints(pictures: Pictures) -> set[bytes]:
     """They tell a class under another name. Blank pictures have none, as any class may hold one."""
     return {hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in pictures if np.any(each != each[0, 0])}
+
+
+def _check_splits(path: str | os.PathLike[str], names: set[str]) -> None:
+    """A class in both train/ and test/ would count as two, which the learner must tell apart."""
+    first_names: dict[str, str] = {}
+    for name in sorted(names):
+        split, _, rest = name.partition("/")
+        if rest and split.lower() in _SPLITS and first_names.setdefault(rest, name) != name:
+            raise ReverieError(
+                f"{path} has one class twice, as {first_names[rest]} and {name}. Give one of the folders."
+            )
 
 
 def _class_names(entries: Sequence[Entry]) -> dict[Entry, str]:

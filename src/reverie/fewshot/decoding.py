@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from reverie.errors import ReverieError
 from reverie.fewshot.episodes import Pictures
 from reverie.fewshot.listing import MOST_FILE_BYTES, Entry, lone_file, picture_files, warn_of_skipped
 from reverie.pictures import range_of
+from reverie.quiet import ignoring_warnings
 
 Picture = UInt8[np.ndarray, "side side 3"]
 
@@ -22,15 +22,15 @@ MOST_PIXELS, MOST_PIXELS_IN_ALL, MOST_KEPT_BYTES = 2**26, 2**33, 2**31
 
 # Not all that Pillow knows, as some of its readers start other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
-_WHITE_OF_16_BITS = 65_535
-# As bytes.
-_WHITE_OF_12_BITS, _NEARLY_WHITE = 16, 245
+_WHITE_OF_12_BITS, _WHITE_OF_16_BITS = 4095, 65_535
+# As a byte.
+_NEARLY_WHITE = 245
 
 
 def read_files(entries: Sequence[Entry], size: int) -> dict[Entry, Picture]:
     """Damaged ones are named and left out. The limits are checked on the headers, before anything is decoded."""
     _check_room(len(entries), size)
-    pixels, pictures, deep = 0, {}, []
+    pixels, pictures = 0, {}
     for entry in entries:
         with contextlib.suppress(_Damaged), _opened(entry, size) as image:
             pixels += image.width * image.height
@@ -39,9 +39,6 @@ def read_files(entries: Sequence[Entry], size: int) -> dict[Entry, Picture]:
     for entry in entries:
         with contextlib.suppress(_Damaged), _opened(entry, size) as image:
             pictures[entry] = _resized(image, size)
-            deep += [pictures[entry].max()] * image.mode.startswith("I")
-    if deep and max(deep) <= _WHITE_OF_12_BITS:
-        warnings.warn("The 16-bit pictures use 12 bits or fewer, and read as nearly black. Stretch them.", stacklevel=2)
     warn_of_skipped("damaged pictures", [entry.name for entry in entries if entry not in pictures])
     return pictures
 
@@ -88,7 +85,7 @@ def _opened(entry: Entry, size: int) -> Iterator[Image.Image]:
     try:
         Image.init()
         formats = [name for name in _FORMATS if name in Image.OPEN]
-        with warnings.catch_warnings(action="ignore"), entry.opened() as file, Image.open(file, "r", formats) as image:
+        with ignoring_warnings(module=r"PIL\."), entry.opened() as file, Image.open(file, "r", formats) as image:
             if image.width * image.height > MOST_PIXELS:
                 raise Image.DecompressionBombError
             # A JPEG decodes several times faster at a fraction of its size.
@@ -122,7 +119,9 @@ def _image_of(values: Shaped[np.ndarray, "..."]) -> Image.Image:
     if values.dtype != np.uint8:
         is_deep = values.dtype.kind in "ui" and values.min() >= 0 and 256 < values.max() <= _WHITE_OF_16_BITS
         is_deep |= values.dtype.kind == "u" and values.dtype.itemsize == 2
-        limits = (0, _WHITE_OF_16_BITS) if is_deep else np.isfinite(values).all() and range_of(values)
+        # Cameras save their 12 bits in files of 16.
+        deep_white = _WHITE_OF_12_BITS if values.max() <= _WHITE_OF_12_BITS else _WHITE_OF_16_BITS
+        limits = (0, deep_white) if is_deep else np.isfinite(values).all() and range_of(values)
         if not limits:
             raise ValueError(f"its values run from {values.min():g} to {values.max():g}")
         black, white = limits
