@@ -31,6 +31,8 @@ def named_paths(words: Sequence[str]) -> dict[str, Path]:
         if name.casefold() in map(str.casefold, named):
             raise ReverieError(f"Two data sets are called {name!r}. Name them apart, as in first=PATH second=PATH.")
         named[name] = Path(path)
+    if clashing := [name for name in named if f"{name}.surprise" in named]:
+        raise ReverieError(f"The plots of {clashing[0]} and {clashing[0]}.surprise would share a file. Rename one.")
     return named
 
 

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import tyro
 
+from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.parsing import parse
 from reverie.export.destination import Destination
 from reverie.settings.options import checked_number
@@ -24,6 +25,8 @@ class Arguments:
     """ONNX holds the filter and the learned policy; StableHLO the planner too. By default as --out ends, or ONNX."""
     out: Annotated[str | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None
     """A folder, or a file that ends in .onnx or .stablehlo. By default RUN/export."""
+    checkpoint: CheckpointFlag = None
+    """The weights to export. A step stands for the nearest checkpoint that is kept."""
     planner: Annotated[Literal["cem", "mppi", "policy"] | None, _NO_HINT] = None
     """For StableHLO, choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
     seed: Annotated[int | None, _NO_HINT] = None
@@ -36,15 +39,17 @@ def run(arguments: Sequence[str]) -> None:
 
     if parsed.seed is not None:
         checked_number("seed", parsed.seed, whole=True, least=0)
+    which = which_checkpoint(parsed.checkpoint)
     folder = RunFolder.existing(parsed.run)
     out = folder.path / "export" if parsed.out is None else Path(parsed.out).expanduser()
     destination = Destination.choose(out, parsed.format)
+    destination.outputs.check()
 
     from reverie.export.bundle import write_bundle
     from reverie.runs.progress import say
     from reverie.training.snapshot import Snapshot
 
-    manifest = write_bundle(Snapshot.load(folder), destination, parsed.planner, parsed.seed)
+    manifest = write_bundle(Snapshot.load(folder, which), destination, parsed.planner, parsed.seed)
     acting = "the learned policy" if manifest["planner"] == "policy" else f"the planner {manifest['planner']}"
     say(f"Exported the filter and {acting} after {manifest['updates']:,} updates")
     for side in ("inputs", "outputs"):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
 from reverie.cli.parsing import parse
 from reverie.cli.reading import Reading, from_flags
@@ -40,6 +41,8 @@ class Arguments:
     """Sampled futures to save for each window."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None
     """Where the forecasts and plots go. By default, forecasts/ in the run."""
+    checkpoint: CheckpointFlag = None
+    """The weights to forecast with. A step stands for the nearest checkpoint that is kept."""
     reading: Reading = field(default_factory=Reading)
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
@@ -55,27 +58,30 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     for name, value in (("context", parsed.context), ("horizon", parsed.horizon)):
         if value is not None:
             checked_number(name, value, whole=True, least=1)
-    paths = named_paths(parsed.data)
+    paths, which = named_paths(parsed.data), which_checkpoint(parsed.checkpoint)
 
     from reverie.runs.backtest import window_sizes
     from reverie.runs.description import Description
     from reverie.runs.folder import RunFolder
+    from reverie.runs.report.forecast_files import forecast_outputs, save_backtest
 
     folder = RunFolder.existing(parsed.run)
-    fitted = Description.read(folder.settings).reading
-    data_sets = {name: read_like_fit([path], fitted, flags) for name, path in paths.items()}
+    description = Description.read(folder.settings)
+    out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
+    has_pictures = any(each.get("picture") or each.get("cloud") for each in description.interface["observations"])
+    for name in paths:
+        forecast_outputs(out, name, has_pictures).check()
+    data_sets = {name: read_like_fit([path], description.reading, flags) for name, path in paths.items()}
     lengths = {name: episodes.lengths for name, episodes in data_sets.items()}
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
-    out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
     _check_out(out, data_sets)
 
-    from reverie.runs.report.forecast_files import save_backtest
     from reverie.training.backtesting import backtest
     from reverie.training.snapshot import Snapshot
     from reverie.training.trained import MOST_SAMPLES
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
-    snapshot, results = Snapshot.load(folder), {}
+    snapshot, results = Snapshot.load(folder, which), {}
     snapshot.check_has_model()
     if "reward" in flags and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
@@ -89,9 +95,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_out(out: Path, data_sets: dict[str, "Recordings"]) -> None:
-    """Among logs, a forecast's file could replace one, and would be read as one."""
-    if out.exists() and not out.is_dir():
-        raise ReverieError(f"{out} is a file. Give --out a folder.")
+    """A run and other programs take each NPZ file in a folder of episodes for one."""
     for name, episodes in data_sets.items():
         if out.resolve() in {path.resolve().parent for path in episodes.paths if path.suffix.lower() == ".npz"}:
             raise ReverieError(f"{out} holds the episodes of {name}. Give --out another folder.")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.data_sets import read_like_fit, typed_flags
 from reverie.cli.parsing import parse
 from reverie.cli.reading import Reading, from_flags
@@ -19,12 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Arguments:
-    """Write a run's report.html from its latest checkpoint, or a fit's best; or compare runs. They may be training."""
+    """Write a run's report.html, or compare runs. They may be training."""
 
     runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN [RUN ...]")]
     """The runs' folders."""
     out: Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="(default: comparison.html)")] = None
     """The page that compares several runs."""
+    checkpoint: CheckpointFlag = None
+    """The weights to examine. A step stands for the nearest checkpoint that is kept."""
     probe: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="DATA ...", help_behavior_hint="")] = None
     """Logs with columns or arrays that the run does not read. The report shows which the belief has captured."""
     reading: Reading = field(default_factory=Reading)
@@ -41,35 +44,42 @@ def run(arguments: Sequence[str]) -> None:
     if not parsed.runs:
         raise ReverieError("There is no run to report on. Give its folder.")
     if len(parsed.runs) > 1 or parsed.out:
-        if parsed.probe:
-            raise ReverieError("--probe is for one run's own report. Give one run, and no --out.")
+        if parsed.probe or parsed.checkpoint is not None:
+            flag = "--probe" if parsed.probe else "--checkpoint"
+            raise ReverieError(f"{flag} is for one run's own report. Give one run, and no --out.")
         print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
         return
     from reverie.runs.folder import RunFolder
+    from reverie.runs.report.markup import is_own_page
 
-    folder = RunFolder.existing(parsed.runs[0])
+    folder, which = RunFolder.existing(parsed.runs[0]), which_checkpoint(parsed.checkpoint)
+    if folder.report.is_file() and folder.report.stat().st_size and not is_own_page(folder.report):
+        raise ReverieError(f"{folder.report} would be replaced, and Reverie did not write it. Move it away.")
     from reverie.training.reporting import write_report
     from reverie.training.snapshot import Snapshot
 
-    snapshot = Snapshot.load(folder)
+    snapshot = Snapshot.load(folder, which)
     write_report(snapshot, _probe(snapshot, parsed.probe, flags) if parsed.probe else None)
     print(folder.report)
 
 
 def _compare(names: Sequence[str], out: Path) -> Path:
-    from reverie.files import write_atomically
+    from reverie.outputs import Outputs
     from reverie.runs.comparison import MOST_RUNS, Course
     from reverie.runs.folder import RunFolder
     from reverie.runs.report.comparison import render
+    from reverie.runs.report.markup import is_own_page
 
     if len(names) > MOST_RUNS:
         raise ReverieError(f"{len(names)} runs are past the limit of {MOST_RUNS}. Compare fewer.")
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise ReverieError(f"--out is {out}, which is no page. Give a file whose name ends in .html.")
+    outputs = Outputs([out], is_own_page)
+    outputs.check()
     # A run that is named twice would count as two seeds.
     folders = {RunFolder.existing(name).path.resolve(): name for name in names}
     page = render([Course.of(name, RunFolder(path)) for path, name in folders.items()])
-    write_atomically(out, page.encode(errors="replace"))
+    outputs.write({out: page.encode(errors="replace")})
     return out
 
 

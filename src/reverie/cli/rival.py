@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.diversion import output_to_standard_error
 from reverie.cli.parsing import json_object, parse
 from reverie.settings.options import checked_number
@@ -29,6 +30,10 @@ class Arguments:
     """The run that plays and plans."""
     rival: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RIVAL")]
     """The run whose model judges."""
+    checkpoint: CheckpointFlag = None
+    """RUN's weights. A step stands for the nearest checkpoint that is kept."""
+    rival_checkpoint: CheckpointFlag = None
+    """The same for RIVAL, which may be the same run."""
     episodes: int = 2
     """Episodes to play."""
     decisions: int = 5
@@ -52,6 +57,7 @@ def run(arguments: Sequence[str]) -> None:
     for name, least in (("episodes", 1), ("decisions", 1), ("candidates", 2), ("seed", 0)):
         checked_number(name, getattr(parsed, name), whole=True, least=least, most=None if name == "seed" else 10_000)
     env_kwargs = json_object("--env-kwargs", parsed.env_kwargs) or {}
+    choices = [which_checkpoint(word) for word in (parsed.checkpoint, parsed.rival_checkpoint)]
 
     from reverie.runs.folder import RunFolder
 
@@ -60,7 +66,7 @@ def run(arguments: Sequence[str]) -> None:
     from reverie.training.rivalry import Rivalry
     from reverie.training.snapshot import Snapshot
 
-    own, rival = map(Snapshot.load, folders)
+    own, rival = map(Snapshot.load, folders, choices)
     own.check_has_model()
     rival.check_has_model()
     sizes, planner = (parsed.episodes, parsed.decisions, parsed.candidates), own.agent.settings.planner

@@ -1,12 +1,13 @@
 """From the paths that a user gives to the files that may hold episodes."""
 
-import json
 import os
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from reverie.errors import ReverieError
+from reverie.json_text import parse_json
+from reverie.outputs import is_forecast, outputs_in
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -60,13 +61,20 @@ def files_in(source: Path) -> list[Path]:
         return []
     except OSError as error:
         raise ReverieError(f"Cannot list {source}: {error.strerror}. Check the folder's permissions.") from error
-    files = [entry for entry in entries if entry.is_file()]
+    results = outputs_in(source) | _forecasts_among(entries)
+    files = [entry for entry in entries if entry not in results and entry.is_file()]
     if any(file.suffix.lower() in DATA_SUFFIXES for file in files):
         return files
     folders = [entry for entry in entries if entry.is_dir() and not source.resolve().is_relative_to(entry.resolve())]
-    if source / "episodes" in folders:
+    if source / "episodes" in folders and not is_run(source / "episodes"):
         return files_in(source / "episodes")
     return files + [file for folder in folders for file in files_in(folder)]
+
+
+def _forecasts_among(entries: list[Path]) -> set[Path]:
+    """For those that were copied without the list of results. Their plots say which few files are worth opening."""
+    plots = [entry for entry in entries if entry.name.endswith(".surprise.png")]
+    return set(filter(is_forecast, (plot.with_suffix("").with_suffix(".npz") for plot in plots)))
 
 
 def _is_listed(name: str) -> bool:
@@ -79,7 +87,7 @@ def _natural_order(path: Path) -> list[str | int]:
 
 def _keys_of(file: Path) -> set[str]:
     try:
-        content = json.loads(file.read_bytes())
+        content = parse_json(file.read_bytes())
     except (OSError, ValueError):
         return set()
     return set(content) if isinstance(content, dict) else set()

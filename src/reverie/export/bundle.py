@@ -1,14 +1,16 @@
 """Writing an export: the model, its description and its example."""
 
+import datetime
 import importlib.resources
 import importlib.util
 import json
 from typing import Any
 
+import jax
+
 from reverie.errors import ReverieError
 from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
-from reverie.files import write_atomically
 from reverie.training.snapshot import Snapshot
 
 FORMAT_VERSION = 1
@@ -38,9 +40,10 @@ def write_bundle(
 
         model = stablehlo_format.serialise(policy)
     example = importlib.resources.files(__package__).joinpath("example.py").read_text(encoding="utf-8")
-    write_atomically(destination.model, model)
-    write_atomically(destination.manifest, text.encode())
-    write_atomically(destination.example, example.replace(_NAME_IN_EXAMPLE, repr(destination.model.name)).encode())
+    example = example.replace(_NAME_IN_EXAMPLE, repr(destination.model.name))
+    destination.outputs.write(
+        {destination.model: model, destination.manifest: text.encode(), destination.example: example.encode()}
+    )
     return manifest
 
 
@@ -59,6 +62,8 @@ def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict
     return {
         "format_version": FORMAT_VERSION,
         "format": format_name,
+        "exported_on": datetime.date.today().isoformat(),
+        "jax_version": jax.__version__,
         "env": description.env_name,
         "env_id": description.env_id if description.env_kwargs_are_exact else None,
         "env_kwargs": description.env_kwargs,

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reverie.errors import ReverieError
+from reverie.json_text import parse_json
+from reverie.outputs import Outputs
 
 FORMATS = ("onnx", "stablehlo")
 
@@ -37,3 +39,15 @@ class Destination:
     @property
     def example(self) -> Path:
         return self.model.with_name(f"{self.model.stem}_{self.format}.py")
+
+    @property
+    def outputs(self) -> Outputs:
+        return Outputs([self.manifest, self.model, self.example], _is_manifest)
+
+
+def _is_manifest(path: Path) -> bool:
+    try:
+        stored = parse_json(path.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(stored, dict) and {"format_version", "initial_carry", "env_kwargs"} <= stored.keys()

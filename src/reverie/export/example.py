@@ -14,13 +14,17 @@ import numpy as np
 MODEL = Path(__file__).with_name("policy.onnx")
 
 
+class CannotLoad(RuntimeError):
+    pass
+
+
 class Policy:
     """Call `reset` when an episode starts, and `act` once for each environment step."""
 
     def __init__(self, model: str | Path = MODEL) -> None:
         self.about = json.loads(Path(f"{model}.json").read_text(encoding="utf-8"))
         self._ports = {port["name"]: port for port in self.about["inputs"]}
-        self.run = {"onnx": load_onnx, "stablehlo": load_stablehlo}[self.about["format"]](Path(model))
+        self.run = load(Path(model), self.about)
         self.reset()
 
     def reset(self, *, keep_belief: bool = False) -> None:
@@ -48,6 +52,25 @@ class Policy:
         self.carry, self._flags = outputs["next_carry"], dict.fromkeys(self._flags, False)
         parts = [port for port in self.about["outputs"] if "path" in port]
         return nest({tuple(port["path"]): np.array(outputs[port["name"]])[()] for port in parts})
+
+
+def load(model: Path, about: dict[str, Any]) -> Callable[[dict[str, Any]], dict[str, Any]]:
+    is_onnx = about["format"] == "onnx"
+    try:
+        run = load_onnx(model) if is_onnx else load_stablehlo(model)
+        # JAX compiles at the first call, and only then finds what it no longer supports.
+        run(zeros(about))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+        needs = "onnxruntime"
+        if not is_onnx:
+            needs = f"flatbuffers and jax=={about['jax_version']}, which wrote it on {about['exported_on']}"
+        raise CannotLoad(f"{model.name} cannot be loaded ({cause}). Install {needs}, or export it again.") from error
+    return run
+
+
+def zeros(about: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {port["name"]: np.zeros(port["shape"], port["dtype"]) for port in about["inputs"]}
 
 
 def load_onnx(model: Path) -> Callable[[dict[str, Any]], dict[str, Any]]:
@@ -113,7 +136,10 @@ def play(policy: Policy, env: Any) -> float:
 
 
 def main() -> None:
-    policy = Policy()
+    try:
+        policy = Policy()
+    except CannotLoad as error:
+        sys.exit(str(error))
     about = policy.about
     # The module of a module:Id may lie in the working directory.
     sys.path.append(str(Path.cwd()))
@@ -126,7 +152,7 @@ def main() -> None:
     except Exception as error:
         reason = error if about["env_id"] else "it has no id"
         print(f"The environment cannot be made here ({reason}), so the policy gets zeros.")
-        outputs = policy.run({port["name"]: np.zeros(port["shape"], port["dtype"]) for port in about["inputs"]})
+        outputs = policy.run(zeros(about))
         print(*(f"{name}: {value}" for name, value in outputs.items() if name != "next_carry"), sep="\n")
     else:
         print(f"Return in {about['env']}: {play(policy, env):.6g}")

@@ -1,6 +1,7 @@
 """Where everything lives in a run's folder, and the lock on it."""
 
 import contextlib
+import errno
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,8 +11,11 @@ import filelock
 
 from reverie.errors import ReverieError
 from reverie.files import cannot_write, remove_partial_files
+from reverie.runs.foreign_logs import first_log_in
 
 PathLike = str | os.PathLike[str]
+
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @dataclass(frozen=True)
@@ -89,41 +93,70 @@ class RunFolder:
     def _sign_of_life(self) -> Path:
         return self.path / ".training"
 
+    @property
+    def _lock(self) -> Path:
+        return self.path / ".lock"
+
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for training. The system frees the lock however the process ends."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            lock.acquire()
-        except filelock.Timeout:
-            raise ReverieError(f"Another run is training in {self.path}. Stop it, or choose another out.") from None
-        except (FileExistsError, NotADirectoryError):
-            raise ReverieError(f"A file is in the way of the folder {self.path}. Choose another out.") from None
-        except OSError as error:
-            raise cannot_write(self.path, error) from error
-        try:
+        """Hold the folder for a run. One that is turned away leaves nothing in it."""
+        if not self.settings.exists():
+            self.check_is_unused()
+        with self.held():
+            yield
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        """The system frees the locks however the process ends."""
+        with contextlib.ExitStack() as locks:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                locks.enter_context(filelock.FileLock(self._lock, blocking=False))
+                locks.enter_context(filelock.FileLock(self._sign_of_life))
+            except filelock.Timeout:
+                raise ReverieError(f"Another run is training in {self.path}. Stop it, or choose another out.") from None
+            except (FileExistsError, NotADirectoryError):
+                raise ReverieError(f"A file is in the way of the folder {self.path}. Choose another out.") from None
+            except OSError as error:
+                if error.errno in _NO_LOCKS:
+                    raise ReverieError(
+                        f"The file system of {self.path} has no locks, which keep two runs out of one folder. "
+                        "Choose an out on a local disk, or mount this one with locks."
+                    ) from error
+                raise cannot_write(self.path, error) from error
             for folder in (self.path, self.episodes, self.test_episodes, self.checkpoints):
                 remove_partial_files(folder)
-            with filelock.FileLock(self._sign_of_life):
-                yield
-        finally:
-            lock.release()
+            yield
 
     def check_is_unused(self) -> None:
-        """A new run must not write over, or learn from, what another program left."""
-        for path in (
+        """A new run must not write over, hide or learn from what another program left."""
+        self.check_is_free(
             self.episodes,
             self.arriving,
+            self.given,
+            self.path / "given_rewards",
             self.test_episodes,
             self.checkpoints,
             self.metrics,
             self.scores,
             self.clip,
             self.report,
-        ):
-            if path.is_file() or (path.is_dir() and any(path.iterdir())):
-                raise ReverieError(
-                    f"{self.path} holds {path.name} but no settings.json, so it is not a run that can be "
-                    "resumed. Choose another out."
-                )
+        )
+        if log := first_log_in(self.path):
+            raise ReverieError(
+                f"{self.path} holds logs, such as {log.relative_to(self.path)}, and a run there would hide them. "
+                "Choose another out."
+            )
+
+    def check_is_free(self, *paths: Path, description: str = "settings.json") -> None:
+        """Taking a lock empties its file, so one with content is in the way too."""
+        try:
+            taken = [path for path in paths if path.is_file() or (path.is_dir() and any(path.iterdir()))]
+            taken += [path for path in (self._lock, self._sign_of_life) if path.is_file() and path.stat().st_size]
+        except OSError as error:
+            raise cannot_write(self.path, error) from error
+        if taken:
+            raise ReverieError(
+                f"{self.path} holds {taken[0].relative_to(self.path)} but no {description}, so it is not a run "
+                "that can be resumed. Choose another out."
+            )

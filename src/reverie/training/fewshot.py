@@ -19,7 +19,7 @@ from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learning import Learned, updated
 from reverie.fewshot.model import FewShotModel, load
 from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, changed, defaults_of, values_of
-from reverie.fewshot.storage import Description, save, stored_fingerprints
+from reverie.fewshot.storage import DESCRIPTION, Description, save, stored_fingerprints
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
@@ -78,8 +78,9 @@ def train_from(
     checked_choice("learner", learner, LEARNER_NAMES)
     seed = checked_number("seed", seed, whole=True, least=0)
     folder = RunFolder.at(_unused_folder(learner) if out is None else out)
-    earlier = Description.read(folder)
-    if earlier and (earlier.settings.learner, earlier.seed) != (learner, seed):
+    if not (earlier := Description.read(folder)):
+        _check_is_unused(folder)
+    elif (earlier.settings.learner, earlier.seed) != (learner, seed):
         raise _other_model(folder, f"is {earlier.settings.learner} with seed {earlier.seed}, not {learner} with {seed}")
     start = defaults_of(learner)
     start = replace(start, size=classes.size) if isinstance(classes, Classes) else start
@@ -91,7 +92,7 @@ def train_from(
     description = Description(chosen, seed, found.channels, tuple(usable))
     learned = Learned.starting_from(new_learner(chosen, found.channels, seed))
     keep_compiled_code()
-    with Interrupts() as interrupts, folder.locked():
+    with Interrupts() as interrupts, folder.held():
         _train_in(folder, description, learned, [usable[name] for name in sorted(usable)], budget, interrupts)
     if interrupts.received == signal.SIGTERM:
         raise SystemExit(0)
@@ -178,8 +179,9 @@ def _other_model(folder: RunFolder, difference: str) -> ReverieError:
 
 
 def _check_is_unused(folder: RunFolder) -> None:
-    if folder.settings.exists() or any(folder.checkpoints.glob("*")):
+    if folder.settings.exists():
         raise ReverieError(f"{folder.path} holds a run that is not a few-shot learner's. Choose another out.")
+    folder.check_is_free(folder.checkpoints, description=DESCRIPTION)
 
 
 def _unused_folder(learner: str) -> Path:

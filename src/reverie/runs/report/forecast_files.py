@@ -1,14 +1,13 @@
 """What `reverie predict` saves for one data set: the arrays, a plot, and a clip of any pictures."""
 
 import io
-import warnings
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reverie.files import write_atomically
+from reverie.outputs import Outputs, is_forecast
 from reverie.runs.backtest import Backtest, Compared
 from reverie.runs.report import pictures
 from reverie.runs.report.charts import BLUE, CONTEXT_SHADE, INK, ORANGE, figure_of, printable, report_style
@@ -17,13 +16,17 @@ from reverie.runs.surprises import Surprises, smoothed
 _MOST_LINES, _SHOWN_WINDOWS, _MOST_SAMPLES, _CLIP_HEIGHT = 12, 3, 5, 128
 
 
+def forecast_outputs(folder: Path, name: str, has_pictures: bool) -> Outputs:
+    suffixes = ["npz", "png", "surprise.png"] + (["gif"] if has_pictures else [])
+    return Outputs([folder / f"{name}.{suffix}" for suffix in suffixes], is_forecast)
+
+
 def save_backtest(
     result: Backtest, surprises: Surprises, folder: Path, name: str, seconds_per_row: float | None
 ) -> list[Path]:
     arrays = io.BytesIO()
     np.savez(arrays, **result.arrays(), **surprises.arrays())  # type: ignore[arg-type]
-    with report_style(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    with report_style():
         contents = {
             "npz": arrays.getvalue(),
             "png": _plot(result, name),
@@ -31,9 +34,9 @@ def save_backtest(
         }
     if cameras := [each for each in result.observations.values() if each.is_picture]:
         contents["gif"] = _clip(cameras, _shown(result), seconds_per_row)
-    for suffix, content in contents.items():
-        write_atomically(folder / f"{name}.{suffix}", content)
-    return [folder / f"{name}.{suffix}" for suffix in contents]
+    files = {folder / f"{name}.{suffix}": content for suffix, content in contents.items()}
+    forecast_outputs(folder, name, has_pictures=bool(cameras)).write(files)
+    return list(files)
 
 
 def _shown(result: Backtest) -> list[int]:

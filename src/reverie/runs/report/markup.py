@@ -1,9 +1,22 @@
 """Pieces of HTML. A page needs no script and no other file, and users' text is always escaped."""
 
 import base64
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
+from pathlib import Path
+
+_OPENING = re.compile(rb"<!doctype html>\n.*</title><style>body \{ margin: 0 auto; padding: 1\.5rem 1rem 4rem;")
+
+
+def is_own_page(path: Path) -> bool:
+    """Whether it opens as `document` does."""
+    try:
+        with path.open("rb") as file:
+            return bool(_OPENING.match(file.read(2**16)))
+    except OSError:
+        return False
 
 
 def document(title: str, parts: Iterable[str]) -> str:
