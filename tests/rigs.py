@@ -5,6 +5,7 @@ import random
 import signal
 import sys
 import time
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -57,6 +58,28 @@ class Slow(Tidy):
         return *super().step(action)[:4], {"pid": os.getpid(), "has_jax": "jax" in sys.modules}
 
 
+class Valve(Additive):
+    """Stands for hardware. It keeps each command's first number, and None for each reset."""
+
+    def __init__(self, length=7, is_strict=False, **keywords):
+        super().__init__(length, **keywords)
+        self.got, self.is_strict, self.on_step = [], is_strict, lambda: None
+
+    def reset(self, *, seed=None, options=None):
+        self.got.append(None)
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        assert not self.is_strict or self.state[2] < self.length, "reset it first"
+        self.got.append(float(action[0]))
+        self.on_step()
+        return super().step(action)
+
+    @property
+    def commands(self):
+        return [each for each in self.got if each is not None]
+
+
 def fleet_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings):
     source, settings = EnvSource(env, kwargs), EnvSettings(**{"action_repeat": 4} | settings)
     first, frame = source.make(settings.image_size if pixels else None, settings.cheap_rendering), None
@@ -64,6 +87,7 @@ def fleet_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings
         first.reset(seed=0)
         frame = newest_frame(first.render())
     interface = Interface.of_env(first, settings, frame, pixels)
+    interface = replace(interface, actuator=interface.actuator.resting_at(settings.rest_action))
     return Fleet(source, first, interface, settings, test_envs, tell)
 
 

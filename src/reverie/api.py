@@ -74,7 +74,7 @@ def train(
         process_id: Which of them this is, from 0.
         settings: Changes to the preset, named as in `reverie train --help`.
 
-    With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM saves and exits.
+    With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM and SIGHUP save and exit.
     """
     budget = _budget(minutes, steps=steps)
     observe = checked_choice("observe", observe, ("state", "pixels"))
@@ -150,15 +150,26 @@ def fit(
     return _finished(snapshot, interrupts)
 
 
-def load(run: "PathLike") -> "TrainedAgent":
-    """The agent in a run's latest checkpoint, or a fit's best. It needs neither the environment nor the episodes."""
+def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAgent":
+    """The agent in one of a run's checkpoints. It needs neither the environment nor the episodes.
+
+    Args:
+        run: The run's folder.
+        checkpoint: "latest", "best", or a step for the nearest that is kept. By default a fit's best, and otherwise
+            the latest, unless that has tested clearly worse than the best.
+    """
+    which: Any = checkpoint
+    if isinstance(checkpoint, str):
+        checked_choice("checkpoint", checkpoint, ("latest", "best"))
+    elif checkpoint is not None:
+        which = checked_number("checkpoint", checkpoint, whole=True, least=0)
     from reverie.runs.folder import RunFolder
 
     folder = RunFolder.existing(run)
     from reverie.training.snapshot import Snapshot
     from reverie.training.trained import TrainedAgent
 
-    return TrainedAgent(Snapshot.load(folder))
+    return TrainedAgent(Snapshot.load(folder, which))
 
 
 def make_env(run: "PathLike") -> "Env":
@@ -237,9 +248,9 @@ def _origin(init_from: "PathLike | TrainedAgent | None") -> "Origin | None":
 
     if init_from is None:
         return None
-    return Origin(
-        Snapshot.load(RunFolder.existing(init_from.run if isinstance(init_from, TrainedAgent) else init_from))
-    )
+    if isinstance(init_from, TrainedAgent):
+        return Origin(init_from._snapshot)
+    return Origin(Snapshot.load(RunFolder.existing(init_from)))
 
 
 def _finished(snapshot: "Snapshot", interrupts: Interrupts) -> "TrainedAgent":

@@ -1,5 +1,4 @@
 import contextlib
-import itertools
 import os
 import pickle
 import signal
@@ -15,8 +14,9 @@ import pytest
 from helpers import assert_additive, episode_files, latest_checkpoint, train_small
 from rigs import Slow, Tidy, fleet_of, random_play
 
-from reverie import ReverieError
+from reverie import Episode, ReverieError
 from reverie.envs import fleet as fleets
+from reverie.envs import handover
 from reverie.envs.camera import Camera
 
 
@@ -36,7 +36,7 @@ def is_running(pid):
 
 @pytest.fixture
 def all_are_slow(monkeypatch):
-    monkeypatch.setattr(fleets, "SLOW_DECISION_SECONDS", 0)
+    monkeypatch.setattr(handover, "SLOW_DECISION_SECONDS", 0)
     monkeypatch.setattr(fleets, "cores", lambda: 2)
 
 
@@ -71,40 +71,41 @@ def test_frames_and_clips_come_back_from_workers():
     assert [frame[0, 0, 0] for frame in camera.frames] == [0, 4, 7]
 
 
-def test_a_slow_environment_moves_to_workers_in_mid_episode_unchanged(all_are_slow):
-    (here, _), (moved, steps) = (played(Slow, {"length": 50}, 5, workers=workers) for workers in (0, None))
+@pytest.mark.parametrize("length", [1, 50])
+def test_a_slow_environment_moves_between_episodes_and_no_command_is_repeated(length, all_are_slow, tmp_path):
+    class Counted(Slow):
+        def step(self, action):
+            with (tmp_path / "commands").open("a") as file:
+                file.write(".")
+            return super().step(action)
+
+    here, (moved, steps) = played(Slow, {"length": length}, 7, workers=0)[0], played(Counted, {"length": length}, 7)
     np.testing.assert_equal(moved, here)
-    assert steps[0]["pid"] == os.getpid() != steps[49]["pid"]
+    assert [step["pid"] == os.getpid() for step in steps] == [True] * 3 * length + [False] * 4 * length
+    assert len((tmp_path / "commands").read_text()) == 7 * length
 
 
 def test_a_quick_environment_stays(monkeypatch):
-    monkeypatch.setattr(fleets, "SLOW_DECISION_SECONDS", 60)
+    monkeypatch.setattr(handover, "SLOW_DECISION_SECONDS", 60)
     assert {step["pid"] for step in played(Slow, count=30)[1]} == {os.getpid()}
 
 
-def test_an_environment_stays_where_it_is_only_held_up_by_this_process(all_are_slow, monkeypatch):
-    parent, said = os.getpid(), []
-    monkeypatch.setattr(fleets, "SLOW_DECISION_SECONDS", 0.1)
+@pytest.mark.parametrize("place", ["__init__", "reset", "step"])
+@pytest.mark.parametrize("trouble", ["fails", "hangs"])
+def test_an_environment_stays_where_it_does_not_work_in_a_worker(trouble, place, all_are_slow, monkeypatch):
+    parent, said, method = os.getpid(), [], getattr(Slow, place)
+    monkeypatch.setattr(handover, "_PATIENCE_WITH_FORK", 0.1 if trouble == "hangs" else 60)
 
-    def make():
-        return Slow(seconds=0.03 * (os.getpid() == parent), length=50)
-
-    steps = played(make, count=2, envs=2, tell=said.append)[1]
-    assert {step["pid"] for step in steps} == {parent} and not said
-
-
-@pytest.mark.parametrize("trouble", ["differs", "fails", "hangs"])
-def test_an_environment_stays_where_workers_cannot_repeat_it(trouble, all_are_slow, monkeypatch):
-    parent, lengths, said = os.getpid(), itertools.count(3), []
-    monkeypatch.setattr(fleets, "_PATIENCE_WITH_FORK", 0.1 if trouble == "hangs" else 60)
-
-    def make():
-        assert trouble != "fails" or os.getpid() == parent
+    def troubled(*arguments, **keywords):
         time.sleep(600 * (trouble == "hangs" and os.getpid() != parent))
-        return Slow(length=next(lengths))
+        assert os.getpid() == parent
+        return method(*arguments, **keywords)
 
-    assert {step["pid"] for step in played(make, count=30, tell=said.append)[1]} == {parent}
-    assert "stays here" in said[0]
+    monkeypatch.setattr(Slow, place, troubled)
+    episodes, steps = played(lambda: Slow(), count=12, tell=said.append)
+    assert {step["pid"] for step in steps} == {parent} and "stays here" in said[-1] and len(episodes) == 12
+    for episode in episodes:
+        assert_additive(Episode(**episode))
 
 
 @pytest.mark.parametrize(

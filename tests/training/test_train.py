@@ -4,6 +4,7 @@ import shutil
 import signal
 import threading
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,7 +55,7 @@ def test_an_instance_is_stepped_here_and_left_open(tmp_path):
     env = Additive()
     train_small(tmp_path, env, steps=35, test_every=0)
     assert (env.total_steps, env.closed) == (35, False)
-    assert [seed is not None for seed in env.seeds] == [True, False, False, False, False]
+    assert [seed is not None for seed in env.seeds] == [True, False, True, *[False] * 7]
     with pytest.raises(ReverieError, match="cannot be made again"):
         reverie.make_env(tmp_path)
 
@@ -203,5 +204,7 @@ def test_logs_replace_the_warm_up_and_are_kept_once_outside_the_steps(finished_r
     assert (agent.steps, len(reverie.read_episodes(tmp_path))) == (14, 2)
     assert len(reverie.read_episodes(tmp_path / "given_episodes")) == len(logs)
     assert latest_checkpoint(tmp_path).updates == sum(map(len, logs)) + 4
+    with pytest.raises(ReverieError, match="cannot unlearn"):
+        train_small(tmp_path, steps=21, data=[replace(each, rewards=-each.rewards) for each in logs])
     with pytest.raises(ReverieError, match="holds 4 steps, and a row of this run 2"):
         train_small(tmp_path / "other", steps=7, data=logs, action_repeat=2)

@@ -30,7 +30,7 @@ class Arguments:
     """Episodes for each checkpoint. By default a game is played 1,000 times, and held-out tasks for a trial each."""
     checkpoint: Annotated[
         str | None,
-        tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: latest; a fit's best)"),
+        tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: as load chooses)"),
     ] = None
     """One or several. A step stands for the nearest checkpoint that is kept."""
     watch: tyro.conf.FlagCreatePairsOff[bool] = False
@@ -51,6 +51,10 @@ class Arguments:
     """Plan toward examples of success, with no reward: a folder or zip of pictures, or a JSON list of observations."""
     partner: Annotated[str | None, tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
     """Cross-play in a game of turns: the run takes each seat in turn, and this one all the others."""
+    hardware: tyro.conf.FlagCreatePairsOff[bool] = False
+    """Play in one copy, which is real, and bring it to rest after each episode and at any stop."""
+    rest_action: Annotated[tuple[float, ...] | None, tyro.conf.arg(help_behavior_hint="")] = None
+    """With hardware, the action that is safe to hold, in place of the run's."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
 
@@ -101,6 +105,8 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
         parsed.tasks,
         parsed.goal,
         parsed.partner,
+        parsed.hardware,
+        parsed.rest_action,
     )
     yield from examination.scores(folder, checkpoints)
 

@@ -25,7 +25,7 @@ _EXTRA = "log_"
 _ESCAPE = "observation:"
 _DISTURBANCE = f"{_EXTRA}disturbance:"
 _CONSTANTS = ("action_repeat", "dt", "task")
-_OPTIONAL = (*_CONSTANTS, "dense_reward", "player", "legal_moves")
+_OPTIONAL = (*_CONSTANTS, "is_partial", "dense_reward", "player", "legal_moves")
 VERSION_KEY = f"{_EXTRA}format_version"
 
 
@@ -96,6 +96,7 @@ def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
         **{name: of_each(name) for name in _CONSTANTS if getattr(first, name) is not None},
         "step": np.minimum(rows * of_each("action_repeat"), of_each("steps")),
         "is_trial_start": (rows == 0) & of_each("starts_trial"),
+        "is_partial": of_each("is_partial") if any(each.is_partial for each in episodes) else None,
         "dense_reward": arriving("dense_rewards"),
         "player": joined("players"),
         "legal_moves": joined("legal_moves"),
@@ -132,7 +133,7 @@ def _from_arrays(arrays: Arrays) -> list[Track]:
             actions=columns["action"][moves],
             rewards=None if rewards is None else rewards[moves],
             terminated=bool(is_terminal[stop - 1]),
-            details={name: extras[name][start].item() for name in _CONSTANTS if name in extras}
+            details={name: extras[name][start].item() for name in (*_CONSTANTS, "is_partial") if name in extras}
             | {field: extras[name][part] for field, (name, part) in series.items() if name in extras}
             | {"steps": int(steps[stop - 1]), "starts_trial": bool(starts_trial[start])},
         )

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 from reverie.core import Episode
-from reverie.data.episode_file import tracks_in, write_episode
+from reverie.data.episode_file import episodes_in, tracks_in, write_episode
 from reverie.data.npz import open_npz
 from reverie.data.unreadable import Unreadable
 from reverie.files import move
@@ -34,6 +34,16 @@ class EpisodeFolder:
                 yield from ((file, track.load()) for track in (reversed(tracks) if newest_first else tracks))
             except Unreadable as error:
                 warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)
+
+    def own_files(self) -> list[Path]:
+        return [file for file in self.files() if number_of(file)]
+
+    def read_whole(self) -> list[Episode] | None:
+        """None if any of Reverie's files cannot be read."""
+        try:
+            return [episode for file in self.own_files() for episode in episodes_in(file)]
+        except Unreadable:
+            return None
 
     def add(self, *episodes: Episode) -> Path:
         write_episode(self._next_file(episodes), *episodes)

@@ -12,6 +12,7 @@ from reverie.data.checks.series import sample_of
 from reverie.data.checks.shifted_actions import shifted_actions_warning
 from reverie.data.detection import KNOWN, Detector, stops_in_mid_line
 from reverie.data.formats.own import Own
+from reverie.data.leftovers import recover
 from reverie.data.notes import some
 from reverie.data.options import Reading
 from reverie.data.scan import Scan
@@ -29,7 +30,11 @@ Stamp = tuple[int, int]
 
 def read_data(sources: Sources, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
     """`may_be_empty` is for a folder that others have yet to fill. A run's folder always may be."""
-    return Recordings(checked_paths(sources), reading or Reading(), may_be_empty)
+    paths = checked_paths(sources)
+    for path in paths:
+        if is_run(run := path.parent if path.name == "episodes" else path):
+            recover(run)
+    return Recordings(paths, reading or Reading(), may_be_empty)
 
 
 class LazyEpisodes(Sequence[Episode]):

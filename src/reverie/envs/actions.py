@@ -6,9 +6,10 @@ Episodes hold one array in the environment's units. The environment gets a membe
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from reverie.errors import ReverieError
 
 LARGEST_BOUND = 1e6
 MOST_OPTIONS = 4096
+_LARGEST_APPLIED = 10 * LARGEST_BOUND
 
 Action = Shaped[np.ndarray, "..."]
 Path = tuple[str | int, ...]
@@ -57,6 +59,8 @@ class Actuator:
     """For each continuous value, the most that it may move in one decision."""
     receiver: "Actuator | None" = None
     """The environment's own, where the parts were measured elsewhere. It is sent the nearest that it accepts."""
+    rest_action: tuple[float, ...] | None = field(default=None, compare=False)
+    """A setting that may change between calls, so it is not stored with the rest."""
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
@@ -86,6 +90,19 @@ class Actuator:
             )
         return Actuator(parts, max_change)
 
+    def resting_at(self, rest_action: tuple[float, ...] | None) -> "Actuator":
+        if rest_action is None:
+            return self
+        if len(rest_action) not in (1, self.low.size):
+            raise ReverieError(
+                f"rest_action has {len(rest_action)} numbers for {self.low.size} actions. "
+                "Give one for all, or one for each."
+            )
+        values, driven = np.broadcast_to(rest_action, self.low.shape), self.receiver or self
+        if not np.allclose(driven._nearest(values), values, rtol=1e-6, atol=0):
+            raise ReverieError(f"rest_action {list(rest_action)} is no valid action. Give {driven.describe()}.")
+        return replace(self, rest_action=tuple(driven._nearest(values).tolist()))
+
     @cached_property
     def low(self) -> Values:
         return np.array([value for part in self.parts for value in part.low], float)
@@ -100,8 +117,8 @@ class Actuator:
 
     @cached_property
     def rest(self) -> Values:
-        """Where a rate-limited actuator starts an episode: as near to zero as its bounds allow."""
-        return np.clip(0, self.low, self.high)
+        """What is safe to hold, and where a rate limit starts from. By default, as near to zero as the bounds allow."""
+        return np.array(self.rest_action) if self.rest_action else np.clip(0, self.low, self.high)
 
     @cached_property
     def controls(self) -> Controls:
@@ -130,14 +147,25 @@ class Actuator:
                 "diverged: go back to an earlier checkpoint, or lower learning_rate."
             )
         values = np.clip(self.from_agent(decisions).reshape(-1, len(self.low)), self.low, self.high)
-        last, reach = values, np.full(len(self.low), np.inf)
-        if self.max_change:
-            last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
-            reach[~self.is_choice] = self.max_change
-        pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
-        cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
-        joined = np.concatenate(cast, axis=1, dtype=float) if self.parts[0].path else cast[0]
-        return [row.reshape(self.shape) for row in joined]
+        return self._limited(values, previous)
+
+    def towards(self, wanted: Action, previous: Action | None) -> Action:
+        """As far from the previous action to the wanted one as a decision may go."""
+        return self._limited(wanted.reshape(1, -1).astype(float), [previous])[0]
+
+    def action_of(self, member: Any) -> Action:
+        """A member of the action space as episodes hold it. A flat vector stands for a Dict or a Tuple too."""
+        flat: Any = member
+        try:
+            if isinstance(member, Mapping | tuple) and (self.receiver or self).parts[0].path:
+                paths = [part.path for part in (self.receiver or self).parts]
+                flat = np.concatenate([np.ravel(reduce(operator.getitem, path, flat)) for path in paths])
+            values = np.array(flat, float).reshape(self.low.shape)
+        except (LookupError, TypeError, ValueError):
+            values = np.full(self.low.shape, np.nan)
+        if not np.all(np.abs(values) <= _LARGEST_APPLIED) or np.any(self.is_choice & (self._nearest(values) != values)):
+            raise ReverieError(f"applied is {member!r}, which is no action. Give {self.describe()}.")
+        return values.reshape(self.shape)
 
     def member(self, action: Action) -> Any:
         """An executed action as a new member of the action space."""
@@ -212,6 +240,16 @@ class Actuator:
         )
         receiver = Actuator.from_json(stored["receiver"]) if "receiver" in stored else None
         return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]), receiver)
+
+    def _limited(self, values: Float[np.ndarray, "rows values"], previous: Sequence[Action | None]) -> list[Action]:
+        last, reach = values, np.full(len(self.low), np.inf)
+        if self.max_change:
+            last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
+            reach[~self.is_choice] = self.max_change
+        pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
+        cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
+        joined = np.concatenate(cast, axis=1, dtype=float) if self.parts[0].path else cast[0]
+        return [row.reshape(self.shape) for row in joined]
 
     def _nearest(self, action: Action) -> Values:
         values = np.clip(action.ravel(), self.low, self.high)

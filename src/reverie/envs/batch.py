@@ -2,14 +2,15 @@
 
 import abc
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from jaxtyping import Bool, Float
 
 from reverie.core import Episode, Step
 from reverie.envs.interface import Arrival, Interface
-from reverie.envs.recorder import Recorder
+from reverie.envs.recorder import Played, Recorder
 from reverie.envs.simulator import Order, Outcome, Simulator
 from reverie.envs.trials import TrialRecorder, Trials
 from reverie.errors import ReverieError
@@ -27,6 +28,8 @@ class EnvBatch(abc.ABC):
         """Which set of rows decides now. An episode belongs to one set throughout."""
         self.last_infos: list[dict[str, float]] = []
         """Of the episode that was last handed over."""
+        self.last_row = 0
+        """Likewise."""
         self._interface, self._stopwatch = interface, stopwatch
         self._spec, self._width = interface.spec, width
 
@@ -63,6 +66,15 @@ class EnvBatch(abc.ABC):
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
         """Each episode is handed over as it ends, so that an error in another environment cannot lose it."""
 
+    def rest(self) -> None:  # noqa: B027
+        """Whatever is in flight will not go on."""
+
+    def cut(self) -> Iterator[Episode]:
+        """End the episodes in flight where they are."""
+        for row, recorder in enumerate(self.recorders):
+            self.last_row = row
+            yield from recorder.cut()
+
     def play_trials(self, trials: Trials) -> None:
         """Before anything begins. From then on, a row is busy for a whole trial."""
         self.recorders = [TrialRecorder(self._interface, trials) for _ in self.recorders]
@@ -77,8 +89,11 @@ class EnvBatch(abc.ABC):
         return {row: self.recorders[row].order_for(action) for row, action in zip(waiting, actions, strict=True)}
 
     def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
-        for episode, infos in self.recorders[row].take(order, outcome):
-            self.last_infos = infos
+        return self._hand_over(row, self.recorders[row].take(order, outcome))
+
+    def _hand_over(self, row: int, played: Sequence[Played]) -> Iterator[Episode]:
+        for episode, infos in played:
+            self.last_infos, self.last_row = infos, row
             yield episode
 
 
@@ -88,23 +103,25 @@ class IndependentBatch(EnvBatch):
     def __init__(
         self,
         simulators: Sequence[Simulator],
-        seeds: Sequence[int],
+        seeds: Sequence[Sequence[int]],
         interface: Interface,
         width: int,
         stopwatch: Stopwatch,
-        between_rounds: Callable[[], None] = lambda: None,
     ) -> None:
-        """`between_rounds` is called when no order is outstanding, and may swap the entries of `simulators`."""
+        """`seeds` are those of each environment's first resets."""
         super().__init__(len(simulators), interface, width, stopwatch)
-        self._simulators, self._between_rounds = simulators, between_rounds
-        self._unused_seeds = dict(enumerate(seeds))
+        self._simulators, self._seeds = simulators, [iter(each) for each in seeds]
 
     def begin(self, rows: Sequence[int]) -> None:
-        list(self._round({row: self.recorders[row].order_to_reset(self._unused_seeds.pop(row, None)) for row in rows}))
+        list(self._round({row: self.recorders[row].order_to_reset(next(self._seeds[row], None)) for row in rows}))
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
-        self._between_rounds()
         return self._round(self._orders_for(actions))
+
+    def rest(self) -> None:
+        with self._stopwatch.timing("simulation"):
+            for simulator in self._simulators:
+                simulator.rest()
 
     def _round(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
         with self._stopwatch.timing("simulation"):
@@ -116,8 +133,15 @@ class IndependentBatch(EnvBatch):
                 outcome = self._receive(row)
             except ReverieError as error:
                 errors.append(error)
-            else:
-                yield from self._record(row, order, outcome)
+                continue
+            # A simulator that had to start its episode again answers an action with no step.
+            played = self.recorders[row].take(order if outcome.steps else replace(order, action=None), outcome)
+            try:
+                if played:
+                    self._simulators[row].rest()
+            except ReverieError as error:
+                errors.append(error)
+            yield from self._hand_over(row, played)
         if errors:
             raise errors[0]
 

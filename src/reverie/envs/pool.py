@@ -7,19 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from reverie.envs.interface import Interface
-from reverie.envs.messages import read_message, write_message
 from reverie.envs.processes import CAN_FORK, Fork, Process, recipe_for, start_afresh
-from reverie.envs.simulator import Order, Outcome
+from reverie.envs.simulator import Order, Outcome, Simulator
 from reverie.envs.source import EnvSource
 from reverie.envs.worker import SECONDS_TO_CLOSE
 from reverie.errors import ReverieError
+from reverie.messages import read_message, write_message
 
 
 class WorkerTraceback(Exception):
     """Stands as the cause of an error that was raised in a worker."""
 
 
-class RemoteSimulator:
+class RemoteSimulator(Simulator):
     """A worker answers in the order that it was asked, so those that share one must receive in that order."""
 
     def __init__(self, process: Process, slot: int) -> None:

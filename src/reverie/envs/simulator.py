@@ -1,9 +1,10 @@
 """Carrying out one decision in one environment. This is the part of stepping that can move to a worker."""
 
+import abc
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any
 
 from reverie.envs.actions import Action
 from reverie.envs.adapter import Env
@@ -58,15 +59,20 @@ class Outcome:
         return self.terminated or self.truncated or self.steps >= order.steps
 
 
-class Simulator(Protocol):
+class Simulator(abc.ABC):
     """Sending and receiving are apart, so that several can work at once."""
 
+    @abc.abstractmethod
     def send(self, order: Order) -> None: ...
 
+    @abc.abstractmethod
     def receive(self) -> Outcome: ...
 
+    def rest(self) -> None:  # noqa: B027
+        """No order will follow for a while. Only a real plant minds."""
 
-class LocalSimulator:
+
+class LocalSimulator(Simulator):
     def __init__(self, env: Env, interface: Interface) -> None:
         self._env, self._interface = env, interface
         self._randomness = GlobalRandomness()
@@ -101,8 +107,11 @@ class LocalSimulator:
             with blaming_the_environment("reset"):
                 return reset_result(self._env.reset(seed=order.seed, **options))[0]
         while True:
-            with blaming_the_environment("step"):
-                result = step_result(self._env.step(self._interface.actuator.member(order.action)))
+            result = self._step(order.action)
             outcome.add(result, order)
             if outcome.completes(order):
                 return result.observation
+
+    def _step(self, action: Action) -> Result:
+        with blaming_the_environment("step"):
+            return step_result(self._env.step(self._interface.actuator.member(action)))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from reverie.core import Episode
 from reverie.envs.actions import Action
 from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Arrival, Interface
 from reverie.envs.recorder import Played, Recorder
@@ -39,6 +40,10 @@ class TrialRecorder(Recorder):
         self._is_between_episodes = False
 
     @property
+    def held_back(self) -> int:
+        return len(self._ended)
+
+    @property
     def steps(self) -> int:
         return sum(each.episode.steps for each in self._ended) + super().steps * (not self._is_between_episodes)
 
@@ -69,17 +74,24 @@ class TrialRecorder(Recorder):
                     f"An episode went on for {episode.steps:,} steps, and trials need short ones. "
                     "Set episode_steps, and train in another out."
                 )
-            details = {"starts_trial": not self._ended, "task": self._number, "dense_rewards": self._dense()}
-            self._ended.append(Played(replace(episode, **details), infos))  # type: ignore[arg-type]
+            self._ended.append(Played(self._in_trial(episode), infos))
         if len(self._ended) == self._trials.settings.episodes_per_trial:
-            return self.abandon()
+            ended, self._ended, self.arrival = self._ended, [], None
+            return ended
         if just_ended or (order.action is None and self._ended):
             self.arrival = Arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
         return []
 
-    def abandon(self) -> list[Played]:
-        ended, self._ended, self.arrival = self._ended, [], None
-        return ended
+    def unfinished(self) -> list[Episode]:
+        in_flight = [] if self._is_between_episodes else super().unfinished()
+        return [each.episode for each in self._ended] + [self._in_trial(each) for each in in_flight]
+
+    def cut(self) -> list[Episode]:
+        episodes, self._ended = super().cut(), []
+        return episodes
+
+    def _in_trial(self, episode: Episode) -> Episode:
+        return replace(episode, starts_trial=not self._ended, task=self._number, dense_rewards=self._dense())
 
     def _dense(self) -> Float[np.ndarray, " decisions"] | None:
         key = self._trials.settings.dense_reward

@@ -17,10 +17,10 @@ from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs import opengl
 from reverie.envs.interface import Interface
-from reverie.envs.messages import read_message, write_message
 from reverie.envs.simulator import LocalSimulator, Order
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
+from reverie.messages import read_message, write_message
 
 SECONDS_TO_CLOSE = 10.0
 _PR_SET_PDEATHSIG = 1

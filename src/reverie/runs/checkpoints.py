@@ -5,6 +5,7 @@ import json
 import math
 import re
 import warnings
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,39 @@ import safetensors.numpy
 from jaxtyping import Shaped
 
 from reverie.errors import ReverieError
-from reverie.files import write_atomically
+from reverie.files import remove, write_atomically
 from reverie.runs.description import check_version
+from reverie.runs.progress import short_number
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 Which = Literal["latest", "best"] | int
+
+
+# A fall of the test return is clear beyond so many standard deviations: of both tests, or of the better one alone.
+_POOLED_DEVIATIONS, _OWN_DEVIATIONS = 3, 10
+# It must also be this share of the better return, or the second where single episodes give no deviation.
+_LEAST_FALL, _LEAST_FALL_OF_ONE = 0.05, 0.25
+
+
+class Test(NamedTuple):
+    """A measurement of the weights after so many updates. Higher is better."""
+
+    updates: int
+    returns: list[float]
+    basis: str = ""
+    """What it was measured on. Only tests of one basis compare."""
+
+    def is_clearly_below(self, other: "Test") -> bool:
+        fall, size = np.mean(other.returns) - np.mean(self.returns), abs(np.mean(other.returns))
+        if max(self.returns) >= min(other.returns):
+            return False
+        if min(len(self.returns), len(other.returns)) < 2:
+            return bool(fall > _LEAST_FALL_OF_ONE * size)
+        ours, theirs = np.var(self.returns, ddof=1), np.var(other.returns, ddof=1)
+        # Weights that have collapsed often vary widely too, which must not excuse them.
+        noise = min(_POOLED_DEVIATIONS * math.sqrt((ours + theirs) / 2), _OWN_DEVIATIONS * math.sqrt(theirs))
+        return bool(fall > max(noise * math.sqrt(2 / len(self.returns)), _LEAST_FALL * size))
 
 
 @dataclass(frozen=True)
@@ -37,6 +65,8 @@ class Checkpoint:
     """Wall time so far, by activity."""
     score: float | None = None
     """How good these weights are, where that was measured. Higher is better."""
+    test: Test | None = None
+    """The run's latest, which may be of earlier weights."""
     file: Path | None = None
     """Where it was read from."""
 
@@ -65,8 +95,18 @@ class CheckpointFolder:
         return self._read(lambda files: min(reversed(files), key=lambda saved: abs(saved.step - step)))
 
     def best(self) -> Checkpoint | None:
-        """The newest of those with the highest score, or None if none has a score."""
+        """The newest of those with the highest score on the latest basis, or None if none has a score."""
         return self._read(_best_of)
+
+    def usual(self, is_fit: bool) -> tuple[Checkpoint, str]:
+        """The one to hand out where none is named, and why, in words."""
+        latest, best = self.chosen("latest"), self.best()
+        if best and is_fit:
+            return best, "the checkpoint that forecasts held-out data best"
+        if best and best.test and latest.test and latest.test.is_clearly_below(best.test):
+            returns = " against ".join(short_number(float(np.mean(each.returns))) for each in (latest.test, best.test))
+            return best, f"the best checkpoint, as the latest test was clearly worse ({returns})"
+        return latest, "the latest checkpoint"
 
     def chosen(self, which: Which) -> Checkpoint:
         """A number asks for the checkpoint nearest to that step."""
@@ -90,7 +130,7 @@ class CheckpointFolder:
         best = _best_of([*whole, self.files()[-1]])
         for saved in whole:
             if saved != best and saved not in kept:
-                saved.path.unlink(missing_ok=True)
+                remove(saved.path)
 
     def rewrite(self, checkpoint: Checkpoint) -> None:
         """In the file that it was read from."""
@@ -130,8 +170,11 @@ class DamagedCheckpoint(ReverieError):
 
 def read_checkpoint(path: Path) -> Checkpoint:
     with _opened(path) as (file, header):
+        arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        if header["format_version"] > 1 and header.pop("checksum") != _checksum(header, arrays):
+            raise ValueError("its checksum does not match")
         return Checkpoint(
-            arrays={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118
+            arrays=arrays,
             steps=header["steps"],
             episodes=header["episodes"],
             last_episode_file=header["last_episode_file"],
@@ -139,6 +182,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             updates_owed=header["updates_owed"],
             seconds=header["seconds"],
             score=header.get("score"),
+            test=_test_in(header),
             file=path,
         )
 
@@ -159,16 +203,36 @@ def _content(checkpoint: Checkpoint) -> bytes:
         "updates_owed": checkpoint.updates_owed,
         "seconds": checkpoint.seconds,
         "score": checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None,
+        "test": checkpoint.test,
     }
-    return safetensors.numpy.save(checkpoint.arrays, {"reverie": json.dumps(header)})
+    # safetensors would write a transposed array's memory as it lies.
+    arrays = {name: np.asarray(array, order="C") for name, array in checkpoint.arrays.items()}
+    header["checksum"] = _checksum(header, arrays)
+    return safetensors.numpy.save(arrays, {"reverie": json.dumps(header)})
+
+
+def _checksum(header: dict[str, Any], arrays: dict[str, Shaped[np.ndarray, "..."]]) -> int:
+    checksum = zlib.crc32(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        checksum = zlib.crc32(array.reshape(-1).data, zlib.crc32(name.encode(), checksum))
+    return checksum
+
+
+def _test_in(header: dict[str, Any]) -> Test | None:
+    if header.get("test"):
+        return Test(*header["test"])
+    # Format 1 has the score alone.
+    return None if header.get("score") is None else Test(header["updates"], [float(header["score"])])
 
 
 def _best_of(files: list[Saved]) -> Saved | None:
-    scores = {}
+    scores, basis = {}, None
     for saved in reversed(files):
         with contextlib.suppress(FileNotFoundError, DamagedCheckpoint), _opened(saved.path) as (_, header):
-            if header.get("score") is not None:
-                scores[saved] = float(header["score"])
+            if test := _test_in(header):
+                basis = test.basis if basis is None else basis
+                if header.get("score") is not None and test.basis == basis:
+                    scores[saved] = float(header["score"])
     return max(scores, key=scores.__getitem__, default=None)
 
 
@@ -181,5 +245,5 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
             yield file, header
     except FileNotFoundError:
         raise
-    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+    except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedCheckpoint(f"{path} is damaged ({error}), so only other checkpoints can be used.") from error

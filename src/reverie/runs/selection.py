@@ -14,14 +14,25 @@ _POLL_SECONDS = 0.25
 _SECONDS_TO_START = 120.0
 
 
+def checkpoint_of(folder: RunFolder, which: Which | None, *, quietly: bool = False) -> Checkpoint:
+    """None asks for a fit's best, and otherwise for the latest, unless that has tested clearly worse than the best."""
+    checkpoints = CheckpointFolder(folder.checkpoints)
+    if which is None:
+        checkpoint, words = checkpoints.usual(Description.read(folder.settings).settings.learns_from == "logs")
+    else:
+        checkpoint = checkpoints.chosen(which)
+        words = f"the {which} checkpoint" if isinstance(which, str) else "the nearest checkpoint that is kept"
+    if not quietly:
+        say(f"Using {words}: step {checkpoint.steps:,}, update {checkpoint.updates:,}")
+    return checkpoint
+
+
 def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> list[Checkpoint]:
     """Oldest first. They are read at once, so that a live run cannot prune one that is still to be scored."""
     checkpoints = CheckpointFolder(folder.checkpoints)
     found: list[Checkpoint] = []
     if not choices:
-        # The latest weights of a fit may have overfitted its logs.
-        is_fit = Description.read(folder.settings).settings.learns_from == "logs"
-        choices = ["best" if is_fit and checkpoints.best() else "latest"]
+        return [checkpoint_of(folder, None)]
     for choice in choices:
         if choice == "all":
             found += filter(None, map(checkpoints.read, checkpoints.files()))

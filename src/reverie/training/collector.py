@@ -1,11 +1,14 @@
 """Collecting training episodes, one decision at a time."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float
 
+from reverie.core import Batch, Episode
 from reverie.data.unrolls import UnrollQueue
 from reverie.envs.batch import EnvBatch
 from reverie.envs.interface import Interface
@@ -14,8 +17,11 @@ from reverie.training.budget import Budget
 from reverie.training.driver import Driver
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
+from reverie.training.pieces import has_a_piece, piece_size
 
 _DECISIONS_PER_TURN = 16
+# An episode that must be cut for learning's sake may be this much longer than any before it.
+_GROWTH = 1.5
 
 
 class Collector:
@@ -29,13 +35,17 @@ class Collector:
         may_begin: Callable[[], bool] = lambda: True,
     ) -> None:
         self._batch, self._interface, self._learner, self._journal = batch, interface, learner, journal
-        self._may_begin = may_begin
+        self._may_begin, self._settings = may_begin, learner.agent.settings
         self._team, first = learner.team, journal.last_episode_file
         self._driver = Driver(learner.agent.collecting, seed, f"collect from {first}{self._team.stream}", explore=True)
         self._rng = generator_for(seed, f"warm-up{self._team.stream}", first)
         self._random = self._rng.uniform(-1, 1, (len(batch.recorders), interface.spec.action_size))
         self._decisions = 0.0
         self._seconds = 0.0
+        self._piece = piece_size(interface, self._settings)
+        self._held_back = [0] * len(batch.recorders)
+        self._kept_at = time.monotonic()
+        self._unrolls = deque[Batch]()
         if learner.agent.needs.unroll and learner.agent.needs.learns:
             for recorder in batch.recorders:
                 recorder.trail = []
@@ -60,16 +70,24 @@ class Collector:
         return self._seconds / max(self._decisions, 1)
 
     def has_work(self, budget: Budget) -> bool:
-        if self._batch.running:
-            return True
-        return not budget.covers(self._journal.steps + self._team.size * self._journal.exchange.steps)
+        return bool(self._batch.running) or not budget.covers(self._journal.steps + self.steps_in_flight)
 
-    def take_turn(self, budget: Budget) -> None:
-        """A team looks at each other only after several decisions."""
-        for _ in range(1 if self._team.size == 1 else _DECISIONS_PER_TURN):
-            if self.has_work(budget) and not self._has_unroll:
+    def take_turn(self, budget: Budget, carry_on: Callable[[], bool]) -> None:
+        """A real plant plays its episode out, so that whatever else the run does finds it at rest."""
+        if self._settings.env.hardware:
+            while self.has_work(budget) and carry_on():
                 self.advance(budget)
-        self._hand_over_unroll(budget)
+                self._set_unroll_aside()
+                if not self._batch.running:
+                    break
+            self._cut()
+        else:
+            # A team looks at each other only after several decisions.
+            for _ in range(1 if self._team.size == 1 else _DECISIONS_PER_TURN):
+                if self.has_work(budget) and not self._unrolls:
+                    self.advance(budget)
+                    self._set_unroll_aside()
+        self._hand_over_unrolls(budget)
 
     def share(self, is_last: bool = False) -> None:
         self._journal.share(self._interface, is_urgent=is_last or not self._batch.running)
@@ -84,38 +102,100 @@ class Collector:
                 actions = self._driver.decide(self._learner.state, self._batch)
         else:
             actions = self._random_actions()
-        for episode in self._batch.advance(actions):
-            journal.add_episode(episode, self._interface)
+        self._store(self._batch.advance(actions))
+        if budget.covers(journal.steps + self.steps_in_flight) or self._must_cut_to_learn:
+            self._cut()
+        elif self._piece and self._learns_in_flight:
+            self._hand_over_pieces(self._piece)
+        self._keep_unfinished()
         if by_agent:
             self._decisions += share_deciding
             self._seconds += budget.elapsed - started
 
     @contextlib.contextmanager
-    def keeping_ended_episodes(self) -> Iterator[None]:
-        """Those of trials that are cut short."""
+    def keeping_steps_in_flight(self) -> Iterator[None]:
+        """However the run stops."""
         try:
             yield
         finally:
-            for recorder in self._batch.running:
-                for episode, _ in recorder.abandon():
-                    self._journal.add_episode(episode, self._interface)
+            self._cut()
+
+    def _cut(self) -> None:
+        try:
+            self._batch.rest()
+        finally:
+            self._store(self._batch.cut())
+
+    def _store(self, episodes: Iterable[Episode]) -> None:
+        """An error in a callback must not lose the episodes that end beside the one which it was called for."""
+        errors: list[BaseException] = []
+        for episode in episodes:
+            row = self._batch.last_row
+            try:
+                self._journal.add_episode(episode, self._interface, row, self._batch.recorders[row].pieces_end)
+            except BaseException as error:
+                errors.append(error)
+        if errors:
+            raise errors[0]
 
     @property
-    def _has_unroll(self) -> bool:
-        """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
-        window = self._learner.loader.window or 0
-        return any(each.trail and len(each.trail) + (not each.arrival) >= window for each in self._batch.recorders)
+    def _learns_in_flight(self) -> bool:
+        """A real plant cannot wait for an update, and a team's replay holds only what all have read from files."""
+        return self._team.size == 1 and not self._settings.env.hardware
 
-    def _hand_over_unroll(self, budget: Budget) -> None:
-        loader, recorders, team = self._learner.loader, self._batch.recorders, self._team
+    @property
+    def _must_cut_to_learn(self) -> bool:
+        """The cuts come ever later, so that an environment with long episodes of its own reaches their end."""
+        if self._learns_in_flight or not self._piece or self._interface.episode_steps:
+            return False
+        longest = max(self._settings.learning.warmup_episodes * self._piece, _GROWTH * self._journal.longest)
+        return any(each.decisions >= longest for each in self._batch.running)
+
+    def _hand_over_pieces(self, size: int) -> None:
+        for recorder in self._batch.running:
+            if has_a_piece(recorder.decisions, size):
+                is_first = not recorder.pieces_end
+                self._journal.add_piece(recorder.piece(size), self._interface, is_first)
+
+    def _keep_unfinished(self) -> None:
+        """Against a kill: a trial's episodes as they end, and long episodes as often as a checkpoint."""
+        is_due = self._is_time_to_keep
+        if not (is_due or self._interface.tasks):
+            return
+        for row, recorder in enumerate(self._batch.recorders):
+            has_news = recorder.held_back > self._held_back[row] or (is_due and recorder.pieces_end)
+            self._held_back[row] = recorder.held_back
+            if has_news and (episodes := recorder.unfinished()):
+                self._journal.keep_unfinished(row, episodes)
+        if is_due:
+            self._kept_at = time.monotonic()
+
+    @property
+    def _is_time_to_keep(self) -> bool:
+        return time.monotonic() - self._kept_at >= max(self._settings.run.checkpoint_seconds, 1)
+
+    def _set_unroll_aside(self) -> None:
+        """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
+        loader, recorders = self._learner.loader, self._batch.recorders
+        if isinstance(loader, UnrollQueue) and any(
+            each.trail and len(each.trail) + (not each.arrival) >= (loader.window or 0) for each in recorders
+        ):
+            self._unrolls.append(self._unroll(loader))
+
+    def _unroll(self, loader: UnrollQueue) -> Batch:
+        trails = []
+        for each in self._batch.recorders:
+            trails.append(self._interface.steps_for(each.trail) if each.trail else None)
+            each.trail = each.trail and each.trail[-1:]
+        return loader.unroll_of(trails, self._interface.spec)
+
+    def _hand_over_unrolls(self, budget: Budget) -> None:
+        loader, team = self._learner.loader, self._team
         if not isinstance(loader, UnrollQueue):
             return
-        if team.any(is_full := self._has_unroll) and team.all(is_full or not self.has_work(budget)):
-            trails = [self._interface.steps_for(each.trail) if each.trail else None for each in recorders]
-            loader.put(team.gathered(loader.unroll_of(trails, self._interface.spec)))
+        while team.any(self._unrolls) and team.all(self._unrolls or not self.has_work(budget)):
+            loader.put(team.gathered(self._unrolls.popleft() if self._unrolls else self._unroll(loader)))
             self._learner.updates_owed += 1
-            for each in recorders:
-                each.trail = each.trail and each.trail[-1:]
 
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
         """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
@@ -124,17 +204,22 @@ class Collector:
         for group in self._interface.spec.controls.groups:
             changes[:, group] = changes[:, group.start, None]
         self._random = np.where(changes, self._rng.uniform(-1, 1, self._random.shape), self._random)
-        return self._random.astype(np.float32)
+        actions = self._random.astype(np.float32)
+        if self._interface.masks_moves:
+            # The highest of a choice's values is taken.
+            choices = actions[:, self._interface.spec.controls.continuous :]
+            choices -= 4 * ~np.asarray(self._batch.arrivals().legal_moves)[:, -choices.shape[1] :]
+        return actions
 
     def _rows_to_begin(self, budget: Budget) -> list[int]:
         """No more episodes start than the budget needs, given what those in flight should add."""
         journal, idle = self._journal, self._batch.idle
         if not idle or not self._may_begin():
             return []
-        usual = self._interface.episode_steps or journal.steps // max(journal.episodes, 1)
-        if not self._learner.agent.settings.has_model:
-            # Its many environments would otherwise go idle long before the end.
-            usual = journal.steps // max(journal.episodes, 1)
+        usual = journal.steps // journal.episodes if journal.has_seen_an_end else 0
+        # The many environments of an agent with no model would otherwise go idle long before the end.
+        if self._settings.has_model and not self._piece:
+            usual = self._interface.episode_steps or usual
         usual *= self._learner.agent.needs.episodes_per_trial or 1
         own = journal.exchange.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)
         return [

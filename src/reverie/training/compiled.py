@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import sys
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -14,6 +14,7 @@ from reverie.agents import Agent
 from reverie.core import Batch, Diagnostics, Position, Step
 from reverie.models import forecasting, inference, last_layers
 from reverie.models.diagnostics import diagnose
+from reverie.runtime import Jitted, jax_defaults, jit
 from reverie.seeding import key_for
 from reverie.training.placement import Placement
 
@@ -27,7 +28,7 @@ def typed_key(key: RawKey) -> jax.Array:
     return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=(1, 4))
+@jit(static_argnums=0, donate_argnums=(1, 4))
 def update(
     agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position
 ) -> tuple[Any, dict[str, jax.Array], Any]:
@@ -36,12 +37,12 @@ def update(
     return agent.layout.pinned(state), *agent.layout.whole((metrics, carry))
 
 
-@partial(jax.jit, static_argnums=(0, 3))
+@jit(static_argnums=(0, 3))
 def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKey) -> Diagnostics:
     return diagnose(agent.world_model(state), batch, context, typed_key(key))
 
 
-@partial(jax.jit, static_argnums=(0, 6))
+@jit(static_argnums=(0, 6))
 def forecast(
     agent: Agent, state: Any, context: Step, last_row: Any, actions: Any, disturbances: Any, samples: int, key: RawKey
 ) -> forecasting.Futures:
@@ -49,28 +50,28 @@ def forecast(
     return forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def next_rows(agent: Agent, state: Any, steps: Step, key: RawKey) -> tuple[forecasting.Outcome, forecasting.Outcome]:
     return forecasting.next_rows(agent.world_model(state), steps, typed_key(key))
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def doubts_of_task(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[jax.Array, jax.Array]:
     return inference.doubts_of_task(agent.world_model(state), batch, typed_key(key))
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def head_examples(agent: Agent, state: Any, batch: Batch, key: RawKey) -> dict[str, last_layers.Examples]:
     return last_layers.head_examples(agent.world_model(state), batch, typed_key(key))
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def encode(agent: Agent, state: Any, steps: Step, key: RawKey) -> Float[jax.Array, "time batch features"]:
     model = agent.world_model(state)
     return model.dynamics.features(forecasting.beliefs_along(model, steps, typed_key(key)))
 
 
-@partial(jax.jit, static_argnums=(0, 2))
+@jit(static_argnums=(0, 2))
 def _initial(agent: Agent, state: Any, envs: int) -> Any:
     return agent.layout.whole(agent.initial(state, envs))
 
@@ -97,7 +98,7 @@ def _jitted_act(has_many_candidates: bool) -> Any:
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0, compiler_options=_WITHOUT_YNNPACK).lower().compile()
             options = _WITHOUT_YNNPACK
-    return jax.jit(_act, static_argnums=(0, 1), compiler_options=options)
+    return Jitted(_act, options, static_argnums=(0, 1))
 
 
 def compile_acting(agent: Agent, state: Any) -> None:
@@ -107,6 +108,7 @@ def compile_acting(agent: Agent, state: Any) -> None:
     _release_freed_memory()
 
 
+@jax_defaults()
 def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
     if not agent.needs.learns:
         return

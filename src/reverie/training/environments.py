@@ -1,6 +1,7 @@
 """Fitting a run's settings to its environment, and making the copies that it collects and tests in."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from reverie.envs.adapter import Env
@@ -18,6 +19,10 @@ from reverie.settings.options import with_values
 def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any], observe: str) -> Settings:
     """An instance or a vector environment decides `envs` and `workers`. Options that ask otherwise are refused."""
     workers = options.get("workers") or 0
+    if isinstance(env, Vector) and settings.env.hardware:
+        raise ReverieError("hardware is one copy, and a vector environment has several. Pass the copy itself.")
+    if options.get("rest_action") and not (settings.env.max_action_change or is_real(env, source, settings, options)):
+        raise ReverieError("rest_action has no effect on simulated copies. For a real plant, set hardware.")
     if isinstance(env, Vector):
         check_can_be_recorded(env, from_pixels=observe == "pixels")
         if options.get("envs") not in (None, env.size):
@@ -33,9 +38,25 @@ def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[
         if workers:
             raise ReverieError("An instance cannot move to workers. Pass its id, class or a function.")
         return with_values(settings, {"envs": 1, "workers": 0})
+    if settings.env.hardware:
+        if options.get("envs") not in (None, 1) or workers:
+            raise ReverieError("hardware is one copy, in this process. Leave envs and workers out, or turn it off.")
+        return with_values(settings, {"envs": 1, "workers": 0})
     if workers > settings.env.envs:
         raise ReverieError(f"workers ({workers}) exceeds envs ({settings.env.envs}). Raise envs, or lower workers.")
     return settings
+
+
+def is_real(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any]) -> bool:
+    """Wherever a run holds only one copy, that copy may be hardware, unless the user says that it is not."""
+    if isinstance(env, Vector) or options.get("hardware") is False:
+        return False
+    is_alone = settings.env.envs == 1 and not settings.env.workers and not settings.run.test_every
+    return settings.env.hardware or source.is_instance or is_alone
+
+
+def resting(interface: Interface, settings: Settings) -> Interface:
+    return replace(interface, actuator=interface.actuator.resting_at(settings.env.rest_action))
 
 
 def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings, tests: bool) -> Fleet:

@@ -1,30 +1,14 @@
 """Playing episodes without exploration or learning."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from reverie.agents import Agent
 from reverie.core import Episode
-from reverie.envs.adapter import Env
 from reverie.envs.batch import EnvBatch
-from reverie.envs.fleet import batch_of, simulators_of
-from reverie.envs.interface import Interface
-from reverie.stopwatch import Stopwatch
 from reverie.training.driver import Driver
-
-
-def seeded_batch(
-    envs: Sequence[Env],
-    interface: Interface,
-    width: int,
-    seed: int,
-    purpose: str,
-    stopwatch: Stopwatch | None = None,
-) -> EnvBatch:
-    """For environments that exist already, in this process."""
-    return batch_of(simulators_of(envs, interface), interface, width, seed, purpose, stopwatch)
 
 
 class Seat(NamedTuple):
@@ -47,14 +31,17 @@ def play(
 ) -> Iterator[Episode]:
     """Exactly this many episodes, or trials, are started; keeping the first to end would favour short ones."""
     driver, others = (Driver(each, seed, purpose, explore=False) for each in (agent, seat.partner if seat else agent))
-    while carry_on():
-        starting = batch.idle[:episodes]
-        batch.begin(starting)
-        episodes -= len(starting)
-        if not batch.running:
-            return
-        actions = driver.decide(state, batch)
-        if seat:
-            is_ours = np.asarray(batch.arrivals().player) == seat.player
-            actions = np.where(is_ours[:, None], actions, others.decide(seat.partner_state, batch))
-        yield from batch.advance(actions)
+    try:
+        while carry_on():
+            starting = batch.idle[:episodes]
+            batch.begin(starting)
+            episodes -= len(starting)
+            if not batch.running:
+                return
+            actions = driver.decide(state, batch)
+            if seat:
+                is_ours = np.asarray(batch.arrivals().player) == seat.player
+                actions = np.where(is_ours[:, None], actions, others.decide(seat.partner_state, batch))
+            yield from batch.advance(actions)
+    finally:
+        batch.rest()

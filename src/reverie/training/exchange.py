@@ -1,20 +1,16 @@
 """Handing each process's episodes to all the others, through the run's folder."""
 
-import time
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from reverie.core import Episode
-from reverie.data.episode_file import episodes_in, write_episode
+from reverie.data.episode_file import episodes_in
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.unreadable import Unreadable
-from reverie.files import remove_partial_files
+from reverie.data.packs import Pack
 from reverie.runs.folder import RunFolder
 from reverie.training.team import Team
-from reverie.training.writer import SECONDS_PER_PACK
 
 _ROWS_TO_SHARE = 1000
 
@@ -26,18 +22,19 @@ class Exchange:
         self.steps = self.decisions = 0
         """Of this process's episodes that the others do not have yet."""
         self._inbox, self._stored, self._team, self._packs = folder.arriving, stored, team, packs
-        self._pack: list[Episode] = []
-        self._written, self._written_at, self._taken = 0, -float("inf"), [0] * team.size
+        self._written, self._taken = 0, [0] * team.size
+        self._pack = Pack(self._file(team.rank, 0), is_logged=packs)
 
     def add(self, episode: Episode) -> None:
-        self._pack.append(episode)
+        self._pack.add(episode)
         self.steps, self.decisions = self.steps + episode.steps, self.decisions + len(episode)
         self._flush_if_due()
 
     def flush(self) -> None:
-        if self._pack:
-            write_episode(self._file(self._team.rank, self._written), *self._pack)
-            self._pack, self._written, self._written_at = [], self._written + 1, time.monotonic()
+        if self._pack.episodes:
+            self._pack.seal()
+            self._written += 1
+            self._pack = Pack(self._file(self._team.rank, self._written), is_logged=self._packs)
 
     def shared(self, is_urgent: bool) -> list[tuple[Path, Episode]]:
         """Everyone's new episodes with their files, in the same order for all. A few quick ones wait unless urgent."""
@@ -60,7 +57,7 @@ class Exchange:
             return list(self._adopted(packs))
 
     def _flush_if_due(self) -> None:
-        if time.monotonic() - self._written_at >= SECONDS_PER_PACK * self._packs:
+        if self._pack.is_due:
             self.flush()
 
     def _adopted(self, packs: dict[Path, list[Episode]]) -> Iterator[tuple[Path, Episode]]:
@@ -70,14 +67,3 @@ class Exchange:
 
     def _file(self, rank: int, number: int) -> Path:
         return self._inbox / f"{rank:05d}-{number:09d}.npz"
-
-
-def adopt_leftovers(folder: RunFolder) -> None:
-    """Those of a run that ended before it had shared them."""
-    stored = EpisodeFolder(folder.episodes)
-    remove_partial_files(folder.arriving)
-    for file in sorted(folder.arriving.glob("*.npz")):
-        try:
-            stored.adopt(file, episodes_in(file))
-        except Unreadable as error:
-            warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)

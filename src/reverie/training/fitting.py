@@ -4,18 +4,18 @@ import contextlib
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from reverie.agents import AGENTS
 from reverie.core import Episode
-from reverie.data.episode_folder import EpisodeFolder
 from reverie.data.loaders import loader_for
 from reverie.data.reading import Recordings
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.errors import ReverieError
-from reverie.runs.checkpoints import CheckpointFolder
+from reverie.nn.naming import with_arrays
+from reverie.runs.checkpoints import CheckpointFolder, Test
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import Progress, clock
@@ -23,11 +23,12 @@ from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.training.budget import Budget
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
-from reverie.training.holdout import Validator, choose_held_out, without
+from reverie.training.holdout import Validator, without
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal
 from reverie.training.learner import Learner
 from reverie.training.problem import interface_of, open_run
+from reverie.training.provenance import Parts, Provenance
 from reverie.training.snapshot import Snapshot
 from reverie.training.team import Team
 
@@ -51,10 +52,19 @@ def fit_in(
     with contextlib.ExitStack() as cleanup:
         description, episodes = open_run(folder, cleanup, request.describe, budget, team), request.episodes
         settings, interface = on_mesh(description.settings, team.mesh), interface_of(folder, description)
-        checkpoints = CheckpointFolder(folder.checkpoints)
-        with team.leader_first():
-            checkpoint, held_out = checkpoints.latest(), _held_out(folder, description, interface, episodes)
-        if checkpoint and budget.updates and checkpoint.updates >= budget.updates:
+        checkpoints, provenance = CheckpointFolder(folder.checkpoints), Provenance(folder, description)
+        checkpoint, new = checkpoints.latest(), provenance.check(episodes, interface)
+        is_done = checkpoint and budget.updates and checkpoint.updates >= budget.updates
+        if is_done and provenance.known and new:
+            raise ReverieError(
+                f"These logs have {sum(new.lengths):,} new rows, but this run has already made its "
+                f"{budget.updates:,} updates. Raise updates, so that it learns from them."
+            )
+        provenance.add(new)
+        team.wait()
+        if team.leads:
+            provenance.write()
+        if is_done:
             team.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
             agent = AGENTS[settings.agent](interface.spec, settings)
@@ -67,33 +77,36 @@ def fit_in(
             journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
             cleanup.enter_context(contextlib.closing(journal))
             journal.resume_clock(checkpoint)
-            fit = _Fit(episodes, held_out, interface, learner, journal, budget, interrupts)
+            fit = _Fit(episodes, provenance, interface, learner, journal, checkpoints, budget, interrupts)
             fit.take(range(len(episodes)))
             if not team.any(interrupts.received):
                 team.check_agrees("its logs", (journal.episodes, journal.decisions, learner.updates))
             _announce(folder, description, fit)
-            if best := checkpoints.best():
-                fit.best_ratio, fit.best_updates = -(best.score or 0), best.updates
-            fit.run()
+            fit.run(has_new_data=bool(new))
+        held_out = provenance.held_out
 
         def learned_from() -> Iterable[Episode]:
             return (part for each in episodes for part in without(held_out, conformed(interface, each)))
 
         with team.leader_first():
-            return finish(folder, learned_from) if team.leads else Snapshot.load(folder)
+            return finish(folder, learned_from) if team.leads else Snapshot.load(folder, quietly=True)
 
 
 @dataclass
 class _Fit:
     episodes: Sequence[Episode]
-    held_out: list[Episode]
+    provenance: Provenance
     interface: Interface
     learner: Learner
     journal: Journal
+    checkpoints: CheckpointFolder
     budget: Budget
     interrupts: Interrupts
     best_ratio: float = float("inf")
     best_updates: int = 0
+    _news_at: int = 0
+    """The update at which the data last grew."""
+    _validator: Validator | None = None
     _progress: Progress = field(default_factory=Progress)
     _last_scan: float = field(default_factory=time.monotonic)
 
@@ -105,12 +118,13 @@ class _Fit:
                 for part, episode in enumerate(self._for_training(index)):
                     self.journal.count(episode, self.interface, partial(self._reread, index, part))
 
-    def run(self) -> None:
+    def run(self, has_new_data: bool) -> None:
         learner, journal, say = self.learner, self.journal, self.learner.team.say
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
-        validator = Validator(self.held_out, self.interface, learner.agent.settings) if self.held_out else None
+        self._news_at = learner.updates if has_new_data else 0
         with journal.saving_at_exit(), contextlib.closing(self._progress):
+            self._choose_best_again()
             checked = learner.updates
             while learner.team.all(self._may_go_on()):
                 left = (self.budget.updates or math.inf) - learner.updates
@@ -120,13 +134,13 @@ class _Fit:
                 )
                 learner.finish(journal.stopwatch, self._may_go_on)
                 if learner.updates % _UPDATES_PER_CHECK == 0:
-                    self._check(validator)
+                    self._check()
                     checked = learner.updates
                 self._rescan()
                 if journal.save_is_due:
                     journal.save()
             if learner.updates > checked:
-                self._check(validator)
+                self._check()
         say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
         if self.best_updates:
             say(
@@ -135,25 +149,56 @@ class _Fit:
             )
 
     def _for_training(self, index: int) -> list[Episode]:
-        return without(self.held_out, conformed(self.interface, self.episodes[index]))
+        return without(self.provenance.held_out, conformed(self.interface, self.episodes[index]))
 
     def _reread(self, index: int, part: int) -> Episode:
         return self._for_training(index)[part]
 
-    def _check(self, validator: Validator | None) -> None:
-        with self.journal.stopwatch.timing("testing"):
-            metrics = validator.metrics(self.learner) if validator else {}
-        self.journal.log(self.learner.take_metrics() | metrics)
-        if metrics and metrics["held_out/error_ratio"] < self.best_ratio:
-            self.best_ratio, self.best_updates = metrics["held_out/error_ratio"], self.learner.updates
-            self.journal.save(score=-self.best_ratio)
+    def _choose_best_again(self) -> None:
+        """Among the old best and the present weights, where the held-out data is no longer what they were scored on."""
+        learner, held_out, basis = self.learner, self.provenance.held_out, self.provenance.basis
+        if not held_out:
+            return
+        self._validator = Validator(held_out, self.interface, learner.agent.settings, basis)
+        best = self.checkpoints.best()
+        learner.team.wait()
+        if not (best and best.test and best.score is not None):
+            return
+        self.best_ratio, self.best_updates = -best.score, best.updates
+        if best.test.basis != basis:
+            self.best_ratio = self._validator.error_ratio(learner.agent, with_arrays(learner.state, best.arrays))
+            if learner.team.leads:
+                test = Test(best.updates, [-self.best_ratio], basis)
+                arrays = {name: each for name, each in best.arrays.items() if not name.startswith("doubt/")}
+                self.checkpoints.rewrite(replace(best, arrays=arrays, score=-self.best_ratio, test=test))
+            self._check()
+
+    def _check(self) -> None:
+        learner, journal, metrics = self.learner, self.journal, self.learner.take_metrics()
+        if self._validator:
+            with journal.stopwatch.timing("testing"):
+                ratio = metrics["held_out/error_ratio"] = self._validator.error_ratio(
+                    learner.agent, learner.stored_state
+                )
+            is_new_basis = not journal.last_test or journal.last_test.basis != self._validator.basis
+            journal.last_test = Test(learner.updates, [-ratio], self._validator.basis)
+            if ratio < self.best_ratio:
+                self.best_ratio, self.best_updates = ratio, learner.updates
+            if is_new_basis or self.best_updates == learner.updates:
+                journal.save()
+        journal.log(metrics)
 
     def _rescan(self) -> None:
         every = self.learner.agent.settings.data.rescan_seconds * (self.learner.team.size == 1)
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
-            known = len(self.episodes)
-            self.episodes.rescan()
-            self.take(range(known, len(self.episodes)))
+            known, held = len(self.episodes), len(self.provenance.held_out)
+            if new := self.episodes.rescan():
+                self.provenance.add(Parts(new, self.interface))
+                self.provenance.write()
+                self.take(range(known, len(self.episodes)))
+                self._news_at = self.learner.updates
+            if len(self.provenance.held_out) > held:
+                self._choose_best_again()
             self._last_scan = time.monotonic()
 
     def _may_go_on(self) -> bool:
@@ -166,24 +211,13 @@ class _Fit:
         if self.interrupts.received or self.journal.stop_was_asked or (budget.updates and updates >= budget.updates):
             return False
         if not budget.has_limit:
-            return updates - self.best_updates < max(_PATIENCE, updates // 2)
+            return updates - max(self.best_updates, self._news_at) < max(_PATIENCE, updates // 2)
         reserve = finishing_seconds(self.learner.agent.settings.doubt, self.journal.stopwatch.seconds["compiling"])
         return not updates or budget.seconds_left > reserve
 
 
-def _held_out(
-    folder: RunFolder, description: Description, interface: Interface, episodes: Sequence[Episode]
-) -> list[Episode]:
-    """They are stored as the run's test episodes, so that the report and later calls use the same."""
-    stored = EpisodeFolder(folder.test_episodes)
-    if not stored.files():
-        for episode in choose_held_out(episodes, description.settings.data.holdout, description.seed):
-            stored.add(conformed(interface, episode))
-    return [episode for _, episode in stored.read()]
-
-
 def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
-    held, say = sum(map(len, fit.held_out)), fit.learner.team.say
+    held, say = sum(map(len, fit.provenance.held_out)), fit.learner.team.say
     facts = fit.interface.describe(has_env=False) | {
         **shares_in_words(fit.learner.agent.settings),
         "data": f"{fit.journal.decisions:,} rows to learn from, and {held:,} rows held out",

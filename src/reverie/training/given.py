@@ -14,6 +14,7 @@ import numpy as np
 from reverie.core import Episode
 from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.fingerprints import Fingerprint
 from reverie.data.trials import Relabelled, TrialLoader
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, reward_rows
@@ -66,13 +67,26 @@ def take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface,
         return learner.remember(interface.steps_of(episode), lambda: interface.steps_of(read_episode(file)))
 
     for file, episode in stored_episodes(stored, interface):
-        known[_fingerprint(episode)] += 1
+        known[Fingerprint.of(episode).digest] += 1
         remember(episode, file)
     for episode in (conformed(interface, each) for each in data):
-        known[_fingerprint(episode)] -= 1
-        if known[_fingerprint(episode)] < 0:
+        known[digest := Fingerprint.of(episode).digest] -= 1
+        if known[digest] < 0:
             earned += remember(episode, stored.add(episode))
     return min(earned, _MOST_UPDATES_FOR_LOGS)
+
+
+def check_given(folder: RunFolder, data: Sequence[Episode], interface: Interface) -> None:
+    """New logs in place of old ones may be more data, or the same data mended, which the old would go on spoiling."""
+    stored = stored_episodes(EpisodeFolder(folder.given), interface) if len(data) else ()
+    if known := {Fingerprint.of(episode).digest for _, episode in stored}:
+        conform = without_task if interface.tasks else conformed
+        given = {Fingerprint.of(conform(interface, episode)).digest for episode in data}
+        if known - given and given - known:
+            raise ReverieError(
+                f"The run has learned from logs that are changed or gone in this data, and it cannot unlearn them. "
+                f"If they were mended, train in another out. To add to them, give {folder.given} as data too."
+            )
 
 
 def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Interface, rewards: Relabelling) -> None:

@@ -4,19 +4,19 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import jax
 import numpy as np
 
+from reverie.agents import Agent
 from reverie.core import Episode
 from reverie.data.windows import spread_over
 from reverie.envs.interface import Interface
 from reverie.errors import ReverieError
-from reverie.runs.metrics import Row
 from reverie.seeding import generator_for, key_for
 from reverie.settings import Settings
 from reverie.training import compiled
-from reverie.training.learner import Learner
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
 _LARGEST_SHARE, _LONG_WINDOW = 0.6, 128
@@ -78,13 +78,14 @@ def part_of(episode: Episode, start: int, stop: int) -> Episode:
 
 def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
     """What is left for training. Matching by content keeps the same rows out when a fit resumes with more data."""
-    for held in held_out:
+    for index, held in enumerate(held_out):
         for start in np.flatnonzero(
             (episode.actions == held.actions[0]).reshape(len(episode), -1).all(axis=1)
         ).tolist():
             if start + len(held) <= len(episode) and _is_at(held, episode, start):
-                parts = (0, start), (start + len(held), len(episode))
-                return [part_of(episode, first, last) for first, last in parts if first < last]
+                spans = (0, start), (start + len(held), len(episode))
+                parts = [part_of(episode, first, last) for first, last in spans if first < last]
+                return [left for part in parts for left in without(held_out[index + 1 :], part)]
     return [episode]
 
 
@@ -103,19 +104,18 @@ class Validator:
     A model that trains on rollouts is judged on longer ones, as a slow drift hardly shows within a window.
     """
 
-    def __init__(self, held_out: Sequence[Episode], interface: Interface, settings: Settings) -> None:
+    def __init__(self, held_out: Sequence[Episode], interface: Interface, settings: Settings, basis: str) -> None:
+        self.basis = basis
         longest, trained = 1 + max(map(len, held_out)), settings.learning.window
         window = min(max(trained, _LONG_WINDOW if settings.loss.rollout_weight else 0), longest)
         most = _PICTURE_WINDOWS if interface.has_pictures else _WINDOWS
         self._batch = spread_over([interface.steps_of(episode) for episode in held_out], window, most)
         self._context, self._has_rewards = max(min(trained, longest) // 4, 1), interface.has_rewards
 
-    def metrics(self, learner: Learner) -> Row:
+    def error_ratio(self, agent: Agent, state: Any) -> float:
         """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""
         (steps, mask), context = self._batch, self._context
-        model = jax.device_get(
-            compiled.diagnostics(learner.agent, learner.stored_state, self._batch, context, key_for(0, ""))
-        )
+        model = jax.device_get(compiled.diagnostics(agent, state, self._batch, context, key_for(0, "")))
         pairs = [(steps.observation[name], values) for name, values in model.open_loop.items()]
         pairs += [(steps.reward, model.open_loop_reward)] * self._has_rewards
         errors, trivial = [], []
@@ -125,4 +125,4 @@ class Validator:
             trivial += np.ravel(np.mean((truth[context - 1] - truth)[context:][mask[context:]] ** 2, axes)).tolist()
         # Where nothing moves there is nothing to compare with.
         ratios = [error / base for error, base in zip(errors, trivial, strict=True) if base > 0] or errors
-        return {"held_out/error_ratio": math.exp(0.5 * np.mean(np.log(np.maximum(ratios, 1e-12))))}
+        return math.exp(0.5 * np.mean(np.log(np.maximum(ratios, 1e-12))))

@@ -5,31 +5,34 @@ import statistics
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reverie.core import Episode
+from reverie.core import Episode, Step
 from reverie.data.episode_file import read_episode
 from reverie.data.episode_folder import EpisodeFolder, number_of
-from reverie.envs.interface import Interface
+from reverie.data.loaders import Reread
+from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface
 from reverie.errors import ReverieError
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Test
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import Row, read_metrics
 from reverie.settings import RunSettings
 from reverie.stopwatch import Stopwatch
 from reverie.training.exchange import Exchange
 from reverie.training.learner import Learner
+from reverie.training.pieces import piece_size, pieces_of, rows_of
 from reverie.training.writer import Writer
 
 Callback = Callable[[Row], Any]
 
 _HISTOGRAM_GROWTH = 1.1
 _LEAST_STEPS_PER_ROW = 200
+_OF_EPISODES = {"train/return", "train/reward"}
 
 
 class Journal:
@@ -45,6 +48,12 @@ class Journal:
         started: float,
     ) -> None:
         self.steps = self.episodes = self.decisions = 0
+        self.pieces = 0
+        """What replay has been given: whole episodes, and the parts of long ones."""
+        self.longest = 0
+        """The decisions of the longest episode."""
+        self.has_seen_an_end = False
+        """Whether the environment has ever ended an episode itself."""
         self.recent_returns: deque[float] = deque(maxlen=4)
         self.stop_was_asked = False
         self.steps_at_last_test = 0
@@ -53,13 +62,13 @@ class Journal:
         self._folder, self._settings, self._learner = folder, settings, learner
         self._checkpoints = checkpoints
         self._is_quick = not learner.agent.settings.has_model
-        self._writer = Writer(folder, packs=self._is_quick, logs=learner.team.leads)
+        self._writer = Writer(folder, packs=self._is_quick, rank=learner.team.rank)
         self.team = learner.team
         self.exchange = Exchange(folder, self._writer.folder, self.team, packs=self._is_quick)
         self._unlogged: list[tuple[float, int]] = []
         self._callback = callback
         self._origin = self._last_saved = started
-        self._scores: dict[int, float] = {}
+        self.last_test: Test | None = None
         self._updates_at_histograms = 0
 
     @property
@@ -74,7 +83,7 @@ class Journal:
 
     def resume_clock(self, checkpoint: Checkpoint | None) -> list[Row]:
         """Also gives the rows logged so far."""
-        rows = read_metrics(self._folder.metrics)
+        rows, self.last_test = read_metrics(self._folder.metrics), checkpoint.test if checkpoint else None
         self.stopwatch.seconds.update(checkpoint.seconds if checkpoint else {})
         self._origin -= max([sum(self.stopwatch.seconds.values()), *(row.get("seconds", 0) for row in rows)])
         return rows
@@ -82,7 +91,7 @@ class Journal:
     def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
         rows = self.resume_clock(checkpoint)
         self.steps_at_last_test = next((int(row["step"]) for row in reversed(rows) if "test/return" in row), 0)
-        logged = max((row.get("episodes", 0) for row in rows if "train/return" in row), default=0)
+        logged = max((row.get("episodes", 0) for row in rows if row.keys() & _OF_EPISODES), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
         for file, episode in stored_episodes(self._writer.folder, interface):
@@ -99,14 +108,28 @@ class Journal:
                 stacklevel=2,
             )
 
-    def add_episode(self, episode: Episode, interface: Interface) -> None:
-        """In a team, it counts only once it is shared."""
+    def add_episode(self, episode: Episode, interface: Interface, row: int, pieces_end: int) -> None:
+        """From one of the environments, whose pieces have been counted. In a team, it counts once it is shared."""
         with self.stopwatch.timing("saving"):
+            self._writer.drop_unfinished(row)
             if self.team.size > 1:
                 self.exchange.add(episode)
                 return
             file = self._writer.add_episode(episode)
-        self._take(file, episode, interface)
+        self._take(file, episode, interface, pieces_end)
+
+    def add_piece(self, piece: Episode, interface: Interface, is_first: bool) -> None:
+        """Of an episode in flight, so that learning need not wait for its end."""
+        self.steps += piece.steps
+        self.decisions += len(piece)
+        steps = interface.steps_of(piece)
+        steps.is_first[0] = is_first
+        self._learner.updates_owed += self._remember(steps, lambda: steps)
+        self.log({"train/reward": piece.total_reward / piece.steps} if not self.has_seen_an_end else {})
+
+    def keep_unfinished(self, row: int, episodes: Sequence[Episode]) -> None:
+        with self.stopwatch.timing("saving"):
+            self._writer.keep_unfinished(row, episodes)
 
     def share(self, interface: Interface, is_urgent: bool) -> None:
         if self.team.size > 1:
@@ -115,10 +138,10 @@ class Journal:
             for file, episode in episodes:
                 self._take(file, episode, interface)
 
-    def _take(self, file: Path | None, episode: Episode, interface: Interface) -> None:
+    def _take(self, file: Path | None, episode: Episode, interface: Interface, pieces_end: int = 0) -> None:
         with self.stopwatch.timing("saving"):
             reread = partial(read_episode, file) if file else lambda: episode
-            self._learner.updates_owed += self.count(episode, interface, reread)
+            self._learner.updates_owed += self.count(episode, interface, reread, pieces_end)
         self.log(self._summary(episode))
 
     def keep_up(self) -> None:
@@ -154,29 +177,25 @@ class Journal:
     def save_is_due(self) -> bool:
         return time.monotonic() - self._last_saved >= self._settings.checkpoint_seconds
 
-    def save(self, score: float | None = None) -> None:
-        """A score, where higher is better, stays with the weights until they are next updated."""
-        learner, seconds = self._learner, self.stopwatch.seconds
+    def save(self) -> None:
+        learner, seconds, test = self._learner, self.stopwatch.seconds, self.last_test
         self.exchange.flush()
-        if not self.team.leads:
-            self._last_saved = time.monotonic()
-            return
-        if score is not None:
-            self._scores = {learner.updates: score}
-        seconds["other"] += self.seconds - sum(seconds.values())
-        with self.stopwatch.timing("saving"):
-            self._writer.flush()
-            checkpoint = Checkpoint(
-                learner.arrays,
-                self.steps,
-                self.episodes,
-                self.last_episode_file,
-                learner.updates,
-                learner.updates_owed,
-                dict(seconds),
-                self._scores.get(learner.updates),
-            )
-            self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
+        if self.team.leads:
+            seconds["other"] += self.seconds - sum(seconds.values())
+            with self.stopwatch.timing("saving"):
+                self._writer.flush()
+                checkpoint = Checkpoint(
+                    learner.arrays,
+                    self.steps,
+                    self.episodes,
+                    self.last_episode_file,
+                    learner.updates,
+                    learner.updates_owed,
+                    dict(seconds),
+                    statistics.fmean(test.returns) if test and test.updates == learner.updates else None,
+                    test,
+                )
+                self._checkpoints.save(checkpoint, self._settings.keep_checkpoints)
         self._last_saved = time.monotonic()
 
     @contextlib.contextmanager
@@ -194,18 +213,37 @@ class Journal:
     def close(self) -> None:
         self._writer.log.close()
 
-    def count(self, episode: Episode, interface: Interface, reread: Callable[[], Episode]) -> float:
-        """Hand an episode to the learner, and say how many updates it earns."""
-        self.steps += episode.steps
+    def count(
+        self, episode: Episode, interface: Interface, reread: Callable[[], Episode], pieces_end: int = 0
+    ) -> float:
+        """Hand the learner what it does not have yet of an episode, and say how many updates that earns."""
+        self.steps += episode.steps - pieces_end * episode.action_repeat
+        self.decisions += len(episode) - pieces_end
         self.episodes += 1
-        self.decisions += len(episode)
-        self.recent_returns.append(episode.total_reward)
-        earned = self._learner.remember(interface.steps_of(episode), lambda: interface.steps_of(reread()))
+        self.longest = max(self.longest, len(episode))
+        if not episode.is_partial:
+            self.recent_returns.append(episode.total_reward)
+            self.has_seen_an_end |= episode.terminated or episode.steps < FALLBACK_EPISODE_STEPS
+
+        def steps_in(rows: slice) -> Step:
+            return rows_of(interface.steps_of(reread()), rows)
+
+        size, steps, earned = piece_size(interface, self._learner.agent.settings), interface.steps_of(episode), 0.0
+        for rows in pieces_of(len(episode), size, pieces_end):
+            earned += self._remember(rows_of(steps, rows), partial(steps_in, rows))
+        return earned
+
+    def _remember(self, steps: Step, reread: Reread) -> float:
+        self.pieces += 1
+        earned = self._learner.remember(steps, reread)
         self._learner.loader.reach(self.steps)
         return earned
 
     def _summary(self, episode: Episode | None) -> Row:
         """A model-free agent's short episodes share a row, of their means. None ends the wait."""
+        if episode and episode.is_partial:
+            # Its return would look like a collapse.
+            return {} if self.has_seen_an_end else {"train/reward": episode.total_reward / episode.steps}
         self._unlogged += [(episode.total_reward, episode.steps)] if episode else []
         returns, steps = [each[0] for each in self._unlogged], [each[1] for each in self._unlogged]
         if not steps or (episode and self._is_quick and sum(steps) < _LEAST_STEPS_PER_ROW):

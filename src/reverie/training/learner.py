@@ -16,6 +16,7 @@ from reverie.envs.fleet import cores
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import Checkpoint
+from reverie.runtime import jax_defaults
 from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
 from reverie.training.averaging import Arrays, Average, to_learn_from
@@ -33,6 +34,7 @@ _LONGEST_TEAM_ROUND_SECONDS = 10.0
 class Learner:
     """Updates run in a thread between `start` and `finish`. Until then, nothing that others can see has changed."""
 
+    @jax_defaults()
     def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None, team: Team) -> None:
         keep_compiled_code()
         self.team, self._placement = team, Placement(agent)

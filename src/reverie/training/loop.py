@@ -45,7 +45,7 @@ class Loop:
     def run(self) -> None:
         self._first_step, self._seconds_without_steps = self.journal.steps, self.budget.elapsed
         with self.journal.saving_at_exit(), contextlib.closing(self.progress), contextlib.closing(self.compiler):
-            with self.collector.keeping_ended_episodes():
+            with self.collector.keeping_steps_in_flight():
                 self._collect_before_compiling()
                 self.compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
                 self._train()
@@ -56,14 +56,16 @@ class Loop:
                 self._test(lambda: self._may_go_on("testing", reserve=self._finishing_seconds))
 
     def _collect_before_compiling(self) -> None:
-        """The compiler needs a batch's length. It also holds the interpreter, so quick environments would look slow."""
+        """The compiler needs a batch's length. It also holds the interpreter, which would delay a real plant's
+        commands, and make quick environments look slow."""
         collector, learner, team = self.collector, self.learner, self._team
         while team.any(collector.has_work(self.budget)):
-            if learner.loader.window and team.all(learner.can_act or not self.fleet.is_being_timed):
+            is_delicate = self.fleet.is_being_timed or self.fleet.is_real
+            if learner.loader.window and team.all(learner.can_act or not is_delicate):
                 return
             if not team.all(self._may_train("collecting")):
                 return
-            collector.take_turn(self.budget)
+            collector.take_turn(self.budget, lambda: self._may_train("collecting"))
             collector.share()
 
     def _train(self) -> None:
@@ -77,7 +79,7 @@ class Loop:
             elif learner.is_due:
                 self._learn()
             elif team.any(collector.has_work(self.budget) or self.journal.exchange.steps):
-                collector.take_turn(self.budget)
+                collector.take_turn(self.budget, lambda: self._may_train("collecting"))
             else:
                 return
             collector.share()
@@ -127,6 +129,8 @@ class Loop:
         learner, compiler = self.learner, self.compiler
         only_learns = learner.is_due and self._pace.backlog >= _UPDATES_PER_ROUND
         needed = [compiler.update] if only_learns else [compiler.update, compiler.collecting] * learner.can_act
+        if self.fleet.is_real:
+            needed = [compiler.update, compiler.collecting, compiler.testing]
         for job in needed:
             if not job.done():
                 return job
@@ -171,7 +175,7 @@ class Loop:
         steps = journal.steps + self.collector.steps_in_flight
         speed = (steps - self._first_step) / max(budget.elapsed - self._seconds_without_steps, 1.0)
         left = [] if budget.seconds is None else [budget.seconds_left]
-        if budget.steps and self.learner.seconds_per_update and journal.episodes:
+        if budget.steps and self.learner.seconds_per_update and journal.steps:
             work = self._pace.seconds_for(max(0, budget.steps - journal.steps), self.collector.steps_in_flight)
             left.append(work + self._test_seconds + self._finishing_seconds)
         recent = statistics.fmean(journal.recent_returns) if journal.recent_returns else None

@@ -14,6 +14,7 @@ from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.nn.parts import part_of
 from reverie.presets import preset_named
+from reverie.runtime import jax_defaults
 from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.training.learner import Learner
@@ -91,6 +92,7 @@ class Origin:
             _refuse(before, now, theirs.actuator.hint_for(found.actuator))
         return adopted
 
+    @jax_defaults()
     def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
         parts = self._parts_for(learner.agent.settings)
         learner.knows_the_task = {"encoder", "dynamics", "reward"} <= parts and (

@@ -32,7 +32,7 @@ class Pace:
         """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
         learner = self.learner
         collected = (
-            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.journal.episodes)
+            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.journal.pieces)
             if self.overlaps
             else 0
         )
@@ -53,7 +53,7 @@ class Pace:
         """To collect and learn from this many more, going by the cost of an update and of a decision."""
         journal, learner = self.journal, self.learner
         rows = steps * journal.decisions / journal.steps
-        episodes = steps * journal.episodes / journal.steps if learner.agent.needs.updates_per_episode else 1
+        episodes = steps * journal.pieces / journal.steps if learner.agent.needs.updates_per_episode else 1
         earned = episodes * self._earned(learner.rows, learner.rows + rows)
         earned += rows / (unroll * self.collector.envs) if (unroll := learner.agent.needs.unroll) else 0
         learning = (learner.updates_owed + earned) * learner.seconds_per_update
@@ -62,4 +62,4 @@ class Pace:
         return max(learning, collecting) if self.overlaps else learning + collecting
 
     def _earned(self, rows_before: float, rows_after: float) -> float:
-        return self.learner.agent.needs.updates_earned(self.journal.episodes, rows_before, rows_after)
+        return self.learner.agent.needs.updates_earned(self.journal.pieces, rows_before, rows_after)

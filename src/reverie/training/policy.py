@@ -1,11 +1,10 @@
 """Acting in one environment, step by step, on raw observations."""
 
-import warnings
 from typing import Any
 
 import numpy as np
-from jaxtyping import Shaped
 
+from reverie.envs.actions import Action
 from reverie.envs.interface import Arrival, Interface, checked_reward
 from reverie.errors import ReverieError
 from reverie.training.compiled import Actor
@@ -48,34 +47,55 @@ class Policy:
             )
         self._keeps_belief = keep_belief and self._has_belief
         self._has_belief = self._keeps_belief
-        self._action: Shaped[np.ndarray, "..."] | None = None
-        self._steps_held = 0
+        self._action: Action | None = None
+        self._applied: list[Action] = []
+        """What reached the plant in each step since the last decision."""
         self._reward = 0.0
 
-    def act(self, observation: Any, reward: float | None = None) -> Any:
-        """The action for this environment step, given its observation and the reward that came with it."""
-        recorded = self._interface.record(observation) if self._decides_now else None
-        if reward is None and self._action is not None and self._needs_rewards:
-            self._needs_rewards = False
-            warnings.warn("This agent infers its task from rewards. Call act(observation, reward).", stacklevel=2)
-        self._reward += 0.0 if reward is None else checked_reward(reward)
-        if recorded is not None:
-            self._decide(recorded)
+    def act(self, observation: Any, reward: float | None = None, *, applied: Any = None) -> Any:
+        """The action for this environment step, given its observation and the reward that came with it.
+
+        `applied` is what really reached the plant after the last call, where that was not what the call returned.
+        On the first call, it is the action that the plant is running with.
+        """
+        actuator = self._interface.actuator
+        before = self._action if applied is None else actuator.action_of(applied)
+        self._answer(observation, reward, before, decides=len(self._applied) + 1 >= self._interface.action_repeat)
         assert self._action is not None
-        self._steps_held += 1
-        return self._interface.actuator.member(self._action)
+        return actuator.member(self._action)
 
-    def observe(self, observation: Any, reward: float | None = None) -> None:
+    def observe(self, observation: Any, reward: float | None = None, *, applied: Any = None) -> None:
         """Hand over an episode's last step, when no action follows."""
-        self._steps_held = self._interface.action_repeat
-        self.act(observation, reward)
+        before = self._action if applied is None else self._interface.actuator.action_of(applied)
+        self._answer(observation, reward, before, decides=True)
 
-    @property
-    def _decides_now(self) -> bool:
-        return self._action is None or self._steps_held >= self._interface.action_repeat
+    def _answer(self, observation: Any, reward: float | None, before: Action | None, decides: bool) -> None:
+        actuator, is_first = self._interface.actuator, self._action is None
+        recorded = self._interface.record(observation) if decides or is_first else None
+        if reward is None and not is_first and self._needs_rewards:
+            raise ReverieError("This agent infers its task from rewards. Call act(observation, reward).")
+        self._reward += 0.0 if reward is None else checked_reward(reward)
+        if before is not None and not is_first:
+            self._applied.append(before)
+        if recorded is None:
+            assert self._action is not None
+            if before is not self._action:
+                self._action = actuator.towards(self._action, before)
+            return
+        arrival = Arrival(recorded, self._mean_applied(), 0.0 if is_first else self._reward, self._keeps_belief)
+        decision = self._actor.act(self._state, self._interface.steps_for([arrival]))[0].copy()
+        if is_first and before is not None and actuator.max_change:
+            # The agent plans an episode's first move from rest. So it holds, and plans the next from where it is.
+            decision[: actuator.controls.continuous] = actuator.to_agent(before[None])[
+                0, : actuator.controls.continuous
+            ]
+        self._action = actuator.execute(decision, before)
+        self._applied, self._reward, self._has_belief = [], 0.0, True
 
-    def _decide(self, recorded: dict[str, Shaped[np.ndarray, "..."]]) -> None:
-        reward = 0.0 if self._action is None else self._reward
-        arrival = self._interface.steps_for([Arrival(recorded, self._action, reward, self._keeps_belief)])
-        self._action = self._interface.actuator.execute(self._actor.act(self._state, arrival)[0], self._action)
-        self._steps_held, self._reward, self._has_belief = 0, 0.0, True
+    def _mean_applied(self) -> Action | None:
+        """The one action that stands for a decision's steps. A choice is the last that was applied."""
+        if not self._applied:
+            return None
+        last = self._applied[-1]
+        is_choice = self._interface.actuator.is_choice.reshape(last.shape)
+        return np.where(is_choice, last, np.mean(self._applied, axis=0, dtype=float))

@@ -47,9 +47,9 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     has_model = description.settings.has_model
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
     is_fit = description.settings.learns_from == "logs"
-    # A fit's snapshot is its best, which knows nothing of the time spent since.
-    latest = (is_fit and CheckpointFolder(folder.checkpoints).latest()) or snapshot.checkpoint
-    results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, rows)
+    # The snapshot may be the best checkpoint, which knows nothing of what has happened since.
+    latest = CheckpointFolder(folder.checkpoints).latest() or snapshot.checkpoint
+    results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
     results |= {
         "time": clock(sum(latest.seconds.values())),
         "preset": f"{description.preset}, seed {description.seed}",
@@ -77,18 +77,21 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     write_atomically(folder.report, render(contents, findings).encode(errors="replace"))
 
 
-def _training_results(snapshot: Snapshot, rows: list[Row]) -> dict[str, str]:
-    checkpoint, description, facts = snapshot.checkpoint, snapshot.description, {}
+def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
+    shown, description, facts = snapshot.checkpoint.updates, snapshot.description, {}
     if tests := [row for row in rows if "test/return" in row]:
         facts["latest test return"] = f"{short_number(tests[-1]['test/return'])} at step {tests[-1]['step']:,}"
     if returns := [row["train/return"] for row in rows if "train/return" in row]:
         few = max(1, min(description.settings.learning.warmup_episodes, len(returns) // 2))
         first, last = (short_number(sum(part) / len(part)) for part in (returns[:few], returns[-4:]))
         facts["training return"] = f"{first} at first, {last} lately"
-    return facts | {
-        "experience": f"{checkpoint.steps:,} steps in {checkpoint.episodes:,} episodes",
-        "updates": f"{checkpoint.updates:,}",
-    }
+    elif rates := [row["train/reward"] for row in rows if "train/reward" in row]:
+        facts["reward per step"] = f"{short_number(rates[0])} at first, {short_number(rates[-1])} lately"
+    facts["experience"] = f"{latest.steps:,} steps in {latest.episodes:,} episodes"
+    facts["updates"] = f"{latest.updates:,}"
+    if shown != latest.updates:
+        facts["updates"] += f"; the checkpoint shown here is that of update {shown:,}"
+    return facts
 
 
 def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
@@ -104,10 +107,14 @@ def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dic
 
 def _history(snapshot: Snapshot, rows: list[Row]) -> History:
     played = [row for row in rows if "train/return" in row and "train/steps" in row]
+    tests = [row["test/return"] for row in rows if "test/return" in row]
+    if len(rates := [row["train/reward"] for row in rows if "train/reward" in row]) > 2 * len(played):
+        # A process that shows no end is judged by its reward per step.
+        played, tests = [{"train/return": rate, "train/steps": 1} for rate in rates], []
     return History(
         returns=np.array([row["train/return"] for row in played], float),
         steps=np.array([row["train/steps"] for row in played], float),
-        test_returns=np.array([row["test/return"] for row in rows if "test/return" in row], float),
+        test_returns=np.array(tests, float),
         warmup_episodes=snapshot.description.settings.learning.warmup_episodes,
         action_repeat=snapshot.interface.action_repeat,
         episode_steps=snapshot.interface.episode_steps,

@@ -6,21 +6,23 @@ from collections.abc import Callable
 from reverie.agents import AGENTS
 from reverie.core import DataNeeds
 from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.leftovers import adopt_leftovers
 from reverie.data.loaders import Loader, loader_for
 from reverie.data.prioritised import Prioritised
 from reverie.data.trials import TrialLoader
 from reverie.data.unrolls import UnrollQueue
+from reverie.envs.hardware import resting_in_words
 from reverie.envs.interface import Interface
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
+from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
-from reverie.training.environments import training_fleet
-from reverie.training.exchange import adopt_leftovers
+from reverie.training.environments import resting, training_fleet
 from reverie.training.finishing import finish
-from reverie.training.given import store_relabelled, take_given, take_relabelled
+from reverie.training.given import check_given, store_relabelled, take_given, take_relabelled
 from reverie.training.interrupts import Interrupts
 from reverie.training.journal import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
@@ -41,7 +43,8 @@ def train_in(
         description = open_run(folder, cleanup, request.describe, budget, team)
         with team.leader_first():
             if team.leads:
-                adopt_leftovers(folder)
+                adopt_leftovers(folder.arriving, folder.episodes)
+                check_given(folder, request.data, interface_of(folder, description))
         checkpoints = CheckpointFolder(folder.checkpoints)
         checkpoint = checkpoints.latest()
         if team.all(checkpoint and _is_finished(folder, description, checkpoint, budget)):
@@ -51,11 +54,11 @@ def train_in(
         else:
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback, team)
         with team.leader_first():
-            return _finished(folder, description, interrupts) if team.leads else Snapshot.load(folder)
+            return _finished(folder, description, interrupts) if team.leads else Snapshot.load(folder, quietly=True)
 
 
 def _finished(folder: RunFolder, description: Description, interrupts: Interrupts) -> Snapshot:
-    if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
+    if interrupts.received and not (snapshot := Snapshot.load(folder, quietly=True)).checkpoint.updates:
         return snapshot
     # Logs that are relabelled have no rewards of their own.
     stored = [EpisodeFolder(path) for path in (folder.episodes, folder.given)[: 2 - bool(description.tasks)]]
@@ -78,9 +81,12 @@ def _run_loop(
     team: Team,
 ) -> None:
     settings, seed, say = on_mesh(description.settings, team.mesh), description.seed, team.say
-    interface = interface_of(folder, description)
+    settings = with_values(settings, {"hardware": request.is_real})
+    interface = resting(interface_of(folder, description), settings)
     say(f"Training on {description.env_name} from {description.observe} with the {description.preset} preset")
     facts = interface.describe() | description.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
+    if request.is_real:
+        facts["hardware"] = resting_in_words(interface.actuator)
     for name, text in facts.items():
         say(f"  {name}: {text}")
 
@@ -135,9 +141,9 @@ def _take_logs(folder: RunFolder, request: Request, interface: Interface, learne
 
 def _first_needs(needs: DataNeeds) -> str:
     if needs.warmup_episodes:
-        return f"{needs.warmup_episodes} random episodes (warmup_episodes)"
+        return f"{needs.warmup_episodes} random episodes, or pieces of long ones (warmup_episodes),"
     if needs.ring_rows:
-        return f"{needs.warmup_rows:,} decisions in whole episodes (warmup_rows)"
+        return f"{needs.warmup_rows:,} decisions (warmup_rows)"
     return f"{needs.unroll:,} decisions in one environment (unroll)"
 
 
@@ -148,7 +154,7 @@ def _kind_of_loader(needs: DataNeeds) -> Callable[..., Loader]:
 
 
 def _is_finished(folder: RunFolder, description: Description, checkpoint: Checkpoint, budget: Budget) -> bool:
-    is_learning = checkpoint.updates_owed >= 1 and checkpoint.episodes >= description.warmup_episodes
-    if is_learning or not budget.covers(checkpoint.steps):
+    is_learning = checkpoint.updates > 0 or checkpoint.episodes >= description.warmup_episodes
+    if (is_learning and checkpoint.updates_owed >= 1) or not budget.covers(checkpoint.steps):
         return False
     return checkpoint.last_episode_file == EpisodeFolder(folder.episodes).last_number

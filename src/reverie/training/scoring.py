@@ -11,9 +11,11 @@ from reverie.envs.adapter import Env
 from reverie.envs.batch import EnvBatch
 from reverie.envs.compatibility import played_through
 from reverie.envs.fleet import Fleet
+from reverie.envs.hardware import resting_in_words
 from reverie.envs.interface import Interface
 from reverie.envs.source import EnvSource
 from reverie.envs.tasks import checked_tasks
+from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.description import Description
@@ -21,8 +23,11 @@ from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
 from reverie.settings import PlannerSettings
+from reverie.settings.options import with_values
+from reverie.training.environments import resting
 from reverie.training.evaluation import Seat, play
 from reverie.training.goals import examples_of, seeking
+from reverie.training.interrupts import Interrupts
 from reverie.training.problem import check_same_interface, interface_of, make_for, probe, refuse_differences
 from reverie.training.rebuilding import source_of
 from reverie.training.snapshot import Snapshot
@@ -50,17 +55,24 @@ class Examination:
     goal: str | None = None
     """A file or folder of examples to plan toward."""
     partner: str | None = None
-    """In a game of turns, the run whose latest checkpoint plays the other seats."""
+    """In a game of turns, the run that plays the other seats."""
+    hardware: bool = False
+    rest_action: tuple[float, ...] | None = None
 
     def scores(self, folder: RunFolder, checkpoints: Iterable[Checkpoint]) -> Iterator[Score]:
         """Each is filed as it is made."""
-        description = self._with_tasks(Description.read(folder.settings))
+        description = self._with_plant(folder, self._with_tasks(Description.read(folder.settings)))
         with contextlib.ExitStack() as cleanup:
             source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
             first, interface = env_to_play_in(source, description, interface_of(folder, description))
-            settings = replace(
-                description.settings.env, envs=min(self._trials(description), description.settings.env.envs)
-            )
+            interface, settings = resting(interface, description.settings), description.settings.env
+            # A lone copy may be hardware, whatever the run was trained on.
+            is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
+            envs = min(self._trials(description), settings.envs)
+            settings = replace(settings, envs=envs, hardware=settings.hardware or is_alone)
+            if settings.hardware:
+                say(f"Playing in {resting_in_words(interface.actuator)}")
+                cleanup.enter_context(Interrupts(at_once=True))
             fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
             planner = self.planner or description.settings.planner.planner
             planner = PlannerSettings.planner if self.goal and planner == "policy" else planner
@@ -81,6 +93,18 @@ class Examination:
                 score = self._score(snapshot.with_planner(self.planner), fleet, partner)
                 log.add(score)
                 yield score
+
+    def _with_plant(self, folder: RunFolder, description: Description) -> Description:
+        stored, changes = description.settings.env, dict[str, Any]()
+        if stored.hardware and self.env_id is None and folder.is_training:
+            raise ReverieError("This run is using its hardware now. Wait for it to end, or give --env a simulator.")
+        if self.rest_action:
+            if not (self.hardware or stored.hardware):
+                raise ReverieError("--rest-action is for a real plant. Add --hardware, or leave it out.")
+            changes["rest_action"] = self.rest_action
+        if self.hardware:
+            changes["hardware"] = True
+        return replace(description, settings=with_values(description.settings, changes))
 
     def _with_tasks(self, description: Description) -> Description:
         if self.tasks is None:
@@ -148,6 +172,8 @@ def env_to_play_in(source: EnvSource, description: Description, stored: Interfac
     """An environment, and the interface to play in it through."""
     settings, observe = description.settings, description.observe
     env = make_for(source, settings, observe)
+    if isinstance(env, Vector) and settings.env.hardware:
+        raise ReverieError("Hardware is one copy, and a vector environment has several. Give --env the copy itself.")
     found = replace(probe(env, settings, observe), tasks=stored.tasks)
     if description.env_id is not None or found == stored:
         check_same_interface(stored, found)

@@ -15,9 +15,11 @@ from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.heads import SampledHead
 from reverie.nn.naming import with_arrays
 from reverie.presets import preset_named
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Which
+from reverie.runs.checkpoints import Checkpoint, Which
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
+from reverie.runs.selection import checkpoint_of
+from reverie.runtime import jax_defaults
 from reverie.seeding import generator_for
 from reverie.settings import PlannerSettings
 from reverie.settings.consistency import check_consistent
@@ -25,6 +27,7 @@ from reverie.settings.options import with_values
 from reverie.settings.shares import with_total_batch
 from reverie.training.averaging import Arrays
 from reverie.training.code_cache import keep_compiled_code
+from reverie.training.environments import resting
 from reverie.training.problem import interface_of
 
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
@@ -42,18 +45,14 @@ class Snapshot:
     state: Any
 
     @staticmethod
-    def load(folder: RunFolder, which: Which | None = None) -> "Snapshot":
-        """The latest checkpoint, the best, or the one nearest to a step. A fit's default is its best."""
-        description = Description.read(folder.settings)
-        if which is None:
-            has_best = description.settings.learns_from == "logs" and CheckpointFolder(folder.checkpoints).best()
-            which = "best" if has_best else "latest"
-        return Snapshot.of(folder, description, CheckpointFolder(folder.checkpoints).chosen(which))
+    def load(folder: RunFolder, which: Which | None = None, *, quietly: bool = False) -> "Snapshot":
+        return Snapshot.of(folder, Description.read(folder.settings), checkpoint_of(folder, which, quietly=quietly))
 
     @staticmethod
+    @jax_defaults()
     def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
-        interface = interface_of(folder, description)
+        interface = resting(interface_of(folder, description), description.settings)
         agent = AGENTS[description.settings.agent](interface.spec, with_total_batch(description.settings))
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
         if agent.settings.has_model:

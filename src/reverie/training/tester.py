@@ -1,6 +1,7 @@
 """Test episodes during training. They are stored apart, and never trained on."""
 
-import statistics
+import hashlib
+import json
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from reverie.envs.camera import Camera
 from reverie.envs.fleet import Fleet
 from reverie.envs.interface import Interface
 from reverie.files import write_atomically
+from reverie.runs.checkpoints import Test
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.report.pictures import gif
@@ -22,6 +24,7 @@ from reverie.training.trials import deal_test_tasks, episodes_in_trial, test_met
 _LEAST_GROWTH = 1.25
 # Each second of a test beyond the first few is followed by this many without one.
 _FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
+_DECISIONS_WITHOUT_AN_END = 200
 
 
 class Tester:
@@ -72,7 +75,8 @@ class Tester:
         if not self._settings.test_every:
             return 0
         rounds = -(-self._settings.test_episodes // self._description.settings.env.envs)
-        return rounds * episodes_in_trial(self._description) * self._journal.decisions / max(self._journal.episodes, 1)
+        usual = self._most_decisions or self._journal.decisions / max(self._journal.episodes, 1)
+        return rounds * episodes_in_trial(self._description) * usual
 
     def run(self, carry_on: Callable[[], bool]) -> None:
         learner, journal, interface, seed = (
@@ -85,6 +89,9 @@ class Tester:
         with journal.stopwatch.timing("testing"):
             batch = self._fleet.test_batch(seed, purpose)
             deal_test_tasks(batch, self._description, self._settings.test_episodes)
+            if most := self._most_decisions:
+                for recorder in batch.recorders:
+                    recorder.limit = min(recorder.limit, most * interface.action_repeat)
             camera = batch.recorders[0].camera = Camera()
             for episode in play(
                 learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on
@@ -103,8 +110,21 @@ class Tester:
         if not self._fleet.tests_share_envs:
             ended = time.monotonic()
             self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
+        journal.last_test = Test(learner.updates, returns, self._basis(most))
+        journal.save()
         journal.log(test_metrics(returns, self._description))
-        journal.save(score=statistics.fmean(returns))
+
+    def _basis(self, most_decisions: int | None) -> str:
+        """Tests of another length, or on other tasks, do not compare."""
+        conditions = [most_decisions, self._description.test_tasks]
+        return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:16] if any(conditions) else ""
+
+    @property
+    def _most_decisions(self) -> int | None:
+        """Of a test's episode, in a process that has shown no end."""
+        if self._interface.episode_steps or self._journal.has_seen_an_end:
+            return None
+        return _DECISIONS_WITHOUT_AN_END
 
     @property
     def _is_time(self) -> bool:

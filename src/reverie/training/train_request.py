@@ -17,7 +17,7 @@ from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training.environments import fitted_to
+from reverie.training.environments import fitted_to, is_real, resting
 from reverie.training.given import Relabelling, without_task
 from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, check_same_interface, make_for, probe, refuse_differences, settled
@@ -43,6 +43,7 @@ class Request:
     """Of the data, for the run's tasks."""
     first_env: Env | None = None
     """Made to describe the run, and then used for collecting."""
+    is_real: bool = False
 
     def describe(self, stored: Description | None) -> Description:
         """Options that are not given keep their stored values."""
@@ -64,12 +65,14 @@ class Request:
         tasks, test_tasks = self._tasks(stored, early, env)
         self.source.tasks = tasks
         self.first_env = env = self.source.with_task(env)
+        self.is_real = is_real(env, self.source, early, self.options)
         has_new_tests = test_tasks != (stored.test_tasks if stored else None)
-        try_tasks(env, test_tasks * has_new_tests)
-        try_tasks(env, tasks[:1] if stored else tasks)
+        if not self.is_real:
+            try_tasks(env, test_tasks * has_new_tests)
+        try_tasks(env, tasks[:1] if stored or self.is_real else tasks)
         if has_new_tests and (shared := shared_tasks(tasks, test_tasks)):
             warnings.warn(f"{shared:,} of the test tasks are also trained on, so they are not held out.", stacklevel=2)
-        interface = replace(probe(env, early, self.observe), tasks=len(tasks))
+        interface = replace(probe(env, with_values(early, {"hardware": self.is_real}), self.observe), tasks=len(tasks))
         if tasks and not stored:
             trials = min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
             base = with_values(base, {"warmup_episodes": early.trial.episodes_per_trial * trials})
@@ -79,6 +82,7 @@ class Request:
             interface = self.origin.adopted_by(interface)
         settings = settled(None if stored else preset, base, interface, inherited, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
+        resting(interface, settings)
         settings = with_values(settings, {"action_repeat": interface.action_repeat})
         if settings.agent == "on_policy" and not stored and "unroll" not in self.options:
             settings = _with_as_many_rows(settings, preset.settings.env.envs)

@@ -1,49 +1,63 @@
 """Writing a run's episodes and rows of metrics, at once or in packs."""
 
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from reverie.core import Episode
+from reverie.data.episode_file import write_episode
 from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.packs import Pack
+from reverie.files import remove
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, Row
 
-SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
-
 
 class Writer:
-    """A file costs milliseconds, and a model-free agent may end thousands of episodes in a second.
+    """Rows wait for the episodes before them, so that the log is never ahead of the files."""
 
-    Rows wait for the episodes before them, so that the log is never ahead of the files.
-    """
-
-    def __init__(self, folder: RunFolder, packs: bool, logs: bool) -> None:
+    def __init__(self, folder: RunFolder, packs: bool, rank: int) -> None:
         self.folder, self.log = EpisodeFolder(folder.episodes), MetricsLog(folder.metrics)
-        self._patience, self._written_at = SECONDS_PER_PACK * packs, -float("inf")
-        self._episodes: list[Episode] = []
+        self._arriving, self._packs, self._rank = folder.arriving, packs, rank
+        self._pack = self._new_pack()
         self._rows: list[Row] = []
-        self._decisions, self._logs = 0, logs
+        self._unfinished: dict[int, Path] = {}
 
     def add_episode(self, episode: Episode) -> Path | None:
-        """Its file, if it has one yet."""
-        self._episodes.append(episode)
-        self._decisions += len(episode)
-        return self.flush_if_due()
+        """Its file, if it has one of its own."""
+        if not self._packs:
+            return self.folder.add(episode)
+        self._pack.add(episode)
+        self.flush_if_due()
+        return None
+
+    def keep_unfinished(self, row: int, episodes: Sequence[Episode]) -> None:
+        """What is in flight in one environment. A resume after a kill takes it as it stands."""
+        self._unfinished[row] = self._arriving / f"unfinished-{self._rank}-{row}.npz"
+        write_episode(self._unfinished[row], *episodes)
+
+    def drop_unfinished(self, row: int) -> None:
+        """Before its episodes are stored, so that none can be there twice."""
+        if file := self._unfinished.pop(row, None):
+            remove(file)
 
     def add_row(self, row: Row) -> None:
-        self._rows += [row] * self._logs
-        if not self._episodes:
+        if self._rank == 0:
+            self._rows.append(row)
+        if not self._pack.episodes:
             self.flush()
 
-    def flush_if_due(self) -> Path | None:
-        is_due = time.monotonic() - self._written_at >= self._patience or self._decisions >= _ROWS_PER_PACK
-        return self.flush() if is_due else None
+    def flush_if_due(self) -> None:
+        if self._pack.is_due:
+            self.flush()
 
-    def flush(self) -> Path | None:
-        (episodes, rows), file = (self._episodes, self._rows), None
-        if episodes:
-            file, self._written_at = self.folder.add(*episodes), time.monotonic()
-        self._episodes, self._rows, self._decisions = [], [], 0
+    def flush(self) -> None:
+        if (pack := self._pack).episodes:
+            pack.seal()
+            self._pack = self._new_pack()
+            self.folder.adopt(pack.file, pack.episodes)
+        rows, self._rows = self._rows, []
         for row in rows:
             self.log.write(row)
-        return file
+
+    def _new_pack(self) -> Pack:
+        return Pack(self._arriving / "pack.npz", is_logged=True)

@@ -1,0 +1,38 @@
+"""Replay takes an episode that may never end in pieces, so that learning need not wait for it."""
+
+import itertools
+
+from reverie.core import Step
+from reverie.envs.interface import Interface
+from reverie.settings import Settings
+
+_SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4
+# Episodes that are sure to end within so many decisions stay whole.
+_LONGEST_WAIT = 1000
+
+
+def piece_size(interface: Interface, settings: Settings) -> int | None:
+    """In decisions. Logs have ended already, and trials and games of turns are learned from whole."""
+    ends_soon = interface.episode_steps and interface.episode_steps <= _LONGEST_WAIT * interface.action_repeat
+    if ends_soon or interface.tasks or interface.players > 1 or settings.learns_from == "logs":
+        return None
+    return max(_SHORTEST_PIECE, _WINDOWS_PER_PIECE * settings.learning.window)
+
+
+def has_a_piece(decisions: int, size: int) -> bool:
+    """Half a piece stays behind, so that an episode's end never arrives without the steps that led to it."""
+    return decisions >= size + size // 2
+
+
+def pieces_of(decisions: int, size: int | None, start: int = 0) -> list[slice]:
+    """The rows of each, from the decision `start` on. Neighbours share one."""
+    starts = [start]
+    while size and has_a_piece(decisions - starts[-1], size):
+        starts.append(starts[-1] + size)
+    return [slice(first, last + 1) for first, last in itertools.pairwise([*starts, decisions])]
+
+
+def rows_of(steps: Step, rows: slice) -> Step:
+    if rows.start == 0 and rows.stop >= len(steps.reward):
+        return steps
+    return Step.from_columns({name: column[rows] for name, column in steps.columns().items()})

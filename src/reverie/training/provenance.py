@@ -1,0 +1,144 @@
+"""What a fit has been given, by content: which logs it has learned from, and which parts of them it holds out."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import overload
+
+from reverie.core import Episode
+from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.fingerprints import Fingerprint, Place, gaps_between, locate
+from reverie.data.reading import Recordings
+from reverie.envs.interface import Interface
+from reverie.envs.logged import conformed
+from reverie.errors import ReverieError
+from reverie.files import remove, write_atomically
+from reverie.runs.description import Description, check_version, damaged_settings
+from reverie.runs.folder import RunFolder
+from reverie.training.holdout import choose_held_out, part_of
+
+FORMAT_VERSION = 1
+# Less new data than this is only learned from.
+_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 20, 0.05
+_OPTIONS_THAT_MOVE_ROWS = ("shift_actions", "resample", "episode", "episode_length")
+_REMEDY = "Give all the logs that it has had, read as before; or fit in another out, with init_from if you like."
+
+
+class Parts(Sequence[Episode]):
+    """Stretches of logs as the run reads them. Each is made when it is asked for."""
+
+    def __init__(self, logs: Sequence[Episode], interface: Interface, places: Sequence[Place] | None = None) -> None:
+        if places is None:
+            lengths = getattr(logs, "lengths", None) or list(map(len, logs))
+            places = [Place(index, 0, length) for index, length in enumerate(lengths)]
+        self._logs, self._interface, self.places = logs, interface, places
+        self.lengths = [stop - start for _, start, stop in places]
+
+    def at(self, places: Sequence[Place]) -> "Parts":
+        return Parts(self._logs, self._interface, places)
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Parts": ...
+    def __getitem__(self, index: int | slice) -> "Episode | Parts":
+        if isinstance(index, slice):
+            return self.at(self.places[index])
+        number, start, stop = self.places[index]
+        episode = conformed(self._interface, self._logs[number])
+        return episode if stop - start == len(episode) else part_of(episode, start, stop)
+
+
+@dataclass
+class Provenance:
+    folder: RunFolder
+    description: Description
+    known: list[Fingerprint] = field(default_factory=list)
+    held_out: list[Episode] = field(default_factory=list)
+
+    @property
+    def basis(self) -> str:
+        """Scores compare only on the same held-out data."""
+        return hashlib.sha256("".join(Fingerprint.of(each).digest for each in self.held_out).encode()).hexdigest()[:16]
+
+    def check(self, episodes: Sequence[Episode], interface: Interface) -> Parts:
+        """Find all that the run has had among these logs, and give what is new. Nothing is written."""
+        logs, before = Parts(episodes, interface), self.description.reading
+        now = vars(episodes.reading) if isinstance(episodes, Recordings) and before else {}
+        changed = [name for name in _OPTIONS_THAT_MOVE_ROWS if name in now and now[name] != before.get(name)]
+        if not self._file.exists():
+            if changed:
+                raise self._changed(f"{changed[0]} has changed")
+            return self._check_unrecorded(logs)
+        self.known, held = self._read()
+        places = locate(self.known, logs)
+        found = [place for each in places.values() for place in each]
+        is_whole = all(stop - start == logs.lengths[index] for index, start, stop in found)
+        if lost := sum(each.decisions for each in self.known if not places[each]):
+            rows = sum(each.decisions for each in self.known)
+            cause = f", now that {changed[0]} has changed" if changed else ""
+            raise self._changed(f"{lost:,} of the {rows:,} rows that it has had are different or gone{cause}")
+        if changed and not is_whole:
+            raise self._changed(f"{changed[0]} has changed, and now joins what were separate episodes")
+        self.held_out = [logs.at(each[:1])[0] for each in self._located(held, logs)]
+        return logs.at(gaps_between(found, logs.lengths))
+
+    def add(self, new: Parts) -> None:
+        """A share of it is held out too, so that the best checkpoint is best on all the data."""
+        rows, share = sum(each.decisions for each in self.known), self.description.settings.data.holdout
+        is_enough = sum(new.lengths) >= max(_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE * rows)
+        if is_enough if self.known else not self.held_out:
+            self.held_out += choose_held_out(new, share, self.description.seed)
+        self.known += map(Fingerprint.of, new)
+
+    def write(self) -> None:
+        """The held-out files are copies, for the report. One that is damaged or lost is written again."""
+        held = [Fingerprint.of(each) for each in self.held_out]
+        if not self._file.exists() or self._read() != (self.known, held):
+            document = {"format_version": FORMAT_VERSION, "known": self.known, "held_out": held}
+            write_atomically(self._file, json.dumps(document).encode())
+        stored = EpisodeFolder(self.folder.test_episodes)
+        if [Fingerprint.of(each) for each in stored.read_whole() or ()] != held:
+            for file in stored.own_files():
+                remove(file)
+            for episode in self.held_out:
+                stored.add(episode)
+
+    @property
+    def _file(self) -> Path:
+        return self.folder.path / "fitted_data.json"
+
+    def _located(self, held: list[Fingerprint], logs: Parts) -> list[list[Place]]:
+        places = locate(held, logs) if held else {}
+        if not all(places.values()):
+            raise self._changed("its held-out rows are not among them")
+        return [places[each] for each in held]
+
+    def _check_unrecorded(self, logs: Parts) -> Parts:
+        """A new run, or one of format 1, whose only record of its logs is the held-out part."""
+        held_out = EpisodeFolder(self.folder.test_episodes).read_whole()
+        if held_out is None:
+            raise ReverieError(f"A file in {self.folder.test_episodes} is damaged. Restore it, or fit in another out.")
+        self._located(list(map(Fingerprint.of, held_out)), logs)
+        self.held_out = held_out
+        return logs
+
+    def _read(self) -> tuple[list[Fingerprint], list[Fingerprint]]:
+        try:
+            stored = json.loads(self._file.read_bytes())
+            check_version(self._file, stored["format_version"], FORMAT_VERSION)
+            known, held = (
+                [Fingerprint(int(rows), str(digest), tuple(map(float, marks))) for rows, digest, marks in stored[name]]
+                for name in ("known", "held_out")
+            )
+        except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
+            raise damaged_settings(self._file, error) from error
+        return known, held
+
+    def _changed(self, how: str) -> ReverieError:
+        return ReverieError(f"These are not the logs that {self.folder.path} was fitted to: {how}. {_REMEDY}")
