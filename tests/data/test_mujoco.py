@@ -10,6 +10,8 @@ from helpers import run_process
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("mujoco"), reason="needs MuJoCo")
 
 PLAY = """
+import os
+given = set(os.environ)
 import numpy as np
 from rigs import fleet_of, random_play
 def frames(workers):
@@ -20,6 +22,21 @@ def frames(workers):
 together = frames(0)
 assert together.std(axis=0).max() > 3
 assert np.array_equal(together, frames(2)), "each must draw in its own context"
+
+import gc, gymnasium
+class Holder(gymnasium.Env):
+    def __init__(self, render_mode=None):
+        self.parts = {"cart": gymnasium.make("InvertedPendulum-v5", render_mode=render_mode, width=64, height=64)}
+        inner, self.render_mode = self.parts["cart"], render_mode
+        self.observation_space, self.action_space = inner.observation_space, inner.action_space
+    def reset(self, *, seed=None, options=None): return self.parts["cart"].reset(seed=seed)
+    def step(self, action): return self.parts["cart"].step(action)
+    def render(self): return self.parts["cart"].render()
+held = fleet_of(Holder, pixels=True, action_repeat=1, episode_steps=4, workers=0)
+gc.collect()
+episodes = list(random_play(held.batch(0, ""), 2))
+assert np.array_equal(together, np.concatenate([each.observations["image"] for each in episodes]))
+assert not {"MUJOCO_GL", "LP_NUM_THREADS", "PYOPENGL_PLATFORM", "SDL_VIDEODRIVER"} & (os.environ.keys() - given)
 """
 
 
@@ -28,7 +45,7 @@ def play(**variables):
     return run_process([sys.executable, "-c", PLAY], env=plain | variables)
 
 
-def test_gymnasiums_mujoco_renders_without_a_screen():
+def test_gymnasiums_mujoco_renders_without_a_screen_also_inside_another_environment():
     done = play()
     if "no OpenGL back end" in done.stderr and not os.environ.get("CI"):
         pytest.skip("this machine has no OpenGL; .ci/run installs it")

@@ -55,7 +55,17 @@ def test_without_opengl_state_works_and_pixels_name_the_package(tmp_path):
     assert "apt-get install libegl1" in train("pixels", tmp_path / "pixels", MUJOCO_GL="off").stderr
 
 
-def test_the_cheetah_is_made_without_a_word():
-    script = "from reverie.envs import dm_control; dm_control.make('dm_control/cheetah-run-v0', {}, None, False)"
-    done = run_process([sys.executable, "-c", script])
+QUIETLY = """
+import logging, os, warnings
+from reverie.envs import dm_control
+variables = dict(os.environ)
+dm_control.make("dm_control/cheetah-run-v0", {}, None, False)
+assert os.environ == variables
+assert not (logging.root.handlers or logging.getLogger("absl").filters)
+assert ("always", None, DeprecationWarning, None, 0) not in warnings.filters
+"""
+
+
+def test_the_cheetah_is_made_without_a_word_or_a_trace():
+    done = run_process([sys.executable, "-c", QUIETLY])
     assert (done.returncode, done.stderr) == (0, "")

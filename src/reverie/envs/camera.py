@@ -1,16 +1,20 @@
 """Filming one episode for the report. A run on state must work where nothing renders, so a failure only ends it."""
 
-import warnings
+import weakref
 from typing import Any
 
 import numpy as np
 
-from reverie.envs import opengl
+from reverie.envs import sdl
+from reverie.envs.borrowing import no_warnings
 from reverie.envs.frames import Frame, format_of_rendering, resized, without_alpha
+from reverie.envs.mujoco_renderers import adopt_renderers
 from reverie.envs.results import newest_frame
 
 CLIP_SIZE = 192
 _MOST_FRAMES = 250
+
+_have_drawn: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 class Camera:
@@ -34,14 +38,21 @@ def clip_frame(rendering: Any) -> Frame | None:
 
 
 def rendering_of(env: Any) -> Any:
-    opengl.make_current(env)
-    return newest_frame(env.render())
+    return newest_frame(drawn_by(env))
+
+
+def drawn_by(env: Any) -> Any:
+    """What `render` returns, also where there is no screen."""
+    # An environment may build a new simulator for each episode, so this is not done only once.
+    adopt_renderers(env)
+    with sdl.video_driver(is_first_use=id(env) not in _have_drawn):
+        _have_drawn[id(env)] = env
+        return env.render()
 
 
 def try_to_render(env: Any) -> Any:
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with no_warnings():
             return rendering_of(env) if env.render_mode in ("rgb_array", "rgb_array_list") else None
     except Exception:
         return None

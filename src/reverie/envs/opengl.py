@@ -1,11 +1,13 @@
 """Finding an OpenGL back end with which MuJoCo draws, also without a screen."""
 
+import contextlib
 import functools
 import os
 import subprocess
 import sys
-from typing import Any
+from collections.abc import Collection
 
+from reverie.envs.borrowing import variables
 from reverie.errors import ReverieError
 
 _RENDER_ONE_FRAME = (
@@ -13,21 +15,27 @@ _RENDER_ONE_FRAME = (
     "renderer.update_scene(mujoco.MjData(model)); renderer.render(); renderer.close()"
 )
 _NO_BACKEND = ("off", "disable", "disabled", "0", "false")
+_BACKENDS = {"linux": ("egl", "osmesa", "glfw"), "darwin": ("cgl", "glfw")}
 
 proven_backends: set[str] = set()
 """A worker is told these, and need not try them again."""
 
 
-def choose_backend() -> bool:
-    """Set MUJOCO_GL to one that works, unless it is set, and say whether rendering works."""
+def working_backend(without: Collection[str] = ()) -> str | None:
+    """The one that MUJOCO_GL names, or else this system's first. None if it does not work."""
+    if chosen := os.environ.get("MUJOCO_GL"):
+        return chosen if renders(chosen) else None
+    usable = [backend for backend in _BACKENDS.get(sys.platform, ("glfw",)) if backend not in without]
+    return next(filter(renders, usable), None)
+
+
+def starting(backend: str) -> contextlib.AbstractContextManager[None]:
+    """The variables that libraries read while they are imported, and while they make their first context."""
     # The software renderer's thread pool costs more than it saves on small frames.
-    os.environ.setdefault("LP_NUM_THREADS", "0")
-    chosen = os.environ.get("MUJOCO_GL")
-    own = {"linux": ["egl", "osmesa", "glfw"]}.get(sys.platform, ["glfw"])
-    working = next(filter(renders, [chosen] if chosen else own), None)
-    if working:
-        os.environ["MUJOCO_GL"] = working
-    return working is not None
+    wanted = {"MUJOCO_GL": backend, "LP_NUM_THREADS": os.environ.get("LP_NUM_THREADS", "0")}
+    if backend in ("egl", "osmesa"):
+        wanted["PYOPENGL_PLATFORM"] = os.environ.get("PYOPENGL_PLATFORM") or backend
+    return variables(**wanted)
 
 
 @functools.cache
@@ -43,12 +51,6 @@ def renders(backend: str) -> bool:
     if trial.returncode == 0:
         proven_backends.add(backend)
     return trial.returncode == 0
-
-
-def make_current(env: Any) -> None:
-    """Gymnasium's MuJoCo environments draw in whichever context was made last, even if it is another's."""
-    if viewer := getattr(getattr(env.unwrapped, "mujoco_renderer", None), "viewer", None):
-        viewer.make_context_current()
 
 
 def cannot_render(name: str) -> ReverieError:

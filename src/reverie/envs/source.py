@@ -2,19 +2,20 @@
 
 import contextlib
 import importlib
-import os
 import sys
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from reverie.envs import dm_control, opengl
+from reverie.envs import dm_control, installed, sdl
 from reverie.envs.adapter import Env, accepts, adapted, adapted_within
 from reverie.envs.blame import blaming_the_environment
+from reverie.envs.borrowing import logging_and_warnings_kept, no_warnings
 from reverie.envs.camera import CLIP_SIZE, rendering_of
+from reverie.envs.mujoco_renderers import adopt_renderers
+from reverie.envs.neighbours import importable
 from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
@@ -52,9 +53,15 @@ class EnvSource:
         """With a size, ask for an environment that renders; only some let the size be chosen."""
         env = self._env if self.is_instance else self._make_new(render_size, cheap_rendering)
         env = self.with_task(env)
-        if render_size and _is_mujoco(env):
-            _prepare_to_render(env)
+        for copy in (env.copies or []) if isinstance(env, Vector) else [env]:
+            if adopt_renderers(copy) and render_size and copy.render_mode == "rgb_array":
+                _aim_camera(copy)
         return env
+
+    def look_through(self, camera: int) -> None:
+        """For dm_control, unless `render_kwargs` names a camera. As a keyword, it reaches the workers too."""
+        if self.suite_domain and camera:
+            self.kwargs["render_kwargs"] = {"camera_id": camera} | (self.kwargs.get("render_kwargs") or {})
 
     def with_task(self, env: Env) -> Env:
         return WithTask(env, self.tasks[0]) if self.tasks and not isinstance(env, WithTask) else env
@@ -62,8 +69,7 @@ class EnvSource:
     def make_for(self, image_size: int | None, cheap: bool, filmed: bool) -> Env:
         """`image_size` is for an agent that sees pixels. One to be filmed renders too, if it can render at all."""
         if filmed and not image_size:
-            with contextlib.suppress(ReverieError), warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with contextlib.suppress(ReverieError), no_warnings():
                 return self.make(CLIP_SIZE, cheap)
         return self.make(image_size, cheap)
 
@@ -79,10 +85,7 @@ class EnvSource:
                 self._open.pop().close()
 
     def _make_new(self, render_size: int | None, cheap_rendering: bool) -> Env:
-        if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-            # With no screen, pygame would print an error for each video driver that it tries.
-            os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        with blaming_the_environment("start"):
+        with blaming_the_environment("start"), sdl.video_driver(), _beside_its_file(self.id or ""):
             env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
         core = getattr(env, "unwrapped", env)
         if any(core is earlier for earlier in self._ever_made):
@@ -105,8 +108,8 @@ class EnvSource:
             return adapted_within(gymnasium.make(maker, disable_env_checker=True, **kwargs))
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
             raise ReverieError(
-                f"There is no environment {self.id!r}. {error} For one of your own, write module:Id, "
-                "module:Class or module:function."
+                f"There is no environment {self.id!r}. {error} Install its package, or for one of your own write "
+                "module:Id, module:Class or module:function."
             ) from error
 
 
@@ -121,6 +124,7 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
     if not place:
         if env_id.startswith("reverie/"):
             importlib.import_module("reverie.families")
+        installed.register(env_id)
         return env_id
     module = _imported(place)
     if name in gymnasium.registry or not hasattr(module, name):
@@ -133,7 +137,8 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
 
 def function_named(address: str) -> Callable[..., Any]:
     place, _, name = address.rpartition(":")
-    found = getattr(_imported(place), name, None) if place else None
+    with _beside_its_file(address):
+        found = getattr(_imported(place), name, None) if place else None
     if not callable(found):
         raise ReverieError(f"{address!r} names no function. Give module:function or file.py:function.")
     return found
@@ -152,29 +157,24 @@ def _imported(place: str) -> Any:
     file = Path(place).expanduser().resolve()
     if not file.is_file():
         raise ReverieError(f"There is no file {place}. Give its path from the working directory.")
-    if str(file.parent) not in sys.path:
-        sys.path.append(str(file.parent))
     module = importlib.import_module(file.stem)
     if Path(module.__file__ or "").resolve() != file:
         raise ReverieError(f"{place} has the name of another module, {file.stem}. Rename the file.")
     return module
 
 
-def _prepare_to_render(env: Env) -> None:
-    """For Gymnasium's MuJoCo environments. Left alone, they take the first back end that imports."""
-    if not opengl.choose_backend():
-        raise opengl.cannot_render("MuJoCo")
-    # The camera is aimed at whatever it first sees, and must be the same in every copy.
-    for copy in (env.copies or []) if isinstance(env, Vector) else [env]:
-        if copy.render_mode == "rgb_array":
-            with blaming_the_environment("render"):
-                copy.reset(seed=0)
-                rendering_of(copy)
+def _beside_its_file(address: str) -> contextlib.AbstractContextManager[None]:
+    place = address.rpartition(":")[0]
+    if place.endswith(".py"):
+        return importable(Path(place).expanduser().resolve().parent)
+    return contextlib.nullcontext()
 
 
-def _is_mujoco(env: Env) -> bool:
-    first = env.copies[0] if isinstance(env, Vector) and env.copies else env
-    return hasattr(first.unwrapped, "mujoco_renderer")
+def _aim_camera(env: Env) -> None:
+    """That of Gymnasium's MuJoCo environments is aimed at what it first sees, and must be the same in every copy."""
+    with blaming_the_environment("render"):
+        env.reset(seed=0)
+        rendering_of(env)
 
 
 def _entry_point(env_id: str) -> Any:
@@ -185,5 +185,17 @@ def _takes_render_mode(env_id: str) -> bool:
     """An environment may have a render() and no such keyword."""
     maker = _entry_point(env_id)
     if isinstance(maker, str):
+        if maker.partition(":")[0] not in sys.modules:
+            _import_for(env_id, maker.partition(":")[0])
         maker = gymnasium.envs.registration.load_env_creator(maker)
     return maker is None or accepts(maker, "render_mode")
+
+
+def _import_for(env_id: str, module: str) -> None:
+    """A worker is sent the spec before it imports the package, which would register over it and warn."""
+    spec = gymnasium.registry.pop(env_id)
+    try:
+        with logging_and_warnings_kept():
+            importlib.import_module(module)
+    finally:
+        gymnasium.registry[env_id] = spec

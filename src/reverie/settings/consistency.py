@@ -36,7 +36,7 @@ _COMMON_OPTIONS = (
 )
 FITTING_OPTIONS = ("holdout", "find_angles", "rescan_seconds")
 COLLECTING_OPTIONS = (
-    *("envs", "hardware", "workers", "action_repeat", "episode_steps", "cheap_rendering"),
+    *("envs", "hardware", "workers", "action_repeat", "episode_steps", "cheap_rendering", "camera"),
     *("test_every", "test_episodes"),
     *("warmup_episodes", "warmup_hold", "updates_per_decision", "updates_per_episode", "keep_checkpoints"),
     *("early_updates", "exploration_smoothing", "search_after", "collect_with_planner", "explore_steps", "newer_share"),

@@ -66,6 +66,7 @@ class EnvSettings:
     cheap_rendering: bool = setting(
         True, "Render dm_control with coarse shapes, and no shadows or reflections.", fixed=True
     )
+    camera: int = setting(0, "The camera that dm_control is seen through; -1 is its free one.", least=-1, fixed=True)
 
 
 @dataclass(frozen=True)

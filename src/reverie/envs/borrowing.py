@@ -1,0 +1,82 @@
+"""Changing the process for the length of one call to an environment, and putting it back."""
+
+import contextlib
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+_variables_lock = threading.RLock()
+
+
+def _renew_lock() -> None:
+    """The thread that holds it does not survive a fork."""
+    global _variables_lock
+    _variables_lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)
+
+
+@contextlib.contextmanager
+def variables(**values: str) -> Iterator[None]:
+    """One thread at a time, or a second would take the first one's values for the caller's."""
+    with _variables_lock:
+        before = {name: os.environ.get(name) for name in values}
+        os.environ.update(values)
+        try:
+            yield
+        finally:
+            for name, value in before.items():
+                if value is None:
+                    os.environ.pop(name, None)
+                else:
+                    os.environ[name] = value
+
+
+class _AnyMessageOfThisThread:
+    """Stands in a warning filter for the pattern of its message."""
+
+    def __init__(self) -> None:
+        self.thread: int | None = threading.get_ident()
+
+    def match(self, _: str) -> bool:
+        return self.thread == threading.get_ident()
+
+
+@contextlib.contextmanager
+def no_warnings() -> Iterator[None]:
+    """`warnings.catch_warnings` would silence every thread, and for good if two of them overlap."""
+    pattern = _AnyMessageOfThisThread()
+    filters: Any = warnings.filters
+    entry = ("ignore", pattern, Warning, None, 0)
+    filters.insert(0, entry)
+    try:
+        yield
+    finally:
+        # Another thread may have copied the list meanwhile.
+        pattern.thread = None
+        with contextlib.suppress(ValueError):
+            filters.remove(entry)
+
+
+@contextlib.contextmanager
+def logging_and_warnings_kept() -> Iterator[None]:
+    """For importing a package that adds warning filters, or configures a root logger that has no handler."""
+    filters: Any = warnings.filters
+    before, stand_in = list(filters), logging.StreamHandler()
+    if not logging.root.handlers:
+        logging.root.addHandler(stand_in)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(stand_in)
+        # A filter for the package's own kind of warning is its own business.
+        for entry in list(filters):
+            _, message, category, module, _ = entry
+            is_general = message is None and module is None and category.__module__ == "builtins"
+            if is_general and entry not in before:
+                filters.remove(entry)
