@@ -16,6 +16,8 @@ CENTRED_WHITES = (0.5, 1.0)
 # Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
 SMALLEST_BYTE_SIDE, SMALLEST_OTHER_SIDE = 8, 16
 _MOST_CHANNELS, _SURE_SIDE, _SURE_GREY_SIDE = 16, 24, 64
+LARGEST_CODE = 31
+_MOST_KINDS_OF_CELL, _LEAST_SHARE_ALIKE = 48, 0.4
 
 
 def range_of(values: Shaped[np.ndarray, "..."]) -> Range | None:
@@ -30,6 +32,31 @@ def range_of(values: Shaped[np.ndarray, "..."]) -> Range | None:
     if high < PAST_UNIT_RANGE:
         return 0, 1
     return (0, 255) if high <= 256 and (high >= _DIMMEST_WHITE or not np.any(values % 1)) else None
+
+
+def are_codes(values: Shaped[np.ndarray, "..."]) -> bool:
+    """Whether an array with a picture's shape is a board of codes, such as 1 for floor and 8 for a goal.
+
+    A dark picture has small values too. But it is larger, or grey, or noisy, or has nothing as small as one cell.
+    """
+    axis = height_axis_of(values.shape)
+    if axis is None or values.min() < 0 or values.max() > LARGEST_CODE or np.any(values % 1):
+        return False
+    height, width = values.shape[axis : axis + 2]
+    cells = np.moveaxis(values, (axis, axis + 1), (0, 1)).reshape(height, width, -1)
+    is_grey = cells.shape[-1] == 3 and np.all(cells == cells[..., :1])
+    if max(height, width) >= _SURE_GREY_SIDE or is_grey:
+        return False
+    kinds, labels = np.unique(cells.reshape(height * width, -1), axis=0, return_inverse=True)
+    if not 1 < len(kinds) <= _MOST_KINDS_OF_CELL:
+        return False
+    if max(height, width) < SMALLEST_OTHER_SIDE:
+        return True
+    board = np.pad(labels.reshape(height, width), 1, constant_values=-1)
+    neighbours = np.stack([board[:-2, 1:-1], board[2:, 1:-1], board[1:-1, :-2], board[1:-1, 2:]])
+    alike = neighbours == board[1:-1, 1:-1]
+    has_lone_cell = not alike.any(axis=0).all()
+    return bool(has_lone_cell and alike.mean() >= _LEAST_SHARE_ALIKE)
 
 
 def height_axis_of(shape: tuple[int, ...], smallest_side: int = 0) -> int | None:

@@ -158,7 +158,7 @@ def test_pendulum_gets_its_time_step_and_limit_read():
     [
         ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "needs bounds"),
         ({"action_space": spaces.Box(-1e30, 1e30, (1,))}, "needs bounds"),
-        ({"observation_space": spaces.Dict({"note": spaces.Text(5)})}, "Text space at 'note'"),
+        ({"observation_space": spaces.Dict({"note": spaces.Text(5)})}, "holds only text"),
         ({"observation_space": spaces.Discrete(10**9)}, "limit"),
         ({"observe": lambda: np.float32([np.inf])}, "'state' holds NaN"),
         ({"observe": lambda: np.zeros(2)}, r"has shape \(2,\)"),

@@ -249,7 +249,6 @@ def test_cameras_of_different_sizes_and_kinds_lie_side_by_side():
 @pytest.mark.parametrize(
     "space",
     [
-        spaces.Text(3),
         spaces.Graph(spaces.Discrete(2), None),
         spaces.Sequence(Duck.action_space),
         spaces.OneOf([Duck.action_space]),

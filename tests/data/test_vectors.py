@@ -66,6 +66,23 @@ def test_a_plain_loop_of_copies_wastes_no_step_and_survives_reused_buffers():
         assert_additive(episode, episode.steps)
 
 
+@pytest.mark.parametrize("kind", ["async", "wrapped"])
+def test_copies_that_reuse_their_arrays_keep_their_last_observation_through_a_same_step_reset(kind):
+    env = KINDS[kind]([partial(Additive, 7), partial(Additive, 5)], autoreset_mode=AutoresetMode.SAME_STEP)
+    episodes = list(random_play(fleet_of(env).batch(0, ""), 4))
+    env.close()
+    for episode in episodes:
+        assert_additive(episode, episode.steps)
+
+
+@pytest.mark.parametrize("how", ["sync", "async"])
+def test_wrappers_that_repeat_actions_count_inside_the_copies(how):
+    skip = partial(gymnasium.wrappers.MaxAndSkipObservation, skip=4)
+    vector = Vector(gymnasium.make_vec("Pendulum-v1", 2, vectorization_mode=how, wrappers=[skip]))
+    vector.close()
+    assert (vector.dt, vector.spec.max_episode_steps) == (0.2, 50)
+
+
 def test_frames_are_those_of_each_copy_and_never_of_its_next_episode():
     for episode in random_play(fleet_of(uneven(render_mode="rgb_array"), pixels=True).batch(0, ""), 9):
         assert episode.observations["image"][:, 0, 0, 0].tolist() == [*range(0, episode.steps, 4), episode.steps]

@@ -1,7 +1,7 @@
 """Giving Gymnasium's form to environments that only resemble it, such as old Gym's."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,6 +15,7 @@ from reverie.errors import ReverieError
 Env = gymnasium.Env[Any, Any]
 
 _SPACES = ("observation_space", "action_space")
+_DEEPEST = 100
 
 
 class Adapter(gymnasium.Env[Any, Any]):
@@ -74,6 +75,8 @@ def adapted(env: Any) -> Env:
         raise ReverieError("That vector environment is not Gymnasium's. Pass a function that makes one copy.")
     if hasattr(env, "action_spec") and not hasattr(env, "action_space"):
         raise ReverieError("That is a dm_env environment. Wrap it as shimmy.DmControlCompatibilityV0(env).")
+    for name in _SPACES:
+        check_depth(getattr(env, name, None), name)
     has_spaces = all(isinstance(getattr(env, name, None), spaces.Space) for name in _SPACES)
     return env if isinstance(env, gymnasium.Env) and has_spaces and _is_conventional(env) else Adapter(env)
 
@@ -88,6 +91,23 @@ def adapted_within(env: Env) -> Env:
         if isinstance(innermost.env, Adapter):
             innermost.env.spec = env.unwrapped.spec
     return env
+
+
+def check_depth(space: Any, role: str) -> None:
+    """Level by level, as recursion is what a deep one would break."""
+    level = [space]
+    for _ in range(_DEEPEST + 1):
+        level = list({id(part): part for each in level for part in _parts_of(each)}.values())
+        if not level:
+            return
+    raise ReverieError(f"The environment's {role} is nested more than {_DEEPEST} deep. Flatten it.")
+
+
+def _parts_of(space: Any) -> Iterable[Any]:
+    parts = getattr(space, "spaces", space)
+    if isinstance(parts, dict):
+        return parts.values()
+    return parts if isinstance(parts, tuple | list) else ()
 
 
 def stand_in_spec(name: str, max_episode_steps: int | None) -> Any:

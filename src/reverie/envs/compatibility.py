@@ -1,11 +1,11 @@
 """Playing in an environment through an interface that was measured elsewhere, such as from logs."""
 
 import math
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
+from reverie.core import RATE_TOLERANCE
 from reverie.envs.actions import Actuator
 from reverie.envs.interface import Interface
 from reverie.envs.observations import Sensor
@@ -13,21 +13,32 @@ from reverie.errors import ReverieError
 
 
 def played_through(stored: Interface, found: Interface) -> Interface:
-    """The agent's inputs, scales and action repeat stay as stored. The form of the data is the environment's."""
+    """The agent's inputs, scales and time for a decision stay as stored. The form of the data is the environment's."""
+    found = replace(found, sensors=tuple(each.measured_like(stored.sensors) for each in found.sensors))
     sensors = _matched_sensors(stored, found)
     if sensors is None:
         raise _mismatch("observations", stored, found)
     if not _can_drive(stored.actuator, found.actuator):
         raise _mismatch("actions", stored, found, stored.actuator.hint_for(found.actuator))
-    if stored.dt and found.dt and not math.isclose(stored.dt, found.dt, rel_tol=0.01):
-        warnings.warn(
-            f"The agent learned from steps of {stored.dt:g} s, and this environment's last {found.dt:g} s.",
-            stacklevel=2,
-        )
+    stored = _at_the_rate_of(stored, found.timed_like(stored).dt)
     actuator = replace(stored.actuator, receiver=found.actuator)
     return replace(
         stored, from_pixels=found.from_pixels, sensors=sensors, actuator=actuator, episode_steps=found.episode_steps
     )
+
+
+def _at_the_rate_of(stored: Interface, dt: float | None) -> Interface:
+    """Each action is held for as long as in the data that the agent learned from."""
+    seconds = stored.seconds_per_row
+    if not (seconds and dt and stored.dt) or math.isclose(stored.dt, dt, rel_tol=RATE_TOLERANCE):
+        return stored
+    repeat = round(seconds / dt)
+    if not math.isclose(repeat * dt, seconds, rel_tol=RATE_TOLERANCE):
+        raise ReverieError(
+            f"The agent decides every {seconds:g} s, and this environment's steps last {dt:g} s. "
+            "Give one whose steps divide that time, or learn again at its rate."
+        )
+    return replace(stored, dt=dt, action_repeat=repeat)
 
 
 def _matched_sensors(stored: Interface, found: Interface) -> tuple[Sensor, ...] | None:

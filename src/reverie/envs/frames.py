@@ -1,7 +1,7 @@
 """Recognising pictures, and turning them into small uint8 squares with channels last."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,8 @@ class FrameFormat:
     """The width follows it. All other axes, such as colour and stacked frames, become channels."""
     white: float
     black: float = 0.0
+    is_unconfirmed: bool = field(default=False, compare=False)
+    """The range is only declared, as the first frame was black."""
 
     @property
     def span(self) -> float:
@@ -49,6 +51,11 @@ class FrameFormat:
                 f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. Return them as uint8."
             )
         if self.white == 255 and frame.dtype.kind == "f" and frame.max() <= 1 and np.any(frame % 1):
+            if self.is_unconfirmed:
+                raise ReverieError(
+                    "Frames are declared to lie in [0, 255], but one holds only fractions up to 1. "
+                    "Declare them as floats in [0, 1], or return them as uint8."
+                )
             warnings.warn(
                 "Frames are taken to lie in [0, 255], but one holds only fractions up to 1, and so reads as black. "
                 "Scale them to [0, 255].",
@@ -62,6 +69,10 @@ class FrameFormat:
 BYTES = FrameFormat(0, 255.0)
 
 
+class BlackAtFirst(spaces.Box):
+    """A picture whose first observation said nothing of its range."""
+
+
 def format_of_space(space: spaces.Box) -> FrameFormat | None:
     """None where the space holds no picture."""
     axis = height_axis_of(space.shape)
@@ -73,7 +84,8 @@ def format_of_space(space: spaces.Box) -> FrameFormat | None:
         is_centred = is_float and white in CENTRED_WHITES and np.all(space.low == -white)
         return FrameFormat(axis, white, -white) if is_centred and has_a_pictures_shape(space.shape) else None
     if white in (255, 256):
-        return FrameFormat(axis, 255.0) if side >= (SMALLEST_OTHER_SIDE if is_float else SMALLEST_BYTE_SIDE) else None
+        picture = FrameFormat(axis, 255.0, is_unconfirmed=isinstance(space, BlackAtFirst))
+        return picture if side >= (SMALLEST_OTHER_SIDE if is_float else SMALLEST_BYTE_SIDE) else None
     if is_float and white == 1:
         return FrameFormat(axis, 1.0) if side >= SMALLEST_OTHER_SIDE else None
     # A depth camera has a range of its own. Small whole numbers are codes.

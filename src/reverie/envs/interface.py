@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Shaped
 
 from reverie.core import LEGAL_MOVES, RATE_TOLERANCE, Episode, Spec, Step
-from reverie.envs import dm_control
 from reverie.envs.actions import Actuator
 from reverie.envs.clouds import Cloud
 from reverie.envs.frames import FrameFormat
@@ -22,8 +21,10 @@ from reverie.envs.observations import (
     sensors_of_space,
     size_of,
     split_among,
+    texts_in,
 )
 from reverie.envs.repeat import repeat_of
+from reverie.envs.timing import timing_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
@@ -63,17 +64,23 @@ class Interface:
     """How many the run trains on, if its episodes come in trials."""
     masks_moves: bool = False
     players: int = 1
+    texts: tuple[str, ...] = field(default=(), compare=False)
+    """The observations that are text, and are left out."""
+    inner_dt: float | None = field(default=None, compare=False)
+    """Beneath any wrappers. It is known only where an environment was just measured."""
+    counts_repeats: bool = field(default=True, compare=False)
+    """False in runs whose timing left out the repeats of wrappers, and limits that no spec states."""
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
         """`frame` is one rendering when learning from pixels, and otherwise an observation if it has point clouds."""
-        dt, own_limit = _time_step(env), _step_limit(env)
-        if settings.episode_steps and own_limit and settings.episode_steps > own_limit:
+        timing = timing_of(env)
+        if settings.episode_steps and timing.stated_limit and settings.episode_steps > timing.stated_limit:
             raise ReverieError(
                 f"episode_steps ({settings.episode_steps}) cannot lengthen episodes that the environment ends "
-                f"at {own_limit}. Raise its own limit, such as max_episode_steps in env_kwargs."
+                f"at {timing.episode_steps}. Raise its own limit, such as max_episode_steps in env_kwargs."
             )
-        limit = settings.episode_steps or own_limit
+        dt, limit = timing.dt, settings.episode_steps or timing.episode_steps
         sensors = (
             (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space, settings, frame)
         )
@@ -87,6 +94,8 @@ class Interface:
             action_repeat=settings.action_repeat or repeat_of(env, actuator.controls, dt, limit, settings.hardware),
             dt=dt,
             episode_steps=limit,
+            texts=() if from_pixels else texts_in(env.observation_space),
+            inner_dt=timing.inner_dt,
         )
 
     @cached_property
@@ -127,21 +136,23 @@ class Interface:
 
     def named_like(self, other: "Interface") -> "Interface":
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
-        theirs = {each.name: each.cloud for each in other.sensors if each.cloud}
-        if any(each.cloud for each in self.sensors):
-            # Bounds that were measured differ from one look to the next.
-            return replace(
-                self,
-                sensors=tuple(
-                    replace(each, cloud=each.cloud and theirs.get(each.name, each.cloud)) for each in self.sensors
-                ),
-            )
+        sensors = tuple(each.measured_like(other.sensors) for each in self.sensors)
+        if sensors != self.sensors or any(each.cloud for each in sensors):
+            return replace(self, sensors=sensors)
         are_plain = not any(each.picture or each.categories or each.cloud for each in (*self.sensors, *other.sensors))
         has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
         is_as_large = size_of(self.sensors) == size_of(other.sensors)
         if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
             return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
         return self
+
+    def timed_like(self, stored: "Interface") -> "Interface":
+        """A run whose timing was measured less fully keeps the one that it learned with."""
+        if stored.counts_repeats:
+            return self
+        dt = stored.dt if stored.dt == self.inner_dt else self.dt
+        is_tighter = (self.episode_steps or math.inf) <= (stored.episode_steps or math.inf)
+        return replace(self, dt=dt, episode_steps=stored.episode_steps if is_tighter else self.episode_steps)
 
     def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
         """One row for each. Converting many at once costs about as much as one."""
@@ -190,6 +201,7 @@ class Interface:
         texts = {sensor.name: sensor.describe(self.image_size) for sensor in self.sensors}
         facts = {
             "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
+            "left out": "; ".join(f"{name}, which is text" for name in self.texts),
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.actuator.describe(),
@@ -213,6 +225,7 @@ class Interface:
                     "picture": sensor.picture and _stored_picture(sensor.picture),
                     "categories": sensor.categories,
                     "cloud": sensor.cloud and _stored_cloud(sensor.cloud),
+                    "codes": sensor.are_codes,
                 }
                 for sensor in self.sensors
             ],
@@ -227,6 +240,8 @@ class Interface:
             "tasks": self.tasks,
             "masks_moves": self.masks_moves,
             "players": self.players,
+            "texts": self.texts,
+            "counts_repeats": self.counts_repeats,
         }
 
     @staticmethod
@@ -239,6 +254,7 @@ class Interface:
                 each["picture"] and FrameFormat(*each["picture"]),
                 tuple((first, count) for first, count in each["categories"]),
                 each.get("cloud") and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
+                each.get("codes", False),
             )
             for each in stored["observations"]
         )
@@ -256,6 +272,8 @@ class Interface:
             stored["tasks"],
             stored["masks_moves"],
             stored["players"],
+            texts=tuple(stored.get("texts", ())),
+            counts_repeats=stored.get("counts_repeats", False),
         )
 
     @cached_property
@@ -295,6 +313,8 @@ class Interface:
 
 
 def _stored_picture(picture: FrameFormat) -> list[float]:
+    if picture.is_unconfirmed:
+        return [picture.height_axis, picture.white, picture.black, True]
     return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
 
 
@@ -318,17 +338,3 @@ def checked_reward(reward: Any) -> float:
     if not abs(value) <= LARGEST_REWARD:
         raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{LARGEST_REWARD:g}.")
     return value
-
-
-def _time_step(env: gymnasium.Env[Any, Any]) -> float | None:
-    dt = getattr(env.unwrapped, "dt", None)
-    return float(dt) if isinstance(dt, int | float | np.floating) and 0 < dt < math.inf else None
-
-
-def _step_limit(env: gymnasium.Env[Any, Any]) -> int | None:
-    limits = [dm_control.step_limit(env), getattr(getattr(env, "spec", None), "max_episode_steps", None)]
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        env = env.env
-    return min((int(limit) for limit in limits if limit), default=None)

@@ -17,7 +17,7 @@ from reverie.envs.frames import BYTES, format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
 from reverie.envs.observations import LARGEST_READING, Sensor, check_has_clouds, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
-from reverie.pictures import range_of
+from reverie.pictures import LARGEST_CODE, are_codes, range_of
 from reverie.settings import EnvSettings
 
 # Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.
@@ -197,6 +197,8 @@ def _sensors(episode: Episode, settings: EnvSettings) -> tuple[Sensor, ...]:
         if name in episode.observations and rows.ndim > 2 and rows.size and (found := range_of(rows)):
             picture = spaces.Box(*found, rows.shape[1:], np.uint8 if rows.dtype.kind in "ui" else np.float32)
             space = picture if format_of_space(picture) else space
+            if space is picture and rows.max() <= LARGEST_CODE and are_codes(rows[0]):
+                space = spaces.Box(0, LARGEST_CODE, rows.shape[1:], np.uint8)
         sensors += sensors_of_space(spaces.Dict({name: space}))
     check_has_clouds(sensors, settings)
     return tuple(sensors)

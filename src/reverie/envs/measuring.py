@@ -1,6 +1,7 @@
 """Correcting the declared range of pictures from a first observation.
 
-The bounds of a float picture are often left infinite, or say [0, 255] of values in [0, 1].
+The bounds of a float picture are often left infinite, or say [0, 255] of values in [0, 1]. Grids of codes are
+often declared just as pictures are.
 """
 
 from typing import Any
@@ -12,9 +13,9 @@ from jaxtyping import Shaped
 
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.frames import format_of_space
+from reverie.envs.frames import BlackAtFirst, format_of_space
 from reverie.envs.results import as_numbers, reset_result
-from reverie.pictures import PAST_UNIT_RANGE, has_a_pictures_shape, range_of
+from reverie.pictures import LARGEST_CODE, PAST_UNIT_RANGE, are_codes, has_a_pictures_shape, range_of
 
 
 class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -42,7 +43,7 @@ def _has_doubts(space: spaces.Space[Any]) -> bool:
     if not isinstance(space, spaces.Box):
         return False
     if picture := format_of_space(space):
-        return space.dtype != np.uint8 and not picture.black
+        return not picture.black
     is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
     return is_unbounded and has_a_pictures_shape(space.shape)
 
@@ -59,8 +60,18 @@ def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
         return space
     assert isinstance(space, spaces.Box)
     declared = format_of_space(space)
+    if declared and declared.white == 255:
+        if values.shape == space.shape and are_codes(values):
+            return spaces.Box(0, LARGEST_CODE, space.shape, np.uint8)
+        if not values.any():
+            return BlackAtFirst(0, 255, space.shape, np.uint8)
+    if space.dtype == np.uint8 and not np.any(values % 1):
+        return space
     found = _corrected_range(values, declared.white if declared else None)
-    return space if found is None else spaces.Box(*found, space.shape, np.float32)
+    if found is None or (declared and found == (declared.black, declared.white)):
+        return space
+    measured = spaces.Box(*found, space.shape, np.float32)
+    return measured if format_of_space(measured) or not declared else space
 
 
 def _corrected_range(values: Shaped[np.ndarray, "..."], declared: float | None) -> tuple[float, float] | None:

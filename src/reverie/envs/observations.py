@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -40,6 +40,22 @@ class Sensor:
     categories: tuple[tuple[int, int], ...] = ()
     """The first value and the count, for each element."""
     cloud: Cloud | None = None
+    are_codes: bool = field(default=False, compare=False)
+    """A grid of small whole numbers. They are kept exactly, as other numbers are."""
+
+    def measured_like(self, others: Sequence["Sensor"]) -> "Sensor":
+        """What a first observation decides may differ from one look to the next, so a run's own reading holds."""
+        for other in others:
+            if self.cloud and other.cloud and other.name == self.name:
+                return replace(self, cloud=other.cloud)
+            if (other.path, other.shape) == (self.path, self.shape) and other._is_bytes and self._is_bytes:
+                return other
+        return self
+
+    @property
+    def _is_bytes(self) -> bool:
+        """Whether a space of whole numbers up to 255 may be read so."""
+        return self.are_codes or (self.picture is not None and self.picture.white == 255)
 
     def inputs(self, image_size: int) -> tuple[Input, ...]:
         return self.cloud.inputs(self.name, image_size) if self.cloud else (self.input(image_size),)
@@ -104,6 +120,8 @@ class Sensor:
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
             return f"{self.name}: picture of {shape} in {self.picture.describe()}, read as {size}"
+        if self.are_codes:
+            return f"{self.name}: grid of {shape} codes"
         return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
 
     def _channels(self, shape: tuple[int, ...]) -> int:
@@ -149,7 +167,8 @@ def sensors_of_space(
     """
     sensors = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda sensor: sensor.name)
     if not sensors:
-        raise ReverieError("The observation space is empty. Observe something, or learn from pixels.")
+        holds = "holds only text" if texts_in(space) else "is empty"
+        raise ReverieError(f"The observation space {holds}. Observe numbers or pictures, or learn from pixels.")
     if not sensors[0].path:
         sensors = [replace(sensors[0], name="image" if sensors[0].picture else "state")]
     if len({sensor.name for sensor in sensors}) < len(sensors):
@@ -161,6 +180,19 @@ def sensors_of_space(
                 f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
             )
     return tuple(sensors)
+
+
+def texts_in(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> tuple[str, ...]:
+    """The names of the parts that are text."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return tuple(name for key, part in parts for name in texts_in(part, (*path, key)))
+    return (".".join(map(str, path)),) if _is_text(space) else ()
+
+
+def _is_text(space: spaces.Space[Any]) -> bool:
+    """Packages have spaces of their own for it, such as MiniGrid's for missions."""
+    return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) in ("U", "S")
 
 
 def size_of(sensors: Sequence[Sensor]) -> int:
@@ -210,13 +242,18 @@ def _leaves(
         yield Sensor(name, path, space.shape, categories=tuple(pairs))
     elif isinstance(space, spaces.MultiBinary):
         yield Sensor(name, path, space.shape)
+    elif _is_text(space):
+        return
     elif not isinstance(space, spaces.Box):
         raise ReverieError(
             f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
             "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
         )
     elif math.prod(space.shape):
-        yield Sensor(name, path, space.shape, format_of_space(space))
+        picture = format_of_space(space)
+        is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
+        are_codes = not picture and is_grid and space.high.max() <= 255
+        yield Sensor(name, path, space.shape, picture, are_codes=bool(are_codes))
 
 
 def _cloud(space: spaces.Space[Any], sensor: Sensor, settings: EnvSettings, seen: Any) -> Sensor:

@@ -9,6 +9,8 @@ from jaxtyping import Shaped
 
 from reverie.errors import ReverieError
 
+_DEEPEST_INFO = 16
+
 
 class Result(NamedTuple):
     """Of one step, in the order of Gymnasium's."""
@@ -84,10 +86,12 @@ def numbers_in(info: Any) -> dict[str, float]:
     return dict(_numbers(info, "")) if isinstance(info, Mapping) else {}
 
 
-def _numbers(info: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, float]]:
+def _numbers(info: Mapping[Any, Any], prefix: str, depth: int = 0) -> Iterator[tuple[str, float]]:
     for key, value in info.items():
         if isinstance(value, Mapping):
-            yield from _numbers(value, f"{prefix}{key}.")
+            # An info may even hold itself.
+            if depth < _DEEPEST_INFO:
+                yield from _numbers(value, f"{prefix}{key}.", depth + 1)
         elif (number := _number(value)) is not None:
             yield f"{prefix}{key}", number
 

@@ -1,5 +1,6 @@
 """Gymnasium's vector environments, whose copies all step at once and may reset by themselves."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from reverie.envs import dm_control
-from reverie.envs.adapter import Env, adapted, stand_in_spec
+from reverie.envs.adapter import Env, adapted, check_depth, stand_in_spec
 from reverie.envs.blame import blaming_the_environment
+from reverie.envs.camera import drawn_by
+from reverie.envs.mujoco_renderers import adopt_renderers
 from reverie.envs.results import Result, flag, newest_frame
+from reverie.envs.timing import Timing, seconds_or_none, timing_of
+from reverie.envs.vector_copies import keep_last_observations, on_each_copy
 from reverie.errors import ReverieError
 
 
@@ -21,6 +25,8 @@ class Vector(gymnasium.Env[Any, Any]):
     def __init__(self, env: VectorEnv) -> None:
         self.env, self.size = env, env.num_envs
         self.observation_space, self.action_space = env.single_observation_space, env.single_action_space
+        check_depth(self.observation_space, "observation_space")
+        check_depth(self.action_space, "action_space")
         self.render_mode = env.render_mode
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
@@ -31,8 +37,11 @@ class Vector(gymnasium.Env[Any, Any]):
         self.starts: dict[int, Any] = {}
         """The observation of each copy that stands at the start of an episode."""
         self._ended: set[int] = set()
-        self.dt = _of_each_copy(env, "dt")[0]
-        self.spec = stand_in_spec(_name_of(env), _step_limit(env))
+        self.timing = _timing_of_copies(env)
+        self.dt, self.spec = self.timing.dt, stand_in_spec(_name_of(env), self.timing.episode_steps)
+        on_each_copy(env, adopt_renderers)
+        if self.mode == AutoresetMode.SAME_STEP and self.copies is None:
+            on_each_copy(env, keep_last_observations)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observations, _ = self.env.reset(seed=seed)
@@ -66,7 +75,7 @@ class Vector(gymnasium.Env[Any, Any]):
         return results
 
     def frames(self) -> list[Any]:
-        frames = self.env.render()
+        frames = drawn_by(self.env)
         if not isinstance(frames, Sequence | np.ndarray) or len(frames) != self.size:
             raise ReverieError(
                 "The vector environment's render() must return a frame for each copy. "
@@ -83,6 +92,11 @@ class Vector(gymnasium.Env[Any, Any]):
     def _end(self, row: int, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
         for key in ("final_obs", "final_observation"):
             if key in info:
+                if isinstance(observation, np.ndarray) and np.shares_memory(info[key], observation):
+                    raise ReverieError(
+                        f"The vector environment's info[{key!r}] is the array that its reset has overwritten, so "
+                        "the last observation is lost. Copy it before the reset."
+                    )
                 self.starts[row] = observation
                 return info[key], info.get("final_info", info)
         if self.mode == AutoresetMode.SAME_STEP:
@@ -97,7 +111,8 @@ class Vector(gymnasium.Env[Any, Any]):
 def _row_of(batched: Any, row: int) -> Any:
     if isinstance(batched, Mapping):
         return {key: _row_of(part, row) for key, part in batched.items()}
-    if isinstance(batched, tuple):
+    # Text is batched as a tuple with a string for each copy.
+    if isinstance(batched, tuple) and not any(isinstance(part, str) for part in batched):
         return tuple(_row_of(part, row) for part in batched)
     return batched[row]
 
@@ -118,21 +133,15 @@ def _info_of(info: Any, row: int) -> dict[str, Any]:
     return found
 
 
-def _of_each_copy(env: VectorEnv, name: str) -> Sequence[Any]:
-    base = env.unwrapped
-    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        return [getattr(base, name, None)]
-    # Asking an asynchronous copy for what it lacks would end its process.
-    return base.get_attr(name) if all(base.call("has_wrapper_attr", name)) else [None]
-
-
-def _step_limit(env: VectorEnv) -> int | None:
-    """The longest of the copies' limits."""
-    base = env.unwrapped
-    limits = _of_each_copy(env, "_max_episode_steps")
-    if not all(limits):
-        limits = [dm_control.step_limit(copy) for copy in base.envs] if isinstance(base, SyncVectorEnv) else [None]
-    return max(limits) if all(limits) else getattr(base, "max_episode_steps", None)
+def _timing_of_copies(env: VectorEnv) -> Timing:
+    """With the longest of their limits."""
+    copies = on_each_copy(env, timing_of)
+    if not (copies and all(copies)):
+        base = env.unwrapped
+        limit = getattr(base, "_max_episode_steps", None) or getattr(base, "max_episode_steps", None)
+        limit = int(limit) if limit else None
+        return Timing(seconds_or_none(getattr(base, "dt", None)), limit, limit)
+    return max(copies, key=lambda each: each.episode_steps or math.inf)
 
 
 def _name_of(env: VectorEnv) -> str:

@@ -23,6 +23,8 @@ def port_of(sensor: Sensor) -> Port:
         )
     elif sensor.categories:
         dtype, meaning = "int32", "Categories, numbered as the environment numbers them"
+    elif sensor.are_codes:
+        dtype, meaning = "float32", "A grid of codes, as the environment gives them"
     else:
         dtype, meaning = "float32", "Numbers in the environment's units"
     return Port.of_part("observation", sensor.path, sensor.shape, dtype, meaning)

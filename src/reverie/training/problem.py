@@ -2,14 +2,16 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from reverie.core import Controls
 from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
+from reverie.envs.camera import rendering_of
 from reverie.envs.interface import Interface
 from reverie.envs.measuring import with_pictures_measured
-from reverie.envs.results import newest_frame, reset_result
+from reverie.envs.results import reset_result
 from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
 from reverie.presets import MODEL_SIZES, Preset
@@ -179,6 +181,7 @@ def _check_learning(description: Description, is_resumed: bool, budget: Budget) 
 
 def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
     """An environment as training sees it."""
+    source.look_through(settings.env.camera)
     return source.make(settings.env.image_size if observe == "pixels" else None, settings.env.cheap_rendering)
 
 
@@ -187,7 +190,7 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
     if observe == "pixels" and env.render_mode != "human":
         with blaming_the_environment("render"):
             env.reset(seed=0)
-            frame = newest_frame(env.render())
+            frame = rendering_of(env)
     if observe == "state":
         env = with_pictures_measured(env)
     if observe == "state" and settings.env.point_clouds:
@@ -205,11 +208,11 @@ def interface_of(folder: RunFolder, description: Description) -> Interface:
 
 
 def check_same_interface(stored: Interface, found: Interface) -> None:
-    found = found.named_like(stored)
+    found = found.named_like(stored).timed_like(stored)
     if stored != found:
         before, now = stored.describe(), found.describe()
         refuse_differences(before, now)
-        refuse_differences(stored.to_json(), found.to_json())
+        refuse_differences(stored.to_json(), replace(found, counts_repeats=stored.counts_repeats).to_json())
 
 
 def refuse_differences(
