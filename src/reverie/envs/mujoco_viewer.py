@@ -34,6 +34,10 @@ class _Viewer(OffScreenViewer):
 class _OwnContext(MujocoRenderer):
     """Gymnasium's draws in whichever context was made last, even if it is another environment's."""
 
+    viewer: Any
+    width: int
+    height: int
+
     def _get_viewer(self, render_mode: str | None) -> Any:
         if render_mode == "human":
             return super()._get_viewer(render_mode)
@@ -54,7 +58,8 @@ class _OwnContext(MujocoRenderer):
 def adopt(renderer: MujocoRenderer) -> None:
     """Only this renderer changes, and it stays an instance of its class."""
     if not isinstance(renderer, _OwnContext):
-        renderer.__class__ = _with_own_context(type(renderer))
+        kind: type = type(renderer)
+        renderer.__class__ = _with_own_context(kind)
 
 
 @functools.cache
