@@ -99,8 +99,8 @@ class RunFolder:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the folder for a run. One that is turned away leaves nothing in it."""
-        if not self.settings.exists():
+        """Hold the folder for a run. One that no run has held is checked first, so that no lock is left in it."""
+        if not (self.settings.exists() or self._sign_of_life.exists()):
             self.check_is_unused()
         with self.held():
             yield
