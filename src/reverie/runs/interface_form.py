@@ -40,6 +40,7 @@ _INTERFACE = {
     "masks_moves": FLAG,
     "players": whole(1),
     "texts?": [TEXT],
+    "counts_repeats?": FLAG,
 }
 
 
