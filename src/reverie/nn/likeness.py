@@ -3,7 +3,7 @@
 from typing import final
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from reverie.nn.coders import Coder
 from reverie.nn.heads import Features, Head, Numbers
@@ -24,14 +24,23 @@ class LikenessHead(Head):
     """Scaled, as the decoders give them."""
     usual: dict[str, Float[Array, ""]]
     """The usual squared distance between two scaled observations."""
+    angles: dict[str, Bool[Array, " values"]]
+    """For the observations that have any, which of their values are angles in radians."""
 
     def mean(self, features: Features) -> Numbers:
         rows, squares = features.reshape(-1, features.shape[-1]), jnp.zeros(())
         for name, examples in self.examples.items():
             seen, wanted = self.coders[name].decode(rows).reshape(len(rows), -1), examples.reshape(len(examples), -1)
+            if name in self.angles:
+                seen, wanted = _on_circles(seen, self.angles[name]), _on_circles(wanted, self.angles[name])
             apart = jnp.sum(seen**2, -1)[:, None] + jnp.sum(wanted**2, -1) - 2 * seen @ wanted.T
             squares += jnp.maximum(apart, 0) / (self.usual[name] * len(self.examples))
         return jnp.mean(1 / (1 + squares / _REACH), axis=-1).reshape(features.shape[:-1])
 
     def loss(self, features: Features, targets: Numbers) -> Numbers:
         return 0.5 * (self.mean(features) - targets) ** 2
+
+
+def _on_circles(rows: Float[Array, "rows values"], is_angle: Bool[Array, " values"]) -> Float[Array, "rows places"]:
+    """Each angle becomes its sine and cosine, so that whole turns make no difference."""
+    return jnp.concatenate([jnp.where(is_angle, jnp.sin(rows), rows), jnp.where(is_angle, jnp.cos(rows), 0)], axis=-1)

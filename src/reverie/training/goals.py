@@ -20,7 +20,7 @@ from reverie.errors import ReverieError
 from reverie.fewshot.decoding import as_pictures, with_channels
 from reverie.models.world_model import WorldModel
 from reverie.nn.likeness import LikenessHead
-from reverie.nn.scalers import TOTAL_VARIANCE, Unscaled
+from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, Unscaled
 from reverie.training.snapshot import Snapshot
 
 MOST_EXAMPLES = 256
@@ -36,6 +36,7 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
         {name: model.networks.coders[name] for name in scalers},
         {name: scaler.scale(jnp.asarray(examples[name]), key) for name, scaler in scalers.items()},
         {name: jnp.float32(2 * TOTAL_VARIANCE / scaler.loss_weight) for name, scaler in scalers.items()},
+        {name: jnp.array(each.periods) > 0 for name, each in scalers.items() if isinstance(each, AngleScaler)},
     )
     statistics = replace(model.statistics, reward=Unscaled(), curiosity=None)
     state = State(WorldModel(replace(model.networks, reward=head), statistics), None)
