@@ -16,6 +16,7 @@ from reverie.envs.interface import Interface
 from reverie.export import actuation, sensing
 from reverie.export.keys import traced_key
 from reverie.export.ports import Port
+from reverie.nn.convolutions import portable
 
 Arrays = Mapping[str, Shaped[Array, "..."]]
 
@@ -114,7 +115,8 @@ class PolicyGraph:
         return after, jnp.all(jnp.stack([*checks, jnp.isfinite(carry.reward), jnp.all(jnp.isfinite(decisions))]))
 
     def _act(self, carry: Any, step: Step, decisions: Int[Array, ""]) -> tuple[Any, Float[Array, "1 action"]]:
-        return self.agent.act(self.state, carry, step, traced_key(self.seed, "policy", decisions), None)
+        with portable():
+            return self.agent.act(self.state, carry, step, traced_key(self.seed, "policy", decisions), None)
 
     def _first_carry(self) -> Carry:
         return Carry(

@@ -3,8 +3,10 @@
 XLA's own of stride 2 are several times slower on a CPU than gathers and matrix products, so only accelerators use them.
 """
 
+import contextlib
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import partial
 
 import equinox as eqx
@@ -26,6 +28,21 @@ _LAYOUT = ("NHWC", "HWIO", "NHWC")
 # The windows of so few frames stay in the processor's cache.
 _CHUNK_FRAMES = 5
 _MAPS = "maps"
+_is_portable = ContextVar("is_portable", default=False)
+
+
+@contextlib.contextmanager
+def portable() -> Iterator[None]:
+    """What is traced within this stays in float32, and does not depend on the machine that traces it."""
+    token = _is_portable.set(True)
+    try:
+        yield
+    finally:
+        _is_portable.reset(token)
+
+
+def _is_for_accelerator() -> bool:
+    return jax.default_backend() != "cpu" and not _is_portable.get()
 
 
 def shrink_natively(images: Images, kernel: Kernel) -> Maps:
@@ -113,7 +130,7 @@ def _in_half_precision(convolve: Callable[[Images, Kernel], Maps], images: Image
 
 def in_chunks(layers: Callable[[Array], Array], rows: Float[Array, "rows ..."]) -> Float[Array, "rows ..."]:
     """On a CPU, a few frames at a time. The gradient keeps only the maps, as with the patches they take 10 GB."""
-    if jax.default_backend() != "cpu" or len(rows) <= _CHUNK_FRAMES:
+    if _is_for_accelerator() or len(rows) <= _CHUNK_FRAMES:
         return layers(rows)
     padded = jnp.pad(rows, [(0, -len(rows) % _CHUNK_FRAMES)] + [(0, 0)] * (rows.ndim - 1))
     keeping_maps = jax.checkpoint(layers, policy=jax.checkpoint_policies.save_only_these_names(_MAPS))
@@ -134,10 +151,10 @@ class Convolution(eqx.Module):
         self.transposed = transposed
 
     def __call__(self, images: Images) -> Maps:
-        if jax.default_backend() == "cpu":
+        if _is_for_accelerator():
+            maps = _in_half_precision(grow_natively if self.transposed else shrink_natively, images, self.kernel)
+        else:
             convolve = grow_by_products if self.transposed else shrink_by_products
             maps = convolve(images, self.kernel)
-        else:
-            maps = _in_half_precision(grow_natively if self.transposed else shrink_natively, images, self.kernel)
         named: Maps = checkpoint_name(maps + self.bias, _MAPS)
         return named
