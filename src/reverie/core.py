@@ -101,6 +101,8 @@ class Step(NamedTuple):
     dense_reward: Float[Any, "*batch"] | None = None
     priority: Float[Any, "*batch"] | None = None
     """Where replay has priorities, that with which the row's window was drawn."""
+    importance: Float[Any, "*batch"] | None = None
+    """Where replay favours eventful windows, the importance weight that undoes it for the row's window."""
 
     @property
     def starts_belief(self) -> Bool[Any, "*batch"]:
@@ -140,6 +142,11 @@ class Batch(NamedTuple):
 
     steps: Step
     mask: Bool[Any, "time batch"]
+
+    @property
+    def weights(self) -> Shaped[Any, "time batch"]:
+        """How much each row counts in a mean."""
+        return self.mask if self.steps.importance is None else self.mask * self.steps.importance
 
 
 class Position(NamedTuple):

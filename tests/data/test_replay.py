@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.core import Controls, DataNeeds, Input, Spec
+from reverie.core import Batch, Controls, DataNeeds, Input, Spec
 from reverie.data.loaders import loader_for
 from reverie.data.places import bucket_edges
 from reverie.settings import DataSettings
@@ -97,6 +97,33 @@ def test_eventful_windows_lead_up_to_each_change_of_reward_in_proportion_to_its_
         episodes, times = (each[0] for each in places_in(replay, 1)[0][:2])
     leads = [np.mean((episodes == number) & (times >= row - 7) & (times < row)) for number, row in [(1, 500), (2, 200)]]
     np.testing.assert_allclose([*leads, np.mean(episodes == 0)], [1 / 8, 3 / 8, 1 / 8], atol=0.02)
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"favour_ends": False}, {"loader": "recent"}, {"buckets": 2}, {"explore_steps": 1}], ids=str
+)
+def test_importance_weights_give_each_window_its_ordinary_share(settings):
+    lengths = [12, 3, 3, 9, 3, 7]
+    rewards = [2.0 * (np.arange(12) == 10), [0, 0, 1], 0, 1.0 * (np.arange(9) == 2), 0, 0]
+
+    def shares(eventful_share):
+        with replay_of(lengths, 5, 2000, rewards=rewards, eventful_share=eventful_share, **settings) as replay:
+            replay._explored = 5 * ("explore_steps" in settings)
+            batches = places_in(replay, 4)
+        found = np.zeros((6, 12))
+        for episodes, times, mask, steps in batches:
+            np.add.at(found, (episodes[0], times[0]), Batch(steps, mask).weights[0] / 8000)
+        return found
+
+    np.testing.assert_allclose(shares(0.7), shares(0), rtol=0.2, atol=0.01)
+
+
+def test_a_learner_without_weights_gets_no_eventful_windows():
+    rewards = [np.arange(100) == 50]
+    with replay_of([100], 4, 50, rewards=rewards, eventful_share=0.5) as some, replay_of([100], 4, 50) as plain:
+        with some.without_eventful_windows():
+            np.testing.assert_array_equal(*(places_in(replay, 1)[0][1] for replay in (some, plain)))
+        assert not np.array_equal(*(places_in(replay, 1)[0][1] for replay in (some, plain)))
 
 
 def test_a_reward_that_always_changes_favours_no_window():

@@ -69,7 +69,8 @@ class ReplayedActorCritic(Behaviour):
             return {}
         fresh = transitions_in(lesson, self.controls, settings)
         errors = self._errors(fresh, jnp.zeros_like(fresh.action))
-        return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=fresh.weight) + _SMALL_ERROR)}
+        weights = fresh.weight * fresh.importance
+        return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=weights) + _SMALL_ERROR)}
 
     def learned(
         self,
@@ -95,7 +96,8 @@ class ReplayedActorCritic(Behaviour):
         return behaviour, moments, jax.tree.map(jnp.mean, metrics), pool
 
     def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
-        error = self._errors(transitions, noise[0]).mean()
+        """The actor's part needs no importance weights, as it depends on no outcome."""
+        error = jnp.mean(transitions.importance * self._errors(transitions, noise[0]))
         drive = self.actor(transitions.features)
         action = within_reach(self.controls, jnp.tanh(drive + noise[1]), transitions.last_action)
         value = jax.lax.stop_gradient(self)._values(transitions.features, action).mean()

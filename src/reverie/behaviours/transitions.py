@@ -28,6 +28,8 @@ class Transitions(NamedTuple):
     arrival: Float[Array, "rows features"]
     arrival_action: Float[Array, "rows action"]
     weight: Float[Array, " rows"]
+    importance: Float[Array, " rows"]
+    """A pool draws by `weight`, so rare rewards are seen often. This weighs their errors, so values stay unbiased."""
     legal: Bool[Array, "rows action"] | None = None
     arrival_legal: Bool[Array, "rows action"] | None = None
 
@@ -40,7 +42,7 @@ class Pool(NamedTuple):
 
     @staticmethod
     def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "Pool":
-        sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), ()]
+        sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), (), ()]
         blank = Transitions(*(filled((rows, *size)) for size in sizes))
         if masks_moves:
             legal, arrival_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
@@ -75,7 +77,10 @@ def transitions_in(
     arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
     weight = lesson.start_weights[:-1] * follows
-    moves = Transitions(kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight)
+    importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
+    moves = Transitions(
+        kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight, importance
+    )
     if steps.legal_moves is not None:
         moves = moves._replace(legal=steps.legal_moves[:-1], arrival_legal=steps.legal_moves[arrival])
     return Transitions(*merge_time(moves))

@@ -1,8 +1,9 @@
 """Loaders: the ways of turning episodes into batches. The first four follow PlaNet's."""
 
 import bisect
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import final
 
@@ -33,7 +34,7 @@ class Loader(ABC):
         self._edges: list[int] = []
         self._buckets: list[Places] = []
         self._bucketed = 0
-        self._changes = RewardChanges()
+        self._changes, self._eventful_share = RewardChanges(), settings.eventful_share
         self._explored: int | None = None if needs.explore_steps else 0
         """The episodes before the switch to the task; None until then."""
 
@@ -63,6 +64,15 @@ class Loader(ABC):
     def take_back(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:  # noqa: B027
         """For the batches that were drawn since the last call, in order. The last of them may not have been used."""
 
+    @contextlib.contextmanager
+    def without_eventful_windows(self) -> Iterator[None]:
+        """For a learner that cannot weigh its rows."""
+        self._eventful_share = 0.0
+        try:
+            yield
+        finally:
+            self._eventful_share = self._settings.eventful_share
+
     def close(self) -> None:
         self.replay.close()
 
@@ -70,22 +80,52 @@ class Loader(ABC):
         """Windows from one bucket, which is drawn in proportion to its windows."""
         sizes = np.array([len(bucket) for bucket in self._sorted_into_buckets()])
         index = rng.choice(len(sizes), p=sizes / sizes.sum())
-        draws = choose(sizes[index])
-        if self._explored:
-            draws = self._favouring_newer(rng, draws, self._buckets[index].count_before(self._explored), sizes[index])
-        places = [self._buckets[index][draw] for draw in draws.tolist()]
+        bucket, window, draws = self._buckets[index], self._edges[index], choose(sizes[index])
+        older, redrawn = self._favour_for_newer(bucket)
+        if redrawn:
+            draws = np.where(rng.random(len(draws)) < redrawn, rng.integers(older, len(bucket), len(draws)), draws)
+        places = [bucket[draw] for draw in draws.tolist()]
         rarity = 0 if self._explored is None else self._changes.rarity
-        eventful = round(self._settings.eventful_share * rarity * len(places))
-        places[:eventful] = [self._changes.draw(rng, self._edges[index]) for _ in range(eventful)]
-        return padded([self.replay.read(*place) for place in places], self._edges[index])
+        # No weight could make up for windows that are never drawn, so one is always an ordinary one.
+        eventful = min(round(self._eventful_share * rarity * len(places)), len(places) - 1)
+        places[:eventful] = [self._changes.draw(rng, window) for _ in range(eventful)]
+        importance = [self._importance(place, bucket, window, eventful / len(places)) for place in places]
+        return self._batch_of([self.replay.read(*place) for place in places], window, importance)
 
-    def _favouring_newer(
-        self, rng: np.random.Generator, draws: Int[np.ndarray, " batch"], older: int, count: int
-    ) -> Int[np.ndarray, " batch"]:
-        natural = 1 - older / count
-        if (gain := min(self._needs.newer_share, _MOST_FAVOUR * natural) - natural) <= 0:
-            return draws
-        return np.where(rng.random(len(draws)) < gain / (1 - natural), rng.integers(older, count, len(draws)), draws)
+    def _batch_of(self, windows: Sequence[Rows], length: int, importance: Sequence[float] | float = 1.0) -> Batch:
+        """The settings alone decide whether it has importance weights, so that one compiled update serves a run."""
+        steps, mask = padded(windows, length)
+        if self._settings.eventful_share:
+            steps = steps._replace(importance=np.full(mask.shape, importance, np.float32))
+        return Batch(steps, mask)
+
+    def _importance(self, place: Place, bucket: Places, window: int, share: float) -> float:
+        """p / ((1 - share) p + share q), for the window's chances p in an ordinary draw and q in an eventful one.
+
+        This is the balance heuristic of Veach and Guibas (1995). No weight exceeds 1 / (1 - share).
+        """
+        if not share:
+            return 1.0
+        draws, (older, redrawn) = bucket.draws_of(place), self._favour_for_newer(bucket)
+        if not draws:
+            return 0.0
+        usual = self._chance(draws, len(bucket))
+        if redrawn:
+            usual += redrawn * (_share_of(draws, older, len(bucket)) - usual)
+        return usual / ((1 - share) * usual + share * self._changes.chance(place, window))
+
+    def _chance(self, draws: range, count: int) -> float:
+        """That `sample` chooses one of these draws among so many."""
+        return len(draws) / count
+
+    def _favour_for_newer(self, bucket: Places) -> tuple[int, float]:
+        """The count of windows from the exploration, and the share of draws that are made again among the others."""
+        if not self._explored:
+            return 0, 0.0
+        older = bucket.count_before(self._explored)
+        natural = 1 - older / len(bucket)
+        gain = min(self._needs.newer_share, _MOST_FAVOUR * natural) - natural
+        return older, gain / (1 - natural) if gain > 0 else 0.0
 
     def _sorted_into_buckets(self) -> list[Places]:
         # The edges are settled once, so that the number of compiled shapes is bounded.
@@ -112,6 +152,9 @@ class Recent(Loader):
         oldest = (1 - _RECENT_SHARE) * (rng.random(self._needs.batch_size) < 0.5)
         return self._draw(rng, lambda count: rng.integers((oldest * count).astype(int), count))
 
+    def _chance(self, draws: range, count: int) -> float:
+        return (len(draws) / count + _share_of(draws, int((1 - _RECENT_SHARE) * count), count)) / 2
+
 
 @final
 class Reloading(Loader):
@@ -132,7 +175,7 @@ class Reloading(Loader):
             fresh = [window for _ in range(min(_OPEN_EPISODES, len(self))) for window in self._next_episode(rng)]
             self._windows += [fresh[index] for index in rng.permutation(len(fresh))]
         windows, self._windows = self._windows[: self._needs.batch_size], self._windows[self._needs.batch_size :]
-        return padded(windows, self._needs.window)
+        return self._batch_of(windows, self._needs.window)
 
     def _next_episode(self, rng: np.random.Generator) -> list[Rows]:
         self._unread = self._unread or rng.permutation(len(self)).tolist()
@@ -166,7 +209,7 @@ class Streaming(Loader):
 
     def sample(self, rng: np.random.Generator) -> Batch:
         places = [place or self._fresh(rng) for place in self._next]
-        batch = padded([self.replay.read(*place) for place in places], self._needs.window)
+        batch = self._batch_of([self.replay.read(*place) for place in places], self._needs.window)
         batch.steps.is_first[0] |= [place is None for place in self._next]
         self._next = [self._following(place) for place in places]
         return batch
@@ -185,6 +228,11 @@ class Streaming(Loader):
         start = place.start + place.rows
         left = self.lengths[place.episode] - start
         return Place(place.episode, start, min(self._needs.window, left)) if left >= 2 else None
+
+
+def _share_of(draws: range, first: int, count: int) -> float:
+    """Of the draws from `first` up to `count`, the share that is among these."""
+    return max(draws.stop - max(draws.start, first), 0) / (count - first)
 
 
 LOADERS: dict[str, type[Loader]] = {"cache": Cached, "recent": Recent, "reload": Reloading, "dummy": Dummy}

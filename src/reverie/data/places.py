@@ -43,6 +43,18 @@ class Places:
         rows = min(self._window, length)
         return Place(episode, min(max(draw - self._first_draws[index] - self._overhang(rows), 0), length - rows), rows)
 
+    def draws_of(self, place: Place) -> range:
+        """Those that give this place. There are none if its episode is not among these."""
+        index = bisect.bisect_left(self._episodes, (place.episode, 0))
+        if index == len(self._episodes) or self._episodes[index][0] != place.episode:
+            return range(0)
+        first, stop = self._first_draws[index : index + 2]
+        draw, is_last = (
+            first + self._overhang(place.rows) + place.start,
+            place.start + place.rows == self._episodes[index][1],
+        )
+        return range(draw if place.start else first, stop if is_last else draw + 1)
+
     def _overhang(self, rows: int) -> int:
         """To favour the ends, a window is drawn as if it could hang over them, and is then slid inside."""
         return rows - 1 if self._favour_ends else 0
@@ -75,6 +87,14 @@ class RewardChanges:
         row, length = np.searchsorted(self._within[episode], mark - self._totals[episode]), len(self._within[episode])
         start = max(0, min(int(row - rng.integers(1, _WINDOWS_OF_LEAD * window)), length - window))
         return Place(episode, start, min(window, length))
+
+    def chance(self, place: Place, window: int) -> float:
+        """That `draw` gives this place. An episode's first and last windows also stand for those that overhang it."""
+        within, leads = self._within[place.episode], _WINDOWS_OF_LEAD * window - 1
+        is_last = place.start + place.rows == len(within)
+        starts = np.arange(place.start or -leads, len(within) if is_last else place.start + 1)
+        ahead = within.take(starts + leads, mode="clip") - within.take(starts, mode="clip")
+        return float(ahead.sum() / (self._totals[-1] * leads))
 
 
 def bucket_edges(lengths: Sequence[int], window: int, most: int) -> list[int]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float, Shaped
 
 from reverie.core import Batch
 from reverie.models.dynamics import Belief
@@ -53,7 +53,7 @@ def probe_loss(
     posteriors: Belief,
     actions: Float[Any, "time batch action"],
     embeddings: Float[Array, "time batch embedding"],
-    counts: Int[Array, "probes time batch"],
+    counts: Shaped[Array, "probes time batch"],
 ) -> Float[Array, ""]:
     """It teaches the probes alone."""
     features, news = jax.lax.stop_gradient((model.dynamics.features(posteriors), model.dynamics.news(embeddings)))

@@ -61,13 +61,14 @@ class Statistics(eqx.Module):
         steps, mask = merge_time(batch)
         # An episode's first row has no reward, but the row after a window's first always does.
         after = batch.mask.shape[1]
-        is_rewarded = (mask if steps.is_trial_start is None else mask & ~steps.is_first)[after:]
+        weights = merge_time(batch.weights)
+        rewarded = (weights if steps.is_trial_start is None else weights * ~steps.is_first)[after:]
         return replace(
             self,
             observations={
                 name: each.updated(steps.observation[name], mask) for name, each in self.observations.items()
             },
-            reward=self.reward.updated(steps.reward[after:], is_rewarded) if self.has_rewards else self.reward,
+            reward=self.reward.updated(steps.reward[after:], rewarded) if self.has_rewards else self.reward,
             can_terminate=jnp.maximum(self.can_terminate, jnp.any(steps.is_terminal & mask)),
         )
 

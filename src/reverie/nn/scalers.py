@@ -9,14 +9,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from reverie.nn.layers import filled
 from reverie.nn.naming import static, stored
 
 Raw = Shaped[Array, "rows ..."]
 Scaled = Float[Array, "rows ..."]
-Mask = Bool[Array, " rows"]
+Mask = Shaped[Array, " rows"]
+"""Which rows count, or how much each does."""
 
 # Every observation gets this much variance in all, so one loss weight suits frames and vectors of any size.
 TOTAL_VARIANCE = 100.0

@@ -2,11 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, PyTree, Shaped
 
 
-def masked_mean(values: Float[Array, "*cells"], mask: Bool[Array, "*cells"] | Int[Array, "*cells"]) -> Float[Array, ""]:
-    """The mean over the cells that count, each as often as the mask says; or 0 where none does."""
+def masked_mean(values: Float[Array, "*cells"], mask: Shaped[Array, "*cells"]) -> Float[Array, ""]:
+    """The mean over the cells that count, each as much as the mask says; or 0 where none does."""
     counted = values if mask.dtype == bool else mask * values
     return jnp.sum(jnp.where(mask, counted, 0)) / jnp.maximum(jnp.sum(mask), 1)
 

@@ -21,7 +21,8 @@ def last_layers_of(snapshot: Snapshot, loader: Loader) -> Arrays:
     agent, seed, doubt = snapshot.agent, snapshot.description.seed, snapshot.agent.settings.doubt
     examples, left = list[Any](), min(sum(loader.lengths), _MOST_ROWS)
     while left > 0:
-        batch = loader.sample(generator_for(seed, "last layer", len(examples)))
+        with loader.without_eventful_windows():
+            batch = loader.sample(generator_for(seed, "last layer", len(examples)))
         examples.append(jax.device_get(compiled.head_examples(agent, snapshot.state, batch, key_for(seed, "heads"))))
         left -= batch.mask[1:].sum()
     arrays = {}

@@ -90,7 +90,11 @@ def model_loss(
     )
     posteriors = found.posteriors
     windows = Windows(
-        merge_time(given.targets or given.inputs), found.embeddings, given.drives, given.rewards, jnp.asarray(mask)
+        merge_time(given.targets or given.inputs),
+        found.embeddings,
+        given.drives,
+        given.rewards,
+        jnp.asarray(batch.weights),
     )
 
     def for_member(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from reverie.core import Batch, voxels_name
 from reverie.models.dynamics import Belief, Dynamics
@@ -12,7 +12,7 @@ from reverie.models.world_model import Observations
 from reverie.ops.shifts import shifted
 from reverie.settings import LossSettings
 
-Counts = Bool[Array, "time batch"] | Int[Array, "time batch"]
+Counts = Shaped[Array, "time batch"]
 
 
 class Windows(NamedTuple):
@@ -23,7 +23,7 @@ class Windows(NamedTuple):
     rewards: Float[Array, "time batch"]
     """Scaled."""
     counts: Counts
-    """How often each cell counts. Padding never does."""
+    """How much each cell counts. Padding never does."""
     start: Belief | None = None
 
 
@@ -35,10 +35,10 @@ def open_loop(dynamics: Dynamics, posteriors: Belief, windows: Windows) -> Float
     return dynamics.features(dynamics.imagine(start, windows.drives[context:], still))
 
 
-def resampled(mask: Bool[Array, "time batch"], members: int, key: PRNGKeyArray) -> Int[Array, "members time batch"]:
-    """How often each cell is in each member's draw of as many windows, with replacement."""
-    drawn = jax.random.randint(key, (members, mask.shape[1], 1), 0, mask.shape[1])
-    return mask * jnp.sum(drawn == jnp.arange(mask.shape[1]), axis=1)[:, None]
+def resampled(counts: Counts, members: int, key: PRNGKeyArray) -> Shaped[Array, "members time batch"]:
+    """How much each cell counts in each member's draw of as many windows, with replacement."""
+    drawn = jax.random.randint(key, (members, counts.shape[1], 1), 0, counts.shape[1])
+    return counts * jnp.sum(drawn == jnp.arange(counts.shape[1]), axis=1)[:, None]
 
 
 def in_views(batch: Batch, views: int) -> Batch:
