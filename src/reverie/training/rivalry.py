@@ -131,7 +131,7 @@ class Rivalry:
         return script, decisions
 
 
-class _LegalSimulator:
+class _LegalSimulator(Simulator):
     """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
 
     def __init__(self, simulator: Simulator, interface: Interface) -> None:
@@ -146,6 +146,9 @@ class _LegalSimulator:
         outcome = self._simulator.receive()
         self._mask = outcome.observation[LEGAL_MOVES].ravel() > 0
         return outcome
+
+    def rest(self) -> None:
+        self._simulator.rest()
 
     def _made_legal(self, action: Action) -> Action:
         actuator, values = self._actuator, action.flatten()
