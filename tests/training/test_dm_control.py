@@ -7,6 +7,10 @@ import sys
 import pytest
 from helpers import run_process
 
+from reverie.envs.source import EnvSource
+from reverie.settings import Settings
+from reverie.training.train_request import Request
+
 pytestmark = pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control has no wheels for this Python")
 
 TRAIN = """
@@ -69,3 +73,11 @@ assert ("always", None, DeprecationWarning, None, 0) not in warnings.filters
 def test_the_cheetah_is_made_without_a_word_or_a_trace():
     done = run_process([sys.executable, "-c", QUIETLY])
     assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_a_new_quadruped_run_has_camera_2_and_one_that_stored_none_has_camera_0():
+    source = EnvSource("dm_control/quadruped-walk-v0")
+    source.look_through(Settings().env.camera)
+    assert source.kwargs == {}
+    source.look_through(Request(source, "pixels", "fast", 0, {}).new_settings()[0].env.camera)
+    assert source.kwargs == {"render_kwargs": {"camera_id": 2}}

@@ -67,7 +67,8 @@ class Origin:
         _refuse(inherited, {name: now[name] for name in inherited})
         if ours.agent != theirs.settings.agent:
             _refuse({"preset": theirs.preset}, {"preset": preset})
-        return inherited | {"action_repeat": before["action_repeat"]}
+        camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
+        return inherited | camera | {"action_repeat": before["action_repeat"]}
 
     def adopted_by(self, found: Interface) -> Interface:
         """The new run's interface, with observations named as the weights know them."""

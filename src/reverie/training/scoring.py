@@ -179,7 +179,7 @@ def env_to_play_in(source: EnvSource, description: Description, stored: Interfac
         check_same_interface(stored, found)
         return env, stored
     wants_frames = len(stored.sensors) == 1 and stored.sensors[0].picture
-    if wants_frames and not found.has_pictures:
+    if wants_frames and not found.named_like(stored).has_pictures:
         # Logs do not say whether their frames were observed or rendered.
         source.close()
         env = make_for(source, settings, "pixels")

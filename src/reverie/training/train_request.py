@@ -8,6 +8,7 @@ from typing import Any
 
 from reverie.core import Episode
 from reverie.envs.adapter import Env
+from reverie.envs.dm_control import usual_camera
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.envs.source import EnvSource
@@ -56,8 +57,11 @@ class Request:
                 now | origin_of(self.origin) | {"env": self.source.id or stored.env_name},
                 self.options,
             )
-        if "cheap_rendering" in self.options and not self.source.suite_domain:
-            raise ReverieError("cheap_rendering has no effect outside dm_control. Leave it out.")
+        for option in ("cheap_rendering", "camera"):
+            if option in self.options and not self.source.suite_domain:
+                raise ReverieError(f"{option} has no effect outside dm_control. Leave it out.")
+        if "camera" in self.options and "camera_id" in (self.source.kwargs.get("render_kwargs") or {}):
+            raise ReverieError("camera and the camera_id in env_kwargs both choose a camera. Leave one out.")
         base, inherited = (stored.settings, {}) if stored else self.new_settings()
         early = with_values(base, {**inherited, **self.options})
         self.source.tasks = self.tasks or (stored.tasks if stored else [])
@@ -73,6 +77,8 @@ class Request:
         if has_new_tests and (shared := shared_tasks(tasks, test_tasks)):
             warnings.warn(f"{shared:,} of the test tasks are also trained on, so they are not held out.", stacklevel=2)
         interface = replace(probe(env, with_values(early, {"hardware": self.is_real}), self.observe), tasks=len(tasks))
+        if stored:
+            interface = interface.named_like(Interface.from_json(stored.interface))
         if tasks and not stored:
             trials = min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
             base = with_values(base, {"warmup_episodes": early.trial.episodes_per_trial * trials})
@@ -153,9 +159,9 @@ class Request:
     def new_settings(self) -> tuple[Settings, dict[str, Any]]:
         """The preset's, and those that follow from the weights or the logs that the run starts with."""
         preset = preset_named(self.preset)
-        base = with_values(
-            preset.settings, {"action_repeat": preset.published_repeats.get(self.source.suite_domain or "")}
-        )
+        domain = self.source.suite_domain
+        of_domain = {"action_repeat": preset.published_repeats.get(domain or ""), "camera": usual_camera(domain)}
+        base = with_values(preset.settings, of_domain)
         if self.origin:
             return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
         return base, {"action_repeat": self.data[0].action_repeat} if len(self.data) else {}
