@@ -35,12 +35,22 @@ os.environ.setdefault("XLA_FLAGS", " ".join(_flags))
 gc.set_threshold(50_000, 20, 100)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=0, help="The seed that the tests of learning train with.")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Before any fixture is made."""
     import jax
 
-    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("learns"))
+    import reverie
+
+    learns = item.get_closest_marker("learns")
+    jax.config.update("jax_disable_most_optimizations", not learns)
+    if seed := item.config.getoption("--seed"):
+        for function in (reverie.train, reverie.fit, reverie.fewshot.train):
+            function.__kwdefaults__["seed"] = seed if learns else 0
 
 
 @pytest.fixture(scope="session")
@@ -72,6 +82,13 @@ def _shared_run_stays_as_it_is(request):
 
 
 def _leave_reports_empty(monkeypatch):
+    """A trained run is then calibrated only when it first forecasts."""
+    from reverie.training.calibrating import needs_calibration
+
+    def only_fits(snapshot):
+        return snapshot.agent.settings.learns_from == "logs" and needs_calibration(snapshot)
+
+    monkeypatch.setattr("reverie.training.finishing.needs_calibration", only_fits)
     monkeypatch.setattr("reverie.training.reporting.write_report", lambda snapshot: snapshot.folder.report.touch())
 
 

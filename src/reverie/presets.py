@@ -72,7 +72,6 @@ PRESETS = {
             "coarse_emphasis": 0.0,
             "balance_colours": False,
             "buckets": 3,
-            "calibrate": True,
             "plan_around_policy": False,
             "horizon": 10,
             "candidates": 64,
@@ -152,7 +151,7 @@ PRESETS["meld"] = Preset(
 PRESETS |= {
     name: replace(PRESETS["fast"], settings=with_values(Settings(), changes))
     for name, changes in {
-        "ensemble": {"members": 5, "calibrate": True},
+        "ensemble": {"members": 5},
         "explore": {"probes": 5, "explore_steps": 10_000},
     }.items()
 }

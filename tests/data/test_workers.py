@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import assert_additive, episode_files, latest_checkpoint, train_small
+from helpers import assert_additive, episode_files, latest_checkpoint, run_process, train_small
 from rigs import Slow, Tidy, fleet_of, random_play
 
 from reverie import Episode, ReverieError
@@ -60,6 +60,22 @@ def test_workers_change_nothing_and_nothing_is_pickled(given_as, monkeypatch):
 def test_a_module_that_exists_only_in_memory_is_reached_by_forking(monkeypatch):
     monkeypatch.setitem(sys.modules, "notebook_cell", types.SimpleNamespace(Rig=Slow, __spec__=None))
     assert os.getpid() not in {step["pid"] for step in played("notebook_cell:Rig", workers=1)[1]}
+
+
+def test_on_macos_nothing_is_forked():
+    script = """
+import os, sys, rigs, importlib, pytest, reverie.envs.pool as pool
+sys.platform, os.fork = "darwin", None
+pool.CAN_FORK = importlib.reload(sys.modules["reverie.envs.processes"]).CAN_FORK
+sys.platform = "linux"
+batch, infos = rigs.fleet_of(rigs.Slow, workers=1).batch(0, ""), []
+list(rigs.random_play(batch, 1, infos))
+assert infos[0][0]["pid"] != os.getpid()
+with pytest.raises(Exception, match="module:Class"):
+    rigs.fleet_of(lambda: rigs.Slow(), workers=1)
+"""
+    done = run_process([sys.executable, "-c", script.replace('"linux"', repr(sys.platform))])
+    assert done.returncode == 0, done.stderr
 
 
 def test_frames_and_clips_come_back_from_workers():

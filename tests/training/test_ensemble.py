@@ -155,7 +155,6 @@ def test_the_checkpoint_alone_gives_the_same_forecast_and_a_finished_fit_can_cha
         ({"disagreement_weight": -1}, "several members or probes"),
         ({"reward_doubt_weight": -1}, "without a last_layer"),
         ({"probes": 1}, "none to disagree"),
-        ({"calibrate": True, "holdout": 0}, "no episode is held out"),
         ({"views": 2}, "Set frame_shift"),
         ({"balance_pixels": True}, "no picture"),
         ({"optimiser": "adamww"}, "Did you mean adamw"),

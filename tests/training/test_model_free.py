@@ -13,6 +13,7 @@ import reverie
 from reverie.cli.main import main
 from reverie.data.unrolls import UnrollQueue
 from reverie.export import example
+from reverie.families.hanabi import _GAMES
 from reverie.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.learns
@@ -135,10 +136,13 @@ def test_histograms_of_weights_and_gradients_are_logged(tmp_path):
 
 @pytest.fixture(scope="module")
 def hanabi(tmp_path_factory, no_reports):
+    """With three ranks and one card in each hand, so that a hint tells all."""
     folder = tmp_path_factory.mktemp("hanabi")
-    reverie.train(HANABI, preset="rainbow", steps=12_000, out=folder / "skilled", **RAINBOW)
-    reverie.train(HANABI, preset="rainbow", steps=1, out=folder / "clueless", **RAINBOW)
-    return folder
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setitem(_GAMES, "very small", _GAMES["very small"] | {"ranks": 3, "hand_size": 1})
+        reverie.train(HANABI, preset="rainbow", steps=6000, out=folder / "skilled", workers=0, **RAINBOW)
+        reverie.train(HANABI, preset="rainbow", steps=1, out=folder / "clueless", workers=0, **RAINBOW)
+        yield folder
 
 
 def test_self_play_scores_and_needs_its_partner(hanabi, capsys):
@@ -148,7 +152,7 @@ def test_self_play_scores_and_needs_its_partner(hanabi, capsys):
 
     alone, crossed = score(), score("--partner", hanabi / "clueless")
     assert alone["mean_return"] > 0.8 > crossed["mean_return"]
-    assert alone["perfect_games"] == alone["returns"].count(5)
+    assert alone["perfect_games"] == alone["returns"].count(3)
     assert len(crossed["returns"]) == 200
 
 

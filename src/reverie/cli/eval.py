@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
+from reverie.cli.checkpoint_flag import which_checkpoint
 from reverie.cli.diversion import output_to_standard_error
 from reverie.cli.parsing import json_object, parse
 from reverie.errors import ReverieError
@@ -17,7 +18,7 @@ from reverie.settings.options import checked_number
 if TYPE_CHECKING:
     from reverie.runs.scores import Score
 
-_CHOICE = re.compile(r"latest|best|all|0|[1-9][0-9]*")
+_CHOICE = re.compile(r"latest|best|all|[0-9][0-9_.eE+]*|[0-9]{1,3}(,[0-9]{3})+")
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,12 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
 
 def _choices(text: str | None) -> list[Any]:
-    words = [] if text is None else [word.strip() for word in text.split(",")]
-    if not all(map(_CHOICE.fullmatch, words)):
+    words = [] if text is None else text.split()
+    # A comma stands between choices, unless it groups the digits of one.
+    words = [each for word in words for each in ([word] if _CHOICE.fullmatch(word) else word.split(","))]
+    if not all(map(_CHOICE.fullmatch, words)) or (text is not None and not words):
         raise ReverieError(f"checkpoint cannot be {text!r}. Give 'latest', 'best', 'all' or steps, as in 1000 2000.")
-    return [int(word) if word.isdecimal() else word for word in words]
+    return [word if word == "all" else which_checkpoint(word) for word in words]
 
 
 def _with_choices_joined(arguments: Sequence[str]) -> list[str]:
@@ -131,7 +134,7 @@ def _with_choices_joined(arguments: Sequence[str]) -> list[str]:
                 choices.append(rest.pop(0))
         else:
             others.append(word)
-    return [*others, f"--checkpoint={','.join(choices)}"] if choices else others
+    return [*others, f"--checkpoint={' '.join(choices)}"] if choices else others
 
 
 def _sentence(score: dict[str, Any]) -> str:

@@ -77,6 +77,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     _check_out(out, data_sets)
 
     from reverie.training.backtesting import backtest
+    from reverie.training.calibrating import calibrated
     from reverie.training.snapshot import Snapshot
     from reverie.training.trained import MOST_SAMPLES
 
@@ -85,6 +86,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     snapshot.check_has_model()
     if "reward" in flags and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
+    snapshot = calibrated(snapshot)
     for name, episodes in data_sets.items():
         result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
         files = save_backtest(result, surprises, out, name, snapshot.interface.seconds_per_row)

@@ -37,32 +37,6 @@ def variables(**values: str) -> Iterator[None]:
                     os.environ[name] = value
 
 
-class _AnyMessageOfThisThread:
-    """Stands in a warning filter for the pattern of its message."""
-
-    def __init__(self) -> None:
-        self.thread: int | None = threading.get_ident()
-
-    def match(self, _: str) -> bool:
-        return self.thread == threading.get_ident()
-
-
-@contextlib.contextmanager
-def no_warnings() -> Iterator[None]:
-    """`warnings.catch_warnings` would silence every thread, and for good if two of them overlap."""
-    pattern = _AnyMessageOfThisThread()
-    filters: Any = warnings.filters
-    entry = ("ignore", pattern, Warning, None, 0)
-    filters.insert(0, entry)
-    try:
-        yield
-    finally:
-        # Another thread may have copied the list meanwhile.
-        pattern.thread = None
-        with contextlib.suppress(ValueError):
-            filters.remove(entry)
-
-
 @contextlib.contextmanager
 def logging_and_warnings_kept() -> Iterator[None]:
     """For importing a package that adds warning filters, or configures a root logger that has no handler."""

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from reverie.envs import sdl
-from reverie.envs.borrowing import no_warnings
 from reverie.envs.frames import Frame, format_of_rendering, resized, without_alpha
 from reverie.envs.mujoco_renderers import adopt_renderers
 from reverie.envs.results import newest_frame
+from reverie.quiet import ignoring_warnings
 
 CLIP_SIZE = 192
 _MOST_FRAMES = 250
@@ -52,7 +52,7 @@ def drawn_by(env: Any) -> Any:
 
 def try_to_render(env: Any) -> Any:
     try:
-        with no_warnings():
+        with ignoring_warnings():
             return rendering_of(env) if env.render_mode in ("rgb_array", "rgb_array_list") else None
     except Exception:
         return None

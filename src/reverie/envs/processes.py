@@ -10,7 +10,6 @@ import signal
 import subprocess
 import sys
 import time
-import warnings
 from collections.abc import Sequence
 from typing import IO, Any, Protocol
 
@@ -22,8 +21,10 @@ from reverie.envs import opengl
 from reverie.envs.interface import Interface
 from reverie.envs.source import EnvSource
 from reverie.envs.worker import serve
+from reverie.quiet import ignoring_warnings
 
-CAN_FORK = hasattr(os, "fork")
+# The system libraries of macOS crash in a fork of a process that has threads, as one with JAX does.
+CAN_FORK = hasattr(os, "fork") and sys.platform != "darwin"
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from reverie.envs.worker import serve_afresh; serve_afresh()"
 
 
@@ -40,22 +41,23 @@ class Process(Protocol):
 
 def recipe_for(source: EnvSource, interface: Interface) -> dict[str, Any] | None:
     """What a new interpreter needs to make the same environment, or None if JSON cannot say it."""
-    if source.id is None or source.id.startswith("__main__:"):
+    name = source.id or (None if CAN_FORK else source.import_path)
+    if name is None or name.startswith("__main__:"):
         return None
     spec = None
     try:
         if json.loads(json.dumps(source.kwargs)) != source.kwargs:
             return None
-        if ":" not in source.id and not source.suite_domain:
+        if ":" not in name and not source.suite_domain:
             # The id may have been registered by the user's script, which the worker does not run.
-            registered = gymnasium.spec(source.id)
+            registered = gymnasium.spec(name)
             spec = registered.to_json()
             if EnvSpec.from_json(spec) != registered or str(registered.entry_point).startswith("__main__:"):
                 return None
     except (TypeError, ValueError, gymnasium.error.Error):
         return None
     return {
-        "id": source.id,
+        "id": name,
         "kwargs": source.kwargs,
         "tasks": source.tasks[:1],
         "spec": spec,
@@ -77,9 +79,8 @@ class Fork:
             # Whatever is buffered would be written twice.
             with contextlib.suppress(OSError, ValueError, AttributeError):
                 stream.flush()
-        with warnings.catch_warnings():
-            # JAX and Python warn that their threads do not survive a fork. A worker uses none of them.
-            warnings.simplefilter("ignore")
+        # JAX and Python warn that their threads do not survive a fork. A worker uses none of them.
+        with ignoring_warnings():
             self._pid = os.fork()
         if self._pid == 0:
             try:

@@ -12,13 +12,14 @@ import gymnasium
 from reverie.envs import dm_control, installed, sdl
 from reverie.envs.adapter import Env, accepts, adapted, adapted_within
 from reverie.envs.blame import blaming_the_environment
-from reverie.envs.borrowing import logging_and_warnings_kept, no_warnings
+from reverie.envs.borrowing import logging_and_warnings_kept
 from reverie.envs.camera import CLIP_SIZE, rendering_of
 from reverie.envs.mujoco_renderers import adopt_renderers
 from reverie.envs.neighbours import importable
 from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
+from reverie.quiet import ignoring_warnings
 
 EnvLike = str | Env | gymnasium.vector.VectorEnv | Callable[..., Any]
 
@@ -46,6 +47,12 @@ class EnvSource:
                 raise ReverieError("env_kwargs cannot reach an environment that exists. Pass its class or id.")
 
     @property
+    def import_path(self) -> str | None:
+        """As module:name, for a class or function that a new interpreter would find there."""
+        module, name = getattr(self._env, "__module__", ""), getattr(self._env, "__qualname__", "")
+        return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is self._env else None
+
+    @property
     def suite_domain(self) -> str | None:
         return dm_control.domain_of(self.id or "")
 
@@ -69,7 +76,7 @@ class EnvSource:
     def make_for(self, image_size: int | None, cheap: bool, filmed: bool) -> Env:
         """`image_size` is for an agent that sees pixels. One to be filmed renders too, if it can render at all."""
         if filmed and not image_size:
-            with contextlib.suppress(ReverieError), no_warnings():
+            with contextlib.suppress(ReverieError), ignoring_warnings():
                 return self.make(CLIP_SIZE, cheap)
         return self.make(image_size, cheap)
 

@@ -95,7 +95,7 @@ def _messages(orders: IO[bytes]) -> Iterator[dict[str, Any]]:
 
 def _leave_signals_to_the_parent() -> None:
     # A handler that does nothing, as programs that the environment starts would inherit SIG_IGN.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda *_: None)
     if sys.platform == "linux":
         # This reaches even a simulator that never lets another thread run.

@@ -11,6 +11,7 @@ import jax
 from reverie.errors import ReverieError
 from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
+from reverie.runtime import jax_defaults
 from reverie.training.snapshot import Snapshot
 
 FORMAT_VERSION = 1
@@ -18,6 +19,7 @@ _PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
 _NAME_IN_EXAMPLE = '"policy.onnx"'
 
 
+@jax_defaults()
 def write_bundle(
     snapshot: Snapshot, destination: Destination, planner: str | None = None, seed: int | None = None
 ) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from reverie.fewshot.learners.base import Learner, cross_entropy
 from reverie.fewshot.settings import FewShotSettings
 from reverie.nn.naming import stored
 from reverie.nn.optimiser import Optimiser, OptimiserState
+from reverie.runtime import jit
 from reverie.seeding import generator_for
 from reverie.settings import LearningSettings
 
@@ -41,7 +42,7 @@ def updated(learned: Learned, classes: Sequence[Pictures], seed: int, number: in
     return result
 
 
-@jax.jit
+@jit()
 def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"]) -> tuple[Learned, Float[Array, "2"]]:
     settings, (shown, asked) = learned.latest.settings, (jnp.asarray(each.members) for each in episode)
     images = as_images(jnp.concatenate([each.pictures for each in episode]))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
@@ -27,6 +26,7 @@ from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
 from reverie.runs.progress import Progress
+from reverie.runtime import jit
 from reverie.seeding import generator_for
 from reverie.settings.options import checked_choice, checked_number
 
@@ -179,12 +179,12 @@ def load(folder: PathLike, *, test_inner_steps: int | None = None, transductive:
     return FewShotModel(RunFolder.at(folder), {name: value for name, value in changes.items() if value is not None})
 
 
-@jax.jit
+@jit()
 def _adapt(learner: Learner, examples: Labelled) -> Adapted:
     return learner.adapt(as_images(jnp.asarray(examples.pictures)), jnp.asarray(examples.members), testing=True)
 
 
-@jax.jit
+@jit()
 def _logits(learner: Learner, adapted: Adapted, queries: Array, present: Present) -> Logits:
     return learner.logits(adapted, as_images(queries), present)
 

@@ -120,8 +120,6 @@ def unused_options(settings: Settings) -> dict[str, str]:
     mark(not doubt.explore_steps, "when explore_steps is 0", "newer_share")
     mark(doubt.last_layer == "none", "without a last_layer method", "last_layer_samples", "reward_doubt_weight")
     mark(not has_disagreement(settings), "without several members or probes", "disagreement_weight")
-    held_out = settings.data.holdout if settings.learns_from == "logs" else settings.run.test_every
-    mark(not held_out, "where no episode is held out or played as a test", "calibrate")
     drawing = "buckets", "eventful_share", "newer_share"
     mark(settings.data.loader == "reload", "when the loader rereads the files", "replay_megabytes", *drawing)
     mark(settings.data.carry_belief, "when the belief is carried", *drawing)

@@ -216,7 +216,7 @@ class DoubtSettings:
     newer_share: float = setting(
         0.7, "After those, the most of each batch that is kept for later episodes.", least=0, most=1
     )
-    calibrate: bool = setting(False, "At the end, fit the spread of forecasts to held-out or test episodes.")
+    calibrate: bool = setting(True, "At the end, fit the spread of forecasts to held-out or test episodes.")
     last_layer: Literal["none", LastLayerMethod] = setting(
         "none", "At the end, draw versions of the last layers of the reward and continuation heads."
     )

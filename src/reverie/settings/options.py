@@ -6,6 +6,7 @@ import math
 import numbers
 import operator
 import re
+import reprlib
 from collections.abc import Mapping
 from dataclasses import Field, dataclass, fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin
@@ -103,9 +104,9 @@ def _words(value: Any) -> list[Any]:
 def _checked_keywords(name: str, value: Any) -> Keywords:
     try:
         return Keywords(json.dumps({**(json.loads(value) if isinstance(value, str) else value)}, sort_keys=True))
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         raise ReverieError(
-            f"""{name} cannot be {value!r}. Give plain values by name, as in '{{"b1": 0.9}}'."""
+            f"""{name} cannot be {reprlib.repr(value)}. Give plain values by name, as in '{{"b1": 0.9}}'."""
         ) from None
 
 

@@ -55,15 +55,18 @@ def compared_on(
     horizon: int,
     samples: int,
     most: int,
+    with_pictures: bool = True,
 ) -> Backtest:
     spec = snapshot.agent.spec
     interface = replace(snapshot.interface, has_rewards=snapshot.knows_rewards and episodes[0].rewards is not None)
-    numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon * (samples + 3))
-    numbers *= snapshot.agent.settings.model.members
+    numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon)
+    if with_pictures:
+        numbers += sum(math.prod(each.shape) for each in spec.inputs) * horizon * (samples + 2)
+        numbers *= snapshot.agent.settings.model.members
     starts = window_starts(lengths, context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
     windows = list(_windows(interface, episodes, starts, context + horizon))
     seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
-    mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples)
+    mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
     def compared(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
         truth = np.stack([recorded(window) for window in windows])
@@ -77,7 +80,7 @@ def compared_on(
         return compared(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
     reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if interface.has_rewards else None
-    observations = {each.name: observed(each.name) for each in spec.predicted}
+    observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T)
 
 

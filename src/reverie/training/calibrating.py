@@ -32,31 +32,45 @@ def held_out(snapshot: Snapshot) -> list[Episode]:
 
 
 def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest | None:
-    """Windows take up at most half of a usual episode, so that they differ. None if there are too few rows."""
+    """None if there are too few rows."""
     lengths = list(map(len, episodes))
     if sum(lengths) < _FEWEST_ROWS:
         return None
-    rows = max(2, sorted(lengths)[len(lengths) // 2] // 2 + 1)
-    context, has_pictures = min(CONTEXT, max(1, rows // 3)), snapshot.interface.has_pictures
-    horizon = min(_PICTURE_HORIZON if has_pictures else _HORIZON, rows - context)
-    return compared_on(snapshot, episodes, lengths, context, horizon, 0, _PICTURE_WINDOWS if has_pictures else _WINDOWS)
+    return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.interface.has_pictures)
+
+
+def calibrated(snapshot: Snapshot) -> Snapshot:
+    """A run calibrates only the checkpoint that it ends with. Any other is calibrated when it is first needed."""
+    if not needs_calibration(snapshot):
+        return snapshot
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.episodes), snapshot.interface, newest_first=True)
+    return _with_arrays(snapshot, snapshot.checkpoint.arrays | calibration_of(snapshot, (each for _, each in stored)))
+
+
+def needs_calibration(snapshot: Snapshot) -> bool:
+    settings = snapshot.agent.settings
+    return (
+        settings.has_model and settings.doubt.calibrate and snapshot.checkpoint.updates > 0 and not snapshot.calibration
+    )
 
 
 def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
-    """For a snapshot that has none yet. It is empty where too little was held out.
+    """For a snapshot that has none yet. It is empty where there are too few rows.
 
     A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
     """
-    episodes, arrays = held_out(snapshot), Arrays()
-    if not (tested := held_out_backtest(snapshot, episodes)):
+    known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
+    sources = [each for each in (known, held_out(snapshot)) if sum(map(len, each)) >= _FEWEST_ROWS]
+    if not sources:
         return {}
-    known, (_, some) = list(itertools.islice(learned_from, _MOST_EPISODES)), tested.labelled()[0]
-    lengths, sizes = list(map(len, known)), (some.context.shape[1], some.target.shape[1])
-    stages = [(tested, episodes)]
-    if max(lengths, default=0) + 1 >= sum(sizes):
-        stages.insert(0, (compared_on(snapshot, known, lengths, *sizes, 0, len(tested.starts)), known))
-    for stage, (result, source) in enumerate(stages):
-        for name, each in result.by_name().items():
+    episodes, (context, horizon) = sources[-1], _window_of(list(map(len, sources[-1])))
+    sources = [each for each in sources if max(map(len, each)) + 1 >= context + horizon]
+    for stage, source in enumerate(sources):
+        results = {}
+        # Pictures are dear, and have errors enough in a few windows. The rest need many.
+        for with_pictures in (True, False) if snapshot.interface.has_pictures else (False,):
+            results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
+        for name, each in results.items():
             errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
             stretch = Stretch.fitted(errors, stretched(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
@@ -67,5 +81,23 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
         arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
-    calibrated = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=arrays))
-    return arrays | {THRESHOLD: np.array(threshold_from([in_deviations(calibrated, each) for each in misses]))}
+    surprises = [in_deviations(_with_arrays(snapshot, arrays), each) for each in misses]
+    return arrays | {THRESHOLD: np.array(threshold_from(surprises))}
+
+
+def _window_of(lengths: list[int]) -> tuple[int, int]:
+    """The context and the horizon. They take up at most half of a usual episode, so that windows differ."""
+    rows = max(2, sorted(lengths)[len(lengths) // 2] // 2 + 1)
+    context = min(CONTEXT, max(1, rows // 3))
+    return context, min(_HORIZON, rows - context)
+
+
+def _backtest(snapshot: Snapshot, episodes: list[Episode], context: int, horizon: int, with_pictures: bool) -> Backtest:
+    lengths = list(map(len, episodes))
+    if with_pictures:
+        return compared_on(snapshot, episodes, lengths, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
+    return compared_on(snapshot, episodes, lengths, context, horizon, 0, _WINDOWS, not snapshot.interface.has_pictures)
+
+
+def _with_arrays(snapshot: Snapshot, arrays: Arrays) -> Snapshot:
+    return replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=arrays))

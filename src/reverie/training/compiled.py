@@ -42,12 +42,26 @@ def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKe
     return diagnose(agent.world_model(state), batch, context, typed_key(key))
 
 
-@jit(static_argnums=(0, 6))
+@jit(static_argnums=(0, 6, 8))
 def forecast(
-    agent: Agent, state: Any, context: Step, last_row: Any, actions: Any, disturbances: Any, samples: int, key: RawKey
+    agent: Agent,
+    state: Any,
+    context: Step,
+    last_row: Any,
+    actions: Any,
+    disturbances: Any,
+    samples: int,
+    key: RawKey,
+    with_pictures: bool,
 ) -> forecasting.Futures:
+    """Pictures are most of the work, and XLA drops what is not returned."""
     model = agent.world_model(state)
-    return forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+    futures = forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+    for each in agent.spec.predicted:
+        if each.kind == "image" and not with_pictures:
+            for outcome in futures[:3]:
+                del outcome.observations[each.name]
+    return futures
 
 
 @jit(static_argnums=0)

@@ -1,7 +1,6 @@
 """Fitting a run's settings to its environment, and making the copies that it collects and tests in."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from reverie.envs.adapter import Env
@@ -53,10 +52,6 @@ def is_real(env: Env, source: EnvSource, settings: Settings, options: Mapping[st
         return False
     is_alone = settings.env.envs == 1 and not settings.env.workers and not settings.run.test_every
     return settings.env.hardware or source.is_instance or is_alone
-
-
-def resting(interface: Interface, settings: Settings) -> Interface:
-    return replace(interface, actuator=interface.actuator.resting_at(settings.env.rest_action))
 
 
 def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings, tests: bool) -> Fleet:

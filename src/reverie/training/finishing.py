@@ -1,7 +1,6 @@
 """What follows the last update: sampled last layers and calibration, which join the checkpoint; and the report."""
 
 import contextlib
-import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
@@ -10,18 +9,17 @@ from reverie.data.loaders import Cached
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
-from reverie.settings import DataSettings, DoubtSettings
-from reverie.settings.consistency import options_in_use
+from reverie.settings import DataSettings, Settings
 from reverie.training.averaging import Arrays
-from reverie.training.calibrating import calibration_of
+from reverie.training.calibrating import calibration_of, needs_calibration
 from reverie.training.reporting import write_report_if_stale
 from reverie.training.sampled_heads import last_layers_of
 from reverie.training.snapshot import Snapshot
 
 
-def finishing_seconds(settings: DoubtSettings, compiling_seconds: float) -> float:
+def finishing_seconds(settings: Settings, compiling_seconds: float) -> float:
     """All of it compiles, so its cost on this machine is guessed from the cost of compiling."""
-    jobs = 1 + 0.4 * settings.calibrate + 0.6 * (settings.last_layer != "none")
+    jobs = 1 + 0.4 * (settings.has_model and settings.doubt.calibrate) + 0.6 * (settings.doubt.last_layer != "none")
     return jobs * (6.0 + 0.25 * compiling_seconds)
 
 
@@ -32,15 +30,8 @@ def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> 
     if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not snapshot.has_sampled_heads:
         say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
         snapshot = _extended(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
-    if has_learned and options_in_use(snapshot.agent.settings).get("calibrate") and not snapshot.calibration:
-        if calibration := calibration_of(snapshot, learned_from()):
-            snapshot = _extended(snapshot, calibration)
-        else:
-            warnings.warn(
-                "Too few rows were held out or played as tests, so the spread of forecasts is not calibrated. "
-                "Give more data or more time, or turn calibrate off.",
-                stacklevel=2,
-            )
+    if needs_calibration(snapshot) and (calibration := calibration_of(snapshot, learned_from())):
+        snapshot = _extended(snapshot, calibration)
     write_report_if_stale(snapshot)
     return snapshot
 

@@ -212,7 +212,7 @@ class _Fit:
             return False
         if not budget.has_limit:
             return updates - max(self.best_updates, self._news_at) < max(_PATIENCE, updates // 2)
-        reserve = finishing_seconds(self.learner.agent.settings.doubt, self.journal.stopwatch.seconds["compiling"])
+        reserve = finishing_seconds(self.learner.agent.settings, self.journal.stopwatch.seconds["compiling"])
         return not updates or budget.seconds_left > reserve
 
 

@@ -52,7 +52,9 @@ class Forecast:
     """None unless the run has several members, or probes."""
 
 
-def futures_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int) -> Futures:
+def futures_of(
+    snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int, with_pictures: bool = True
+) -> Futures:
     """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
     length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
     numbers = sum(int(np.prod(each.shape)) for each in spec.inputs)
@@ -69,7 +71,15 @@ def futures_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[S
     key = key_for(snapshot.description.seed, "forecast")
     mean, std, drawn, disagreement = jax.device_get(
         compiled.forecast(
-            snapshot.agent, snapshot.state, context, np.int32(length - 1), ahead.action, disturbances, samples, key
+            snapshot.agent,
+            snapshot.state,
+            context,
+            np.int32(length - 1),
+            ahead.action,
+            disturbances,
+            samples,
+            key,
+            with_pictures,
         )
     )
     mean, std, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, std, disagreement))

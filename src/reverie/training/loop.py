@@ -153,7 +153,7 @@ class Loop:
 
     @property
     def _finishing_seconds(self) -> float:
-        return finishing_seconds(self.learner.agent.settings.doubt, self.compiler.seconds)
+        return finishing_seconds(self.learner.agent.settings, self.compiler.seconds)
 
     @property
     def _test_seconds(self) -> float:

@@ -202,9 +202,14 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
 
 def interface_of(folder: RunFolder, description: Description) -> Interface:
     try:
-        return Interface.from_json(description.interface)
+        interface = Interface.from_json(description.interface)
     except (KeyError, TypeError, ValueError) as error:
         raise damaged_settings(folder.settings, error) from error
+    return resting(interface, description.settings)
+
+
+def resting(interface: Interface, settings: Settings) -> Interface:
+    return replace(interface, actuator=interface.actuator.resting_at(settings.env.rest_action))
 
 
 def check_same_interface(stored: Interface, found: Interface) -> None:

@@ -20,7 +20,7 @@ from reverie.runs.report.probe import Probe
 from reverie.runs.report.verdict import Case, verdict
 from reverie.seeding import key_for
 from reverie.training import compiled
-from reverie.training.calibrating import held_out, held_out_backtest
+from reverie.training.calibrating import calibrated, held_out, held_out_backtest
 from reverie.training.holdout import part_of
 from reverie.training.journal import stored_episodes
 from reverie.training.snapshot import Snapshot
@@ -43,6 +43,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     from reverie.runs.report.page import render
     from reverie.training.adaptation import adaptation_of
 
+    snapshot = calibrated(snapshot)
     folder, description, interface = snapshot.folder, snapshot.description, snapshot.interface
     has_model = description.settings.has_model
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
@@ -100,8 +101,7 @@ def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dic
         facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
     return facts | {
         "data": f"{latest.steps:,} steps in {latest.episodes:,} episode{'s' * (latest.episodes != 1)}",
-        "updates": f"{latest.updates:,}"
-        + f"; the best checkpoint, shown here, is that of update {shown:,}" * bool(facts),
+        "updates": f"{latest.updates:,}" + f"; the checkpoint shown here is that of update {shown:,}" * bool(facts),
     }
 
 

@@ -20,7 +20,7 @@ from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.training.budget import Budget
 from reverie.training.collector import Collector
-from reverie.training.environments import resting, training_fleet
+from reverie.training.environments import training_fleet
 from reverie.training.finishing import finish
 from reverie.training.given import check_given, store_relabelled, take_given, take_relabelled
 from reverie.training.interrupts import Interrupts
@@ -82,7 +82,7 @@ def _run_loop(
 ) -> None:
     settings, seed, say = on_mesh(description.settings, team.mesh), description.seed, team.say
     settings = with_values(settings, {"hardware": request.is_real})
-    interface = resting(interface_of(folder, description), settings)
+    interface = interface_of(folder, description)
     say(f"Training on {description.env_name} from {description.observe} with the {description.preset} preset")
     facts = interface.describe() | description.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
     if request.is_real:

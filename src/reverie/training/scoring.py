@@ -24,11 +24,10 @@ from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
 from reverie.settings import PlannerSettings
 from reverie.settings.options import with_values
-from reverie.training.environments import resting
 from reverie.training.evaluation import Seat, play
 from reverie.training.goals import examples_of, seeking
 from reverie.training.interrupts import Interrupts
-from reverie.training.problem import check_same_interface, interface_of, make_for, probe, refuse_differences
+from reverie.training.problem import check_same_interface, interface_of, make_for, probe, refuse_differences, resting
 from reverie.training.rebuilding import source_of
 from reverie.training.snapshot import Snapshot
 from reverie.training.trials import deal_test_tasks, episodes_in_trial
@@ -64,7 +63,9 @@ class Examination:
         description = self._with_plant(folder, self._with_tasks(Description.read(folder.settings)))
         with contextlib.ExitStack() as cleanup:
             source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
-            first, interface = env_to_play_in(source, description, interface_of(folder, description))
+            # The rest action must suit the plant, whose bounds may be wider than those of a fit's logs.
+            stored = replace(description, settings=with_values(description.settings, {"rest_action": None}))
+            first, interface = env_to_play_in(source, description, interface_of(folder, stored))
             interface, settings = resting(interface, description.settings), description.settings.env
             # A lone copy may be hardware, whatever the run was trained on.
             is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
@@ -83,7 +84,7 @@ class Examination:
             examples = None if self.goal is None else examples_of(interface, self.goal)
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
-                snapshot = Snapshot.of(folder, description, checkpoint)
+                snapshot = Snapshot.of(folder, stored, checkpoint)
                 if examples:
                     snapshot = seeking(snapshot.without_value("goal", self.planner, {}), examples)
                 else:

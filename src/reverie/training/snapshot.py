@@ -14,6 +14,7 @@ from reverie.errors import ReverieError
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.heads import SampledHead
 from reverie.nn.naming import with_arrays
+from reverie.nn.optax_rules import check_rule
 from reverie.presets import preset_named
 from reverie.runs.checkpoints import Checkpoint, Which
 from reverie.runs.description import Description
@@ -27,7 +28,6 @@ from reverie.settings.options import with_values
 from reverie.settings.shares import with_total_batch
 from reverie.training.averaging import Arrays
 from reverie.training.code_cache import keep_compiled_code
-from reverie.training.environments import resting
 from reverie.training.problem import interface_of
 
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
@@ -52,7 +52,9 @@ class Snapshot:
     @jax_defaults()
     def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
-        interface = resting(interface_of(folder, description), description.settings)
+        interface = interface_of(folder, description)
+        if (learning := description.settings.learning).uses_optax:
+            check_rule(learning.optimiser, learning.optimiser_kwargs.text)
         agent = AGENTS[description.settings.agent](interface.spec, with_total_batch(description.settings))
         state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
         if agent.settings.has_model:

@@ -18,10 +18,18 @@ from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training.environments import fitted_to, is_real, resting
+from reverie.training.environments import fitted_to, is_real
 from reverie.training.given import Relabelling, without_task
 from reverie.training.origin import Origin, origin_of
-from reverie.training.problem import check_resumes, check_same_interface, make_for, probe, refuse_differences, settled
+from reverie.training.problem import (
+    check_resumes,
+    check_same_interface,
+    make_for,
+    probe,
+    refuse_differences,
+    resting,
+    settled,
+)
 
 _FEWEST_RANDOM_TRIALS, _MOST_RANDOM_TRIALS, _MOST_TEST_TRIALS = 8, 100, 24
 

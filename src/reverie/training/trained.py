@@ -1,6 +1,7 @@
 """An agent as users get it: what a run has learned, ready to act."""
 
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from jaxtyping import Float
 from reverie.errors import ReverieError
 from reverie.settings.options import OPTIONS, checked_choice, checked_number
 from reverie.training import forecasts
+from reverie.training.calibrating import calibrated
 from reverie.training.compiled import Actor
 from reverie.training.goals import examples_of, seeking
 from reverie.training.policy import Policy
@@ -101,7 +103,7 @@ class TrainedAgent:
         """
         samples = checked_number("samples", samples, whole=True, least=0, most=MOST_SAMPLES)
         past = forecasts.Past(observations, actions, rewards)
-        return forecasts.predict(self._snapshot, past, future_actions, future_disturbances, samples)
+        return forecasts.predict(self._calibrated, past, future_actions, future_disturbances, samples)
 
     def encode(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, "rows features"]:
         """The belief's features at each of T + 1 rows, given the T actions between them."""
@@ -109,7 +111,11 @@ class TrainedAgent:
 
     def surprise(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, " decisions"]:
         """For each action, the largest error in forecasting the observation after it, in standard deviations."""
-        return forecasts.surprise(self._snapshot, forecasts.Past(observations, actions, rewards))
+        return forecasts.surprise(self._calibrated, forecasts.Past(observations, actions, rewards))
+
+    @cached_property
+    def _calibrated(self) -> Snapshot:
+        return calibrated(self._snapshot)
 
     def __repr__(self) -> str:
         return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"

@@ -19,6 +19,8 @@ _STORED_NAMES = ("gain", "floor", "trust")
 _MOST_ERRORS = 4096
 # Errors come in spells, so the log of a spread that is measured on n rows has a variance of about this over n.
 _ROWS_PER_LESSON = 100
+# A share of rows is as noisy as if each spell were one row. Chance explains two standard errors, here squared.
+_ROWS_PER_SPELL, _CHANCE_SHORTFALL = 25, 4
 
 
 class Stretch(NamedTuple):
@@ -53,7 +55,11 @@ class Stretch(NamedTuple):
         floor = np.maximum(floor, 1e-3 * errors.max(axis=1))
         changes = np.log((np.hypot(gain[:, None] * std, floor[:, None]) + _TINY) / (std + _TINY))
         evidence = rows * np.mean(changes**2, axis=1)
-        return Stretch(gain, floor, evidence / (evidence + _ROWS_PER_LESSON))
+        # Where errors are nearly all of one size, a spread that is only a little short can miss most of them.
+        covered = np.mean(errors <= ndtri(0.5 + _LEVEL / 2) * std, axis=1)
+        shortfall = np.maximum(_LEVEL - covered, 0) ** 2 / (_LEVEL * (1 - _LEVEL)) * rows / _ROWS_PER_SPELL
+        trust = np.maximum(evidence / (evidence + _ROWS_PER_LESSON), 1 - _CHANCE_SHORTFALL / (shortfall + _TINY))
+        return Stretch(gain, floor, trust)
 
     def applied(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:
         """Past the furthest row that was fitted, that row's values hold."""
