@@ -18,7 +18,7 @@ from reverie.settings.options import checked_number
 if TYPE_CHECKING:
     from reverie.runs.scores import Score
 
-_CHOICE = re.compile(r"latest|best|all|[0-9][0-9_.eE+]*|[0-9]{1,3}(,[0-9]{3})+")
+_CHOICE = re.compile(r"latest|best|all|0|[1-9][0-9_]*([.][0-9]+)?([eE][+]?[0-9]+)?")
 
 
 @dataclass(frozen=True)
@@ -113,10 +113,8 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
 
 def _choices(text: str | None) -> list[Any]:
-    words = [] if text is None else text.split()
-    # A comma stands between choices, unless it groups the digits of one.
-    words = [each for word in words for each in ([word] if _CHOICE.fullmatch(word) else word.split(","))]
-    if not all(map(_CHOICE.fullmatch, words)) or (text is not None and not words):
+    words = [] if text is None else [word.strip() for word in text.split(",")]
+    if not all(map(_CHOICE.fullmatch, words)):
         raise ReverieError(f"checkpoint cannot be {text!r}. Give 'latest', 'best', 'all' or steps, as in 1000 2000.")
     return [word if word == "all" else which_checkpoint(word) for word in words]
 
@@ -134,7 +132,7 @@ def _with_choices_joined(arguments: Sequence[str]) -> list[str]:
                 choices.append(rest.pop(0))
         else:
             others.append(word)
-    return [*others, f"--checkpoint={' '.join(choices)}"] if choices else others
+    return [*others, f"--checkpoint={','.join(choices)}"] if choices else others
 
 
 def _sentence(score: dict[str, Any]) -> str:
