@@ -23,6 +23,16 @@ def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     )
     for planner in ("cem", "mppi", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
+    env, rng, covered = Dot("rgb_array"), np.random.default_rng(0), []
+    for seed in range(150):
+        env.reset(seed=seed)
+        actions, frames, rewards = rng.uniform(-1, 1, (12, 1)), [env.render()], []
+        for action in actions:
+            rewards.append(env.step(action)[1])
+            frames.append(env.render())
+        forecast = agent.predict(np.array(frames[6:9]), actions[6:8], actions[8:])
+        covered.append(np.abs(forecast.rewards - rewards[8:]) < 1.645 * forecast.rewards_std)
+    assert 0.8 < np.mean(covered) < 0.97
 
 
 @pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])

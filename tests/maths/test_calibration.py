@@ -32,6 +32,12 @@ def test_few_rows_change_a_spread_only_where_it_is_far_out(size, rows, expected)
     assert Stretch.fitted(errors, 1 + 0 * errors, rows).applied(np.ones((1, 1, 1))) == pytest.approx(expected, rel=0.05)
 
 
+def test_a_spread_just_short_of_a_steady_error_is_widened_to_cover_it():
+    errors = np.random.default_rng(0).normal(1.75, 0.02, (1, 256, 1))
+    found = Stretch.fitted(errors, 1 + 0 * errors, 400).applied(1 + 0 * errors)
+    assert 0.8 < RegressionMetrics(0 * errors, found, errors).interval_coverage() < 0.97
+
+
 def test_what_never_errs_gets_no_spread_and_a_picture_gets_one_scale():
     assert not Stretch.fitted(np.zeros((1, 9, 1)), np.ones((1, 9, 1)), 9).applied(np.ones((1, 2, 1))).any()
     errors = np.random.default_rng(0).normal(0, 4, (1, 20, 8, 8, 3))

@@ -1,10 +1,12 @@
 """Action masks, through the calls and commands that users have. The environment refuses an illegal move."""
 
+import json
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import returns_of
+from helpers import SMALL, returns_of
 
 import reverie
 from reverie.cli.main import main
@@ -104,3 +106,51 @@ def test_a_mask_that_does_not_fit_the_choices_is_refused_in_logs(tmp_path):
     game = reverie.Episode(observations={"action_mask": np.ones((4, 2))}, actions=np.arange(3))
     with pytest.raises(reverie.ReverieError, match="each of the 3 options"):
         reverie.fit([game], out=tmp_path / "run", updates=1)
+
+
+class Drawn(Raffle):
+    metadata = {"render_modes": ["rgb_array"]}
+    render_mode = "rgb_array"
+
+    def render(self):
+        return np.tile(255 * self.left.astype(np.uint8).repeat(4)[:, None], (16, 1, 3))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"), [({"action_repeat": 2}, "may be illegal"), ({"observe": "pixels"}, "would not see")]
+)
+def test_a_run_that_could_not_keep_to_the_mask_is_refused(options, message, tmp_path):
+    with pytest.raises(reverie.ReverieError, match=message):
+        reverie.train(Drawn(), steps=10, out=tmp_path / "run", **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        SMALL | {"preset": "ensemble", "members": 2, "calibrate": False},
+        SMALL | {"preset": "explore", "explore_steps": 12},
+        {"preset": "planet", "updates_per_episode": 1, "batch_size": 4, "window": 4, "candidates": 16, "elites": 4},
+        {"preset": "meld", "tasks": [0, 1], "warmup_episodes": 2, "pretrain_updates": 2, "hidden_size": 8, "envs": 1},
+    ],
+    ids=lambda options: options["preset"],
+)
+def test_training_keeps_to_the_mask(options, tmp_path):
+    assert reverie.train(Raffle, steps=45, out=tmp_path, **options).steps >= 45
+
+
+@pytest.mark.slow
+def test_pictures_beside_a_mask_keep_to_it(tmp_path):
+    env = gymnasium.wrappers.AddRenderObservation(Drawn(), render_only=False)
+    agent = reverie.train(env, steps=24, out=tmp_path, image_size=8, latent_size=4, **SMALL)
+    assert len(returns_of(agent.policy(deterministic=False), env, 10)) == 10
+
+
+@pytest.mark.slow
+def test_a_run_that_was_stored_without_its_mask_loads_and_resumes_with_it(tmp_path):
+    file = reverie.train(Raffle, steps=15, out=tmp_path, envs=1, test_every=0, **SMALL).run / "settings.json"
+    stored = json.loads(file.read_text())
+    stored["interface"]["masks_moves"] = False
+    file.write_text(json.dumps(stored))
+    assert len(returns_of(reverie.load(tmp_path).policy(deterministic=False), Raffle(), 10)) == 10
+    assert reverie.train(Raffle, steps=30, out=tmp_path).steps == 30

@@ -1,6 +1,7 @@
 """A2C, PPO and Rainbow, through the calls and commands that users have."""
 
 import json
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -14,6 +15,7 @@ from reverie.cli.main import main
 from reverie.data.unrolls import UnrollQueue
 from reverie.export import example
 from reverie.families.hanabi import _GAMES
+from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
 
 pytestmark = pytest.mark.learns
@@ -65,7 +67,8 @@ class Auction(gymnasium.Env):
     ],
 )
 def test_each_preset_learns_whatever_the_rewards_scale(preset, env, unit, settings, tmp_path):
-    agent = reverie.train(env, preset=preset, steps=6000, out=tmp_path, env_kwargs={"reward_unit": unit}, **settings)
+    steps = 15_000 if preset == "a2c" else 6000
+    agent = reverie.train(env, preset=preset, steps=steps, out=tmp_path, env_kwargs={"reward_unit": unit}, **settings)
     assert np.mean(returns_of(agent.policy(), env(), 8)) > -2.5
 
 
@@ -142,6 +145,11 @@ def hanabi(tmp_path_factory, no_reports):
         monkeypatch.setitem(_GAMES, "very small", _GAMES["very small"] | {"ranks": 3, "hand_size": 1})
         reverie.train(HANABI, preset="rainbow", steps=6000, out=folder / "skilled", workers=0, **RAINBOW)
         reverie.train(HANABI, preset="rainbow", steps=1, out=folder / "clueless", workers=0, **RAINBOW)
+        # Random weights might happen to give good hints. With none, it always makes the first legal move.
+        checkpoints = CheckpointFolder(folder / "clueless/checkpoints")
+        stored = checkpoints.latest()
+        arrays = {name: each * ("/weights/" not in name) for name, each in stored.arrays.items()}
+        checkpoints.rewrite(replace(stored, arrays=arrays))
         yield folder
 
 
@@ -151,7 +159,8 @@ def test_self_play_scores_and_needs_its_partner(hanabi, capsys):
         return json.loads(capsys.readouterr().out)
 
     alone, crossed = score(), score("--partner", hanabi / "clueless")
-    assert alone["mean_return"] > 0.8 > crossed["mean_return"]
+    assert alone["mean_return"] > 0.8
+    assert crossed["mean_return"] < 0.8
     assert alone["perfect_games"] == alone["returns"].count(3)
     assert len(crossed["returns"]) == 200
 

@@ -167,7 +167,8 @@ class Interface:
             is_first=is_first,
             is_terminal=np.array(is_terminal, bool),
         )
-        return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else self.spec.with_turns(step)
+        step = self.spec.with_turns(step)
+        return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else step
 
     def steps_of(self, episode: Episode) -> Step:
         """An episode as its T + 1 arrivals."""
@@ -182,11 +183,8 @@ class Interface:
             is_terminal=(rows == len(episode)) & episode.terminated,
         )
         dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
-        return (
-            steps.in_trial(episode.starts_trial, episode.task or 0, dense)
-            if self.tasks
-            else self.spec.with_turns(steps)
-        )
+        steps = self.spec.with_turns(steps)
+        return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""

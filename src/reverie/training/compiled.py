@@ -128,6 +128,7 @@ def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
         return
     shape = (window or agent.needs.window, agent.needs.batch_size)
     steps = agent.spec.blank_step(*shape)
+    steps = steps._replace(importance=steps.reward if agent.settings.data.eventful_share else None)
     batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
     placement = Placement(agent)
     others = placement.shared((key_for(0, ""), agent.first_update_carry(state), Position()))

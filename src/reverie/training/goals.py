@@ -21,6 +21,7 @@ from reverie.fewshot.decoding import as_pictures, with_channels
 from reverie.models.world_model import WorldModel
 from reverie.nn.likeness import LikenessHead
 from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, Unscaled
+from reverie.runtime import jax_defaults
 from reverie.training.snapshot import Snapshot
 
 MOST_EXAMPLES = 256
@@ -28,6 +29,7 @@ MOST_EXAMPLES = 256
 _DETAIL = 4
 
 
+@jax_defaults()
 def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
     """The run's model, with likeness to the examples for its reward, under a planner that needs nothing else."""
     model, key = snapshot.agent.world_model(snapshot.state), jax.random.key(0)

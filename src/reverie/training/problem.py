@@ -29,7 +29,7 @@ from reverie.settings.consistency import (
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.settings.shares import on_mesh
 from reverie.training.budget import Budget
-from reverie.training.rules import check_can_play, with_rules
+from reverie.training.rules import check_can_play, with_mask, with_rules
 
 if TYPE_CHECKING:
     from reverie.training.team import Team
@@ -197,12 +197,13 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
         with blaming_the_environment("reset"):
             frame = reset_result(env.reset(seed=0))[0]
     interface = Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
-    return with_rules(interface, env, settings)
+    return with_rules(interface, settings)
 
 
 def interface_of(folder: RunFolder, description: Description) -> Interface:
     try:
-        interface = Interface.from_json(description.interface)
+        # Format 1 marked a mask only for agents without a model.
+        interface = with_mask(Interface.from_json(description.interface))
     except (KeyError, TypeError, ValueError) as error:
         raise damaged_settings(folder.settings, error) from error
     return resting(interface, description.settings)
@@ -213,7 +214,7 @@ def resting(interface: Interface, settings: Settings) -> Interface:
 
 
 def check_same_interface(stored: Interface, found: Interface) -> None:
-    found = found.named_like(stored).timed_like(stored)
+    stored, found = with_mask(stored), found.named_like(stored).timed_like(stored)
     if stored != found:
         before, now = stored.describe(), found.describe()
         refuse_differences(before, now)

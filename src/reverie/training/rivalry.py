@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -26,6 +25,7 @@ from reverie.models.dynamics import Belief
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.runs.progress import say
+from reverie.runtime import jit
 from reverie.seeding import generator_for, key_for
 from reverie.training.compiled import RawKey, typed_key
 from reverie.training.rebuilding import source_of
@@ -187,13 +187,13 @@ def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
     return beliefs[1:]
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) -> Belief:
     model = agent.world_model(state)
     return model.track(belief, step, typed_key(key), jnp.zeros((1, model.dynamics.latent_size)))
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, legal: Legal, key: RawKey) -> Decision:
     last = last_action(agent.spec.controls, step.action, step.is_first)
     decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], legal, typed_key(key))
@@ -201,7 +201,7 @@ def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, l
     return decision._replace(action=action[0])
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Array) -> Float[Array, " candidates"]:
     """Along the latent means, undiscounted, in the data's units, and as a mean over the members."""
     model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)

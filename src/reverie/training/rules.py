@@ -16,7 +16,7 @@ from reverie.errors import ReverieError
 from reverie.settings import Settings
 
 
-def with_rules(interface: Interface, env: Env, settings: Settings) -> Interface:
+def with_rules(interface: Interface, settings: Settings) -> Interface:
     interface, player = with_mask(interface), _sensor(interface, PLAYER)
     if settings.has_model and player and _sensor(interface, LEGAL_MOVES):
         raise ReverieError("This is a game of turns, which this preset cannot play. Choose the preset rainbow.")
@@ -28,8 +28,6 @@ def with_rules(interface: Interface, env: Env, settings: Settings) -> Interface:
         interface = replace(interface, players=player.categories[0][1], action_repeat=1)
     if interface.masks_moves:
         interface = replace(interface, action_repeat=settings.env.action_repeat or 1)
-    if not settings.has_model:
-        check_can_keep_to_mask(interface, env)
     return interface
 
 

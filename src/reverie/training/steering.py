@@ -7,7 +7,6 @@ setpoint, may change at any time with no compilation.
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -25,6 +24,7 @@ from reverie.models.prospects import prospects_of
 from reverie.models.world_model import merge_time
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
+from reverie.runtime import jit
 from reverie.seeding import key_for
 from reverie.training.compiled import RawKey, typed_key
 
@@ -143,12 +143,12 @@ class SteeredActor:
         return self._reward(observations, actions)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _start(agent: Agent, state: Any) -> tuple[Belief, Array]:
     return agent.world_model(state).dynamics.initial(1), agent.planner.initial()
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) -> tuple[Belief, Array, Array]:
     model, (scale_key, noise_key) = agent.world_model(state), jax.random.split(typed_key(key))
     belief = model.track(belief, step, scale_key, jnp.zeros((1, model.dynamics.latent_size)))
@@ -156,7 +156,7 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
     return belief, last, agent.planner.noise(noise_key, agent.settings.planner.candidates)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _imagine(
     agent: Agent, state: Any, belief: Belief, mean: Array, std: Array, noise: Array, last: Array, legal: Legal
 ) -> tuple[Array, dict[str, Array], Array, Array]:
@@ -174,12 +174,12 @@ def _imagine(
     return candidates, model.observations(merge_time(merge_time(arrivals))), weights, bonus
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _refit(agent: Agent, candidates: Array, scores: Array, mean: Array, std: Array) -> tuple[Array, Array]:
     return agent.planner.refit(candidates, scores, mean, std)
 
 
-@partial(jax.jit, static_argnums=0)
+@jit(static_argnums=0)
 def _finish(agent: Agent, mean: Array, last: Array, legal: Legal, key: RawKey, explore: Array) -> tuple[Array, Array]:
     noise_key = jax.random.fold_in(typed_key(key), 2)
     noises = jax.random.normal(noise_key, (2, 1, len(last)))

@@ -30,6 +30,7 @@ from reverie.training.problem import (
     resting,
     settled,
 )
+from reverie.training.rules import check_can_keep_to_mask
 
 _FEWEST_RANDOM_TRIALS, _MOST_RANDOM_TRIALS, _MOST_TEST_TRIALS = 8, 100, 24
 
@@ -87,6 +88,8 @@ class Request:
         interface = replace(probe(env, with_values(early, {"hardware": self.is_real}), self.observe), tasks=len(tasks))
         if stored:
             interface = interface.named_like(Interface.from_json(stored.interface))
+        else:
+            check_can_keep_to_mask(interface, env)
         if tasks and not stored:
             trials = min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
             base = with_values(base, {"warmup_episodes": early.trial.episodes_per_trial * trials})
