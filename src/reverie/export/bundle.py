@@ -61,13 +61,15 @@ def _policy_alone(snapshot: Snapshot, planner: str | None) -> Snapshot:
 
 def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict[str, Any]:
     description, interface = snapshot.description, snapshot.interface
+    # The example plays an episode in the environment that is named here, which must not be a real plant.
+    can_be_tried = description.env_kwargs_are_exact and not description.settings.env.hardware
     return {
         "format_version": FORMAT_VERSION,
         "format": format_name,
         "exported_on": datetime.date.today().isoformat(),
         "jax_version": jax.__version__,
         "env": description.env_name,
-        "env_id": description.env_id if description.env_kwargs_are_exact else None,
+        "env_id": description.env_id if can_be_tried else None,
         "env_kwargs": description.env_kwargs,
         "observe": description.observe,
         "steps": snapshot.checkpoint.steps,

@@ -8,7 +8,7 @@ import numpy as np
 
 from reverie.core import Episode
 from reverie.data.episode_folder import EpisodeFolder
-from reverie.runs.backtest import CONTEXT, Backtest
+from reverie.runs.backtest import CONTEXT, Backtest, Compared
 from reverie.runs.surprises import threshold_from
 from reverie.training.averaging import Arrays
 from reverie.training.backtesting import compared_on
@@ -66,7 +66,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     episodes, (context, horizon) = sources[-1], _window_of(list(map(len, sources[-1])))
     sources = [each for each in sources if max(map(len, each)) + 1 >= context + horizon]
     for stage, source in enumerate(sources):
-        results = {}
+        results = dict[str, Compared]()
         # Pictures are dear, and have errors enough in a few windows. The rest need many.
         for with_pictures in (True, False) if snapshot.interface.has_pictures else (False,):
             results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
