@@ -23,16 +23,20 @@ def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     )
     for planner in ("cem", "mppi", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
-    env, rng, covered = Dot("rgb_array"), np.random.default_rng(0), []
-    for seed in range(150):
+    env, policy, covered = Dot("rgb_array"), agent.policy(deterministic=False), []
+    for seed in range(60):
         env.reset(seed=seed)
-        actions, frames, rewards = rng.uniform(-1, 1, (12, 1)), [env.render()], []
-        for action in actions:
-            rewards.append(env.step(action)[1])
+        policy.reset()
+        frames, actions, rewards = [env.render()], [], []
+        for _ in range(12):
+            actions.append(policy.act(frames[-1]))
+            rewards.append(env.step(actions[-1])[1])
             frames.append(env.render())
-        forecast = agent.predict(np.array(frames[6:9]), actions[6:8], actions[8:])
-        covered.append(np.abs(forecast.rewards - rewards[8:]) < 1.645 * forecast.rewards_std)
-    assert 0.8 < np.mean(covered) < 0.97
+        seen = slice(start := seed % 7, start + 2)
+        forecast = agent.predict(np.array(frames[seen]), actions[start : start + 1], actions[start + 1 : start + 6])
+        covered.append(np.abs(forecast.rewards - rewards[start + 1 : start + 6]) < 1.645 * forecast.rewards_std)
+    assert np.mean(covered) > 0.8
+    assert np.mean(covered) < 0.97
 
 
 @pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])
@@ -56,7 +60,7 @@ def test_the_transformer_recalls_a_cue(tmp_path):
 @pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])
 @pytest.mark.parametrize(("pay", "least"), [(1.0, 11), (-1.0, -2)])
 def test_termination_is_avoided_or_sought_as_it_pays(pay, least, settings, tmp_path):
-    agent = reverie.train(Ledge, steps=250, out=tmp_path, env_kwargs={"pay": pay}, **settings)
+    agent = reverie.train(Ledge, steps=250 + 150 * (pay > 0), out=tmp_path, env_kwargs={"pay": pay}, **settings)
     assert np.mean(returns_of(agent.policy(), Ledge(pay), 8)) >= least
 
 

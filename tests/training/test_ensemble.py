@@ -103,7 +103,7 @@ def test_predict_finds_a_fault_and_nothing_in_a_clean_log(agent, tmp_path, capsy
 def test_disagreement_draws_the_planner_out_or_back(agent, goal):
     def reach(weight):
         policy, x = agent.policy(disagreement_weight=weight, horizon=6, **goal), 3.0
-        for _ in range(8):
+        for _ in range(20):
             x = 0.8 * x + policy.act({"x": x})[0]
         return abs(x)
 

@@ -115,7 +115,7 @@ def test_rewards_are_asked_for_where_the_belief_needs_them(agent, finished_run):
     assert not np.allclose(*(agent.encode(states, actions, rewards=[0, 0, side])[-1] for side in (1, -1)))
     policy = agent.policy()
     policy.act(states[0])
-    with pytest.warns(UserWarning, match="from rewards"):
+    with pytest.raises(ReverieError, match="from rewards"):
         policy.act(states[1])
     with pytest.raises(ReverieError, match="meld preset"):
         reverie.load(finished_run).policy().reset(keep_belief=True)
