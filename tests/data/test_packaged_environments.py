@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -147,6 +148,45 @@ class UntilUpright(Hold):
         return result
 
 
+class Retry(Hold):
+    def step(self, action):
+        for _ in range(self.ticks):
+            try:
+                return self.env.step(action)
+            except OSError:
+                continue
+        raise OSError
+
+
+class Unjam(Hold):
+    def step(self, action):
+        result = self.env.step(action)
+        if result[4].get("jammed"):
+            for _ in range(self.ticks):
+                result = self.env.step(action)
+        return result
+
+
+class Listed(Hold):
+    def step(self, action):
+        results = [self.env.step(action) for _ in range(int(self.ticks))]
+        return results[-1]
+
+
+class Indexed(Hold):
+    def step(self, action):
+        for _ in range(self.ticks):
+            result = self.env.step(action)
+            if result[2] or result[3]:
+                break
+        return result
+
+
+class Halved(Hold):
+    def step(self, action):
+        return super().step(action / 2)
+
+
 @pytest.mark.parametrize(
     ("wrap", "dt", "steps"),
     [
@@ -154,7 +194,8 @@ class UntilUpright(Hold):
         (lambda env: Hold(env, 3), 0.15, 67),
         (lambda env: Hold(Hold(env, 2), 2), 0.2, 50),
         (lambda env: TimeLimit(Hold(env, 4), 30), 0.2, 30),
-        (lambda env: UntilUpright(env, 50), 0.05, 200),
+        *((partial(kind, ticks=4), 0.05, 200) for kind in (UntilUpright, Retry, Unjam)),
+        *((partial(kind, ticks=4), 0.2, 50) for kind in (Listed, Indexed, Halved)),
     ],
 )
 def test_wrappers_that_repeat_actions_change_the_time_step_and_the_length(wrap, dt, steps):

@@ -55,6 +55,13 @@ def test_a_stretch_is_found_where_a_log_has_grown_around_it(before, length, afte
     assert not locate([known], [replace(whole, actions=actions)])[known]
 
 
+def test_rows_at_rest_are_each_found_once_and_a_mended_ending_is_a_change():
+    still = Episode(observations={"y": np.zeros(61)}, actions=np.zeros(60))
+    known = [Fingerprint.of(part_of(still, 0, 30))] * 2
+    assert not gaps_between(locate(known, [still])[known[0]], [60])
+    assert Fingerprint.of(still) != Fingerprint.of(replace(still, terminated=True))
+
+
 @pytest.mark.filterwarnings("ignore:The actions in")
 def test_changed_logs_or_options_are_refused_and_change_nothing(fitted):
     path, run = fitted

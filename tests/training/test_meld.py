@@ -83,6 +83,23 @@ def test_trials_are_stored_whole_and_held_out_tasks_are_never_trained_on(agent):
         np.testing.assert_allclose([each.dense_rewards, each.rewards], [pay, pay * [0, 0, 1]], atol=1e-6)
 
 
+def test_a_kill_loses_no_ended_episode_of_a_trial(agent, tmp_path, monkeypatch):
+    ended, stored, step = [], [], Sides.step
+
+    def counted(self, action):
+        if self.time == 0:
+            shutil.rmtree(tmp_path / "killed", ignore_errors=True)
+            stored.append(
+                (len(reverie.read_episodes(shutil.copytree(tmp_path / "run", tmp_path / "killed"))), len(ended))
+            )
+        ended.extend([True] * (self.time == 2))
+        return step(self, action)
+
+    monkeypatch.setattr(Sides, "step", counted)
+    reverie.train("toys:Sides-v0", steps=18, out=tmp_path / "run", envs=1, **SETTINGS)
+    assert stored == [(count, count) for count in range(6)]
+
+
 def test_the_report_shows_the_belief_narrowing(agent):
     shown = adaptation_of(Snapshot.load(RunFolder.existing(agent.run)))
     latest = [row for row in read_metrics(agent.run / "metrics.jsonl") if "test/return" in row][-1]

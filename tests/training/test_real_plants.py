@@ -66,10 +66,13 @@ def test_any_stop_brings_a_plant_to_rest_and_keeps_its_steps(stop, tmp_path):
             signal.raise_signal(signal.SIGINT)
 
     valve.on_step, leaving = on_step, None
+    # The tests may have been started by nohup.
+    inherited = signal.signal(signal.SIGHUP, signal.SIG_DFL)
     try:
-        train_small(tmp_path, valve, **LIMITED)
+        train_small(tmp_path, valve, steps=24, **LIMITED)
     except BaseException as error:
         leaving = type(error)
+    signal.signal(signal.SIGHUP, inherited)
     assert leaving == {signal.SIGHUP: SystemExit, "twice": KeyboardInterrupt, "error": ReverieError}.get(stop)
     assert_gentle(valve)
     (episode,) = reverie.read_episodes(tmp_path)
@@ -118,6 +121,7 @@ def test_handing_back_from_manual_control_makes_no_jump(limited_run):
     # Some of these fall within a decision's repeat.
     for level in (80, 20, 20, 95, 3, 60, 60, 60, 60):
         assert abs(policy.act(np.zeros(3), applied=[level, -2])[0] - level) <= 5
+    assert 95 <= policy.act(np.zeros(3), applied=[150, -2])[0] <= 100
     with pytest.raises(ReverieError, match="is no action"):
         policy.act(np.zeros(3), applied=[np.nan, 0])
 

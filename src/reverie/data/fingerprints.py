@@ -31,7 +31,7 @@ class Place(NamedTuple):
     stop: int
 
 
-def locate(wanted: Iterable[Fingerprint], episodes: Sequence[Episode]) -> dict[Fingerprint, list[Place]]:
+def locate(wanted: Sequence[Fingerprint], episodes: Sequence[Episode]) -> dict[Fingerprint, list[Place]]:
     """Where each one lies. Only episodes that are not known whole are searched, and only for what is still missing."""
     places: dict[Fingerprint, list[Place]] = {each: [] for each in wanted}
     by_digest, unknown = {each.digest: each for each in places}, []
@@ -40,14 +40,16 @@ def locate(wanted: Iterable[Fingerprint], episodes: Sequence[Episode]) -> dict[F
             places[whole].append(Place(index, 0, len(episode)))
         else:
             unknown.append(index)
-    missing = [each for each, found in places.items() if not found]
+    missing = [each for each in wanted if not places[each]]
     for index in unknown if missing else ():
         episode = episodes[index]
-        sums = _row_sums(episode, np.arange(len(episode)))
+        sums, end = _row_sums(episode, np.arange(len(episode))), 0
         for each in missing:
-            for start in _candidates(each, sums):
+            # A stretch at rest may match in many places. It most likely follows the one before it.
+            for start in sorted(_candidates(each, sums), key=lambda start: start < end):
                 if _digest(episode, start, start + each.decisions) == each.digest:
-                    places[each].append(Place(index, start, start + each.decisions))
+                    end = start + each.decisions
+                    places[each].append(Place(index, start, end))
                     break
     return places
 
@@ -85,7 +87,7 @@ def _row_sums(episode: Episode, rows: Shaped[np.ndarray, " rows"]) -> Float[np.n
 
 
 def _digest(episode: Episode, start: int, stop: int) -> str:
-    digest = hashlib.sha256()
+    digest = hashlib.sha256(bytes([episode.terminated and stop == len(episode)]))
     for rows in _arrays(episode):
         digest.update(_comparable(rows[start : stop + len(rows) - len(episode)]).tobytes())
     return digest.hexdigest()[:32]

@@ -35,7 +35,7 @@ class Fleet:
         tell: Callable[[str], None] = lambda _: None,
     ) -> None:
         """`first` is the one that was made to be measured. The source stays the caller's to close."""
-        self.is_real = settings.hardware
+        self.is_real = bool(settings.hardware)
         self.tests_share_envs = source.is_instance or self.is_real
         self._interface, self._pool = interface, WorkerPool(source, interface)
         self._handover: Handover | None = None

@@ -91,7 +91,8 @@ class Interface:
             sensors=sensors,
             actuator=actuator,
             image_size=settings.image_size,
-            action_repeat=settings.action_repeat or repeat_of(env, actuator.controls, dt, limit, settings.hardware),
+            action_repeat=settings.action_repeat
+            or repeat_of(env, actuator.controls, dt, limit, bool(settings.hardware)),
             dt=dt,
             episode_steps=limit,
             texts=() if from_pixels else texts_in(env.observation_space),

@@ -85,27 +85,51 @@ def _unstated_limit(core: Any) -> int | None:
 
 def _repeats(wrapper: Any) -> int:
     """How often its `step` steps what it wraps. Such wrappers share no base class, so their source is read."""
-    function = inspect.unwrap(type(wrapper).step)
-    try:
-        definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
-    except (OSError, TypeError, SyntaxError):
-        return _repeats_by_name(wrapper) if "range" in function.__code__.co_names else 1
-    loops = [node for node in ast.walk(definition) if isinstance(node, ast.For | ast.While) and _steps(node)]
-    if len(loops) != 1 or not isinstance(definition, ast.FunctionDef):
+    repeats = 1
+    for function in (inspect.unwrap(vars(kind)["step"]) for kind in type(wrapper).__mro__ if "step" in vars(kind)):
+        try:
+            definition = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
+        except (OSError, TypeError, SyntaxError):
+            has_loop = "range" in getattr(getattr(function, "__code__", None), "co_names", ())
+            return _repeats_by_name(wrapper) if has_loop else repeats
+        if (turns := _turns(definition, function, wrapper)) is None:
+            return _repeats_by_name(wrapper)
+        repeats *= turns
+        if "super().step" not in _calls(definition):
+            break
+    return repeats
+
+
+def _turns(definition: Any, function: Any, wrapper: Any) -> int | None:
+    """Of a loop that every call runs through. None where its source does not give its length."""
+    statements = [each for each in getattr(definition, "body", ()) if _steps(each) and not isinstance(each, ast.If)]
+    loops = [loop for each in statements if (loop := _loop_in(each))]
+    if len(loops) != 1 or _leaves_at_once(loops[0]):
         return 1
     (loop,) = loops
-    if isinstance(loop, ast.While) or not _runs_to_its_end(loop):
-        return _repeats_by_name(wrapper)
-    match loop.iter:
-        case ast.Call(func=ast.Name(id="range"), args=bounds) if not _has(bounds, ast.Call):
-            names = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals) | {"self": wrapper}
-            try:
-                turns = len(eval(ast.unparse(loop.iter), names))
-            except (NameError, AttributeError, LookupError, TypeError):
-                return 1
-            others = [each for each in definition.body if isinstance(each, ast.Assign | ast.Return) and _steps(each)]
-            return max(1, turns + len(others))
-    return 1
+    if isinstance(loop, ast.While) or not _runs_to_its_end(loop) or not _calls(loop.iter) <= {"range", "int"}:
+        return None
+    names = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals) | {"self": wrapper}
+    try:
+        turns = eval(ast.unparse(loop.iter), names) if "range" in _calls(loop.iter) else None
+    except (NameError, AttributeError, LookupError, TypeError, ValueError):
+        return None
+    return max(1, len(turns) + len(statements) - 1) if isinstance(turns, range) else None
+
+
+def _loop_in(statement: ast.stmt) -> ast.For | ast.While | ast.comprehension | None:
+    match statement:
+        case ast.For() | ast.While():
+            return statement
+        case ast.Assign(value=ast.ListComp(generators=[loop])):
+            return loop
+    return None
+
+
+def _leaves_at_once(node: ast.AST) -> bool:
+    """With a break or a return under no condition, as a loop that retries a failed step has."""
+    children = [each for each in ast.iter_child_nodes(node) if not isinstance(each, ast.If | ast.ExceptHandler)]
+    return any(isinstance(each, ast.Break | ast.Return) or _leaves_at_once(each) for each in children)
 
 
 def _repeats_by_name(wrapper: Any) -> int:
@@ -115,15 +139,20 @@ def _repeats_by_name(wrapper: Any) -> int:
     return 1
 
 
+def _calls(node: ast.AST) -> set[str]:
+    return {ast.unparse(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)}
+
+
 def _steps(node: ast.AST) -> bool:
-    calls = [ast.unparse(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)]
-    return "self.env.step" in calls or "super().step" in calls
+    return bool(_calls(node) & {"self.env.step", "super().step"})
 
 
-def _runs_to_its_end(loop: ast.For) -> bool:
+def _runs_to_its_end(loop: ast.AST) -> bool:
     """It may be left for a plain flag such as `terminated`. One that waits for an event has no fixed length."""
     exits = [each.test for each in ast.walk(loop) if isinstance(each, ast.If) and _has([each], ast.Break, ast.Return)]
-    return not _has(exits, ast.Call, ast.Compare, ast.Subscript, ast.Attribute)
+    keys = [each.slice for test in exits for each in ast.walk(test) if isinstance(each, ast.Subscript)]
+    are_flags = all(ast.unparse(key) in ("2", "3") for key in keys)
+    return are_flags and not _has(exits, ast.Call, ast.Compare, ast.Attribute)
 
 
 def _has(nodes: list[Any], *kinds: type) -> bool:

@@ -62,7 +62,7 @@ def _policy_alone(snapshot: Snapshot, planner: str | None) -> Snapshot:
 def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict[str, Any]:
     description, interface = snapshot.description, snapshot.interface
     # The example plays an episode in the environment that is named here, which must not be a real plant.
-    can_be_tried = description.env_kwargs_are_exact and not description.settings.env.hardware
+    can_be_tried = description.env_kwargs_are_exact and not description.settings.is_real
     return {
         "format_version": FORMAT_VERSION,
         "format": format_name,

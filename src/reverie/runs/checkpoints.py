@@ -26,10 +26,10 @@ FORMAT_VERSION = 2
 Which = Literal["latest", "best"] | int
 
 
-# A fall of the test return is clear beyond so many standard deviations: of both tests, or of the better one alone.
-_POOLED_DEVIATIONS, _OWN_DEVIATIONS = 3, 10
-# It must also be this share of the better return, or the second where single episodes give no deviation.
-_LEAST_FALL, _LEAST_FALL_OF_ONE = 0.05, 0.25
+# A fall of the test return is clear beyond so many standard errors: of both tests, or of the better one alone.
+_POOLED_ERRORS, _OWN_ERRORS = 3, 10
+# Shares of the return: the least fall that counts, the least between single episodes, and one that no noise excuses.
+_LEAST_FALL, _LEAST_FALL_OF_ONE, _COLLAPSE = 0.05, 0.25, 0.75
 
 
 class Test(NamedTuple):
@@ -41,15 +41,20 @@ class Test(NamedTuple):
     """What it was measured on. Only tests of one basis compare."""
 
     def is_clearly_below(self, other: "Test") -> bool:
-        fall, size = np.mean(other.returns) - np.mean(self.returns), abs(np.mean(other.returns))
-        if max(self.returns) >= min(other.returns):
-            return False
-        if min(len(self.returns), len(other.returns)) < 2:
-            return bool(fall > _LEAST_FALL_OF_ONE * size)
-        ours, theirs = np.var(self.returns, ddof=1), np.var(other.returns, ddof=1)
-        # Weights that have collapsed often vary widely too, which must not excuse them.
-        noise = min(_POOLED_DEVIATIONS * math.sqrt((ours + theirs) / 2), _OWN_DEVIATIONS * math.sqrt(theirs))
-        return bool(fall > max(noise * math.sqrt(2 / len(self.returns)), _LEAST_FALL * size))
+        ours, theirs, count = (
+            np.array(self.returns),
+            np.array(other.returns),
+            min(len(self.returns), len(other.returns)),
+        )
+        fall = theirs.mean() - ours.mean()
+        if count < 2:
+            return bool(fall > _LEAST_FALL_OF_ONE * abs(theirs.mean()))
+        margin = _POOLED_ERRORS * math.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / count)
+        if ours.max() < theirs.min():
+            # Two episodes say little of the noise, and weights that have collapsed often vary widely too.
+            collapse = _COLLAPSE * max(abs(ours.mean()), abs(theirs.mean()))
+            margin = min(margin, _OWN_ERRORS * math.sqrt(2 * theirs.var(ddof=1) / count), collapse)
+        return bool(fall > max(margin, _LEAST_FALL * abs(theirs.mean())))
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,9 @@ def setting(
 @dataclass(frozen=True)
 class EnvSettings:
     envs: int = setting(4, "Environments that collect at once.", least=1, most=1024)
-    hardware: bool = setting(False, "There is one copy, and it is real. It is brought to rest whenever it must wait.")
+    hardware: bool | None = setting(
+        None, "There is one copy, and it is real. It is brought to rest whenever it must wait."
+    )
     workers: int | None = setting(
         None, "Processes that step the environments; 0 keeps them in this one.", least=0, most=1024
     )
@@ -359,6 +361,13 @@ class Settings:
     data: DataSettings = DataSettings()
     run: RunSettings = RunSettings()
     mesh: MeshPlan = field(default=MeshPlan())
+
+    @property
+    def is_real(self) -> bool:
+        """Unless the user says which it is, a copy that a run holds alone may be hardware."""
+        if self.env.hardware is None:
+            return self.env.envs == 1 and not self.env.workers and not self.run.test_every
+        return self.env.hardware
 
     @property
     def has_model(self) -> bool:

@@ -39,7 +39,7 @@ class Option:
         name, kind = self.field.name, self.field.type
         if get_origin(kind) is Literal:
             return checked_choice(name, value, get_args(kind))
-        if kind is bool:
+        if kind is bool or (kind == bool | None and value is not None):
             return checked_choice(name, value, (True, False))
         if kind is str:
             return _checked_word(name, value)

@@ -129,14 +129,27 @@ class Collector:
     def _store(self, episodes: Iterable[Episode]) -> None:
         """An error in a callback must not lose the episodes that end beside the one which it was called for."""
         errors: list[BaseException] = []
-        for episode in episodes:
-            row = self._batch.last_row
+        for row, together in self._by_trial(episodes):
             try:
-                self._journal.add_episode(episode, self._interface, row, self._batch.recorders[row].pieces_end)
+                self._journal.add_episodes(together, self._interface, row, self._batch.recorders[row].pieces_end)
             except BaseException as error:
                 errors.append(error)
         if errors:
             raise errors[0]
+
+    def _by_trial(self, episodes: Iterable[Episode]) -> Iterator[tuple[int, list[Episode]]]:
+        """With the row of each. A trial is complete, unless its environment was cut short."""
+        size, row, trial = self._learner.agent.needs.episodes_per_trial or 1, 0, list[Episode]()
+        for episode in episodes:
+            if trial and row != self._batch.last_row:
+                yield row, trial
+                trial = []
+            row, trial = self._batch.last_row, [*trial, episode]
+            if len(trial) == size:
+                yield row, trial
+                trial = []
+        if trial:
+            yield row, trial
 
     @property
     def _learns_in_flight(self) -> bool:
@@ -146,7 +159,7 @@ class Collector:
     @property
     def _must_cut_to_learn(self) -> bool:
         """The cuts come ever later, so that an environment with long episodes of its own reaches their end."""
-        if self._learns_in_flight or not self._piece or self._interface.episode_steps:
+        if self._learns_in_flight or not self._piece:
             return False
         longest = max(self._settings.learning.warmup_episodes * self._piece, _GROWTH * self._journal.longest)
         return any(each.decisions >= longest for each in self._batch.running)

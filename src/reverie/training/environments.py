@@ -20,7 +20,7 @@ def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[
     workers = options.get("workers") or 0
     if isinstance(env, Vector) and settings.env.hardware:
         raise ReverieError("hardware is one copy, and a vector environment has several. Pass the copy itself.")
-    if options.get("rest_action") and not (settings.env.max_action_change or is_real(env, source, settings, options)):
+    if options.get("rest_action") and not (settings.env.max_action_change or is_real(env, source, settings)):
         raise ReverieError("rest_action has no effect on simulated copies. For a real plant, set hardware.")
     if isinstance(env, Vector):
         check_can_be_recorded(env, from_pixels=observe == "pixels")
@@ -46,12 +46,9 @@ def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[
     return settings
 
 
-def is_real(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any]) -> bool:
-    """Wherever a run holds only one copy, that copy may be hardware, unless the user says that it is not."""
-    if isinstance(env, Vector) or options.get("hardware") is False:
-        return False
-    is_alone = settings.env.envs == 1 and not settings.env.workers and not settings.run.test_every
-    return settings.env.hardware or source.is_instance or is_alone
+def is_real(env: Env, source: EnvSource, settings: Settings) -> bool:
+    is_instance = source.is_instance and settings.env.hardware is None
+    return (settings.is_real or is_instance) and not isinstance(env, Vector)
 
 
 def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings, tests: bool) -> Fleet:

@@ -83,6 +83,8 @@ class FitRequest:
         now = {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
         if isinstance(self.episodes, Recordings) and self.episodes.reading.actions and stored.reading.get("actions"):
             before["actions"], now["actions"] = list(stored.reading["actions"]), list(self.episodes.reading.actions)
+        if now.get("observations"):
+            before["disturbances"], now["disturbances"] = sorted(interface.disturbances), sorted(first.disturbances)
         refuse_differences(before, now)
         if self.action_bounds is not None:
             found = interface_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)

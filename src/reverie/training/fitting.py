@@ -55,14 +55,15 @@ def fit_in(
         checkpoints, provenance = CheckpointFolder(folder.checkpoints), Provenance(folder, description)
         checkpoint, new = checkpoints.latest(), provenance.check(episodes, interface)
         is_done = checkpoint and budget.updates and checkpoint.updates >= budget.updates
-        if is_done and provenance.known and new:
+        if checkpoint and is_done and (rows := provenance.rows_beyond(checkpoint, new)):
             raise ReverieError(
-                f"These logs have {sum(new.lengths):,} new rows, but this run has already made its "
+                f"These logs have {rows:,} new rows, but this run has already made its "
                 f"{budget.updates:,} updates. Raise updates, so that it learns from them."
             )
-        provenance.add(new)
+        if not is_done:
+            provenance.add(new)
         team.wait()
-        if team.leads:
+        if team.leads and provenance.known:
             provenance.write()
         if is_done:
             team.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
@@ -193,8 +194,10 @@ class _Fit:
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known, held = len(self.episodes), len(self.provenance.held_out)
             if new := self.episodes.rescan():
-                self.provenance.add(Parts(new, self.interface))
-                self.provenance.write()
+                # Rows that a resampled file gains get a grid of their own, which a later call would not find again.
+                if not self.episodes.reading.resample:
+                    self.provenance.add(Parts(new, self.interface))
+                    self.provenance.write()
                 self.take(range(known, len(self.episodes)))
                 self._news_at = self.learner.updates
             if len(self.provenance.held_out) > held:

@@ -9,7 +9,18 @@ from typing import Any, Self
 # Launchers that forward signals deliver one key press twice.
 _ECHO_SECONDS = 0.5
 # Each is taken only where it would end the process, so `nohup` and a program's own handlers still work.
-_OTHER_STOPS = ("SIGHUP", "SIGQUIT", "SIGUSR1", "SIGUSR2", "SIGXCPU", "SIGBREAK")
+_OTHER_STOPS = (
+    "SIGHUP",
+    "SIGQUIT",
+    "SIGUSR1",
+    "SIGUSR2",
+    "SIGXCPU",
+    "SIGALRM",
+    "SIGVTALRM",
+    "SIGPROF",
+    "SIGPWR",
+    "SIGBREAK",
+)
 
 
 class Interrupts:
@@ -28,6 +39,11 @@ class Interrupts:
             fatal = [number for number in others if signal.getsignal(number) == signal.SIG_DFL]
             self._previous = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM, *fatal)}
         return self
+
+    def stop_on_suspend(self) -> None:
+        """Ctrl-Z would leave a real plant holding its command."""
+        if self._previous and hasattr(signal, "SIGTSTP") and signal.getsignal(signal.SIGTSTP) == signal.SIG_DFL:
+            self._previous[signal.SIGTSTP] = signal.signal(signal.SIGTSTP, self._note)
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._previous.items():

@@ -52,8 +52,8 @@ class Journal:
         """What replay has been given: whole episodes, and the parts of long ones."""
         self.longest = 0
         """The decisions of the longest episode."""
-        self.has_seen_an_end = False
-        """Whether the environment has ever ended an episode itself."""
+        self.longest_ended = 0
+        """The same among those that ended before their limit."""
         self.recent_returns: deque[float] = deque(maxlen=4)
         self.stop_was_asked = False
         self.steps_at_last_test = 0
@@ -75,6 +75,10 @@ class Journal:
     def last_episode_file(self) -> int:
         """Random streams count from this, so that a resumed run does not repeat its choices."""
         return self._writer.folder.last_number
+
+    @property
+    def has_seen_an_end(self) -> bool:
+        return bool(self.recent_returns)
 
     @property
     def seconds(self) -> float:
@@ -108,15 +112,17 @@ class Journal:
                 stacklevel=2,
             )
 
-    def add_episode(self, episode: Episode, interface: Interface, row: int, pieces_end: int) -> None:
-        """From one of the environments, whose pieces have been counted. In a team, it counts once it is shared."""
+    def add_episodes(self, episodes: Sequence[Episode], interface: Interface, row: int, pieces_end: int) -> None:
+        """An episode or a trial, whose pieces have been counted. In a team, it counts only once it is shared."""
         with self.stopwatch.timing("saving"):
-            self._writer.drop_unfinished(row)
             if self.team.size > 1:
-                self.exchange.add(episode)
+                self._writer.drop_unfinished(row)
+                for episode in episodes:
+                    self.exchange.add(episode)
                 return
-            file = self._writer.add_episode(episode)
-        self._take(file, episode, interface, pieces_end)
+            file = self._writer.add_episodes(row, episodes)
+        for episode in episodes:
+            self._take(file, episode, interface, pieces_end)
 
     def add_piece(self, piece: Episode, interface: Interface, is_first: bool) -> None:
         """Of an episode in flight, so that learning need not wait for its end."""
@@ -125,7 +131,7 @@ class Journal:
         steps = interface.steps_of(piece)
         steps.is_first[0] = is_first
         self._learner.updates_owed += self._remember(steps, lambda: steps)
-        self.log({"train/reward": piece.total_reward / piece.steps} if not self.has_seen_an_end else {})
+        self.log(self._reward_of(piece))
 
     def keep_unfinished(self, row: int, episodes: Sequence[Episode]) -> None:
         with self.stopwatch.timing("saving"):
@@ -223,7 +229,8 @@ class Journal:
         self.longest = max(self.longest, len(episode))
         if not episode.is_partial:
             self.recent_returns.append(episode.total_reward)
-            self.has_seen_an_end |= episode.terminated or episode.steps < FALLBACK_EPISODE_STEPS
+            if episode.terminated or episode.steps != (interface.episode_steps or FALLBACK_EPISODE_STEPS):
+                self.longest_ended = max(self.longest_ended, len(episode))
 
         def steps_in(rows: slice) -> Step:
             return rows_of(interface.steps_of(reread()), rows)
@@ -243,13 +250,17 @@ class Journal:
         """A model-free agent's short episodes share a row, of their means. None ends the wait."""
         if episode and episode.is_partial:
             # Its return would look like a collapse.
-            return {} if self.has_seen_an_end else {"train/reward": episode.total_reward / episode.steps}
+            return self._reward_of(episode)
         self._unlogged += [(episode.total_reward, episode.steps)] if episode else []
         returns, steps = [each[0] for each in self._unlogged], [each[1] for each in self._unlogged]
         if not steps or (episode and self._is_quick and sum(steps) < _LEAST_STEPS_PER_ROW):
             return {}
         self._unlogged = []
         return {"train/return": statistics.fmean(returns), "train/steps": statistics.mean(steps)}
+
+    def _reward_of(self, part: Episode) -> Row:
+        """Until there are returns to go by."""
+        return {} if self.has_seen_an_end else {"train/reward": part.total_reward / part.steps}
 
     def _row(self, metrics: Row) -> Row:
         position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}

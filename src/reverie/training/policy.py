@@ -22,8 +22,9 @@ class Policy:
         goal: UserReward | None = None,
         *,
         needs_rewards: bool = False,
+        has_logged_bounds: bool = False,
     ) -> None:
-        self._goal, self._needs_rewards = goal, needs_rewards
+        self._goal, self._needs_rewards, self._has_logged_bounds = goal, needs_rewards, has_logged_bounds
         self._actor, self._state, self._interface = actor, state, interface
         self._has_belief = False
         self.reset()
@@ -58,16 +59,26 @@ class Policy:
         `applied` is what really reached the plant after the last call, where that was not what the call returned.
         On the first call, it is the action that the plant is running with.
         """
-        actuator = self._interface.actuator
-        before = self._action if applied is None else actuator.action_of(applied)
+        before = self._before(applied)
         self._answer(observation, reward, before, decides=len(self._applied) + 1 >= self._interface.action_repeat)
         assert self._action is not None
-        return actuator.member(self._action)
+        return self._interface.actuator.member(self._action)
 
     def observe(self, observation: Any, reward: float | None = None, *, applied: Any = None) -> None:
         """Hand over an episode's last step, when no action follows."""
-        before = self._action if applied is None else self._interface.actuator.action_of(applied)
-        self._answer(observation, reward, before, decides=True)
+        self._answer(observation, reward, self._before(applied), decides=True)
+
+    def _before(self, applied: Any) -> Action | None:
+        """A plant may lie outside the range of a fit's logs, and is then led back within the rate limit."""
+        if applied is None:
+            return self._action
+        actuator = self._interface.actuator
+        action = actuator.action_of(applied)
+        return (
+            action
+            if self._has_logged_bounds
+            else np.clip(action.ravel(), actuator.low, actuator.high).reshape(action.shape)
+        )
 
     def _answer(self, observation: Any, reward: float | None, before: Action | None, decides: bool) -> None:
         actuator, is_first = self._interface.actuator, self._action is None

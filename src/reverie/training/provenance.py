@@ -15,9 +15,10 @@ from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.errors import ReverieError
 from reverie.files import remove, write_atomically
+from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.description import Description, check_version, damaged_settings
 from reverie.runs.folder import RunFolder
-from reverie.training.holdout import choose_held_out, part_of
+from reverie.training.holdout import choose_held_out, part_of, without
 
 FORMAT_VERSION = 1
 # Less new data than this is only learned from.
@@ -87,6 +88,13 @@ class Provenance:
             raise self._changed(f"{changed[0]} has changed, and now joins what were separate episodes")
         self.held_out = [logs.at(each[:1])[0] for each in self._located(held, logs)]
         return logs.at(gaps_between(found, logs.lengths))
+
+    def rows_beyond(self, checkpoint: Checkpoint, new: Parts) -> int:
+        """For a run of format 1 everything seems new, so only the count of its steps can tell."""
+        if self.known:
+            return sum(new.lengths)
+        learned_from = (part for episode in new for part in without(self.held_out, episode))
+        return max(0, sum(part.steps for part in learned_from) - checkpoint.steps)
 
     def add(self, new: Parts) -> None:
         """A share of it is held out too, so that the best checkpoint is best on all the data."""

@@ -70,8 +70,10 @@ class Rivalry:
 
     def judged(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
         _check_comparable(own, rival)
-        if own.description.settings.env.hardware and self.env_id is None:
-            raise ReverieError("rival plays many plans in copies of the plant, which is real. Give --env a simulator.")
+        if own.description.settings.is_real and self.env_id is None:
+            raise ReverieError(
+                "rival plays many plans in copies of the plant, which may be real. Give --env a simulator."
+            )
         with contextlib.ExitStack() as cleanup:
             seats = [self._seat(each, own, cleanup) for each in (own.with_planner(True), rival)]
             for episode in range(self.episodes):

@@ -86,6 +86,7 @@ def _run_loop(
     say(f"Training on {description.env_name} from {description.observe} with the {description.preset} preset")
     facts = interface.describe() | description.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
     if request.is_real:
+        interrupts.stop_on_suspend()
         facts["hardware"] = resting_in_words(interface.actuator)
     for name, text in facts.items():
         say(f"  {name}: {text}")

@@ -70,10 +70,13 @@ class Examination:
             # A lone copy may be hardware, whatever the run was trained on.
             is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
             envs = min(self._trials(description), settings.envs)
-            settings = replace(settings, envs=envs, hardware=settings.hardware or is_alone)
+            settings = replace(
+                settings, envs=envs, hardware=is_alone if settings.hardware is None else settings.hardware
+            )
             if settings.hardware:
+                interface = _resting_as_the_plant_does(interface)
                 say(f"Playing in {resting_in_words(interface.actuator)}")
-                cleanup.enter_context(Interrupts(at_once=True))
+                cleanup.enter_context(Interrupts(at_once=True)).stop_on_suspend()
             fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
             planner = self.planner or description.settings.planner.planner
             planner = PlannerSettings.planner if self.goal and planner == "policy" else planner
@@ -96,11 +99,11 @@ class Examination:
                 yield score
 
     def _with_plant(self, folder: RunFolder, description: Description) -> Description:
-        stored, changes = description.settings.env, dict[str, Any]()
-        if stored.hardware and self.env_id is None and folder.is_training:
+        changes = dict[str, Any]()
+        if description.settings.is_real and self.env_id is None and folder.is_training:
             raise ReverieError("This run is using its hardware now. Wait for it to end, or give --env a simulator.")
         if self.rest_action:
-            if not (self.hardware or stored.hardware):
+            if not (self.hardware or description.settings.is_real):
                 raise ReverieError("--rest-action is for a real plant. Add --hardware, or leave it out.")
             changes["rest_action"] = self.rest_action
         if self.hardware:
@@ -167,6 +170,14 @@ class Examination:
             raise ReverieError(f"The environment's info never gave a number for {key!r}. {remedy}.")
         last, highest = [values[-1] for values in readings], [max(values) for values in readings]
         return replace(score, info_key=key, info_last=last, info_highest=highest)
+
+
+def _resting_as_the_plant_does(interface: Interface) -> Interface:
+    """A fit knows only the range of its logs, whose edge is no rest."""
+    actuator = interface.actuator
+    if not (actuator.receiver and actuator.max_change) or actuator.rest_action:
+        return interface
+    return replace(interface, actuator=actuator.resting_at(tuple(actuator.receiver.rest)))
 
 
 def env_to_play_in(source: EnvSource, description: Description, stored: Interface) -> tuple[Env, Interface]:

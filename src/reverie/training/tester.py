@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import time
 from collections.abc import Callable
 
@@ -18,13 +19,14 @@ from reverie.runs.report.pictures import gif
 from reverie.training.evaluation import play
 from reverie.training.journal import Journal
 from reverie.training.learner import Learner
+from reverie.training.pieces import piece_size
 from reverie.training.trials import deal_test_tasks, episodes_in_trial, test_metrics
 
 # Nothing is learned during a test, and a long run changes slowly.
 _LEAST_GROWTH = 1.25
 # Each second of a test beyond the first few is followed by this many without one.
 _FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
-_DECISIONS_WITHOUT_AN_END = 200
+_FEWEST_DECISIONS = 200
 
 
 class Tester:
@@ -75,7 +77,7 @@ class Tester:
         if not self._settings.test_every:
             return 0
         rounds = -(-self._settings.test_episodes // self._description.settings.env.envs)
-        usual = self._most_decisions or self._journal.decisions / max(self._journal.episodes, 1)
+        usual = min(self._most_decisions or math.inf, self._journal.decisions / max(self._journal.episodes, 1))
         return rounds * episodes_in_trial(self._description) * usual
 
     def run(self, carry_on: Callable[[], bool]) -> None:
@@ -121,10 +123,13 @@ class Tester:
 
     @property
     def _most_decisions(self) -> int | None:
-        """Of a test's episode, in a process that has shown no end."""
-        if self._interface.episode_steps or self._journal.has_seen_an_end:
+        """Of a test's episode, where the limit is unknown or far off. It grows in leaps, so that most tests compare."""
+        if piece_size(self._interface, self._description.settings) is None:
             return None
-        return _DECISIONS_WITHOUT_AN_END
+        most = _FEWEST_DECISIONS
+        while most < 2 * self._journal.longest_ended:
+            most *= 4
+        return most
 
     @property
     def _is_time(self) -> bool:

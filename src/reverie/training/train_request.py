@@ -78,7 +78,7 @@ class Request:
         tasks, test_tasks = self._tasks(stored, early, env)
         self.source.tasks = tasks
         self.first_env = env = self.source.with_task(env)
-        self.is_real = is_real(env, self.source, early, self.options)
+        self.is_real = is_real(env, self.source, early)
         has_new_tests = test_tasks != (stored.test_tasks if stored else None)
         if not self.is_real:
             try_tasks(env, test_tasks * has_new_tests)

@@ -62,6 +62,7 @@ class TrainedAgent:
             planning: Changes to the planner's settings, such as `horizon`.
         """
         seed = checked_number("seed", seed, whole=True, least=0)
+        is_fit = self._snapshot.description.settings.learns_from == "logs"
         explore = not checked_choice("deterministic", deterministic, (True, False))
         names = [name for name, option in OPTIONS.items() if option.group == "planner" and name != "planner"]
         if strays := [name for name in planning if name not in names]:
@@ -74,7 +75,7 @@ class TrainedAgent:
             reward = UserReward(reward_fn, setpoint)
             snapshot = self._snapshot.without_value("reward_fn", planner, planning)
             actor = SteeredActor(snapshot.agent, snapshot.interface, reward, seed, explore=explore)
-            return Policy(actor, snapshot.state, snapshot.interface, reward)
+            return Policy(actor, snapshot.state, snapshot.interface, reward, has_logged_bounds=is_fit)
         if goal is not None:
             examples = examples_of(self._snapshot.interface, goal)
             snapshot = seeking(self._snapshot.without_value("goal", planner, planning), examples)
@@ -84,7 +85,9 @@ class TrainedAgent:
             snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
         planning_actor = Actor(snapshot.agent, seed, "policy", explore=explore)
         needs_rewards = snapshot.reads_reward and goal is None
-        return Policy(planning_actor, snapshot.state, snapshot.interface, needs_rewards=needs_rewards)
+        return Policy(
+            planning_actor, snapshot.state, snapshot.interface, needs_rewards=needs_rewards, has_logged_bounds=is_fit
+        )
 
     def predict(
         self,

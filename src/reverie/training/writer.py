@@ -22,11 +22,17 @@ class Writer:
         self._rows: list[Row] = []
         self._unfinished: dict[int, Path] = {}
 
-    def add_episode(self, episode: Episode) -> Path | None:
-        """Its file, if it has one of its own."""
+    def add_episodes(self, row: int, episodes: Sequence[Episode]) -> Path | None:
+        """Their file, if they have one of their own."""
+        if row in self._unfinished:
+            # The copy becomes the file, so that at no moment are they lost, or there twice.
+            self.flush()
+            self.keep_unfinished(row, episodes)
+            return self.folder.adopt(self._unfinished.pop(row), episodes)
         if not self._packs:
-            return self.folder.add(episode)
-        self._pack.add(episode)
+            return self.folder.add(*episodes)
+        for episode in episodes:
+            self._pack.add(episode)
         self.flush_if_due()
         return None
 
