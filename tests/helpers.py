@@ -59,6 +59,11 @@ def latest_checkpoint(run):
     return CheckpointFolder(run / "checkpoints").latest()
 
 
+def learned_arrays(run):
+    """Without the calibration, which depends on the tests."""
+    return {name: each for name, each in latest_checkpoint(run).arrays.items() if not name.startswith("doubt/")}
+
+
 def episode_files(run):
     return {file.name: file.read_bytes() for file in (run / "episodes").glob("*.npz")}
 

@@ -166,10 +166,14 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
     from reverie.runs.folder import RunFolder
 
     folder = RunFolder.existing(run)
+    from reverie.runs.progress import say
+    from reverie.runs.selection import in_words
     from reverie.training.snapshot import Snapshot
     from reverie.training.trained import TrainedAgent
 
-    return TrainedAgent(Snapshot.load(folder, which))
+    snapshot = Snapshot.load(folder, which)
+    say(f"Loaded {in_words(snapshot.checkpoint)}")
+    return TrainedAgent(snapshot)
 
 
 def make_env(run: "PathLike") -> "Env":

@@ -8,6 +8,14 @@ import reverie
 from reverie import ReverieError
 from reverie.runs import checkpoints
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
+from reverie.runs.folder import RunFolder
+from reverie.runs.selection import checkpoint_of
+
+
+@pytest.fixture
+def tmp_path(tmp_path, finished_run):
+    shutil.copy(finished_run / "settings.json", tmp_path)
+    return tmp_path
 
 
 def save(folder, updates, returns, tested_at=None, basis=""):
@@ -32,12 +40,14 @@ def save(folder, updates, returns, tested_at=None, basis=""):
     ],
 )
 def test_only_weights_that_tested_clearly_worse_are_passed_over(best, latest, is_clear, tmp_path):
-    folder = CheckpointFolder(tmp_path)
+    folder = CheckpointFolder(tmp_path / "checkpoints")
     save(folder, 1, best)
     save(folder, 2, latest)
-    assert folder.usual(is_fit=False)[0].updates == (1 if is_clear else 2)
+    assert checkpoint_of(RunFolder(tmp_path), None).updates == (1 if is_clear else 2)
     save(folder, 3, latest, tested_at=2)
-    assert folder.usual(is_fit=False)[0].updates == (1 if is_clear else 3), "untested weights go by the last test"
+    assert checkpoint_of(RunFolder(tmp_path), None).updates == (1 if is_clear else 3), (
+        "untested weights go by the last test"
+    )
 
 
 def test_equally_good_weights_are_rarely_taken_for_worse():
@@ -48,15 +58,15 @@ def test_equally_good_weights_are_rarely_taken_for_worse():
 
 
 def test_tests_on_another_basis_do_not_compete(tmp_path):
-    folder = CheckpointFolder(tmp_path)
+    folder = CheckpointFolder(tmp_path / "checkpoints")
     save(folder, 1, [9, 9])
     save(folder, 2, [1, 1], basis="other tasks")
-    assert folder.best().updates == folder.usual(is_fit=False)[0].updates == 2
+    assert folder.best().updates == checkpoint_of(RunFolder(tmp_path), None).updates == 2
 
 
 def test_any_change_to_a_checkpoints_arrays_or_counters_is_detected(tmp_path):
     save(CheckpointFolder(tmp_path), 7, [1.0])
-    (file,) = tmp_path.iterdir()
+    (file,) = tmp_path.glob("*.safetensors")
     whole = file.read_bytes()
     for damaged in (whole[:-64] + bytes(64), whole.replace(b'steps\\": 7', b'steps\\": 8')):
         file.write_bytes(damaged)
@@ -65,13 +75,13 @@ def test_any_change_to_a_checkpoints_arrays_or_counters_is_detected(tmp_path):
 
 
 def test_load_takes_a_checkpoint_and_says_which_it_chose(finished_run, tmp_path, capsys):
-    shutil.copy(finished_run / "settings.json", tmp_path)
     folder, stored = CheckpointFolder(tmp_path / "checkpoints"), CheckpointFolder(finished_run / "checkpoints").latest()
     for steps, returns in [(100, [-3, -4]), (300, [-60, -67])]:
         test = checkpoints.Test(steps, returns)
         folder.save(replace(stored, steps=steps, updates=steps, score=np.mean(returns), test=test), keep=3)
     assert reverie.load(tmp_path).steps == 100
-    assert "best checkpoint, as the latest test was clearly worse (-63.5 against -3.5)" in capsys.readouterr().err
+    said = capsys.readouterr().err
+    assert "(-63.5 against -3.5)" in said and "Loaded the best checkpoint, of step 100" in said
     assert [reverie.load(tmp_path, checkpoint=each).steps for each in ("latest", "best", 250)] == [300, 100, 300]
     with pytest.raises(ReverieError, match="Choose from 'latest', 'best'"):
         reverie.load(tmp_path, checkpoint="last")

@@ -11,7 +11,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import assert_additive, episode_files, latest_checkpoint, run_process, train_small
+from helpers import assert_additive, episode_files, latest_checkpoint, learned_arrays, run_process, train_small
 from rigs import Slow, Tidy, fleet_of, random_play
 
 from reverie import Episode, ReverieError
@@ -178,5 +178,5 @@ def test_workers_of_an_unguarded_script_ignore_ctrl_c_and_die_with_it(tmp_path):
 def test_training_gives_the_same_episodes_and_weights_with_workers(finished_run, tmp_path):
     train_small(tmp_path, steps=140, workers=2)
     assert episode_files(tmp_path) == episode_files(finished_run)
-    np.testing.assert_equal(*(latest_checkpoint(run).arrays for run in (tmp_path, finished_run)))
+    np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))
     assert latest_checkpoint(tmp_path).score == latest_checkpoint(finished_run).score

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import episode_files, latest_checkpoint, train_small
+from helpers import episode_files, learned_arrays, train_small
 from toys import Additive
 
 import reverie
@@ -22,12 +22,7 @@ def test_64_bits_change_no_weight_and_stay_on_for_the_environment(finished_run, 
     monkeypatch.setattr(Additive, "step", lambda *given: types.add(jax.numpy.zeros(()).dtype.name) or step(*given))
     train_small(tmp_path, steps=140)
     assert types == {"float64"} and episode_files(tmp_path) == episode_files(finished_run)
-    np.testing.assert_equal(
-        *(
-            {k: v for k, v in latest_checkpoint(run).arrays.items() if "doubt/" not in k}
-            for run in (tmp_path, finished_run)
-        )
-    )
+    np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))
 
 
 def test_a_loaded_agent_works_with_64_bits(finished_run, x64, tmp_path):

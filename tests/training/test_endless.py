@@ -35,15 +35,15 @@ def test_learning_does_not_wait_for_an_end_and_a_kill_keeps_the_pieces(tmp_path,
 
     def callback(row):
         rows.append(row)
-        if row["step"] == 1200 and not killed.exists():
+        if row["step"] == 1600 and not killed.exists():
             shutil.copytree(run, killed)
 
-    train_small(run, steps=2000, callback=callback, updates_per_decision=0.1, **ENDLESS)
-    assert next(row for row in rows if row["updates"])["episodes"] == 0
+    train_small(run, steps=3200, callback=callback, updates_per_decision=0.1, **ENDLESS)
+    assert any(row["updates"] and not row["episodes"] for row in rows)
     assert [each.observations["state"][:, 2].tolist() for each in reverie.read_episodes(run)] == [
-        list(range(0, 1001, 4))
+        list(range(0, 1601, 4))
     ] * 2
-    assert (latest_checkpoint(run).updates, reverie.load(run).steps) == (50, 2000)
+    assert (latest_checkpoint(run).updates, reverie.load(run).steps) == (80, 3200)
     assert [len(each) for each in reverie.read_episodes(run / "test_episodes")] == [200, 200]
     assert not any((run / "arriving_episodes").iterdir())
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-from helpers import VECTOR_SPEC, episode_files, latest_checkpoint, train_small
+from helpers import VECTOR_SPEC, episode_files, latest_checkpoint, learned_arrays, train_small
 from toys import Additive
 
 import reverie
@@ -39,7 +39,7 @@ def test_a_run_does_not_depend_on_which_side_is_faster(slow, finished_run, tmp_p
         monkeypatch.setattr(Additive, "step", lambda *arguments: time.sleep(0.005) or step(*arguments))
     train_small(tmp_path, steps=140, workers=0)
     assert episode_files(tmp_path) == episode_files(finished_run)
-    np.testing.assert_equal(latest_checkpoint(tmp_path).arrays, latest_checkpoint(finished_run).arrays)
+    np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))
 
 
 def test_an_episode_ends_while_an_update_is_under_way(tmp_path, monkeypatch):
@@ -82,7 +82,7 @@ def test_given_logs_are_learned_from_before_the_first_episode(rows_of):
     log = reverie.Episode(
         observations={"state": np.ones((101, 3))}, actions=np.tile([50.0, -2], (100, 1)), rewards=np.ones(100)
     )
-    assert rows_of("train/return", steps=14, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
+    assert rows_of("train/return", steps=28, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
 
 
 def test_a_callbacks_stop_lets_the_round_end(rows_of, tmp_path, monkeypatch):
@@ -130,6 +130,6 @@ def test_environments_are_timed_before_the_compiler_competes_with_them(tmp_path,
     monkeypatch.setattr(Additive, "step", lambda *arguments: steps.append(1) or step(*arguments))
     monkeypatch.setattr(compiled, "compile_update", lambda *_: steps_at_compiling.append(len(steps)))
     monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)
-    train_small(tmp_path, steps=140, warmup_episodes=50, test_every=0)
-    # Eight decisions in each of two environments, which take 7 steps for every two.
-    assert steps_at_compiling[0] >= 56
+    train_small(tmp_path, steps=140, warmup_episodes=50, test_every=0, env_kwargs={"length": 70})
+    # Eight decisions in each of two environments.
+    assert steps_at_compiling[0] >= 64

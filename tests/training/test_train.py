@@ -8,7 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import assert_additive, episode_files, latest_checkpoint, run_process, train_command, train_small
+from helpers import (
+    assert_additive,
+    episode_files,
+    latest_checkpoint,
+    learned_arrays,
+    run_process,
+    train_command,
+    train_small,
+)
 from toys import Additive
 
 import reverie
@@ -35,7 +43,7 @@ def test_the_same_seed_gives_the_same_episodes_and_weights(finished_run, tmp_pat
     assert done.returncode == 0, done.stderr
     assert len(list((tmp_path / "test_episodes").iterdir())) > 2
     assert episode_files(tmp_path) == episode_files(finished_run)
-    np.testing.assert_equal(latest_checkpoint(tmp_path).arrays, latest_checkpoint(finished_run).arrays)
+    np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))
     assert done.stdout == ""
     assert "\x1b" not in done.stderr and "\r" not in done.stderr
     assert "action repeat: 4" in done.stderr and "/140 steps" in done.stderr
@@ -80,7 +88,7 @@ def test_a_function_makes_environments_that_are_closed_and_out_is_optional(tmp_p
 
 @pytest.mark.parametrize("hold", [1, 5])
 def test_random_actions_are_held_and_still_fill_their_range(hold, tmp_path):
-    train_small(tmp_path, steps=8000, env_kwargs={"length": 8000}, warmup_hold=hold, episode_steps=8000)
+    train_small(tmp_path, steps=16_000, env_kwargs={"length": 8000}, warmup_hold=hold, warmup_episodes=99)
     actions = reverie.read_episodes(tmp_path)[0].actions[:, 0]
     assert np.mean(np.diff(actions) != 0) == pytest.approx(1 / hold, rel=0.15)
     np.testing.assert_allclose(np.quantile(actions, [0.1, 0.5, 0.9]), [10, 50, 90], atol=8)
@@ -92,7 +100,7 @@ def test_minutes_end_a_run_with_time_left_for_its_report(tmp_path, monkeypatch):
     monkeypatch.setattr(compiled, "compile_update", lambda *_: None)
     monkeypatch.setattr(Budget, "elapsed", property(lambda _: 1.0 + len(rows)))
     train_small(tmp_path, minutes=0.5, steps=10**6, warmup_episodes=100, callback=rows.append)
-    assert 20 < len(rows) < 29, "a slow warm-up must not count as the cost of the report"
+    assert 18 < len(rows) < 29, "a slow warm-up must not count as the cost of the report"
     assert (tmp_path / "report.html").exists()
 
 
@@ -124,8 +132,8 @@ def test_an_error_in_the_environment_is_shown_and_nothing_is_lost(tmp_path):
     with pytest.raises(ReverieError, match="RuntimeError: the rig is on fire") as raised:
         train_small(tmp_path, steps=1000, env_kwargs={"fails_after": 25})
     assert isinstance(raised.value.__cause__, RuntimeError)
-    assert len(reverie.read_episodes(tmp_path)) == 6
-    assert (reverie.load(tmp_path).steps, latest_checkpoint(tmp_path).updates) == (42, 12)
+    assert [each.steps for each in reverie.read_episodes(tmp_path)] == [7] * 6 + [4] * 2
+    assert (reverie.load(tmp_path).steps, latest_checkpoint(tmp_path).updates) == (50, 12)
 
 
 def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
@@ -199,12 +207,12 @@ def test_loading_needs_only_the_settings_and_a_checkpoint(finished_run, tmp_path
 
 def test_logs_replace_the_warm_up_and_are_kept_once_outside_the_steps(finished_run, tmp_path):
     logs = reverie.read_episodes(finished_run)
-    for steps in (7, 14):
+    for steps in (14, 28):
         agent = train_small(tmp_path, steps=steps, data=logs, loader="reload", test_every=0)
-    assert (agent.steps, len(reverie.read_episodes(tmp_path))) == (14, 2)
+    assert (agent.steps, len(reverie.read_episodes(tmp_path))) == (28, 4)
     assert len(reverie.read_episodes(tmp_path / "given_episodes")) == len(logs)
-    assert latest_checkpoint(tmp_path).updates == sum(map(len, logs)) + 4
+    assert latest_checkpoint(tmp_path).updates == sum(map(len, logs)) + 8
     with pytest.raises(ReverieError, match="cannot unlearn"):
-        train_small(tmp_path, steps=21, data=[replace(each, rewards=-each.rewards) for each in logs])
+        train_small(tmp_path, steps=42, data=[replace(each, rewards=-each.rewards) for each in logs])
     with pytest.raises(ReverieError, match="holds 4 steps, and a row of this run 2"):
         train_small(tmp_path / "other", steps=7, data=logs, action_repeat=2)

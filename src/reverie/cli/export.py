@@ -47,11 +47,13 @@ def run(arguments: Sequence[str]) -> None:
 
     from reverie.export.bundle import write_bundle
     from reverie.runs.progress import say
+    from reverie.runs.selection import in_words
     from reverie.training.snapshot import Snapshot
 
-    manifest = write_bundle(Snapshot.load(folder, which), destination, parsed.planner, parsed.seed)
+    snapshot = Snapshot.load(folder, which)
+    manifest = write_bundle(snapshot, destination, parsed.planner, parsed.seed)
     acting = "the learned policy" if manifest["planner"] == "policy" else f"the planner {manifest['planner']}"
-    say(f"Exported the filter and {acting} after {manifest['updates']:,} updates")
+    say(f"Exported the filter and {acting} from {in_words(snapshot.checkpoint)}")
     for side in ("inputs", "outputs"):
         ports = (f"{port['name']} {port['dtype']}{list(port['shape'])}" for port in manifest[side])
         say(f"{side.capitalize()}: {', '.join(ports)}")

@@ -19,7 +19,6 @@ from jaxtyping import Shaped
 from reverie.errors import ReverieError
 from reverie.files import remove, write_atomically
 from reverie.runs.description import check_version
-from reverie.runs.progress import short_number
 
 FORMAT_VERSION = 2
 
@@ -101,17 +100,7 @@ class CheckpointFolder:
 
     def best(self) -> Checkpoint | None:
         """The newest of those with the highest score on the latest basis, or None if none has a score."""
-        return self._read(_best_of)
-
-    def usual(self, is_fit: bool) -> tuple[Checkpoint, str]:
-        """The one to hand out where none is named, and why, in words."""
-        latest, best = self.chosen("latest"), self.best()
-        if best and is_fit:
-            return best, "the checkpoint that forecasts held-out data best"
-        if best and best.test and latest.test and latest.test.is_clearly_below(best.test):
-            returns = " against ".join(short_number(float(np.mean(each.returns))) for each in (latest.test, best.test))
-            return best, f"the best checkpoint, as the latest test was clearly worse ({returns})"
-        return latest, "the latest checkpoint"
+        return self._read(best_of)
 
     def chosen(self, which: Which) -> Checkpoint:
         """A number asks for the checkpoint nearest to that step."""
@@ -132,7 +121,7 @@ class CheckpointFolder:
         write_atomically(path, _content(checkpoint))
         whole = [saved for saved in earlier if saved.path not in self._damaged]
         kept = [saved for saved in reversed(whole) if saved.step != checkpoint.steps][: keep - 1]
-        best = _best_of([*whole, self.files()[-1]])
+        best = best_of([*whole, self.files()[-1]])
         for saved in whole:
             if saved != best and saved not in kept:
                 remove(saved.path)
@@ -230,7 +219,7 @@ def _test_in(header: dict[str, Any]) -> Test | None:
     return None if header.get("score") is None else Test(header["updates"], [float(header["score"])])
 
 
-def _best_of(files: list[Saved]) -> Saved | None:
+def best_of(files: list[Saved]) -> Saved | None:
     scores, basis = {}, None
     for saved in reversed(files):
         with contextlib.suppress(FileNotFoundError, DamagedCheckpoint), _opened(saved.path) as (_, header):

@@ -1,30 +1,43 @@
 """Choosing the checkpoints to score: those that are named, all, or each that a live run saves."""
 
+import statistics
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which, best_of
 from reverie.runs.description import Description
 from reverie.runs.folder import RunFolder
-from reverie.runs.progress import say
+from reverie.runs.progress import say, short_number
 
 _POLL_SECONDS = 0.25
 # Training and its watcher are often started together, and training makes its folder only after importing.
 _SECONDS_TO_START = 120.0
 
 
-def checkpoint_of(folder: RunFolder, which: Which | None, *, quietly: bool = False) -> Checkpoint:
+def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
     """None asks for a fit's best, and otherwise for the latest, unless that has tested clearly worse than the best."""
     checkpoints = CheckpointFolder(folder.checkpoints)
-    if which is None:
-        checkpoint, words = checkpoints.usual(Description.read(folder.settings).settings.learns_from == "logs")
-    else:
-        checkpoint = checkpoints.chosen(which)
-        words = f"the {which} checkpoint" if isinstance(which, str) else "the nearest checkpoint that is kept"
-    if not quietly:
-        say(f"Using {words}: step {checkpoint.steps:,}, update {checkpoint.updates:,}")
-    return checkpoint
+    if which is not None:
+        return checkpoints.chosen(which)
+    latest, best = checkpoints.chosen("latest"), checkpoints.best()
+    if best and Description.read(folder.settings).settings.learns_from == "logs":
+        return best
+    if best and best.test and latest.test and latest.test.is_clearly_below(best.test):
+        returns = " against ".join(short_number(statistics.fmean(each.returns)) for each in (latest.test, best.test))
+        say(f"The latest test was clearly worse than the best ({returns}), so the best checkpoint is taken.")
+        return best
+    return latest
+
+
+def in_words(checkpoint: Checkpoint) -> str:
+    """For one that was read from a run."""
+    assert checkpoint.file
+    checkpoints = CheckpointFolder(checkpoint.file.parent)
+    files = checkpoints.files()
+    named = {"latest": files[-1], "best": best_of(files)}
+    kind = " and ".join(name for name, saved in named.items() if saved and saved.path == checkpoint.file)
+    return f"the {kind or 'earlier'} checkpoint, of step {checkpoint.steps:,} and update {checkpoint.updates:,}"
 
 
 def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> list[Checkpoint]:

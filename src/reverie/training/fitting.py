@@ -90,7 +90,7 @@ def fit_in(
             return (part for each in episodes for part in without(held_out, conformed(interface, each)))
 
         with team.leader_first():
-            return finish(folder, learned_from) if team.leads else Snapshot.load(folder, quietly=True)
+            return finish(folder, learned_from) if team.leads else Snapshot.load(folder)
 
 
 @dataclass

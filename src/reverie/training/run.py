@@ -54,11 +54,11 @@ def train_in(
         else:
             _run_loop(folder, description, request, checkpoints, checkpoint, budget, interrupts, callback, team)
         with team.leader_first():
-            return _finished(folder, description, interrupts) if team.leads else Snapshot.load(folder, quietly=True)
+            return _finished(folder, description, interrupts) if team.leads else Snapshot.load(folder)
 
 
 def _finished(folder: RunFolder, description: Description, interrupts: Interrupts) -> Snapshot:
-    if interrupts.received and not (snapshot := Snapshot.load(folder, quietly=True)).checkpoint.updates:
+    if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
         return snapshot
     # Logs that are relabelled have no rewards of their own.
     stored = [EpisodeFolder(path) for path in (folder.episodes, folder.given)[: 2 - bool(description.tasks)]]

@@ -45,8 +45,8 @@ class Snapshot:
     state: Any
 
     @staticmethod
-    def load(folder: RunFolder, which: Which | None = None, *, quietly: bool = False) -> "Snapshot":
-        return Snapshot.of(folder, Description.read(folder.settings), checkpoint_of(folder, which, quietly=quietly))
+    def load(folder: RunFolder, which: Which | None = None) -> "Snapshot":
+        return Snapshot.of(folder, Description.read(folder.settings), checkpoint_of(folder, which))
 
     @staticmethod
     @jax_defaults()
