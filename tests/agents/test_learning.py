@@ -14,6 +14,8 @@ SIZES = {"memory_size": 32, "hidden_size": 48, "window": 6, "horizon": 4, "candi
 QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
 FAST = QUICK | {"updates_per_decision": 3, "early_updates": 0}
 IMAGINING, REPLAYING = FAST | {"imagined_steps": 5}, FAST | {"lessons": 2, "lesson_size": 64}
+# Enough random episodes that both sides are seen on any seed.
+THOROUGH = {"warmup_episodes": 25, "warmup_hold": 2, "updates_per_decision": 1.5}
 
 
 def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
@@ -42,7 +44,7 @@ def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
 @pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])
 def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     units = {"reward_unit": reward_unit, "state_unit": state_unit}
-    agent = reverie.train(Dot, steps=240, out=tmp_path, env_kwargs=units, **settings)
+    agent = reverie.train(Dot, steps=480, out=tmp_path, env_kwargs=units, **settings | THOROUGH)
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
 
 
@@ -60,7 +62,7 @@ def test_the_transformer_recalls_a_cue(tmp_path):
 @pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])
 @pytest.mark.parametrize(("pay", "least"), [(1.0, 11), (-1.0, -2)])
 def test_termination_is_avoided_or_sought_as_it_pays(pay, least, settings, tmp_path):
-    agent = reverie.train(Ledge, steps=250 + 150 * (pay > 0), out=tmp_path, env_kwargs={"pay": pay}, **settings)
+    agent = reverie.train(Ledge, steps=500, out=tmp_path, env_kwargs={"pay": pay}, **settings | THOROUGH)
     assert np.mean(returns_of(agent.policy(), Ledge(pay), 8)) >= least
 
 

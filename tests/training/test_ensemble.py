@@ -34,7 +34,7 @@ def recording(rows, seed, fault=slice(0)):
     actions, x, gains[fault] = rng.uniform(-1, 1, rows), np.zeros(rows + 1), -3
     for row in range(rows):
         x[row + 1] = 0.8 * x[row] + gains[row] * actions[row] + rng.normal() * (0.2 if x[row] > 0 else 0.02)
-    return Episode(observations={"x": x}, actions=actions[:, None], rewards=-np.abs(x[1:] - 1))
+    return Episode(observations={"x": x}, actions=actions[:, None], rewards=rng.normal(-np.abs(x[1:] - 1), 0.1))
 
 
 LOGS = [recording(400, seed) for seed in range(10)]
@@ -74,7 +74,7 @@ def test_members_disagree_where_there_was_no_data_and_samples_have_the_stated_sp
 
 
 def test_a_stored_calibration_stretches_the_spread_and_the_samples_unless_it_is_turned_off(agent):
-    snapshot, arguments = agent._snapshot, ({"x": [0.5, 0.5]}, [0], [0, 0])
+    snapshot, arguments = agent._snapshot, ({"x": [1.2, 1.2]}, [0.24], [0, 0])
     seven = Stretch(*np.reshape([0.0, 7, 1], (3, 1, 1))).to_arrays("doubt/forecast/observations/x/1")
     assert seven.keys() < snapshot.checkpoint.arrays.keys()
     snapshot = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=snapshot.checkpoint.arrays | seven))
@@ -101,13 +101,15 @@ def test_predict_finds_a_fault_and_nothing_in_a_clean_log(agent, tmp_path, capsy
 
 @pytest.mark.parametrize("goal", [{}, {"reward_fn": lambda rows: 0 * rows["x"]}], ids=["learned", "given"])
 def test_disagreement_draws_the_planner_out_or_back(agent, goal):
-    def reach(weight):
-        policy, x = agent.policy(disagreement_weight=weight, horizon=6, **goal), 3.0
-        for _ in range(20):
-            x = 0.8 * x + policy.act({"x": x})[0]
-        return abs(x)
+    def met(weight):
+        policy, x, disagreements = agent.policy(disagreement_weight=weight, horizon=6, **goal), 3.0, []
+        for _ in range(12):
+            action = policy.act({"x": x})
+            disagreements.append(agent.predict({"x": [x]}, [], [action]).disagreement[0])
+            x = 0.8 * x + action[0]
+        return np.mean(disagreements[4:])
 
-    assert reach(1e4) > reach(-1e4) + 1
+    assert met(1e4) > 3 * met(-1e4)
 
 
 def test_a_plan_is_scored_by_the_mean_of_members_and_last_layers_and_by_their_spread(agent):
@@ -131,7 +133,7 @@ def test_sampled_layers_serve_every_member_as_well_as_the_trained_one(agent):
     before, after = (
         np.std(each.reward(features)[:, 1:, 0] - new.rewards, axis=1) for each in (trained, snapshot.state.model)
     )
-    assert np.all(after < 1.1 * before)
+    assert np.max(after / before) < 1.1
     with pytest.raises(ReverieError, match="replaces the reward head"):
         agent.policy(reward_fn=len, reward_doubt_weight=1)
     with pytest.raises(ReverieError, match="no sampled last layers"):

@@ -62,7 +62,8 @@ def trial(policy, task, keep_belief=True):
 
 @pytest.mark.parametrize("planner", ["policy", "cem"])
 def test_the_second_episode_uses_what_the_first_found_out(agent, planner):
-    policy = agent.policy(planner=planner)
+    # A longer plan would run past the three steps of an episode, where the model has seen nothing.
+    policy = agent.policy(planner=planner, **({"horizon": 1} if planner == "cem" else {}))
     assert min(trial(policy, task)[0][1] for task in HELD_OUT) > 0.7
 
 
