@@ -53,6 +53,7 @@ class Episode:
         observations = {name: np.atleast_1d(rows) for name, rows in self.observations.items()}
         object.__setattr__(self, "observations", observations)
         object.__setattr__(self, "actions", np.atleast_1d(self.actions))
+        object.__setattr__(self, "terminated", bool(self.terminated))
         object.__setattr__(self, "steps", self.steps or len(self) * self.action_repeat)
         if not isinstance(self.disturbances, Mapping) or self.disturbances.keys() & observations.keys():
             raise ReverieError("Disturbances must be a dict of arrays, under names that no observation has.")

@@ -130,7 +130,8 @@ def test_a_belief_sees_each_row_of_its_episode_once_whatever_the_others_do(monke
 
 def test_training_shares_a_vector_instance_with_its_tests_and_leaves_it_open(tmp_path):
     env = uneven(lengths=(7, 5, 7, 6))
-    agent = train_small(tmp_path, env, steps=100, test_every=10)
+    train_small(tmp_path, env, steps=100, test_every=10)
+    agent = reverie.load(tmp_path, checkpoint="latest")
     episodes, tests = reverie.read_episodes(tmp_path), reverie.read_episodes(tmp_path / "test_episodes")
     assert sum(episode.steps for episode in episodes) == agent.steps >= 100
     assert len(tests) > 4 and not env.unwrapped.closed

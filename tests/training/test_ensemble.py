@@ -26,7 +26,7 @@ from reverie.uncertainty.calibration import Stretch
 
 pytestmark = pytest.mark.learns
 
-SETTINGS = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8, "members": 3, "preset": "ensemble"}
+SETTINGS = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 32, "members": 3, "preset": "ensemble"}
 
 
 def recording(rows, seed, fault=slice(0)):
@@ -80,8 +80,13 @@ def test_a_stored_calibration_stretches_the_spread_and_the_samples_unless_it_is_
     snapshot = replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=snapshot.checkpoint.arrays | seven))
     forecast = TrainedAgent(snapshot).predict(*arguments, samples=400)
     np.testing.assert_allclose([forecast.observations_std["x"], forecast.samples["x"].std(axis=0)], 7, rtol=0.35)
-    raw = TrainedAgent(snapshot.with_settings({"calibrate": False})).predict(*arguments)
-    assert raw.observations_std["x"][0] == pytest.approx(0.2, abs=0.08)
+    raw, log = TrainedAgent(snapshot.with_settings({"calibrate": False})), recording(200, 7)
+    x = log.observations["x"]
+    spreads = [
+        raw.predict({"x": x[now - 4 : now + 1]}, log.actions[now - 4 : now], [0]).observations_std["x"][0]
+        for now in 4 + np.flatnonzero(x[4:] > 0.3)
+    ]
+    assert np.median(spreads) == pytest.approx(0.2, abs=0.08)
 
 
 def test_predict_finds_a_fault_and_nothing_in_a_clean_log(agent, tmp_path, capsys):
@@ -101,15 +106,19 @@ def test_predict_finds_a_fault_and_nothing_in_a_clean_log(agent, tmp_path, capsy
 
 @pytest.mark.parametrize("goal", [{}, {"reward_fn": lambda rows: 0 * rows["x"]}], ids=["learned", "given"])
 def test_disagreement_draws_the_planner_out_or_back(agent, goal):
-    def met(weight):
-        policy, x, disagreements = agent.policy(disagreement_weight=weight, horizon=6, **goal), 3.0, []
-        for _ in range(12):
-            action = policy.act({"x": x})
-            disagreements.append(agent.predict({"x": [x]}, [], [action]).disagreement[0])
-            x = 0.8 * x + action[0]
-        return np.mean(disagreements[4:])
+    def disagreement(x, action):
+        return agent.predict({"x": [x]}, [], [action]).disagreement[0]
 
-    assert met(1e4) > 3 * met(-1e4)
+    def met(weight):
+        """Where the chosen actions lie between the least and the most disagreement that any action meets."""
+        policy, places = agent.policy(disagreement_weight=weight, horizon=1, **goal), []
+        for x in (-6.0, -3.0, 3.0, 6.0, 9.0):
+            policy.reset()
+            offered = [disagreement(x, [action]) for action in np.linspace(-1, 1, 21)]
+            places.append((disagreement(x, policy.act({"x": x})) - min(offered)) / np.ptp(offered))
+        return np.mean(places)
+
+    assert met(-1e6) < 0.25 and met(1e6) > 0.75
 
 
 def test_a_plan_is_scored_by_the_mean_of_members_and_last_layers_and_by_their_spread(agent):

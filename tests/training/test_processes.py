@@ -124,7 +124,7 @@ def test_when_either_is_killed_the_other_says_so_and_no_episode_is_lost(start, t
     assert set(kept) <= set(stored)
     assert len(set(stored)) == len(stored) == latest_checkpoint(run).episodes
     for episode in reverie.read_episodes(run):
-        assert_additive(episode)
+        assert_additive(episode, episode.steps if episode.is_partial else 7)
 
 
 def test_episodes_that_were_never_shared_join_the_run(run_copy):
