@@ -5,9 +5,11 @@ import re
 import signal
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from reverie.data.options import Reading
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_choice, checked_number
 from reverie.training.budget import Budget
@@ -15,6 +17,8 @@ from reverie.training.cluster import Cluster, make_room_for_virtual_devices
 from reverie.training.interrupts import Interrupts
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from reverie.core import Episode
     from reverie.envs.source import Env, EnvLike
     from reverie.runs.folder import PathLike
@@ -22,7 +26,8 @@ if TYPE_CHECKING:
     from reverie.training.snapshot import Snapshot
     from reverie.training.trained import TrainedAgent
 
-    Logs = PathLike | Episode | Sequence[PathLike] | Sequence[Episode]
+    Source: TypeAlias = PathLike | DataFrame | Mapping[str, Any]
+    Logs: TypeAlias = Source | Episode | Sequence[Source] | Sequence[Episode]
 
 make_room_for_virtual_devices()
 
@@ -119,7 +124,7 @@ def fit(
     """Learn a model from logs, with no environment, and return the checkpoint that forecasts held-out data best.
 
     Args:
-        episodes: What `read_episodes` returns, a list of `Episode`, or a path to read.
+        episodes: What `read_episodes` takes or returns, or a list of `Episode`.
         preset: "fast", "ensemble" or "planet".
         minutes: Wall time for this call, compilation and report included.
         updates: Updates in all, over resumes.
@@ -133,7 +138,7 @@ def fit(
         coordinator: For several processes: "host:port" of process 0. SLURM and Open MPI need none.
         num_processes: How many were started by hand.
         process_id: Which of them this is, from 0.
-        settings: Changes to the preset, named as in `reverie fit --help`.
+        settings: The keywords of `read_episodes`, and changes to the preset, named as in `reverie fit --help`.
 
     With no limit, it ends when the held-out error has stopped falling.
     """
@@ -144,7 +149,10 @@ def fit(
         from reverie.training.fit_request import FitRequest, as_episodes
         from reverie.training.fitting import fit_in
 
-        request = FitRequest(as_episodes(episodes), preset, seed, action_bounds, _origin(init_from), settings)
+        reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}
+        request = FitRequest(
+            as_episodes(episodes, Reading.checked(**reading)), preset, seed, action_bounds, _origin(init_from), settings
+        )
         folder = RunFolder.at(_unused_folder("fit") if out is None else out)
         snapshot = fit_in(folder, request, budget, interrupts, callback, team)
     return _finished(snapshot, interrupts)
@@ -186,7 +194,7 @@ def make_env(run: "PathLike") -> "Env":
 
 
 def read_episodes(
-    source: "PathLike | Sequence[PathLike]",
+    source: "Source | Sequence[Source]",
     *,
     actions: str | Sequence[str] | None = None,
     observations: str | Sequence[str] | None = None,
@@ -197,22 +205,35 @@ def read_episodes(
     episode_length: int | None = None,
     resample: float | None = None,
     shift_actions: int = 0,
+    time_unit: str | None = None,
+    dt: float | None = None,
+    action_repeat: int | None = None,
+    rows: tuple[int | None, int | None] | slice | range | str | None = None,
+    leaps: str | None = None,
+    discrete: bool = False,
+    encoding: str | None = None,
 ) -> "Sequence[Episode]":
     """The episodes in logs of any known format, or a run's training episodes. Large data stays on disk until used.
 
     Args:
-        source: A file, a folder of files, a run's folder or a Minari data set; or a list of them.
+        source: A file, a folder, a run, a data set, a Minari id, a DataFrame or a dict of arrays; or a list of them.
         actions: A table's action columns.
         observations: The columns or keys to observe. By default, all that have no other use.
         disturbances: Columns or keys of measured inputs that nobody chooses.
         reward: A table's column of the reward that follows each row's action.
         episode: A table's column whose value changes where a new episode starts.
-        time: A table's column of seconds or dates. By default, one called time, t or timestamp.
+        time: A table's column of times or dates. By default, the one that runs like a clock.
         episode_length: Rows in each episode of a table or flat log whose resets are not marked.
         resample: Seconds per row to resample a table to: observations are interpolated, and actions held.
         shift_actions: Take each action from this many rows later; 1 suits a log that stores it beside its result.
+        time_unit: The unit of a table's times: "s", "ms", "us", "ns", "min", "h" or "d".
+        dt: Seconds per step, whatever the log says. A row lasts this times the action repeat.
+        action_repeat: The environment steps in each row of the log.
+        rows: (start, stop), the rows of a table or flat log to read. They count from 0, and stop is left out.
+        leaps: "split" or "keep", where observations leap as at a reset that is not marked.
+        discrete: A table's actions are choices among whole numbers, and not amounts.
+        encoding: That of a text file which is neither Unicode nor Western, such as "cp932".
     """
-    from reverie.data.options import Reading
     from reverie.data.reading import read_data
 
     reading = Reading.checked(
@@ -225,6 +246,13 @@ def read_episodes(
         episode_length=episode_length,
         resample=resample,
         shift_actions=shift_actions,
+        time_unit=time_unit,
+        dt=dt,
+        action_repeat=action_repeat,
+        rows=rows,
+        leaps=leaps,
+        discrete=discrete,
+        encoding=encoding,
     )
     return read_data(source, reading)
 

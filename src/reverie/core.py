@@ -1,7 +1,8 @@
 """The records that every layer shares."""
 
 import itertools
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 
 from reverie.errors import ReverieError
+from reverie.names import element_names
 
 # Rows whose durations differ by less than this share are of one rate.
 RATE_TOLERANCE = 0.05
@@ -33,7 +35,8 @@ class Episode:
     """Measured inputs that nobody chooses. Like an action, row t's acts from observation t to the next."""
     dt: float | None = None
     """Seconds per environment step. A row lasts `dt * action_repeat`."""
-    action_repeat: int = 1
+    action_repeat: int | None = 1
+    """None where a log does not say."""
     steps: int = 0
     """Environment steps executed; the last row may hold fewer than `action_repeat`. 0 means that none does."""
     starts_trial: bool = True
@@ -46,6 +49,19 @@ class Episode:
     legal_moves: Bool[np.ndarray, "decisions+1 moves"] | None = None
     is_partial: bool = False
     """The run stopped it before its end, so its return says little."""
+    action_names: tuple[str, ...] = ()
+    """One for each value of an action, where the log has names."""
+    lacks_last_observation: bool = False
+    """None was logged after the last action. The last row repeats the one before, and is not learned from."""
+    has_unit_actions: bool = False
+    """The actions are not in the environment's units: -1 and 1 stand for its bounds."""
+    has_discrete_actions: bool = False
+    """The actions are choices, even if some of the whole numbers between them never occur."""
+    action_space: Any = None
+    observation_spaces: Mapping[str, Any] = field(default_factory=dict)
+    """With `action_space`, the Gymnasium spaces that the log declares."""
+    picture_ranges: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    """For pictures that were logged as something else than bytes, their black and white there."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.observations, Mapping) or not self.observations:
@@ -54,7 +70,7 @@ class Episode:
         object.__setattr__(self, "observations", observations)
         object.__setattr__(self, "actions", np.atleast_1d(self.actions))
         object.__setattr__(self, "terminated", bool(self.terminated))
-        object.__setattr__(self, "steps", self.steps or len(self) * self.action_repeat)
+        object.__setattr__(self, "steps", self.steps or len(self) * (self.action_repeat or 1))
         if not isinstance(self.disturbances, Mapping) or self.disturbances.keys() & observations.keys():
             raise ReverieError("Disturbances must be a dict of arrays, under names that no observation has.")
         object.__setattr__(
@@ -66,6 +82,9 @@ class Episode:
                     f"{'Observation' if name in observations else 'Disturbance'} {name!r} has {len(rows)} rows for "
                     f"{len(self)} actions. Give {len(self) + 1}: one before each action and one after the last."
                 )
+        object.__setattr__(self, "action_names", tuple(self.action_names))
+        if self.action_names and len(set(self.action_names)) != (size := math.prod(self.actions.shape[1:])):
+            raise ReverieError(f"action_names is {list(self.action_names)}. Give {size} different names, or none.")
         for name in ("rewards", "dense_rewards"):
             if (given := getattr(self, name)) is not None:
                 object.__setattr__(self, name, np.asarray(given))
@@ -104,6 +123,8 @@ class Step(NamedTuple):
     """Where replay has priorities, that with which the row's window was drawn."""
     importance: Float[Any, "*batch"] | None = None
     """Where replay favours eventful windows, the importance weight that undoes it for the row's window."""
+    is_observed: Bool[Any, "*batch"] | None = None
+    """False where a log has the row's action and reward, but not its observation."""
 
     @property
     def starts_belief(self) -> Bool[Any, "*batch"]:
@@ -149,6 +170,10 @@ class Batch(NamedTuple):
         """How much each row counts in a mean."""
         return self.mask if self.steps.importance is None else self.mask * self.steps.importance
 
+    @property
+    def observed(self) -> Bool[Any, "time batch"]:
+        return self.mask if self.steps.is_observed is None else self.mask & self.steps.is_observed
+
 
 class Position(NamedTuple):
     """Where an update lies in its run."""
@@ -174,6 +199,13 @@ class Input:
     """Where a vector holds unwrapped angles: a full turn for each of those, and 0 for its other values."""
     grid: tuple[int, ...] = ()
     """Of voxels: how many lie along a side, the slots in each, and the values in a slot."""
+    packed_names: tuple[str, ...] = field(default=(), compare=False)
+    """Where a vector holds many observations side by side, the name of each value."""
+
+    @property
+    def labels(self) -> Sequence[str]:
+        """For each value of a vector. A picture is one quantity."""
+        return self.packed_names or element_names(self.name, self.shape[0] if self.kind == "vector" else 1)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -195,6 +227,8 @@ class Controls:
     """The most that each continuous value may move in one decision."""
     rest: tuple[float, ...] | None = None
     """With a `max_change`, the values that an episode starts from."""
+    switches: tuple[int, ...] = ()
+    """The continuous values that are only ever -1 or 1."""
 
     @property
     def size(self) -> int:
@@ -226,6 +260,9 @@ class Spec:
     def predicted(self) -> tuple[Input, ...]:
         return tuple(each for each in self.inputs if each.name not in self.disturbances and each.kind != "voxels")
 
+    def labels_of(self, name: str) -> Sequence[str]:
+        return next(each for each in self.inputs if each.name == name).labels
+
     @property
     def action_size(self) -> int:
         return self.controls.size
@@ -238,6 +275,7 @@ class Spec:
             reward=np.zeros(leading, np.float32),
             is_first=np.zeros(leading, bool),
             is_terminal=np.zeros(leading, bool),
+            is_observed=np.ones(leading, bool),
         )
         return self.with_turns(step.in_trial(starts=True) if self.tasks else step)
 

@@ -13,6 +13,8 @@ PAST_UNIT_RANGE, _OVERSHOOT = 2, 0.05
 # Fractions that stay below this are readings, such as metres of depth, which a few grey levels would ruin.
 _DIMMEST_WHITE = 32
 CENTRED_WHITES = (0.5, 1.0)
+DEEP_WHITES = (1023, 4095, 16_383, 65_535)
+_FEWEST_GREYS = 8
 # Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
 SMALLEST_BYTE_SIDE, SMALLEST_OTHER_SIDE = 8, 16
 _MOST_CHANNELS, _SURE_SIDE, _SURE_GREY_SIDE = 16, 24, 64
@@ -32,6 +34,23 @@ def range_of(values: Shaped[np.ndarray, "..."]) -> Range | None:
     if high < PAST_UNIT_RANGE:
         return 0, 1
     return (0, 255) if high <= 256 and (high >= _DIMMEST_WHITE or not np.any(values % 1)) else None
+
+
+def logged_range_of(frames: Shaped[np.ndarray, "rows ..."]) -> Range | None:
+    """As `range_of`, for many frames of a log. Cameras of more than 8 bits show their depth only by their values."""
+    found = range_of(frames)
+    if found is None and frames.dtype.kind in "ui" and frames.min() >= 0 and has_a_pictures_shape(frames.shape[1:]):
+        found = next(((0, white) for white in DEEP_WHITES if frames.max() <= white), None)
+    return None if found is None or is_faint(frames, found) else found
+
+
+def is_faint(frames: Shaped[np.ndarray, "rows ..."], levels: Range) -> bool:
+    """Whether all that varies would fall within a few grey levels, and is finer than those."""
+    step = (levels[1] - levels[0]) / 255
+    low, high = frames.min(axis=0).astype(float), frames.max(axis=0).astype(float)
+    variation = float((high - low).max()) or float(high.max() - low.min())
+    greys = (np.stack([low, high]) - levels[0]) / step
+    return 0 < variation < _FEWEST_GREYS * step and (variation < step / 2 or np.abs(greys - np.rint(greys)).max() > 0.1)
 
 
 def are_codes(values: Shaped[np.ndarray, "..."]) -> bool:

@@ -18,14 +18,21 @@ IMAGINING, REPLAYING = FAST | {"imagined_steps": 5}, FAST | {"lessons": 2, "less
 THOROUGH = {"warmup_episodes": 25, "warmup_hold": 2, "updates_per_decision": 1.5}
 
 
+class NoisyDot(Dot):
+    """Its rewards have a spread that no model can remove, so that an interval has something to cover."""
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.np_random.normal(0, 0.15), *rest
+
+
 def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
-    kwargs = {"blind": True}
-    agent = reverie.train(
-        Dot, observe="pixels", steps=300, out=tmp_path, env_kwargs=kwargs, image_size=16, latent_size=8, **REPLAYING
-    )
+    # The spread is calibrated on the test episodes, so there are as many as it takes.
+    settings = REPLAYING | {"image_size": 16, "latent_size": 8, "test_every": 480, "test_episodes": 20}
+    agent = reverie.train(NoisyDot, observe="pixels", steps=480, out=tmp_path, env_kwargs={"blind": True}, **settings)
     for planner in ("cem", "mppi", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Dot("rgb_array"), 8, pixels=True)) > -2.5
-    env, policy, covered = Dot("rgb_array"), agent.policy(deterministic=False), []
+    env, policy, covered = NoisyDot("rgb_array"), agent.policy(), []
     for seed in range(60):
         env.reset(seed=seed)
         policy.reset()
@@ -37,8 +44,7 @@ def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
         seen = slice(start := seed % 7, start + 2)
         forecast = agent.predict(np.array(frames[seen]), actions[start : start + 1], actions[start + 1 : start + 6])
         covered.append(np.abs(forecast.rewards - rewards[start + 1 : start + 6]) < 1.645 * forecast.rewards_std)
-    assert np.mean(covered) > 0.8
-    assert np.mean(covered) < 0.97
+    assert 0.8 < np.mean(covered) < 0.97
 
 
 @pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])
@@ -54,9 +60,10 @@ def test_the_transformer_recalls_a_cue(tmp_path):
         "layers": 1,
         "latent_size": 4,
         "window": 8,
-        "updates_per_decision": 1,
+        "updates_per_decision": 1.5,
+        "warmup_episodes": 60,
     }
-    assert np.mean(returns_of(reverie.train(Cue, steps=500, out=tmp_path, **settings).policy(), Cue(), 20)) > 0.9
+    assert np.mean(returns_of(reverie.train(Cue, steps=800, out=tmp_path, **settings).policy(), Cue(), 20)) > 0.9
 
 
 @pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])

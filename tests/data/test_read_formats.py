@@ -23,10 +23,10 @@ ZERO_ID = "0" * 22
 
 
 def walks(lengths=(5, 7, 3), seed=0):
-    """The first episode terminates. Whole numbers, so that float16 is exact; the reward is 2a + 1."""
+    """The first episode terminates. Halves, so that float16 is exact; the reward is 2a + 1."""
     rng, episodes = np.random.default_rng(seed), []
     for number, length in enumerate(lengths):
-        actions = rng.choice([-2, -1, 1, 2], (length, 2)).astype(np.float32)
+        actions = rng.choice([-1, -0.5, 0.5, 1], (length, 2)).astype(np.float32)
         states = np.cumsum(np.vstack([rng.integers(-50, 50, (1, 2)), actions]), axis=0, dtype=np.float32)
         parts = {"actions": actions, "rewards": 2 * actions[:, 0] + 1, "terminated": number == 0}
         episodes.append(reverie.Episode(observations={"state": states}, **parts))
@@ -161,7 +161,7 @@ def minari(last_observation=True, observed=lambda state: state, space=None):
     return write
 
 
-# The writer, words in the format's name, steps lost from each episode, and whether terminations are recorded.
+# The writer, words in the format's name, observations lost from each episode, and whether terminations are recorded.
 WRITERS = {
     "own": (own, "Reverie", 0, True),
     "planet": (planet, "PlaNet", 0, False),
@@ -184,8 +184,10 @@ WRITERS = {
 def assert_same(read, written, lost=0):
     assert len(read) == len(written)
     for got, truth in zip(read, written, strict=True):
-        steps = len(truth) - lost
-        np.testing.assert_equal(got.observations, {"state": truth.observations["state"][: steps + 1]})
+        steps, states = len(truth) - lost * (not got.terminated), truth.observations["state"]
+        assert got.lacks_last_observation == (lost and got.terminated)
+        seen = np.minimum(np.arange(steps + 1), len(truth) - lost)
+        np.testing.assert_equal(got.observations, {"state": states[seen]})
         np.testing.assert_array_equal(got.actions, truth.actions[:steps], strict=True)
         np.testing.assert_array_equal(got.rewards, truth.rewards[:steps], strict=True)
 
@@ -360,7 +362,7 @@ def test_info_says_what_was_read(tmp_path, capsys):
     assert (facts["episodes"], facts["steps"], facts["rows"]) == (3, 12, 12)
     assert facts["return_sum"] == sum(each.rewards[:-1].sum() for each in walks())
     assert facts["observations"] == {"state": {"shape": [2], "dtype": "float32"}}
-    assert (facts["actions"]["low"], facts["actions"]["high"]) == ([-2, -2], [2, 2])
+    assert (facts["actions"]["low"], facts["actions"]["high"]) == ([-1, -1], [1, 1])
     main(["info", str(tmp_path)])
     printed = capsys.readouterr().out
     assert all(words in printed for words in ("Stable Baselines", "taken at that row", "last action"))
@@ -374,7 +376,8 @@ def test_a_leaving_episode_that_starts_with_zeros_is_aligned_as_the_others_in_it
     episodes = reverie.read_episodes(tmp_path)
     assert [(list(each.observations), each.terminated) for each in episodes] == [(["state"], True), (["state"], False)]
     for each in episodes:
-        assert np.diff(each.observations["state"]).tolist() == each.actions.tolist()
+        seen = len(each) - each.lacks_last_observation
+        assert np.diff(each.observations["state"])[:seen].tolist() == each.actions[:seen].tolist()
 
 
 def test_several_episodes_under_the_keys_of_one_are_refused(tmp_path):
@@ -392,7 +395,7 @@ def test_a_flat_log_may_mark_its_endings_in_other_words(tmp_path, terminal):
     }
     np.savez(tmp_path / "log.npz", **only(arrays, "observations", "actions"), **flags)
     found = [(len(each), each.terminated) for each in reverie.read_episodes(tmp_path)]
-    assert found == [(4, True), (6, False), (2, False)]
+    assert found == [(5, True), (6, False), (2, False)]
 
 
 def test_a_stack_of_episodes_is_not_taken_for_steps_in_silence(tmp_path):

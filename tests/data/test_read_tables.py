@@ -29,6 +29,10 @@ def read(tmp_path):
     return read_text
 
 
+def seen(episode):
+    return episode.observations["x"][: len(episode) + (not episode.lacks_last_observation)].tolist()
+
+
 def indexed(name):
     return "\n".join([name + HEADER, *(f"{number},{row}" for number, row in enumerate(ROWS))])
 
@@ -62,6 +66,17 @@ VARIANTS = {
     "newest first": "\n".join([HEADER, *ROWS[::-1]]),
     "ledger negative": CLEAN.replace("-2.5", "(2.5)"),
     "minus sign": CLEAN.replace("-2.5", "\u22122.5"),
+    "a note of many cells": CLEAN.replace("\n1.0", "\n# a, b, c, d, e, f, g\n1.0"),
+    "notes below the header": "\n".join([HEADER, "Type,REAL32,REAL32", "Offset,512,516", "", *ROWS]),
+    "a line break in a name": CLEAN.replace("time", '"time\n(s)"'),
+    "units beside spaced names": CLEAN.replace(",", " ").replace("time", "time (s)"),
+    "old mac lines": CLEAN.replace("\n", "\r"),
+    "windows-1252": CLEAN.replace("time", "time,°C µs m/s²")
+    .replace("\n0.0", "\n0.0,")
+    .replace("\n0.5", "\n0.5,")
+    .replace("\n1.0", "\n1.0,")
+    .replace("\n1.5", "\n1.5,")
+    .encode("cp1252"),
     "no last action": CLEAN.replace("3.0", ""),
 }
 
@@ -91,11 +106,10 @@ def test_numbers_come_back_exactly(tmp_path_factory, values, dialect):
 @pytest.mark.parametrize(
     ("text", "options", "words"),
     [
-        (CLEAN.replace("999.25", ""), {}, r"log\.csv, row 4, column 'x' is blank"),
-        ("Title\n\n" + CLEAN.replace("-2.5", "n/a"), {}, "row 5, column 'a' holds 'n/a'"),
+        ("Title\n\n" + CLEAN.replace("-2.5", "high"), {}, r"log\.csv, row 5, column 'a' holds 'high'"),
         (CLEAN.replace("999.25", "inf"), {}, "row 4, column 'x' holds 'inf'"),
         (CLEAN.replace("\n1.0", "\n#REF!"), {}, "row 4, column 'time' holds '#REF!'"),
-        (CLEAN.replace("999.25", "999,25"), {}, "row 4 has 4 cells"),
+        (CLEAN.replace("999.25", "999,25"), {}, "row 4 has more cells"),
         ('x,a\n"1,000",1\n"1,001",2\n', {}, "row 2.*decimals or thousands"),
         ("x;a\n1.000;1\n1.001;2\n", {}, "row 2.*decimals or thousands"),
         ("date,x,a\n01/02/2024,0,1\n01/03/2024,1,1\n01/04/2024,2,1\n", {}, "the day or the month"),
@@ -108,8 +122,11 @@ def test_numbers_come_back_exactly(tmp_path_factory, values, dialect):
         (CLEAN.replace("\n1.0", "\n0.1"), {"time": "time"}, "time goes back at row 4"),
         ("e,x,a\n" + "1,0,1\n2,0,1\n" * 3, {"episode": "e"}, "alternate"),
         ("e,x,a\n1,0,1\n1,1,1\n,2,1\n2,0,1\n", {"episode": "e"}, "row 4, column 'e' is blank"),
-        (HEADER, {}, "no header with rows"),
-        ("\n".join(ROWS), {}, "no header"),
+        (HEADER, {}, "no rows of numbers"),
+        ("\n".join(ROWS), {}, "no column 'a'. Choose from 1, 2, 3"),
+        (CLEAN.replace("0.0,1000.5", "about 0,1000.5"), {}, "row 2, column 'time' holds 'about 0'"),
+        ("time since start a x\n0 1 2\n1 2 4\n", {}, "fewer cells than the 5 names"),
+        (("Время;x;a\n0;1;2\n1;2;4\n").encode("cp1251"), {"time": "Время"}, "--encoding"),
         (f"{HEADER}\n{ROWS[0]}", {}, "no whole step"),
     ],
 )
@@ -118,14 +135,17 @@ def test_a_mistake_is_named(text, options, words, read):
         read(text, **options)
 
 
+def test_an_encoding_can_be_stated(read):
+    assert list(read("温度;a\n1;2\n3;4\n".encode("cp932"), encoding="cp932")[0].observations) == ["温度"]
+
+
 def test_every_column_gets_its_use(read):
     text = "run,x,a,b,wind,r,note\nA,0,1,5,7,10,\nA,1,2,6,8,20,gust\nA,3,0,0,9,0,\nB,9,-1,4,3,30,\nB,8,0,0,2,0,\n"
     first, second = read(text, actions=["b", "a"], disturbances="wind", reward="r", episode="run")
     np.testing.assert_equal((first.observations, first.disturbances), ({"x": [0, 1, 3]}, {"wind": [7, 8, 9]}))
     assert (first.actions.tolist(), first.rewards.tolist(), first.dt) == ([[5, 1], [6, 2]], [10, 20], None)
     assert (second.observations["x"].tolist(), second.rewards.tolist()) == ([9, 8], [30])
-    with pytest.warns(UserWarning, match="'run' changes"):
-        assert len(read(text)) == 1
+    assert read(text).lengths == [2, 1]
 
 
 def test_a_cut_off_last_row_is_left_out(read):
@@ -144,7 +164,11 @@ def test_a_cut_off_last_row_is_left_out(read):
         ("time", ["23:50", "23:55", "0:00"], 300),
         ("time", ["24:58", "24:59", "25:00"], 1),
         ("time", ["00:01.0", "00:01.5", "00:02.0"], 0.5),
-        ("t", ["0", "2", "4"], 2),
+        ("t", ["0", "0.25", "0.5"], 0.25),
+        ("TimeUS", ["5000000", "5020000", "5040000"], 0.02),
+        ("time/h", ["0", "2", "4"], 7200),
+        ("logged", ["2024-03-01 10:00:00,5", "2024-03-01 10:00:01,0", "2024-03-01 10:00:01,5"], 0.5),
+        ("when", ["3/1/24 11:59 AM", "3/1/24 12:00 PM", "3/1/24 12:01 PM"], 60),
         ("time", ["23:59:59", "00:00:00", "00:00:01"], 1),
         ("date", ["01.02.2024 23:50", "02.02.2024 00:00", "02.02.2024 00:10"], 600),
         ("date", ["2/28/2024", "2/29/2024", "3/1/2024"], 86_400),
@@ -154,24 +178,24 @@ def test_a_cut_off_last_row_is_left_out(read):
     ],
 )
 def test_a_time_column_gives_the_period(name, times, period, read):
-    (episode,) = read("\n".join([f"{name},x,a", *(f"{time},1.5,0" for time in times)]))
+    (episode,) = read("\n".join([f"{name},x,a", *(f'"{time}",1.5,0' for time in times)]))
     assert (episode.dt, name in episode.observations) == (period, period is None)
 
 
-UNEVEN = "time,x,a,r\n0,0,1,1\n1,1,2,2\n2,3,3,6\n4,9,4,4\n5,13,5,0\n"
+UNEVEN = "time_s,x,a,r\n0,0,1,1\n1,1,2,2\n2,3,3,6\n4,9,4,4\n5,13,5,0\n"
 
 
-def test_uneven_timestamps_are_reported_and_resampled_on_request(read):
-    with pytest.warns(UserWarning, match=r"period is 1 s, but 1 of 4 steps took 2 s \(before row 5\)"):
-        assert read(UNEVEN)[0].dt == 1
-    (episode,) = read(UNEVEN, resample=1, reward="r")
-    assert episode.observations["x"].tolist() == [0, 1, 3, 6, 9, 13]
-    assert (episode.actions[:, 0].tolist(), episode.rewards.tolist()) == ([1, 2, 3, 3, 4], [1, 2, 3, 3, 4])
+def test_a_dropped_row_is_filled_as_resampling_would(read):
+    with pytest.warns(UserWarning, match="short gap before row 5"):
+        (filled,) = read(UNEVEN, reward="r")
+    for episode in (filled, *read(UNEVEN, resample=1, reward="r")):
+        assert (episode.observations["x"].tolist(), episode.dt) == ([0, 1, 3, 6, 9, 13], 1)
+        assert (episode.actions[:, 0].tolist(), episode.rewards.tolist()) == ([1, 2, 3, 3, 4], [1, 2, 3, 3, 4])
 
 
 def test_files_of_different_rates_are_refused_unless_resampled(tmp_path):
     (tmp_path / "fast.csv").write_text(CLEAN)
-    (tmp_path / "slow.csv").write_text("TIME,A,X\n0,1,0\n1,1,1\n2,1,2\n")
+    (tmp_path / "slow.csv").write_text("TIME (s),A,X\n0,1,0\n1,1,1\n2,1,2\n")
     with pytest.raises(ReverieError, match=r"1 s in .*slow.*0\.5 s in .*fast"):
         reverie.read_episodes(tmp_path, actions="a")
     assert reverie.read_episodes(tmp_path, actions="a", resample=0.5)[1].observations["x"].tolist() == [
@@ -199,6 +223,10 @@ def test_options_survive_json():
         {"episode_length": 1},
         {"resample": 0},
         {"shift_actions": 0.5},
+        {"rows": "1:2:3"},
+        {"time_unit": "weeks"},
+        {"encoding": "hex"},
+        {"dt": -1},
     ],
 )
 def test_a_senseless_option_is_refused(options):
@@ -239,7 +267,7 @@ ENDED = {
 
 @pytest.mark.parametrize("text", ENDED.values(), ids=ENDED)
 def test_a_log_of_steps_is_split_where_it_marks_an_ending(read, text):
-    found = [(each.observations.keys(), each.observations["x"].tolist(), each.terminated) for each in read(text)]
+    found = [(each.observations.keys(), seen(each), each.terminated) for each in read(text)]
     assert found == [({"x"}, [0, 1, 3], True), ({"x"}, [9, 10], False)]
 
 
@@ -250,14 +278,12 @@ def test_a_t_that_counts_steps_is_no_clock_unless_it_is_named(read):
 
 def test_no_step_leads_into_an_episode_of_one_row(read):
     episodes = read("x,a,done\n0,1,0\n1,2,1\n50,1,1\n9,1,0\n10,1,0\n")
-    assert [each.observations["x"].tolist() for each in episodes] == [[0, 1], [9, 10]]
+    assert list(map(seen, episodes)) == [[0, 1], [50], [9, 10]]
 
 
-def test_an_episode_column_is_pointed_out_only_where_the_marks_miss_an_ending(read):
+def test_a_column_called_episode_splits_where_the_marks_do_not(read):
     text = "episode,x,a,terminated\n0,0,1,0\n0,1,2,{}\n1,9,1,0\n1,10,1,0\n"
-    assert len(read(text.format(1))) == 2
-    with pytest.warns(UserWarning, match="although the column 'episode' changes"):
-        read(text.format(0))
+    assert [read(text.format(mark)).lengths for mark in (1, 0)] == [[2, 1], [1, 1]]
 
 
 def test_a_status_called_done_is_a_reading(read):

@@ -62,9 +62,9 @@ def trial(policy, task, keep_belief=True):
 
 @pytest.mark.parametrize("planner", ["policy", "cem"])
 def test_the_second_episode_uses_what_the_first_found_out(agent, planner):
-    # A longer plan would run past the three steps of an episode, where the model has seen nothing.
-    policy = agent.policy(planner=planner, **({"horizon": 1} if planner == "cem" else {}))
-    assert min(trial(policy, task)[0][1] for task in HELD_OUT) > 0.7
+    for task in HELD_OUT:
+        second = [trial(agent.policy(seed, planner=planner), task)[1][3:] for seed in range(8)]
+        assert np.mean(task["side"] * np.sign(second)) > 0.7
 
 
 def test_a_reset_forgets_the_task(agent):

@@ -57,7 +57,7 @@ def read_like_fit(paths: Sequence[Path], fitted: Mapping[str, Any], flags: Mappi
     inherited = _inherited(Reading.checked(**fitted), given, flags)
     merged = replace(given, **inherited)
     # Only a table's actions are named, so they tell the kind of the fit's logs.
-    is_table = _holds_tables(sources[0])
+    is_table = _holds_tables(sources[0], merged)
     if not inherited or is_table != bool(fitted.get("actions")):
         return read_data(sources, given)
     spelled = " ".join(_flag(option, value) for option, value in inherited.items())
@@ -74,29 +74,25 @@ def read_like_fit(paths: Sequence[Path], fitted: Mapping[str, Any], flags: Mappi
 
 
 def _inherited(fitted: Reading, given: Reading, flags: Mapping[str, Any]) -> dict[str, Any]:
-    """A column that a flag puts to a new use loses its old one."""
+    """A column that a flag puts to a new use loses its old one. A range of rows belongs to its own file."""
     inherited = {}
-    for option in (option for option in fitted.given if option not in flags):
+    for option in (option for option in fitted.given if option not in (*flags, "rows")):
         value = getattr(fitted, option)
         if isinstance(value, tuple):
             value = tuple(name for name in value if name not in given.names)
-        if value and value not in given.names:
+        if value and (option in ("time_unit", "leaps", "encoding") or value not in given.names):
             inherited[option] = value
     return inherited
 
 
-def _holds_tables(source: Path) -> bool:
-    """A licence or a note beside binary episodes is text too, so one binary file of data decides."""
+def _holds_tables(source: Path, reading: Reading) -> bool:
+    """A licence or a note beside binary episodes is text too, so one file of data decides."""
+    from reverie.data.detection import needs_actions
     from reverie.data.sources import DATA_SUFFIXES, files_in
-    from reverie.data.tables.table import is_text
-    from reverie.data.unreadable import blaming
 
     files = files_in(source)
     first = next((file for file in files if file.suffix.lower() in DATA_SUFFIXES), files[0] if files else source)
-    if not first.is_file():
-        return False
-    with blaming(first), first.open("rb") as file:
-        return is_text(file.read(512))
+    return first.is_file() and needs_actions(first, reading)
 
 
 def _flag(option: str, value: Any) -> str:

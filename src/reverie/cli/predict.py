@@ -60,6 +60,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
             checked_number(name, value, whole=True, least=1)
     paths, which = named_paths(parsed.data), which_checkpoint(parsed.checkpoint)
 
+    from reverie.data.reading import observed_lengths
     from reverie.runs.backtest import window_sizes
     from reverie.runs.description import Description
     from reverie.runs.folder import RunFolder
@@ -72,7 +73,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     for name in paths:
         forecast_outputs(out, name, has_pictures).check()
     data_sets = {name: read_like_fit([path], description.reading, flags) for name, path in paths.items()}
-    lengths = {name: episodes.lengths for name, episodes in data_sets.items()}
+    lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
     _check_out(out, data_sets)
 

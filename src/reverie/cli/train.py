@@ -1,7 +1,7 @@
 """`reverie train`."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Annotated, Literal
 
 import tyro
@@ -15,6 +15,14 @@ from reverie.errors import ReverieError
 from reverie.settings.consistency import FITTING_OPTIONS
 
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")]
+
+
+@dataclass(frozen=True)
+class _Reading(Reading):
+    """How to read the logs."""
+
+    # The setting of that name holds for the logs too.
+    action_repeat: tyro.conf.Suppress[int | None] = None
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class _Main:
     """Keywords for making the environment, as a JSON object."""
     data: Annotated[tuple[str, ...], tyro.conf.arg(metavar="DATA", help_behavior_hint="")] = ()
     """Logs to learn from as well."""
-    reading: Reading = field(default_factory=Reading)
+    reading: _Reading = field(default_factory=_Reading)
     init_from: Folder = None
     """A run, fitted or trained, whose weights this one starts from."""
     tasks: _File = None
@@ -57,6 +65,7 @@ def run(arguments: Sequence[str]) -> None:
     reading = from_flags(parsed.pop("reading"))
     if reading.given and not parsed["data"]:
         raise ReverieError(f"--{reading.given[0].replace('_', '-')} has no effect without --data. Leave it out.")
+    reading = replace(reading, action_repeat=settings.get("action_repeat")) if reading.dt else reading
     parsed["data"] = reverie.read_episodes(parsed["data"], **asdict(reading)) if parsed["data"] else None
     parsed["env_kwargs"] = json_object("--env-kwargs", parsed["env_kwargs"])
     reverie.train(**parsed, **settings)

@@ -31,7 +31,9 @@ def check_agreement(track: Track, typical: Track) -> None:
             f"{track.path} holds {track.layout}, but {typical.path} holds {typical.layout}. "
             f"Read them apart, or name what they share with {spelled('observations')}."
         )
-    first, second = (each.details.get("dt", 0) * each.details.get("action_repeat", 1) for each in (track, typical))
+    first, second = (
+        (each.details.get("dt") or 0) * (each.details.get("action_repeat") or 1) for each in (track, typical)
+    )
     if first and second and not math.isclose(first, second, rel_tol=RATE_TOLERANCE):
         raise ReverieError(
             f"A row lasts {first:.4g} s in {track.path}, but {second:.4g} s in {typical.path}. "
@@ -49,8 +51,9 @@ class TimeLimit:
     def unmarked(self, tracks: Sequence[Track]) -> list[Track]:
         self._endings.update((len(track.actions), track.terminated) for track in tracks if track.may_be_time_limit)
         limit = max((length for length, _ in self._endings), default=0)
-        # One ending of that length that is not marked shows that this writer knows the difference.
-        if self._endings[limit, False] or self._endings[limit, True] < (2 if limit % _ROUND_LENGTH else 1):
+        # One ending that is not marked shows that this writer knows the difference.
+        marks_all = all(is_marked for _, is_marked in self._endings)
+        if not marks_all or self._endings[limit, True] < (2 if limit % _ROUND_LENGTH else 1):
             return list(tracks)
         self._notes.remark(f"Endings after {limit:,} steps are marked as terminal, but are taken to be a time limit.")
         return [

@@ -1,13 +1,13 @@
 """A file of named arrays, of which only the headers have been read."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 from jaxtyping import Bool
 
-from reverie.data.rows import Rows
+from reverie.data.rows import Array, Rows
 from reverie.data.unreadable import Unreadable
 
 MOST_ROWS = 2**28
@@ -19,6 +19,18 @@ class Arrays:
     rows: dict[str, Rows] = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
     """What each other key holds in place of rows of numbers."""
+    constants: dict[str, float] = field(default_factory=dict)
+    """The keys that hold one number."""
+
+    @staticmethod
+    def holding(path: Path, named: Mapping[str, Array]) -> "Arrays":
+        arrays = Arrays(path)
+        for key, values in named.items():
+            if values.dtype.kind in "buif" and values.ndim:
+                arrays.rows[key] = Rows.holding(values)
+            else:
+                arrays.unusable[key] = "not rows of numbers"
+        return arrays
 
     def __contains__(self, key: str) -> bool:
         return key in self.rows or key in self.unusable

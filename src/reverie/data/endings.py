@@ -23,11 +23,10 @@ def endings_of(flags: Mapping[str, Flags], rows: int) -> tuple[Flags, Flags]:
     return terminal | limit | either, terminal | (either & ~limit)
 
 
-def is_next_of_another(name: str, names: Collection[str]) -> bool:
+def next_of_others(names: Collection[str]) -> set[str]:
     """Such as next_x beside x. Observing it would show the model each action's outcome before the action."""
-    words = _words(name)
-    return "next" in words and [word for word in words if word != "next"] in map(_words, names)
-
-
-def _words(name: str) -> list[str]:
-    return re.findall(r"[^\W_]+", name.casefold())
+    words = {name: tuple(re.findall(r"[^\W_]+", name.casefold())) for name in names}
+    known = set(words.values())
+    return {
+        name for name, own in words.items() if "next" in own and tuple(word for word in own if word != "next") in known
+    }

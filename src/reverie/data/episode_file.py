@@ -25,7 +25,9 @@ _EXTRA = "log_"
 _ESCAPE = "observation:"
 _DISTURBANCE = f"{_EXTRA}disturbance:"
 _CONSTANTS = ("action_repeat", "dt", "task")
-_OPTIONAL = (*_CONSTANTS, "is_partial", "dense_reward", "player", "legal_moves")
+_FLAGS = ("is_partial", "lacks_last_observation", "has_unit_actions")
+_ACTION_NAME = f"{_EXTRA}action:"
+_OPTIONAL = (*_CONSTANTS, *_FLAGS, "dense_reward", "player", "legal_moves")
 VERSION_KEY = f"{_EXTRA}format_version"
 
 
@@ -94,13 +96,14 @@ def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
     extras = {
         "format_version": np.full(len(rows), FORMAT_VERSION),
         **{name: of_each(name) for name in _CONSTANTS if getattr(first, name) is not None},
-        "step": np.minimum(rows * of_each("action_repeat"), of_each("steps")),
+        "step": np.minimum(rows * np.repeat([each.action_repeat or 1 for each in episodes], lengths), of_each("steps")),
         "is_trial_start": (rows == 0) & of_each("starts_trial"),
-        "is_partial": of_each("is_partial") if any(each.is_partial for each in episodes) else None,
+        **{name: of_each(name) for name in _FLAGS if any(getattr(each, name) for each in episodes)},
         "dense_reward": arriving("dense_rewards"),
         "player": joined("players"),
         "legal_moves": joined("legal_moves"),
     }
+    arrays |= {_ACTION_NAME + name: np.full(len(rows), place) for place, name in enumerate(first.action_names)}
     arrays |= {_EXTRA + key: values for key, values in extras.items()}
     return {key: values for key, values in arrays.items() if values is not None}
 
@@ -113,6 +116,8 @@ def _from_arrays(arrays: Arrays) -> list[Track]:
         raise ValueError("it has no observations")
     disturbing = [key for key in columns if key.startswith(_DISTURBANCE)]
     extras = {name: columns[_EXTRA + name].read() for name in _OPTIONAL if _EXTRA + name in columns}
+    naming = sorted((columns[key][:1].read().item(), key) for key in columns if key.startswith(_ACTION_NAME))
+    action_names = tuple(key.removeprefix(_ACTION_NAME) for _, key in naming)
     steps, starts_trial = arrays[f"{_EXTRA}step"].read(), arrays[f"{_EXTRA}is_trial_start"].read()
     rewards, is_terminal = (
         arrays.numbers("reward", count) if "reward" in columns else None,
@@ -133,7 +138,8 @@ def _from_arrays(arrays: Arrays) -> list[Track]:
             actions=columns["action"][moves],
             rewards=None if rewards is None else rewards[moves],
             terminated=bool(is_terminal[stop - 1]),
-            details={name: extras[name][start].item() for name in (*_CONSTANTS, "is_partial") if name in extras}
+            details={"action_repeat": None, "action_names": action_names}
+            | {name: extras[name][start].item() for name in (*_CONSTANTS, *_FLAGS) if name in extras}
             | {field: extras[name][part] for field, (name, part) in series.items() if name in extras}
             | {"steps": int(steps[stop - 1]), "starts_trial": bool(starts_trial[start])},
         )

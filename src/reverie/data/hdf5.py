@@ -14,19 +14,25 @@ MAGIC = b"\x89HDF\r\n\x1a\n"
 _BLOCK_BYTES = 2**19
 
 
-def open_hdf5(path: Path) -> Arrays:
-    """A key inside groups is named by its path, such as observations/position."""
+def h5py_for(path: Path) -> Any:
     try:
         import h5py
     except ImportError:
         raise ReverieError(f"{path} is an HDF5 file, which needs h5py. Run: pip install h5py") from None
-    arrays = Arrays(path)
+    return h5py
+
+
+def open_hdf5(path: Path) -> Arrays:
+    """A key inside groups is named by its path, such as observations/position."""
+    h5py, arrays = h5py_for(path), Arrays(path)
 
     def enter(key: str, entry: Any) -> None:
         if not isinstance(entry, h5py.Dataset):
             return
         if entry.dtype.kind not in "buif" or not entry.shape:
             arrays.unusable[key] = "not rows of numbers"
+            if entry.dtype.kind in "uif" and entry.shape == () and not entry.external:
+                arrays.constants[key] = float(entry[()])
         elif entry.external:
             arrays.unusable[key] = "stored in another file"
         else:

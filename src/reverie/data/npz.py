@@ -36,12 +36,14 @@ def open_npz(path: Path) -> Arrays:
                 continue
             key = entry.filename.removesuffix(".npy")
             with archive.open(entry) as stream:
-                shape, is_fortran, dtype = _header(stream)
+                shape, is_fortran, dtype = header_of(stream)
                 offset = stream.tell()
             if dtype.hasobject:
                 arrays.unusable[key] = "pickled, and Reverie never unpickles"
             elif dtype.kind not in "buif" or not shape:
                 arrays.unusable[key] = "not rows of numbers"
+                if dtype.kind in "uif":
+                    arrays.constants[key] = float(_Member(source, entry.filename, None, shape, dtype).whole())
             elif min(shape) < 0 or offset + math.prod(shape) * dtype.itemsize > entry.file_size:
                 raise ValueError(f"{key!r} is shorter than its header says")
             else:
@@ -50,7 +52,7 @@ def open_npz(path: Path) -> Arrays:
     return arrays.checked()
 
 
-def _header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+def header_of(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
     is_first_version = np.lib.format.read_magic(stream) == (1, 0)
     try:
         return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(

@@ -15,10 +15,10 @@ from reverie.pictures import (
     Range,
     has_a_pictures_shape,
     height_axis_of,
-    range_of,
+    logged_range_of,
 )
 
-_SAMPLED_ROWS = 64
+_SAMPLED_BYTES = 2**26
 
 
 def is_picture(rows: Rows | Array) -> bool:
@@ -34,7 +34,7 @@ def levels_of(rows: Rows) -> Range | None:
         return None if height_axis_of(shape, SMALLEST_BYTE_SIDE) is None else (0, 255)
     if rows.dtype.kind == "b" or not len(rows) or height_axis_of(shape, SMALLEST_OTHER_SIDE) is None:
         return None
-    found = range_of(rows[:_SAMPLED_ROWS].read())
+    found = logged_range_of(rows[: max(1, _SAMPLED_BYTES // rows[:1].nbytes)].read())
     return found if found and (found[0] == 0 or has_a_pictures_shape(shape)) else None
 
 
@@ -49,7 +49,7 @@ def _frames(
     frames = np.moveaxis(values, (height_axis, height_axis + 1), (1, 2))
     frames = frames.reshape(*frames.shape[:3], math.prod(frames.shape[3:]))
     if frames.dtype != np.uint8:
-        if not np.all(frames < PAST_UNIT_RANGE * white):
+        if not np.all(frames <= white if white > 255 else frames < PAST_UNIT_RANGE * white):
             raise ReverieError(
                 f"Frames were taken to lie in [{black:g}, {white:g}], but one reaches {frames.max():g}. "
                 "Save them as uint8."

@@ -1,22 +1,23 @@
 """Reading episodes from any known format."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from reverie.core import Episode
 from reverie.data.agreement import OtherSystem, TimeLimit, check_agreement, most_typical
-from reverie.data.checks.resets import unmarked_resets_warning
+from reverie.data.checks.resets import split_at_resets
 from reverie.data.checks.series import sample_of
 from reverie.data.checks.shifted_actions import shifted_actions_warning
-from reverie.data.detection import KNOWN, Detector, stops_in_mid_line
+from reverie.data.detection import Detector, with_whole_steps
 from reverie.data.formats.own import Own
 from reverie.data.leftovers import recover
 from reverie.data.notes import some
+from reverie.data.opening import KNOWN, stops_in_mid_line
 from reverie.data.options import Reading
 from reverie.data.scan import Scan
-from reverie.data.sources import DATA_SUFFIXES, Sources, checked_paths, files_in, is_run
+from reverie.data.sources import DATA_SUFFIXES, checked_paths, copies_among, files_in, is_in_memory, is_minari, is_run
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable
 from reverie.errors import ReverieError
@@ -28,13 +29,26 @@ Failures = dict[Path, ReverieError]
 Stamp = tuple[int, int]
 
 
-def read_data(sources: Sources, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
+def read_data(sources: Any, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
     """`may_be_empty` is for a folder that others have yet to fill. A run's folder always may be."""
-    paths = checked_paths(sources)
-    for path in paths:
-        if is_run(run := path.parent if path.name == "episodes" else path):
-            recover(run)
-    return Recordings(paths, reading or Reading(), may_be_empty)
+    given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+    paths, in_memory = [], {}
+    for number, source in enumerate(given):
+        if is_in_memory(source):
+            paths.append(Path(f"the {type(source).__name__}" + f" at {number}" * (len(given) > 1)))
+            in_memory[paths[-1]] = source
+        else:
+            paths += checked_paths([source])
+            if is_run(run := paths[-1].parent if paths[-1].name == "episodes" else paths[-1]):
+                recover(run)
+    return Recordings(paths or checked_paths([]), reading or Reading(), may_be_empty, in_memory)
+
+
+def observed_lengths(episodes: Sequence[Episode]) -> list[int]:
+    """Each episode's number of actions whose outcome is known."""
+    entries = episodes._entries if isinstance(episodes, LazyEpisodes) else episodes
+    details = (each.details if isinstance(each, Track) else vars(each) for each in entries)
+    return [len(each) - own.get("lacks_last_observation", False) for each, own in zip(entries, details, strict=True)]
 
 
 class LazyEpisodes(Sequence[Episode]):
@@ -64,12 +78,13 @@ class LazyEpisodes(Sequence[Episode]):
 
 
 class Recordings(LazyEpisodes):
-    def __init__(self, sources: list[Path], reading: Reading, may_be_empty: bool) -> None:
+    def __init__(self, sources: list[Path], reading: Reading, may_be_empty: bool, in_memory: dict[Path, Any]) -> None:
         super().__init__([])
         scan = Scan(reading)
         self.sources, self.reading, self.notes = sources, reading, scan.notes
-        self._detector = Detector(scan)
+        self._detector = Detector(scan, in_memory)
         self._time_limit = TimeLimit(self.notes)
+        self._in_memory = set(in_memory)
         self._scan = scan
         self._first_names: dict[Path, Path] = {}
         self._tracks: list[Track] = []
@@ -123,16 +138,27 @@ class Recordings(LazyEpisodes):
         def first_name(file: Path) -> Path:
             return file if file in self._stamps else self._first_names.setdefault(file.resolve(), file)
 
-        return {source: list(map(first_name, files_in(source))) for source in self.sources}
+        listed = {}
+        for source in self.sources:
+            files = [source] if source in self._in_memory else list(map(first_name, files_in(source)))
+            if copies := copies_among(files):
+                self.notes.drop(
+                    f"the files named as another is, but for the suffix: {some(sorted(each.name for each in copies))}"
+                )
+            listed[source] = [file for file in files if file not in copies]
+        return listed
 
     def _changed(self, listed: dict[Path, list[Path]]) -> list[Path]:
         """New files, those that failed and have changed, and those that can grow and have changed."""
         changed = []
         for path in itertools.chain(*listed.values()):
-            if path in self._taken and str(path) not in self._scan.rows_taken:
+            if path in self._in_memory and path not in self._stamps:
+                self._stamps[path] = (0, 0)
+                changed.append(path)
+            if path in self._in_memory or (path in self._taken and str(path) not in self._scan.rows_taken):
                 continue
             try:
-                status = (path / "metadata.json" if path.is_dir() else path).stat()
+                status = (path / "metadata.json" if path.is_dir() and is_minari(path) else path).stat()
             except OSError:
                 continue
             if self._stamps.get(path) != (stamp := (status.st_size, status.st_mtime_ns)):
@@ -142,23 +168,31 @@ class Recordings(LazyEpisodes):
 
     def _take(self, paths: list[Path], forgiven: type[ReverieError]) -> Failures:
         failures: Failures = {}
-        files = []
+        found: list[Track] = []
         for path in paths:
             try:
-                files.append(self._detector.tracks(path))
+                found += self._detector.tracks(path)
                 self._taken.add(path)
             except forgiven as error:
                 failures[path] = error
-        files += [list(tracks) for _, tracks in itertools.groupby(self._detector.tracks_across_files(), _path_of)]
-        files = [tracks for tracks in files if tracks]
+        found = self._time_limit.unmarked(found + self._detector.tracks_across_files())
+        found = with_whole_steps(split_at_resets(found, self._scan), self.notes)
+        late = dict(self._scan.failures)
+        self._scan.failures.clear()
+        for path, failure in late.items():
+            if not isinstance(failure, forgiven):
+                raise failure
+            failures[path] = failure
+            self._taken.discard(path)
+        files = [list(tracks) for path, tracks in itertools.groupby(found, _path_of) if path not in late]
         if not files:
             return failures
         typical = self._tracks[0] if self._tracks else most_typical(files)
-        found = self._time_limit.unmarked(list(itertools.chain(*files)))
-        for path, group in itertools.groupby(found, _path_of):
-            tracks = list(group)
+        for tracks in files:
+            path = tracks[0].path
             try:
-                check_agreement(tracks[0], typical)
+                for track in {each.details.get("dt"): each for each in tracks}.values():
+                    check_agreement(track, typical)
                 tracks = [track.ordered_like(typical) for track in tracks]
                 self._entries += [self._held(track) for track in tracks]
                 self._tracks += tracks
@@ -168,10 +202,8 @@ class Recordings(LazyEpisodes):
         return failures
 
     def _look_for_mistakes(self) -> None:
-        sample = sample_of(self._tracks)
-        for warning in (unmarked_resets_warning(sample), shifted_actions_warning(sample, self.reading.shift_actions)):
-            if warning:
-                self.notes.warn(warning)
+        if warning := shifted_actions_warning(sample_of(self._tracks), self.reading.shift_actions):
+            self.notes.warn(warning)
 
     def _held(self, track: Track) -> Track | Episode:
         self._held_bytes += track.nbytes
@@ -185,7 +217,7 @@ class Recordings(LazyEpisodes):
         """For a source that gave nothing. A bad file in a list is skipped like one in a folder."""
         if not errors:
             raise ReverieError(f"{source} holds none of the formats that Reverie reads. Give {KNOWN}.")
-        if not self or source.is_dir() or isinstance(errors[0], OtherSystem):
+        if not self or source.is_dir() or source in self._in_memory or isinstance(errors[0], OtherSystem):
             raise errors[0]
 
     def _skip(self, path: Path, error: ReverieError) -> None:

@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.json_text import parse_json
@@ -12,8 +13,12 @@ from reverie.outputs import is_forecast, outputs_in
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 # Formats are told by content. A suffix only says that a file was meant as data, so that skipping it deserves a warning.
-DATA_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
+_LOG_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
+# A file of these kinds may as well be a summary or a copy of the logs, so it hides no subfolder.
+_COPY_SUFFIXES = (".parquet", ".mat", ".xlsx", ".npy")
+DATA_SUFFIXES = (*_LOG_SUFFIXES, *_COPY_SUFFIXES)
 _UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", "~")
+_MINARI_ID = re.compile(r"([\w-]+/)*[\w.-]+-v\d+")
 
 
 def checked_paths(sources: Sources) -> list[Path]:
@@ -23,9 +28,17 @@ def checked_paths(sources: Sources) -> list[Path]:
     paths = []
     for source in given:
         if not isinstance(source, str | os.PathLike) or source == "":
-            raise ReverieError(f"A {type(source).__name__} like this is not a path. Give that of a log or a folder.")
+            raise ReverieError(
+                f"A {type(source).__name__} like this is not a path. Give that of a log, or a DataFrame."
+            )
         # Absolute, as episodes are read later, perhaps from another working directory.
         paths.append(Path(source).expanduser().absolute())
+        if not paths[-1].exists() and _MINARI_ID.fullmatch(os.fspath(source)):
+            paths[-1] = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets", source)
+            if not paths[-1].exists():
+                raise ReverieError(
+                    f"{source} does not exist. If it is the id of a Minari data set, run: minari download {source}"
+                )
         if not paths[-1].exists():
             raise ReverieError(f"{source} does not exist. Give a log, a folder of logs or a run's folder.")
         if not (paths[-1].is_file() or paths[-1].is_dir()):
@@ -45,11 +58,29 @@ def is_minari(folder: Path) -> bool:
     return "total_episodes" in _keys_of(folder / "metadata.json")
 
 
+def is_lerobot(folder: Path) -> bool:
+    return "codebase_version" in _keys_of(folder / "meta/info.json")
+
+
+def is_in_memory(source: Any) -> bool:
+    """A dict of arrays, or a DataFrame of any library."""
+    return isinstance(source, Mapping) or (hasattr(source, "__arrow_c_stream__") and hasattr(source, "columns"))
+
+
+def copies_among(files: Sequence[Path]) -> set[Path]:
+    """Such as rig.mat beside rig.csv. Reading both would put the held-out rows among those learned from."""
+    ranks = {file: DATA_SUFFIXES.index(file.suffix.lower()) for file in files if file.suffix.lower() in DATA_SUFFIXES}
+    first = {file.with_suffix(""): file for file in sorted(ranks, key=ranks.__getitem__, reverse=True)}
+    return {file for file in ranks if file.suffix.lower() in _COPY_SUFFIXES and first[file.with_suffix("")] != file}
+
+
 def files_in(source: Path) -> list[Path]:
-    """In the order of their names, with numbers counted as numbers. A Minari data set is one entry: its folder."""
+    """In the order of their names, with numbers counted as numbers. A data set is one entry: its folder."""
     if source.is_file():
         is_part = source.name in ("main_data.hdf5", "metadata.json") and is_minari(source.parent)
         return [source.parent if is_part else source]
+    if is_lerobot(source):
+        return [source]
     for folder in (source, source / "data"):
         if is_minari(folder):
             return [folder]
@@ -63,7 +94,7 @@ def files_in(source: Path) -> list[Path]:
         raise ReverieError(f"Cannot list {source}: {error.strerror}. Check the folder's permissions.") from error
     results = outputs_in(source) | _forecasts_among(entries)
     files = [entry for entry in entries if entry not in results and entry.is_file()]
-    if any(file.suffix.lower() in DATA_SUFFIXES for file in files):
+    if any(file.suffix.lower() in _LOG_SUFFIXES for file in files):
         return files
     folders = [entry for entry in entries if entry.is_dir() and not source.resolve().is_relative_to(entry.resolve())]
     if source / "episodes" in folders and not is_run(source / "episodes"):

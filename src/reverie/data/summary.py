@@ -7,8 +7,7 @@ import numpy as np
 from reverie.data.options import spelled
 from reverie.data.reading import Recordings
 from reverie.data.rows import Array
-from reverie.data.tables.numbers import numbers_in
-from reverie.data.tables.table import Table
+from reverie.data.tables.table import Column, Table
 
 
 def summary_of(recordings: Recordings) -> dict[str, Any]:
@@ -36,16 +35,17 @@ def summary_of(recordings: Recordings) -> dict[str, Any]:
             "observations": {name: _kind(rows) for name, rows in first.observations.items()},
             "disturbances": {name: _kind(rows) for name, rows in first.disturbances.items()},
             "actions": _kind(first.actions)
-            | {"low": np.min(lows, axis=0).ravel().tolist(), "high": np.max(highs, axis=0).ravel().tolist()},
+            | {"low": np.min(lows, axis=0).ravel().tolist(), "high": np.max(highs, axis=0).ravel().tolist()}
+            | ({"names": list(first.action_names)} if first.action_names else {}),
         }
     return facts | {"remarks": notes.remarks, "dropped": notes.dropped, "warnings": notes.warnings}
 
 
 def summary_of_table(table: Table) -> dict[str, Any]:
     """For a table whose columns have not been given their uses yet."""
-    columns = {name: _content(table, column) for column, name in enumerate(table.names) if name}
+    columns = {column.name: _content(column) for column in table.columns if column.name}
     remark = (
-        f"{table.path} has {len(table.lines):,} rows. To read them as episodes, name the action columns with "
+        f"{table} has {len(table.lines):,} rows. To read them as episodes, name the action columns with "
         f"{spelled('actions')}, and perhaps the observed ones with {spelled('observations')}."
     )
     return {"episodes": 0, "steps": 0, "rows": 0, "format": "a table", "columns": columns, "remarks": [remark]}
@@ -55,11 +55,13 @@ def _kind(rows: Array) -> dict[str, Any]:
     return {"shape": list(rows.shape[1:]), "dtype": rows.dtype.name}
 
 
-def _content(table: Table, column: int) -> str:
-    values = numbers_in(table, column)
-    numbers = values[np.isfinite(values)]
+def _content(column: Column) -> str:
+    numbers, filled = column.values[np.isfinite(column.values)], column.is_filled.sum()
     if not len(numbers):
-        example = next(filter(None, table.columns[column]), None)
-        return "blank" if example is None else f"text, such as {example[:40]!r}"
-    gaps = f", in {len(numbers):,} of the rows" if len(numbers) < len(values) else ""
+        return "blank"
+    if column.kind == "text":
+        return f"text, such as {str(column.texts.get(column.texts.first_valid_index()))[:40]!r}"
+    gaps = f", in {filled:,} of the rows" if filled < len(column.values) else ""
+    if column.kind != "numbers":
+        return f"times over {np.ptp(numbers):.6g} s{gaps}"
     return f"numbers from {numbers.min():.6g} to {numbers.max():.6g}{gaps}"

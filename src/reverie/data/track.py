@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from jaxtyping import Float
 
 from reverie.core import Episode
 from reverie.data.rows import Array, Rows
@@ -26,7 +25,9 @@ class Track:
     """The writer may mark a time limit just as it marks the end of the task."""
     row_numbers: range | Array | None = None
     """For messages: where each observation lies in a table or flat log. None where resets are always marked."""
-    times: Float[np.ndarray, " rows"] | None = None
+    marks_resets: bool = True
+    """False for a log that marks none at all."""
+    clock: Literal["none", "running", "dates"] = "none"
     details: dict[str, Any] = field(default_factory=dict)
     """Further keywords of `Episode`."""
 
@@ -52,22 +53,39 @@ class Track:
         )
         return replace(self, observations=observations, disturbances=disturbances)
 
+    def part(self, start: int, stop: int) -> "Track":
+        """These observations, with the action and reward of each."""
+        rows = slice(start, stop)
+        return replace(
+            self,
+            observations={name: each[rows] for name, each in self.observations.items()},
+            disturbances={name: each[rows] for name, each in self.disturbances.items()},
+            actions=self.actions[rows],
+            rewards=None if self.rewards is None else self.rewards[rows],
+            terminated=self.terminated and stop > len(self),
+            row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
+        )
+
     def shifted(self, shift: int) -> "Track":
         """With each action taken from `shift` rows later, and without the steps that then have none."""
         steps = steps_with_actions(len(self), len(self.actions), shift)
-        kept = slice(steps.start, steps.stop + 1)
-        dense = self.details.get("dense_rewards")
-        return replace(
-            self,
-            observations={name: rows[kept] for name, rows in self.observations.items()},
-            disturbances={name: rows[kept] for name, rows in self.disturbances.items()},
-            actions=self.actions[steps.start + shift : steps.stop + shift],
-            rewards=None if self.rewards is None else self.rewards[steps.start : steps.stop],
-            terminated=self.terminated and steps.stop == len(self),
-            row_numbers=None if self.row_numbers is None else self.row_numbers[kept],
-            times=None if self.times is None else self.times[kept],
-            details=self.details | ({} if dense is None else {"dense_rewards": dense[steps.start : steps.stop]}),
-        )
+        part = self.part(steps.start, steps.stop + 1)
+        return replace(part, actions=self.actions[steps.start + shift :][: len(part.actions)])
+
+    def with_last_step(self) -> "Track":
+        """A task's last reward counts, even where no observation follows it."""
+        count = len(self)
+        if self.terminated and len(self.actions) > count and (self.rewards is None or len(self.rewards) > count):
+            observations, disturbances = (
+                {name: Rows.joined([rows, rows[-1:]]) for name, rows in named.items()}
+                for named in (self.observations, self.disturbances)
+            )
+            details = self.details | {"lacks_last_observation": True}
+            return replace(self, observations=observations, disturbances=disturbances, details=details)
+        if self.terminated and count and self.rewards is not None and len(self.rewards) > count:
+            last = Rows.holding(self.rewards[count - 1 :].read().sum(keepdims=True))
+            return replace(self, rewards=Rows.joined([self.rewards[: count - 1], last]))
+        return self
 
     def load(self) -> Episode:
         return Episode(

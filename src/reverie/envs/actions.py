@@ -18,6 +18,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Controls
 from reverie.errors import ReverieError
+from reverie.names import element_names, places_of
 
 LARGEST_BOUND = 1e6
 MOST_OPTIONS = 4096
@@ -61,6 +62,11 @@ class Actuator:
     """The environment's own, where the parts were measured elsewhere. It is sent the nearest that it accepts."""
     rest_action: tuple[float, ...] | None = field(default=None, compare=False)
     """A setting that may change between calls, so it is not stored with the rest."""
+    logged_names: tuple[str, ...] = ()
+    switches: tuple[int, ...] = ()
+    """The places of the amounts that logs showed at two values only. They are given no value between."""
+    is_relative: bool = False
+    """Logs gave its bounds as ±1, which stand for those of whatever it drives."""
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
@@ -90,6 +96,24 @@ class Actuator:
             )
         return Actuator(parts, max_change)
 
+    def with_switches(self, places: Sequence[int]) -> "Actuator":
+        for place in places if self.max_change else ():
+            if self.max_change and self.max_change[place] < self.high[place] - self.low[place]:
+                raise ReverieError(
+                    f"The logs show {self.names[place] if self.names else 'an action'} only at {self.low[place]:g} and "
+                    f"{self.high[place]:g}, and max_action_change would keep it from switching. Raise its limit; or "
+                    "give action_bounds, if it may take the values between."
+                )
+        return replace(self, switches=tuple(places))
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Of each value: as the logs name it, or by its keys in a Dict. Other spaces have no names."""
+        if self.logged_names or not all(part.path and isinstance(part.path[0], str) for part in self.parts):
+            return self.logged_names
+        keys = (element_names(".".join(map(str, part.path)), len(part.low)) for part in self.parts)
+        return tuple(itertools.chain(*keys))
+
     def resting_at(self, rest_action: tuple[float, ...] | None) -> "Actuator":
         if rest_action is None:
             return self
@@ -118,16 +142,16 @@ class Actuator:
     @cached_property
     def rest(self) -> Values:
         """What is safe to hold, and where a rate limit starts from. By default, as near to zero as the bounds allow."""
-        return np.array(self.rest_action) if self.rest_action else np.clip(0, self.low, self.high)
+        return np.array(self.rest_action) if self.rest_action else self._switched(np.clip(0, self.low, self.high))
 
     @cached_property
     def controls(self) -> Controls:
         continuous = ~self.is_choice
         choices = tuple(int(count) for count in (self.high - self.low + 1)[self.is_choice])
         if self.max_change is None:
-            return Controls(int(continuous.sum()), choices)
+            return Controls(int(continuous.sum()), choices, switches=self.switches)
         change, rest = self.max_change / self._half_range[continuous], self._to_unit(self.rest)[continuous]
-        return Controls(len(rest), choices, tuple(change.tolist()), tuple(rest.tolist()))
+        return Controls(len(rest), choices, tuple(change.tolist()), tuple(rest.tolist()), self.switches)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -157,7 +181,9 @@ class Actuator:
         """A member of the action space as episodes hold it. A flat vector stands for a Dict or a Tuple too."""
         flat: Any = member
         try:
-            if isinstance(member, Mapping | tuple) and (self.receiver or self).parts[0].path:
+            if isinstance(member, Mapping) and (places := places_of(self.logged_names, list(member))):
+                flat = np.array(list(member.values()), float).ravel()[places]
+            elif isinstance(member, Mapping | tuple) and (self.receiver or self).parts[0].path:
                 paths = [part.path for part in (self.receiver or self).parts]
                 flat = np.concatenate([np.ravel(reduce(operator.getitem, path, flat)) for path in paths])
             values = np.array(flat, float).reshape(self.low.shape)
@@ -193,6 +219,8 @@ class Actuator:
 
     def describe(self) -> str:
         text = "; ".join(part.describe() for part in self.parts)
+        if self.logged_names or self.switches:
+            text = "; ".join(map(self._describe_value, range(len(self.low))))
         if self.max_change is None:
             return text
         changes = self.max_change if len(set(self.max_change)) > 1 else self.max_change[:1]
@@ -204,11 +232,7 @@ class Actuator:
             return ""
         if self.is_choice.any():
             return " To fit whole numbers in logs as amounts, give action_bounds."
-        return (
-            " A table's actions are fitted as amounts. To fit them as choices, give fit "
-            "[dataclasses.replace(each, actions=each.actions.astype(int)) for each in logs]; "
-            "or skip the fit, and give train data=logs."
-        )
+        return " A table's actions are fitted as amounts. To fit them as choices, give discrete (--discrete)."
 
     def to_json(self) -> dict[str, Any]:
         parts = [
@@ -223,7 +247,8 @@ class Actuator:
             for part in self.parts
         ]
         receiver = {"receiver": self.receiver.to_json()} if self.receiver else {}
-        return {"parts": parts, "max_change": self.max_change} | receiver
+        logged = {"names": self.logged_names, "switches": self.switches, "is_relative": self.is_relative}
+        return {"parts": parts, "max_change": self.max_change} | logged | receiver
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "Actuator":
@@ -239,20 +264,41 @@ class Actuator:
             for each in stored["parts"]
         )
         receiver = Actuator.from_json(stored["receiver"]) if "receiver" in stored else None
-        return Actuator(parts, stored["max_change"] and tuple(stored["max_change"]), receiver)
+        return Actuator(
+            parts,
+            stored["max_change"] and tuple(stored["max_change"]),
+            receiver,
+            logged_names=tuple(stored.get("names", ())),
+            switches=tuple(stored.get("switches", ())),
+            is_relative=stored.get("is_relative", False),
+        )
+
+    def _describe_value(self, place: int) -> str:
+        form = (
+            "{{{:g}..{:g}}}" if self.is_choice[place] else "{:g} or {:g}" if place in self.switches else "[{:g}, {:g}]"
+        )
+        return f"{self.names[place] + ': ' if self.names else ''}{form.format(self.low[place], self.high[place])}"
+
+    def _switched(self, values: Float[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
+        if not self.switches:
+            return values
+        nearest = np.where(values > (self.low + self.high) / 2, self.high, self.low)
+        return np.where(np.isin(np.arange(len(self.low)), self.switches), nearest, values)
 
     def _limited(self, values: Float[np.ndarray, "rows values"], previous: Sequence[Action | None]) -> list[Action]:
-        last, reach = values, np.full(len(self.low), np.inf)
+        last = values = self._switched(values)
+        reach = np.full(len(self.low), np.inf)
         if self.max_change:
             last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
             reach[~self.is_choice] = self.max_change
+            reach[list(self.switches)] = np.inf
         pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
         cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]
         joined = np.concatenate(cast, axis=1, dtype=float) if self.parts[0].path else cast[0]
         return [row.reshape(self.shape) for row in joined]
 
     def _nearest(self, action: Action) -> Values:
-        values = np.clip(action.ravel(), self.low, self.high)
+        values = self._switched(np.clip(action.ravel(), self.low, self.high))
         return np.where(self._is_whole, np.rint(values), values)
 
     @cached_property

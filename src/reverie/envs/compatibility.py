@@ -8,6 +8,7 @@ import numpy as np
 from reverie.core import RATE_TOLERANCE
 from reverie.envs.actions import Actuator
 from reverie.envs.interface import Interface
+from reverie.envs.logged_actions import check_same_order
 from reverie.envs.observations import Sensor
 from reverie.errors import ReverieError
 
@@ -21,7 +22,8 @@ def played_through(stored: Interface, found: Interface) -> Interface:
     if not _can_drive(stored.actuator, found.actuator):
         raise _mismatch("actions", stored, found, stored.actuator.hint_for(found.actuator))
     stored = _at_the_rate_of(stored, found.timed_like(stored).dt)
-    actuator = replace(stored.actuator, receiver=found.actuator)
+    check_same_order(stored.actuator, found.actuator)
+    actuator = replace(found.actuator if stored.actuator.is_relative else stored.actuator, receiver=found.actuator)
     return replace(
         stored, from_pixels=found.from_pixels, sensors=sensors, actuator=actuator, episode_steps=found.episode_steps
     )
@@ -66,7 +68,8 @@ def _can_drive(stored: Actuator, found: Actuator) -> bool:
     """A choice must have learned options, all of which exist. An amount is clipped to the environment's bounds."""
     if stored.low.shape != found.low.shape:
         return False
-    has_its_options = stored.is_choice & (stored.low >= found.low) & (stored.high <= found.high)
+    is_switch = np.isin(np.arange(len(stored.low)), stored.switches) & (stored.low % 1 == 0) & (stored.high % 1 == 0)
+    has_its_options = (stored.is_choice | is_switch) & (stored.low >= found.low) & (stored.high <= found.high)
     return bool(np.all(has_its_options | ~found.is_choice))
 
 

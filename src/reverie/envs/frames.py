@@ -1,6 +1,5 @@
 """Recognising pictures, and turning them into small uint8 squares with channels last."""
 
-import warnings
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +12,11 @@ from reverie.envs.results import as_numbers
 from reverie.errors import ReverieError
 from reverie.pictures import (
     CENTRED_WHITES,
+    DEEP_WHITES,
     PAST_UNIT_RANGE,
     SMALLEST_BYTE_SIDE,
     SMALLEST_OTHER_SIDE,
+    Range,
     has_a_pictures_shape,
     height_axis_of,
 )
@@ -33,6 +34,8 @@ class FrameFormat:
     black: float = 0.0
     is_unconfirmed: bool = field(default=False, compare=False)
     """The range is only declared, as the first frame was black."""
+    logged: Range | None = field(default=None, compare=False)
+    """Where it was measured from logs, the range that they had before they became bytes."""
 
     @property
     def span(self) -> float:
@@ -41,25 +44,40 @@ class FrameFormat:
     def describe(self) -> str:
         return f"[{self.black:g}, {self.white:g}]"
 
-    def to_frame(self, values: Shaped[np.ndarray, "..."]) -> Frame:
-        frame = np.moveaxis(values, (self.height_axis, self.height_axis + 1), (0, 1))
-        frame = frame.reshape(*frame.shape[:2], -1)
-        if frame.dtype == np.uint8 and self.white == 255:
-            return frame
-        if self.white == 1 and frame.max() >= PAST_UNIT_RANGE:
-            raise ReverieError(
-                f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. Return them as uint8."
-            )
-        if self.white == 255 and frame.dtype.kind == "f" and frame.max() <= 1 and np.any(frame % 1):
+    def of_values(self, values: Shaped[np.ndarray, "..."]) -> "FrameFormat":
+        """A model of bytes also takes frames in [0, 1], and in the range that its logs had."""
+        if self.white != 255 or values.dtype == np.uint8 or not values.size:
+            return self
+        is_fractional, peak = values.dtype.kind == "f" and bool(np.any(values % 1)), values.max()
+        is_small = values.dtype.kind in "bf" and peak < PAST_UNIT_RANGE
+        if self.logged and (self.logged[0] < 0 if is_small else self.logged[1] > 255):
+            return FrameFormat(self.height_axis, self.logged[1], self.logged[0])
+        if is_small and (self.logged or (is_fractional and peak <= 1)):
             if self.is_unconfirmed:
                 raise ReverieError(
                     "Frames are declared to lie in [0, 255], but one holds only fractions up to 1. "
                     "Declare them as floats in [0, 1], or return them as uint8."
                 )
-            warnings.warn(
-                "Frames are taken to lie in [0, 255], but one holds only fractions up to 1, and so reads as black. "
-                "Scale them to [0, 255].",
-                stacklevel=1,
+            return FrameFormat(self.height_axis, 1.0)
+        if self.logged and peak >= PAST_UNIT_RANGE * 255:
+            raise ReverieError(f"Frames were taken to lie in [0, 255], but one reaches {peak:g}. Give them as uint8.")
+        return self
+
+    def to_frame(self, values: Shaped[np.ndarray, "..."]) -> Frame:
+        if (actual := self.of_values(values)) is not self:
+            return actual.to_frame(values)
+        frame = np.moveaxis(values, (self.height_axis, self.height_axis + 1), (0, 1))
+        frame = frame.reshape(*frame.shape[:2], -1)
+        if frame.dtype == np.uint8 and self.white == 255:
+            return frame
+        if self.white in DEEP_WHITES[:2] and frame.max() > 1.05 * self.white:
+            raise ReverieError(
+                f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. "
+                "Return them as uint8, or declare the highest value that they really have."
+            )
+        if self.white == 1 and frame.max() >= PAST_UNIT_RANGE:
+            raise ReverieError(
+                f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. Return them as uint8."
             )
         return np.clip(np.rint((frame - self.black if self.black else frame) * (255 / self.span)), 0, 255).astype(
             np.uint8

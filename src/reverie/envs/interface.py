@@ -1,7 +1,7 @@
 """How an environment is read and driven. A run stores this, so that its agent can act without the environment."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from jaxtyping import Shaped
 
-from reverie.core import LEGAL_MOVES, RATE_TOLERANCE, Episode, Spec, Step
+from reverie.core import LEGAL_MOVES, PLAYER, RATE_TOLERANCE, Episode, Input, Spec, Step
 from reverie.envs.actions import Actuator
 from reverie.envs.clouds import Cloud
 from reverie.envs.frames import FrameFormat
@@ -33,6 +33,7 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 # An environment that states no limit may never end, and nothing is learned until an episode does.
 FALLBACK_EPISODE_STEPS = 10_000
 LARGEST_REWARD = 1e12
+_PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
 
 
 class Arrival(NamedTuple):
@@ -70,6 +71,10 @@ class Interface:
     """Beneath any wrappers. It is known only where an environment was just measured."""
     counts_repeats: bool = field(default=True, compare=False)
     """False in runs whose timing left out the repeats of wrappers, and limits that no spec states."""
+    knows_repeat: bool = field(default=True, compare=False)
+    """False where logs did not say how many steps a row holds."""
+    packs_vectors: bool = False
+    """The agent gets all plain numbers as one vector, as it would compile for minutes with hundreds of inputs."""
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
@@ -101,20 +106,49 @@ class Interface:
 
     @cached_property
     def spec(self) -> Spec:
-        inputs = tuple(
-            replace(each, periods=dict(self.angles).get(each.name, ()))
-            for sensor in self.sensors
-            for each in sensor.inputs(self.image_size)
+        angles, each_input = (
+            dict(self.angles),
+            (each for sensor in self.sensors for each in sensor.inputs(self.image_size)),
         )
+        inputs = {each.name: replace(each, periods=angles.get(each.name, ())) for each in each_input}
+        for name, sensors in self.packs.items():
+            parts = [inputs.pop(sensor.name) for sensor in sensors]
+            labels = tuple(label for each in parts for label in each.labels)
+            periods = tuple(period for each in parts for period in each.periods or (0.0,) * each.shape[0])
+            inputs[name] = Input(name, "vector", (len(labels),), periods if any(periods) else (), packed_names=labels)
         return Spec(
-            inputs,
+            tuple(inputs.values()),
             self.actuator.controls,
-            self.disturbances,
+            tuple(name for name in (*self.disturbances, _PACKED_DISTURBANCES) if name in inputs),
             self.has_rewards,
             self.tasks,
             self.masks_moves,
             self.players,
         )
+
+    @cached_property
+    def packs(self) -> dict[str, list[Sensor]]:
+        """Each input that holds several sensors side by side."""
+        packs, disturbances = dict[str, list[Sensor]](), set(self.disturbances)
+        for each in self.sensors if self.packs_vectors else ():
+            if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
+                packs.setdefault(_PACKED_DISTURBANCES if each.name in disturbances else _PACKED, []).append(each)
+        return packs
+
+    def packed(self, inputs: Mapping[str, Any], concatenate: Callable[..., Any] = np.concatenate) -> dict[str, Any]:
+        """From each sensor's input to the agent's."""
+        inputs = dict(inputs)
+        for name, sensors in self.packs.items():
+            if sensors[0].name in inputs:
+                inputs[name] = concatenate([inputs.pop(sensor.name) for sensor in sensors], axis=-1)
+        return inputs
+
+    def unpacked(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Back under the sensors' own names."""
+        inputs = dict(inputs)
+        for name in self.packs.keys() & inputs.keys():
+            inputs |= split_among(self.packs[name], inputs.pop(name))
+        return inputs
 
     @property
     def has_pictures(self) -> bool:
@@ -126,10 +160,13 @@ class Interface:
 
     def differing_rates(self, other: "Interface | Episode") -> tuple[float, float, str] | None:
         """How long this one's rows and the other's last, with the unit: seconds where both know them. None if alike."""
+        repeat = other.action_repeat if getattr(other, "knows_repeat", True) else None
         if self.dt and other.dt:
-            ours, theirs = self.dt * self.action_repeat, other.dt * other.action_repeat
+            ours, theirs = self.dt * self.action_repeat, other.dt * (repeat or 1)
             return None if math.isclose(ours, theirs, rel_tol=RATE_TOLERANCE) else (ours, theirs, "seconds")
-        return None if self.action_repeat == other.action_repeat else (self.action_repeat, other.action_repeat, "steps")
+        if repeat is None or not self.knows_repeat or repeat == self.action_repeat:
+            return None
+        return self.action_repeat, repeat, "steps"
 
     def record(self, observation: Any) -> Recorded:
         observation = self._arranged(observation)
@@ -139,13 +176,19 @@ class Interface:
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
         sensors = tuple(each.measured_like(other.sensors) for each in self.sensors)
         if sensors != self.sensors or any(each.cloud for each in sensors):
-            return replace(self, sensors=sensors)
+            return replace(self, sensors=sensors, packs_vectors=other.packs_vectors)
         are_plain = not any(each.picture or each.categories or each.cloud for each in (*self.sensors, *other.sensors))
         has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
         is_as_large = size_of(self.sensors) == size_of(other.sensors)
         if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
-            return replace(self, sensors=other.sensors, disturbances=other.disturbances, angles=other.angles)
-        return self
+            return replace(
+                self,
+                sensors=other.sensors,
+                disturbances=other.disturbances,
+                angles=other.angles,
+                packs_vectors=other.packs_vectors,
+            )
+        return replace(self, packs_vectors=other.packs_vectors)
 
     def timed_like(self, stored: "Interface") -> "Interface":
         """A run whose timing was measured less fully keeps the one that it learned with."""
@@ -167,6 +210,7 @@ class Interface:
             reward=np.array(rewards, np.float32),
             is_first=is_first,
             is_terminal=np.array(is_terminal, bool),
+            is_observed=np.ones(len(arrivals), bool),
         )
         step = self.spec.with_turns(step)
         return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else step
@@ -182,6 +226,7 @@ class Interface:
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
             is_terminal=(rows == len(episode)) & episode.terminated,
+            is_observed=rows < len(episode) + (not episode.lacks_last_observation),
         )
         dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
         steps = self.spec.with_turns(steps)
@@ -207,7 +252,7 @@ class Interface:
             "legal moves": f"those that {LEGAL_MOVES} allows" * self.masks_moves,
             "players": f"{self.players}, who take turns and share their rewards" * (self.players > 1),
             "rewards": "" if self.has_rewards else "none",
-            "action repeat": f"{self.action_repeat}{held}",
+            "action repeat": f"{self.action_repeat}{held}" if self.knows_repeat else "not stated in the logs",
             "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown * has_env,
         }
         return {name: text for name, text in facts.items() if text}
@@ -222,6 +267,7 @@ class Interface:
                     "path": sensor.path,
                     "shape": [int(size) for size in sensor.shape],
                     "picture": sensor.picture and _stored_picture(sensor.picture),
+                    "logged_range": sensor.picture and sensor.picture.logged,
                     "categories": sensor.categories,
                     "cloud": sensor.cloud and _stored_cloud(sensor.cloud),
                     "codes": sensor.are_codes,
@@ -241,6 +287,8 @@ class Interface:
             "players": self.players,
             "texts": self.texts,
             "counts_repeats": self.counts_repeats,
+            "knows_repeat": self.knows_repeat,
+            "packs_vectors": self.packs_vectors,
         }
 
     @staticmethod
@@ -250,7 +298,7 @@ class Interface:
                 each["name"],
                 tuple(each["path"]),
                 tuple(each["shape"]),
-                each["picture"] and FrameFormat(*each["picture"]),
+                each["picture"] and _picture_of(each),
                 tuple((first, count) for first, count in each["categories"]),
                 each.get("cloud") and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
                 each.get("codes", False),
@@ -273,6 +321,8 @@ class Interface:
             stored["players"],
             texts=tuple(stored.get("texts", ())),
             counts_repeats=stored.get("counts_repeats", False),
+            knows_repeat=stored.get("knows_repeat", True),
+            packs_vectors=stored.get("packs_vectors", False),
         )
 
     @cached_property
@@ -301,11 +351,8 @@ class Interface:
         return {name: part.tolist() for name, part in split_among(self.sensors, values).items()}
 
     def _inputs(self, recorded: Recorded) -> Recorded:
-        return {
-            name: rows
-            for each in self.sensors
-            for name, rows in each.to_inputs(recorded[each.name], self.image_size).items()
-        }
+        inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.sensors)
+        return self.packed({name: rows for each in inputs for name, rows in each.items()})
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
         return np.zeros((1, self.actuator.controls.size), np.float32)
@@ -315,6 +362,10 @@ def _stored_picture(picture: FrameFormat) -> list[float]:
     if picture.is_unconfirmed:
         return [picture.height_axis, picture.white, picture.black, True]
     return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
+
+
+def _picture_of(stored: Mapping[str, Any]) -> FrameFormat:
+    return replace(FrameFormat(*stored["picture"]), logged=stored.get("logged_range") and tuple(stored["logged_range"]))
 
 
 def _stored_cloud(cloud: Cloud) -> list[Any]:

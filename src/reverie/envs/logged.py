@@ -11,52 +11,45 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Episode
-from reverie.envs.actions import Action, Actuator
+from reverie.envs.actions import Action
 from reverie.envs.angles import Table, periods_of
 from reverie.envs.frames import BYTES, format_of_space
 from reverie.envs.interface import LARGEST_REWARD, Interface, Recorded
+from reverie.envs.logged_actions import actuator_of_logs, in_order_of, rescaled, side_by_side
 from reverie.envs.observations import LARGEST_READING, Sensor, check_has_clouds, sensors_of_space, size_of, split_among
 from reverie.errors import ReverieError
-from reverie.pictures import LARGEST_CODE, are_codes, range_of
+from reverie.names import places_of
+from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of
 from reverie.settings import EnvSettings
 
-# Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.
-_MOST_LOGGED_OPTIONS = 32
-_EPISODES_TO_STUDY = 50
+_EPISODES_TO_STUDY, _MOST_SEPARATE_VECTORS = 50, 32
 
 
-def interface_of_logs(episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any) -> Interface:
-    """One pass over the episodes, which keeps only the first in memory."""
-    first, low, high, are_whole = None, np.inf, -np.inf, True
-    seen: set[int] = set()
-    for episode in episodes:
-        first = first or episode
-        actions = _numbers("The actions", episode.actions).reshape(len(episode), -1)
-        if episode.actions.shape[1:] != first.actions.shape[1:]:
-            raise ReverieError(
-                f"Some episodes' actions have shape {first.actions.shape[1:]} and others {episode.actions.shape[1:]}. "
-                "Fit one system at a time."
-            )
-        low, high = np.minimum(low, actions.min(axis=0)), np.maximum(high, actions.max(axis=0))
-        are_whole &= actions.dtype.kind != "f"
-        if are_whole and len(seen) <= _MOST_LOGGED_OPTIONS:
-            seen |= set(np.unique(actions).tolist())
-    if first is None:
+def interface_of_logs(
+    episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any, action_names: Sequence[str] = ()
+) -> Interface:
+    """One pass over the episodes, which keeps only the first in memory. Its actions set the order, unless names do."""
+    episodes = iter(episodes)
+    if (first := next(episodes, None)) is None:
         raise ReverieError("There is no episode with a whole step to learn from. Give at least two rows.")
-    if not np.size(low):
-        raise ReverieError("The episodes have no actions. Name the columns that drive the system.")
-    are_whole = are_whole and len(seen) == max(seen) - min(seen) + 1
-    space = _action_space(first.actions.shape[1:], np.asarray(low), np.asarray(high), are_whole, action_bounds)
+    names = tuple(action_names) if places_of(action_names, first.action_names) else first.action_names
+    if action_bounds is not None and names != first.action_names:
+        raise ReverieError(f"Name the actions in the order {', '.join(names)}, so that action_bounds fits both runs.")
+    actions = (_numbers("The actions", in_order_of(names, each)) for each in itertools.chain([first], episodes))
+    actuator = actuator_of_logs(first, actions, action_bounds, settings.max_action_change, names)
+    sensors = _sensors(first, settings)
     return Interface(
         from_pixels=False,
-        sensors=_sensors(first, settings),
-        actuator=Actuator.of_space(space, settings.max_action_change),
+        sensors=sensors,
+        actuator=actuator,
         image_size=settings.image_size,
-        action_repeat=first.action_repeat,
+        action_repeat=first.action_repeat or 1,
         dt=first.dt,
         episode_steps=None,
         disturbances=tuple(first.disturbances),
         has_rewards=first.rewards is not None,
+        knows_repeat=first.action_repeat is not None,
+        packs_vectors=len(sensors) > _MOST_SEPARATE_VECTORS,
     )
 
 
@@ -66,14 +59,17 @@ def tables_of(interface: Interface, episodes: Sequence[Episode]) -> tuple[list[T
     for episode in episodes[:_EPISODES_TO_STUDY]:
         steps = interface.steps_of(conformed(interface, episode))
         readings.append(np.hstack([steps.observation[each.name] for each in interface.spec.predicted], dtype=float))
-        drives.append(np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in interface.disturbances)]))
+        drives.append(
+            np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in interface.spec.disturbances)])
+        )
     return readings, drives
 
 
 def with_angles(interface: Interface, readings: Sequence[Table], drives: Sequence[Table]) -> Interface:
     found = iter(periods_of(readings, drives))
-    periods = [(each.name, tuple(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted]
-    return replace(interface, angles=tuple(pair for pair in periods if any(pair[1])))
+    periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted}
+    angles = ((name, tuple(each.tolist())) for name, each in interface.unpacked(periods).items() if each.any())
+    return replace(interface, angles=tuple(angles))
 
 
 def conformed(interface: Interface, episode: Episode) -> Episode:
@@ -96,11 +92,17 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
             "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
             "on their own and start from that run with init_from."
         )
+    actuator, disturbances = interface.actuator, set(interface.disturbances)
+    actions = action_rows(interface, in_order_of(actuator.names, episode))
+    if episode.has_unit_actions and not actuator.is_relative:
+        actions = rescaled(actions, actuator)
     return replace(
         episode,
-        observations={name: rows for name, rows in recorded.items() if name not in interface.disturbances},
+        observations={name: rows for name, rows in recorded.items() if name not in disturbances},
         disturbances={name: recorded[name] for name in interface.disturbances},
-        actions=action_rows(interface, episode.actions),
+        actions=actions,
+        action_names=actuator.names,
+        has_unit_actions=actuator.is_relative,
         rewards=None if rewards is None else reward_rows(rewards),
         dt=interface.dt,
         action_repeat=interface.action_repeat,
@@ -116,13 +118,21 @@ def recorded_rows(interface: Interface, arrays: Mapping[str, Any], sensors: Iter
 
 
 def action_rows(interface: Interface, actions: Any) -> Action:
-    actuator, actions = interface.actuator, _numbers("The actions", actions)
+    actuator = interface.actuator
+    if isinstance(actions, Mapping) or hasattr(actions, "columns"):
+        actions = side_by_side(actuator.names, named_arrays(actions))
+    actions = _numbers("The actions", actions)
     if not actions.ndim or (len(actions) and actions[0].size != actuator.low.size):
         raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {actuator.shape} for each.")
     flat = actions.reshape(len(actions), actuator.low.size)
     if np.any(actuator.is_choice & (flat != np.clip(np.rint(flat.astype(float)), actuator.low, actuator.high))):
         raise ReverieError(f"An action is none of the choices. Give {actuator.describe()}.")
     return flat.reshape(len(actions), *actuator.shape)
+
+
+def named_arrays(given: Any) -> Recorded:
+    """From a dict or a DataFrame."""
+    return {str(name): np.asarray(given[name]) for name in getattr(given, "columns", given)}
 
 
 def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
@@ -193,29 +203,19 @@ def _sensors(episode: Episode, settings: EnvSettings) -> tuple[Sensor, ...]:
             )
             continue
         rows = _numbers(f"Observation {name!r}", rows)
-        space: spaces.Box = spaces.Box(-np.inf, np.inf, rows.shape[1:])
-        if name in episode.observations and rows.ndim > 2 and rows.size and (found := range_of(rows)):
+        space: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, rows.shape[1:])
+        declared = episode.observation_spaces.get(name)
+        if isinstance(declared, spaces.Discrete | spaces.MultiDiscrete) and declared.shape == rows.shape[1:]:
+            space = declared
+        elif declared is not None and rows.dtype != np.uint8:
+            pass  # The reader has made bytes of whatever the log declares as a picture.
+        elif name in episode.observations and rows.ndim > 2 and rows.size and (found := logged_range_of(rows)):
             picture = spaces.Box(*found, rows.shape[1:], np.uint8 if rows.dtype.kind in "ui" else np.float32)
             space = picture if format_of_space(picture) else space
             if space is picture and rows.max() <= LARGEST_CODE and are_codes(rows[0]):
                 space = spaces.Box(0, LARGEST_CODE, rows.shape[1:], np.uint8)
-        sensors += sensors_of_space(spaces.Dict({name: space}))
+        for sensor in sensors_of_space(spaces.Dict({name: space})):
+            logged = episode.picture_ranges.get(name, (0, 255))
+            sensors.append(replace(sensor, picture=sensor.picture and replace(sensor.picture, logged=logged)))
     check_has_clouds(sensors, settings)
     return tuple(sensors)
-
-
-def _action_space(shape: tuple[int, ...], low: Action, high: Action, are_whole: bool, bounds: Any) -> spaces.Space[Any]:
-    if bounds is None and are_whole and np.all(high - low < _MOST_LOGGED_OPTIONS):
-        low, counts = low.astype(int).reshape(shape), (high - low + 1).astype(int).reshape(shape)
-        return spaces.MultiDiscrete(counts, start=low) if shape else spaces.Discrete(int(counts), start=int(low))
-    if bounds is not None:
-        try:
-            low, high = (np.broadcast_to(np.ravel(np.asarray(each, float)), low.shape) for each in bounds)
-        except (TypeError, ValueError):
-            low = high = np.full(low.shape, np.nan)
-        if not np.all(low < high):
-            raise ReverieError(
-                f"action_bounds cannot be {bounds!r}. Give (low, high), each one number or {low.size}, "
-                "with low below high."
-            )
-    return spaces.Box(low.reshape(shape).astype(np.float32), high.reshape(shape).astype(np.float32))

@@ -15,7 +15,15 @@ from reverie.envs.adapter import Env
 from reverie.envs.blame import blaming_the_environment
 from reverie.envs.frames import BlackAtFirst, format_of_space
 from reverie.envs.results import as_numbers, reset_result
-from reverie.pictures import LARGEST_CODE, PAST_UNIT_RANGE, are_codes, has_a_pictures_shape, range_of
+from reverie.pictures import (
+    DEEP_WHITES,
+    LARGEST_CODE,
+    PAST_UNIT_RANGE,
+    are_codes,
+    has_a_pictures_shape,
+    is_faint,
+    range_of,
+)
 
 
 class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -68,6 +76,11 @@ def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
     if space.dtype == np.uint8 and not np.any(values % 1):
         return space
     found = _corrected_range(values, declared.white if declared else None)
+    if declared and declared.white == DEEP_WHITES[-1] and (peak := values.max()) <= DEEP_WHITES[1]:
+        # The type's own bound says nothing of a camera's depth. Ten bits show by their highlights.
+        found = 0, DEEP_WHITES[0] if 0.75 * DEEP_WHITES[0] < peak <= DEEP_WHITES[0] else DEEP_WHITES[1]
+    if (levels := found or (declared and (declared.black, declared.white))) and is_faint(values[None], levels):
+        return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
     if found is None or (declared and found == (declared.black, declared.white)):
         return space
     measured = spaces.Box(*found, space.shape, np.float32)

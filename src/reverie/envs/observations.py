@@ -22,7 +22,7 @@ from reverie.envs.frames import (
 )
 from reverie.envs.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
-from reverie.pictures import height_axis_of
+from reverie.pictures import DEEP_WHITES, height_axis_of
 from reverie.settings import EnvSettings
 
 MOST_NUMBERS = 100_000
@@ -48,9 +48,14 @@ class Sensor:
         for other in others:
             if self.cloud and other.cloud and other.name == self.name:
                 return replace(self, cloud=other.cloud)
-            if (other.path, other.shape) == (self.path, self.shape) and other._is_bytes and self._is_bytes:
+            if (other.path, other.shape) == (self.path, self.shape) and self._may_be_read_as(other):
                 return other
         return self
+
+    def _may_be_read_as(self, other: "Sensor") -> bool:
+        whites = {each.picture.white if each.picture else None for each in (self, other)}
+        is_faint_field = None in whites and len(whites) == 2 and not any(each.categories for each in (self, other))
+        return (self._is_bytes and other._is_bytes) or whites <= set(DEEP_WHITES) or is_faint_field
 
     @property
     def _is_bytes(self) -> bool:
@@ -108,7 +113,7 @@ class Sensor:
         """Recorded frames come as the environment gives them, or as episodes hold them: bytes with channels last."""
         assert self.picture
         is_stored = rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == self._channels(self.shape)
-        return BYTES if is_stored else self.picture
+        return BYTES if is_stored else self.picture.of_values(rows)
 
     def describe(self, image_size: int) -> str:
         shape = "x".join(map(str, self.shape)) or "1"

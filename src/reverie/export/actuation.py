@@ -3,6 +3,8 @@
 An action's values lie side by side here: amounts in the environment's units, and choices counted from 0.
 """
 
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
@@ -18,10 +20,13 @@ _NUDGE = 2.0**-24 * (1 + 2.0**-23)
 
 
 def ports_of(actuator: Actuator) -> list[Port]:
-    return [
+    ports = [
         Port.of_part("action", part.path, part.shape, "int32" if _is_whole(part) else "float32", part.describe())
         for part in (actuator.receiver or actuator).parts
     ]
+    if len(ports) == 1 and actuator.logged_names:
+        return [replace(ports[0], meaning=actuator.describe(), names=actuator.logged_names)]
+    return ports
 
 
 def at_rest(actuator: Actuator) -> tuple[Amounts, Picks]:
@@ -36,12 +41,15 @@ def execute(actuator: Actuator, decision: Float[Array, " action"], last: Amounts
         return last, picks
     middle, half_range = _centre(actuator)
     amounts = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(actuator))
+    is_switch, (low, high) = np.isin(np.arange(controls.continuous), controls.switches), _bounds(actuator)
+    if controls.switches:
+        amounts = jnp.where(is_switch, jnp.where(amounts > middle, high, low), amounts)
     whole = np.array([_is_whole(part) for part in actuator.parts if not part.is_choice for _ in part.low])
     amounts = jnp.where(whole, jnp.rint(amounts), amounts) if whole.any() else amounts
     if actuator.max_change is None:
         return amounts, picks
     # The limit holds after rounding too: it is a hair smaller, and a sum that rounded past it steps back.
-    limits = np.array(actuator.max_change)
+    limits = np.where(is_switch, 4 * half_range, actuator.max_change)
     reach = np.where(whole, np.floor(limits), np.nextafter(limits.astype(np.float32), 0))
     amounts = jnp.clip(amounts, last - reach, last + reach)
     back = jnp.sign(last - amounts) * jnp.abs(amounts) * _NUDGE

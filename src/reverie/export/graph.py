@@ -87,9 +87,10 @@ class PolicyGraph:
         interface, actuator = self.interface, self.interface.actuator
         raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in interface.sensors}
         arrival = Step(
-            observation={
-                sensor.name: sensing.to_input(sensor, values, interface.image_size) for sensor, values in raw.items()
-            },
+            observation=interface.packed(
+                {sensor.name: sensing.to_input(sensor, values, interface.image_size) for sensor, values in raw.items()},
+                jnp.concatenate,
+            ),
             action=jnp.where(carry.has_started, actuation.to_agent(actuator, carry.amounts, carry.picks), 0),
             reward=carry.reward,
             is_first=~carry.has_started,

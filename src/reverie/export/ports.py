@@ -14,6 +14,8 @@ class Port:
     meaning: str
     path: tuple[str | int, ...] | None = None
     """For a part of an observation or action, the keys and positions that lead to it."""
+    names: tuple[str, ...] = ()
+    """Of its values, where logs gave them."""
 
     @staticmethod
     def of_part(whole: str, path: tuple[str | int, ...], shape: tuple[int, ...], dtype: str, meaning: str) -> "Port":
@@ -26,4 +28,5 @@ class Port:
 
     def to_json(self) -> dict[str, Any]:
         described = {"name": self.name, "shape": self.shape, "dtype": self.dtype, "meaning": self.meaning}
+        described |= {"names": self.names} if self.names else {}
         return described if self.path is None else described | {"path": self.path}

@@ -6,7 +6,7 @@ from jaxtyping import PRNGKeyArray
 
 from reverie.core import Batch, Diagnostics
 from reverie.models.forecasting import expected_by_members
-from reverie.models.world_model import WorldModel, merge_time, split_time
+from reverie.models.world_model import WorldModel, merge_time, split_time, where_observed
 
 
 def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -> Diagnostics:
@@ -16,7 +16,10 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
     noise = jnp.zeros((*mask.shape, dynamics.latent_size))
     scaled = model.observed(steps, key)
     drives = model.drives(steps.action, scaled)
-    _, posteriors = dynamics.filter(split_time(model.embed(scaled), length), drives, noise)
+    priors, posteriors = dynamics.filter(split_time(model.embed(scaled), length), drives, noise)
+    posteriors = where_observed(
+        None if steps.is_observed is None else jnp.asarray(steps.is_observed), posteriors, priors
+    )
     imagined = dynamics.imagine(dynamics.at(posteriors, context - 1), drives[context:], noise[context:])
     posteriors, imagined = posteriors._replace(cache=None), imagined._replace(cache=None)
 

@@ -143,7 +143,7 @@ class WorldModel(eqx.Module):
         model = WorldModel(self.networks, replace(statistics, reward=reward))
         embeddings = split_time(model.embed(model.scale(merge_time(batch.steps.observation), key)), len(batch.mask))
         return model.with_dynamics(
-            self.dynamics.measured(embeddings, foreseeable(batch.steps, jnp.asarray(batch.mask)))
+            self.dynamics.measured(embeddings, foreseeable(batch.steps, jnp.asarray(batch.observed)))
         )
 
     def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
@@ -190,6 +190,17 @@ class Lesson(NamedTuple):
         steps, mask = self.batch
         is_settled = (jnp.arange(len(mask)) >= min(_ROWS_TO_SETTLE, len(mask) - 2))[:, None] | steps.is_first[0]
         return (mask & ~steps.is_terminal) * jnp.where(is_settled, 1, 0.01)
+
+
+def where_observed(is_observed: Bool[Array, "time batch"] | None, posteriors: Belief, priors: Belief) -> Belief:
+    """Where no observation was logged, the belief stays the prediction."""
+    if is_observed is None:
+        return posteriors
+    return jax.tree.map(
+        lambda *both: jnp.where(is_observed[..., None], *both),
+        posteriors._replace(cache=None),
+        priors._replace(cache=None),
+    )._replace(cache=posteriors.cache)
 
 
 def foreseeable(steps: Step, counts: Shaped[Array, "time batch"]) -> Shaped[Array, "time batch"]:

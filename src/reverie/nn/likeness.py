@@ -26,11 +26,15 @@ class LikenessHead(Head):
     """The usual squared distance between two scaled observations."""
     angles: dict[str, Bool[Array, " values"]]
     """For the observations that have any, which of their values are angles in radians."""
+    counted: dict[str, Bool[Array, " values"]]
+    """For the vectors of which the examples give only some values, which those are."""
 
     def mean(self, features: Features) -> Numbers:
         rows, squares = features.reshape(-1, features.shape[-1]), jnp.zeros(())
         for name, examples in self.examples.items():
             seen, wanted = self.coders[name].decode(rows).reshape(len(rows), -1), examples.reshape(len(examples), -1)
+            if name in self.counted:
+                seen, wanted = (jnp.where(self.counted[name], each, 0) for each in (seen, wanted))
             if name in self.angles:
                 seen, wanted = _on_circles(seen, self.angles[name]), _on_circles(wanted, self.angles[name])
             apart = jnp.sum(seen**2, -1)[:, None] + jnp.sum(wanted**2, -1) - 2 * seen @ wanted.T

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Shaped
 
 from reverie.core import Controls
@@ -52,13 +53,17 @@ def last_action(controls: Controls, action: Actions, is_first: Bool[Array, "*bat
 
 
 def within_reach(controls: Controls, wanted: Actions, last: Actions) -> Actions:
-    """The last action plus a bounded change towards the wanted one. Gradients pass as if there were no bound."""
-    if controls.max_change is None:
+    """The nearest action to the wanted one that the actuators can take. Gradients pass as if they could take any."""
+    if controls.max_change is None and not controls.switches:
         return wanted
-    reach = jnp.pad(jnp.array(controls.max_change), (0, sum(controls.choices)), constant_values=2.0)
-    return jax.lax.stop_gradient(jnp.clip(wanted, last - reach, last + reach)) + (
-        wanted - jax.lax.stop_gradient(wanted)
-    )
+    taken = wanted
+    if controls.max_change is not None:
+        reach = jnp.pad(jnp.array(controls.max_change), (0, sum(controls.choices)), constant_values=2.0)
+        taken = jnp.clip(wanted, last - reach, last + reach)
+    if controls.switches:
+        is_switch = np.isin(np.arange(controls.size), controls.switches)
+        taken = jnp.where(is_switch, jnp.where(wanted > 0, 1.0, -1.0), taken)
+    return jax.lax.stop_gradient(taken) + (wanted - jax.lax.stop_gradient(wanted))
 
 
 def feasible(
@@ -66,7 +71,7 @@ def feasible(
 ) -> Float[Array, "time *batch action"]:
     """What rate-limited actuators make of sequences of actions."""
     if controls.max_change is None:
-        return wanted
+        return within_reach(controls, wanted, wanted)
 
     def follow(last: Array, target: Array) -> tuple[Array, Array]:
         action = within_reach(controls, target, last)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -100,6 +100,8 @@ class Backtest:
     observations: dict[str, Compared]
     reward: Compared | None
     disagreement: Float[np.ndarray, "windows horizon"] | None = None
+    actions: dict[str, Float[np.ndarray, "windows horizon"]] = field(default_factory=dict)
+    """Those that the forecasts follow from, where they have names."""
 
     def labelled(self) -> list[tuple[str, Compared]]:
         return [*self.observations.items(), *([("reward", self.reward)] if self.reward else [])]
@@ -114,6 +116,7 @@ class Backtest:
             "windows": len(self.starts),
             "episodes": len(set(self.starts[:, 0].tolist())),
             "observations": {name: compared.to_json() for name, compared in self.observations.items()},
+            "actions": list(self.actions),
             "reward": self.reward and self.reward.to_json(),
         }
 
@@ -121,6 +124,7 @@ class Backtest:
         """Under the names that the saved file gives them."""
         arrays = {"episode": self.starts[:, 0], "start": self.starts[:, 1]}
         arrays |= {} if self.disagreement is None else {"disagreement": self.disagreement}
+        arrays |= {f"actions/{name}": values for name, values in self.actions.items()}
         for prefix, each in self.by_name().items():
             named = {"context": each.context, "target": each.target, "mean": each.mean, "std": each.std}
             named |= {"samples": each.samples} if each.samples.size else {}

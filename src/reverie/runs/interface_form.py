@@ -15,6 +15,7 @@ _OBSERVATION = {
     "path": _PATH,
     "shape": [whole(0)],
     "picture?": [NUMBER],
+    "logged_range?": [NUMBER],
     "categories": [[INTEGER]],
     "cloud?": LIST,
     "codes?": FLAG,
@@ -24,6 +25,9 @@ _ACTIONS = {
         {"path": _PATH, "shape": [whole(0)], "dtype": _DTYPE, "low": [NUMBER], "high": [NUMBER], "is_choice": FLAG}
     ],
     "max_change?": [NUMBER],
+    "names?": [TEXT],
+    "switches?": [whole(0)],
+    "is_relative?": FLAG,
 }
 _INTERFACE = {
     "from_pixels": FLAG,
@@ -41,6 +45,8 @@ _INTERFACE = {
     "players": whole(1),
     "texts?": [TEXT],
     "counts_repeats?": FLAG,
+    "knows_repeat?": FLAG,
+    "packs_vectors?": FLAG,
 }
 
 
@@ -68,6 +74,8 @@ def _check_observation(stored: dict[str, Any], place: str) -> None:
     if picture is not None:
         has_axes = len(picture) in (2, 3) and whole(0).holds(picture[0]) and picture[0] + 2 <= len(shape)
         _require(has_axes, f"{place}.picture", "hold the axis of the height within the shape, and the value of white")
+    if (levels := stored.get("logged_range")) is not None:
+        _require(len(levels) == 2 and levels[0] < levels[1], f"{place}.logged_range", "hold black and then white")
     if categories:
         are_pairs = len(categories) == math.prod(shape) and all(len(each) == 2 and each[1] > 0 for each in categories)
         _require(are_pairs, f"{place}.categories", "hold a first value and a count for each element")
@@ -87,6 +95,9 @@ def _check_actions(stored: Any, place: str) -> None:
     if stored.get("max_change") is not None:
         count = sum(len(part["low"]) for part in stored["parts"] if not part["is_choice"])
         _require(len(stored["max_change"]) == count, f"{place}.max_change", "hold a number for each continuous value")
+    size = sum(len(part["low"]) for part in stored["parts"])
+    _require(len(stored.get("names") or ()) in (0, size), f"{place}.names", "hold a name for each value, or none")
+    _require(all(each < size for each in stored.get("switches") or ()), f"{place}.switches", "hold places of values")
     if "receiver" in stored:
         _check_actions(stored["receiver"], f"{place}.receiver")
 

@@ -4,17 +4,19 @@ import itertools
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from reverie.core import Episode, Step
-from reverie.data.reading import LazyEpisodes
+from reverie.data.notes import some
+from reverie.data.reading import LazyEpisodes, observed_lengths
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed
 from reverie.errors import ReverieError
+from reverie.names import places_of
 from reverie.runs.backtest import Backtest, Compared, window_starts
 from reverie.runs.progress import say
 from reverie.runs.surprises import Surprises
@@ -35,22 +37,29 @@ def backtest(
     try:
         conformed(snapshot.belief_interface, episodes[0])
         _tell_of_renaming(snapshot.interface, name, episodes[0])
-        if short := sum(length + 1 < context + horizon for length in episodes.lengths):
+        if short := sum(length + 1 < context + horizon for length in observed_lengths(episodes)):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
         say(f"{name}: forecasting {horizon:,} rows in evenly spaced windows")
-        result = compared_on(snapshot, episodes, episodes.lengths, context, horizon, samples, most)
+        result = compared_on(snapshot, episodes, context, horizon, samples, most)
         surprises = surprises_in(snapshot, episodes)
     except ReverieError as error:
         raise ReverieError(f"{name} does not fit this run. {error}") from error
     if not all(np.isfinite(each.mean).all() for _, each in result.labelled()):
         warnings.warn(f"A forecast of {name} is not finite. Shorten the horizon, or fit for longer.", stacklevel=2)
-    return result, surprises
+    return _by_sensor(result, snapshot.interface), surprises
+
+
+def _by_sensor(result: Backtest, interface: Interface) -> Backtest:
+    arrays = [
+        {name: vars(each)[field.name] for name, each in result.observations.items()} for field in fields(Compared)
+    ]
+    unpacked = list(map(interface.unpacked, arrays))
+    return replace(result, observations={name: Compared(*(each[name] for each in unpacked)) for name in unpacked[0]})
 
 
 def compared_on(
     snapshot: Snapshot,
     episodes: Sequence[Episode],
-    lengths: Sequence[int],
     context: int,
     horizon: int,
     samples: int,
@@ -63,7 +72,7 @@ def compared_on(
     if with_pictures:
         numbers += sum(math.prod(each.shape) for each in spec.inputs) * horizon * (samples + 2)
         numbers *= snapshot.agent.settings.model.members
-    starts = window_starts(lengths, context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
+    starts = window_starts(observed_lengths(episodes), context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
     windows = list(_windows(interface, episodes, starts, context + horizon))
     seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
     mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
@@ -81,7 +90,11 @@ def compared_on(
 
     reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if interface.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
-    return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T)
+    planned = interface.actuator.from_agent(np.concatenate([each.action for each in ahead]))
+    actions = dict(
+        zip(interface.actuator.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
+    )
+    return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
 
 
 def _windows(
@@ -104,5 +117,7 @@ def _tell_of_renaming(interface: Interface, name: str, episode: Episode) -> None
     theirs, ours = [*episode.observations, *episode.disturbances], [sensor.name for sensor in interface.sensors]
     if not set(ours) <= set(theirs):
         say(f"{name}: no name matches, so {', '.join(theirs)} is read as the run's {', '.join(ours)}, by position.")
-    elif unused := [each for each in theirs if each not in ours]:
-        say(f"{name}: the run does not read {', '.join(unused)}.")
+    elif unused := sorted(set(theirs) - set(ours), key=theirs.index):
+        say(f"{name}: the run does not read {some(unused, 12)}.")
+    if (given := episode.action_names) and (known := interface.actuator.names) and not places_of(known, given):
+        say(f"{name}: {given[0]} is read as the run's only action, {known[0]}.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from reverie.core import Episode
 from reverie.data.episode_folder import EpisodeFolder
+from reverie.data.reading import observed_lengths
 from reverie.runs.backtest import CONTEXT, Backtest, Compared
 from reverie.runs.surprises import threshold_from
 from reverie.training.averaging import Arrays
@@ -33,7 +34,7 @@ def held_out(snapshot: Snapshot) -> list[Episode]:
 
 def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest | None:
     """None if there are too few rows."""
-    lengths = list(map(len, episodes))
+    lengths = observed_lengths(episodes)
     if sum(lengths) < _FEWEST_ROWS:
         return None
     return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.interface.has_pictures)
@@ -60,11 +61,11 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
     """
     known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
-    sources = [each for each in (known, held_out(snapshot)) if sum(map(len, each)) >= _FEWEST_ROWS]
+    sources = [each for each in (known, held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
     if not sources:
         return {}
-    episodes, (context, horizon) = sources[-1], _window_of(list(map(len, sources[-1])))
-    sources = [each for each in sources if max(map(len, each)) + 1 >= context + horizon]
+    episodes, (context, horizon) = sources[-1], _window_of(observed_lengths(sources[-1]))
+    sources = [each for each in sources if max(observed_lengths(each)) + 1 >= context + horizon]
     for stage, source in enumerate(sources):
         results = dict[str, Compared]()
         # Pictures are dear, and have errors enough in a few windows. The rest need many.
@@ -76,7 +77,11 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
     rows = (_MOST_PICTURES if snapshot.interface.has_pictures else _MOST_ROWS) // len(episodes)
-    parts = (part_of(episode, 0, min(rows, len(episode))) for episode in episodes)
+    parts = (
+        part_of(each, 0, min(rows, length))
+        for each, length in zip(episodes, observed_lengths(episodes), strict=True)
+        if length
+    )
     misses = [misses_in(snapshot, snapshot.interface.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
@@ -93,10 +98,9 @@ def _window_of(lengths: list[int]) -> tuple[int, int]:
 
 
 def _backtest(snapshot: Snapshot, episodes: list[Episode], context: int, horizon: int, with_pictures: bool) -> Backtest:
-    lengths = list(map(len, episodes))
     if with_pictures:
-        return compared_on(snapshot, episodes, lengths, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
-    return compared_on(snapshot, episodes, lengths, context, horizon, 0, _WINDOWS, not snapshot.interface.has_pictures)
+        return compared_on(snapshot, episodes, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
+    return compared_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.interface.has_pictures)
 
 
 def _with_arrays(snapshot: Snapshot, arrays: Arrays) -> Snapshot:

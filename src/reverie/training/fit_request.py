@@ -6,7 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
+from reverie.data.options import Reading
 from reverie.data.reading import LazyEpisodes, Recordings, read_data
+from reverie.data.sources import is_in_memory
+from reverie.envs.actions import Actuator
 from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs, tables_of, with_angles
 from reverie.envs.noise import are_noisy
@@ -14,7 +17,7 @@ from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
 from reverie.settings.options import with_values
-from reverie.training.holdout import choose_held_out, warn_if_still, without
+from reverie.training.holdout import choose_held_out, without
 from reverie.training.origin import Origin, origin_of
 from reverie.training.problem import check_resumes, refuse_differences, settled
 from reverie.training.rules import with_logged_mask
@@ -39,9 +42,9 @@ class FitRequest:
         preset = preset_named(self.preset)
         base = replace(preset.settings, learns_from="logs")
         inherited = self.origin.settings(self.preset, self.options) if self.origin else {}
-        interface = interface_of_logs(
-            self.episodes, with_values(base, inherited | dict(self.options)).env, self.action_bounds
-        )
+        env_settings = with_values(base, inherited | dict(self.options)).env
+        known_order = self.origin.snapshot.interface.actuator.names if self.origin else ()
+        interface = interface_of_logs(self.episodes, env_settings, self.action_bounds, known_order)
         if self.action_bounds is None:
             interface = with_logged_mask(interface, self.episodes)
         if self.origin:
@@ -59,7 +62,6 @@ class FitRequest:
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
         if not any(without(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
-        warn_if_still(held_out, self.episodes)
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return Description(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",
@@ -88,7 +90,8 @@ class FitRequest:
         refuse_differences(before, now)
         if self.action_bounds is not None:
             found = interface_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
-            refuse_differences({"actions": interface.actuator.describe()}, {"actions": found.actuator.describe()})
+            bounds = [{"actions": Actuator(each.actuator.parts).describe()} for each in (interface, found)]
+            refuse_differences(bounds[0], bounds[1])
         self._check_conforms(interface)
         return replace(stored, settings=settled(None, stored.settings, interface, {}, self.options))
 
@@ -103,16 +106,21 @@ class FitRequest:
                 raise ReverieError(f"Episode {number} does not fit. {error}") from error
 
 
-def as_episodes(data: Any) -> Sequence[Episode]:
-    """From a path, paths, an episode or episodes."""
+def as_episodes(data: Any, reading: Reading | None = None) -> Sequence[Episode]:
+    """From anything that `read_episodes` takes or gives, an episode, or episodes."""
+    is_one = isinstance(data, str | LazyEpisodes) or is_in_memory(data) or not isinstance(data, Iterable)
+    items = [data] if is_one else list(data)
+    if items and all(isinstance(item, str | os.PathLike) or is_in_memory(item) for item in items):
+        return read_data(items, reading)
+    if reading and reading.given:
+        raise ReverieError(
+            f"{reading.given[0]} has no effect on episodes that are read already. Give it to read_episodes."
+        )
     if isinstance(data, LazyEpisodes):
         return data
-    items = list(data) if isinstance(data, Iterable) and not isinstance(data, str | Mapping) else [data]
-    if items and all(isinstance(item, str | os.PathLike) for item in items):
-        return read_data(items)
     if strays := [item for item in items if not isinstance(item, Episode)]:
         raise ReverieError(
-            f"A {type(strays[0]).__name__} is not an episode. Give a path, what read_episodes returns, "
+            f"A {type(strays[0]).__name__} is not an episode. Give a path, a DataFrame, what read_episodes returns, "
             "or a list of reverie.Episode."
         )
     if not (episodes := [episode for episode in items if len(episode)]):

@@ -194,10 +194,8 @@ class _Fit:
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known, held = len(self.episodes), len(self.provenance.held_out)
             if new := self.episodes.rescan():
-                # Rows that a resampled file gains get a grid of their own, which a later call would not find again.
-                if not self.episodes.reading.resample:
-                    self.provenance.add(Parts(new, self.interface))
-                    self.provenance.write()
+                self.provenance.add(Parts(new, self.interface))
+                self.provenance.write()
                 self.take(range(known, len(self.episodes)))
                 self._news_at = self.learner.updates
             if len(self.provenance.held_out) > held:
@@ -226,6 +224,8 @@ def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
         "data": f"{fit.journal.decisions:,} rows to learn from, and {held:,} rows held out",
         "run": str(folder.path),
     }
+    for line in fit.episodes.notes.lines() if isinstance(fit.episodes, Recordings) else ():
+        say(line)
     say(f"Fitting {description.env_name} with the {description.preset} preset")
     for name, text in facts.items():
         say(f"  {name}: {text}")

@@ -12,7 +12,7 @@ from PIL import Image
 from reverie.core import Episode, Step
 from reverie.data.windows import packed, padded
 from reverie.envs.interface import Interface, Recorded
-from reverie.envs.logged import action_rows, recorded_rows, reward_rows
+from reverie.envs.logged import action_rows, named_arrays, recorded_rows, reward_rows
 from reverie.envs.observations import Sensor
 from reverie.errors import ReverieError
 from reverie.models.forecasting import Futures, Outcome
@@ -113,6 +113,7 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
     mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
 
     def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
+        outputs = interface.unpacked(outputs)
         sensors = (sensor for sensor in interface.sensors if sensor.name in outputs)
         return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in sensors}
 
@@ -121,7 +122,7 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
         shown(mean.observations),
         shown(std.observations, is_spread=True),
         np.array(mean.rewards[:, 0]) if snapshot.knows_rewards else None,
-        {name: np.stack([sample[name] for sample in each_sample]) for name in mean.observations if samples},
+        {name: np.stack([sample[name] for sample in each_sample]) for name in each_sample[0]} if samples else {},
         np.array(drawn.rewards[..., 0]) if snapshot.knows_rewards and samples else None,
         np.array(std.rewards[:, 0]) if snapshot.knows_rewards else None,
         None if disagreement is None else np.array(disagreement[:, 0]),
@@ -154,6 +155,8 @@ def _batched(windows: Sequence[Step], length: int) -> Step:
 def _as_named(interface: Interface, observations: Any) -> Mapping[str, Any]:
     if isinstance(observations, Mapping):
         return observations
+    if hasattr(observations, "columns"):
+        return named_arrays(observations)
     return {interface.sensors[0].name if len(interface.sensors) == 1 else "an array": observations}
 
 
@@ -175,7 +178,8 @@ def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Re
             f"future_disturbances must be a dict of this run's disturbances, which are {list(interface.disturbances)}. "
             "Give those, or leave it out."
         )
-    coming = {name: np.repeat(context.observation[name][-1:], horizon, axis=0) for name in interface.disturbances}
+    past = interface.unpacked(context.observation)
+    coming = {name: np.repeat(past[name][-1:], horizon, axis=0) for name in interface.disturbances}
     for sensor in (sensor for sensor in interface.sensors if sensor.name in (given or {})):
         rows = recorded_rows(interface, given or {}, [sensor])[sensor.name]
         if len(rows) != horizon:
@@ -183,7 +187,7 @@ def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Re
                 f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
             )
         coming[sensor.name] = sensor.to_input(rows)
-    return coming
+    return interface.packed(coming)
 
 
 def _like(

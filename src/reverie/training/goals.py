@@ -14,7 +14,7 @@ from PIL import Image
 from reverie.agents.planet import PlanetAgent, State
 from reverie.envs.frames import BYTES
 from reverie.envs.interface import Interface, Recorded
-from reverie.envs.observations import Sensor
+from reverie.envs.observations import Sensor, size_of
 from reverie.envs.tasks import checked_tasks
 from reverie.errors import ReverieError
 from reverie.fewshot.decoding import as_pictures, with_channels
@@ -34,11 +34,14 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
     """The run's model, with likeness to the examples for its reward, under a planner that needs nothing else."""
     model, key = snapshot.agent.world_model(snapshot.state), jax.random.key(0)
     scalers = {name: model.statistics.observations[name] for name in examples if name in model.networks.coders}
+    counted = {name: ~np.isnan(rows[0]) for name, rows in examples.items() if np.isnan(rows).any()}
+    shares = {name: np.mean(counted.get(name, 1)) for name in scalers}
     head = LikenessHead(
         {name: model.networks.coders[name] for name in scalers},
         {name: scaler.scale(jnp.asarray(examples[name]), key) for name, scaler in scalers.items()},
-        {name: jnp.float32(2 * TOTAL_VARIANCE / scaler.loss_weight) for name, scaler in scalers.items()},
+        {name: jnp.float32(2 * shares[name] * TOTAL_VARIANCE / scaler.loss_weight) for name, scaler in scalers.items()},
         {name: jnp.array(each.periods) > 0 for name, each in scalers.items() if isinstance(each, AngleScaler)},
+        {name: jnp.asarray(each) for name, each in counted.items()},
     )
     statistics = replace(model.statistics, reward=Unscaled(), curiosity=None)
     state = State(WorldModel(replace(model.networks, reward=head), statistics), None)
@@ -48,7 +51,7 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
 
 
 def examples_of(interface: Interface, goal: Any) -> Recorded:
-    """As the model's inputs. Only the observations that the goal names are compared."""
+    """As the model's inputs. Only the observations that the goal names are compared: any packed with them are NaN."""
     sensors = [each for each in interface.sensors if each.name not in interface.disturbances]
     if isinstance(goal, Mapping):
         named = {each.name: each for each in sensors}
@@ -65,7 +68,10 @@ def examples_of(interface: Interface, goal: Any) -> Recorded:
     if len(set(map(len, rows.values()))) > 1:
         raise ReverieError("goal has more examples of one observation than of another. Give a row of each for each.")
     inputs = (sensor.to_inputs(values, interface.image_size) for sensor, values in rows.items())
-    return {name: values for each in inputs for name, values in each.items()}
+    given, count = {name: values for each in inputs for name, values in each.items()}, len(next(iter(rows.values())))
+    for pack in (pack for pack in interface.packs.values() if any(sensor.name in given for sensor in pack)):
+        given = {each.name: np.full((count, size_of([each])), np.nan, np.float32) for each in pack} | given
+    return interface.packed(given)
 
 
 def _rows(sensor: Sensor, given: Any, image_size: int) -> Any:

@@ -1,7 +1,6 @@
 """Keeping part of the logs out of a fit, and scoring the model's forecasts on that part."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,16 +37,14 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> lis
     rows = max(_FEWEST_ROWS, round(share * len(episode)))
     if len(episode) - rows < _FEWEST_ROWS:
         raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
-    return [part_of(episode, len(episode) - rows, len(episode))]
-
-
-def warn_if_still(held_out: Sequence[Episode], episodes: Sequence[Episode]) -> None:
-    if held_out and len(episodes) == 1 and _is_still(held_out[0], episodes[0]):
-        warnings.warn(
-            f"The last {len(held_out[0]):,} rows of the log are held out, and they barely move, so the held-out error "
-            "and the report's verdict will say little. Cut the still end off, or give more logs, and fit to a new out.",
-            stacklevel=2,
+    # A log often ends at rest, where any forecast is right. Then the latest stretch that moves is taken.
+    parts = (part_of(episode, stop - rows, stop) for stop in range(len(episode), rows, -max(1, rows // 2)))
+    return [
+        next(
+            (part for part in parts if not _is_still(part, episode)),
+            part_of(episode, len(episode) - rows, len(episode)),
         )
+    ]
 
 
 def _is_still(part: Episode, whole: Episode) -> bool:
@@ -70,6 +67,7 @@ def part_of(episode: Episode, start: int, stop: int) -> Episode:
         rewards=None if episode.rewards is None else episode.rewards[start:stop],
         dense_rewards=None if episode.dense_rewards is None else episode.dense_rewards[start:stop],
         terminated=episode.terminated and stop == len(episode),
+        lacks_last_observation=episode.lacks_last_observation and stop == len(episode),
         steps=0,
         players=None,
         legal_moves=None,
@@ -114,12 +112,12 @@ class Validator:
 
     def error_ratio(self, agent: Agent, state: Any) -> float:
         """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""
-        (steps, mask), context = self._batch, self._context
+        steps, context = self._batch.steps, self._context
         model = jax.device_get(compiled.diagnostics(agent, state, self._batch, context, key_for(0, "")))
-        pairs = [(steps.observation[name], values) for name, values in model.open_loop.items()]
-        pairs += [(steps.reward, model.open_loop_reward)] * self._has_rewards
+        pairs = [(steps.observation[name], values, self._batch.observed) for name, values in model.open_loop.items()]
+        pairs += [(steps.reward, model.open_loop_reward, self._batch.mask)] * self._has_rewards
         errors, trivial = [], []
-        for truth, predicted in pairs:
+        for truth, predicted, mask in (each for each in pairs if each[2][context:].any()):
             truth, axes = truth.astype(np.float32), None if truth.ndim > 3 else 0
             errors += np.ravel(np.mean((predicted - truth)[context:][mask[context:]] ** 2, axes)).tolist()
             trivial += np.ravel(np.mean((truth[context - 1] - truth)[context:][mask[context:]] ** 2, axes)).tolist()

@@ -223,7 +223,7 @@ class Journal:
         self, episode: Episode, interface: Interface, reread: Callable[[], Episode], pieces_end: int = 0
     ) -> float:
         """Hand the learner what it does not have yet of an episode, and say how many updates that earns."""
-        self.steps += episode.steps - pieces_end * episode.action_repeat
+        self.steps += episode.steps - pieces_end * (episode.action_repeat or 1)
         self.decisions += len(episode) - pieces_end
         self.episodes += 1
         self.longest = max(self.longest, len(episode))

@@ -10,6 +10,7 @@ import numpy as np
 
 from reverie.agents import Agent
 from reverie.envs.interface import Interface
+from reverie.envs.logged_actions import check_same_order
 from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.nn.parts import part_of
@@ -81,6 +82,7 @@ class Origin:
             _refuse({subject: rates[0]}, {subject: rates[1]})
         if found.disturbances and found.disturbances != theirs.disturbances:
             _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
+        check_same_order(theirs.actuator, found.actuator)
         ours, wanted = adopted.spec, theirs.spec
         same_kinds = (ours.controls.continuous, ours.controls.choices) == (
             wanted.controls.continuous,
@@ -122,7 +124,7 @@ class Origin:
         learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if part_of(name) in parts}
         learned.pop("model/statistics/curiosity/is_on", None)
         state = with_arrays(template, named_arrays(template) | learned)
-        if "dynamics" not in parts:
+        if "dynamics" not in parts or self.snapshot.interface.actuator.is_relative:
             return state
         ours, theirs = interface.actuator, self.snapshot.interface.actuator
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous

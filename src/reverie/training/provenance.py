@@ -23,7 +23,7 @@ from reverie.training.holdout import choose_held_out, part_of, without
 FORMAT_VERSION = 1
 # Less new data than this is only learned from.
 _FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 20, 0.05
-_OPTIONS_THAT_MOVE_ROWS = ("shift_actions", "resample", "episode", "episode_length")
+_OPTIONS_THAT_MOVE_ROWS = ("shift_actions", "resample", "episode", "episode_length", "leaps")
 _REMEDY = "Give all the logs that it has had, read as before; or fit in another out, with init_from if you like."
 
 

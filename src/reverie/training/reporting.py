@@ -142,7 +142,8 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
         spec=replace(interface.spec, has_rewards=snapshot.knows_rewards),
-        truth=batch._replace(steps=batch.steps._replace(reward=batch.steps.taught_reward)),
+        truth=Batch(batch.steps._replace(reward=batch.steps.taught_reward), batch.observed),
+        has_arrived=batch.mask,
         model=_diagnosed(snapshot, batch, context),
         misled=_diagnosed(snapshot, misleading, context),
         context=context,
@@ -164,7 +165,7 @@ def _enough(episodes: Iterable[Episode], windows: int) -> list[Episode]:
 
 def _step_rewards(episode: Episode) -> np.ndarray:
     """For each environment step. The last decision may have been held for fewer than the rest."""
-    held = np.diff(np.minimum(np.arange(len(episode) + 1) * episode.action_repeat, episode.steps))
+    held = np.diff(np.minimum(np.arange(len(episode) + 1) * (episode.action_repeat or 1), episode.steps))
     return np.zeros(1) if episode.rewards is None else episode.rewards / np.maximum(held, 1)
 
 

@@ -46,7 +46,8 @@ def with_logged_mask(interface: Interface, episodes: Iterable[Episode]) -> Inter
     could_be_places = actuator.low.size == 1 and actuator.low[0] >= 0 and actuator.high[0] < options
     if options > 1 and could_be_places and all(np.all(each.actions % 1 == 0) for each in episodes):
         space = spaces.MultiDiscrete(np.full(actuator.shape, options)) if actuator.shape else spaces.Discrete(options)
-        interface = replace(interface, actuator=Actuator.of_space(space, actuator.max_change))
+        choices = replace(Actuator.of_space(space, actuator.max_change), logged_names=actuator.logged_names)
+        interface = replace(interface, actuator=choices)
     interface = with_mask(interface)
     _check_mask_is_read(interface)
     return interface

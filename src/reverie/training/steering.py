@@ -133,10 +133,10 @@ class SteeredActor:
 
     def _rewards(self, step: Step, predicted: dict[str, Rows], candidates: Rows) -> Float[np.ndarray, " rows"]:
         actions = self._interface.actuator.from_agent(candidates.reshape(-1, candidates.shape[-1]))
-        observations = {}
+        observations, present, predicted = {}, *map(self._interface.unpacked, (step.observation, predicted))
         for sensor in self._interface.sensors:
             rows = predicted.get(sensor.name)
-            rows = np.repeat(step.observation[sensor.name], len(actions), axis=0) if rows is None else np.array(rows)
+            rows = np.repeat(present[sensor.name], len(actions), axis=0) if rows is None else np.array(rows)
             observations[sensor.name] = (
                 rows if sensor.picture or sensor.cloud or sensor.categories else rows.reshape(-1, *sensor.shape)
             )

@@ -30,12 +30,11 @@ def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
     interface, predicted = snapshot.belief_interface, snapshot.agent.spec.predicted
     left, errors = MOST_PICTURES if any(each.kind == "image" for each in predicted) else MOST_ROWS, []
     for episode in episodes:
-        part = part_of(conformed(interface, episode), 0, min(left, len(episode)))
+        part = part_of(conformed(interface, episode), 0, min(left, len(episode) - episode.lacks_last_observation))
         errors.append(in_deviations(snapshot, misses_in(snapshot, interface.steps_of(part))))
         if not (left := left - len(part)):
             break
-    sizes = {each.name: each.shape[0] if each.kind == "vector" else 1 for each in predicted}
-    names = [f"{name}[{index}]" if sizes[name] > 1 else name for name in sorted(sizes) for index in range(sizes[name])]
+    names = [label for each in sorted(predicted, key=lambda each: each.name) for label in each.labels]
     threshold = snapshot.calibration.get(THRESHOLD)
     return Surprises(errors, names, None if threshold is None else float(threshold))
 

@@ -16,6 +16,7 @@ from reverie.envs.tasks import checked_tasks, shared_tasks, try_tasks
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.description import Description
+from reverie.runs.progress import say
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.training.environments import fitted_to, is_real
@@ -119,6 +120,11 @@ class Request:
             self.origin.check_offers(settings)
         for episode in self.data[:1]:
             (without_task if tasks else conformed)(interface, episode)
+            if episode.action_repeat is None and "action_repeat" not in self.options:
+                say(
+                    f"The logs do not say how many steps a row holds, and are taken to hold {interface.action_repeat}. "
+                    "If they hold another number, give action_repeat."
+                )
         return Description(
             name,
             self.source.id,
@@ -175,7 +181,7 @@ class Request:
         base = with_values(preset.settings, of_domain)
         if self.origin:
             return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
-        return base, {"action_repeat": self.data[0].action_repeat} if len(self.data) else {}
+        return base, {"action_repeat": self.data[0].action_repeat or 1} if len(self.data) else {}
 
 
 def _with_as_many_rows(settings: Settings, usual_envs: int) -> Settings:

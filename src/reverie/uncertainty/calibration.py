@@ -58,7 +58,8 @@ class Stretch(NamedTuple):
         # Where errors are nearly all of one size, a spread that is only a little short can miss most of them.
         covered = np.mean(errors <= ndtri(0.5 + _LEVEL / 2) * std, axis=1)
         shortfall = np.maximum(_LEVEL - covered, 0) ** 2 / (_LEVEL * (1 - _LEVEL)) * rows / _ROWS_PER_SPELL
-        trust = np.maximum(evidence / (evidence + _ROWS_PER_LESSON), 1 - _CHANCE_SHORTFALL / (shortfall + _TINY))
+        by_chance = _CHANCE_SHORTFALL / (shortfall + _TINY)
+        trust = np.maximum(evidence / (evidence + _ROWS_PER_LESSON), 1 - by_chance**2)
         return Stretch(gain, floor, trust)
 
     def applied(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:

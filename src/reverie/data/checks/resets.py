@@ -1,79 +1,94 @@
-"""Resets that a table or flat log does not mark: lone steps in which the observations leap."""
+"""Resets that a table or flat log does not mark. Certain ones start an episode, and doubtful ones stop the reading."""
 
-from collections import Counter
-from collections.abc import Sequence
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from jaxtyping import Bool, Float, Int
 
-from reverie.data.checks.series import Series, residuals
+from reverie.data.checks.leaps import Leaps, Places, leaps_in
+from reverie.data.checks.series import MOST_EPISODES, vectors_of
 from reverie.data.notes import some
 from reverie.data.options import spelled
+from reverie.data.scan import Scan
+from reverie.data.track import Track
+from reverie.data.unreadable import Unreadable
+from reverie.errors import ReverieError
 
-_NEIGHBOURS, _FEWEST_STEPS = 3, 12
-# A leap is this many times its neighbours' errors and the usual error, and this share of the observation's spread.
-_STANDS_OUT, _SMALLEST_LEAP = 6, 0.3
+_FEWEST_STEPS, _STEPS_AT_ONCE = 12, 100_000
 
 
-def unmarked_resets_warning(sample: Sequence[Series]) -> str | None:
-    logs = [each for each in sample if each.track.row_numbers is not None and len(each.actions) >= _FEWEST_STEPS]
-    if not logs:
-        return None
-    inputs = np.concatenate([np.hstack([each.states[:-1], each.disturbances[:-1], each.actions]) for each in logs])
-    changes = np.concatenate([np.diff(each.states, axis=0) for each in logs])
-    # Switches and setpoints leap by nature.
-    flows = np.mean(changes != 0, axis=0) > 0.5
-    if not flows.any() or len(inputs) < 4 * inputs.shape[1]:
-        return None
-    is_odd = (_stand_out(np.abs(residuals(inputs, changes))) & ~_wraps(logs, changes))[:, flows]
-    leaps = (is_odd & _is_large_and_stays(changes[:, flows])).any(axis=1)
-    edges = np.cumsum([len(each.actions) for each in logs])[:-1]
-    anywhere = [np.flatnonzero(part) + 1 for part in np.split(leaps, edges)]
-    # A bounce changes only velocities.
-    mostly = [np.flatnonzero(part) + 1 for part in np.split(leaps & (is_odd.mean(axis=1) > 0.5), edges)]
-    length = _regular_length(anywhere, [len(each.states) for each in logs])
-    found = [np.arange(length, len(each.states), length) for each in logs] if length else mostly
-    # Among many marked episodes, a few irregular leaps are more likely collisions.
-    if sum(map(len, found)) <= (0 if length else len(logs) // 4):
-        return None
-    path = next(each.track.path for each, starts in zip(logs, found, strict=True) if len(starts))
-    rows = [
-        numbers[start]
-        for each, starts in zip(logs, found, strict=True)
-        if each.track.path == path and (numbers := each.track.row_numbers) is not None
-        for start in starts
+def split_at_resets(tracks: Sequence[Track], scan: Scan) -> list[Track]:
+    reading, alike = scan.reading, defaultdict[str, list[Track]](list)
+    if reading.leaps == "keep" or (reading.episode_length and not reading.leaps):
+        return list(tracks)
+    for track in tracks:
+        # Dates come from a real plant, which nobody can reset between two rows.
+        may_reset = track.row_numbers is not None and (track.clock != "dates" or reading.leaps)
+        if may_reset and len(track) >= _FEWEST_STEPS and vectors_of(track):
+            alike[track.layout].append(track)
+    starts = {id(track): rows for logs in alike.values() for track, rows in _resets(logs, scan)}
+    edges = ([0, *starts.get(id(track), ()), len(track) + 1] for track in tracks)
+    return [
+        track.part(start, stop) if len(own) > 2 else track
+        for track, own in zip(tracks, edges, strict=True)
+        for start, stop in itertools.pairwise(own)
     ]
-    remedy = (
-        f"That is every {length} rows: if so, give episode_length={length} (--episode-length {length})."
-        if length
-        else f"If so, mark the episodes in the log, or state their length with {spelled('episode_length')}."
-    )
-    return f"{path} seems to reset without saying so: its observations leap at row {some(rows)}. {remedy}"
 
 
-def _stand_out(errors: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
-    padded, around = np.pad(errors, ((_NEIGHBOURS, _NEIGHBOURS), (0, 0))), np.quantile(errors, 0.75, axis=0)
-    for offset in range(2 * _NEIGHBOURS + 1):
-        if offset != _NEIGHBOURS:
-            around = np.maximum(around, padded[offset : offset + len(errors)])
-    return errors > _STANDS_OUT * around
+def _resets(logs: list[Track], scan: Scan) -> list[tuple[Track, Places]]:
+    is_asked = scan.reading.leaps == "split"
+    judged = [track for at, track in enumerate(logs) if at < MOST_EPISODES or is_asked or not track.marks_resets]
+    found = list(_with_leaps(judged))
+    if not any(len(leaps.rows) for _, leaps in found):
+        return []
+    length = _regular_length([leaps.rows for _, leaps in found], [len(track) + 1 for track, _ in found])
+    if length and (is_asked or np.concatenate([leaps.shares for _, leaps in found]).mean() >= 0.5):
+        resets = [(track, np.arange(length, len(track) + 1, length)) for track in logs if len(track) >= length]
+        scan.notes.warn(
+            f"{_where(*resets[0])} That is every {length} rows, so it was split there. To confirm that, give "
+            f"episode_length={length} (--episode-length {length}); to undo it, leaps='keep' (--leaps keep)."
+        )
+        return resets
+    # A bounce changes only velocities. In a log that marks its resets, any other leap is a collision.
+    suspects = [
+        (track, leaps, is_kept)
+        for track, leaps in found
+        if (is_asked or not track.marks_resets) and (is_kept := leaps.shares > (0 if length else 0.5)).any()
+    ]
+    resets = [(track, leaps.rows[is_kept]) for track, leaps, is_kept in suspects]
+    if resets and (is_asked or all(leaps.are_to_start[is_kept].all() for _, leaps, is_kept in suspects)):
+        tell = scan.notes.remark if is_asked else scan.notes.warn
+        tell(f"{_where(*resets[0])} It was split there. To undo that, give leaps='keep' (--leaps keep).")
+        return resets
+    # One signal that leaps while the clock runs on is an event in the plant. So are a few leaps among many files.
+    is_event = all(leaps.signals == 1 and track.clock != "none" for track, leaps, _ in suspects)
+    if not is_event and sum(len(rows) for _, rows in resets) > len(found) // 4:
+        scan.failures[resets[0][0].path] = ReverieError(
+            f"{_where(*resets[0])} If episodes start there, give leaps='split' (--leaps split), or "
+            f"{spelled('episode_length')}. If the system really moves so, give leaps='keep' (--leaps keep)."
+        )
+    return []
 
 
-def _is_large_and_stays(changes: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
-    """A sensor's glitch leaps out and straight back."""
-    padded, size = np.pad(changes, ((1, 1), (0, 0))), np.abs(changes)
-    net = np.minimum(np.abs(changes + padded[:-2]), np.abs(changes + padded[2:]))
-    return (size > _SMALLEST_LEAP) & (net > 0.25 * size)
+def _with_leaps(tracks: list[Track]) -> Iterator[tuple[Track, Leaps]]:
+    batches = np.cumsum([0, *map(len, tracks[:-1])]) // _STEPS_AT_ONCE
+    for _, group in itertools.groupby(zip(batches, tracks, strict=True), lambda pair: pair[0]):
+        batch = [track for _, track in group]
+        try:
+            with np.errstate(all="ignore"):
+                yield from zip(batch, leaps_in(batch), strict=True)
+        except Unreadable:
+            continue  # Reading the episodes will name the file.
 
 
-def _wraps(logs: Sequence[Series], changes: Float[np.ndarray, "steps state"]) -> Bool[np.ndarray, "steps state"]:
-    """Where an angle, in radians or degrees, comes round."""
-    extent = np.ptp(np.concatenate([each.states for each in logs]), axis=0)
-    is_angle = np.isclose((extent * logs[0].spread)[:, None], [2 * np.pi, 360], rtol=0.05).any(axis=1)
-    return is_angle & (np.abs(changes) > 0.8 * extent)
+def _where(track: Track, starts: Places) -> str:
+    assert track.row_numbers is not None
+    rows = some(track.row_numbers[start] for start in starts)
+    return f"{track.path} seems to reset without saying so: its observations leap at row {rows}."
 
 
-def _regular_length(leaps: list[Int[np.ndarray, " leaps"]], rows: list[int]) -> int | None:
+def _regular_length(leaps: list[Places], rows: list[int]) -> int | None:
     """A length at whose multiples most leaps lie, and most of whose multiples leap."""
     gaps = Counter(gap for starts in leaps for gap in np.diff(starts, prepend=0).tolist())
     for length in sorted(gap for gap, _ in gaps.most_common(3)):

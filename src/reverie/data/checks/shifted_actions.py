@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from jaxtyping import Float
 
-from reverie.data.checks.series import Matrix, Series, residuals
+from reverie.data.checks.series import Matrix, Series, linear_fit
 
 _SHIFTS = (-1, 0, 1)
 _ROWS_PER_WEIGHT = 6
@@ -48,5 +48,5 @@ def shifted_actions_warning(sample: Sequence[Series], shift_applied: int) -> str
 
 def _error(inputs: Matrix, targets: Matrix) -> Float[np.ndarray, " columns"]:
     """For each target, without the largest errors, so that a few resets do not hide the difference."""
-    errors = np.sort(np.abs(residuals(inputs, targets)), axis=0)
+    errors = np.sort(np.abs(targets - linear_fit(inputs, targets)(inputs)), axis=0)
     return errors[: max(1, int(0.9 * len(errors)))].mean(axis=0) + _NOISE_FLOOR

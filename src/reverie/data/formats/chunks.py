@@ -13,7 +13,7 @@ from jaxtyping import Bool
 from reverie.data.arrays import Arrays
 from reverie.data.formats.base import Format
 from reverie.data.formats.dreamer import STEP_KEYS
-from reverie.data.formats.keys import Named, as_actions, as_rewards, cut, signals
+from reverie.data.formats.keys import Named, as_actions, as_rewards, cut, on_unit_scale, signals
 from reverie.data.rows import Rows
 from reverie.data.scan import Scan
 from reverie.data.track import Track
@@ -82,7 +82,7 @@ class Chunks(Format[Arrays]):
         return []
 
     def tracks_across_files(self) -> list[Track]:
-        tracks = [track for chain in self._chains() for track in self._new_tracks(chain)]
+        tracks = [on_unit_scale(track, self.scan) for chain in self._chains() for track in self._new_tracks(chain)]
         self._rows_taken = {chunk.id: len(chunk.actions) for chunk in self._chunks.values()}
         return tracks
 

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from reverie.data.arrays import Arrays
-from reverie.data.endings import ENDINGS, TIME_LIMITS, endings_of, is_next_of_another
+from reverie.data.endings import ENDINGS, endings_of, next_of_others
 from reverie.data.formats.base import ARRIVING, LEAVING, Format
-from reverie.data.formats.keys import ENDED_EARLY, as_actions, as_rewards, signals
-from reverie.data.scan import LAST_ACTION, Scan
+from reverie.data.formats.keys import as_actions, as_rewards, on_unit_scale, signals
+from reverie.data.scan import Scan
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable
 
@@ -27,6 +27,7 @@ class Dreamer(Format[Arrays]):
         super().__init__(scan)
         self._leaving: set[Writer] = set()
         self._undecided: list[tuple[Writer, str, Track]] = []
+        self._of_torch: list[Track] = []
 
     def matches(self, opened: Any) -> bool:
         return isinstance(opened, Arrays) and opened.has("action", "reward")
@@ -46,7 +47,8 @@ class Dreamer(Format[Arrays]):
             )
         others = opened.without((*STEP_KEYS, *flags))
         usual = [key for key in others.names if not key.startswith(("log_", "log/")) and key != "logprob"]
-        usual = [key for key in usual if not is_next_of_another(key, usual)]
+        repeats = next_of_others(usual)
+        usual = [key for key in usual if key not in repeats]
         # Observations that outnumber the actions leave no doubt about the alignment.
         is_whole = any(len(others.rows[key]) == count + 1 for key in usual if key in others.rows)
         observations, disturbances = signals(others, usual, count + is_whole, self.scan)
@@ -58,11 +60,14 @@ class Dreamer(Format[Arrays]):
             rewards=rewards,
             terminated=bool(terminal[-1]) or _ends_terminally(opened, count),
             # Dreamer v1 writes a discount of 0 at any ending, unless the environment gives its own.
-            may_be_time_limit=not any(key in opened for key in ("is_terminal", *TIME_LIMITS)),
+            may_be_time_limit="discount" in opened and "is_terminal" not in opened and not flags,
         )
         if is_whole:
             notes.formats["episodes with one more observation than actions"] = LEAVING
             return [track]
+        if "is_first" in opened and "logprob" in opened:
+            self._of_torch.append(self._arriving(_writer(opened), track))
+            return []
         if "is_first" in opened:
             return [self._arriving(_writer(opened), track)]
         # A leaving episode may start with zeros by chance, as with discrete actions. So the writer's others decide.
@@ -74,7 +79,13 @@ class Dreamer(Format[Arrays]):
 
     def tracks_across_files(self) -> list[Track]:
         undecided, self._undecided = self._undecided, []
-        return [
+        of_torch, self._of_torch = self._of_torch, []
+        # dreamerv3-torch clips its actions, and rescales them only on their way to the environment.
+        if all(
+            track.actions.dtype.kind == "f" and np.abs(track.actions.read()).max(initial=0) <= 1 for track in of_torch
+        ):
+            of_torch = [on_unit_scale(track, self.scan) for track in of_torch]
+        return of_torch + [
             self._noted_as_leaving(track) if writer in self._leaving else self._arriving(name, track)
             for writer, name, track in undecided
         ]
@@ -85,9 +96,6 @@ class Dreamer(Format[Arrays]):
 
     def _noted_as_leaving(self, track: Track) -> Track:
         self.scan.notes.formats["early PlaNet episodes"] = LEAVING
-        self.scan.notes.drop(LAST_ACTION)
-        if track.terminated:
-            self.scan.notes.remark(ENDED_EARLY)
         return track
 
 

@@ -6,14 +6,14 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.data.arrays import Arrays
-from reverie.data.endings import ENDINGS, TIME_LIMITS, endings_of
-from reverie.data.formats.base import KEY_OPTIONS, LEAVING, Format
-from reverie.data.formats.keys import ENDED_EARLY, Named, as_actions, as_rewards, cut, signals
+from reverie.data.endings import ENDINGS, endings_of
+from reverie.data.formats.base import FLAT_OPTIONS, LEAVING, Format
+from reverie.data.formats.keys import Named, as_actions, as_rewards, cut, signals
 from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.pictures import is_picture
 from reverie.data.rows import Rows
-from reverie.data.scan import LAST_ACTION, Scan
+from reverie.data.scan import Scan
 from reverie.data.track import Track
 
 _D3RLPY_ENDS = "episode_terminals"
@@ -23,7 +23,7 @@ _ROWS_AT_ONCE = 100_000
 
 class Flat(Format[Arrays]):
     name = "a D4RL-style flat log"
-    options = (*KEY_OPTIONS, "episode_length")
+    options = FLAT_OPTIONS
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
@@ -45,16 +45,12 @@ class Flat(Format[Arrays]):
             self._warn_if_only_end_marks(opened, marked)
         if rewards is None:
             self._warn_if_stacked(opened, observations)
-        tracks = []
-        for span in self.scan.spans(np.flatnonzero(ends) + 1, count):
+        tracks, marks_resets = [], bool(following or ends[:-1].any())
+        for span in self.scan.spans(np.flatnonzero(ends) + 1, count, self.scan.reading.row_range):
             shown = slice(span.start, span.stop + (is_whole and span.stop == count))
             named = cut(observations | disturbances, shown)
             if following:
                 named = {key: Rows.joined([rows, following[key][span][-1:]]) for key, rows in named.items()}
-            elif shown == span:
-                notes.drop(LAST_ACTION)
-                if terminal[span.stop - 1]:
-                    notes.remark(ENDED_EARLY)
             tracks.append(
                 Track(
                     path=opened.path,
@@ -63,7 +59,7 @@ class Flat(Format[Arrays]):
                     actions=actions[span],
                     rewards=None if rewards is None else rewards[span],
                     terminated=bool(terminal[span.stop - 1]),
-                    may_be_time_limit=not any(key in opened for key in (*TIME_LIMITS, _D3RLPY_ENDS)),
+                    marks_resets=marks_resets,
                     row_numbers=range(span.start, span.stop + 1),
                 )
             )

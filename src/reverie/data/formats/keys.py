@@ -1,6 +1,7 @@
 """Choosing and naming observations among a file's arrays."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,11 +11,10 @@ from reverie.data.options import spelled
 from reverie.data.pictures import as_pictures, is_picture, levels_of
 from reverie.data.rows import Array, Rows
 from reverie.data.scan import Scan
+from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable
 
 Named = dict[str, Rows]
-
-ENDED_EARLY = "Where a task's last observation is missing, the task is taken to end at the one before."
 
 
 def cut(named: Named, span: slice) -> Named:
@@ -70,6 +70,7 @@ def tidied(rows: Rows, key: str, scan: Scan) -> Rows:
         return widened(rows)
     pictures = as_pictures(rows, levels)
     if pictures is not rows:
+        scan.converted[pictures.row_shape] = levels
         before, after = ("x".join(map(str, each.row_shape)) for each in (rows, pictures))
         scan.notes.remark(f"{key} is a picture of {before} in [{levels[0]:g}, {levels[1]:g}], read as {after}.")
     return pictures
@@ -89,6 +90,14 @@ def as_actions(rows: Rows) -> Rows:
     return widened(
         rows.mapped(lambda values: values[:, None]) if rows.dtype.kind == "f" and not rows.row_shape else rows
     )
+
+
+def on_unit_scale(track: Track, scan: Scan) -> Track:
+    if track.actions.dtype.kind != "f":
+        return track
+    scan.notes.remark("The actions are clipped to ±1, which stands for the bounds of the environment's actions.")
+    actions = track.actions.mapped(lambda samples: np.clip(samples, -1, 1))
+    return replace(track, actions=actions, details=track.details | {"has_unit_actions": True})
 
 
 def _sized(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tuple[Named, Named]:

@@ -6,23 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 
 from reverie.data.arrays import Arrays
 from reverie.data.formats.base import LEAVING, Format
-from reverie.data.formats.keys import ENDED_EARLY, as_actions, as_rewards, signals
+from reverie.data.formats.keys import as_actions, as_rewards, signals
 from reverie.data.pictures import is_picture
 from reverie.data.rows import Array, Rows
-from reverie.data.scan import LAST_ACTION
+from reverie.data.sources import is_minari
 from reverie.data.track import Track
 from reverie.data.unreadable import Unreadable, blaming
 from reverie.errors import ReverieError
+from reverie.pictures import CENTRED_WHITES
 
 
 class Minari(Format[Path]):
     name = "a Minari data set"
 
     def matches(self, opened: Any) -> bool:
-        return isinstance(opened, Path)
+        return isinstance(opened, Path) and is_minari(opened)
 
     def tracks(self, opened: Path) -> list[Track]:
         storage, taken = _storage(opened), self.scan.rows_taken.get(str(opened), 0)
@@ -47,11 +49,16 @@ class Minari(Format[Path]):
                 observed.unusable[name] = "not rows of numbers"
         count, terminated = len(parts["actions"]), bool(parts["terminations"][-1:].any())
         is_whole = any(len(rows) > count for rows in observed.rows.values())
+        declared = {
+            key.removeprefix("observations."): space
+            for key, space in _spaces("observations", storage.observation_space)
+        }
+        for key, rows in observed.rows.items():
+            if not _may_hold_pictures(declared.get(key)):
+                self.scan.ranges[key, rows.row_shape, rows.dtype.str] = None
         observations, disturbances = signals(observed, observed.names, count + is_whole, self.scan)
-        if not is_whole:
-            notes.drop(LAST_ACTION)
-            if terminated:
-                notes.remark(ENDED_EARLY)
+        if len(declared) == 1:
+            declared = dict.fromkeys(observations | disturbances, *declared.values())
         if getattr(storage, "jpeg_encoding", True) and any(map(is_picture, observations.values())):
             notes.remark("Minari may store pictures as JPEG, in which case they are not exact.")
         return Track(
@@ -61,7 +68,24 @@ class Minari(Format[Path]):
             actions=as_actions(lazily("actions")),
             rewards=as_rewards(Arrays(path, {"rewards": lazily("rewards")}).numbers("rewards", count)),
             terminated=terminated,
+            details={"action_space": storage.action_space, "observation_spaces": declared},
         )
+
+
+def _spaces(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any]]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _spaces(f"{name}.{key}", part)
+    else:
+        yield name, space
+
+
+def _may_hold_pictures(space: spaces.Space[Any] | None) -> bool:
+    """Bounds that are left open say nothing."""
+    if not isinstance(space, spaces.Box):
+        return space is None
+    is_uniform = np.ptp(space.low) == np.ptp(space.high) == 0 if space.is_bounded() else False
+    return not space.is_bounded() or (is_uniform and (space.high.max() >= 255 or space.high.max() in CENTRED_WHITES))
 
 
 def _storage(path: Path) -> Any:

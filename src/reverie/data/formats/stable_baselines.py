@@ -5,15 +5,14 @@ from typing import Any
 import numpy as np
 
 from reverie.data.arrays import Arrays
-from reverie.data.formats.base import KEY_OPTIONS, LEAVING, Format
+from reverie.data.formats.base import FLAT_OPTIONS, LEAVING, Format
 from reverie.data.formats.keys import as_actions, as_rewards, cut, signals
-from reverie.data.scan import LAST_ACTION
 from reverie.data.track import Track
 
 
 class StableBaselines(Format[Arrays]):
     name = "a Stable Baselines expert log"
-    options = (*KEY_OPTIONS, "episode_length")
+    options = FLAT_OPTIONS
 
     def matches(self, opened: Any) -> bool:
         return isinstance(opened, Arrays) and opened.has("obs", "actions", "episode_starts")
@@ -23,9 +22,10 @@ class StableBaselines(Format[Arrays]):
         rewards = as_rewards(opened.numbers("rewards", count)) if "rewards" in opened else None
         others = opened.without(("actions", "rewards", "episode_starts", "episode_returns"))
         observations, disturbances = signals(others, ["obs"], count, self.scan)
-        spans = self.scan.spans(np.flatnonzero(opened.flags("episode_starts", count)), count)
+        spans = self.scan.spans(
+            np.flatnonzero(opened.flags("episode_starts", count)), count, self.scan.reading.row_range
+        )
         self.scan.notes.formats[self.name] = LEAVING
-        self.scan.notes.drop(LAST_ACTION)
         return [
             Track(
                 path=opened.path,

@@ -1,135 +1,224 @@
-"""CSV and TSV files, whose columns the user names."""
+"""Tables, whose columns the user names."""
 
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
-from jaxtyping import Float, Int
 
-from reverie.data.endings import TIME_LIMITS, Flags, endings_of
+from reverie.data.endings import Flags
 from reverie.data.formats.base import LEAVING, Format
-from reverie.data.formats.keys import ENDED_EARLY
-from reverie.data.notes import some
+from reverie.data.formats.keys import tidied
 from reverie.data.options import Reading, spelled
-from reverie.data.rows import Rows
-from reverie.data.scan import LAST_ACTION, Scan
-from reverie.data.tables.numbers import numbers_in
-from reverie.data.tables.roles import Roles, flags_in, roles_in
-from reverie.data.tables.table import Table
-from reverie.data.tables.times import Seconds, seconds_in
+from reverie.data.rows import Array, Rows
+from reverie.data.scan import Scan
+from reverie.data.tables.clocks import timed_parts
+from reverie.data.tables.episodes import in_order, marked_starts, restarts
+from reverie.data.tables.joining import joined, overlap
+from reverie.data.tables.roles import Casting, NoActionsNamed, Roles
+from reverie.data.tables.sampling import Piece, Sampler
+from reverie.data.tables.table import Column, Table
 from reverie.data.track import Track, steps_with_actions
+from reverie.data.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.names import element_names
 
-Values = dict[int, Float[np.ndarray, " rows"]]
+Result = TypeVar("Result")
 
 
-class Tabular(Format[Table]):
+class Tabular(Format[list[Table]]):
     name = "a table"
     options = tuple(each.name for each in fields(Reading))
+    shifts_actions = True
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
-        self._spellings: dict[str, str] = {}
+        self._casting = Casting(scan)
+        self._new: dict[Path, list[Table]] = {}
+        self._joined: dict[Path, list[Table]] = {}
+        """The files that hold some of the signals each. They are kept, as any of them may grow."""
 
     def matches(self, opened: Any) -> bool:
-        return isinstance(opened, Table)
+        return isinstance(opened, list)
 
-    def tracks(self, opened: Table) -> list[Track]:
-        table, notes = opened, self.scan.notes
-        roles = roles_in(table, self.scan, self._spellings)
-        used = [*roles.actions, *roles.observations.values(), *roles.disturbances.values(), roles.reward]
-        if table.cut_line and not all(
-            table.columns[column][-1] for column in (*used, roles.time) if column is not None
-        ):
-            notes.warn(f"{table.path} is cut off in row {table.cut_line}. That row was left out.")
-            table = _with_rows(table, slice(-1))
-        times = self._times(table, roles)
-        if times is not None and len(times) > 2 and np.all(np.diff(times) < 0):
-            notes.remark("The newest row comes first, so the table is read from the bottom.")
-            table, times = _with_rows(table, slice(None, None, -1)), times[::-1]
-        values = {column: numbers_in(table, column) for column in used if column is not None}
-        # A table that has grown goes on from the last row that was read.
-        resumed = max(self.scan.rows_taken.get(str(table.path), 0) - 1, 0)
-        ends, terminal = endings_of({name: flags_in(table, at) for name, at in roles.endings.items()}, len(table.lines))
-        starts = _episode_starts(table, roles.episode)
-        if roles.episode is None and ends.any():
-            notes.remark(f"Episodes end where {some(repr(table.names[at]) for at in roles.endings.values())} is true.")
-            starts = _starts_after(ends, np.isnan(values[roles.actions[0]]))
-        spans = self.scan.spans(starts, len(table.lines))
-        spans = (slice(max(span.start, resumed), span.stop) for span in spans if span.stop > resumed + bool(resumed))
-        tracks = [self._track(table, roles, values, times, terminal, span) for span in spans]
-        self.scan.rows_taken[str(table.path)] = len(table.lines)
-        notes.formats[self.name] = LEAVING
-        for what in (LAST_ACTION, *table.dropped)[self.scan.reading.shift_actions > 0 :]:
-            notes.drop(what)
-        return tracks
+    def tracks(self, opened: list[Table]) -> list[Track]:
+        if not self.scan.reading.actions:
+            raise NoActionsNamed(opened[0])
+        self._new[opened[0].path] = [self._timed(table) for table in opened]
+        self.scan.rows_taken.setdefault(str(opened[0].path), 0)
+        return []
 
-    def _times(self, table: Table, roles: Roles) -> Seconds | None:
-        if roles.time is None:
-            if self.scan.reading.resample:
-                raise ReverieError(
-                    f"{table.path} has no time column to resample by. "
-                    f"Name one of {table.listing} with {spelled('time')}."
-                )
+    def tracks_across_files(self) -> list[Track]:
+        new, self._new = self._new, {}
+        folders = defaultdict[Path, dict[Path, list[Table]]](dict)
+        for path, tables in new.items():
+            folders[path.parent][path] = tables
+        logs = [log for folder, files in folders.items() for log in self._logs(folder, files)]
+        self._casting.study([table for table, _ in logs])
+        found = [self._attempt(paths, self._new_tracks, table) for table, paths in logs]
+        # A workbook's other sheets may hold anything.
+        for path in {
+            path for (_, paths), tracks in zip(logs, found, strict=True) if tracks is not None for path in paths
+        }:
+            if isinstance(self.scan.failures.get(path), Unreadable):
+                self.scan.notes.drop(f"a sheet that holds no log: {self.scan.failures.pop(path)}".rstrip("."))
+        places = {path: place for place, path in enumerate(new)}
+        tracks = [track for each in found for track in each or ()]
+        return sorted(tracks, key=lambda track: places.get(track.path, 0))
+
+    def _attempt(self, paths: Iterable[Path], work: Callable[..., Result], *arguments: Any) -> Result | None:
+        try:
+            return work(*arguments)
+        except ReverieError as error:
+            for path in paths:
+                if path not in self.scan.failures or not isinstance(error, Unreadable):
+                    self.scan.failures[path] = error
             return None
-        times, name = seconds_in(table, roles.time), table.names[roles.time]
-        if len(times) > 2 and times[0] > 0 and not np.any(table.columns[roles.time][1:] != ""):
-            self.scan.notes.remark(f"The column {name!r} is filled in its first row only, so that is the period.")
-            return times[0] * np.arange(len(times))
-        if np.isnan(times).any():
-            raise table.bad_cell(int(np.isnan(times).argmax()), roles.time, "a number or a date like those around it")
-        self.scan.notes.remark(f"Time is in the column {name!r}.")
-        return times
 
-    def _track(
-        self, table: Table, roles: Roles, values: Values, times: Seconds | None, terminal: Flags, span: slice
-    ) -> Track:
-        # Cells that no step uses, such as the last row's action, may be blank.
-        count, shift = span.stop - span.start, self.scan.reading.shift_actions
-        steps = steps_with_actions(count - 1, count, shift)
-        for column, numbers in values.items():
-            first = span.start + steps.start + shift * (column in roles.actions)
-            is_per_step = column in roles.actions or column == roles.reward
-            missing = np.isnan(numbers[first : first + len(steps) + (not is_per_step)])
-            if steps and missing.any():
-                raise table.bad_cell(first + int(missing.argmax()), column, "a number")
-        if terminal[span][-1] and not np.isnan(values[roles.actions[0]][span][-1]):
-            self.scan.notes.remark(ENDED_EARLY)
+    def _timed(self, table: Table) -> Table:
+        reading = self.scan.reading
+        if table.is_cut:
+            used = (
+                [column for name in reading.names for column in table.find(name)]
+                if reading.observations
+                else table.columns
+            )
+            if any(column.is_filled[-2] and not column.is_filled[-1] for column in used):
+                self.scan.notes.warn(f"{table} is cut off in row {table.lines[-1]}. That row was left out.")
+                table = table.with_rows(slice(-1))
+        if reading.rows and not len((table := table.with_rows(reading.row_range)).lines):
+            raise Unreadable(f"{table} has no row in {reading.rows}. Give other {spelled('rows')}.")
+        parts = timed_parts(table, self.scan)
+        if len(parts) > 1 and all(part.clock for part in parts):
+            self.scan.notes.remark("Signals that have a time column each are joined on time.")
+            return joined(parts, reading.names)
+        return parts[0] if len(parts) == 1 else table
+
+    def _logs(self, folder: Path, files: dict[Path, list[Table]]) -> list[tuple[Table, list[Path]]]:
+        """Tables that are logs on their own, or else one that is joined from those of the folder."""
+        earlier = {path: tables for path, tables in self._joined.items() if path.parent == folder}
+        tables = list(itertools.chain(*(earlier | files).values()))
+        whole, parts = [table for table in tables if self._is_whole(table)], [table for table in tables if table.clock]
+        # Dates leave no doubt that the other files belong to the one that holds the actions.
+        if len(whole) == 1 and whole[0].clock and whole[0].clock.are_dates and not self.scan.reading.observations:
+            whole, parts = [], [table for table in parts if overlap(table, whole[0])]
+        if whole or len(parts) < 2:
+            return [(table, [path]) for path, own in files.items() for table in own]
+        paths = list(dict.fromkeys(table.path for table in parts))
+        self._joined |= {path: (earlier | files)[path] for path in paths}
+        rest = [(table, [table.path]) for table in tables if table not in parts and table.path in files]
+        if (table := self._attempt(paths, joined, parts, self.scan.reading.names)) is None:
+            return rest
+        self.scan.notes.remark(f"The signals of {len(parts):,} tables in {table.path.name} are joined on time.")
+        return [(table, paths), *rest]
+
+    def _is_whole(self, table: Table) -> bool:
+        reading = self.scan.reading
+        named = [table.find(name) for name in reading.names if name != reading.time]
+        taken = set(itertools.chain(*named))
+        has_more = any(column.kind == "numbers" and column not in taken for column in table.columns)
+        return all(named) and bool(reading.observations or has_more)
+
+    def _new_tracks(self, table: Table) -> list[Track]:
+        """A table that has grown goes on from the last row that was read."""
+        tracks, key = list(self._tracks(table)), str(table)
+        known, self.scan.rows_taken[key] = self.scan.rows_taken.get(key, 0), sum(len(track) + 1 for track in tracks)
+        self.scan.notes.formats[self.name] = LEAVING
+        for what in table.dropped:
+            self.scan.notes.drop(what)
+        starts = itertools.accumulate((len(track) + 1 for track in tracks), initial=0)
+        return [
+            track.part(known - start - 1, len(track) + 1) if known > start else track
+            for track, start in zip(tracks, starts, strict=False)
+            if start + len(track) >= known
+        ]
+
+    def _tracks(self, table: Table) -> Iterator[Track]:
+        reading, table = self.scan.reading, in_order(table, self.scan)
+        roles = self._casting.roles_in(table)
+        for column in filter(None, (*roles.signals, roles.reward)):
+            table.check_cells(column)
+            if column.values.ndim > (1 if column is roles.reward else 2) and column not in roles.observations.values():
+                raise ReverieError(
+                    f"{table}: {column.name!r} has rows of shape {column.values.shape[1:]}. Give it fewer axes."
+                )
+            if len(table.lines) and not column.is_filled.any():
+                raise Unreadable(f"{table} has no value in the column {column.name!r}. Leave it or the file out.")
+        starts, terminal = marked_starts(table, roles, self.scan)
+        marks_resets = bool(len(starts) or roles.endings or roles.episode)
+        spans = list(self.scan.spans(starts, len(table.lines)))
+        if len(again := restarts(table, spans, self.scan)):
+            spans, marks_resets = list(self.scan.spans([*starts, *again], len(table.lines))), True
+        if reading.shift_actions:
+            roles, spans = _shifted(roles, spans, reading.shift_actions)
+        sampler, details = Sampler(table, roles, spans, self.scan), self._details(table, roles)
+        clock: Any = "none" if not table.clock else "dates" if table.clock.are_dates else "running"
+        for span in spans:
+            for piece in sampler.pieces(span):
+                track = self._track(table, roles, piece, details | {"dt": sampler.seconds_per_row})
+                track = replace(track, marks_resets=marks_resets, clock=clock)
+                yield _ended(track, roles, terminal, span) if piece.ends_span else track
+        sampler.report()
+
+    def _details(self, table: Table, roles: Roles) -> dict[str, Any]:
+        if self.scan.reading.discrete:
+            for column in roles.actions.values():
+                if len(rows := np.argwhere(column.values % 1 > 0)):
+                    raise ReverieError(
+                        f"{table}, row {table.lines[rows[0, 0]]}, column {column.name!r} holds a fraction, which is no "
+                        f"choice. Leave {spelled('discrete')} out."
+                    )
+        sizes = {name: column.values[:1].size for name, column in roles.actions.items()}
+        names = tuple(each for name, size in sizes.items() for each in element_names(name, size))
+        return {"action_names": names, "has_discrete_actions": self.scan.reading.discrete}
+
+    def _track(self, table: Table, roles: Roles, piece: Piece, details: dict[str, Any]) -> Track:
+        def named(columns: dict[str, Column]) -> dict[str, Rows]:
+            rows = {name: Rows.holding(piece.values[column]) for name, column in columns.items()}
+            return {
+                name: tidied(each, name, self.scan) if len(each.row_shape) > 1 else each for name, each in rows.items()
+            }
+
+        actions: Array = np.column_stack([piece.values[column] for column in roles.actions.values()])
+        actions = actions[:-1] if np.isnan(actions[-1]).any() else actions
+        if self.scan.reading.discrete:
+            actions = actions.astype(int)[:, 0] if actions.shape[1] == 1 else actions.astype(int)
         return Track(
             path=table.path,
-            observations={name: Rows.holding(values[column][span]) for name, column in roles.observations.items()},
-            disturbances={name: Rows.holding(values[column][span]) for name, column in roles.disturbances.items()},
-            actions=Rows.holding(np.stack([values[column][span] for column in roles.actions], axis=1)),
-            rewards=None if roles.reward is None else Rows.holding(values[roles.reward][span]),
-            terminated=bool(terminal[span][-2:].any()),
-            may_be_time_limit=bool(roles.endings) and roles.endings.keys().isdisjoint(TIME_LIMITS),
-            row_numbers=table.lines[span],
-            times=None if times is None else times[span],
+            observations=named(roles.observations),
+            disturbances=named(roles.disturbances),
+            actions=Rows.holding(actions),
+            rewards=None if piece.rewards is None else Rows.holding(piece.rewards),
+            row_numbers=piece.lines,
+            details=details,
         )
 
 
-def _with_rows(table: Table, rows: slice) -> Table:
-    return replace(table, columns=[cells[rows] for cells in table.columns], lines=table.lines[rows])
+def _shifted(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles, list[slice]]:
+    """With each action taken from a later row of its episode, and without the steps that then have none."""
+    actions, kept = {name: np.full(each.values.shape, np.nan) for name, each in roles.actions.items()}, []
+    for span in spans:
+        count = span.stop - span.start
+        steps = steps_with_actions(count - 1, count, shift)
+        if steps:
+            kept.append(rows := slice(span.start + steps.start, span.start + steps.stop + 1))
+            for name, column in roles.actions.items():
+                taken = column.values[rows.start + shift : min(rows.stop + shift, span.stop)]
+                actions[name][rows.start : rows.start + len(taken)] = taken
+    return replace(
+        roles, actions={name: replace(each, values=actions[name]) for name, each in roles.actions.items()}
+    ), kept
 
 
-def _starts_after(ends: Flags, lacks_action: Flags) -> Int[np.ndarray, " starts"]:
-    """A row with no action after a last step holds that step's outcome, and so belongs to its episode."""
-    is_outcome = np.pad(ends[:-1], (1, 0)) & lacks_action
-    return np.flatnonzero((ends | is_outcome)[:-1] & ~is_outcome[1:]) + 1
-
-
-def _episode_starts(table: Table, column: int | None) -> Int[np.ndarray, " starts"]:
-    if column is None:
-        return np.zeros(0, int)
-    labels = table.columns[column]
-    labelled = np.flatnonzero(labels != "")
-    changes = labelled[1:][labels[labelled[1:]] != labels[labelled[:-1]]]
-    # A spreadsheet may label only each episode's first row. Any other blank could belong to either side.
-    if len(labelled) < len(labels) and (labels[0] == "" or len(changes) < len(labelled) - 1):
-        raise table.bad_cell(int(np.argmax(labels == "")), column, "its episode's label")
-    if len(changes) + 1 > len(set(labels[labelled].tolist())) and 2 * len(changes) >= len(labels):
-        raise ReverieError(
-            f"{table.path}: rows of different episodes alternate in the column {table.names[column]!r}. "
-            "Sort the table by episode, and then by time."
-        )
-    return changes
+def _ended(track: Track, roles: Roles, terminal: Flags, span: slice) -> Track:
+    """The mark lies on the last row, or on the one before a row that holds only the outcome."""
+    last = span.stop - 1
+    if last > span.start and terminal[last - 1] and track.rewards is not None and not terminal[last]:
+        track = replace(track, rewards=track.rewards[: len(track)])
+    has_action = all(column.is_filled[last] for column in roles.actions.values())
+    if not (is_marked := terminal[span][-2:].any()) or (has_action and terminal[last]):
+        return replace(track, terminated=bool(is_marked))
+    return replace(track, terminated=True, actions=track.actions[: len(track)])

@@ -1,1 +1,1 @@
-"""Delimited text: finding the header, and reading cells as numbers and times."""
+"""Tables: reading their cells, giving their columns roles, and bringing their rows to one rate."""

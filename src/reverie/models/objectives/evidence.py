@@ -8,7 +8,7 @@ from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.models.objectives.reconstruction import reconstruction_loss
-from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
+from reverie.models.world_model import Observations, WorldModel, merge_time, split_time, where_observed
 from reverie.nn.coders import PassCoder
 from reverie.settings import LossSettings
 
@@ -21,6 +21,7 @@ class Given(NamedTuple):
     drives: Float[Array, "time batch drive"]
     rewards: Float[Array, "time batch"]
     is_terminal: Bool[Array, "time batch"]
+    is_observed: Bool[Array, "time batch"] | None
     noise: Float[Array, "time batch latent"]
     start: Belief | None
 
@@ -38,6 +39,7 @@ def evidence_in(model: WorldModel, given: Given, settings: LossSettings) -> Evid
 
     def for_member(cell: Dynamics, noise: Array, start: Belief | None) -> tuple[Belief, Belief, dict[str, Array]]:
         priors, posteriors = cell.filter(embeddings, given.drives, noise, jax.tree.map(lambda each: each[0], start))
+        posteriors = where_observed(given.is_observed, posteriors, priors)
         features = cell.features(posteriors)
         losses = {"latent": cell.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)}
         if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):

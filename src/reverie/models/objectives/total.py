@@ -81,6 +81,7 @@ def model_loss(
         model.drives(actions, merge_time(inputs)),
         model.statistics.reward.scale(steps.reward, scale_key),
         jnp.asarray(steps.is_terminal),
+        None if steps.is_observed is None else jnp.asarray(steps.is_observed),
         jax.random.normal(latent_key, (*mask.shape, dynamics.latent_size)),
         jax.tree.map(lambda each: each[None], start),
     )
@@ -105,9 +106,11 @@ def model_loss(
         losses: dict[str, Array],
         start: Belief | None,
     ) -> Metrics:
-        seen = model.with_dynamics(cell), windows._replace(counts=counts, start=start), priors, posteriors
+        observed = counts * batch.observed
+        seen = model.with_dynamics(cell), windows._replace(counts=observed, start=start), priors, posteriors
         counted = {
-            "latent": foreseeable(steps, counts),
+            "latent": foreseeable(steps, observed),
+            "observation": observed,
             "reward": counts * (~steps.is_first & cell.has_history(posteriors)),
         }
         # XLA would split them, and replicas would wait for each other's counts in the middle of an update.
@@ -129,7 +132,7 @@ def model_loss(
         counts = resampled(windows.counts, dynamics.members, jax.random.fold_in(latent_key, 1))
     metrics = jax.tree.map(jnp.mean, dynamics.each(for_member, counts, *dynamics.apart((*found[1:], start))))
     if probes := model.networks.probes:
-        counts = resampled(windows.counts, probes.count, jax.random.fold_in(latent_key, 2))
+        counts = resampled(windows.counts * batch.observed, probes.count, jax.random.fold_in(latent_key, 2))
         metrics["loss/probes"] = probe_loss(model, posteriors, steps.action, windows.embeddings, counts)
     weights = [*_weights(settings), ("task", task_weight)]
     terms = {name: weight * metrics[f"loss/{name}"] for name, weight in weights if f"loss/{name}" in metrics}

@@ -4,7 +4,7 @@ import contextlib
 import io
 import math
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib.style
@@ -18,6 +18,7 @@ from reverie.quiet import ignoring_warnings
 from reverie.runs.backtest import LEVEL, Backtest
 from reverie.runs.metrics import Row
 from reverie.runs.report.contents import Predictions
+from reverie.runs.report.fonts import fonts_for
 
 Series = Float[np.ndarray, " points"]
 
@@ -38,12 +39,12 @@ _drawing = threading.RLock()
 
 
 @contextlib.contextmanager
-def report_style() -> Iterator[None]:
+def report_style(labels: Iterable[str] = ()) -> Iterator[None]:
     """Matplotlib's settings belong to the whole process, so reports take turns, and undo only their own changes."""
-    # The browser draws the charts' text, so a letter that Matplotlib's font lacks does no harm.
+    # A browser draws the text of a page's charts. In a picture, a letter that no font has becomes a box.
     with _drawing, ignoring_warnings(message="Glyph .* missing"):
         before = _settings()
-        matplotlib.style.use(["default", _STYLE])
+        matplotlib.style.use(["default", _STYLE, {"font.family": ["sans-serif", *fonts_for("".join(labels))]}])
         own = {name: value for name, value in _settings().items() if value != before[name]}
         try:
             yield
@@ -113,9 +114,7 @@ def vector_predictions(predictions: Predictions, names: Sequence[str]) -> tuple[
     windows = predictions.longest(_COLUMNS if dimensions * _COLUMNS <= _MOST_PANELS else 1)
     for name in names:
         shown = [predictions.shown(name, window) for window in windows]
-        size = shown[0].truth.shape[1]
-        for index in range(size):
-            label = name if size == 1 else f"{name}[{index}]"
+        for index, label in enumerate(predictions.spec.labels_of(name)):
             traces += [(label, each.truth[:, index], each.open_loop[:, index]) for each in shown]
     figure, panels = figure_of(min(len(traces), _MOST_PANELS), len(windows) if len(windows) > 1 else _COLUMNS)
     for axes, (label, truth, imagined) in zip(panels, traces, strict=False):

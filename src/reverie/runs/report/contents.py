@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class Predictions:
     spec: Spec
     truth: Batch
+    has_arrived: Bool[np.ndarray, "time batch"]
+    """The rows of the truth's mask, and those that have a reward but no observation."""
     model: Diagnostics
     misled: Diagnostics
     """With other windows' actions after the context."""
@@ -36,7 +38,7 @@ class Predictions:
     @property
     def rewarded(self) -> Bool[np.ndarray, "time batch"]:
         """A window's first row does not show the step that earned its reward."""
-        return self.truth.mask & (np.arange(len(self.truth.mask)) > 0)[:, None]
+        return self.has_arrived & (np.arange(len(self.truth.mask)) > 0)[:, None]
 
     def longest(self, most: int) -> list[int]:
         """Some of the longest windows, evenly spaced, and the newest first."""

@@ -93,6 +93,7 @@ def action_effect(predictions: Predictions, reach: int) -> tuple[bool, float, st
     effects = []
     pairs = zip(_forecasts(predictions, predictions.model), _forecasts(predictions, predictions.misled), strict=True)
     for (name, truth, right), (_, _, wrong) in pairs:
+        labels = predictions.spec.labels_of(name) if name in predictions.model.open_loop else [name]
         for rows in (reach, predictions.horizon):
             base, misled = (_squares(predictions, truth, guess, rows) for guess in (right, wrong))
             ratios, losses = np.sqrt(misled.sum(axis=0) / np.maximum(base.sum(axis=0), _TINY)), misled - base
@@ -100,7 +101,7 @@ def action_effect(predictions: Predictions, reach: int) -> tuple[bool, float, st
             moves = _squares(predictions, truth, truth[predictions.context - 1], rows).any(axis=0)
             for index in np.flatnonzero(moves & (ratios > np.where(is_steady, _LEAST_EFFECT, _DOUBTFUL_EFFECT))):
                 is_clear = bool(is_steady[index] or ratios[index] > _PLAIN_EFFECT)
-                effects.append((is_clear, float(ratios[index]), name if len(ratios) == 1 else f"{name}[{index}]"))
+                effects.append((is_clear, float(ratios[index]), labels[int(index)]))
     return max(effects, default=None)
 
 

@@ -26,7 +26,7 @@ def save_backtest(
 ) -> list[Path]:
     arrays = io.BytesIO()
     np.savez(arrays, **result.arrays(), **surprises.arrays())  # type: ignore[arg-type]
-    with report_style():
+    with report_style([name, *result.observations]):
         contents = {
             "npz": arrays.getvalue(),
             "png": _plot(result, name),

@@ -1,0 +1,23 @@
+"""Matching the names that people give to signals."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+
+def folded(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or Unicode form."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def places_of(wanted: Sequence[str], given: Sequence[str]) -> list[int] | None:
+    """Where each wanted name lies among the given ones. None unless both hold the same names."""
+    for spell in (str, folded):
+        places = {spell(name): place for place, name in enumerate(given)}
+        if len(places) == len(given) == len(wanted) and places.keys() == set(map(spell, wanted)):
+            return [places[spell(name)] for name in wanted]
+    return None
+
+
+def element_names(name: str, size: int) -> list[str]:
+    return [name] if size == 1 else [f"{name}[{index}]" for index in range(size)]
