@@ -166,7 +166,7 @@ def test_a_file_for_each_signal_is_joined_on_time(tmp_path, column):
     (episode,) = reverie.read_episodes(tmp_path, actions="valve")
     np.testing.assert_equal(episode.observations, {"flow": Y**2, "level": Y})
     np.testing.assert_equal((episode.actions[:, 0], episode.dt), (U[:-1], 60))
-    with pytest.raises(ReverieError, match="no column 'pump'.*flow"):
+    with pytest.raises(ReverieError, match=r"no column 'pump'.*flow"):
         reverie.read_episodes(tmp_path, actions="pump")
 
 

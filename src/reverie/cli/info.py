@@ -47,9 +47,9 @@ def run(arguments: Sequence[str]) -> None:
 
 def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
     from reverie.data.reading import read_data
+    from reverie.data.signals.roles import NoActionsNamed
     from reverie.data.sources import is_run
     from reverie.data.summary import summary_of, summary_of_table
-    from reverie.data.tables.roles import NoActionsNamed
     from reverie.runs.folder import RunFolder
 
     try:

@@ -15,11 +15,11 @@ from reverie.data.formats.keys import tidied
 from reverie.data.options import Reading, spelled
 from reverie.data.rows import Array, Rows
 from reverie.data.scan import Scan
-from reverie.data.tables.clocks import timed_parts
-from reverie.data.tables.episodes import in_order, marked_starts, restarts
-from reverie.data.tables.joining import joined, overlap
-from reverie.data.tables.roles import Casting, NoActionsNamed, Roles
-from reverie.data.tables.sampling import Piece, Sampler
+from reverie.data.signals.clocks import timed_parts
+from reverie.data.signals.episodes import in_order, marked_starts, restarts
+from reverie.data.signals.joining import joined, overlap
+from reverie.data.signals.roles import Casting, NoActionsNamed, Roles
+from reverie.data.signals.sampling import Piece, Sampler
 from reverie.data.tables.table import Column, Table
 from reverie.data.track import Track, steps_with_actions
 from reverie.data.unreadable import Unreadable

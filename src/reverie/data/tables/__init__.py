@@ -1,1 +1,1 @@
-"""Tables: reading their cells, giving their columns roles, and bringing their rows to one rate."""
+"""From text, workbooks and arrays to named columns of numbers."""

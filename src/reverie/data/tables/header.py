@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from reverie.data.signals.clocks import UNITS
 from reverie.data.tables.cells import BLANKS, TIME
-from reverie.data.tables.clocks import UNITS
 from reverie.names import folded
 
 _DELIMITERS, _JUDGED_CELLS = "\t;,| ", 24

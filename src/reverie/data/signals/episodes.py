@@ -7,9 +7,9 @@ from reverie.data.endings import Flags, endings_of
 from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.scan import Scan
-from reverie.data.tables.clocks import usual_step
-from reverie.data.tables.gaps import LONGEST_FILLED, is_regular
-from reverie.data.tables.roles import Roles
+from reverie.data.signals.clocks import usual_step
+from reverie.data.signals.gaps import LONGEST_FILLED, is_regular
+from reverie.data.signals.roles import Roles
 from reverie.data.tables.table import Column, Table
 from reverie.errors import ReverieError
 

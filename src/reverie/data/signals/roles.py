@@ -11,7 +11,7 @@ from reverie.data.endings import ENDINGS, next_of_others
 from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.scan import Scan
-from reverie.data.tables.gaps import covered_share
+from reverie.data.signals.gaps import covered_share
 from reverie.data.tables.table import Column, Table
 from reverie.data.unreadable import Unreadable
 from reverie.errors import ReverieError

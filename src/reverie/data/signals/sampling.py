@@ -10,10 +10,10 @@ from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.rows import Array
 from reverie.data.scan import Scan
-from reverie.data.tables import gaps
-from reverie.data.tables.clocks import Times
-from reverie.data.tables.gaps import LONGEST_FILLED, UNEVEN
-from reverie.data.tables.roles import Roles
+from reverie.data.signals import gaps
+from reverie.data.signals.clocks import Times
+from reverie.data.signals.gaps import LONGEST_FILLED, UNEVEN
+from reverie.data.signals.roles import Roles
 from reverie.data.tables.table import Column, Table
 from reverie.errors import ReverieError
 

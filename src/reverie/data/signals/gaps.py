@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float, Int
 
-from reverie.data.tables.clocks import Times, usual_step
+from reverie.data.signals.clocks import Times, usual_step
 from reverie.data.tables.table import Column, Table
 
 Steps = Float[np.ndarray, " steps"]
