@@ -45,15 +45,15 @@ def test_noisy_readings_are_told_from_clean_ones(noise, expected):
 @pytest.mark.parametrize(
     ("actions", "bounds", "text"),
     [
-        ([[1.0, 5], [3, 7]], None, "2 in [1, 3], [5, 7]"),
+        ([[1.0, 5], [3, 7]], None, "1 or 3; 5 or 7"),
         ([[1.0, 5], [3, 7]], (0, [10, 100]), "2 in [0, 10], [0, 100]"),
         ([-1, 0], None, "1 choice in {-1..0}"),
-        ([0, 10], None, "1 in [0, 10]"),
-        ([0, 100], None, "1 in [0, 100]"),
+        ([0, 10, 5], None, "1 in [0, 10]"),
+        ([0, 100, 1], None, "1 in [0, 100]"),
     ],
 )
 def test_actions_are_measured_from_the_logs(actions, bounds, text):
-    episode = Episode(observations={"x": np.zeros(3)}, actions=np.array(actions))
+    episode = Episode(observations={"x": np.zeros(len(actions) + 1)}, actions=np.array(actions))
     assert interface_of_logs([episode], EnvSettings(), bounds).actuator.describe() == text
 
 
@@ -79,10 +79,10 @@ def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
             cart_pole
         )
 
-    with pytest.raises(ReverieError, match=r"astype\(int\)"):
+    with pytest.raises(ReverieError, match="--discrete"):
         started_from(logged)
-    with pytest.raises(ReverieError, match=r"astype\(int\)"):
-        played_through(interface_of_logs([logged], EnvSettings(), None), cart_pole)
+    actuator = played_through(interface_of_logs([logged], EnvSettings(), None), cart_pole).actuator
+    assert [actuator.member(actuator.execute(np.array([wanted]))) for wanted in (-0.2, 0.2)] == [0, 1]
     assert started_from(replace(logged, actions=logged.actions.astype(int))).spec.controls.choices == (2,)
 
 
@@ -128,11 +128,11 @@ def test_a_forecast_frame_is_in_the_range_of_its_context():
     np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, True), frames + 1, atol=1e-6)
 
 
-def test_a_model_of_bytes_warns_of_a_frame_of_fractions():
+def test_a_model_of_bytes_reads_a_frame_of_fractions():
     levels, frames = framed(0, 1)
     episode = Episode(observations={"image": levels.astype(np.uint8)}, actions=np.arange(2.0))
-    with pytest.warns(UserWarning, match="reads as black"):
-        interface_of_logs([episode], EnvSettings(), None).record(frames[0])
+    interface = interface_of_logs([episode], EnvSettings(), None)
+    np.testing.assert_equal(interface.record(frames[0]), interface.record(episode.observations["image"][0]))
 
 
 def test_nested_observations_are_read_under_the_names_that_episodes_give_them():

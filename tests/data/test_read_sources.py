@@ -50,6 +50,7 @@ OBJECTS = {
     "dict of lists, with no last action": {"dt": 0.25, "u": U[:-1].tolist(), "y": Y.tolist()},
 }
 FILES = {
+    "mat 4": lambda path: scipy.io.savemat(path, LOG, format="4"),
     "parquet": lambda path: pd.DataFrame(LOG).to_parquet(path),
     "xlsx": workbook,
     "mat": lambda path: scipy.io.savemat(path, LOG | {"gain": 3, "by": "Ann"}, appendmat=False),
@@ -73,7 +74,7 @@ def test_data_in_memory(source):
 
 @pytest.mark.parametrize("write", FILES.values(), ids=FILES)
 def test_a_file_is_told_by_its_content_and_named_if_it_is_cut_off(write, tmp_path):
-    write(path := tmp_path / "log")
+    write(path := tmp_path / "log.mat")
     assert_is_the_log(path)
     path.write_bytes(path.read_bytes()[:-40])
     with pytest.raises(ReverieError, match=path.name):

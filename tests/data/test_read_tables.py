@@ -70,6 +70,7 @@ VARIANTS = {
     "notes below the header": "\n".join([HEADER, "Type,REAL32,REAL32", "Offset,512,516", "", *ROWS]),
     "a line break in a name": CLEAN.replace("time", '"time\n(s)"'),
     "units beside spaced names": CLEAN.replace(",", " ").replace("time", "time (s)"),
+    "more notes than rows": "".join(f"Note {at},{at}\n" for at in range(3)) + "Samples,4,4\nRate,2,2\n" + CLEAN,
     "old mac lines": CLEAN.replace("\n", "\r"),
     "windows-1252": CLEAN.replace("time", "time,°C µs m/s²")
     .replace("\n0.0", "\n0.0,")
@@ -92,7 +93,7 @@ def test_an_ordinary_variant_reads_like_the_clean_file(text, observations, read)
 
 @given(
     values=st.lists(st.tuples(st.floats(-1e30, 1e30), st.floats(-1e30, 1e30)), min_size=2, max_size=6),
-    dialect=st.sampled_from([",.", ";,", "\t.", "\t,", "|.", " ."]),
+    dialect=st.sampled_from([",.", ";,", "\t.", "\t,", "|.", " .", " ,"]),
 )
 def test_numbers_come_back_exactly(tmp_path_factory, values, dialect):
     path, values = tmp_path_factory.mktemp("table") / "log", [(0.5, 0.5), *values]
@@ -177,8 +178,9 @@ def test_a_cut_off_last_row_is_left_out(read):
         ("T", ["20.5", "20.6", "21.9"], None),
     ],
 )
-def test_a_time_column_gives_the_period(name, times, period, read):
-    (episode,) = read("\n".join([f"{name},x,a", *(f'"{time}",1.5,0' for time in times)]))
+@pytest.mark.parametrize("between", ["\t", ";"])
+def test_a_time_column_gives_the_period(name, times, period, between, read):
+    (episode,) = read("\n".join(map(between.join, [(name, "x", "a"), *((time, "1.5", "0") for time in times)])))
     assert (episode.dt, name in episode.observations) == (period, period is None)
 
 

@@ -42,6 +42,17 @@ def read(frame, **options):
             60,
         ),
         ({"datenum": 739_000 + ROWS / 96}, 900),
+        (
+            {
+                "Date": np.array(["3/1/2024", "3/2/2024", "3/3/2024"])[ROWS // 24],
+                "Time": [f"{at % 24 + 1:02}:00" for at in ROWS],
+            },
+            3600,
+        ),
+        ({"Date/Time": [f" 08/{at // 24 + 1:02}  {at % 24 + 1:02}:00:00" for at in ROWS]}, 3600),
+        ({"at": [f"21.04.{at // 24 + 8:02} {at % 24:02}:00:00" for at in ROWS]}, 3600),
+        ({"Year": 2023, "Month": 2 + ROWS // 48, "Day": (26 + ROWS // 24) % 28 + 1, "Hour": ROWS % 24}, 3600),
+        ({"TestTime/h": ROWS // 6 / 100, "Packet number": ROWS * 5 // 2}, 6),
         ({"fs": np.where(ROWS, np.nan, 50)}, 0.02),
         ({"frame": ROWS}, None),
         ({"time": 20 * ROWS}, None),

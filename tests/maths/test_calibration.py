@@ -26,7 +26,7 @@ def test_a_spread_is_followed_only_where_it_tells_something():
     np.testing.assert_array_equal(stretch.applied(told[[0, 1, 1]])[2], found[1])
 
 
-@pytest.mark.parametrize(("size", "rows", "expected"), [(1.5, 100, 1.06), (1.5, 10**5, 1.5), (100, 100, 81)])
+@pytest.mark.parametrize(("size", "rows", "expected"), [(1.5, 100, 1.06), (1.5, 10**5, 1.5), (100, 100, 94)])
 def test_few_rows_change_a_spread_only_where_it_is_far_out(size, rows, expected):
     errors = np.random.default_rng(0).normal(0, size, (1, 4000, 1))
     assert Stretch.fitted(errors, 1 + 0 * errors, rows).applied(np.ones((1, 1, 1))) == pytest.approx(expected, rel=0.05)

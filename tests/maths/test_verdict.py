@@ -29,7 +29,7 @@ def predictions_of(gain=1.0, believed_gain=1.0, noise=0.01, reward=None, termina
 
     batch = Batch(steps, np.ones((ROWS, WINDOWS), bool))
     misled, rewards = model(evidence.other_actions(steps.action, CONTEXT)), (steps.reward.min(), steps.reward.max())
-    return Predictions(spec, batch, model(steps.action), misled, CONTEXT, True, rewards, terminated)
+    return Predictions(spec, batch, batch.mask, model(steps.action), misled, CONTEXT, True, rewards, terminated)
 
 
 def history_of(returns, steps=100, tests=()):

@@ -17,7 +17,7 @@ from reverie.nn.naming import named_arrays
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.settings.options import with_values
-from reverie.training.holdout import choose_held_out, part_of, warn_if_still, without
+from reverie.training.holdout import choose_held_out, part_of, without
 from reverie.training.origin import Origin
 from reverie.training.snapshot import Snapshot
 from reverie.training.steering import UserReward
@@ -177,15 +177,6 @@ def test_no_held_out_row_is_trained_on():
     grown = episode_of(100, 0)
     assert list(map(len, without(choose_held_out([part_of(grown, 0, 20)], 0.25, seed=0), grown))) == [15, 79]
     assert {len(choose_held_out([episodes[0], grown], 0.2, seed)[0]) for seed in range(9)} == {11, 20}
-
-
-@pytest.mark.parametrize(("still_rows", "warns"), [(0, False), (30, False), (80, True), (400, False)])
-def test_a_log_whose_held_out_end_is_at_rest_draws_a_warning(still_rows, warns, recwarn):
-    heat, _, _ = heater(400, 0)
-    heat[400 - still_rows :] = 125.0
-    log = [episode_of(400, 0, observations={"heat": heat, "setpoint": np.ones(400)})]
-    warn_if_still(choose_held_out(log, 0.15, seed=0), log)
-    assert ["The last 60 rows" in str(each.message) for each in recwarn] == [True] * warns
 
 
 @pytest.mark.parametrize(

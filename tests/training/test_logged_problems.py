@@ -3,6 +3,7 @@
 import json
 
 import gymnasium
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -13,9 +14,11 @@ import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.data.episode_file import read_episode, write_episode
+from reverie.data.windows import packed, padded
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.observations import sensors_of_space
+from reverie.models.objectives.total import model_loss
 from reverie.runs.report.fonts import fonts_for
 from reverie.settings import EnvSettings
 from reverie.training.holdout import choose_held_out
@@ -63,8 +66,8 @@ def test_actions_are_matched_by_name(agent, tmp_path, capsys):
 
 
 def test_many_columns_are_one_input_and_keep_their_names(agent):
-    (packed,) = agent._snapshot.agent.spec.inputs
-    assert (packed.shape, packed.labels[:2]) == ((41,), ("top", "tray 0"))
+    (vector,) = agent._snapshot.agent.spec.inputs
+    assert (vector.shape, vector.labels[:2]) == ((41,), ("top", "tray 0"))
     frame = column(extra=40)
     forecast = agent.predict(frame[:9], frame[:8], frame[8:9], samples=2)
     assert list(forecast.observations) == list(forecast.samples) == list(frame)[2:]
@@ -149,7 +152,7 @@ def test_a_logs_own_terminations_stand(lengths):
 @pytest.mark.learns
 @pytest.mark.parametrize("cell", ["direct", pytest.param("rssm", marks=pytest.mark.slow)])
 def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path):
-    """x' = x + u, until x passes 1. Taken for real, the repeated last row would teach that the goal stops x."""
+    """x' = x + u, until x passes 1."""
     rng, rows = np.random.default_rng(0), []
     for _ in range(400):
         x = rng.uniform(-1, 0)
@@ -161,7 +164,14 @@ def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path)
     agent = reverie.fit(pd.DataFrame(rows), actions="u", reward="reward", updates=500, out=tmp_path, **settings)
     reaching, short = (agent.predict({"x": [0.2, 0.6]}, [0.4], [u]) for u in (0.8, 0.15))
     assert reaching.rewards[0] > 0.7 and short.rewards[0] < 0.3
-    assert reaching.observations["x"][0] > 0.8
+
+    snapshot, first = agent._snapshot, reverie.read_episodes(pd.DataFrame(rows[:9]), actions="u", reward="reward")[0]
+    model, losses = snapshot.agent.world_model(snapshot.state), []
+    for last in (0.0, 5.0):
+        first.observations["x"] = np.append(first.observations["x"][:-1], last)
+        batch = padded([packed(snapshot.interface.steps_of(first))], 12)
+        losses.append(model_loss(model, batch, jax.random.key(0), snapshot.agent.settings.loss).total)
+    assert losses[0] == losses[1]
 
 
 def test_what_a_log_says_survives_in_an_episode_file(tmp_path):

@@ -16,7 +16,7 @@ from reverie.runs.report import forecast_files
 from reverie.runs.surprises import Surprises
 from reverie.training.snapshot import Snapshot
 
-TABLE = "u,y\n" + "".join(f"{row % 3},{row * 0.5}\n" for row in range(40))
+TABLE = "u,y\n" + "".join(f"{row % 3},{row % 7 * 0.5}\n" for row in range(40))
 
 
 @pytest.fixture

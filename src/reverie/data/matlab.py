@@ -15,7 +15,10 @@ from reverie.data.unreadable import blaming
 _HDF5_VERSION = b"MATLAB 7.3"
 
 
-def is_matlab(start: bytes) -> bool:
+def is_matlab(path: Path, start: bytes) -> bool:
+    """Version 4 has no mark of its own."""
+    if path.suffix.lower() == ".mat" and b"\0" in start[:4]:
+        return True
     return start[126:128] in (b"IM", b"MI") and start[124:126] in (b"\0\1", b"\1\0", b"\0\2", b"\2\0")
 
 

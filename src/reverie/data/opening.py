@@ -30,7 +30,7 @@ def open_file(path: Path, reading: Reading) -> Opened:
         raise Unreadable(f"{path} is empty. Copy or record it again.")
     if start.startswith(hdf5.MAGIC):
         return hdf5.open_hdf5(path)
-    if matlab.is_matlab(start):
+    if matlab.is_matlab(path, start):
         return matlab.arrays_in(path, start)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _open_npy(path)

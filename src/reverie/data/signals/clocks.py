@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from reverie.data.options import TIME_UNITS, spelled
 from reverie.data.scan import Scan
+from reverie.data.signals.calendar import date_with_time, with_calendar
 from reverie.data.tables.table import Clock, Column, Table
 from reverie.errors import ReverieError
 from reverie.names import folded
@@ -26,8 +27,9 @@ _SPELLINGS = {
 UNITS = {word: TIME_UNITS[unit] for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 _UNIT = re.compile(rf"(?:^(?=..)|[ (\[/.])({'|'.join(UNITS)})[)\]]?$")
 _PLAIN_NAME = re.compile(r"\W*(t|time|time ?stamp|date|date ?time)\W*")
-_TIME_NAME = re.compile(r"time(?!out)|stamp|date\b|elapsed|clock|epoch|zeit|tiempo|temps\b")
-_INDEX_NAME = re.compile(r"|unnamed: \d+|index|idx|id|row|no\.?|nr\.?|n|i|k|t|step|sample|frame|time ?step|(.*\W)?seq")
+_TIME_NAME = re.compile(r"time\b|stamp|date\b|elapsed|clock|epoch|zeit|tiempo|temps\b")
+_INDEX_NAME = re.compile(r"|unnamed: \d+|index|idx|id|row|no\.?|nr\.?|n|i|k|t|step|sample|frame|time ?step")
+_COUNT_NAME = re.compile(r"\b(seq|sequence|index|number|counter)$")
 _PERIODS, _RATES = ("ts", "dt", "sample time", "sampling time", "period"), ("fs", "sample rate", "sampling rate")
 _DAY, _FEWEST_EVEN_ROWS, _JUDGED_ROWS = 86_400, 5, 2000
 
@@ -36,16 +38,18 @@ def timed_parts(table: Table, scan: Scan) -> list[Table]:
     """The table with its clock, and with its counters marked; or several, where signals have a clock each."""
     reading = scan.reading
     named = {column for name in reading.names if name != reading.time for column in table.find(name)}
-    counters = [column for column in table.columns if column not in named and _is_counter(column)]
+    table, calendar = with_calendar(table, named)
+    counters = [
+        column for column in table.columns if column not in named and column not in calendar and _is_counter(column)
+    ]
     clocks = [column for column in counters if _may_be_clock(column, column is table.columns[0])]
     if reading.time and table.find(reading.time):
         chosen = table.find(reading.time)
-        counters, clocks = (
-            counters + chosen,
-            chosen + [each for each in clocks if {each.kind, chosen[0].kind} == {"dates", "durations"}],
-        )
+        counters += chosen
+        clocks = chosen + [each for each in clocks if {each.kind, chosen[0].kind} == {"dates", "durations"}]
     elif reading.time and reading.time not in table.constants:
         return [table]
+    counters += calendar
     return [
         _with_clock(part, [each for each in clocks if each in part.columns], set(counters), scan)
         for part in _parts(table, clocks, counters)
@@ -82,11 +86,12 @@ def _is_counter(column: Column) -> bool:
     forward, back = steps[steps > 0], steps[steps < 0]
     if _is_plainly_time(column):
         return len(forward) > len(back) or len(back) > 4 * len(forward) or len(values) < 2
-    if "stamp" in name or (
-        _is_named_as_time(column) and len(forward) > 9 * len(back) and 2 * len(forward) > len(steps)
-    ):
+    if "stamp" in name or name.startswith("unnamed:"):
         return True
-    if _INDEX_NAME.fullmatch(name) and not np.any(values % 1) and 2 * len(forward) >= len(steps):
+    rises = len(forward) > 9 * len(back) and len(forward) >= min(_FEWEST_EVEN_ROWS, len(steps) / 2)
+    if rises and (_is_named_as_time(column) or (_COUNT_NAME.search(name) and not np.any(values % 1))):
+        return True
+    if _INDEX_NAME.fullmatch(name) and not np.any(values % 1) and 2 * len(forward) >= len(steps) > 0:
         return True
     if len(values) < (3 if column.name == "T" else _FEWEST_EVEN_ROWS) or 3 * len(forward) < 2 * len(steps):
         return False
@@ -96,16 +101,17 @@ def _is_counter(column: Column) -> bool:
     may_restart = _is_named_as_time(column) or (usual == 1 and not np.any(values % 1))
     if may_restart:
         steps = steps[steps >= 0]
-    return bool(np.all(steps > 0) and np.mean(np.abs(steps - usual) <= 0.1 * usual) >= 0.9)
+    slack = max(0.1 * usual, usual > 2 and not np.any(values % 1))
+    return bool(np.all(steps > 0) and np.mean(np.abs(steps - usual) <= slack) >= 0.9)
 
 
 def _may_be_clock(column: Column, is_first: bool) -> bool:
     """A count of rows has no unit, but it still shows gaps and restarts."""
     if column.kind != "numbers" or _is_named_as_time(column) or column.unit:
         return bool(np.isfinite(column.values).any())
-    if _INDEX_NAME.fullmatch(_words(column.name)):
+    if _INDEX_NAME.fullmatch(name := _words(column.name)) or _COUNT_NAME.search(name):
         steps = np.diff(column.values)
-        return bool(np.sum(steps == 1) >= 0.9 * np.sum(steps >= 0))
+        return bool(np.sum(steps == 1) >= 0.9 * np.sum(steps >= 0)) or (is_first and 0 < usual_step(column.values) < 1)
     return is_first
 
 
@@ -175,14 +181,15 @@ def _clock(table: Table, candidates: list[Column], scan: Scan) -> Clock:
         return forward + back > 0, is_time, has_unit, -min(forward, back), forward + back, _is_plainly_time(column)
 
     column = max(candidates, key=merit)
-    table.check_cells(column, "a number or a date like those around it")
-    times, name = column.values, repr(column.name or "index")
+    times, name, used = column.values, repr(column.name) if column.name else "with no name", [column]
     days = next((each for each in candidates if each.kind == "dates" and not np.any(each.values % _DAY > 0)), None)
     hours = next((each for each in candidates if each.kind in ("dates", "durations") and each is not days), None)
     if days and hours and column in (days, hours):
-        table.check_cells(days, "a date like those around it")
-        table.check_cells(hours, "a time like those around it")
-        times, name = days.values + hours.values % _DAY, f"{days.name!r} with {hours.name!r}"
+        times, name = date_with_time(days.values, hours.values), f"{days.name!r} with {hours.name!r}"
+        # Times of day that run on through midnight show which of day and month comes first.
+        used = [days if np.any(np.abs(np.diff(days.values)) > _DAY) else replace(days, doubt=""), hours]
+    for each in used:
+        table.check_cells(each, "a number or a date like those around it")
     if reading.time_unit and column.kind != "numbers":
         raise ReverieError(f"{spelled('time_unit')} does not apply to the dates in {table}. Leave it out.")
     scale = TIME_UNITS[reading.time_unit] if reading.time_unit else _seconds_per_tick(column)
@@ -194,7 +201,7 @@ def _clock(table: Table, candidates: list[Column], scan: Scan) -> Clock:
         unit = next(name for name, seconds in TIME_UNITS.items() if seconds == scale)
         guess = f" Going by its size, it is in {unit}. If not, give {spelled('time_unit')}."
         scan.notes.remark(f"Time is in the column {name}.{'' if is_told or reading.dt else guess}")
-    elif not reading.dt and (_is_named_as_time(column) or reading.time or not counts_in_ones):
+    elif not reading.dt:
         scan.notes.remark(
             f"The column {name} rises by {usual_step(times):g} a row, and does not say in what unit, so the period is "
             f"unknown. Give {spelled('time_unit')}, such as s, ms or us, or give {spelled('dt')}."

@@ -7,7 +7,7 @@ from reverie.data.endings import Flags, endings_of
 from reverie.data.notes import some
 from reverie.data.options import spelled
 from reverie.data.scan import Scan
-from reverie.data.signals.clocks import usual_step
+from reverie.data.signals.clocks import Times, usual_step
 from reverie.data.signals.gaps import LONGEST_FILLED, is_regular
 from reverie.data.signals.roles import Roles
 from reverie.data.tables.table import Column, Table
@@ -31,7 +31,7 @@ def in_order(table: Table, scan: Scan) -> Table:
     if len(steps) > 1 and np.sum(steps < 0) > 4 * np.sum(steps > 0):
         scan.notes.remark("The newest row comes first, so the table is read from the bottom.")
         return in_order(table.with_rows(slice(None, None, -1)), scan)
-    if np.any(steps < 0) and not scan.reading.episode:
+    if np.any(steps < 0) and not scan.reading.episode and not _are_restarts(times, np.flatnonzero(steps < 0) + 1):
         order = np.argsort(times, kind="stable")
         if np.all(np.diff(times[order]) > 0) and is_regular(np.diff(times[order])):
             scan.notes.warn(f"{table}: time goes back at row {some(table.lines[1:][steps < 0])}, so it was sorted.")
@@ -65,16 +65,20 @@ def restarts(table: Table, spans: list[slice], scan: Scan) -> Starts:
     rows = np.setdiff1d(np.flatnonzero(np.diff(times) < 0) + 1, [span.start for span in spans])
     if not len(rows):
         return rows
-    step = usual_step(times)
-    is_far = times[rows - 1] - times[rows] > LONGEST_FILLED * step
-    are_at_start = np.abs(times[rows] - times[0]) < 0.01 * step
-    if not np.all(are_at_start | (is_far & (4 * len(rows) < len(times)))):
+    if not _are_restarts(times, rows):
         raise ReverieError(
             f"{table}: time goes back at row {some(table.lines[rows])}. Put the rows in order; or, if episodes start "
             f"there, give {spelled('episode')} or {spelled('episode_length')}."
         )
     scan.notes.warn(f"{table}: time starts again at row {some(table.lines[rows])}, so a new episode starts there.")
     return rows
+
+
+def _are_restarts(times: Times, rows: Starts) -> bool:
+    """Time goes back to where it began, or now and then by more than a stray row would."""
+    step = usual_step(times)
+    is_far = (times[rows - 1] - times[rows] > LONGEST_FILLED * step) & (4 * len(rows) < len(times))
+    return bool(np.all(is_far | (np.abs(times[rows] - times[0]) < 0.01 * step)))
 
 
 def _label_changes(table: Table, column: Column) -> Starts:

@@ -30,7 +30,7 @@ def joined(tables: Sequence[Table], wanted: Collection[str]) -> Table:
                 table.check_cells(column)
             rows = np.isfinite(clocks[table].times) & column.is_filled
             values[np.searchsorted(times, clocks[table].times[rows])] = column.values[rows]
-        columns.append(Column(name, values, parts[0][1].kind, texts={}))
+        columns.append(Column(name, values, parts[0][1].kind))
     first = next(iter(clocks.values()))
     is_one_file = len({table.path for table in tables}) == 1
     return Table(

@@ -75,10 +75,7 @@ class Casting:
         free = [column for column in table.columns if column not in taken and column not in endings.values()]
         observations = {name: named[name] for name in reading.observations} or self._measurements(table, free)
         if not observations:
-            raise Unreadable(
-                f"{table} has no column of numbers left to observe. Name one of {table.listing} with "
-                f"{spelled('observations')}."
-            )
+            raise Unreadable(f"{table} has no column left to observe. {_why_none(table, free)}")
         observed = set(observations.values())
         _tell_of_unused(table, [column for column in free if column not in observed], self._scan)
         return Roles(
@@ -111,6 +108,16 @@ def _usable_share(table: Table, column: Column) -> float:
     # A constant tells a model nothing, so no row is given up for it.
     values = column.values[column.is_filled]
     return covered_share(table, column) if np.any(values != values[:1]) else 0.0
+
+
+def _why_none(table: Table, free: list[Column]) -> str:
+    for column in (column for column in free if column.kind == "text" and column.texts is not None):
+        if re.search(r"\d", example := str(next(iter(column.texts.dropna()), ""))):
+            return f"{column.name!r} holds text such as {example[:40]!r}. Save bare numbers, with units in the header."
+    return (
+        f"One that rises evenly is taken for a clock, so name it with {spelled('observations')} if it is not. "
+        f"The columns are {table.listing}."
+    )
 
 
 def _is_label(column: Column) -> bool:

@@ -19,7 +19,7 @@ from reverie.errors import ReverieError
 
 MOST_RESAMPLED_ROWS, MOST_RESAMPLED_CELLS = 20_000_000, 2**28
 _MOSTLY_FILLED, _MOST_SPREAD = 0.6, 4
-_RULE = "Short gaps are filled: observations are interpolated, and inputs held."
+_RULE = "A short gap between samples is filled. The rows of any other are left out."
 
 
 class Piece(NamedTuple):

@@ -80,24 +80,28 @@ def _durations(text: pd.Series, is_stopwatch: bool) -> Values:
 
 
 def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
-    """Only the time between rows matters, so day and month may be ambiguous as long as that is not."""
+    """Only the time between rows matters, so the order of day and month may be in doubt as long as that is not."""
     text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).str.replace(r" [A-Z]{3,4}$", "", regex=True)
+    days_late, text = (
+        text.str.contains("[ T]24:00").to_numpy(),
+        text.str.replace("([ T])24:00", r"\g<1>00:00", regex=True),
+    )
     first, readings = text.dropna().iloc[0], []
+    orders = 1 + bool(re.match(r"\d\d?[-./]\d", first)) + bool(re.match(r"\d\d[-./]\d\d[-./]\d\d\b", first))
     with ignoring_warnings(message=".*(Parsing dates|Could not infer)"):
-        for dayfirst in (False, True) if re.match(r"\d\d?[-./]\d", first) else (False,):
-            form = guess_datetime_format(first, dayfirst) or "mixed"
-            seconds = _seconds(pd.to_datetime(text, "coerce", dayfirst, utc=True, format=form))
+        for order in [(False, False), (True, False), (False, True)][:orders]:
+            form = (not order[1] and guess_datetime_format(first, order[0])) or "mixed"
+            seconds = _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form)) + _DAY * days_late
             # In the wrong order some dates do not exist, or time leaps by a month and back.
             steps = np.nan_to_num(np.diff(seconds))
-            turns = min(np.sum(steps > 0), np.sum(steps < 0))
-            readings.append((np.isnan(seconds).sum(), turns, np.abs(steps).max(initial=0), dayfirst, seconds, steps))
-        (*faults, leap, dayfirst, seconds, steps), other = min(readings), max(readings)
+            faults = np.isnan(seconds).sum(), min(np.sum(steps > 0), np.sum(steps < 0))
+            readings.append((faults, np.abs(steps).max(initial=0), order, seconds, steps))
+        (faults, leap, order, seconds, steps), *others = sorted(readings)
         rest = np.isnan(seconds)
-        seconds[rest] = _seconds(pd.to_datetime(text[rest], "coerce", dayfirst, utc=True, format="mixed"))
-    if tuple(faults) != other[:2] or leap < _DAY or not (differs := np.abs(steps - other[-1]) > 1e-3).any():
-        return seconds, None
+        seconds[rest] = _seconds(pd.to_datetime(text[rest], "coerce", *order, utc=True, format="mixed"))
+    differs = np.any([np.abs(steps - other[-1]) > 1e-3 for other in others if other[0] == faults], axis=0)
     doubt = "in which either the day or the month may come first. Write dates like 2024-01-31."
-    return seconds, (int(differs.argmax()) + 1, doubt)
+    return seconds, (int(differs.argmax()) + 1, doubt) if leap >= _DAY and differs.any() else None
 
 
 def _seconds(times: pd.Series) -> Values:

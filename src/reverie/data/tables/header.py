@@ -1,6 +1,7 @@
 """Finding the separator, the header and the first row of data among a file's first lines."""
 
 import csv
+import itertools
 import re
 import statistics
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from reverie.names import folded
 
 _DELIMITERS, _JUDGED_CELLS = "\t;,| ", 24
 _VALUE = re.compile(
-    r"[-+\u2212(]?[.,]?\d([\d.,' \xa0\u202f]*\d)?\.?(e[-+]?\d+)?[-)]?|nan|true|false"
+    r"[-+\u2212(]?[.,]?\d(([\d.,'\xa0\u202f]| \d\d\d)*\d?)\.?(e[-+]?\d+)?[-)]?|nan|true|false"
     rf"|(?=.*({TIME}))[\w .:/+-]+(,[\w :]+)?",
     re.IGNORECASE,
 )
@@ -42,7 +43,11 @@ def layout_of(text: str, wanted: Sequence[str], delimiters: str = _DELIMITERS) -
     """The `wanted` names help to tell the header from notes. None where there are no rows of numbers."""
     # Line by line, so that a stray quote in a title swallows nothing.
     lines = _BROKEN_CELL.sub(lambda cell: cell[0].replace("\n", "\v"), text).split("\n")
-    found = (_layout(_rows(lines, each), each, set(map(folded, wanted))) for each in delimiters if each in text)
+    found = [_layout(_rows(lines, each), each, set(map(folded, wanted))) for each in delimiters if each in text]
+    # Splitting at spaces also parts a date from its time, which must not count as a further column.
+    rivals = [each for each in found if each and each.delimiter != " " and each.score[1] >= 2]
+    least = max((each.score[0] for each in rivals), default=-1)
+    found = [each for each in found if each and (each.delimiter != " " or each.score[0] > least)]
     return max(filter(None, found), key=lambda layout: layout.score, default=None)
 
 
@@ -61,23 +66,26 @@ def _rows(lines: list[str], delimiter: str) -> list[Row]:
 
 
 def _layout(rows: list[Row], delimiter: str, wanted: set[str]) -> Layout | None:
-    if not (counted := [row for row in rows if row.values]):
-        return None
-    numeric = {at for at in range(_JUDGED_CELLS) if 2 * sum(at in row.values for row in counted) > len(counted)}
-    data = [row for row in counted if not row.words & numeric]
+    # The run of like rows with the most values shows which columns hold numbers.
+    runs = [list(run) for _, run in itertools.groupby((row for row in rows if row.values), lambda row: row.words)]
+    bulk = max(runs, key=lambda run: (not run[0].words) + sum(len(row.values) for row in run), default=[])
+    numeric = set[int]().union(*(row.values for row in bulk))
+    data = [row for row in rows if row.values and not row.words & numeric]
     if len(data) > 1 and _numbers_the_columns(*data[:2]):
         data = data[1:]
-    if not numeric or not data:
+    if not data:
         return None
-    width = statistics.median_high(len(row.cells) for row in data)
-    start = next(row.line for row in data if len(row.cells) >= width)
+    width = statistics.median_high(len(row.cells) for row in bulk)
+    start = next((row.line for row in data if len(row.cells) >= width), data[0].line)
 
     def fitness(row: Row) -> tuple[int, int, bool, int, int]:
         names = set(map(folded, _names(row, delimiter))) - {""}
         return len(names & wanted), min(len(names), width), not any(map(_unit, names)), len(row.words), row.line
 
-    could_be = [row for row in rows if row.line < start and len(row.cells) >= max(2, max(numeric))]
-    header = max((row for row in could_be if row.words or row not in data), key=fitness, default=None)
+    above = [row for row in rows if row.line < start or (row.line < bulk[0].line and not row.values)]
+    # Where a header comes again, the first counts.
+    distinct = {tuple(row.cells): row for row in reversed(above) if len(row.cells) >= max(2, max(numeric))}
+    header = max((row for row in distinct.values() if row.words or row not in data), key=fitness, default=None)
     if header and wanted and not fitness(header)[0] and all(map(str.isdigit, wanted)):
         header = None
     names, units = [str(place + 1) for place in range(width)], [""] * width
@@ -87,15 +95,13 @@ def _layout(rows: list[Row], delimiter: str, wanted: set[str]) -> Layout | None:
         # A lone row that is like the data but for one cell is data too, and that cell is refused later.
         if len(between) == 1 and len(between[0].words & numeric) == 1 and between[0].values & numeric:
             start, between = between[0].line, []
-        units = [
-            next(filter(None, (_unit("".join(row.cells[at : at + 1])) for row in between)), "") for at in range(width)
-        ]
+        units = [max((_unit("".join(row.cells[at : at + 1])) for row in between), default="") for at in range(width)]
     data = [row for row in rows if row.line >= start]
     # R writes no name above its index.
     if len(names) + 1 == width and [row.cells[0] for row in data[:3]] in (["0", "1", "2"], ["1", "2", "3"]):
         names, units = ["", *names], ["", *units]
     uncut = statistics.mean(sum(bool(re.search(r"[\t;,|]", row.cells[at])) for at in row.words) for row in data)
-    score = len(wanted & set(map(folded, names))) * bool(header), len(numeric) - uncut - 0.5 * (delimiter == " ")
+    score = len(wanted & set(map(folded, names))) * bool(header), len(numeric) - uncut
     return Layout(delimiter, names, units, [row for row in rows if row.line < start], data, score)
 
 

@@ -96,7 +96,11 @@ class Table:
                 raise self.bad_cell(bad[0, 0], column, wanted)
 
     def bad_cell(self, row: int, column: Column, wanted: str) -> ReverieError:
-        text = "inf" if column.texts is None else str(column.texts.get(self.lines[row]))
+        text = (
+            ("text" if column.kind == "text" else "inf")
+            if column.texts is None
+            else str(column.texts.get(self.lines[row]))
+        )
         return ReverieError(
             f"{self}, row {self.lines[row]}, column {column.name!r} "
             f"{f'holds {text[:40]!r}' if column.is_filled[row] else 'is blank'}. Put {wanted} there, or remove the row."
