@@ -1,10 +1,12 @@
 """Matching the names that people give to signals."""
 
+import functools
 import re
 import unicodedata
 from collections.abc import Sequence
 
 
+@functools.lru_cache(maxsize=2**15)
 def folded(name: str) -> str:
     """Equal for names that differ only in letter case, spacing or Unicode form."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

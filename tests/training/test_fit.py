@@ -135,7 +135,7 @@ def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
     ("episodes", "options", "message"),
     [
         ([], {}, "no episode"),
-        ([{"heat": 1}], {}, "not an episode"),
+        ([{"heat": 1}], {}, "holds no rows"),
         ([episode_of(9, 0)] * 2, {}, "same as one that is held out"),
         ([episode_of(3, 0)], {}, "too few"),
         ([episode_of(9, 0, dt=0.1), episode_of(9, 1, dt=0.2)], {}, "Episode 1.*lasts 0.2 s"),
@@ -165,7 +165,7 @@ def test_the_end_of_a_single_log_is_held_out_and_the_best_checkpoint_is_loaded(a
     assert (agent._snapshot.checkpoint.updates, agent.steps) == (best["updates"], 849)
     assert best["held_out/error_ratio"] < 0.1
     main(["info", str(agent.run), "--json"])
-    assert json.loads(capsys.readouterr().out)["read_as"]["actions"] == "1 in [0, 100]"
+    assert json.loads(capsys.readouterr().out)["read_as"]["actions"] == "power: [0, 100]"
 
 
 def test_no_held_out_row_is_trained_on():

@@ -13,7 +13,7 @@ from reverie.data.track import Track
 Series = Float[np.ndarray, " rows"]
 Places = Int[np.ndarray, " places"]
 
-_NEIGHBOURS, _FITTED_STEPS, _STEPS_AT_ONCE, _LONGEST_DELAY = 3, 4000, 50_000, 30
+_NEIGHBOURS, _FITTED_STEPS, _STEPS_AT_ONCE, _LONGEST_DELAY = 3, 4000, 8000, 30
 # A leap is this many times its neighbours' errors and the usual error, and this share of the observation's spread.
 _STANDS_OUT, _SMALLEST_LEAP = 6, 0.3
 
@@ -56,13 +56,13 @@ def leaps_in(tracks: Sequence[Track]) -> list[Leaps]:
     seen = _at(flows, steps)
     spread, extent = seen.std(axis=0), np.ptp(seen, axis=0)
     least_error = np.maximum(_STANDS_OUT * np.quantile(errors(steps), 0.75, axis=0), 1e-6 * spread)
-    least_change = np.maximum(_SMALLEST_LEAP * spread, 0.8 * least_error)
-    is_large = np.logical_or.reduce(
-        [np.abs(np.diff(each)) > least for each, least in zip(flows, least_change, strict=True)]
-    )
-    large = np.flatnonzero(is_large & is_inner)
-    parts = np.split(large, range(_STEPS_AT_ONCE, len(large), _STEPS_AT_ONCE))
-    rows = np.concatenate([part[(errors(part) > least_error).any(axis=1)] for part in parts])
+    found = []
+    for start in range(0, len(is_inner), _STEPS_AT_ONCE):
+        block, now = (np.stack([each[start : start + _STEPS_AT_ONCE + 1] for each in part]) for part in (known, flows))
+        missed = np.abs(np.diff(now) - predict(block[:, :-1].T).T) > least_error[:, None]
+        found.append(start + np.flatnonzero(missed.any(axis=0)))
+    rows = np.concatenate(found)
+    rows = rows[is_inner[rows] & (np.abs(changes(rows)) > _SMALLEST_LEAP * spread).any(axis=1)]
 
     around = np.max([errors(rows + offset) for offset in range(-_NEIGHBOURS, _NEIGHBOURS + 1) if offset], axis=0)
     leap = changes(rows)

@@ -16,7 +16,7 @@ from reverie.data.unreadable import Unreadable
 
 Matrix = Float[np.ndarray, "rows columns"]
 
-MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 20_000, 300, 32
+MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 10_000, 300, 32
 _MOST_SAMPLED_BYTES = 2**27
 _MOST_CHOICES = 16
 
@@ -80,7 +80,8 @@ def linear_fit(inputs: Matrix, targets: Matrix) -> Callable[[Matrix], Matrix]:
     badness = np.square(errors / np.maximum(errors.std(axis=0), 1e-12)).sum(axis=1)
     kept = badness <= np.quantile(badness, 0.9)
     weights = _weights(design[kept], targets[kept])
-    return lambda others: (others - centre) @ (weights[:-1] / scale[:, None]) + weights[-1]
+    gains = weights[:-1] / scale[:, None]
+    return lambda others: (gains.T @ others.T).T + (weights[-1] - centre @ gains)
 
 
 def _weights(design: Matrix, targets: Matrix) -> Matrix:

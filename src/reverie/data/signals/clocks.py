@@ -1,5 +1,6 @@
 """Which columns only count or tell the time, and in what unit."""
 
+import functools
 import re
 from dataclasses import replace
 
@@ -61,6 +62,7 @@ def usual_step(times: Times) -> float:
     return float(np.median(steps[steps > 0])) if steps.any() else 0.0
 
 
+@functools.lru_cache(maxsize=2**15)
 def _words(name: str) -> str:
     return folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 

@@ -37,7 +37,7 @@ def is_regular(steps: Steps) -> bool:
     """Whether samples come at one period, though some may be missing."""
     if not (period := period_of(steps)):
         return False
-    periods = steps / period
+    periods = steps[:: 1 + len(steps) // _SAMPLED] / period
     is_odd = (np.abs(periods - np.maximum(np.rint(periods), 1)) > UNEVEN) & (periods < LONGEST_FILLED)
     return bool(is_odd.mean() <= _MOST_UNEVEN_SHARE and np.mean(periods > 1.5) < 0.5)
 

@@ -39,15 +39,18 @@ class Sampler:
         self._table, self._roles, self._scan, count = table, roles, scan, len(table.lines)
         self._times = table.clock.times if table.clock else np.arange(count, dtype=float)
         self._are_seconds = bool(table.clock and table.clock.are_seconds)
-        self._episodes = np.searchsorted([span.start for span in spans], np.arange(count), "right")
+        self._starts = np.array([span.start for span in spans], int)
         self._held = {*roles.actions.values(), *roles.disturbances.values()}
         self._rewards = None if roles.reward is None else np.nan_to_num(roles.reward.values)
-        is_last = np.isin(np.arange(count), [span.stop - 1 for span in spans])
+        is_last = np.zeros(count, bool)
+        is_last[[span.stop - 1 for span in spans]] = True
         # No step uses the action in an episode's last row.
         needed = {each: ~is_last if each in roles.actions.values() else True for each in roles.signals}
         self._blanks = {each: ~each.is_filled & needed[each] for each in roles.signals if not each.is_complete}
         self._blanks = {column: blank for column, blank in self._blanks.items() if blank.any()}
-        lead = min(roles.observations.values(), key=lambda each: np.sum(self._blanks.get(each, 0)))
+        lead = min(
+            roles.observations.values(), key=lambda each: self._blanks[each].sum() if each in self._blanks else 0
+        )
         self._leads_all = lead not in self._blanks or lead.is_filled.mean() > _MOSTLY_FILLED
         self._is_lead = np.ones(count, bool) if self._leads_all else lead.is_filled
         self._period, self._target = self._rate()
@@ -96,7 +99,9 @@ class Sampler:
             notes.drop(f"{self._lost:,} of the rows of {table.path.name}, at which some signal has no value")
 
     def _steps(self, rows: Array) -> gaps.Steps:
-        return np.diff(self._times[rows])[np.diff(self._episodes[rows]) == 0]
+        """Between these rows, within episodes."""
+        firsts = np.searchsorted(np.flatnonzero(rows), self._starts)
+        return np.delete(np.diff(self._times[rows]), firsts[(firsts > 0) & (firsts < rows.sum())] - 1)
 
     def _rate(self) -> tuple[float, float | None]:
         """The period of the samples, and that to resample them to. The times are put right on the way."""

@@ -1,6 +1,8 @@
 """A CSV or TSV file as a table, however a spreadsheet or a logger saved it."""
 
+import contextlib
 import csv
+import functools
 import itertools
 import re
 from collections.abc import Sequence
@@ -18,6 +20,7 @@ from reverie.data.tables.header import Layout, layout_of
 from reverie.data.tables.table import Table, check_size
 from reverie.data.unreadable import Unreadable, blaming
 from reverie.errors import ReverieError
+from reverie.quiet import ignoring_warnings
 
 _SAMPLED_BYTES, _SAMPLED_LINES = 2**16, 300
 # A table has too few letters to tell more apart: given all encodings, the detector takes °C for Chinese.
@@ -34,7 +37,7 @@ def open_text(path: Path, reading: Reading, is_unfinished: bool) -> Table:
             raise Unreadable(
                 f"{path} is neither Unicode nor Western text. Give its {spelled('encoding')}, as in cp932."
             )
-        with path.open(encoding=encoding, errors="replace") as text:
+        with path.open(encoding=encoding.replace("ascii", "utf_8"), errors="replace") as text:
             return table_in(text, path, reading.names, is_unfinished=is_unfinished)
 
 
@@ -48,13 +51,13 @@ def table_in(text: TextIO, path: Path, wanted: Sequence[str], sheet: str = "", i
                 "Give a table with a row for each time."
             )
         check_size(path, columns=len(layout.names))
-        mark = decimal_mark(pd.Series([cell.strip() for row in layout.data for cell in row.cells[:50]]))
+        mark = decimal_mark(pd.Series([cell.strip() for row in layout.data for cell in row.cells[:24]]))
         usual_mark = "," if layout.delimiter == ";" else "."
-        frame = _cells(text, layout, mark or usual_mark)
-    except (csv.Error, pd.errors.ParserError) as error:
+        frame = _cells(text, sample, layout, mark or usual_mark)
+    except csv.Error as error:
         raise Unreadable(f"{path} cannot be read as a table ({error}). Look for an unclosed quote.") from error
     rows = _without_footer(frame := _without_notes(frame, layout))
-    *columns, beyond = (cells for _, cells in rows.iloc[:, : len(layout.names) + 1].items())
+    *columns, beyond = (cells for _, cells in itertools.islice(rows.items(), len(layout.names) + 1))
     table = Table(path, [], rows.index.to_numpy(), sheet)
     is_short = layout.delimiter == " " and columns[-1].isna().all()
     if is_short or (is_long := column_of("", beyond).is_filled).any():
@@ -75,44 +78,49 @@ def table_in(text: TextIO, path: Path, wanted: Sequence[str], sheet: str = "", i
     )
 
 
-def _cells(text: TextIO, layout: Layout, mark: str, has_long_rows: bool = False) -> pd.DataFrame:
+def _cells(text: TextIO, sample: str, layout: Layout, mark: str) -> pd.DataFrame:
     """Indexed by row number, with more columns than there are names."""
-    text.seek(0)
-    for _ in range(above := layout.data[0].line):
-        text.readline()
-    places = range(max(len(layout.names), len(layout.data[0].cells)) + 1)
-    try:
-        frame = pd.read_csv(
-            text,
-            sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
-            decimal=mark,
-            names=places,
-            # This lets a comment have any number of cells, but pandas takes it only if some row has as many.
-            usecols=places if has_long_rows else None,
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            # A row of NaN is a missing sample, and a blank row is nothing.
-            keep_default_na=False,
-            na_values=["", "\x1a"],
-            low_memory=False,
-        )
-    except pd.errors.ParserError as error:
-        if has_long_rows or "fields" not in str(error):
-            raise
-        return _cells(text, layout, mark, has_long_rows=True)
-    return frame.set_axis(frame.index + above + 1)
+    above, places = layout.data[0].line, range(max(len(layout.names), len(layout.data[0].cells)) + 1)
+    read = functools.partial(
+        pd.read_csv,
+        sep=r"\s+" if layout.delimiter == " " else layout.delimiter,
+        decimal=mark,
+        names=places,
+        skip_blank_lines=False,
+        skipinitialspace=' "' in sample,
+        # A row of NaN is a missing sample, and a blank row is nothing.
+        keep_default_na=False,
+        na_values=["", "\x1a"],
+    )
+    # Given the path, pandas reads on all cores. But it takes the notes for rows, and types each part on its own.
+    if getattr(text, "encoding", None) == "utf_8" and not any(line.count('"') % 2 for line in sample.split("\n")):
+        with contextlib.suppress(pd.errors.ParserError), ignoring_warnings(message="Columns .* mixed types"):
+            frame = read(text.name, skiprows=above, encoding_errors="replace", compression=None)
+            if object not in frame.dtypes.tolist():
+                return frame.set_axis(frame.index + above + 1)
+    # With usecols a comment may have any number of cells, but pandas takes it only if some row has as many.
+    for usecols in (None, places):
+        text.seek(0)
+        for _ in range(above):
+            text.readline()
+        with contextlib.suppress(pd.errors.ParserError):
+            frame = read(text, usecols=usecols, low_memory=False)
+            return frame.set_axis(frame.index + above + 1)
+    raise csv.Error("a cell never ends")
 
 
 def _without_notes(frame: pd.DataFrame, layout: Layout) -> pd.DataFrame:
     """Blank rows, comments, and a header that comes again."""
     is_note = np.zeros(len(frame), bool)
+    if frame[0].dtype == "str":
+        frame[0] = frame[0].mask(frame[0].str.isspace())
     if frame[0].hasnans:
         is_note |= frame.isna().all(axis=1)
     if frame[0].dtype == "str":
-        is_note |= frame[0].str.match(r"#") & ~frame[0].str.fullmatch(r"#[A-Z/0]+[!?]?")
+        is_note |= frame[0].str.match(r" *#") & ~frame[0].str.fullmatch(r"#[A-Z/0]+[!?]?")
     for row in layout.notes:
         if (place := min(row.words, default=-1)) in frame and frame[place].dtype == "str":
-            is_note |= frame[place] == row.cells[place]
+            is_note |= frame[place].str.strip() == row.cells[place].strip()
     return frame[~is_note] if is_note.any() else frame
 
 
