@@ -23,7 +23,8 @@ _MOST_RATIO, _MOST_FIT_RATIO, _REPEATS = 2, 1.25, 3
 def main(results: Path = Path(__file__).parent / "results/tables.json") -> None:
     """Needs an idle machine, 1 GB of disk and 8 GB of memory. Each result is saved as it arrives."""
     jobs = {f"{rows} rows of {columns}": partial(reading, rows, columns) for rows, columns in SHAPES}
-    run_missing(jobs | {"fit of 300 columns": partial(fitting, 5000, 300)}, results)
+    # The fits come first, as a child's peak of memory starts at its parent's.
+    run_missing({"fit of 300 columns": partial(fitting, 5000, 300)} | jobs, results)
 
 
 def log_of(rows: int, columns: int) -> pd.DataFrame:

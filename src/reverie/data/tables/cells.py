@@ -1,5 +1,6 @@
 """A pandas column as numbers, times or text."""
 
+import contextlib
 import re
 
 import numpy as np
@@ -32,7 +33,7 @@ def column_of(name: str, cells: pd.Series, mark: str | None = None, usual_mark: 
     text = text.mask(text.str.lower().isin(BLANKS))
     sample = text.dropna().iloc[:_SAMPLED]
     if sample.empty or _plain(sample).str.fullmatch("|".join(_NUMBER.values())).mean() >= 0.5:
-        return _column(name, text, "numbers", *_numbers(_plain(text), mark, usual_mark))
+        return _column(name, text, "numbers", *_numbers(text, mark, usual_mark))
     if sample.str.fullmatch(r"\d+(:\d\d){1,2}([.,]\d+)?").mean() >= 0.5:
         return _column(name, text, "durations", _durations(text, "mm:ss" in name.lower()))
     if sample.str.contains(TIME).mean() >= 0.5 and np.isfinite(_dates(sample)[0]).mean() >= 0.5:
@@ -60,6 +61,10 @@ def _plain(text: pd.Series) -> pd.Series:
 
 
 def _numbers(text: pd.Series, mark: str | None, usual_mark: str) -> tuple[Values, tuple[int, str] | None]:
+    if mark == ".":
+        with contextlib.suppress(ValueError):
+            return text.astype("double[pyarrow]").to_numpy(float, na_value=np.nan), None
+    text = _plain(text)
     mark = decimal_mark(text) or mark
     group = "," if (mark or usual_mark) == "." else "."
     text = text.where(text.str.fullmatch(_NUMBER[mark or usual_mark]))
@@ -81,17 +86,16 @@ def _durations(text: pd.Series, is_stopwatch: bool) -> Values:
 
 def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
     """Only the time between rows matters, so the order of day and month may be in doubt as long as that is not."""
-    text = text.str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True).str.replace(r" [A-Z]{3,4}$", "", regex=True)
-    days_late, text = (
-        text.str.contains("[ T]24:00").to_numpy(),
-        text.str.replace("([ T])24:00", r"\g<1>00:00", regex=True),
-    )
+    days_late = text.str.contains(" 24:00", regex=False).to_numpy()
+    if days_late.any() or re.search(r",\d|[A-Z]{3}$", text.dropna().iloc[0]):
+        text = text.str.replace(r"(:\d\d),", r"\1.", regex=True).str.replace(r" [A-Z]{3,4}$", "", regex=True)
+        text = text.str.replace(" 24:00", " 00:00")
     first, readings = text.dropna().iloc[0], []
     orders = 1 + bool(re.match(r"\d\d?[-./]\d", first)) + bool(re.match(r"\d\d[-./]\d\d[-./]\d\d\b", first))
     with ignoring_warnings(message=".*(Parsing dates|Could not infer)"):
         for order in [(False, False), (True, False), (False, True)][:orders]:
             form = (not order[1] and guess_datetime_format(first, order[0])) or "mixed"
-            seconds = _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form)) + _DAY * days_late
+            seconds = _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form, cache=False)) + _DAY * days_late
             # In the wrong order some dates do not exist, or time leaps by a month and back.
             steps = np.nan_to_num(np.diff(seconds))
             faults = np.isnan(seconds).sum(), min(np.sum(steps > 0), np.sum(steps < 0))
