@@ -18,13 +18,13 @@ from reverie.settings import Settings
 from reverie.training import compiled
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
-_LARGEST_SHARE, _LONG_WINDOW = 0.6, 128
+_LARGEST_SHARE, _LONG_WINDOW = 0.35, 128
 _WINDOWS, _PICTURE_WINDOWS = 128, 24
 _STILL_SPREAD, _ROWS_TO_TELL = 0.05, 50
 
 
 def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> list[Episode]:
-    """Whole episodes, or the end of the longest where those would be most of the data."""
+    """Whole episodes, or the end of the longest where those would be over a third of the data."""
     if not share:
         return []
     lengths = np.array(getattr(episodes, "lengths", None) or list(map(len, episodes)))
