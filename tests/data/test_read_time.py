@@ -192,3 +192,58 @@ def test_joined_files_that_grow_are_read_on(tmp_path):
 def test_a_column_is_observed_in_every_file_or_in_none():
     steady, varied = log(x=ROWS * 0.3)[["u", "y", "x"]], log(x=U[::-1])[["u", "y", "x"]]
     assert [list(each.observations) for each in read([steady[:20], varied])] == [["y", "x"]] * 2
+
+
+@pytest.mark.parametrize(
+    "other",
+    [{"wall_time": np.cumsum(0.02 + 0.005 * U)}, {"gps_time": ROWS // 2 * 0.2 + 0.05}, {"gps_time": ROWS // 10}],
+)
+def test_a_second_clock_beside_whole_columns_moves_none_of_them(other):
+    (episode,) = read(log(time=ROWS / 10).assign(**other, z=2 * Y))
+    np.testing.assert_equal((episode.observations, episode.dt), ({"y": Y, "z": 2 * Y}, 0.1))
+
+
+@pytest.mark.parametrize(
+    "sensor",
+    [
+        {"stamping_force": 3 * Y},
+        {"t": 20 + np.cumsum(U[::-1] + 0.3)},
+        {"N": np.rint(900 + 50 * np.cumsum(U[::-1] + 0.3))},
+    ],
+)
+def test_a_sensor_that_is_named_like_a_clock_is_observed(sensor):
+    assert list(read(log(time=ROWS / 10, **sensor))[0].observations) == [*sensor, "y"]
+
+
+def test_files_with_one_clock_are_joined_by_row_and_repeated_times_never_overwrite(tmp_path):
+    log(time_s=ROWS // 10, ambient=Y**2)[["time_s", "u", "ambient"]].to_csv(tmp_path / "in.csv", index=False)
+    log(time_s=ROWS // 10)[["time_s", "y"]].to_csv(tmp_path / "out.csv", index=False)
+    np.testing.assert_equal(read(tmp_path)[0].observations, {"ambient": Y**2, "y": Y})
+    log(time_s=ROWS // 5)[["time_s", "y"]].to_csv(tmp_path / "out.csv", index=False)
+    with pytest.raises(ReverieError, match="several rows for one time"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("changes", [[0, 3], [0, 2, 4, 6, 40, 42]])
+def test_a_step_that_is_logged_once_is_held_to_the_end(changes):
+    assert read(log(time_s=ROWS).assign(u=np.where(np.isin(ROWS, changes), U, np.nan))).lengths == [59]
+
+
+@pytest.mark.parametrize("options", [{"dt": 0.1}, {"shift_actions": -1}, {"shift_actions": 2}])
+def test_no_option_leads_across_a_long_gap(options):
+    steps = np.exp(2 * U) if "dt" in options else np.ones(60)
+    with pytest.warns(UserWarning, match="long gap before row 30") as caught:
+        _, after = read(log(time_s=np.cumsum(steps) + 9000 * (ROWS >= 30)), **options)
+    assert len(caught) == 1 and set(after.actions[:, 0]) <= set(U[30:])
+
+
+def test_a_filled_gap_holds_no_value_that_the_signal_cannot_have():
+    angle, gear = np.ma.masked_array((0.3 * ROWS) % 6.28, ROWS == 21), np.where(ROWS == 30, np.nan, 1 + 2 * (ROWS > 30))
+    with pytest.warns(UserWarning, match="is blank"):
+        (episode,) = read({"u": U, "angle": angle, "gear": gear}, leaps="keep")
+    assert (episode.observations["angle"][21], episode.observations["gear"][30]) == (6, 1)
+
+
+def test_rows_of_several_rigs_at_each_time_are_refused():
+    with pytest.raises(ReverieError, match="a row for each 'rig'"):
+        read(log(time_s=ROWS // 2, rig=["A", "B"] * 30))

@@ -15,6 +15,8 @@ from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.data.episode_file import read_episode, write_episode
 from reverie.data.windows import packed, padded
+from reverie.envs.compatibility import played_through
+from reverie.envs.interface import Interface
 from reverie.envs.logged import conformed, interface_of_logs
 from reverie.envs.measuring import with_pictures_measured
 from reverie.envs.observations import sensors_of_space
@@ -123,7 +125,9 @@ def test_dreamer_v3_samples_are_clipped_and_rescaled_to_known_bounds(tmp_path):
     episodes = reverie.read_episodes(tmp_path)
     assert episodes[0].actions.ravel().tolist() == [-1, 0.5, 1]
     assert conformed(interface_of(episodes, (0, 100)), episodes[0]).actions.ravel().tolist() == [0, 75, 100]
-    assert interface_of(episodes).actuator.is_relative
+    in_units = Episode(observations=episodes[0].observations, actions=2 * episodes[0].actions, rewards=[0] * 3)
+    with pytest.raises(ReverieError, match="action_bounds"):
+        conformed(interface_of(episodes), in_units)
 
 
 def test_an_unknown_repeat_fits_any_run_and_a_stated_one_only_its_own():
@@ -235,3 +239,12 @@ def test_a_deep_camera_that_declares_only_its_type_is_not_black(white):
 def test_a_font_is_found_for_letters_that_the_usual_one_lacks(monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", lambda: [font_manager.findfont("STIXGeneral")])
     assert (fonts_for("θ and Ж"), fonts_for("\u1d81")) == ([], ["STIXGeneral"])
+
+
+def test_a_fit_drives_a_dict_of_actions_by_name():
+    env = gymnasium.Env()
+    env.observation_space = spaces.Box(-9, 9, (1,))
+    env.action_space = spaces.Dict(reflux=spaces.Box(1, 3, ()), steam=spaces.Discrete(2))
+    fitted = interface_of(reverie.read_episodes(column(), actions=["steam", "reflux"]))
+    actuator = played_through(fitted, Interface.of_env(env, EnvSettings(), None, from_pixels=False)).actuator
+    assert actuator.member(actuator.execute(np.array([0.3, 0]))) == {"steam": 1, "reflux": pytest.approx(2, abs=0.05)}

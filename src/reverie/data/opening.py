@@ -111,4 +111,4 @@ def _leaves(named: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Array]
         if isinstance(value, Mapping):
             yield from _leaves(value, f"{prefix}{key}/")
         else:
-            yield f"{prefix}{key}", np.array(value)
+            yield f"{prefix}{key}", value.astype(float).filled(np.nan) if np.ma.is_masked(value) else np.array(value)

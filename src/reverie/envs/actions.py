@@ -67,6 +67,8 @@ class Actuator:
     """The places of the amounts that logs showed at two values only. They are given no value between."""
     is_relative: bool = False
     """Logs gave its bounds as ±1, which stand for those of whatever it drives."""
+    has_logged_bounds: bool = field(default=False, compare=False)
+    """They are only the range that logs showed."""
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
@@ -221,6 +223,7 @@ class Actuator:
         text = "; ".join(part.describe() for part in self.parts)
         if self.logged_names or self.switches:
             text = "; ".join(map(self._describe_value, range(len(self.low))))
+        text += ", where ±1 stands for the environment's bounds" if self.is_relative else ""
         if self.max_change is None:
             return text
         changes = self.max_change if len(set(self.max_change)) > 1 else self.max_change[:1]
@@ -232,6 +235,8 @@ class Actuator:
             return ""
         if self.is_choice.any():
             return " To fit whole numbers in logs as amounts, give action_bounds."
+        if not found.is_choice.all():
+            return " A table's actions are fitted as amounts. Skip the fit, and give train the logs as data."
         return " A table's actions are fitted as amounts. To fit them as choices, give discrete (--discrete)."
 
     def to_json(self) -> dict[str, Any]:
@@ -247,7 +252,12 @@ class Actuator:
             for part in self.parts
         ]
         receiver = {"receiver": self.receiver.to_json()} if self.receiver else {}
-        logged = {"names": self.logged_names, "switches": self.switches, "is_relative": self.is_relative}
+        logged = {
+            "names": self.logged_names,
+            "switches": self.switches,
+            "is_relative": self.is_relative,
+            "has_logged_bounds": self.has_logged_bounds,
+        }
         return {"parts": parts, "max_change": self.max_change} | logged | receiver
 
     @staticmethod
@@ -271,6 +281,7 @@ class Actuator:
             logged_names=tuple(stored.get("names", ())),
             switches=tuple(stored.get("switches", ())),
             is_relative=stored.get("is_relative", False),
+            has_logged_bounds=stored.get("has_logged_bounds", False),
         )
 
     def _describe_value(self, place: int) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from reverie.core import RATE_TOLERANCE
 from reverie.envs.actions import Actuator
 from reverie.envs.interface import Interface
-from reverie.envs.logged_actions import check_same_order
+from reverie.envs.logged_actions import check_same_order, ordered_like
 from reverie.envs.observations import Sensor
 from reverie.errors import ReverieError
 
@@ -19,6 +19,7 @@ def played_through(stored: Interface, found: Interface) -> Interface:
     sensors = _matched_sensors(stored, found)
     if sensors is None:
         raise _mismatch("observations", stored, found)
+    found = replace(found, actuator=ordered_like(stored.actuator, found.actuator))
     if not _can_drive(stored.actuator, found.actuator):
         raise _mismatch("actions", stored, found, stored.actuator.hint_for(found.actuator))
     stored = _at_the_rate_of(stored, found.timed_like(stored).dt)

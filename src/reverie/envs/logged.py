@@ -96,6 +96,11 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
     actions = action_rows(interface, in_order_of(actuator.names, episode))
     if episode.has_unit_actions and not actuator.is_relative:
         actions = rescaled(actions, actuator)
+    if actuator.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
+        raise ReverieError(
+            "These actions are in the environment's units, and the run's are on a scale of ±1. "
+            "Fit again with action_bounds."
+        )
     return replace(
         episode,
         observations={name: rows for name, rows in recorded.items() if name not in disturbances},
@@ -157,7 +162,7 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
         return split_among(sensors, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
     raise ReverieError(
         f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
-        "Give those."
+        "Give those, and name them with observations (--observations) if they are left out."
     )
 
 

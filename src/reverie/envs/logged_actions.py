@@ -1,5 +1,6 @@
 """Logged actions: the actuators that they show, and their order."""
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,7 @@ def actuator_of_logs(
     is_switch = ~has_others & (low < high)
     are_options = are_whole and len(seen) == max(seen) - min(seen) + 1 and np.all(high - low < _MOST_LOGGED_OPTIONS)
     space: spaces.Space[Any]
+    has_logged_bounds = False
     if bounds is not None:
         space = _box(shape, *(given := _checked_bounds(bounds, low.size)))
         # Bounds have to be given for all actions, so those of a relay beside amounts say nothing about it.
@@ -52,8 +54,8 @@ def actuator_of_logs(
         space = spaces.MultiDiscrete(counts, start=start) if shape else spaces.Discrete(int(counts), start=int(start))
         is_switch = is_switch[:0]
     else:
-        space = _box(shape, low, high)
-    actuator = Actuator.of_space(space, max_change)
+        space, has_logged_bounds = _box(shape, low, high), True
+    actuator = replace(Actuator.of_space(space, max_change), has_logged_bounds=has_logged_bounds)
     actuator = replace(actuator, logged_names=names, is_relative=first.has_unit_actions and bounds is None)
     return actuator.with_switches(np.flatnonzero(is_switch).tolist())
 
@@ -82,8 +84,17 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
 def rescaled(actions: Action, actuator: Actuator) -> Action:
     """From a scale of ±1 to the actuators' own."""
     low, high = actuator.low.reshape(actuator.shape), actuator.high.reshape(actuator.shape)
-    is_as_it_is = actuator.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
+    is_as_it_is = actuator.has_logged_bounds or actuator.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
     return actions if is_as_it_is else (low + (actions + 1) / 2 * (high - low)).astype(actions.dtype)
+
+
+def ordered_like(stored: Actuator, found: Actuator) -> Actuator:
+    """A Dict's parts may lie side by side in any order."""
+    if not (places := places_of(found.names, stored.names)):
+        return found
+    firsts = itertools.accumulate((len(part.low) for part in found.parts), initial=0)
+    ranks = {part: places[first] for part, first in zip(found.parts, firsts, strict=False)}
+    return Actuator(tuple(sorted(found.parts, key=ranks.__getitem__)))
 
 
 def check_same_order(stored: Actuator, found: Actuator) -> None:

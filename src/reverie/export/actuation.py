@@ -24,7 +24,7 @@ def ports_of(actuator: Actuator) -> list[Port]:
         Port.of_part("action", part.path, part.shape, "int32" if _is_whole(part) else "float32", part.describe())
         for part in (actuator.receiver or actuator).parts
     ]
-    if len(ports) == 1 and actuator.logged_names:
+    if len(ports) == 1 and (actuator.logged_names or actuator.is_relative):
         return [replace(ports[0], meaning=actuator.describe(), names=actuator.logged_names)]
     return ports
 

@@ -28,6 +28,7 @@ _ACTIONS = {
     "names?": [TEXT],
     "switches?": [whole(0)],
     "is_relative?": FLAG,
+    "has_logged_bounds?": FLAG,
 }
 _INTERFACE = {
     "from_pixels": FLAG,

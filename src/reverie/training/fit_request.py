@@ -81,10 +81,14 @@ class FitRequest:
         """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""
         check_resumes(stored, "logs", {"preset": self.preset, "seed": self.seed} | origin_of(self.origin), self.options)
         interface, first = Interface.from_json(stored.interface), self.episodes[0]
-        before = {"observations": sorted(sensor.name for sensor in interface.sensors)}
-        now = {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
+        before: dict[str, Any] = {"observations": sorted(sensor.name for sensor in interface.sensors)}
+        now: dict[str, Any] = (
+            {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
+        )
         if isinstance(self.episodes, Recordings) and self.episodes.reading.actions and stored.reading.get("actions"):
             before["actions"], now["actions"] = list(stored.reading["actions"]), list(self.episodes.reading.actions)
+        if isinstance(self.episodes, Recordings) and self.episodes.reading.dt and not interface.dt:
+            before["dt"], now["dt"] = None, self.episodes.reading.dt
         if now.get("observations"):
             before["disturbances"], now["disturbances"] = sorted(interface.disturbances), sorted(first.disturbances)
         refuse_differences(before, now)

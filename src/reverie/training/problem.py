@@ -204,11 +204,12 @@ def interface_of(folder: RunFolder, description: Description) -> Interface:
     try:
         # Format 1 marked a mask only for agents without a model.
         interface = with_mask(Interface.from_json(description.interface))
-        # It kept the names of a table's actions only among the reading options.
-        if not interface.actuator.names and len(names := description.reading.get("actions", ())) == len(
-            interface.actuator.low
-        ):
-            interface = replace(interface, actuator=replace(interface.actuator, logged_names=tuple(names)))
+        if description.settings.learns_from == "logs" and "names" not in description.interface["actions"]:
+            # It kept the names of a table's actions only among the reading options.
+            names = tuple(description.reading.get("actions", ()))
+            interface = replace(
+                interface, actuator=replace(interface.actuator, logged_names=names, has_logged_bounds=True)
+            )
     except (KeyError, TypeError, ValueError) as error:
         raise damaged_settings(folder.settings, error) from error
     return resting(interface, description.settings)

@@ -13,7 +13,7 @@ from reverie.data.track import Track
 Series = Float[np.ndarray, " rows"]
 Places = Int[np.ndarray, " places"]
 
-_NEIGHBOURS, _FITTED_STEPS, _STEPS_AT_ONCE, _LONGEST_DELAY = 3, 4000, 8000, 30
+_NEIGHBOURS, _FITTED_STEPS, _STEPS_AT_ONCE, _LONGEST_DELAY = 3, 4000, 8000, 100
 # A leap is this many times its neighbours' errors and the usual error, and this share of the observation's spread.
 _STANDS_OUT, _SMALLEST_LEAP = 6, 0.3
 

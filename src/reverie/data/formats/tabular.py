@@ -16,8 +16,8 @@ from reverie.data.options import Reading, spelled
 from reverie.data.rows import Array, Rows
 from reverie.data.scan import Scan
 from reverie.data.signals.clocks import timed_parts
-from reverie.data.signals.episodes import in_order, marked_starts, restarts
-from reverie.data.signals.joining import joined, overlap
+from reverie.data.signals.episodes import in_order, long_gaps, marked_starts, restarts
+from reverie.data.signals.joining import adds_to, joined
 from reverie.data.signals.roles import Casting, NoActionsNamed, Roles
 from reverie.data.signals.sampling import Piece, Sampler
 from reverie.data.tables.table import Column, Table
@@ -102,9 +102,12 @@ class Tabular(Format[list[Table]]):
         earlier = {path: tables for path, tables in self._joined.items() if path.parent == folder}
         tables = list(itertools.chain(*(earlier | files).values()))
         whole, parts = [table for table in tables if self._is_whole(table)], [table for table in tables if table.clock]
-        # Dates leave no doubt that the other files belong to the one that holds the actions.
-        if len(whole) == 1 and whole[0].clock and whole[0].clock.are_dates and not self.scan.reading.observations:
-            whole, parts = [], [table for table in parts if overlap(table, whole[0])]
+        # Files with other signals for the same seconds belong to the one that holds the actions.
+        if len(whole) == 1 and not self.scan.reading.observations:
+            others = [table for table in parts if table is not whole[0] and adds_to(whole[0], table)]
+            whole, parts = (
+                ([], [table for table in parts if table in (whole[0], *others)]) if others else (whole, parts)
+            )
         if whole or len(parts) < 2:
             return [(table, [path]) for path, own in files.items() for table in own]
         paths = list(dict.fromkeys(table.path for table in parts))
@@ -153,6 +156,9 @@ class Tabular(Format[list[Table]]):
         if len(again := restarts(table, spans, self.scan)):
             spans, marks_resets = list(self.scan.spans([*starts, *again], len(table.lines))), True
         if reading.shift_actions:
+            # No action is taken from the other side of a gap.
+            edges = [*(span.start for span in spans), *long_gaps(table, self.scan), len(table.lines)]
+            spans = [slice(*pair) for pair in itertools.pairwise(sorted(set(edges)))]
             roles, spans = _shifted(roles, spans, reading.shift_actions)
         sampler, details = Sampler(table, roles, spans, self.scan), self._details(table, roles)
         clock: Any = "none" if not table.clock else "dates" if table.clock.are_dates else "running"

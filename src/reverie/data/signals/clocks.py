@@ -28,7 +28,7 @@ _SPELLINGS = {
 UNITS = {word: TIME_UNITS[unit] for unit, words in _SPELLINGS.items() for word in (unit, *words.split())}
 _UNIT = re.compile(rf"(?:^(?=..)|[ (\[/.])({'|'.join(UNITS)})[)\]]?$")
 _PLAIN_NAME = re.compile(r"\W*(t|time|time ?stamp|date|date ?time)\W*")
-_TIME_NAME = re.compile(r"time\b|stamp|date\b|elapsed|clock|epoch|zeit|tiempo|temps\b")
+_TIME_NAME = re.compile(r"time\b|stamp\b|date\b|elapsed|clock|epoch|zeit|tiempo|temps\b")
 _INDEX_NAME = re.compile(r"|unnamed: \d+|index|idx|id|row|no\.?|nr\.?|n|i|k|t|step|sample|frame|time ?step")
 _COUNT_NAME = re.compile(r"\b(seq|sequence|index|number|counter)$")
 _PERIODS, _RATES = ("ts", "dt", "sample time", "sampling time", "period"), ("fs", "sample rate", "sampling rate")
@@ -86,14 +86,18 @@ def _is_counter(column: Column) -> bool:
     values = start[np.isfinite(start)]
     steps = np.diff(values)
     forward, back = steps[steps > 0], steps[steps < 0]
-    if _is_plainly_time(column):
-        return len(forward) > len(back) or len(back) > 4 * len(forward) or len(values) < 2
-    if "stamp" in name or name.startswith("unnamed:"):
-        return True
+    is_steady = len(forward) > len(back) and np.ptp(np.quantile(forward, (0.1, 0.9))) <= 0.5 * np.median(forward)
     rises = len(forward) > 9 * len(back) and len(forward) >= min(_FEWEST_EVEN_ROWS, len(steps) / 2)
-    if rises and (_is_named_as_time(column) or (_COUNT_NAME.search(name) and not np.any(values % 1))):
+    if _is_plainly_time(column):
+        is_shuffled = len(values) > _FEWEST_EVEN_ROWS and np.allclose(np.diff(np.sort(values), 2), 0, atol=1e-6)
+        goes_on = is_steady or rises or (len(forward) > len(back) and name != "t")
+        return goes_on or len(back) > 4 * len(forward) or len(values) < 2 or (is_shuffled and steps.any())
+    if name.startswith("unnamed:") or re.search(r"(\b|time)stamp\b", name):
         return True
-    if _INDEX_NAME.fullmatch(name) and not np.any(values % 1) and 2 * len(forward) >= len(steps) > 0:
+    is_whole = not np.any(values % 1)
+    if rises and (_is_named_as_time(column) or (_COUNT_NAME.search(name) and is_whole)):
+        return True
+    if _INDEX_NAME.fullmatch(name) and is_whole and (rises or is_steady) and 2 * len(forward) >= len(steps):
         return True
     if len(values) < (3 if column.name == "T" else _FEWEST_EVEN_ROWS) or 3 * len(forward) < 2 * len(steps):
         return False
@@ -130,12 +134,10 @@ def _parts(table: Table, clocks: list[Column], counters: list[Column]) -> list[T
         return [table]
     first, *others = filter(None, leads)
     for other in others:
-        ratio = usual_step(other.values) / (usual_step(first.values) or 1)
-        is_same_unit = (other.kind, _stated_unit(other)) == (first.kind, _stated_unit(first))
-        is_twin = folded(other.name) == folded(first.name) and not np.array_equal(
-            other.values, first.values, equal_nan=True
-        )
-        if is_twin or (is_same_unit and 1 / 500 < ratio < 500 and abs(ratio - 1) > 0.05):
+        is_twin = folded(other.name) == folded(first.name)
+        differs = not np.array_equal(other.values, first.values, equal_nan=True)
+        # A slower signal has fewer rows, so its clock ends before the table does.
+        if differs and (is_twin or other.is_filled[-2:].any() != first.is_filled[-2:].any()):
             return [replace(table, columns=group) for group in groups]
     return [table]
 
@@ -194,7 +196,7 @@ def _clock(table: Table, candidates: list[Column], scan: Scan) -> Clock:
         table.check_cells(each, "a number or a date like those around it")
     if reading.time_unit and column.kind != "numbers":
         raise ReverieError(f"{spelled('time_unit')} does not apply to the dates in {table}. Leave it out.")
-    scale = TIME_UNITS[reading.time_unit] if reading.time_unit else _seconds_per_tick(column)
+    scale = TIME_UNITS[reading.time_unit] if reading.time_unit else _seconds_per_tick(column, bool(reading.time))
     counts_in_ones = usual_step(times) == 1
     if scale is None and counts_in_ones and (reading.time or reading.resample) and not reading.dt:
         scale = 1.0
@@ -220,7 +222,7 @@ def _stated_unit(column: Column) -> float | None:
     return UNITS.get(column.unit or (found[1] if found else ""))
 
 
-def _seconds_per_tick(column: Column) -> float | None:
+def _seconds_per_tick(column: Column, is_named: bool = False) -> float | None:
     if column.kind != "numbers":
         return 1.0
     if unit := _stated_unit(column):
@@ -240,4 +242,5 @@ def _seconds_per_tick(column: Column) -> float | None:
         if "date" in _words(column.name) or (is_round_as_days and not is_round):
             return _DAY
     # Nobody logs in fractions of a millisecond, or counts rows in fractions.
-    return 1.0 if step < 0.95 else None
+    is_clock = _is_named_as_time(column) or is_named or np.std(np.diff(values)) < 0.005 * step
+    return 1.0 if step < 0.95 and is_clock else None

@@ -28,6 +28,13 @@ def in_order(table: Table, scan: Scan) -> Table:
     assert table.clock
     times = table.clock.times
     steps = np.diff(times)
+    if 3 * np.sum(steps == 0) > len(steps) and not scan.reading.episode:
+        for column in (each for each in table.columns if each.kind == "text" and each.is_complete):
+            if np.mean(np.diff(column.values)[steps == 0] != 0) > 0.9:
+                raise ReverieError(
+                    f"{table} has a row for each {column.name!r} at each time. Give each signal a column of its own; "
+                    f"or, for several systems, sort by {column.name!r} and name it with {spelled('episode')}."
+                )
     if len(steps) > 1 and np.sum(steps < 0) > 4 * np.sum(steps > 0):
         scan.notes.remark("The newest row comes first, so the table is read from the bottom.")
         return in_order(table.with_rows(slice(None, None, -1)), scan)
@@ -71,6 +78,16 @@ def restarts(table: Table, spans: list[slice], scan: Scan) -> Starts:
             f"there, give {spelled('episode')} or {spelled('episode_length')}."
         )
     scan.notes.warn(f"{table}: time starts again at row {some(table.lines[rows])}, so a new episode starts there.")
+    return rows
+
+
+def long_gaps(table: Table, scan: Scan) -> Starts:
+    """The rows after them."""
+    if table.clock is None:
+        return np.zeros(0, int)
+    rows = np.flatnonzero(np.diff(table.clock.times) > 2 * LONGEST_FILLED * usual_step(table.clock.times)) + 1
+    if len(rows):
+        scan.notes.warn(f"{table} has a long gap before row {some(table.lines[rows])}, so a new episode starts there.")
     return rows
 
 

@@ -22,24 +22,36 @@ def joined(tables: Sequence[Table], wanted: Collection[str]) -> Table:
             f"{unsure} does not give its times' unit, so it cannot be joined. Give {spelled('time_unit')}."
         )
     times = np.unique(np.concatenate([clock.times[np.isfinite(clock.times)] for clock in clocks.values()]))
-    columns = []
+    first, columns, dropped = next(iter(clocks.values())), [], [what for table in tables for what in table.dropped]
+    is_by_row = all(np.array_equal(clock.times, first.times) for clock in clocks.values())
+    times = first.times if is_by_row else times
+    for table, clock in () if is_by_row else clocks.items():
+        stamps = clock.times[np.isfinite(clock.times)]
+        if 10 * (repeats := len(stamps) - len(np.unique(stamps))) > len(stamps):
+            raise ReverieError(f"{table} has several rows for one time, so it cannot be joined. Give each its own.")
+        dropped += [f"{repeats:,} rows of {table.path.name} whose time comes again"] if repeats else []
     for name, parts in _by_name(tables, set(map(folded, wanted))).items():
         values = np.full((len(times), *parts[0][1].values.shape[1:]), np.nan)
         for table, column in parts:
             if column.kind != "text":
                 table.check_cells(column)
             rows = np.isfinite(clocks[table].times) & column.is_filled
-            values[np.searchsorted(times, clocks[table].times[rows])] = column.values[rows]
+            values[rows if is_by_row else np.searchsorted(times, clocks[table].times[rows])] = column.values[rows]
         columns.append(Column(name, values, parts[0][1].kind))
-    first = next(iter(clocks.values()))
     is_one_file = len({table.path for table in tables}) == 1
     return Table(
         tables[0].path if is_one_file else tables[0].path.parent,
         columns,
         np.arange(len(times)),
-        dropped=tuple(what for table in tables for what in table.dropped),
+        dropped=tuple(dropped),
         clock=Clock(times, first.are_seconds, first.are_dates),
     )
+
+
+def adds_to(log: Table, other: Table) -> bool:
+    own, new = ({folded(each.name) for each in table.columns if each.kind == "numbers"} for table in (log, other))
+    are_timed = all(table.clock and table.clock.are_seconds for table in (log, other))
+    return are_timed and own.isdisjoint(new) and overlap(log, other)
 
 
 def overlap(first: Table, second: Table) -> bool:

@@ -18,7 +18,7 @@ from reverie.data.tables.table import Column, Table
 from reverie.errors import ReverieError
 
 MOST_RESAMPLED_ROWS, MOST_RESAMPLED_CELLS = 20_000_000, 2**28
-_MOSTLY_FILLED, _MOST_SPREAD = 0.6, 4
+_MOSTLY_FILLED, _MOST_SPREAD, _FEWEST_SAMPLES, _MOST_LEVELS, _MOST_WARNINGS = 0.6, 4, 10, 8, 12
 _RULE = "A short gap between samples is filled. The rows of any other are left out."
 
 
@@ -42,10 +42,11 @@ class Sampler:
         self._starts = np.array([span.start for span in spans], int)
         self._held = {*roles.actions.values(), *roles.disturbances.values()}
         self._rewards = None if roles.reward is None else np.nan_to_num(roles.reward.values)
-        is_last = np.zeros(count, bool)
-        is_last[[span.stop - 1 for span in spans]] = True
+        starts_step = np.zeros(count, bool)
+        for span in spans:
+            starts_step[span.start : span.stop - 1] = True
         # No step uses the action in an episode's last row.
-        needed = {each: ~is_last if each in roles.actions.values() else True for each in roles.signals}
+        needed = {each: starts_step if each in roles.actions.values() else True for each in roles.signals}
         self._blanks = {each: ~each.is_filled & needed[each] for each in roles.signals if not each.is_complete}
         self._blanks = {column: blank for column, blank in self._blanks.items() if blank.any()}
         lead = min(
@@ -85,7 +86,9 @@ class Sampler:
 
     def report(self) -> None:
         table, notes = self._table, self._scan.notes
-        for column, blank in self._blanks.items():
+        if len(self._blanks) > _MOST_WARNINGS:
+            notes.warn(f"{table} has blanks in the columns {some(each.name for each in self._blanks)}. " + _RULE)
+        for column, blank in self._blanks.items() if len(self._blanks) <= _MOST_WARNINGS else ():
             if self._own_periods[column] < 1.5 * self._period and column.is_filled.mean() > _MOSTLY_FILLED:
                 notes.warn(f"{table}: the column {column.name!r} is blank in row {some(table.lines[blank])}. " + _RULE)
             else:
@@ -95,7 +98,11 @@ class Sampler:
             notes.warn(f"{table} has uneven timestamps, with a short gap before row {some(self._filled)}. " + _RULE)
         if self._splits:
             notes.warn(f"{table} has a long gap before row {some(self._splits)}, so a new episode starts there.")
-        if self._lost:
+        if 10 * self._lost > len(table.lines):
+            notes.warn(
+                f"{table}: {self._lost:,} of {len(table.lines):,} rows are left out, as a signal has no value there."
+            )
+        elif self._lost:
             notes.drop(f"{self._lost:,} of the rows of {table.path.name}, at which some signal has no value")
 
     def _steps(self, rows: Array) -> gaps.Steps:
@@ -115,7 +122,9 @@ class Sampler:
             self._times, period, is_regular = np.cumsum(np.where(every > longest, every, hidden)), hidden, True
         if reading.dt:
             if self._leads_all and not is_regular:
-                self._times, period, is_regular = np.arange(len(self._times), dtype=float), 1.0, True
+                every = np.diff(self._times, prepend=self._times[0])
+                is_gap = every > LONGEST_FILLED * np.quantile(steps, 0.9) * _MOST_SPREAD
+                self._times, period, is_regular = np.cumsum(np.where(is_gap, 2 * LONGEST_FILLED, 1.0)), 1.0, True
             row = reading.dt * (reading.action_repeat or 1)
             self._times, period, self._are_seconds = self._times * (row / (period or 1)), row, True
         if reading.resample:
@@ -152,7 +161,8 @@ class Sampler:
         longest = max(LONGEST_FILLED * period, self._longest)
         if column not in self._held:
             return gaps.gaps_in(times, longest)
-        is_logged_on_change = column.is_filled.mean() < 0.5 and not gaps.is_regular(np.diff(times))
+        is_sampled = len(times) > _FEWEST_SAMPLES and np.mean(np.abs(np.diff(times) - period) < UNEVEN * period) > 0.8
+        is_logged_on_change = column.is_filled.mean() < 0.5 and not is_sampled
         return gaps.gaps_in(times, np.inf if is_logged_on_change else longest, held_for=period)
 
     def _grid(self, times: Times, is_lead: Array, start: float, end: float) -> tuple[Times, Int[np.ndarray, " rows"]]:
@@ -190,6 +200,9 @@ class Sampler:
                 after = np.minimum(last + 1, len(own) - 1)
                 past = grid - own[last]
                 share = np.where(past > self._slack, past / np.maximum(own[after] - own[last], self._slack), 0)
+                if len(samples) > _FEWEST_SAMPLES and samples.ndim == 1:
+                    # An angle that comes round does not pass through the middle of its range.
+                    share = share * (np.abs(samples[after] - samples[last]) < 0.8 * np.ptp(samples))
                 values[column] = values[column] + ((samples[after] - samples[last]).T * share).T
         rewards = None
         if self._rewards is not None:
@@ -202,8 +215,14 @@ class Sampler:
         return Piece(values, rewards, lines[before], ends_span)
 
     def _is_switch(self, column: Column) -> bool:
-        """It has no values between. Nor has a picture."""
+        """A flag or a gear has no values between its own. Nor has a picture."""
         if column not in self._switches:
             values = column.values[column.is_filled]
-            self._switches[column] = values.ndim > 2 or bool(np.all((values == 0) | (values == 1)))
+            self._switches[column] = values.ndim > 2 or _has_few_levels(values)
         return self._switches[column]
+
+
+def _has_few_levels(values: Array) -> bool:
+    if np.any(values % 1):
+        return False
+    return bool(np.isin(values, (0, 1)).all()) or len(np.unique(values)) <= min(_MOST_LEVELS, len(values) / 10)

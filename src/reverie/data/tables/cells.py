@@ -95,7 +95,9 @@ def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
     with ignoring_warnings(message=".*(Parsing dates|Could not infer)"):
         for order in [(False, False), (True, False), (False, True)][:orders]:
             form = (not order[1] and guess_datetime_format(first, order[0])) or "mixed"
-            seconds = _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form, cache=False)) + _DAY * days_late
+            seconds = (
+                _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form, cache=False)) + _DAY * days_late
+            )
             # In the wrong order some dates do not exist, or time leaps by a month and back.
             steps = np.nan_to_num(np.diff(seconds))
             faults = np.isnan(seconds).sum(), min(np.sum(steps > 0), np.sum(steps < 0))

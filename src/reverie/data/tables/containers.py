@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import datetime
 import io
 import zipfile
 from collections import Counter
@@ -29,6 +30,7 @@ def frame_table(path: Path, frame: Any) -> Table:
         with blaming(path):
             frame = pyarrow.table(frame).to_pandas()
     check_size(path, columns=frame.shape[1])
+    frame = frame.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame
     has_own_index = any(frame.index.names) or frame.index.dtype.kind in "Mmf"
     frame = frame.reset_index(drop=not has_own_index, allow_duplicates=True)
     names = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
@@ -80,7 +82,9 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> list[Table]:
         with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 sheet.reset_dimensions()
-                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(sheet.values)
+                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
+                    map(_cell, row) for row in sheet.values
+                )
                 text.seek(0)
                 try:
                     tables.append(table_in(text, path, wanted, sheet.title))
@@ -91,6 +95,14 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> list[Table]:
     return tables
 
 
+def _cell(value: Any) -> Any:
+    """Python would write a day into a long duration."""
+    if isinstance(value, datetime.timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return value
+
+
 def _column(name: str, cells: pd.Series) -> Column:
     first = next(iter(cells.dropna()), None) if cells.dtype == object else None
     if isinstance(first, np.ndarray | list):
@@ -99,7 +111,7 @@ def _column(name: str, cells: pd.Series) -> Column:
             blank = np.full(np.shape(first), np.nan)
             rows = np.stack([blank if is_blank else row for row, is_blank in zip(cells, cells.isna(), strict=True)])
             return _array_column(name, rows, len(rows))
-    return column_of(name, cells.copy())
+    return column_of(name, pd.Series(np.array(cells)) if cells.dtype == "category" else cells.copy())
 
 
 def _array_column(name: str, values: Array, count: int) -> Column:
