@@ -7,7 +7,7 @@ import tyro
 from PIL import Image, ImageDraw
 
 import reverie
-from reverie.runs.report import pictures
+from reverie.report import pictures
 
 SIDE, MARGIN, LABEL_HEIGHT = 96, 4, 20
 WATCHED, IMAGINED, SPELLS = 5, 10, 4

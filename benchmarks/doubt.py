@@ -15,7 +15,7 @@ from scipy.stats import mannwhitneyu
 
 import reverie
 from reverie.metrics.regression import crps
-from reverie.training.holdout import part_of
+from reverie.evaluation.holdout import part_of
 
 CONTEXT, HORIZON, TRAINED_SHARE = 10, 10, 0.75
 COVERAGE, LEAST_AREA = (0.82, 0.97), 0.9

@@ -18,7 +18,7 @@ from reverie.core import Batch, Position
 from reverie.presets import PRESETS
 from reverie.seeding import key_for
 from reverie.settings.options import with_values
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 MOST_RATIO = 2.5
 # A round covers one of Shampoo's inversions.

@@ -19,9 +19,9 @@ from reverie.settings import Settings
 from reverie.settings.mesh import MeshPlan
 from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh
-from reverie.training import compiled
-from reverie.training.cluster import make_room_for_virtual_devices
-from reverie.training.placement import Placement
+from reverie.runtime import compiled
+from reverie.distributed.cluster import make_room_for_virtual_devices
+from reverie.runtime.sharding import Placement
 
 MESHES, LARGEST_DIFFERENCE, LARGEST_SHARE = ("data=4", "model=4", "data=2,model=2"), 1e-3, 0.35
 

@@ -14,7 +14,7 @@ from reverie.core import Controls, Input, Spec
 from reverie.presets import preset_named
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 # As many as walker and cheetah have, the most among the six tasks.
 ACTIONS = 6

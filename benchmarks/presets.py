@@ -25,7 +25,7 @@ from one_core import ACTIONS, agent_for, settings_of
 from reverie.core import Batch, Position
 from reverie.seeding import key_for
 from reverie.settings import Settings
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 
 def main(

@@ -17,7 +17,7 @@ from jaxtyping import UInt8
 
 import reverie
 from reverie.core import Step
-from reverie.data.replay import Replay
+from reverie.replay.buffer import Replay
 
 SIDE, EPISODE_ROWS, WINDOW = 64, 500, 50
 Layout = Literal["npz", "hdf5"]

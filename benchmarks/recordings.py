@@ -8,7 +8,7 @@ import numpy as np
 
 from reverie.core import Batch, Controls, Input, Position, Spec, Step
 from reverie.envs import dm_control
-from reverie.envs.frames import resized
+from reverie.envs.spaces.frames import resized
 from reverie.models.assembly import build_world_model
 from reverie.models.learning import first_memory, first_optimiser, learn_model
 from reverie.models.world_model import WorldModel

@@ -83,13 +83,13 @@ def _shared_run_stays_as_it_is(request):
 
 def _leave_reports_empty(monkeypatch):
     """A trained run is then calibrated only when it first forecasts."""
-    from reverie.training.calibrating import needs_calibration
+    from reverie.evaluation.calibration import needs_calibration
 
     def only_fits(snapshot):
         return snapshot.agent.settings.learns_from == "logs" and needs_calibration(snapshot)
 
     monkeypatch.setattr("reverie.training.finishing.needs_calibration", only_fits)
-    monkeypatch.setattr("reverie.training.reporting.write_report", lambda snapshot: snapshot.folder.report.touch())
+    monkeypatch.setattr("reverie.report.building.write_report", lambda snapshot: snapshot.folder.report.touch())
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,7 @@ import numpy as np
 from helpers import train_small
 
 import reverie
-import reverie.training.reporting
+import reverie.report.building
 from reverie.training.learner import Learner
 
 SIZES = {"memory_size": 16, "hidden_size": 32, "batch_size": 8, "window": 6, "buckets": 1, "holdout": 0}
@@ -46,7 +46,7 @@ def close(learner, close=Learner.close):
 
 if __name__ == "__main__":
     folder, held, Learner.close = Path(sys.argv[1]), {}, close
-    reverie.training.reporting.write_report = lambda snapshot: snapshot.folder.report.touch()
+    reverie.report.building.write_report = lambda snapshot: snapshot.folder.report.touch()
     cases = {
         "one": {},
         "data": {"mesh": "data=4", "batch_size": 12, "batch_unit": "steps", "batch_per": "replica"},

@@ -11,9 +11,9 @@ import gymnasium
 import numpy as np
 from toys import Additive
 
-from reverie.envs.fleet import Fleet
-from reverie.envs.interface import Interface
-from reverie.envs.results import newest_frame
+from reverie.envs.stepping.env_pool import Fleet
+from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.results import newest_frame
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
 

@@ -20,7 +20,7 @@ import reverie
 from reverie.cli.main import main
 from reverie.presets import PRESETS
 from reverie.settings.options import with_values
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [name for name in ("deploying.md", "own-environment.md", "own-logs.md") if (DOCS / name).exists()]

@@ -9,12 +9,12 @@ from dataclasses import fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from reverie.data.options import Reading
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_choice, checked_number
-from reverie.training.budget import Budget
-from reverie.training.cluster import Cluster, make_room_for_virtual_devices
-from reverie.training.interrupts import Interrupts
+from reverie.setup.budget import Budget
+from reverie.distributed.cluster import Cluster, make_room_for_virtual_devices
+from reverie.runtime.interrupts import Interrupts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     from reverie.core import Episode
     from reverie.envs.source import Env, EnvLike
     from reverie.runs.folder import PathLike
-    from reverie.training.origin import Origin
-    from reverie.training.snapshot import Snapshot
-    from reverie.training.trained import TrainedAgent
+    from reverie.training.pretrained import Origin
+    from reverie.inference.snapshot import Snapshot
+    from reverie.trained import TrainedAgent
 
     Source: TypeAlias = PathLike | DataFrame | Mapping[str, Any]
     Logs: TypeAlias = Source | Episode | Sequence[Source] | Sequence[Episode]
@@ -176,8 +176,8 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
     folder = RunFolder.existing(run)
     from reverie.runs.progress import say
     from reverie.runs.selection import in_words
-    from reverie.training.snapshot import Snapshot
-    from reverie.training.trained import TrainedAgent
+    from reverie.inference.snapshot import Snapshot
+    from reverie.trained import TrainedAgent
 
     snapshot = Snapshot.load(folder, which)
     say(f"Loaded {in_words(snapshot.checkpoint)}")
@@ -186,9 +186,9 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
 
 def make_env(run: "PathLike") -> "Env":
     """A run's environment, made from its id and rendering as it did in training. Actions are not repeated."""
-    from reverie.runs.description import Description
+    from reverie.runs.config import Description
     from reverie.runs.folder import RunFolder
-    from reverie.training.rebuilding import rebuild
+    from reverie.setup.rebuilding import rebuild
 
     return rebuild(Description.read(RunFolder.existing(run).settings))
 
@@ -234,7 +234,7 @@ def read_episodes(
         discrete: A table's actions are choices among whole numbers, and not amounts.
         encoding: That of a text file which is neither Unicode nor Western, such as "cp932".
     """
-    from reverie.data.reading import read_data
+    from reverie.datasets.reading import read_data
 
     reading = Reading.checked(
         actions=actions,
@@ -274,9 +274,9 @@ def _checked_seed(seed: int, callback: Any) -> int:
 
 def _origin(init_from: "PathLike | TrainedAgent | None") -> "Origin | None":
     from reverie.runs.folder import RunFolder
-    from reverie.training.origin import Origin
-    from reverie.training.snapshot import Snapshot
-    from reverie.training.trained import TrainedAgent
+    from reverie.training.pretrained import Origin
+    from reverie.inference.snapshot import Snapshot
+    from reverie.trained import TrainedAgent
 
     if init_from is None:
         return None
@@ -286,7 +286,7 @@ def _origin(init_from: "PathLike | TrainedAgent | None") -> "Origin | None":
 
 
 def _finished(snapshot: "Snapshot", interrupts: Interrupts) -> "TrainedAgent":
-    from reverie.training.trained import TrainedAgent
+    from reverie.trained import TrainedAgent
 
     if interrupts.received == signal.SIGTERM:
         raise SystemExit(0)

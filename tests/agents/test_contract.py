@@ -11,14 +11,14 @@ from helpers import SMALL, VECTOR_SPEC, random_batch
 
 from reverie.agents import AGENTS
 from reverie.core import Controls, Input, Position, Spec
-from reverie.envs.clouds import Cloud
+from reverie.envs.spaces.clouds import Cloud
 from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 EVERY_PART = {"pretrain_updates": 0, "recurrent": True, "target_period": 2}
 VARIANTS = {

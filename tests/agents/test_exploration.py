@@ -9,7 +9,7 @@ from reverie.agents import AGENTS
 from reverie.agents.exploration import Exploration
 from reverie.settings import BehaviourSettings, Settings
 from reverie.settings.options import with_values
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 
 def test_noise_keeps_its_size_and_is_smoother_in_bolder_episodes():

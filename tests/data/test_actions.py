@@ -9,7 +9,7 @@ from rigs import fleet_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
-from reverie.envs.actions import Actuator
+from reverie.envs.spaces.actions import Actuator
 
 SPACES = [
     spaces.Discrete(3, start=-1),

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 from rigs import Slow, Tidy, fleet_of, random_play
 
-from reverie.envs import opengl
-from reverie.envs.camera import try_to_render
+from reverie.envs.rendering import opengl
+from reverie.envs.rendering.camera import try_to_render
 from reverie.envs.global_randomness import GlobalRandomness
 
 

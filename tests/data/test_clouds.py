@@ -12,8 +12,8 @@ from toys import Dot
 
 import reverie
 from reverie import ReverieError
-from reverie.envs.clouds import Cloud
-from reverie.envs.observations import sensors_of_space
+from reverie.envs.spaces.clouds import Cloud
+from reverie.envs.spaces.observations import sensors_of_space
 from reverie.nn.cloud_coder import CloudCoder
 from reverie.settings import EnvSettings
 

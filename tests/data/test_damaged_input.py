@@ -16,7 +16,7 @@ from reverie import ReverieError
 from reverie.cli import fewshot, train
 from reverie.cli.counts import parse_count
 from reverie.fewshot import storage
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, read_metrics
 

@@ -11,12 +11,12 @@ from toys import Additive, Dot, Mixed
 
 from reverie import ReverieError
 from reverie.core import Controls
-from reverie.envs.actions import Actuator
+from reverie.envs.spaces.actions import Actuator
 from reverie.envs.adapter import adapted
-from reverie.envs.fleet import batch_of, simulators_of
-from reverie.envs.interface import FALLBACK_EPISODE_STEPS, Interface
-from reverie.envs.observations import sensor_of_rendering, sensors_of_space
-from reverie.envs.repeat import repeat_for
+from reverie.envs.stepping.env_pool import batch_of, simulators_of
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Interface
+from reverie.envs.spaces.observations import sensor_of_rendering, sensors_of_space
+from reverie.envs.spaces.repeat import repeat_for
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
 

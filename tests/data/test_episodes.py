@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import Episode, ReverieError
-from reverie.data import episode_file, npz
-from reverie.data.episode_file import read_episode, write_episode
-from reverie.data.episode_folder import EpisodeFolder
+from reverie.datasets.storage import episode_file
+from reverie.datasets.containers import npz
+from reverie.datasets.storage.episode_file import read_episode, write_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder
 
 
 def episode(length=3, **changes):

@@ -10,15 +10,15 @@ import pytest
 from toys import Ledge
 
 from reverie import Episode, ReverieError, read_episodes
-from reverie.envs.angles import periods_of
-from reverie.envs.compatibility import played_through
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed, interface_of_logs
-from reverie.envs.noise import are_noisy
+from reverie.datasets.conforming.angles import periods_of
+from reverie.setup.compatibility import played_through
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed, interface_of_logs
+from reverie.datasets.conforming.noise import are_noisy
 from reverie.pictures import range_of
 from reverie.settings import EnvSettings, Settings
-from reverie.training.forecasts import _like
-from reverie.training.origin import Origin
+from reverie.inference.forecasts import _like
+from reverie.training.pretrained import Origin
 
 
 def spinning(gravity, unit=1.0, noise=0.0):

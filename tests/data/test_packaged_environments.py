@@ -15,13 +15,13 @@ from toys import Dot
 
 from reverie import ReverieError
 from reverie.core import Episode
-from reverie.envs.compatibility import played_through
-from reverie.envs.interface import Interface
-from reverie.envs.logged import interface_of_logs
-from reverie.envs.results import numbers_in
+from reverie.setup.compatibility import played_through
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import interface_of_logs
+from reverie.envs.spaces.results import numbers_in
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings, Settings
-from reverie.training.problem import check_same_interface, probe
+from reverie.setup.resolve import check_same_interface, probe
 
 
 def interface_of(env):

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from reverie import Episode
-from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.leftovers import adopt_leftovers
-from reverie.data.packs import Pack
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.storage.leftovers import adopt_leftovers
+from reverie.datasets.storage.packs import Pack
 
 EPISODES = [
     Episode(observations={"x": np.full((rows + 1, 2), rows)}, actions=np.arange(rows), rewards=np.ones(rows, "f"))

@@ -9,9 +9,9 @@ import pytest
 
 import reverie
 from reverie import ReverieError
-from reverie.data import reading
-from reverie.data.options import Reading
-from reverie.data.reading import read_data
+from reverie.datasets import reading
+from reverie.datasets.options import Reading
+from reverie.datasets.reading import read_data
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.data import detection, reading
-from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.reading import read_data
+from reverie.datasets import detection
+from reverie.datasets import reading
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.reading import read_data
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -13,7 +13,7 @@ import scipy.io
 
 import reverie
 from reverie import ReverieError
-from reverie.data.tables import table
+from reverie.datasets.tables import table
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

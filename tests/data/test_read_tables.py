@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.data.options import Reading
+from reverie.datasets.options import Reading
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

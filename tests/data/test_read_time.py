@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import ReverieError
-from reverie.data.options import Reading
-from reverie.data.reading import read_data
+from reverie.datasets.options import Reading
+from reverie.datasets.reading import read_data
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

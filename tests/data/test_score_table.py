@@ -2,7 +2,7 @@
 
 import pytest
 
-from reverie.runs.report.page import _scores
+from reverie.report.page import _scores
 
 SCORE = {"step": 70, "updates": 20, "returns": [1.0, 2.0], "mean_return": 1.5}
 

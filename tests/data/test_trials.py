@@ -10,7 +10,7 @@ from helpers import VECTOR_SPEC
 import reverie.families  # noqa: F401
 from reverie import Episode, ReverieError
 from reverie.core import DataNeeds
-from reverie.data.trials import TrialLoader
+from reverie.replay.trials import TrialLoader
 from reverie.envs.tasks import checked_tasks, spread_over
 from reverie.settings import DataSettings
 

@@ -8,9 +8,9 @@ import pytest
 
 import reverie
 from reverie.core import Controls, DataNeeds, Input, Spec
-from reverie.data.prioritised import Priorities, Prioritised
-from reverie.data.turns import own_turns
-from reverie.data.windows import packed
+from reverie.replay.prioritised import Priorities, Prioritised
+from reverie.replay.turns import own_turns
+from reverie.replay.windows import packed
 from reverie.settings import DataSettings
 
 SPEC = Spec((Input("state", "vector", (1,)),), Controls(1))

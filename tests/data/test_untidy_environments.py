@@ -15,10 +15,10 @@ from rigs import Slow, Tidy, fleet_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
-from reverie.envs.camera import Camera
-from reverie.envs.interface import Interface
-from reverie.envs.measuring import with_pictures_measured
-from reverie.envs.observations import sensors_of_space
+from reverie.envs.rendering.camera import Camera
+from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.measuring import with_pictures_measured
+from reverie.envs.spaces.observations import sensors_of_space
 from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
 

@@ -12,8 +12,8 @@ from toys import Additive, Mixed
 import reverie
 from reverie import ReverieError
 from reverie.envs.vector import Vector
-from reverie.training import driver
-from reverie.training.evaluation import play
+from reverie.runtime import driver
+from reverie.evaluation.playing import play
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
 

@@ -16,8 +16,8 @@ from rigs import Slow, Tidy, fleet_of, random_play
 
 from reverie import Episode, ReverieError
 from reverie.envs import fleet as fleets
-from reverie.envs import handover
-from reverie.envs.camera import Camera
+from reverie.envs.stepping import handover
+from reverie.envs.rendering.camera import Camera
 
 
 def played(env, kwargs=None, count=12, **settings):
@@ -64,9 +64,9 @@ def test_a_module_that_exists_only_in_memory_is_reached_by_forking(monkeypatch):
 
 def test_on_macos_nothing_is_forked():
     script = """
-import os, sys, rigs, importlib, pytest, reverie.envs.pool as pool
+import os, sys, rigs, importlib, pytest, reverie.envs.stepping.worker_pool as pool
 sys.platform, os.fork = "darwin", None
-pool.CAN_FORK = importlib.reload(sys.modules["reverie.envs.processes"]).CAN_FORK
+pool.CAN_FORK = importlib.reload(sys.modules["reverie.envs.stepping.processes"]).CAN_FORK
 sys.platform = "linux"
 batch, infos = rigs.fleet_of(rigs.Slow, workers=1).batch(0, ""), []
 list(rigs.random_play(batch, 1, infos))

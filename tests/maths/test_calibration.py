@@ -5,7 +5,7 @@ import pytest
 
 from reverie import RegressionMetrics
 from reverie.metrics.rankings import agreement
-from reverie.runs.surprises import Surprises, threshold_from
+from reverie.inference.surprises import Surprises, threshold_from
 from reverie.uncertainty.calibration import Stretch
 
 

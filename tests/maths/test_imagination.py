@@ -6,7 +6,7 @@ import pytest
 from helpers import VECTOR_SPEC, random_batch
 from jax import tree
 
-from reverie.behaviours.rollouts import outcomes
+from reverie.actor_critic.rollouts import outcomes
 from reverie.models.assembly import build_world_model
 from reverie.nn.heads import GaussianHead
 from reverie.nn.layers import MLP

@@ -8,8 +8,8 @@ from reverie.agents import AGENTS
 from reverie.core import Controls, Input, Spec
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training.goals import seeking
-from reverie.training.snapshot import Snapshot
+from reverie.inference.goals import seeking
+from reverie.inference.snapshot import Snapshot
 
 
 def test_whole_turns_do_not_take_an_angle_away_from_its_goal():

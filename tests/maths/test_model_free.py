@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 from reverie.agents import AGENTS
-from reverie.behaviours.distributional import Span
-from reverie.behaviours.policy_gradient import ValueScale
+from reverie.actor_critic.distributional import Span
+from reverie.actor_critic.policy_gradient import ValueScale
 from reverie.core import Controls, Spec
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.ops.atoms import projected

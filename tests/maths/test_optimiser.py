@@ -8,14 +8,14 @@ import pytest
 
 from reverie import ReverieError
 from reverie.core import Position
-from reverie.nn.optax_rules import check_rule
-from reverie.nn.optimiser import Optimiser
+from reverie.optim.optax_rules import check_rule
+from reverie.optim.optimiser import Optimiser
 from reverie.nn.parts import part_of
-from reverie.nn.schedules import Plateau, scheduled
+from reverie.optim.schedules import Plateau, scheduled
 from reverie.nn.stacked import Stacked
 from reverie.settings import LearningSettings, Settings
 from reverie.settings.options import with_values
-from reverie.training.budget import Budget
+from reverie.setup.budget import Budget
 
 
 @pytest.fixture

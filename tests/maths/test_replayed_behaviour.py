@@ -10,7 +10,7 @@ from helpers import VECTOR_SPEC, random_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reverie.behaviours.replay import ReplayedActorCritic, transitions_in
+from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief

@@ -5,10 +5,10 @@ import pytest
 
 from reverie.core import Batch, Controls, Diagnostics, Input, Spec
 from reverie.errors import ReverieError
-from reverie.runs.report import evidence
-from reverie.runs.report.contents import Predictions
-from reverie.runs.report.probe import probe
-from reverie.runs.report.verdict import ACTIONS, MODEL, RETURN, REWARD, Case, verdict
+from reverie.report import evidence
+from reverie.report.contents import Predictions
+from reverie.report.probe import probe
+from reverie.report.verdict import ACTIONS, MODEL, RETURN, REWARD, Case, verdict
 
 CONTEXT, ROWS, WINDOWS = 5, 30, 48
 

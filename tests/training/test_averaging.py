@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from reverie.nn.naming import stored
-from reverie.training.averaging import Average, to_learn_from
+from reverie.runtime.averaging import Average, to_learn_from
 
 
 class State(eqx.Module):

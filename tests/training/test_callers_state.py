@@ -12,10 +12,10 @@ import matplotlib
 import pytest
 
 from reverie import ReverieError
-from reverie.runs.report.charts import report_style
-from reverie.training import cluster
-from reverie.training.cluster import Cluster
-from reverie.training.team import Team
+from reverie.report.charts import report_style
+from reverie.distributed import cluster
+from reverie.distributed.cluster import Cluster
+from reverie.distributed.process_group import Team
 
 
 def test_two_reports_at_once_leave_matplotlib_and_the_warnings_alone():

@@ -2,7 +2,7 @@ import jax
 import pytest
 from jax.experimental.compilation_cache import compilation_cache
 
-from reverie.training import code_cache
+from reverie.runtime import code_cache
 
 # JAX only warns when its cache fails.
 pytestmark = pytest.mark.filterwarnings("error:Error .* persistent compilation cache")

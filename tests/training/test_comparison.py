@@ -9,7 +9,7 @@ import pytest
 
 from reverie.cli.main import main
 from reverie.runs.comparison import Course, Group, grouped
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
 

@@ -15,7 +15,8 @@ pytestmark = pytest.mark.skipif(sys.version_info >= (3, 13), reason="dm_control 
 
 TRAIN = """
 import json, sys, reverie
-from reverie.training import compiled, reporting
+from reverie.runtime import compiled
+from reverie.report import building as reporting
 # Learning and reports are the same in any environment, and compiling them would take most of the time.
 compiled.compile_update = lambda *_: None
 compiled.update = lambda agent, state, *_: (state, {}, None)

@@ -13,15 +13,15 @@ import pytest
 import reverie
 from reverie import Episode, RegressionMetrics, ReverieError
 from reverie.cli.main import main
-from reverie.data.episode_file import write_episode
+from reverie.datasets.storage.episode_file import write_episode
 from reverie.metrics.regression import crps
 from reverie.models.forecasting import beliefs_along
-from reverie.models.prospects import prospects_of
+from reverie.models.predictions import prospects_of
 from reverie.nn.naming import with_arrays
 from reverie.presets import PRESETS
 from reverie.settings import PlannerSettings, Settings
-from reverie.training.problem import probe, settled
-from reverie.training.trained import TrainedAgent
+from reverie.setup.resolve import probe, settled
+from reverie.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
 
 pytestmark = pytest.mark.learns

@@ -13,8 +13,8 @@ from toys import Additive, Dot
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.envs.compatibility import played_through
-from reverie.envs.interface import Interface
+from reverie.setup.compatibility import played_through
+from reverie.envs.spaces.env_spec import Interface
 from reverie.runs import selection
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
@@ -193,7 +193,7 @@ def test_an_environment_that_the_logs_do_not_fit_is_refused(change):
 def test_what_an_environment_prints_in_any_way_stays_out_of_the_results():
     code = """
 import ctypes, os
-from reverie.cli.diversion import output_to_standard_error
+from reverie.cli.redirection import output_to_standard_error
 with output_to_standard_error() as results:
     print("python"); os.system("echo child"); ctypes.CDLL(None).puts(b"c")
     print("{}", file=results)

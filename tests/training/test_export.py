@@ -17,8 +17,8 @@ from toys import Additive
 import reverie
 from reverie.agents import AGENTS
 from reverie.cli.main import main
-from reverie.envs.frames import FrameFormat
-from reverie.envs.interface import Interface
+from reverie.envs.spaces.frames import FrameFormat
+from reverie.envs.spaces.env_spec import Interface
 from reverie.export import example, pictures
 from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
@@ -28,8 +28,8 @@ from reverie.nn.naming import named_arrays, with_arrays
 from reverie.presets import preset_named
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
-from reverie.training.snapshot import Snapshot
-from reverie.training.trained import TrainedAgent
+from reverie.inference.snapshot import Snapshot
+from reverie.trained import TrainedAgent
 
 UNTIDY_OBSERVATIONS = spaces.Dict(
     {

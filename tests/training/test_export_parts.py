@@ -10,8 +10,8 @@ import pytest
 from gymnasium import spaces
 from onnx import helper
 
-from reverie.envs import frames
-from reverie.envs.actions import Actuator
+from reverie.envs.spaces import frames
+from reverie.envs.spaces.actions import Actuator
 from reverie.export import actuation, pictures
 from reverie.export.keys import traced_key
 from reverie.export.onnx_builder import Builder, Untranslatable, onnx_type

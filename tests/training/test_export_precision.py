@@ -5,9 +5,9 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.agents import AGENTS
-from reverie.envs.actions import Actuator
-from reverie.envs.interface import Interface
-from reverie.envs.observations import sensors_of_space
+from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.observations import sensors_of_space
 from reverie.export import stablehlo_format
 from reverie.export.graph import PolicyGraph
 from reverie.presets import PRESETS

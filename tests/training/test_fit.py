@@ -12,15 +12,15 @@ import pytest
 import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
-from reverie.data.episode_file import write_episode
+from reverie.datasets.storage.episode_file import write_episode
 from reverie.nn.naming import named_arrays
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.settings.options import with_values
-from reverie.training.holdout import choose_held_out, part_of, without
-from reverie.training.origin import Origin
-from reverie.training.snapshot import Snapshot
-from reverie.training.steering import UserReward
+from reverie.evaluation.holdout import choose_held_out, part_of, without
+from reverie.training.pretrained import Origin
+from reverie.inference.snapshot import Snapshot
+from reverie.inference.custom_reward import UserReward
 
 pytestmark = pytest.mark.learns
 
@@ -219,8 +219,8 @@ class Heater(gymnasium.Env):
 
 
 def test_training_starts_from_a_fit_whose_action_bounds_differ(agent, tmp_path, monkeypatch):
-    monkeypatch.setattr("reverie.training.compiled.compile_acting", lambda *_: None)
-    monkeypatch.setattr("reverie.training.compiled.compile_update", lambda *_: None)
+    monkeypatch.setattr("reverie.runtime.compiled.compile_acting", lambda *_: None)
+    monkeypatch.setattr("reverie.runtime.compiled.compile_update", lambda *_: None)
     for steps in (5, 10):
         trained = reverie.train(Heater, steps=steps, out=tmp_path, init_from=agent.run, envs=1, test_every=0)
     arguments = {"heat": [120, 125], "draught": [10, 10]}, [38], [0, 50, 20]

@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import Episode, ReverieError
-from reverie.data.fingerprints import Fingerprint, Place, gaps_between, locate
+from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
-from reverie.training.holdout import part_of
+from reverie.evaluation.holdout import part_of
 
 TINY = {"hidden_size": 8, "memory_size": 8, "window": 4, "buckets": 1, "calibrate": False, "rollout_weight": 0}
 

@@ -12,8 +12,8 @@ import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
 from reverie.runs.folder import RunFolder
-from reverie.training.goals import examples_of
-from reverie.training.snapshot import Snapshot
+from reverie.inference.goals import examples_of
+from reverie.inference.snapshot import Snapshot
 
 pytestmark = pytest.mark.learns
 

@@ -13,17 +13,17 @@ from matplotlib import font_manager
 import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
-from reverie.data.episode_file import read_episode, write_episode
-from reverie.data.windows import packed, padded
-from reverie.envs.compatibility import played_through
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed, interface_of_logs
-from reverie.envs.measuring import with_pictures_measured
-from reverie.envs.observations import sensors_of_space
+from reverie.datasets.storage.episode_file import read_episode, write_episode
+from reverie.replay.windows import packed, padded
+from reverie.setup.compatibility import played_through
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed, interface_of_logs
+from reverie.envs.spaces.measuring import with_pictures_measured
+from reverie.envs.spaces.observations import sensors_of_space
 from reverie.models.objectives.total import model_loss
-from reverie.runs.report.fonts import fonts_for
+from reverie.report.fonts import fonts_for
 from reverie.settings import EnvSettings
-from reverie.training.holdout import choose_held_out
+from reverie.evaluation.holdout import choose_held_out
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 

@@ -10,12 +10,12 @@ from toys import Sides
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.data.episode_folder import EpisodeFolder
+from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.export import example
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
-from reverie.training.adaptation import adaptation_of
-from reverie.training.snapshot import Snapshot
+from reverie.report.trial_results import adaptation_of
+from reverie.inference.snapshot import Snapshot
 
 pytestmark = pytest.mark.learns
 
@@ -153,7 +153,7 @@ def test_logs_are_relabelled_for_each_task_and_outlast_a_resume(copy, monkeypatc
 
     reverie.train("toys:Sides-v0", steps=930, out=copy, data=[log], relabel=relabel, **SETTINGS)
     added = []
-    monkeypatch.setattr("reverie.data.trials.TrialLoader.add_log", lambda _, steps, rewards: added.append(rewards))
+    monkeypatch.setattr("reverie.replay.trials.TrialLoader.add_log", lambda _, steps, rewards: added.append(rewards))
     assert reverie.train("toys:Sides-v0", preset="meld", steps=990, out=copy).steps >= 990
     np.testing.assert_array_equal(added, [[np.full((2, 3), 7), np.full((2, 3), -7)]])
 

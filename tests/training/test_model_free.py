@@ -12,7 +12,7 @@ from toys import Additive, Cue, Dot
 
 import reverie
 from reverie.cli.main import main
-from reverie.data.unrolls import UnrollQueue
+from reverie.replay.unrolls import UnrollQueue
 from reverie.export import example
 from reverie.families.hanabi import _GAMES
 from reverie.runs.checkpoints import CheckpointFolder

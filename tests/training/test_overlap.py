@@ -14,9 +14,9 @@ from toys import Additive
 import reverie
 from reverie.agents import AGENTS
 from reverie.settings import Settings
-from reverie.training import compiled
-from reverie.training.placement import Placement
-from reverie.training.rounds import Round
+from reverie.runtime import compiled
+from reverie.runtime.sharding import Placement
+from reverie.training.update_block import Round
 
 
 def before_each_update(monkeypatch, action):
@@ -100,7 +100,7 @@ def test_tests_grow_further_apart_and_go_on_over_short_resumes(rows_of):
 
 
 def test_a_slow_test_is_followed_by_a_rest_but_the_last_one_is_still_played(rows_of, monkeypatch):
-    monkeypatch.setattr("reverie.training.tester._FREE_SECONDS", -100.0)
+    monkeypatch.setattr("reverie.training.evaluator._FREE_SECONDS", -100.0)
     assert [row["step"] for row in rows_of("test/return", steps=70, envs=1, test_every=7, workers=0)] == [14, 70]
 
 
@@ -126,7 +126,7 @@ def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(m
 
 def test_environments_are_timed_before_the_compiler_competes_with_them(tmp_path, monkeypatch):
     step, steps, steps_at_compiling = Additive.step, [], []
-    monkeypatch.setattr("reverie.envs.fleet.cores", lambda: 2)
+    monkeypatch.setattr("reverie.envs.stepping.env_pool.cores", lambda: 2)
     monkeypatch.setattr(Additive, "step", lambda *arguments: steps.append(1) or step(*arguments))
     monkeypatch.setattr(compiled, "compile_update", lambda *_: steps_at_compiling.append(len(steps)))
     monkeypatch.setattr(compiled, "compile_acting", lambda *_: None)

@@ -10,11 +10,11 @@ import pytest
 import reverie
 from reverie import ReverieError
 from reverie.cli import export, fewshot, fit, predict, report, rival
-from reverie.runs.backtest import Backtest, Compared
+from reverie.evaluation.backtest import Backtest, Compared
 from reverie.runs.folder import RunFolder
-from reverie.runs.report import forecast_files
-from reverie.runs.surprises import Surprises
-from reverie.training.snapshot import Snapshot
+from reverie.report import forecast_files
+from reverie.inference.surprises import Surprises
+from reverie.inference.snapshot import Snapshot
 
 TABLE = "u,y\n" + "".join(f"{row % 3},{row % 7 * 0.5}\n" for row in range(40))
 
@@ -124,7 +124,7 @@ def test_an_export_replaces_an_earlier_one_until_that_is_edited(runs):
 
 
 def test_a_comparison_replaces_an_earlier_one(runs, monkeypatch):
-    monkeypatch.setattr("reverie.runs.report.comparison._curves", lambda _: b"")
+    monkeypatch.setattr("reverie.report.comparison._curves", lambda _: b"")
     report.run(["runs/ppo", "runs/rainbow"])
     forget(".")
     report.run(["runs/ppo", "runs/rainbow", "runs/meld"])

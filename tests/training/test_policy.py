@@ -6,7 +6,7 @@ from toys import Additive
 
 import reverie
 from reverie import ReverieError
-from reverie.training.compiled import Actor
+from reverie.runtime.compiled import Actor
 
 
 @pytest.fixture(scope="module")

@@ -8,11 +8,11 @@ from PIL import Image
 import reverie
 from reverie.cli import predict
 from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
-from reverie.data.options import Reading
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
-from reverie.runs.backtest import Backtest, Compared, window_sizes, window_starts
-from reverie.runs.report.forecast_files import save_backtest
-from reverie.runs.surprises import Surprises
+from reverie.evaluation.backtest import Backtest, Compared, window_sizes, window_starts
+from reverie.report.forecast_files import save_backtest
+from reverie.inference.surprises import Surprises
 
 
 @pytest.mark.parametrize(

@@ -14,17 +14,17 @@ import pytest
 from helpers import SMALL, assert_additive, episode_files, latest_checkpoint, train_command, train_small, wait_until
 
 import reverie
-from reverie.data.episode_file import episodes_in
-from reverie.data.episode_folder import EpisodeFolder
+from reverie.datasets.storage.episode_file import episodes_in
+from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
-from reverie.training.exchange import Exchange
-from reverie.training.team import Team
+from reverie.distributed.exchange import Exchange
+from reverie.distributed.process_group import Team
 
 # Prints a digest of the weights that this process itself holds at the end of each run.
 SCRIPT = """
 import hashlib, json, sys
-import reverie, reverie.training.reporting
+import reverie, reverie.report.building
 from reverie.training.learner import Learner
 
 def close(learner, close=Learner.close):
@@ -33,7 +33,7 @@ def close(learner, close=Learner.close):
     close(learner)
 
 Learner.close = close
-reverie.training.reporting.write_report = lambda snapshot: snapshot.folder.report.touch()
+reverie.report.building.write_report = lambda snapshot: snapshot.folder.report.touch()
 for function, source, options in json.loads(sys.argv[1]):
     getattr(reverie, function)(source, **options)
 """
@@ -146,7 +146,7 @@ def test_a_port_that_is_taken_is_named(start, tmp_path):
 
 def test_a_quick_agents_episodes_reach_the_disk_within_a_second_though_they_are_shared_later(tmp_path, monkeypatch):
     folder, now = RunFolder(tmp_path), [0.0]
-    monkeypatch.setattr("reverie.data.packs.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("reverie.datasets.storage.packs.time", SimpleNamespace(monotonic=lambda: now[0]))
     exchange = Exchange(folder, EpisodeFolder(folder.episodes), Team(), packs=True)
     for _ in range(3):
         exchange.add(reverie.Episode(observations={"state": np.zeros((2, 1))}, actions=np.zeros((1, 1))))

@@ -9,7 +9,7 @@ from rigs import Valve
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.training import compiled
+from reverie.runtime import compiled
 
 LIMITED = {"max_action_change": 5, "rest_action": (10, -1)}
 

@@ -9,9 +9,9 @@ from helpers import latest_checkpoint
 from toys import Additive
 
 from reverie.cli.main import main
-from reverie.envs.interface import Interface
-from reverie.envs.reenactment import Script, return_of
-from reverie.envs.simulator import LocalSimulator, Order
+from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.stepping.env_replay import Script, return_of
+from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.settings import EnvSettings
 

@@ -22,9 +22,9 @@ from toys import Additive
 import reverie
 from reverie import ReverieError
 from reverie.runs.metrics import read_metrics
-from reverie.training import compiled
-from reverie.training.background_compiler import BackgroundCompiler
-from reverie.training.budget import Budget
+from reverie.runtime import compiled
+from reverie.runtime.background_compiler import BackgroundCompiler
+from reverie.setup.budget import Budget
 
 
 def test_every_stored_row_is_aligned_and_tests_are_kept_apart(finished_run):

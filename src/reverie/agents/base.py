@@ -16,8 +16,8 @@ from reverie.models.dynamics import Belief
 from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
 from reverie.nn.layout import Layout
-from reverie.nn.optimiser import Optimiser, OptimiserState
-from reverie.nn.schedules import scheduled
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.optim.schedules import scheduled
 from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
 from reverie.planners import PLANNERS, Planner
 from reverie.planners.base import MakeLegal

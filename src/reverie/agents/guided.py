@@ -12,19 +12,19 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.agents.exploration import Exploration
-from reverie.behaviours import BEHAVIOURS, Behaviour
-from reverie.behaviours.base import optimiser_for, worth_of
-from reverie.behaviours.rollouts import Rollout, roll_out
+from reverie.actor_critic import BEHAVIOURS, Behaviour
+from reverie.actor_critic.base import optimiser_for, worth_of
+from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.core import Batch, Controls, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
 from reverie.models.objectives.total import Memory
-from reverie.models.prospects import prospects_of
+from reverie.models.predictions import prospects_of
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import OptimiserState
-from reverie.nn.schedules import scheduled
+from reverie.optim.optimiser import OptimiserState
+from reverie.optim.schedules import scheduled
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows

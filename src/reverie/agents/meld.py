@@ -11,20 +11,20 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
-from reverie.behaviours.base import optimiser_for, worth_of
-from reverie.behaviours.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
-from reverie.behaviours.transitions import Pool, transitions_in, with_endings
+from reverie.actor_critic.base import optimiser_for, worth_of
+from reverie.actor_critic.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
+from reverie.actor_critic.transitions import Pool, transitions_in, with_endings
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import Learned, first_optimiser, learn_model, learn_model_if
 from reverie.models.objectives.total import Memory
-from reverie.models.prospects import prospects_of
+from reverie.models.predictions import prospects_of
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import OptimiserState
-from reverie.nn.schedules import scheduled
+from reverie.optim.optimiser import OptimiserState
+from reverie.optim.schedules import scheduled
 from reverie.ops.controls import Legal, last_action, within_reach
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows

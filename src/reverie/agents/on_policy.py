@@ -10,12 +10,12 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.agents.base import Actions, Metrics, ModelFreeAgent
-from reverie.behaviours.policy_gradient import ActorCritic, Judged, Moves, ValueScale
+from reverie.actor_critic.policy_gradient import ActorCritic, Judged, Moves, ValueScale
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.nn.layers import filled
 from reverie.nn.naming import stored, stored_names
-from reverie.nn.optimiser import OptimiserState
-from reverie.nn.senses import Senses
+from reverie.optim.optimiser import OptimiserState
+from reverie.nn.normaliser import Senses
 from reverie.ops.controls import last_action, within_reach
 from reverie.ops.returns import generalised_advantages
 from reverie.ops.transforms import masked_mean

@@ -17,10 +17,10 @@ from reverie.models.disagreement import aim
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
 from reverie.models.objectives.total import Memory
-from reverie.models.prospects import prospects_of
+from reverie.models.predictions import prospects_of
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import OptimiserState
+from reverie.optim.optimiser import OptimiserState
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows

@@ -9,11 +9,11 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from reverie.agents.base import Actions, Metrics, ModelFreeAgent
-from reverie.behaviours.distributional import Critic, Outlook, Span
+from reverie.actor_critic.distributional import Critic, Outlook, Span
 from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
-from reverie.nn.optimiser import OptimiserState
-from reverie.nn.senses import Senses
+from reverie.optim.optimiser import OptimiserState
+from reverie.nn.normaliser import Senses
 from reverie.ops.atoms import projected
 from reverie.ops.returns import reach_weights
 

@@ -6,11 +6,11 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reverie.data.options import Reading
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
-    from reverie.data.reading import Recordings
+    from reverie.datasets.reading import Recordings
 
 # It becomes part of a file's name.
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
@@ -44,8 +44,8 @@ def typed_flags(reading: Reading, arguments: Sequence[str]) -> dict[str, Any]:
 
 def read_like_fit(paths: Sequence[Path], fitted: Mapping[str, Any], flags: Mapping[str, Any]) -> "Recordings":
     """`fitted` is how the run read its logs. It holds for data of the same kind, unless `flags` replaces it."""
-    from reverie.data.reading import read_data
-    from reverie.data.sources import checked_paths, files_in, is_run
+    from reverie.datasets.reading import read_data
+    from reverie.datasets.sources import checked_paths, files_in, is_run
     from reverie.runs.folder import RunFolder
     from reverie.runs.progress import say
 
@@ -87,8 +87,8 @@ def _inherited(fitted: Reading, given: Reading, flags: Mapping[str, Any]) -> dic
 
 def _holds_tables(source: Path, reading: Reading) -> bool:
     """A licence or a note beside binary episodes is text too, so one file of data decides."""
-    from reverie.data.detection import needs_actions
-    from reverie.data.sources import DATA_SUFFIXES, files_in
+    from reverie.datasets.detection import needs_actions
+    from reverie.datasets.sources import DATA_SUFFIXES, files_in
 
     files = files_in(source)
     first = next((file for file in files if file.suffix.lower() in DATA_SUFFIXES), files[0] if files else source)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import tyro
 
 from reverie.cli.checkpoint_flag import which_checkpoint
-from reverie.cli.diversion import output_to_standard_error
+from reverie.cli.redirection import output_to_standard_error
 from reverie.cli.parsing import json_object, parse
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_number
@@ -94,7 +94,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
     folder = RunFolder.existing(parsed.run)
     checkpoints = watched(folder) if parsed.watch else selected(folder, choices)
 
-    from reverie.training.scoring import Examination
+    from reverie.evaluation.scoring import Examination
 
     examination = Examination(
         parsed.episodes,

@@ -48,7 +48,7 @@ def run(arguments: Sequence[str]) -> None:
     from reverie.export.bundle import write_bundle
     from reverie.runs.progress import say
     from reverie.runs.selection import in_words
-    from reverie.training.snapshot import Snapshot
+    from reverie.inference.snapshot import Snapshot
 
     snapshot = Snapshot.load(folder, which)
     manifest = write_bundle(snapshot, destination, parsed.planner, parsed.seed)

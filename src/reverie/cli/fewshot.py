@@ -98,7 +98,7 @@ def run(arguments: Sequence[str]) -> None:
 
 def _train(parsed: Train) -> tuple[dict[str, Any], list[str]]:
     started = time.monotonic()
-    from reverie.training.fewshot import train_from
+    from reverie.fewshot.training import train_from
 
     settings = {name: value for name in OPTIONS if (value := getattr(parsed, name)) is not None}
     check_keywords(settings, OPTIONS)
@@ -135,7 +135,7 @@ def _classify(parsed: Classify) -> tuple[dict[str, Any], list[str]]:
 
 def _model(parsed: Use) -> "FewShotModel":
     from reverie.fewshot.model import load
-    from reverie.training.code_cache import keep_compiled_code
+    from reverie.runtime.code_cache import keep_compiled_code
 
     keep_compiled_code()
     return load(parsed.model, test_inner_steps=parsed.test_inner_steps, transductive=parsed.transductive)

@@ -46,10 +46,10 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
-    from reverie.data.reading import read_data
-    from reverie.data.signals.roles import NoActionsNamed
-    from reverie.data.sources import is_run
-    from reverie.data.summary import summary_of, summary_of_table
+    from reverie.datasets.reading import read_data
+    from reverie.datasets.signals.roles import NoActionsNamed
+    from reverie.datasets.sources import is_run
+    from reverie.datasets.summary import summary_of, summary_of_table
     from reverie.runs.folder import RunFolder
 
     try:

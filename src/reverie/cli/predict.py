@@ -17,7 +17,7 @@ from reverie.errors import ReverieError
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
-    from reverie.data.reading import Recordings
+    from reverie.datasets.reading import Recordings
 
 _SHOWN_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 _SHOWN_SPANS = 10
@@ -60,11 +60,11 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
             checked_number(name, value, whole=True, least=1)
     paths, which = named_paths(parsed.data), which_checkpoint(parsed.checkpoint)
 
-    from reverie.data.reading import observed_lengths
-    from reverie.runs.backtest import window_sizes
-    from reverie.runs.description import Description
+    from reverie.datasets.reading import observed_lengths
+    from reverie.evaluation.backtest import window_sizes
+    from reverie.runs.config import Description
     from reverie.runs.folder import RunFolder
-    from reverie.runs.report.forecast_files import forecast_outputs, save_backtest
+    from reverie.report.forecast_files import forecast_outputs, save_backtest
 
     folder = RunFolder.existing(parsed.run)
     description = Description.read(folder.settings)
@@ -77,10 +77,10 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
     _check_out(out, data_sets)
 
-    from reverie.training.backtesting import backtest
-    from reverie.training.calibrating import calibrated
-    from reverie.training.snapshot import Snapshot
-    from reverie.training.trained import MOST_SAMPLES
+    from reverie.evaluation.backtesting import backtest
+    from reverie.evaluation.calibration import calibrated
+    from reverie.inference.snapshot import Snapshot
+    from reverie.trained import MOST_SAMPLES
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
     snapshot, results = Snapshot.load(folder, which), {}

@@ -6,7 +6,7 @@ A command declares `reading: Reading` among its arguments, and passes what was p
 import re
 from dataclasses import asdict
 
-from reverie.data.options import Reading
+from reverie.datasets.options import Reading
 
 __all__ = ["Reading", "from_flags"]
 

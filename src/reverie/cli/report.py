@@ -14,8 +14,8 @@ from reverie.cli.reading import Reading, from_flags
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
-    from reverie.runs.report.probe import Probe
-    from reverie.training.snapshot import Snapshot
+    from reverie.report.probe import Probe
+    from reverie.inference.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -50,13 +50,13 @@ def run(arguments: Sequence[str]) -> None:
         print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
         return
     from reverie.runs.folder import RunFolder
-    from reverie.runs.report.markup import is_own_page
+    from reverie.report.markup import is_own_page
 
     folder, which = RunFolder.existing(parsed.runs[0]), which_checkpoint(parsed.checkpoint)
     if folder.report.is_file() and folder.report.stat().st_size and not is_own_page(folder.report):
         raise ReverieError(f"{folder.report} would be replaced, and Reverie did not write it. Move it away.")
-    from reverie.training.reporting import write_report
-    from reverie.training.snapshot import Snapshot
+    from reverie.report.building import write_report
+    from reverie.inference.snapshot import Snapshot
 
     snapshot = Snapshot.load(folder, which)
     write_report(snapshot, _probe(snapshot, parsed.probe, flags) if parsed.probe else None)
@@ -67,8 +67,8 @@ def _compare(names: Sequence[str], out: Path) -> Path:
     from reverie.outputs import Outputs
     from reverie.runs.comparison import MOST_RUNS, Course
     from reverie.runs.folder import RunFolder
-    from reverie.runs.report.comparison import render
-    from reverie.runs.report.markup import is_own_page
+    from reverie.report.comparison import render
+    from reverie.report.markup import is_own_page
 
     if len(names) > MOST_RUNS:
         raise ReverieError(f"{len(names)} runs are past the limit of {MOST_RUNS}. Compare fewer.")
@@ -84,7 +84,7 @@ def _compare(names: Sequence[str], out: Path) -> Path:
 
 
 def _probe(snapshot: "Snapshot", words: Sequence[str], flags: dict[str, Any]) -> "Probe":
-    from reverie.training.probing import probe_run
+    from reverie.report.probing import probe_run
 
     snapshot.check_has_model()
     # What the fit left out is what the probe is for.

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
-from reverie.cli.diversion import output_to_standard_error
+from reverie.cli.redirection import output_to_standard_error
 from reverie.cli.parsing import json_object, parse
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
-    from reverie.training.rivalry import Judged
+    from reverie.evaluation.rival import Judged
 
 _PAIRS = (("own", "simulator"), ("rival", "simulator"), ("planner", "simulator"), ("rival", "own"))
 _LABELS = {"own": "own model", "rival": "rival model", "planner": "planner's score", "simulator": "simulator"}
@@ -63,8 +63,8 @@ def run(arguments: Sequence[str]) -> None:
 
     folders = [RunFolder.existing(each) for each in (parsed.run, parsed.rival)]
 
-    from reverie.training.rivalry import Rivalry
-    from reverie.training.snapshot import Snapshot
+    from reverie.evaluation.rival import Rivalry
+    from reverie.inference.snapshot import Snapshot
 
     own, rival = map(Snapshot.load, folders, choices)
     own.check_has_model()

@@ -7,11 +7,11 @@ if TYPE_CHECKING:
 
 
 def describe(folder: "RunFolder") -> dict[str, Any]:
-    from reverie.data.episode_folder import EpisodeFolder
+    from reverie.datasets.storage.episode_folder import EpisodeFolder
     from reverie.runs.checkpoints import CheckpointFolder
-    from reverie.runs.description import Description
+    from reverie.runs.config import Description
     from reverie.runs.parameters import parameter_counts
-    from reverie.training.problem import interface_of
+    from reverie.setup.resolve import interface_of
 
     description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
     latest = checkpoints.latest()

@@ -9,7 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from reverie.envs.results import reset_result, step_result
+from reverie.envs.spaces.results import reset_result, step_result
 from reverie.errors import ReverieError
 
 Env = gymnasium.Env[Any, Any]

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs import opengl
+from reverie.envs.rendering import opengl
 from reverie.envs.borrowing import logging_and_warnings_kept
 from reverie.errors import ReverieError
 

@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 
 from reverie.envs.adapter import Env, accepts
-from reverie.envs.blame import blaming_the_environment
+from reverie.envs.errors import blaming_the_environment
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 

@@ -10,11 +10,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from reverie.envs.adapter import Env, adapted, check_depth, stand_in_spec
-from reverie.envs.blame import blaming_the_environment
-from reverie.envs.camera import drawn_by
-from reverie.envs.mujoco_renderers import adopt_renderers
-from reverie.envs.results import Result, flag, newest_frame
-from reverie.envs.timing import Timing, seconds_or_none, timing_of
+from reverie.envs.errors import blaming_the_environment
+from reverie.envs.rendering.camera import drawn_by
+from reverie.envs.rendering.mujoco_renderers import adopt_renderers
+from reverie.envs.spaces.results import Result, flag, newest_frame
+from reverie.envs.spaces.timing import Timing, seconds_or_none, timing_of
 from reverie.envs.vector_copies import keep_last_observations, on_each_copy
 from reverie.errors import ReverieError
 

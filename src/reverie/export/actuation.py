@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from reverie.envs.actions import Actuator, Part, Values
+from reverie.envs.spaces.actions import Actuator, Part, Values
 from reverie.export.ports import Port
 
 Amounts = Float[Array, " continuous"]

@@ -11,8 +11,8 @@ import jax
 from reverie.errors import ReverieError
 from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
-from reverie.runtime import jax_defaults
-from reverie.training.snapshot import Snapshot
+from reverie.jax_settings import jax_defaults
+from reverie.inference.snapshot import Snapshot
 
 FORMAT_VERSION = 1
 _PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}

@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from reverie.agents import Agent
 from reverie.core import Step
-from reverie.envs.interface import Interface
+from reverie.envs.spaces.env_spec import Interface
 from reverie.export import actuation, sensing
 from reverie.export.keys import traced_key
 from reverie.export.ports import Port

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float, Shaped
 from PIL import Image
 
-from reverie.envs import frames
+from reverie.envs.spaces import frames
 
 Levels = Float[Array, "height width channels"]
 """Whole numbers from 0 to 255."""

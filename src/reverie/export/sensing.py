@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
-from reverie.envs.observations import LARGEST_READING, Sensor
+from reverie.envs.spaces.observations import LARGEST_READING, Sensor
 from reverie.errors import ReverieError
 from reverie.export import pictures
 from reverie.export.ports import Port

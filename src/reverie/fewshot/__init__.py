@@ -12,7 +12,7 @@ __all__ = ["load", "read_classes", "train"]
 _HOMES = {
     "load": "reverie.fewshot.model",
     "read_classes": "reverie.fewshot.classes",
-    "train": "reverie.training.fewshot",
+    "train": "reverie.fewshot.training",
 }
 
 

@@ -26,7 +26,7 @@ from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
 from reverie.runs.progress import Progress
-from reverie.runtime import jit
+from reverie.jax_settings import jit
 from reverie.seeding import generator_for
 from reverie.settings.options import checked_choice, checked_number
 

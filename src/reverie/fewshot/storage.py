@@ -12,7 +12,7 @@ from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, changed, va
 from reverie.files import write_atomically
 from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.description import stored_json
+from reverie.runs.config import stored_json
 from reverie.runs.folder import RunFolder
 from reverie.runs.forms import OBJECT, TEXT, check_form, whole
 from reverie.settings.options import checked_choice

@@ -16,9 +16,9 @@ from reverie.models.objectives.total import Loss, Memory, Metrics, model_loss
 from reverie.models.objectives.windows import in_views, with_shifted_frames
 from reverie.models.world_model import Lesson, Networks, WorldModel
 from reverie.nn.layout import Layout
-from reverie.nn.optimiser import Optimiser, OptimiserState
+from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.nn.parts import with_parts_of
-from reverie.nn.schedules import Plateau, scheduled
+from reverie.optim.schedules import Plateau, scheduled
 from reverie.ops.transforms import select_rows
 from reverie.settings import LearningSettings, Settings
 

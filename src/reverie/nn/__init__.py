@@ -1,1 +1,1 @@
-"""Layers, encoders, decoders, heads and the optimiser."""
+"""Layers, encoders, decoders and heads."""

@@ -18,7 +18,7 @@ from jaxtyping import Shaped
 
 from reverie.errors import ReverieError
 from reverie.files import remove, write_atomically
-from reverie.runs.description import check_version
+from reverie.runs.config import check_version
 
 FORMAT_VERSION = 2
 

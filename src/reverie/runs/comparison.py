@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.errors import ReverieError
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.runs.scores import confidence_interval

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which, best_of
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 

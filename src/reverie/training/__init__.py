@@ -1,1 +1,1 @@
-"""The one loop, and evaluation."""
+"""The online and offline loops, and their parts."""

@@ -9,13 +9,13 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.core import Batch, Episode
-from reverie.data.unrolls import UnrollQueue
-from reverie.envs.batch import EnvBatch
-from reverie.envs.interface import Interface
+from reverie.replay.unrolls import UnrollQueue
+from reverie.envs.stepping.batch import EnvBatch
+from reverie.envs.spaces.env_spec import Interface
 from reverie.seeding import generator_for
-from reverie.training.budget import Budget
-from reverie.training.driver import Driver
-from reverie.training.journal import Journal
+from reverie.setup.budget import Budget
+from reverie.runtime.driver import Driver
+from reverie.training.logger import Journal
 from reverie.training.learner import Learner
 from reverie.training.pieces import has_a_piece, piece_size
 

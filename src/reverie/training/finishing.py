@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from reverie.core import Episode
-from reverie.data.loaders import Cached
+from reverie.replay.loaders import Cached
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
 from reverie.settings import DataSettings, Settings
-from reverie.training.averaging import Arrays
-from reverie.training.calibrating import calibration_of, needs_calibration
-from reverie.training.reporting import write_report_if_stale
-from reverie.training.sampled_heads import last_layers_of
-from reverie.training.snapshot import Snapshot
+from reverie.runtime.averaging import Arrays
+from reverie.evaluation.calibration import calibration_of, needs_calibration
+from reverie.report.building import write_report_if_stale
+from reverie.evaluation.sampled_heads import last_layers_of
+from reverie.inference.snapshot import Snapshot
 
 
 def finishing_seconds(settings: Settings, compiling_seconds: float) -> float:

@@ -6,21 +6,21 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
-from reverie.data.options import Reading
-from reverie.data.reading import LazyEpisodes, Recordings, read_data
-from reverie.data.sources import is_in_memory
-from reverie.envs.actions import Actuator
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed, interface_of_logs, tables_of, with_angles
-from reverie.envs.noise import are_noisy
+from reverie.datasets.options import Reading
+from reverie.datasets.reading import LazyEpisodes, Recordings, read_data
+from reverie.datasets.sources import is_in_memory
+from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed, interface_of_logs, tables_of, with_angles
+from reverie.datasets.conforming.noise import are_noisy
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.settings.options import with_values
-from reverie.training.holdout import choose_held_out, without
-from reverie.training.origin import Origin, origin_of
-from reverie.training.problem import check_resumes, refuse_differences, settled
-from reverie.training.rules import with_logged_mask
+from reverie.evaluation.holdout import choose_held_out, without
+from reverie.training.pretrained import Origin, origin_of
+from reverie.setup.resolve import check_resumes, refuse_differences, settled
+from reverie.setup.action_masks import with_logged_mask
 
 
 @dataclass(frozen=True)

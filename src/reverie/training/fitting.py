@@ -9,28 +9,28 @@ from functools import partial
 
 from reverie.agents import AGENTS
 from reverie.core import Episode
-from reverie.data.loaders import loader_for
-from reverie.data.reading import Recordings
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed
+from reverie.replay.loaders import loader_for
+from reverie.datasets.reading import Recordings
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder, Test
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import Progress, clock
 from reverie.settings.shares import on_mesh, shares_in_words
-from reverie.training.budget import Budget
+from reverie.setup.budget import Budget
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
-from reverie.training.holdout import Validator, without
-from reverie.training.interrupts import Interrupts
-from reverie.training.journal import Callback, Journal
+from reverie.evaluation.holdout import Validator, without
+from reverie.runtime.interrupts import Interrupts
+from reverie.training.logger import Callback, Journal
 from reverie.training.learner import Learner
-from reverie.training.problem import interface_of, open_run
+from reverie.setup.resolve import interface_of, open_run
 from reverie.training.provenance import Parts, Provenance
-from reverie.training.snapshot import Snapshot
-from reverie.training.team import Team
+from reverie.inference.snapshot import Snapshot
+from reverie.distributed.process_group import Team
 
 _UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.

@@ -11,19 +11,19 @@ import numpy as np
 
 from reverie.agents import Agent
 from reverie.core import PRIORITIES, Position, Step
-from reverie.data.loaders import Loader, Reread
-from reverie.envs.fleet import cores
+from reverie.replay.loaders import Loader, Reread
+from reverie.envs.stepping.env_pool import cores
 from reverie.errors import ReverieError
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import Checkpoint
-from reverie.runtime import jax_defaults
+from reverie.jax_settings import jax_defaults
 from reverie.seeding import generator_for, key_for
 from reverie.stopwatch import Stopwatch
-from reverie.training.averaging import Arrays, Average, to_learn_from
-from reverie.training.code_cache import keep_compiled_code
-from reverie.training.placement import Placement
-from reverie.training.rounds import Round
-from reverie.training.team import Team
+from reverie.runtime.averaging import Arrays, Average, to_learn_from
+from reverie.runtime.code_cache import keep_compiled_code
+from reverie.runtime.sharding import Placement
+from reverie.training.update_block import Round
+from reverie.distributed.process_group import Team
 
 _ROUND_BYTES = 64 * 2**20
 # A queued update cannot be cancelled, so a stop has to wait for it.

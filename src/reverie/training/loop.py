@@ -9,17 +9,17 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
-from reverie.envs.fleet import Fleet
+from reverie.envs.stepping.env_pool import Fleet
 from reverie.runs.progress import Progress, Status
-from reverie.training.background_compiler import BackgroundCompiler
-from reverie.training.budget import Budget
+from reverie.runtime.background_compiler import BackgroundCompiler
+from reverie.setup.budget import Budget
 from reverie.training.collector import Collector
 from reverie.training.finishing import finishing_seconds
-from reverie.training.interrupts import Interrupts
-from reverie.training.journal import Journal
+from reverie.runtime.interrupts import Interrupts
+from reverie.training.logger import Journal
 from reverie.training.learner import Learner
-from reverie.training.pace import Pace
-from reverie.training.tester import Tester
+from reverie.training.update_ratio import Pace
+from reverie.training.evaluator import Tester
 
 _UPDATES_PER_ROUND = 25
 _LARGEST_TEST_SHARE = 0.15

@@ -3,7 +3,7 @@
 import itertools
 
 from reverie.core import Step
-from reverie.envs.interface import Interface
+from reverie.envs.spaces.env_spec import Interface
 from reverie.settings import Settings
 
 _SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import overload
 
 from reverie.core import Episode
-from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.fingerprints import Fingerprint, Place, gaps_between, locate
-from reverie.data.reading import Recordings
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
+from reverie.datasets.reading import Recordings
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed
 from reverie.errors import ReverieError
 from reverie.files import remove, write_atomically
 from reverie.runs.checkpoints import Checkpoint
-from reverie.runs.description import Description, check_version, damaged_settings
+from reverie.runs.config import Description, check_version, damaged_settings
 from reverie.runs.folder import RunFolder
-from reverie.training.holdout import choose_held_out, part_of, without
+from reverie.evaluation.holdout import choose_held_out, part_of, without
 
 FORMAT_VERSION = 1
 # Less new data than this is only learned from.

@@ -5,34 +5,34 @@ from collections.abc import Callable
 
 from reverie.agents import AGENTS
 from reverie.core import DataNeeds
-from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.leftovers import adopt_leftovers
-from reverie.data.loaders import Loader, loader_for
-from reverie.data.prioritised import Prioritised
-from reverie.data.trials import TrialLoader
-from reverie.data.unrolls import UnrollQueue
-from reverie.envs.hardware import resting_in_words
-from reverie.envs.interface import Interface
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.storage.leftovers import adopt_leftovers
+from reverie.replay.loaders import Loader, loader_for
+from reverie.replay.prioritised import Prioritised
+from reverie.replay.trials import TrialLoader
+from reverie.replay.unrolls import UnrollQueue
+from reverie.envs.stepping.hardware import resting_in_words
+from reverie.envs.spaces.env_spec import Interface
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh, shares_in_words
-from reverie.training.budget import Budget
+from reverie.setup.budget import Budget
 from reverie.training.collector import Collector
-from reverie.training.environments import training_fleet
+from reverie.setup.environments import training_fleet
 from reverie.training.finishing import finish
-from reverie.training.given import check_given, store_relabelled, take_given, take_relabelled
-from reverie.training.interrupts import Interrupts
-from reverie.training.journal import Callback, Journal, stored_episodes
+from reverie.training.prefill import check_given, store_relabelled, take_given, take_relabelled
+from reverie.runtime.interrupts import Interrupts
+from reverie.training.logger import Callback, Journal, stored_episodes
 from reverie.training.learner import Learner
 from reverie.training.loop import Loop
-from reverie.training.problem import interface_of, open_run
-from reverie.training.snapshot import Snapshot
-from reverie.training.team import Team
-from reverie.training.tester import Tester
+from reverie.setup.resolve import interface_of, open_run
+from reverie.inference.snapshot import Snapshot
+from reverie.distributed.process_group import Team
+from reverie.training.evaluator import Tester
 from reverie.training.train_request import Request
-from reverie.training.trials import deal_training_tasks
+from reverie.evaluation.trials import deal_training_tasks
 
 
 def train_in(

@@ -9,20 +9,20 @@ from typing import Any
 from reverie.core import Episode
 from reverie.envs.adapter import Env
 from reverie.envs.dm_control import usual_camera
-from reverie.envs.interface import Interface
-from reverie.envs.logged import conformed
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed
 from reverie.envs.source import EnvSource
 from reverie.envs.tasks import checked_tasks, shared_tasks, try_tasks
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.description import Description
+from reverie.runs.config import Description
 from reverie.runs.progress import say
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.training.environments import fitted_to, is_real
-from reverie.training.given import Relabelling, without_task
-from reverie.training.origin import Origin, origin_of
-from reverie.training.problem import (
+from reverie.setup.environments import fitted_to, is_real
+from reverie.training.prefill import Relabelling, without_task
+from reverie.training.pretrained import Origin, origin_of
+from reverie.setup.resolve import (
     check_resumes,
     check_same_interface,
     make_for,
@@ -31,7 +31,7 @@ from reverie.training.problem import (
     resting,
     settled,
 )
-from reverie.training.rules import check_can_keep_to_mask
+from reverie.setup.action_masks import check_can_keep_to_mask
 
 _FEWEST_RANDOM_TRIALS, _MOST_RANDOM_TRIALS, _MOST_TEST_TRIALS = 8, 100, 24
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from reverie.core import Episode
-from reverie.data.episode_file import write_episode
-from reverie.data.episode_folder import EpisodeFolder
-from reverie.data.packs import Pack
+from reverie.datasets.storage.episode_file import write_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.storage.packs import Pack
 from reverie.files import remove
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, Row

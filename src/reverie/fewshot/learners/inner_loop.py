@@ -16,7 +16,7 @@ from reverie.errors import ReverieError
 from reverie.fewshot.backbone import Backbone, Images, Moments, Norm
 from reverie.fewshot.learners.base import NEVER, Learner, Logits, Members, cross_entropy
 from reverie.fewshot.settings import FewShotSettings
-from reverie.nn.optax_rules import check_rule, rule_named
+from reverie.optim.optax_rules import check_rule, rule_named
 
 Head = tuple[Float[Array, "size ways"], Float[Array, " ways"]]
 Weights = tuple[Backbone, Head]

@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 
 from reverie.fewshot.backbone import Backbone, Images, Moments
 from reverie.fewshot.learners.base import Learner, Logits, Members
-from reverie.ops.mixtures import Mixture, fit_mixture, log_likelihood
+from reverie.fewshot.mixtures import Mixture, fit_mixture, log_likelihood
 
 # With one example of each class, this makes the logits those of prototypes.
 _LEAST_VARIANCE = 0.5

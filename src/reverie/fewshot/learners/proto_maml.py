@@ -5,7 +5,7 @@ from typing import final
 from reverie.fewshot.backbone import Images
 from reverie.fewshot.learners.base import Members
 from reverie.fewshot.learners.inner_loop import Head, InnerLoop
-from reverie.ops.prototypes import as_linear_head, prototypes_of
+from reverie.fewshot.prototypes import as_linear_head, prototypes_of
 
 
 @final

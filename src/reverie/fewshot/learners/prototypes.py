@@ -6,7 +6,7 @@ from jaxtyping import Array, Float
 
 from reverie.fewshot.backbone import Backbone, Images, Moments
 from reverie.fewshot.learners.base import Learner, Logits, Members
-from reverie.ops.prototypes import prototype_logits, prototypes_of
+from reverie.fewshot.prototypes import prototype_logits, prototypes_of
 
 Head = Float[Array, "ways size"]
 

@@ -10,7 +10,7 @@ from reverie.core import Batch
 from reverie.models.disagreement import probe_loss
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.models.objectives.contrastive import Queue, contrastive_loss
-from reverie.models.objectives.evidence import Given, evidence_in
+from reverie.models.objectives.elbo import Given, evidence_in
 from reverie.models.objectives.overshooting import overshooting_losses
 from reverie.models.objectives.ranking import ranking_loss
 from reverie.models.objectives.rollout import rollout_loss

@@ -1,0 +1,79 @@
+"""What every behaviour is: a policy and a value on the world model's features, with a way to learn them."""
+
+from abc import abstractmethod
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.core import Controls
+from reverie.models.disagreement import aim
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson, WorldModel
+from reverie.nn.heads import Numbers
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.ops.controls import Actions, Legal, by_kind, likeliest, only_legal
+from reverie.settings import BehaviourSettings, Settings
+
+# Far out on the tanh the actor would get no gradient, so it is pushed back from there.
+_SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
+
+
+class Behaviour(eqx.Module):
+    controls: eqx.AbstractVar[Controls]
+
+    @abstractmethod
+    def drive(self, features: Features) -> tuple[Actions, Actions]:
+        """Continuous values before their tanh and the logits of choices; and the size of the noise on each."""
+
+    @abstractmethod
+    def value(self, features: Features, last: Actions) -> Numbers:
+        """What following the policy from here is worth, in the units of `worth_of`."""
+
+    @abstractmethod
+    def learned(
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: Any,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
+    ) -> tuple["Behaviour", OptimiserState, Metrics, Any]:
+        """After one more update of the world model."""
+
+    def first_carry(self, features: int, rows: int) -> Any:
+        """What `learned` starts from, for batches of up to so many rows."""
+        return None
+
+    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
+        """What the behaviour adds to the world model's loss, as a function of the posteriors."""
+        return {}
+
+    def action(self, features: Features, legal: Legal = None) -> Actions:
+        return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, self.drive(features)[0], legal))
+
+
+def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> Optimiser:
+    return Optimiser(
+        settings.learning, settings.behaviour.behaviour_learning_rate * share, epsilon=1e-8, clip_norm=10.0
+    )
+
+
+def worth_of(
+    model: WorldModel, before: Features, actions: Actions, scaled_rewards: Numbers, goes_on: Numbers, discount: float
+) -> tuple[Numbers, Numbers]:
+    """The reward and discount of each step, in units that keep values near 1 for any task.
+
+    Subtracting the mean reward is exact as long as termination is charged that mean for ever after.
+    """
+    mean, one_up = model.statistics.reward.unscale(jnp.array([0.0, 1.0]))
+    unit = jnp.hypot(one_up - mean, model.statistics.can_terminate * mean)
+    rewards = ((1 - discount) * (one_up - mean) * scaled_rewards - discount * (1 - goes_on) * mean) / unit
+    return aim(model, rewards, before, actions, 1 - discount), discount * goes_on
+
+
+def saturation(drives: Actions) -> Float[Array, ""]:
+    return _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)

@@ -1,0 +1,129 @@
+"""An actor and a critic that learn from rollouts of the world model (Hafner et al., 2020)."""
+
+from typing import final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.actor_critic.base import Behaviour, saturation
+from reverie.actor_critic.rollouts import outcomes, roll_out, step_on
+from reverie.core import Controls
+from reverie.models.dynamics import Belief
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson, WorldModel, merge_time
+from reverie.nn.heads import GaussianHead, Head, Numbers
+from reverie.nn.layers import MLP
+from reverie.nn.naming import static, stored
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.ops.controls import Actions, Legal, last_action, only_legal
+from reverie.ops.returns import lambda_returns, reach_weights
+from reverie.settings import BehaviourSettings
+
+# The actor learns the noise before its tanh within these, starting near 0.35.
+_LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
+# The weights of the entropy of choices and of continuous values, beside advantages of unit size.
+_ENTROPY_WEIGHT, _NOISE_WEIGHT = 0.05, 0.01
+
+
+@final
+class ImaginedActorCritic(Behaviour):
+    actor: MLP = stored("actor")
+    critic: Head = stored("critic")
+    controls: Controls = static()
+
+    def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
+        self.controls = controls
+        self.actor = MLP(
+            rng, [features, width, width, controls.size + controls.continuous], "normed_silu", output_scale=0.1
+        )
+        self.critic = GaussianHead(MLP(rng, [features, width, width, 1], "normed_silu", output_scale=0.0))
+
+    def drive(self, features: Features) -> tuple[Actions, Actions]:
+        drive, raw = jnp.split(self.actor(features), [self.controls.size], axis=-1)
+        spread = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
+        return drive, jnp.concatenate([spread, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
+
+    def value(self, features: Features, last: Actions) -> Numbers:
+        return self.critic.mean(features)
+
+    def learned(
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: None,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
+    ) -> tuple[Behaviour, OptimiserState, Metrics, None]:
+        start_key, noise_key = jax.random.split(key)
+        steps, weights = lesson.batch.steps, merge_time(lesson.start_weights)
+        rows = jax.random.choice(start_key, len(weights), (settings.imagined_rollouts,), p=weights / weights.sum())
+        last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
+        times, columns = jnp.divmod(rows, last.shape[1])
+        starts = lesson.model.dynamics.at(lesson.posteriors, times, lesson.start, columns)
+        legal = None if steps.legal_moves is None else jnp.asarray(steps.legal_moves)[times, columns]
+        gradients, metrics = self._gradients(lesson.model, starts, last[times, columns], legal, noise_key, settings)
+        behaviour, moments, norm = optimiser.step(self, gradients, moments)
+        return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
+
+    def _gradients(
+        self,
+        model: WorldModel,
+        starts: Belief,
+        last: Float[Array, "batch action"],
+        legal: Legal,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
+    ) -> tuple["ImaginedActorCritic", Metrics]:
+        """The critic regresses on lambda returns, and the actor climbs them.
+
+        Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE
+        (Williams, 1992). The bonus for entropy follows the size of the advantages, so it suits any reward.
+        """
+        controls, first = self.controls, model.dynamics.features(starts)
+        shape = (settings.imagined_steps, len(first), controls.size + model.dynamics.latent_size)
+        action_noise, latent_noise = jnp.split(jax.random.normal(key, shape), [controls.size], axis=-1)
+        through_rollout = controls.continuous and settings.actor_gradient == "rollout"
+
+        def objective(trained: ImaginedActorCritic) -> tuple[Array, Metrics]:
+            actor = trained if through_rollout else self
+            rollout = roll_out(model, actor, starts, last, legal, action_noise, latent_noise)
+            before = jnp.concatenate([first[None], rollout.features[:-1]])
+            rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
+            returns = lambda_returns(rewards, discounts, self.critic.mean(rollout.features), settings.return_lambda)
+            weights = jax.lax.stop_gradient(reach_weights(discounts))
+            visited, targets = jax.lax.stop_gradient((before, returns))
+
+            value = jnp.mean(weights * returns)
+            critic_loss = jnp.mean(weights * trained.critic.loss(visited, targets))
+            total = critic_loss - value
+            advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
+            advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
+            size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
+            drives, spreads = trained.drive(visited)
+            drives = only_legal(controls, drives, rollout.legal)
+            if amounts := controls.continuous:
+                total += saturation(drives[..., :amounts])
+                total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads[..., :amounts]))
+            if controls.continuous and not through_rollout:
+                arrived, taken = step_on(
+                    model, trained, rollout.origins, rollout.last_actions, rollout.legal, action_noise, latent_noise
+                )
+                features = model.dynamics.features(arrived)
+                reward, discount = outcomes(model, visited, taken, features, settings.discount)
+                total -= jnp.mean(weights * (reward + discount * self.critic.mean(features)))
+            for group in controls.groups:
+                logs = jax.nn.log_softmax(drives[..., group])
+                taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
+                entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
+                total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
+            return total, {
+                "loss/value": critic_loss,
+                "behaviour/imagined_return": value,
+                "behaviour/noise": spreads.mean(),
+            }
+
+        gradients: tuple[ImaginedActorCritic, Metrics] = jax.grad(objective, has_aux=True)(self)
+        return gradients

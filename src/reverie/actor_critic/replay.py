@@ -1,0 +1,121 @@
+"""An actor and action values that learn from real transitions (TD3: Fujimoto et al., 2018), on the model's features.
+
+A small model gets contacts wrong, and a policy that practises in it learns its errors. A lesson here costs a sixth
+of an update of the model, so the latest features are kept and used several times. Normalised layers keep the values
+stable without target networks (Gallici et al., 2025).
+"""
+
+from typing import Any, final
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.actor_critic.base import Behaviour, saturation
+from reverie.actor_critic.transitions import Pool, Transitions, transitions_in
+from reverie.core import Controls
+from reverie.models.objectives.total import Metrics
+from reverie.models.world_model import Features, Lesson
+from reverie.nn.heads import Numbers
+from reverie.nn.layers import MLP
+from reverie.nn.naming import static, stored
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.ops.controls import Actions, within_reach
+from reverie.settings import BehaviourSettings
+
+# Older features come from a model that has moved on.
+_BATCHES_KEPT = 32
+_NOISE, _LARGEST_TARGET_NOISE = 0.2, 0.3
+# Shampoo's steps have one size, so outputs that are small beside the values keep them steady.
+_VALUE_UNIT = 0.3
+# From the critics' mean at 0 to their lowest at 1.
+_PESSIMISM = 0.5
+_SMALL_ERROR = 0.005
+
+
+_Learning = tuple[Any, OptimiserState]
+
+
+@final
+class ReplayedActorCritic(Behaviour):
+    actor: MLP = stored("actor")
+    critics: tuple[MLP, ...] = stored("critics")
+    controls: Controls = static()
+
+    def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
+        self.controls = controls
+        self.actor = MLP(rng, [features, width, width, controls.size], "normed_silu", output_scale=0.1)
+        self.critics = tuple(
+            MLP(rng, [features + controls.size, width, width, 1], "normed_silu", output_scale=0.1) for _ in range(2)
+        )
+
+    def drive(self, features: Features) -> tuple[Actions, Actions]:
+        drive = self.actor(features)
+        return drive, jnp.full_like(drive, _NOISE)
+
+    def value(self, features: Features, last: Actions) -> Numbers:
+        return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
+
+    def first_carry(self, features: int, rows: int) -> Pool:
+        return Pool.empty(_BATCHES_KEPT * rows, features, self.controls.size)
+
+    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
+        """The critics' error, so that the features keep what matters to the task even where it covers few pixels.
+
+        With the log, it pulls no harder where the value is hard to predict.
+        """
+        if not settings.value_weight:
+            return {}
+        fresh = transitions_in(lesson, self.controls, settings)
+        errors = self._errors(fresh, jnp.zeros_like(fresh.action))
+        weights = fresh.weight * fresh.importance
+        return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=weights) + _SMALL_ERROR)}
+
+    def learned(
+        self,
+        optimiser: Optimiser,
+        moments: OptimiserState,
+        lesson: Lesson,
+        carry: Pool,
+        key: PRNGKeyArray,
+        settings: BehaviourSettings,
+    ) -> tuple[Behaviour, OptimiserState, Metrics, Pool]:
+        pool = carry.with_more(transitions_in(lesson, self.controls, settings))
+        row_key, noise_key = jax.random.split(key)
+        rows = pool.drawn(row_key, (settings.lessons, settings.lesson_size))
+        noise = _NOISE * jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
+
+        def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
+            transitions = jax.tree.map(lambda each: each[drawn[0]], pool.transitions)
+            gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(learner[0], transitions, drawn[1])
+            behaviour, moments, norm = optimiser.step(learner[0], gradients, learner[1])
+            return (behaviour, moments), metrics | {"behaviour/gradient_norm": norm}
+
+        (behaviour, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
+        return behaviour, moments, jax.tree.map(jnp.mean, metrics), pool
+
+    def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
+        """The actor's part needs no importance weights, as it depends on no outcome."""
+        error = jnp.mean(transitions.importance * self._errors(transitions, noise[0]))
+        drive = self.actor(transitions.features)
+        action = within_reach(self.controls, jnp.tanh(drive + noise[1]), transitions.last_action)
+        value = jax.lax.stop_gradient(self)._values(transitions.features, action).mean()
+        return error - value / _VALUE_UNIT + saturation(drive), {"loss/value": error, "behaviour/value": value}
+
+    def _errors(self, transitions: Transitions, noise: Float[Array, "rows action"]) -> Float[Array, " rows"]:
+        """Squared, and in the critics' own unit."""
+        frozen, arrival = jax.lax.stop_gradient((self, transitions.arrival))
+        wanted = jnp.clip(
+            frozen.action(arrival) + jnp.clip(noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE), -1, 1
+        )
+        later = frozen._values(arrival, within_reach(self.controls, wanted, transitions.arrival_action))
+        later = (1 - _PESSIMISM) * later.mean(axis=0) + _PESSIMISM * later.min(axis=0)
+        errors = (
+            self._values(transitions.features, transitions.action) - transitions.reward - transitions.discount * later
+        )
+        return jnp.mean((errors / _VALUE_UNIT) ** 2, axis=0)
+
+    def _values(self, features: Features, actions: Actions) -> Float[Array, "critics *batch"]:
+        inputs = jnp.concatenate([features, actions], axis=-1)
+        return _VALUE_UNIT * jnp.stack([critic(inputs)[..., 0] for critic in self.critics])

@@ -1,0 +1,75 @@
+"""Following a policy inside the world model."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from reverie.actor_critic.base import Behaviour, worth_of
+from reverie.models.action_masks import predicted_mask
+from reverie.models.dynamics import Belief
+from reverie.models.world_model import Features, WorldModel
+from reverie.nn.heads import Numbers
+from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
+from reverie.ops.loops import scan_keeping_products
+
+_Origin = tuple[Belief, Actions, Legal]
+
+
+class Rollout(NamedTuple):
+    origins: Belief
+    last_actions: Float[Array, "time batch action"]
+    legal: Legal
+    """The mask at each origin."""
+    actions: Float[Array, "time batch action"]
+    features: Float[Array, "time batch features"]
+    """What each action leads to."""
+
+
+def outcomes(
+    model: WorldModel, before: Features, actions: Actions, arrivals: Features, discount: float
+) -> tuple[Numbers, Numbers]:
+    """The reward and discount that the model expects of these steps."""
+    return worth_of(
+        model, before, actions, model.networks.reward.mean(arrivals), model.continuation(arrivals), discount
+    )
+
+
+def roll_out(
+    model: WorldModel,
+    behaviour: Behaviour,
+    starts: Belief,
+    last: Float[Array, "batch action"],
+    legal: Legal,
+    action_noise: Float[Array, "time batch action"],
+    latent_noise: Float[Array, "time batch latent"],
+) -> Rollout:
+    """`legal` is the real mask at the starts. Later steps keep to the one that the model predicts."""
+
+    def advance(origin: _Origin, noise: tuple[Array, Array]) -> tuple[_Origin, Rollout]:
+        belief, action = step_on(model, behaviour, *origin, *noise)
+        features = model.dynamics.features(belief)
+        mask = None if legal is None else predicted_mask(model, behaviour.controls, features)
+        return (belief, action, mask), Rollout(*origin, action, features)
+
+    rollout: Rollout = scan_keeping_products(advance, (starts, last, legal), (action_noise, latent_noise))
+    return rollout
+
+
+def step_on(
+    model: WorldModel,
+    behaviour: Behaviour,
+    belief: Belief,
+    last: Actions,
+    legal: Legal,
+    action_noise: Actions,
+    latent_noise: Array,
+) -> tuple[Belief, Actions]:
+    drive, spread = behaviour.drive(jax.lax.stop_gradient(model.dynamics.features(belief)))
+    drive = only_legal(behaviour.controls, drive, legal)
+    wanted = by_kind(
+        behaviour.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, spread * action_noise
+    )
+    action = within_reach(behaviour.controls, wanted, last)
+    return model.dynamics.predict(belief, action, latent_noise), action

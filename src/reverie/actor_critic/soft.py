@@ -1,0 +1,151 @@
+"""Soft actor-critic (Haarnoja et al., 2018), on what it is given of a belief.
+
+A critic has an output for each option of each choice. A value is linear in the choices, so its mean is exact.
+"""
+
+import math
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from reverie.actor_critic.transitions import Pool, Transitions
+from reverie.core import Controls
+from reverie.models.objectives.total import Metrics
+from reverie.nn.heads import Numbers
+from reverie.nn.layers import MLP, filled
+from reverie.nn.naming import static, stored
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
+from reverie.settings import Settings
+
+Inputs = Float[Array, "*batch inputs"]
+Critics = tuple[MLP, ...]
+
+_LEAST_STD, _MOST_STD = 0.01, 2.0
+_VALUE_UNIT = 0.3
+# In standard deviations of the reward. Its logarithm moves so many times as fast as a weight.
+_FIRST_TEMPERATURE, _TEMPERATURE_PACE = 0.1, 5.0
+# For each continuous value, and as a share of the most that each choice can have.
+_AMOUNT_ENTROPY, _CHOICE_ENTROPY = -1.0, 0.3
+
+
+class SoftActorCritic(eqx.Module):
+    """The actor reads the first of the inputs and the critics the last, which may be the same."""
+
+    actor: MLP = stored("actor")
+    critics: Critics = stored("critics")
+    log_temperature: Float[Array, ""] = stored("log_temperature")
+    controls: Controls = static()
+    actor_inputs: int = static()
+    critic_inputs: int = static()
+
+    def __init__(
+        self, rng: np.random.Generator, actor_inputs: int, critic_inputs: int, width: int, controls: Controls
+    ) -> None:
+        self.controls, self.actor_inputs, self.critic_inputs = controls, actor_inputs, critic_inputs
+        self.actor = MLP(rng, [actor_inputs, width, width, controls.size + controls.continuous], "normed_silu", 0.1)
+        sizes = [critic_inputs + controls.continuous, width, width, 1 + sum(controls.choices)]
+        self.critics = tuple(MLP(rng, sizes, "normed_silu", output_scale=0.1) for _ in range(2))
+        self.log_temperature = filled(())
+
+    @property
+    def temperature(self) -> Float[Array, ""]:
+        return _FIRST_TEMPERATURE * jnp.exp(_TEMPERATURE_PACE * self.log_temperature)
+
+    def wanted_entropy(self, legal: Legal) -> Numbers | float:
+        """Only legal options count. A target that they cannot reach would raise the temperature without end."""
+        most: Numbers | float = sum(map(math.log, self.controls.choices))
+        if legal is not None:
+            even = only_legal(self.controls, jnp.zeros(legal.shape), legal)
+            most = sum(jax.nn.logsumexp(even[..., group], axis=-1) for group in self.controls.groups)
+        return _AMOUNT_ENTROPY * self.controls.continuous + _CHOICE_ENTROPY * most
+
+    def action(self, inputs: Inputs, legal: Legal, noise: Actions) -> Actions:
+        """A sample. With no noise, it is the likeliest."""
+        drive, std = self._drive(inputs, legal)
+        noise *= jnp.concatenate([std, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
+        return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, noise)
+
+    def tried(self, inputs: Inputs, last: Actions, legal: Legal, noise: Actions) -> tuple[Actions, Numbers]:
+        """Sampled continuous values with the chances of each choice; and an estimate of the policy's entropy."""
+        (drive, std), amounts = self._drive(inputs, legal), self.controls.continuous
+        before = drive[..., :amounts] + std * noise[..., :amounts]
+        log_slope = 2 * (math.log(2) - before - jax.nn.softplus(-2 * before))
+        entropy = jnp.sum(jnp.log(std) + 0.5 * math.log(2 * math.pi * math.e) + log_slope, axis=-1)
+        logs = [jax.nn.log_softmax(drive[..., group]) for group in self.controls.groups]
+        entropy -= sum(jnp.sum(jnp.exp(each) * each, axis=-1) for each in logs)
+        return within_reach(self.controls, jnp.concatenate([jnp.tanh(before), *map(jnp.exp, logs)], -1), last), entropy
+
+    def values(self, critics: Critics, inputs: Inputs, actions: Actions) -> Float[Array, "critics *batch"]:
+        amounts, shares = jnp.split(actions, [self.controls.continuous], axis=-1)
+        read = jnp.concatenate([inputs[..., -self.critic_inputs :], amounts], axis=-1)
+        outputs = jnp.stack([critic(read) for critic in critics])
+        return _VALUE_UNIT * (outputs[..., 0] + jnp.sum(outputs[..., 1:] * shares, axis=-1))
+
+    def loss(
+        self, targets: Critics, transitions: Transitions, noise: Float[Array, "2 rows action"], discount: float
+    ) -> tuple[Float[Array, ""], Metrics]:
+        """Of the critics, the actor and the temperature. No part's gradient reaches another."""
+        frozen = jax.lax.stop_gradient(self)
+        price = (1 - discount) * frozen.temperature
+        action, entropy = frozen.tried(
+            transitions.arrival, transitions.arrival_action, transitions.arrival_legal, noise[0]
+        )
+        # Less what the entropy should be, so that values do not drift with the temperature.
+        later = frozen.values(targets, transitions.arrival, action).min(axis=0) + price * (
+            entropy - self.wanted_entropy(transitions.arrival_legal)
+        )
+        errors = self.values(self.critics, transitions.features, transitions.action)
+        error = jnp.mean(((errors - transitions.reward - transitions.discount * later) / _VALUE_UNIT) ** 2)
+
+        action, entropy = self.tried(transitions.features, transitions.last_action, transitions.legal, noise[1])
+        value, entropy = frozen.values(frozen.critics, transitions.features, action).mean(), entropy.mean()
+        tuning = self.log_temperature * jax.lax.stop_gradient(
+            entropy - jnp.mean(self.wanted_entropy(transitions.legal))
+        )
+        metrics = {"loss/value": error, "behaviour/value": value, "behaviour/entropy": entropy}
+        total = error - (value + price * entropy) / _VALUE_UNIT + tuning / self.controls.size
+        return total, metrics | {"behaviour/temperature": frozen.temperature}
+
+    def _drive(self, inputs: Inputs, legal: Legal) -> tuple[Actions, Float[Array, "*batch amounts"]]:
+        drive, raw = jnp.split(self.actor(inputs[..., : self.actor_inputs]), [self.controls.size], axis=-1)
+        return only_legal(self.controls, drive, legal), _LEAST_STD * (_MOST_STD / _LEAST_STD) ** jax.nn.sigmoid(
+            raw + 1.5
+        )
+
+
+class Pupil(NamedTuple):
+    behaviour: SoftActorCritic
+    targets: Critics
+    moments: OptimiserState
+
+
+def after_lessons(
+    pupil: Pupil, optimiser: Optimiser, pool: Pool, key: PRNGKeyArray, settings: Settings, is_due: Array
+) -> tuple[Pupil, Metrics]:
+    """When they are not due, one lesson is only measured."""
+    lessons, size, discount = settings.behaviour.lessons, settings.behaviour.lesson_size, settings.behaviour.discount
+    row_key, noise_key = jax.random.split(key)
+    rows = pool.drawn(row_key, (lessons, size))
+    noise = jax.random.normal(noise_key, (lessons, 2, size, pupil.behaviour.controls.size))
+
+    def loss(behaviour: SoftActorCritic, targets: Critics, rows: Array, noise: Array) -> tuple[Array, Metrics]:
+        return behaviour.loss(targets, jax.tree.map(lambda each: each[rows], pool.transitions), noise, discount)
+
+    def learn(pupil: Pupil, drawn: tuple[Array, Array]) -> tuple[Pupil, Metrics]:
+        gradients, metrics = jax.grad(loss, has_aux=True)(pupil.behaviour, pupil.targets, *drawn)
+        behaviour, moments, _ = optimiser.step(pupil.behaviour, gradients, pupil.moments)
+        targets = optax.incremental_update(behaviour.critics, pupil.targets, settings.trial.target_rate)
+        return Pupil(behaviour, targets, moments), metrics
+
+    def study() -> tuple[Pupil, Metrics]:
+        taught, metrics = jax.lax.scan(learn, pupil, (rows, noise))
+        return taught, jax.tree.map(jnp.mean, metrics)
+
+    result: tuple[Pupil, Metrics] = jax.lax.cond(is_due, study, lambda: (pupil, loss(*pupil[:2], rows[0], noise[0])[1]))
+    return result

@@ -1,0 +1,110 @@
+"""Real transitions between a model's beliefs, and a pool of the latest."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from reverie.actor_critic.base import worth_of
+from reverie.core import Controls
+from reverie.models.world_model import Lesson, foreseeable, merge_time, split_time
+from reverie.nn.layers import filled
+from reverie.ops.controls import last_action
+from reverie.ops.returns import returns_ahead
+from reverie.settings import BehaviourSettings
+
+_ENDING_WEIGHT = 0.03
+
+
+class Transitions(NamedTuple):
+    features: Float[Array, "rows features"]
+    last_action: Float[Array, "rows action"]
+    action: Float[Array, "rows action"]
+    reward: Float[Array, " rows"]
+    """Discounted and summed until the arrival, which is several decisions on."""
+    discount: Float[Array, " rows"]
+    arrival: Float[Array, "rows features"]
+    arrival_action: Float[Array, "rows action"]
+    weight: Float[Array, " rows"]
+    importance: Float[Array, " rows"]
+    """A pool draws by `weight`, so rare rewards are seen often. This weighs their errors, so values stay unbiased."""
+    legal: Bool[Array, "rows action"] | None = None
+    arrival_legal: Bool[Array, "rows action"] | None = None
+
+
+class Pool(NamedTuple):
+    """A ring of the latest transitions. Places that are still empty have no weight."""
+
+    transitions: Transitions
+    position: Int[Array, ""]
+
+    @staticmethod
+    def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "Pool":
+        sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), (), ()]
+        blank = Transitions(*(filled((rows, *size)) for size in sizes))
+        if masks_moves:
+            legal, arrival_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
+            blank = blank._replace(legal=legal, arrival_legal=arrival_legal)
+        return Pool(blank, jax.device_put(np.int32(0)))
+
+    def with_more(self, fresh: Transitions) -> "Pool":
+        capacity, count = len(self.transitions.weight), len(fresh.weight)
+        places = (self.position + jnp.arange(count)) % capacity
+        kept = jax.tree.map(lambda old, new: old.at[places].set(new, unique_indices=True), self.transitions, fresh)
+        return Pool(kept, (self.position + count) % capacity)
+
+    def drawn(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
+        edges = jnp.cumsum(self.transitions.weight)
+        return jnp.searchsorted(edges, edges[-1] * (1 - jax.random.uniform(key, shape)))
+
+
+def transitions_in(
+    lesson: Lesson, controls: Controls, settings: BehaviourSettings, kept: Float[Array, "time batch kept"] | None = None
+) -> Transitions:
+    """One from each row but a window's last, and none across a reset. Those near an end are shorter.
+
+    They hold the beliefs' features, or else what is `kept` of each row.
+    """
+    model, (steps, mask) = lesson.model, jax.tree.map(jnp.asarray, lesson.batch)
+    features, follows = model.dynamics.features(lesson.posteriors.likeliest), foreseeable(steps, mask)[1:]
+    rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
+    before, goes_on = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
+    rewards, discounts = worth_of(model, before, steps.action[1:], rewards, goes_on, settings.discount)
+    longest = max(settings.return_steps, settings.steady_return_steps)
+    reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
+    arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
+    last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
+    weight = lesson.start_weights[:-1] * follows
+    importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
+    moves = Transitions(
+        kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight, importance
+    )
+    if steps.legal_moves is not None:
+        moves = moves._replace(legal=steps.legal_moves[:-1], arrival_legal=steps.legal_moves[arrival])
+    return Transitions(*merge_time(moves))
+
+
+def with_endings(moves: Transitions, batch: int) -> Transitions:
+    """Where a run of transitions is cut off, adds a very light one whose value is the average, for any action.
+
+    No real one starts there, so a belief that can tell such rows from others could otherwise get any value at all.
+    """
+    moves = split_time(moves, len(moves.weight) // batch)
+    padded = jax.tree.map(lambda each: jnp.concatenate([each, jnp.zeros_like(each[:1])]), moves)
+    endings = moves._replace(
+        features=moves.arrival,
+        last_action=moves.arrival_action,
+        legal=moves.arrival_legal,
+        action=jnp.roll(moves.action, (1, 1), (0, 1)),
+        reward=jnp.zeros_like(moves.reward),
+        discount=jnp.zeros_like(moves.discount),
+        weight=_ENDING_WEIGHT * moves.weight * (moves.discount > 0),
+    )
+    is_vacant = padded.weight[1:] == 0
+
+    def filled_in(real: Array, made_up: Array) -> Array:
+        return real.at[1:].set(jnp.where(is_vacant.reshape(-1, batch, *[1] * (real.ndim - 2)), made_up, real[1:]))
+
+    return Transitions(*merge_time(jax.tree.map(filled_in, padded, endings)))

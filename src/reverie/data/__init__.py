@@ -1,1 +1,0 @@
-"""Episode files and replay. Nothing here imports JAX."""

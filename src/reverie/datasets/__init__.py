@@ -1,0 +1,1 @@
+"""Reading logs as episodes, and storing them. Nothing here imports JAX."""

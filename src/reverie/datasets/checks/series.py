@@ -1,0 +1,92 @@
+"""A bounded sample of the data as plain matrices, and the linear fit that the checks share."""
+
+import contextlib
+import itertools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.datasets.pictures import is_picture
+from reverie.datasets.containers.rows import Rows
+from reverie.datasets.track import Track
+from reverie.datasets.unreadable import Unreadable
+
+Matrix = Float[np.ndarray, "rows columns"]
+
+MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 10_000, 300, 32
+_MOST_SAMPLED_BYTES = 2**27
+_MOST_CHOICES = 16
+
+
+@dataclass(frozen=True)
+class Series:
+    track: Track
+    states: Float[np.ndarray, "steps+1 state"]
+    actions: Float[np.ndarray, "steps action"]
+    disturbances: Float[np.ndarray, "steps+1 disturbance"]
+
+
+def sample_of(tracks: Sequence[Track]) -> list[Series]:
+    """The first rows of the observations that are not pictures, in units of their spread."""
+    sample, rows_left = [], MOST_ROWS
+    for track in tracks[:MOST_EPISODES]:
+        vectors = vectors_of(track)
+        steps = min(len(track), rows_left, _MOST_SAMPLED_BYTES // max(sum(rows[:1].nbytes for rows in vectors), 1))
+        if not vectors or not steps:
+            break
+        with contextlib.suppress(Unreadable):
+            sizes = ((vectors, steps + 1), ([track.actions], steps), (track.disturbances.values(), steps + 1))
+            parts = [_matrix(columns, count) for columns, count in sizes]
+            if all(np.all(np.abs(part) < 1e100) for part in parts):
+                sample.append(Series(track, parts[0], parts[1], parts[2]))
+                rows_left -= steps
+    if not sample:
+        return []
+    states, actions = (np.concatenate([getattr(each, part) for each in sample]) for part in ("states", "actions"))
+    spread = states.std(axis=0)
+    moves = spread > 1e-9 * np.abs(states).max(axis=0)
+    action_spread = np.where(np.ptp(actions, axis=0) > 0, actions.std(axis=0), 1)
+    choices = np.unique(actions)
+    is_choice = tracks[0].actions.dtype.kind != "f" and actions.shape[1] == 1 and len(choices) <= _MOST_CHOICES
+    return [
+        Series(
+            each.track,
+            each.states[:, moves] / spread[moves],
+            (each.actions == choices).astype(float) if is_choice else each.actions / action_spread,
+            each.disturbances,
+        )
+        for each in sample
+        if moves.any()
+    ]
+
+
+def vectors_of(track: Track) -> list[Rows]:
+    return [rows for _, rows in sorted(track.observations.items()) if not is_picture(rows)][:MOST_COLUMNS]
+
+
+def columns_of(signals: Iterable[Rows], count: int) -> list[Float[np.ndarray, " rows"]]:
+    flat = (rows[:count].read().reshape(count, math.prod(rows.row_shape)) for rows in signals)
+    return list(itertools.islice((column for each in flat for column in each.T), MOST_COLUMNS))
+
+
+def linear_fit(inputs: Matrix, targets: Matrix) -> Callable[[Matrix], Matrix]:
+    """Least squares, fitted again without the worst tenth of rows, which may be resets or collisions."""
+    centre, scale = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 1e-12)
+    design = np.column_stack([(inputs - centre) / scale, np.ones(len(inputs))])
+    errors = targets - design @ _weights(design, targets)
+    badness = np.square(errors / np.maximum(errors.std(axis=0), 1e-12)).sum(axis=1)
+    kept = badness <= np.quantile(badness, 0.9)
+    weights = _weights(design[kept], targets[kept])
+    gains = weights[:-1] / scale[:, None]
+    return lambda others: (gains.T @ others.T).T + (weights[-1] - centre @ gains)
+
+
+def _weights(design: Matrix, targets: Matrix) -> Matrix:
+    return np.linalg.lstsq(design.T @ design, design.T @ targets, rcond=1e-12)[0]
+
+
+def _matrix(signals: Iterable[Rows], count: int) -> Matrix:
+    return np.column_stack([np.zeros((count, 0)), *columns_of(signals, count)])

@@ -1,0 +1,226 @@
+"""Logs in place of an environment: measuring an interface from them, and fitting them to one."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.core import Episode
+from reverie.envs.spaces.actions import Action
+from reverie.datasets.conforming.angles import Table, periods_of
+from reverie.envs.spaces.frames import BYTES, format_of_space
+from reverie.envs.spaces.env_spec import LARGEST_REWARD, Interface, Recorded
+from reverie.datasets.conforming.actions import actuator_of_logs, in_order_of, rescaled, side_by_side
+from reverie.envs.spaces.observations import LARGEST_READING, Sensor, check_has_clouds, sensors_of_space, size_of, split_among
+from reverie.errors import ReverieError
+from reverie.names import places_of
+from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of
+from reverie.settings import EnvSettings
+
+_EPISODES_TO_STUDY, _MOST_SEPARATE_VECTORS = 50, 32
+
+
+def interface_of_logs(
+    episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any, action_names: Sequence[str] = ()
+) -> Interface:
+    """One pass over the episodes, which keeps only the first in memory. Its actions set the order, unless names do."""
+    episodes = iter(episodes)
+    if (first := next(episodes, None)) is None:
+        raise ReverieError("There is no episode with a whole step to learn from. Give at least two rows.")
+    names = tuple(action_names) if places_of(action_names, first.action_names) else first.action_names
+    if action_bounds is not None and names != first.action_names:
+        raise ReverieError(f"Name the actions in the order {', '.join(names)}, so that action_bounds fits both runs.")
+    actions = (_numbers("The actions", in_order_of(names, each)) for each in itertools.chain([first], episodes))
+    actuator = actuator_of_logs(first, actions, action_bounds, settings.max_action_change, names)
+    sensors = _sensors(first, settings)
+    return Interface(
+        from_pixels=False,
+        sensors=sensors,
+        actuator=actuator,
+        image_size=settings.image_size,
+        action_repeat=first.action_repeat or 1,
+        dt=first.dt,
+        episode_steps=None,
+        disturbances=tuple(first.disturbances),
+        has_rewards=first.rewards is not None,
+        knows_repeat=first.action_repeat is not None,
+        packs_vectors=len(sensors) > _MOST_SEPARATE_VECTORS,
+    )
+
+
+def tables_of(interface: Interface, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
+    """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
+    readings, drives = [], []
+    for episode in episodes[:_EPISODES_TO_STUDY]:
+        steps = interface.steps_of(conformed(interface, episode))
+        readings.append(np.hstack([steps.observation[each.name] for each in interface.spec.predicted], dtype=float))
+        drives.append(
+            np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in interface.spec.disturbances)])
+        )
+    return readings, drives
+
+
+def with_angles(interface: Interface, readings: Sequence[Table], drives: Sequence[Table]) -> Interface:
+    found = iter(periods_of(readings, drives))
+    periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted}
+    angles = ((name, tuple(each.tolist())) for name, each in interface.unpacked(periods).items() if each.any())
+    return replace(interface, angles=tuple(angles))
+
+
+def conformed(interface: Interface, episode: Episode) -> Episode:
+    """The episode as if it had been recorded through the interface."""
+    if rates := interface.differing_rates(episode):
+        ours, theirs, unit = rates
+        verb, remedy = (
+            ("lasts", "Resample the data (resample)") if unit == "seconds" else ("holds", "Use data of one rate")
+        )
+        raise ReverieError(
+            f"A row of the data {verb} {theirs:g} {unit}, and a row of this run {ours:g}. "
+            f"{remedy}, or change action_repeat."
+        )
+    recorded = recorded_rows(interface, episode.observations | episode.disturbances)
+    rewards = episode.rewards if interface.has_rewards else None
+    if interface.has_rewards and rewards is None and interface.tasks:
+        raise ReverieError("An episode has no rewards, from which this run infers its task. Name the reward column.")
+    if interface.has_rewards and rewards is None:
+        raise ReverieError(
+            "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
+            "on their own and start from that run with init_from."
+        )
+    actuator, disturbances = interface.actuator, set(interface.disturbances)
+    actions = action_rows(interface, in_order_of(actuator.names, episode))
+    if episode.has_unit_actions and not actuator.is_relative:
+        actions = rescaled(actions, actuator)
+    if actuator.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
+        raise ReverieError(
+            "These actions are in the environment's units, and the run's are on a scale of ±1. "
+            "Fit again with action_bounds."
+        )
+    return replace(
+        episode,
+        observations={name: rows for name, rows in recorded.items() if name not in disturbances},
+        disturbances={name: recorded[name] for name in interface.disturbances},
+        actions=actions,
+        action_names=actuator.names,
+        has_unit_actions=actuator.is_relative,
+        rewards=None if rewards is None else reward_rows(rewards),
+        dt=interface.dt,
+        action_repeat=interface.action_repeat,
+        steps=episode.steps if episode.action_repeat == interface.action_repeat else 0,
+    )
+
+
+def recorded_rows(interface: Interface, arrays: Mapping[str, Any], sensors: Iterable[Sensor] | None = None) -> Recorded:
+    """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
+    sensors = interface.sensors if sensors is None else tuple(sensors)
+    named = _renamed(sensors, {name: np.asarray(rows) for name, rows in arrays.items()})
+    return {sensor.name: _sensor_rows(sensor, named[sensor.name], interface.image_size) for sensor in sensors}
+
+
+def action_rows(interface: Interface, actions: Any) -> Action:
+    actuator = interface.actuator
+    if isinstance(actions, Mapping) or hasattr(actions, "columns"):
+        actions = side_by_side(actuator.names, named_arrays(actions))
+    actions = _numbers("The actions", actions)
+    if not actions.ndim or (len(actions) and actions[0].size != actuator.low.size):
+        raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {actuator.shape} for each.")
+    flat = actions.reshape(len(actions), actuator.low.size)
+    if np.any(actuator.is_choice & (flat != np.clip(np.rint(flat.astype(float)), actuator.low, actuator.high))):
+        raise ReverieError(f"An action is none of the choices. Give {actuator.describe()}.")
+    return flat.reshape(len(actions), *actuator.shape)
+
+
+def named_arrays(given: Any) -> Recorded:
+    """From a dict or a DataFrame."""
+    return {str(name): np.asarray(given[name]) for name in getattr(given, "columns", given)}
+
+
+def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
+    return _numbers("The rewards", rewards, LARGEST_REWARD)
+
+
+def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
+    """Where no name matches, a table's columns may stand for a vector, in their order, and the other way round."""
+    names = [sensor.name for sensor in sensors]
+    if set(names) <= set(arrays):
+        return arrays
+    is_plain = 1 in (len(sensors), len(arrays))
+    is_plain &= (
+        not any(sensor.picture or sensor.cloud for sensor in sensors)
+        and len({rows.shape[:1] for rows in arrays.values()}) == 1
+    )
+    if (
+        is_plain
+        and not set(names) & set(arrays)
+        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(sensors)
+    ):
+        return split_among(sensors, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
+    raise ReverieError(
+        f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
+        "Give those, and name them with observations (--observations) if they are left out."
+    )
+
+
+def _sensor_rows(
+    sensor: Sensor, rows: Shaped[np.ndarray, "rows ..."], image_size: int
+) -> Shaped[np.ndarray, "rows ..."]:
+    if sensor.cloud and rows.ndim:
+        return np.stack([replace(sensor, path=()).record(row, image_size) for row in rows])
+    rows = _numbers(f"Observation {sensor.name!r}", rows)
+    if sensor.picture:
+        if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
+            return rows
+        picture = sensor.format_of(rows)
+        reader = Sensor(sensor.name, (), rows.shape[1:] if picture is BYTES else sensor.shape, picture)
+        return np.stack([reader.record(row, image_size) for row in rows])
+    if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(sensor.shape):
+        raise ReverieError(f"Observation {sensor.name!r} has shape {rows.shape}. Give rows of shape {sensor.shape}.")
+    return rows.reshape(len(rows), *sensor.shape)
+
+
+def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Shaped[np.ndarray, "..."]:
+    try:
+        values = np.asarray(values)
+    except ValueError:
+        values = np.asarray(None)
+    if values.dtype.kind not in "buif":
+        raise ReverieError(f"{subject} must be an array of numbers, with rows of one shape. Convert it first.")
+    if values.dtype.kind == "f" and (bad := np.argwhere(~(np.abs(np.atleast_1d(values), dtype=float) <= largest))).size:
+        raise ReverieError(
+            f"{subject}: row {bad[0][0]} holds NaN, infinity or a number beyond {largest:g}. "
+            "Mend it, or split the episode there."
+        )
+    return values
+
+
+def _sensors(episode: Episode, settings: EnvSettings) -> tuple[Sensor, ...]:
+    """In the episode's order, which for a table is that of its columns."""
+    sensors: list[Sensor] = []
+    for name, rows in (episode.observations | episode.disturbances).items():
+        if name in settings.point_clouds and name in episode.observations:
+            sensors += sensors_of_space(
+                spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])}), settings, {name: rows}
+            )
+            continue
+        rows = _numbers(f"Observation {name!r}", rows)
+        space: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, rows.shape[1:])
+        declared = episode.observation_spaces.get(name)
+        if isinstance(declared, spaces.Discrete | spaces.MultiDiscrete) and declared.shape == rows.shape[1:]:
+            space = declared
+        elif declared is not None and rows.dtype != np.uint8:
+            pass  # The reader has made bytes of whatever the log declares as a picture.
+        elif name in episode.observations and rows.ndim > 2 and rows.size and (found := logged_range_of(rows)):
+            picture = spaces.Box(*found, rows.shape[1:], np.uint8 if rows.dtype.kind in "ui" else np.float32)
+            space = picture if format_of_space(picture) else space
+            if space is picture and rows.max() <= LARGEST_CODE and are_codes(rows[0]):
+                space = spaces.Box(0, LARGEST_CODE, rows.shape[1:], np.uint8)
+        for sensor in sensors_of_space(spaces.Dict({name: space})):
+            logged = episode.picture_ranges.get(name, (0, 255))
+            sensors.append(replace(sensor, picture=sensor.picture and replace(sensor.picture, logged=logged)))
+    check_has_clouds(sensors, settings)
+    return tuple(sensors)

@@ -1,0 +1,1 @@
+"""Files of named arrays, whose rows are read when they are needed."""

@@ -1,0 +1,127 @@
+"""Minari data sets, through Minari's own storage classes."""
+
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.formats.base import LEAVING, Format
+from reverie.datasets.formats.keys import as_actions, as_rewards, signals
+from reverie.datasets.pictures import is_picture
+from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.sources import is_minari
+from reverie.datasets.track import Track
+from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.errors import ReverieError
+from reverie.pictures import CENTRED_WHITES
+
+
+class Minari(Format[Path]):
+    name = "a Minari data set"
+
+    def matches(self, opened: Any) -> bool:
+        return isinstance(opened, Path) and is_minari(opened)
+
+    def tracks(self, opened: Path) -> list[Track]:
+        storage, taken = _storage(opened), self.scan.rows_taken.get(str(opened), 0)
+        tracks = [self._track(opened, storage, number) for number in range(taken, storage.total_episodes)]
+        self.scan.rows_taken[str(opened)] = taken + len(tracks)
+        self.scan.notes.formats[self.name] = LEAVING
+        return tracks
+
+    def _track(self, path: Path, storage: Any, number: int) -> Track:
+        # Minari tells an episode's shapes only by reading it. The arrays are let go, and read again when needed.
+        parts, notes, observed = _episode(path, storage, number), self.scan.notes, Arrays(path)
+
+        def lazily(key: str) -> Rows:
+            fetch = functools.partial(_fetch, path, storage, number, key)
+            return Rows(fetch, 0, len(parts[key]), parts[key].shape[1:], parts[key].dtype)
+
+        for key in (key for key in parts if key.startswith("observations")):
+            name = key.removeprefix("observations.")
+            if parts[key].dtype.kind in "buif":
+                observed.rows[name] = lazily(key)
+            else:
+                observed.unusable[name] = "not rows of numbers"
+        count, terminated = len(parts["actions"]), bool(parts["terminations"][-1:].any())
+        is_whole = any(len(rows) > count for rows in observed.rows.values())
+        declared = {
+            key.removeprefix("observations."): space
+            for key, space in _spaces("observations", storage.observation_space)
+        }
+        for key, rows in observed.rows.items():
+            if not _may_hold_pictures(declared.get(key)):
+                self.scan.ranges[key, rows.row_shape, rows.dtype.str] = None
+        observations, disturbances = signals(observed, observed.names, count + is_whole, self.scan)
+        if len(declared) == 1:
+            declared = dict.fromkeys(observations | disturbances, *declared.values())
+        if getattr(storage, "jpeg_encoding", True) and any(map(is_picture, observations.values())):
+            notes.remark("Minari may store pictures as JPEG, in which case they are not exact.")
+        return Track(
+            path=path,
+            observations=observations,
+            disturbances=disturbances,
+            actions=as_actions(lazily("actions")),
+            rewards=as_rewards(Arrays(path, {"rewards": lazily("rewards")}).numbers("rewards", count)),
+            terminated=terminated,
+            details={"action_space": storage.action_space, "observation_spaces": declared},
+        )
+
+
+def _spaces(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any]]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+            yield from _spaces(f"{name}.{key}", part)
+    else:
+        yield name, space
+
+
+def _may_hold_pictures(space: spaces.Space[Any] | None) -> bool:
+    """Bounds that are left open say nothing."""
+    if not isinstance(space, spaces.Box):
+        return space is None
+    is_uniform = np.ptp(space.low) == np.ptp(space.high) == 0 if space.is_bounded() else False
+    return not space.is_bounded() or (is_uniform and (space.high.max() >= 255 or space.high.max() in CENTRED_WHITES))
+
+
+def _storage(path: Path) -> Any:
+    try:
+        from minari.dataset.minari_storage import MinariStorage
+
+        with blaming(path):
+            # Without them, Minari would import and run whatever the data set names as its environment.
+            if not {"observation_space", "action_space"} <= MinariStorage.read_raw_metadata(path).keys():
+                raise Unreadable(f"{path} does not state its spaces. Save the data set again with a current Minari.")
+            return MinariStorage.read(path)
+    except ImportError as error:
+        remedy = "'minari[arrow]'" if "arrow" in str(error) else "'minari[hdf5]'"
+        raise ReverieError(f"{path} is a Minari data set, which needs an extra. Run: pip install {remedy}") from None
+
+
+def _fetch(path: Path, storage: Any, number: int, key: str, start: int, stop: int) -> Array:
+    return _episode(path, storage, number)[key][start:stop].copy()
+
+
+@functools.lru_cache(maxsize=1)
+def _episode(path: Path, storage: Any, number: int) -> dict[str, Array]:
+    with blaming(path):
+        (stored,) = storage.get_episodes([number])
+        actions = [values for _, values in _leaves("actions", stored["actions"])]
+        if any(values.dtype.kind not in "buif" for values in actions):
+            raise Unreadable(f"{path} has actions that are not numbers. Save them as numbers.")
+        side_by_side = actions[0] if len(actions) == 1 else np.hstack([each.reshape(len(each), -1) for each in actions])
+        plain = {key: np.asarray(stored[key]) for key in ("rewards", "terminations")}
+        return dict(_leaves("observations", stored["observations"])) | plain | {"actions": side_by_side}
+
+
+def _leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+    """Sorted and named as an environment's nested keys are."""
+    if isinstance(value, dict | tuple):
+        for key, part in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(f"{name}.{key}", part)
+    else:
+        yield name, np.asarray(value)

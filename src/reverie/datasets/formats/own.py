@@ -1,0 +1,29 @@
+"""Reverie's own episode files."""
+
+from dataclasses import replace
+from typing import Any
+
+from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.storage.episode_file import VERSION_KEY, tracks_in
+from reverie.datasets.formats.base import ARRIVING, Format
+from reverie.datasets.formats.keys import named_keys
+from reverie.datasets.track import Track
+
+
+class Own(Format[Arrays]):
+    name = "Reverie episodes"
+    options = ("observations", "disturbances")
+
+    def matches(self, opened: Any) -> bool:
+        return isinstance(opened, Arrays) and VERSION_KEY in opened
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        return [self._as_asked(opened, track) for track in tracks_in(opened)]
+
+    def _as_asked(self, opened: Arrays, track: Track) -> Track:
+        reading = self.scan.reading
+        everything = Arrays(opened.path, track.observations | track.disturbances)
+        observed, disturbing = named_keys(everything, list(track.observations), self.scan)
+        kept = {name: rows for name, rows in track.disturbances.items() if name not in reading.observations}
+        self.scan.notes.formats[self.name] = ARRIVING
+        return replace(track, observations=observed, disturbances=kept | disturbing)

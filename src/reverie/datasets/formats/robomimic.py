@@ -1,0 +1,64 @@
+"""The demonstrations of robomimic, MimicGen and LIBERO: a group for each in an HDF5 file."""
+
+import re
+from collections import defaultdict
+from typing import Any
+
+from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.formats.base import LEAVING, Format
+from reverie.datasets.formats.keys import as_actions, as_rewards, signals
+from reverie.datasets.containers.hdf5 import h5py_for
+from reverie.datasets.containers.rows import Rows
+from reverie.datasets.track import Track
+from reverie.datasets.unreadable import blaming
+from reverie.json_text import parse_json
+
+_KEY = re.compile(r"data/demo_(\d+)/(.+)")
+
+
+class Robomimic(Format[Arrays]):
+    name = "robomimic demonstrations"
+
+    def matches(self, opened: Any) -> bool:
+        keys = map(_KEY.fullmatch, opened.rows) if isinstance(opened, Arrays) else ()
+        return any(key and key[2] == "actions" for key in keys)
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        demos = defaultdict[int, Arrays](lambda: Arrays(opened.path))
+        for key in filter(None, map(_KEY.fullmatch, opened.rows)):
+            demos[int(key[1])].rows[key[2]] = opened[key[0]]
+        self.scan.notes.formats[self.name] = LEAVING
+        dt = _period(opened)
+        return [self._track(demos[number], dt) for number in sorted(demos)]
+
+    def _track(self, demo: Arrays, dt: float | None) -> Track:
+        count = len(demo["actions"])
+        seen = {key: rows for key, rows in demo.rows.items() if key.startswith("obs/")}
+        for key in seen:
+            if f"next_{key}" in demo.rows and all(f"next_{other}" in demo.rows for other in seen):
+                seen[key] = Rows.joined([seen[key], demo[f"next_{key}"][-1:]])
+        is_whole = any(len(rows) > count for rows in seen.values())
+        named = {key.removeprefix("obs/").replace("/", "."): rows for key, rows in seen.items()}
+        # A raw recording holds only the simulator's states.
+        observed = Arrays(demo.path, named or {"states": demo["states"]})
+        observations, disturbances = signals(observed, observed.names, count + is_whole, self.scan)
+        return Track(
+            path=demo.path,
+            observations=observations,
+            disturbances=disturbances,
+            actions=as_actions(demo["actions"]),
+            rewards=as_rewards(demo.numbers("rewards", count)) if "rewards" in demo else None,
+            terminated=bool(demo.flags("dones", count)[-1:].any()),
+            details={"dt": dt},
+        )
+
+
+def _period(opened: Arrays) -> float | None:
+    if not opened.path.is_file():
+        return None
+    with blaming(opened.path), h5py_for(opened.path).File(opened.path, "r") as file:
+        stated = file["data"].attrs.get("env_args", "{}")
+    try:
+        return 1 / parse_json(stated)["env_kwargs"]["control_freq"]
+    except (LookupError, TypeError, ValueError, ZeroDivisionError):
+        return None

@@ -1,0 +1,230 @@
+"""Tables, whose columns the user names."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from reverie.datasets.endings import Flags
+from reverie.datasets.formats.base import LEAVING, Format
+from reverie.datasets.formats.keys import tidied
+from reverie.datasets.options import Reading, spelled
+from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.scan import Scan
+from reverie.datasets.signals.clocks import timed_parts
+from reverie.datasets.signals.episodes import in_order, long_gaps, marked_starts, restarts
+from reverie.datasets.signals.joining import adds_to, joined
+from reverie.datasets.signals.roles import Casting, NoActionsNamed, Roles
+from reverie.datasets.signals.sampling import Piece, Sampler
+from reverie.datasets.tables.table import Column, Table
+from reverie.datasets.track import Track, steps_with_actions
+from reverie.datasets.unreadable import Unreadable
+from reverie.errors import ReverieError
+from reverie.names import element_names
+
+Result = TypeVar("Result")
+
+
+class Tabular(Format[list[Table]]):
+    name = "a table"
+    options = tuple(each.name for each in fields(Reading))
+    shifts_actions = True
+
+    def __init__(self, scan: Scan) -> None:
+        super().__init__(scan)
+        self._casting = Casting(scan)
+        self._new: dict[Path, list[Table]] = {}
+        self._joined: dict[Path, list[Table]] = {}
+        """The files that hold some of the signals each. They are kept, as any of them may grow."""
+
+    def matches(self, opened: Any) -> bool:
+        return isinstance(opened, list)
+
+    def tracks(self, opened: list[Table]) -> list[Track]:
+        if not self.scan.reading.actions:
+            raise NoActionsNamed(opened[0])
+        self._new[opened[0].path] = [self._timed(table) for table in opened]
+        self.scan.rows_taken.setdefault(str(opened[0].path), 0)
+        return []
+
+    def tracks_across_files(self) -> list[Track]:
+        new, self._new = self._new, {}
+        folders = defaultdict[Path, dict[Path, list[Table]]](dict)
+        for path, tables in new.items():
+            folders[path.parent][path] = tables
+        logs = [log for folder, files in folders.items() for log in self._logs(folder, files)]
+        self._casting.study([table for table, _ in logs])
+        found = [self._attempt(paths, self._new_tracks, table) for table, paths in logs]
+        # A workbook's other sheets may hold anything.
+        for path in {
+            path for (_, paths), tracks in zip(logs, found, strict=True) if tracks is not None for path in paths
+        }:
+            if isinstance(self.scan.failures.get(path), Unreadable):
+                self.scan.notes.drop(f"a sheet that holds no log: {self.scan.failures.pop(path)}".rstrip("."))
+        places = {path: place for place, path in enumerate(new)}
+        tracks = [track for each in found for track in each or ()]
+        return sorted(tracks, key=lambda track: places.get(track.path, 0))
+
+    def _attempt(self, paths: Iterable[Path], work: Callable[..., Result], *arguments: Any) -> Result | None:
+        try:
+            return work(*arguments)
+        except ReverieError as error:
+            for path in paths:
+                if path not in self.scan.failures or not isinstance(error, Unreadable):
+                    self.scan.failures[path] = error
+            return None
+
+    def _timed(self, table: Table) -> Table:
+        reading = self.scan.reading
+        if table.is_cut:
+            used = (
+                [column for name in reading.names for column in table.find(name)]
+                if reading.observations
+                else table.columns
+            )
+            if any(column.is_filled[-2] and not column.is_filled[-1] for column in used):
+                self.scan.notes.warn(f"{table} is cut off in row {table.lines[-1]}. That row was left out.")
+                table = table.with_rows(slice(-1))
+        if reading.rows and not len((table := table.with_rows(reading.row_range)).lines):
+            raise Unreadable(f"{table} has no row in {reading.rows}. Give other {spelled('rows')}.")
+        parts = timed_parts(table, self.scan)
+        if len(parts) > 1 and all(part.clock for part in parts):
+            self.scan.notes.remark("Signals that have a time column each are joined on time.")
+            return joined(parts, reading.names)
+        return parts[0] if len(parts) == 1 else table
+
+    def _logs(self, folder: Path, files: dict[Path, list[Table]]) -> list[tuple[Table, list[Path]]]:
+        """Tables that are logs on their own, or else one that is joined from those of the folder."""
+        earlier = {path: tables for path, tables in self._joined.items() if path.parent == folder}
+        tables = list(itertools.chain(*(earlier | files).values()))
+        whole, parts = [table for table in tables if self._is_whole(table)], [table for table in tables if table.clock]
+        # Files with other signals for the same seconds belong to the one that holds the actions.
+        if len(whole) == 1 and not self.scan.reading.observations:
+            others = [table for table in parts if table is not whole[0] and adds_to(whole[0], table)]
+            whole, parts = (
+                ([], [table for table in parts if table in (whole[0], *others)]) if others else (whole, parts)
+            )
+        if whole or len(parts) < 2:
+            return [(table, [path]) for path, own in files.items() for table in own]
+        paths = list(dict.fromkeys(table.path for table in parts))
+        self._joined |= {path: (earlier | files)[path] for path in paths}
+        rest = [(table, [table.path]) for table in tables if table not in parts and table.path in files]
+        if (table := self._attempt(paths, joined, parts, self.scan.reading.names)) is None:
+            return rest
+        self.scan.notes.remark(f"The signals of {len(parts):,} tables in {table.path.name} are joined on time.")
+        return [(table, paths), *rest]
+
+    def _is_whole(self, table: Table) -> bool:
+        reading = self.scan.reading
+        named = [table.find(name) for name in reading.names if name != reading.time]
+        taken = set(itertools.chain(*named))
+        has_more = any(column.kind == "numbers" and column not in taken for column in table.columns)
+        return all(named) and bool(reading.observations or has_more)
+
+    def _new_tracks(self, table: Table) -> list[Track]:
+        """A table that has grown goes on from the last row that was read."""
+        tracks, key = list(self._tracks(table)), str(table)
+        known, self.scan.rows_taken[key] = self.scan.rows_taken.get(key, 0), sum(len(track) + 1 for track in tracks)
+        self.scan.notes.formats[self.name] = LEAVING
+        for what in table.dropped:
+            self.scan.notes.drop(what)
+        starts = itertools.accumulate((len(track) + 1 for track in tracks), initial=0)
+        return [
+            track.part(known - start - 1, len(track) + 1) if known > start else track
+            for track, start in zip(tracks, starts, strict=False)
+            if start + len(track) >= known
+        ]
+
+    def _tracks(self, table: Table) -> Iterator[Track]:
+        reading, table = self.scan.reading, in_order(table, self.scan)
+        roles = self._casting.roles_in(table)
+        for column in filter(None, (*roles.signals, roles.reward)):
+            table.check_cells(column)
+            if column.values.ndim > (1 if column is roles.reward else 2) and column not in roles.observations.values():
+                raise ReverieError(
+                    f"{table}: {column.name!r} has rows of shape {column.values.shape[1:]}. Give it fewer axes."
+                )
+            if len(table.lines) and not column.is_filled.any():
+                raise Unreadable(f"{table} has no value in the column {column.name!r}. Leave it or the file out.")
+        starts, terminal = marked_starts(table, roles, self.scan)
+        marks_resets = bool(len(starts) or roles.endings or roles.episode)
+        spans = list(self.scan.spans(starts, len(table.lines)))
+        if len(again := restarts(table, spans, self.scan)):
+            spans, marks_resets = list(self.scan.spans([*starts, *again], len(table.lines))), True
+        if reading.shift_actions:
+            # No action is taken from the other side of a gap.
+            edges = [*(span.start for span in spans), *long_gaps(table, self.scan), len(table.lines)]
+            spans = [slice(*pair) for pair in itertools.pairwise(sorted(set(edges)))]
+            roles, spans = _shifted(roles, spans, reading.shift_actions)
+        sampler, details = Sampler(table, roles, spans, self.scan), self._details(table, roles)
+        clock: Any = "none" if not table.clock else "dates" if table.clock.are_dates else "running"
+        for span in spans:
+            for piece in sampler.pieces(span):
+                track = self._track(table, roles, piece, details | {"dt": sampler.seconds_per_row})
+                track = replace(track, marks_resets=marks_resets, clock=clock)
+                yield _ended(track, roles, terminal, span) if piece.ends_span else track
+        sampler.report()
+
+    def _details(self, table: Table, roles: Roles) -> dict[str, Any]:
+        if self.scan.reading.discrete:
+            for column in roles.actions.values():
+                if len(rows := np.argwhere(column.values % 1 > 0)):
+                    raise ReverieError(
+                        f"{table}, row {table.lines[rows[0, 0]]}, column {column.name!r} holds a fraction, which is no "
+                        f"choice. Leave {spelled('discrete')} out."
+                    )
+        sizes = {name: column.values[:1].size for name, column in roles.actions.items()}
+        names = tuple(each for name, size in sizes.items() for each in element_names(name, size))
+        return {"action_names": names, "has_discrete_actions": self.scan.reading.discrete}
+
+    def _track(self, table: Table, roles: Roles, piece: Piece, details: dict[str, Any]) -> Track:
+        def named(columns: dict[str, Column]) -> dict[str, Rows]:
+            rows = {name: Rows.holding(piece.values[column]) for name, column in columns.items()}
+            return {
+                name: tidied(each, name, self.scan) if len(each.row_shape) > 1 else each for name, each in rows.items()
+            }
+
+        actions: Array = np.column_stack([piece.values[column] for column in roles.actions.values()])
+        actions = actions[:-1] if np.isnan(actions[-1]).any() else actions
+        if self.scan.reading.discrete:
+            actions = actions.astype(int)[:, 0] if actions.shape[1] == 1 else actions.astype(int)
+        return Track(
+            path=table.path,
+            observations=named(roles.observations),
+            disturbances=named(roles.disturbances),
+            actions=Rows.holding(actions),
+            rewards=None if piece.rewards is None else Rows.holding(piece.rewards),
+            row_numbers=piece.lines,
+            details=details,
+        )
+
+
+def _shifted(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles, list[slice]]:
+    """With each action taken from a later row of its episode, and without the steps that then have none."""
+    actions, kept = {name: np.full(each.values.shape, np.nan) for name, each in roles.actions.items()}, []
+    for span in spans:
+        count = span.stop - span.start
+        steps = steps_with_actions(count - 1, count, shift)
+        if steps:
+            kept.append(rows := slice(span.start + steps.start, span.start + steps.stop + 1))
+            for name, column in roles.actions.items():
+                taken = column.values[rows.start + shift : min(rows.stop + shift, span.stop)]
+                actions[name][rows.start : rows.start + len(taken)] = taken
+    return replace(
+        roles, actions={name: replace(each, values=actions[name]) for name, each in roles.actions.items()}
+    ), kept
+
+
+def _ended(track: Track, roles: Roles, terminal: Flags, span: slice) -> Track:
+    """The mark lies on the last row, or on the one before a row that holds only the outcome."""
+    last = span.stop - 1
+    if last > span.start and terminal[last - 1] and track.rewards is not None and not terminal[last]:
+        track = replace(track, rewards=track.rewards[: len(track)])
+    has_action = all(column.is_filled[last] for column in roles.actions.values())
+    if not (is_marked := terminal[span][-2:].any()) or (has_action and terminal[last]):
+        return replace(track, terminated=bool(is_marked))
+    return replace(track, terminated=True, actions=track.actions[: len(track)])

@@ -1,0 +1,230 @@
+"""Reading episodes from any known format."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, overload
+
+from reverie.core import Episode
+from reverie.datasets.agreement import OtherSystem, TimeLimit, check_agreement, most_typical
+from reverie.datasets.checks.resets import split_at_resets
+from reverie.datasets.checks.series import sample_of
+from reverie.datasets.checks.shifted_actions import shifted_actions_warning
+from reverie.datasets.detection import Detector, with_whole_steps
+from reverie.datasets.formats.own import Own
+from reverie.datasets.storage.leftovers import recover
+from reverie.datasets.notes import some
+from reverie.datasets.opening import KNOWN, stops_in_mid_line
+from reverie.datasets.options import Reading
+from reverie.datasets.scan import Scan
+from reverie.datasets.sources import DATA_SUFFIXES, checked_paths, copies_among, files_in, is_in_memory, is_minari, is_run
+from reverie.datasets.track import Track
+from reverie.datasets.unreadable import Unreadable
+from reverie.errors import ReverieError
+
+MOST_HELD_BYTES = 64 * 2**20
+"""Episodes up to this size in all are read at once and kept. The rest are read whenever they are asked for."""
+
+Failures = dict[Path, ReverieError]
+Stamp = tuple[int, int]
+
+
+def read_data(sources: Any, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
+    """`may_be_empty` is for a folder that others have yet to fill. A run's folder always may be."""
+    given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+    paths, in_memory = [], {}
+    for number, source in enumerate(given):
+        if is_in_memory(source):
+            paths.append(Path(f"the {type(source).__name__}" + f" at {number}" * (len(given) > 1)))
+            in_memory[paths[-1]] = source
+        else:
+            paths += checked_paths([source])
+            if is_run(run := paths[-1].parent if paths[-1].name == "episodes" else paths[-1]):
+                recover(run)
+    return Recordings(paths or checked_paths([]), reading or Reading(), may_be_empty, in_memory)
+
+
+def observed_lengths(episodes: Sequence[Episode]) -> list[int]:
+    """Each episode's number of actions whose outcome is known."""
+    entries = episodes._entries if isinstance(episodes, LazyEpisodes) else episodes
+    details = (each.details if isinstance(each, Track) else vars(each) for each in entries)
+    return [len(each) - own.get("lacks_last_observation", False) for each, own in zip(entries, details, strict=True)]
+
+
+class LazyEpisodes(Sequence[Episode]):
+    def __init__(self, entries: list[Track | Episode]) -> None:
+        self._entries = entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    @overload
+    def __getitem__(self, index: int) -> Episode: ...
+    @overload
+    def __getitem__(self, index: slice) -> "LazyEpisodes": ...
+    def __getitem__(self, index: int | slice) -> "Episode | LazyEpisodes":
+        if isinstance(index, slice):
+            return LazyEpisodes(self._entries[index])
+        entry = self._entries[index]
+        return entry.load() if isinstance(entry, Track) else entry
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} episodes of {sum(self.lengths):,} rows in all>"
+
+    @property
+    def lengths(self) -> list[int]:
+        """Each episode's number of actions, without reading it."""
+        return list(map(len, self._entries))
+
+
+class Recordings(LazyEpisodes):
+    def __init__(self, sources: list[Path], reading: Reading, may_be_empty: bool, in_memory: dict[Path, Any]) -> None:
+        super().__init__([])
+        scan = Scan(reading)
+        self.sources, self.reading, self.notes = sources, reading, scan.notes
+        self._detector = Detector(scan, in_memory)
+        self._time_limit = TimeLimit(self.notes)
+        self._in_memory = set(in_memory)
+        self._scan = scan
+        self._first_names: dict[Path, Path] = {}
+        self._tracks: list[Track] = []
+        self._held_bytes = 0
+        self._stamps: dict[Path, Stamp] = {}
+        self._taken: set[Path] = set()
+        self._waiting: dict[Path, ReverieError | None] = {}
+        self._warned: set[Path] = set()
+
+        listed = self._listed()
+        failures = self._take(self._changed(listed), forgiven=Unreadable)
+        strays = [path for path in failures if not self._is_meant_as_data(path)]
+        for source, files in listed.items():
+            if not (may_be_empty or is_run(source) or self._taken.intersection(files)):
+                meant = [file for file in files if file in failures and self._is_meant_as_data(file)]
+                self._refuse_unless_skippable(source, [failures[file] for file in meant])
+        if not (self or may_be_empty or any(map(is_run, sources))):
+            raise ReverieError(f"{some(sources)} holds no whole step. Give at least two rows for an episode.")
+        if strays:
+            self.notes.drop(f"the files that hold no episodes: {some(path.name for path in strays)}")
+        for path, error in failures.items():
+            self._skip(path, error)
+        # Reverie's own episodes are aligned by construction.
+        if self.notes.formats.keys() != {Own.name}:
+            self._look_for_mistakes()
+
+    @property
+    def paths(self) -> list[Path]:
+        """The file that each episode starts in."""
+        return [track.path for track in self._tracks]
+
+    def rescan(self) -> LazyEpisodes:
+        """The episodes that have appeared since the last look. They also join the end of this sequence.
+
+        An unreadable file may be half written. It is tried again when it changes, and named once if it does not.
+        """
+        known = len(self)
+        changed = self._changed(self._listed())
+        settled = {path: error for path, error in self._waiting.items() if path not in changed and path.exists()}
+        for path, error in settled.items():
+            if error:
+                self._skip(path, error)
+        self._waiting = {path: None for path in changed if stops_in_mid_line(path)}
+        ready = [path for path, error in settled.items() if not error]
+        self._waiting |= self._take(ready + [path for path in changed if path not in self._waiting], ReverieError)
+        return self[known:]
+
+    def _listed(self) -> dict[Path, list[Path]]:
+        """Each source's files. One that is reached in two ways keeps its first name, so that it is read once."""
+
+        def first_name(file: Path) -> Path:
+            return file if file in self._stamps else self._first_names.setdefault(file.resolve(), file)
+
+        listed = {}
+        for source in self.sources:
+            files = [source] if source in self._in_memory else list(map(first_name, files_in(source)))
+            if copies := copies_among(files):
+                self.notes.drop(
+                    f"the files named as another is, but for the suffix: {some(sorted(each.name for each in copies))}"
+                )
+            listed[source] = [file for file in files if file not in copies]
+        return listed
+
+    def _changed(self, listed: dict[Path, list[Path]]) -> list[Path]:
+        """New files, those that failed and have changed, and those that can grow and have changed."""
+        changed = []
+        for path in itertools.chain(*listed.values()):
+            if path in self._in_memory and path not in self._stamps:
+                self._stamps[path] = (0, 0)
+                changed.append(path)
+            if path in self._in_memory or (path in self._taken and str(path) not in self._scan.rows_taken):
+                continue
+            try:
+                status = (path / "metadata.json" if path.is_dir() and is_minari(path) else path).stat()
+            except OSError:
+                continue
+            if self._stamps.get(path) != (stamp := (status.st_size, status.st_mtime_ns)):
+                self._stamps[path] = stamp
+                changed.append(path)
+        return changed
+
+    def _take(self, paths: list[Path], forgiven: type[ReverieError]) -> Failures:
+        failures: Failures = {}
+        found: list[Track] = []
+        for path in paths:
+            try:
+                found += self._detector.tracks(path)
+                self._taken.add(path)
+            except forgiven as error:
+                failures[path] = error
+        found = self._time_limit.unmarked(found + self._detector.tracks_across_files())
+        found = with_whole_steps(split_at_resets(found, self._scan), self.notes)
+        late = dict(self._scan.failures)
+        self._scan.failures.clear()
+        for path, failure in late.items():
+            if not isinstance(failure, forgiven):
+                raise failure
+            failures[path] = failure
+            self._taken.discard(path)
+        files = [list(tracks) for path, tracks in itertools.groupby(found, _path_of) if path not in late]
+        if not files:
+            return failures
+        typical = self._tracks[0] if self._tracks else most_typical(files)
+        for tracks in files:
+            path = tracks[0].path
+            try:
+                for track in {each.details.get("dt"): each for each in tracks}.values():
+                    check_agreement(track, typical)
+                tracks = [track.ordered_like(typical) for track in tracks]
+                self._entries += [self._held(track) for track in tracks]
+                self._tracks += tracks
+            except forgiven as error:
+                failures[path] = error
+                self._taken.discard(path)
+        return failures
+
+    def _look_for_mistakes(self) -> None:
+        if warning := shifted_actions_warning(sample_of(self._tracks), self.reading.shift_actions):
+            self.notes.warn(warning)
+
+    def _held(self, track: Track) -> Track | Episode:
+        self._held_bytes += track.nbytes
+        return track.load() if self._held_bytes <= MOST_HELD_BYTES else track
+
+    def _is_meant_as_data(self, path: Path) -> bool:
+        """A licence or a plot beside the logs deserves no warning."""
+        return path.suffix.lower() in DATA_SUFFIXES or path in self.sources or path.is_dir()
+
+    def _refuse_unless_skippable(self, source: Path, errors: list[ReverieError]) -> None:
+        """For a source that gave nothing. A bad file in a list is skipped like one in a folder."""
+        if not errors:
+            raise ReverieError(f"{source} holds none of the formats that Reverie reads. Give {KNOWN}.")
+        if not self or source.is_dir() or source in self._in_memory or isinstance(errors[0], OtherSystem):
+            raise errors[0]
+
+    def _skip(self, path: Path, error: ReverieError) -> None:
+        if path not in self._warned and self._is_meant_as_data(path):
+            self._warned.add(path)
+            self.notes.warn(f"Skipped: {error}")
+
+
+def _path_of(track: Track) -> Path:
+    return track.path

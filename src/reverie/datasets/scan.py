@@ -1,0 +1,33 @@
+"""What the readers of all formats share while they go through one set of sources."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reverie.datasets.notes import Notes
+from reverie.datasets.options import Reading
+from reverie.errors import ReverieError
+from reverie.pictures import Range
+
+
+@dataclass(frozen=True)
+class Scan:
+    reading: Reading
+    notes: Notes = field(default_factory=Notes)
+    rows_taken: dict[str, int] = field(default_factory=dict)
+    """How far each source that can grow has been read, so that a rescan repeats nothing."""
+    failures: dict[Path, ReverieError] = field(default_factory=dict)
+    """The files that turned out to be unreadable only beside the others."""
+    ranges: dict[tuple[str, tuple[int, ...], str], Range | None] = field(default_factory=dict)
+    """For each key, shape and type, its black and white; or None where it is no picture."""
+    converted: dict[tuple[int, ...], Range] = field(default_factory=dict)
+    """By their shape as bytes, the ranges that pictures had in the log."""
+
+    def spans(self, starts: Iterable[int], rows: int, kept: slice = slice(None)) -> Iterator[slice]:
+        """The rows of each episode in a flat log, from its marked starts and the length that the user states."""
+        low, high, _ = kept.indices(rows)
+        for start, stop in itertools.pairwise(sorted({0, *map(int, starts), rows})):
+            length = self.reading.episode_length or stop - start
+            spans = (slice(max(first, low), min(first + length, stop, high)) for first in range(start, stop, length))
+            yield from (span for span in spans if span.start < span.stop)

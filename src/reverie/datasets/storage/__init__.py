@@ -1,0 +1,1 @@
+"""Reverie's own episode files, and the folders that hold them."""

@@ -1,0 +1,66 @@
+"""Gathering quick episodes into one file, without losing any to a kill in the meantime."""
+
+import contextlib
+import time
+from pathlib import Path
+from typing import IO
+
+from reverie.core import Episode
+from reverie.datasets.storage.episode_file import write_episode
+from reverie.errors import ReverieError
+from reverie.files import cannot_write, remove
+from reverie.messages import read_message, write_message
+
+_SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
+_LOG = ".log"
+
+
+class Pack:
+    """A file costs milliseconds, and a model-free agent may end thousands of episodes in a second.
+
+    So each episode is first appended to a write-ahead log, which costs microseconds and outlives the process.
+    """
+
+    def __init__(self, file: Path, is_logged: bool) -> None:
+        """Without a log, it is due as soon as it has an episode."""
+        self.file, self.episodes = file, list[Episode]()
+        self._is_logged, self._rows, self._started = is_logged, 0, time.monotonic()
+        self._log: IO[bytes] | None = None
+
+    @property
+    def is_due(self) -> bool:
+        is_full = self._rows >= _ROWS_PER_PACK or time.monotonic() - self._started >= _SECONDS_PER_PACK
+        return bool(self.episodes) and (is_full or not self._is_logged)
+
+    def add(self, episode: Episode) -> None:
+        self.episodes.append(episode)
+        self._rows += len(episode)
+        if not self._is_logged:
+            return
+        try:
+            if self._log is None:
+                self.file.parent.mkdir(exist_ok=True)
+                self._log = self.file.with_suffix(_LOG).open("wb")
+            write_message(self._log, vars(episode))
+        except OSError as error:
+            raise cannot_write(self.file.parent, error) from error
+
+    def seal(self) -> None:
+        """Write the file, and only then drop the log."""
+        if self._log:
+            with contextlib.suppress(OSError):
+                self._log.close()
+        write_episode(self.file, *self.episodes)
+        remove(self.file.with_suffix(_LOG))
+
+
+def seal_leftovers(folder: Path) -> None:
+    """The logs of packs whose process was killed. Only an episode that was being appended can be cut off."""
+    for log in folder.glob(f"*{_LOG}"):
+        pack = Pack(log.with_suffix(".npz"), is_logged=False)
+        with log.open("rb") as stream, contextlib.suppress(EOFError, ValueError, TypeError, ReverieError):
+            while True:
+                pack.add(Episode(**read_message(stream)))
+        if pack.episodes and not pack.file.exists():
+            pack.seal()
+        remove(log)

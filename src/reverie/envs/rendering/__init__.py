@@ -1,0 +1,1 @@
+"""Drawing frames without a screen."""

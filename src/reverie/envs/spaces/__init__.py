@@ -1,0 +1,1 @@
+"""Converting between an environment's spaces and an agent's arrays."""

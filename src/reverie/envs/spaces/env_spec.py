@@ -1,0 +1,390 @@
+"""How an environment is read and driven. A run stores this, so that its agent can act without the environment."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from jaxtyping import Shaped
+
+from reverie.core import LEGAL_MOVES, PLAYER, RATE_TOLERANCE, Episode, Input, Spec, Step
+from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.clouds import Cloud
+from reverie.envs.spaces.frames import FrameFormat
+from reverie.envs.spaces.observations import (
+    Sensor,
+    check_has_clouds,
+    sensor_of_rendering,
+    sensors_of_space,
+    size_of,
+    split_among,
+    texts_in,
+)
+from reverie.envs.spaces.repeat import repeat_of
+from reverie.envs.spaces.timing import timing_of
+from reverie.errors import ReverieError
+from reverie.settings import EnvSettings
+
+Recorded = dict[str, Shaped[np.ndarray, "..."]]
+
+# An environment that states no limit may never end, and nothing is learned until an episode does.
+FALLBACK_EPISODE_STEPS = 10_000
+LARGEST_REWARD = 1e12
+_PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
+
+
+class Arrival(NamedTuple):
+    """What one environment gave, before it becomes an agent's `Step`. With no action, it starts an episode."""
+
+    observation: Recorded
+    action: Shaped[np.ndarray, "..."] | None
+    reward: float
+    keeps_belief: bool = False
+    is_terminal: bool = False
+
+
+@dataclass(frozen=True)
+class Interface:
+    from_pixels: bool
+    sensors: tuple[Sensor, ...]
+    actuator: Actuator
+    image_size: int
+    action_repeat: int
+    dt: float | None
+    episode_steps: int | None
+    """The longest episode, where that is known."""
+    disturbances: tuple[str, ...] = ()
+    """The sensors that measure what acts on the system, and are not predicted."""
+    has_rewards: bool = True
+    angles: tuple[tuple[str, tuple[float, ...]], ...] = ()
+    """The sensors that hold unwrapped angles, each with its `Input.periods`."""
+    tasks: int = 0
+    """How many the run trains on, if its episodes come in trials."""
+    masks_moves: bool = False
+    players: int = 1
+    texts: tuple[str, ...] = field(default=(), compare=False)
+    """The observations that are text, and are left out."""
+    inner_dt: float | None = field(default=None, compare=False)
+    """Beneath any wrappers. It is known only where an environment was just measured."""
+    counts_repeats: bool = field(default=True, compare=False)
+    """False in runs whose timing left out the repeats of wrappers, and limits that no spec states."""
+    knows_repeat: bool = field(default=True, compare=False)
+    """False where logs did not say how many steps a row holds."""
+    packs_vectors: bool = False
+    """The agent gets all plain numbers as one vector, as it would compile for minutes with hundreds of inputs."""
+
+    @staticmethod
+    def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
+        """`frame` is one rendering when learning from pixels, and otherwise an observation if it has point clouds."""
+        timing = timing_of(env)
+        if settings.episode_steps and timing.stated_limit and settings.episode_steps > timing.stated_limit:
+            raise ReverieError(
+                f"episode_steps ({settings.episode_steps}) cannot lengthen episodes that the environment ends "
+                f"at {timing.episode_steps}. Raise its own limit, such as max_episode_steps in env_kwargs."
+            )
+        dt, limit = timing.dt, settings.episode_steps or timing.episode_steps
+        sensors = (
+            (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space, settings, frame)
+        )
+        check_has_clouds(sensors, settings)
+        actuator = Actuator.of_space(env.action_space, settings.max_action_change)
+        return Interface(
+            from_pixels=from_pixels,
+            sensors=sensors,
+            actuator=actuator,
+            image_size=settings.image_size,
+            action_repeat=settings.action_repeat
+            or repeat_of(env, actuator.controls, dt, limit, bool(settings.hardware)),
+            dt=dt,
+            episode_steps=limit,
+            texts=() if from_pixels else texts_in(env.observation_space),
+            inner_dt=timing.inner_dt,
+        )
+
+    @cached_property
+    def spec(self) -> Spec:
+        angles, each_input = (
+            dict(self.angles),
+            (each for sensor in self.sensors for each in sensor.inputs(self.image_size)),
+        )
+        inputs = {each.name: replace(each, periods=angles.get(each.name, ())) for each in each_input}
+        for name, sensors in self.packs.items():
+            parts = [inputs.pop(sensor.name) for sensor in sensors]
+            labels = tuple(label for each in parts for label in each.labels)
+            periods = tuple(period for each in parts for period in each.periods or (0.0,) * each.shape[0])
+            inputs[name] = Input(name, "vector", (len(labels),), periods if any(periods) else (), packed_names=labels)
+        return Spec(
+            tuple(inputs.values()),
+            self.actuator.controls,
+            tuple(name for name in (*self.disturbances, _PACKED_DISTURBANCES) if name in inputs),
+            self.has_rewards,
+            self.tasks,
+            self.masks_moves,
+            self.players,
+        )
+
+    @cached_property
+    def packs(self) -> dict[str, list[Sensor]]:
+        """Each input that holds several sensors side by side."""
+        packs, disturbances = dict[str, list[Sensor]](), set(self.disturbances)
+        for each in self.sensors if self.packs_vectors else ():
+            if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
+                packs.setdefault(_PACKED_DISTURBANCES if each.name in disturbances else _PACKED, []).append(each)
+        return packs
+
+    def packed(self, inputs: Mapping[str, Any], concatenate: Callable[..., Any] = np.concatenate) -> dict[str, Any]:
+        """From each sensor's input to the agent's."""
+        inputs = dict(inputs)
+        for name, sensors in self.packs.items():
+            if sensors[0].name in inputs:
+                inputs[name] = concatenate([inputs.pop(sensor.name) for sensor in sensors], axis=-1)
+        return inputs
+
+    def unpacked(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Back under the sensors' own names."""
+        inputs = dict(inputs)
+        for name in self.packs.keys() & inputs.keys():
+            inputs |= split_among(self.packs[name], inputs.pop(name))
+        return inputs
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(sensor.picture or sensor.cloud for sensor in self.sensors)
+
+    @property
+    def seconds_per_row(self) -> float | None:
+        return self.dt and self.dt * self.action_repeat
+
+    def differing_rates(self, other: "Interface | Episode") -> tuple[float, float, str] | None:
+        """How long this one's rows and the other's last, with the unit: seconds where both know them. None if alike."""
+        repeat = other.action_repeat if getattr(other, "knows_repeat", True) else None
+        if self.dt and other.dt:
+            ours, theirs = self.dt * self.action_repeat, other.dt * (repeat or 1)
+            return None if math.isclose(ours, theirs, rel_tol=RATE_TOLERANCE) else (ours, theirs, "seconds")
+        if repeat is None or not self.knows_repeat or repeat == self.action_repeat:
+            return None
+        return self.action_repeat, repeat, "steps"
+
+    def record(self, observation: Any) -> Recorded:
+        observation = self._arranged(observation)
+        return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
+
+    def named_like(self, other: "Interface") -> "Interface":
+        """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
+        sensors = tuple(each.measured_like(other.sensors) for each in self.sensors)
+        if sensors != self.sensors or any(each.cloud for each in sensors):
+            return replace(self, sensors=sensors, packs_vectors=other.packs_vectors)
+        are_plain = not any(each.picture or each.categories or each.cloud for each in (*self.sensors, *other.sensors))
+        has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
+        is_as_large = size_of(self.sensors) == size_of(other.sensors)
+        if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
+            return replace(
+                self,
+                sensors=other.sensors,
+                disturbances=other.disturbances,
+                angles=other.angles,
+                packs_vectors=other.packs_vectors,
+            )
+        return replace(self, packs_vectors=other.packs_vectors)
+
+    def timed_like(self, stored: "Interface") -> "Interface":
+        """A run whose timing was measured less fully keeps the one that it learned with."""
+        if stored.counts_repeats:
+            return self
+        dt = stored.dt if stored.dt == self.inner_dt else self.dt
+        is_tighter = (self.episode_steps or math.inf) <= (stored.episode_steps or math.inf)
+        return replace(self, dt=dt, episode_steps=stored.episode_steps if is_tighter else self.episode_steps)
+
+    def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
+        """One row for each. Converting many at once costs about as much as one."""
+        observations, actions, rewards, keeps_belief, is_terminal = zip(*arrivals, strict=True)
+        is_first, rest = np.array([each is None for each in actions]), self.actuator.rest.reshape(self.actuator.shape)
+        taken = self.actuator.to_agent(np.array([rest if each is None else each for each in actions]))
+        taken[is_first] = 0
+        step = Step(
+            observation=self._inputs({name: np.array([row[name] for row in observations]) for name in observations[0]}),
+            action=taken,
+            reward=np.array(rewards, np.float32),
+            is_first=is_first,
+            is_terminal=np.array(is_terminal, bool),
+            is_observed=np.ones(len(arrivals), bool),
+        )
+        step = self.spec.with_turns(step)
+        return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else step
+
+    def steps_of(self, episode: Episode) -> Step:
+        """An episode as its T + 1 arrivals."""
+        rows = np.arange(len(episode) + 1)
+        rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
+        recorded = episode.observations | episode.disturbances
+        steps = Step(
+            observation=self._inputs(recorded),
+            action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
+            reward=np.concatenate([[0], rewards]).astype(np.float32),
+            is_first=rows == 0,
+            is_terminal=(rows == len(episode)) & episode.terminated,
+            is_observed=rows < len(episode) + (not episode.lacks_last_observation),
+        )
+        dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
+        steps = self.spec.with_turns(steps)
+        return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
+
+    def fits(self, episode: Episode) -> bool:
+        """Whether the episode could have been recorded through this interface."""
+        wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in self.sensors}
+        found = {name: rows.shape[1:] for name, rows in (episode.observations | episode.disturbances).items()}
+        same_actions = episode.actions.shape[1:] == self.actuator.shape
+        return found == wanted and same_actions and episode.action_repeat == self.action_repeat
+
+    def describe(self, has_env: bool = True) -> dict[str, str]:
+        held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
+        unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
+        texts = {sensor.name: sensor.describe(self.image_size) for sensor in self.sensors}
+        facts = {
+            "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
+            "left out": "; ".join(f"{name}, which is text" for name in self.texts),
+            "disturbances": "; ".join(texts[name] for name in self.disturbances),
+            "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
+            "actions": self.actuator.describe(),
+            "legal moves": f"those that {LEGAL_MOVES} allows" * self.masks_moves,
+            "players": f"{self.players}, who take turns and share their rewards" * (self.players > 1),
+            "rewards": "" if self.has_rewards else "none",
+            "action repeat": f"{self.action_repeat}{held}" if self.knows_repeat else "not stated in the logs",
+            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown * has_env,
+        }
+        return {name: text for name, text in facts.items() if text}
+
+    def to_json(self) -> dict[str, Any]:
+        """Spelled out, so that renaming an attribute cannot change the stored form."""
+        return {
+            "from_pixels": self.from_pixels,
+            "observations": [
+                {
+                    "name": sensor.name,
+                    "path": sensor.path,
+                    "shape": [int(size) for size in sensor.shape],
+                    "picture": sensor.picture and _stored_picture(sensor.picture),
+                    "logged_range": sensor.picture and sensor.picture.logged,
+                    "categories": sensor.categories,
+                    "cloud": sensor.cloud and _stored_cloud(sensor.cloud),
+                    "codes": sensor.are_codes,
+                }
+                for sensor in self.sensors
+            ],
+            "actions": self.actuator.to_json(),
+            "image_size": self.image_size,
+            "action_repeat": self.action_repeat,
+            "dt": self.dt,
+            "episode_steps": self.episode_steps,
+            "disturbances": self.disturbances,
+            "has_rewards": self.has_rewards,
+            "angles": dict(self.angles),
+            "tasks": self.tasks,
+            "masks_moves": self.masks_moves,
+            "players": self.players,
+            "texts": self.texts,
+            "counts_repeats": self.counts_repeats,
+            "knows_repeat": self.knows_repeat,
+            "packs_vectors": self.packs_vectors,
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "Interface":
+        sensors = tuple(
+            Sensor(
+                each["name"],
+                tuple(each["path"]),
+                tuple(each["shape"]),
+                each["picture"] and _picture_of(each),
+                tuple((first, count) for first, count in each["categories"]),
+                each.get("cloud") and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
+                each.get("codes", False),
+            )
+            for each in stored["observations"]
+        )
+        return Interface(
+            stored["from_pixels"],
+            sensors,
+            Actuator.from_json(stored["actions"]),
+            stored["image_size"],
+            stored["action_repeat"],
+            stored["dt"],
+            stored["episode_steps"],
+            tuple(stored["disturbances"]),
+            stored["has_rewards"],
+            tuple((name, tuple(periods)) for name, periods in stored["angles"].items()),
+            stored["tasks"],
+            stored["masks_moves"],
+            stored["players"],
+            texts=tuple(stored.get("texts", ())),
+            counts_repeats=stored.get("counts_repeats", False),
+            knows_repeat=stored.get("knows_repeat", True),
+            packs_vectors=stored.get("packs_vectors", False),
+        )
+
+    @cached_property
+    def _names(self) -> set[str]:
+        """Those of the sensors, if each is found under its own."""
+        return (
+            {each.name for each in self.sensors} if all(each.path == (each.name,) for each in self.sensors) else set()
+        )
+
+    def _arranged(self, observation: Any) -> Any:
+        """Sensors that logs named also take a lone array, or one vector of all their values in order."""
+        if not self._names or (type(observation) is dict and observation.keys() >= self._names):
+            return observation
+        if isinstance(observation, Mapping | tuple):
+            named = dict(_dotted(observation, ""))
+            if isinstance(observation, Mapping) or self.sensors[0].name in named:
+                return named
+        if len(self.sensors) == 1:
+            return {self.sensors[0].name: observation}
+        values = np.asarray(observation if isinstance(observation, np.ndarray | list | tuple) else [], object).ravel()
+        if len(values) != (size := size_of(self.sensors)):
+            raise ReverieError(
+                f"The observation is not the {size} values of {', '.join(each.name for each in self.sensors)}. "
+                "Give a dict of them, or one vector in that order."
+            )
+        return {name: part.tolist() for name, part in split_among(self.sensors, values).items()}
+
+    def _inputs(self, recorded: Recorded) -> Recorded:
+        inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.sensors)
+        return self.packed({name: rows for each in inputs for name, rows in each.items()})
+
+    def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
+        return np.zeros((1, self.actuator.controls.size), np.float32)
+
+
+def _stored_picture(picture: FrameFormat) -> list[float]:
+    if picture.is_unconfirmed:
+        return [picture.height_axis, picture.white, picture.black, True]
+    return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
+
+
+def _picture_of(stored: Mapping[str, Any]) -> FrameFormat:
+    return replace(FrameFormat(*stored["picture"]), logged=stored.get("logged_range") and tuple(stored["logged_range"]))
+
+
+def _stored_cloud(cloud: Cloud) -> list[Any]:
+    return [cloud.low, cloud.high, cloud.voxels, cloud.points_per_voxel]
+
+
+def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:
+    """Every part of nested dicts and tuples, under its keys joined as episodes join them."""
+    yield name, value
+    if isinstance(value, Mapping | tuple):
+        for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _dotted(part, f"{name}.{key}" if name else str(key))
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        value = float(reward if isinstance(reward, float) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        value = math.nan
+    if not abs(value) <= LARGEST_REWARD:
+        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{LARGEST_REWARD:g}.")
+    return value

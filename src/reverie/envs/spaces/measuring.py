@@ -1,0 +1,101 @@
+"""Correcting the declared range of pictures from a first observation.
+
+The bounds of a float picture are often left infinite, or say [0, 255] of values in [0, 1]. Grids of codes are
+often declared just as pictures are.
+"""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.envs.adapter import Env
+from reverie.envs.errors import blaming_the_environment
+from reverie.envs.spaces.frames import BlackAtFirst, format_of_space
+from reverie.envs.spaces.results import as_numbers, reset_result
+from reverie.pictures import (
+    DEEP_WHITES,
+    LARGEST_CODE,
+    PAST_UNIT_RANGE,
+    are_codes,
+    has_a_pictures_shape,
+    is_faint,
+    range_of,
+)
+
+
+class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, observation_space: spaces.Space[Any]) -> None:
+        super().__init__(env)
+        self.observation_space = observation_space
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
+
+
+def with_pictures_measured(env: Env) -> Env:
+    """The environment is reset only if its space leaves a doubt."""
+    if not _has_doubts(env.observation_space):
+        return env
+    with blaming_the_environment("reset"):
+        observation, _ = reset_result(env.reset(seed=0))
+    return _Redeclared(env, _measured(env.observation_space, observation))
+
+
+def _has_doubts(space: spaces.Space[Any]) -> bool:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return any(map(_has_doubts, space.values() if isinstance(space, spaces.Dict) else space))
+    if not isinstance(space, spaces.Box):
+        return False
+    if picture := format_of_space(space):
+        return not picture.black
+    is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
+    return is_unbounded and has_a_pictures_shape(space.shape)
+
+
+def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
+    try:
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict({key: _measured(part, value[key]) for key, part in space.items()})
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple([_measured(part, value[index]) for index, part in enumerate(space)])
+    except (LookupError, TypeError):
+        return space  # Recording will name what is missing.
+    if not _has_doubts(space) or (values := as_numbers(value)) is None or not values.size:
+        return space
+    assert isinstance(space, spaces.Box)
+    declared = format_of_space(space)
+    if declared and declared.white == 255:
+        if values.shape == space.shape and are_codes(values):
+            return spaces.Box(0, LARGEST_CODE, space.shape, np.uint8)
+        if not values.any():
+            return BlackAtFirst(0, 255, space.shape, np.uint8)
+    if space.dtype == np.uint8 and not np.any(values % 1):
+        return space
+    found = _corrected_range(values, declared.white if declared else None)
+    if declared and declared.white == DEEP_WHITES[-1] and (peak := values.max()) <= DEEP_WHITES[1]:
+        # The type's own bound says nothing of a camera's depth. Ten bits show by their highlights.
+        found = 0, DEEP_WHITES[0] if 0.75 * DEEP_WHITES[0] < peak <= DEEP_WHITES[0] else DEEP_WHITES[1]
+    if (levels := found or (declared and (declared.black, declared.white))) and is_faint(values[None], levels):
+        return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+    if found is None or (declared and found == (declared.black, declared.white)):
+        return space
+    measured = spaces.Box(*found, space.shape, np.float32)
+    return measured if format_of_space(measured) or not declared else space
+
+
+def _corrected_range(values: Shaped[np.ndarray, "..."], declared: float | None) -> tuple[float, float] | None:
+    """`declared` is the space's white. None leaves the space as it is."""
+    found = range_of(values)
+    if declared not in (None, 1, 255) or (found and found[0] < 0 and not has_a_pictures_shape(values.shape)):
+        return None
+    if values.max() >= PAST_UNIT_RANGE:
+        # Without bounds, fractions up to some other height are a field of readings.
+        if declared:
+            return (0, 255) if values.min() >= 0 and values.max() <= 255 else None
+        return None if np.any(values % 1) else found
+    # A frame that is black, or nearly so in whole numbers, says nothing against its space.
+    return None if declared and (values.dtype.kind in "ui" or not values.any()) else found

@@ -1,0 +1,282 @@
+"""From an environment's observations to named arrays, and from those to an agent's inputs."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from jaxtyping import Shaped
+
+from reverie.core import Input, voxels_name
+from reverie.envs.spaces.clouds import MOST_POINTS, MOST_VALUES, POINTS_OF_A_SEQUENCE, Cloud
+from reverie.envs.spaces.frames import (
+    BYTES,
+    Frame,
+    FrameFormat,
+    format_of_rendering,
+    format_of_space,
+    resized,
+    without_alpha,
+)
+from reverie.envs.spaces.results import as_numbers, newest_frame
+from reverie.errors import ReverieError
+from reverie.pictures import DEEP_WHITES, height_axis_of
+from reverie.settings import EnvSettings
+
+MOST_NUMBERS = 100_000
+LARGEST_READING = 1e15  # Sums of its square still fit in float32.
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One array in an observation: a picture, a point cloud, a set of categories, or plain numbers."""
+
+    name: str
+    path: tuple[str | int, ...]
+    shape: tuple[int, ...]
+    picture: FrameFormat | None = None
+    categories: tuple[tuple[int, int], ...] = ()
+    """The first value and the count, for each element."""
+    cloud: Cloud | None = None
+    are_codes: bool = field(default=False, compare=False)
+    """A grid of small whole numbers. They are kept exactly, as other numbers are."""
+
+    def measured_like(self, others: Sequence["Sensor"]) -> "Sensor":
+        """What a first observation decides may differ from one look to the next, so a run's own reading holds."""
+        for other in others:
+            if self.cloud and other.cloud and other.name == self.name:
+                return replace(self, cloud=other.cloud)
+            if (other.path, other.shape) == (self.path, self.shape) and self._may_be_read_as(other):
+                return other
+        return self
+
+    def _may_be_read_as(self, other: "Sensor") -> bool:
+        whites = {each.picture.white if each.picture else None for each in (self, other)}
+        is_faint_field = None in whites and len(whites) == 2 and not any(each.categories for each in (self, other))
+        return (self._is_bytes and other._is_bytes) or whites <= set(DEEP_WHITES) or is_faint_field
+
+    @property
+    def _is_bytes(self) -> bool:
+        """Whether a space of whole numbers up to 255 may be read so."""
+        return self.are_codes or (self.picture is not None and self.picture.white == 255)
+
+    def inputs(self, image_size: int) -> tuple[Input, ...]:
+        return self.cloud.inputs(self.name, image_size) if self.cloud else (self.input(image_size),)
+
+    def to_inputs(self, rows: Shaped[np.ndarray, "rows ..."], image_size: int) -> dict[str, Shaped[np.ndarray, "..."]]:
+        if not self.cloud:
+            return {self.name: self.to_input(rows)}
+        voxels = np.stack([self.cloud.sampled(points).ravel() for points in rows])
+        return {
+            self.name: np.stack([self.cloud.views(points, image_size) for points in rows]),
+            voxels_name(self.name): voxels,
+        }
+
+    def input(self, image_size: int) -> Input:
+        if self.picture:
+            return Input(self.name, "image", (image_size, image_size, self._channels(self.shape)))
+        return Input(self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),))
+
+    def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
+        """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
+        values = self._pick(observation)
+        if self.cloud:
+            if values.size and (values.ndim < 2 or values.shape[-1] != self.shape[1]):
+                raise ReverieError(
+                    f"Cloud {self.name!r} has shape {values.shape}. Give rows of {self.shape[1]} values."
+                )
+            values = self.cloud.with_count(values.reshape(-1, self.shape[1]), self.shape[0])
+        if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST_READING:
+            raise ReverieError(
+                f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
+                "Give ordinary numbers."
+            )
+        if self.picture:
+            if (frame := self._frame_of(values)) is not None:
+                return resized(frame, image_size, image_size)
+        elif values.size == math.prod(self.shape):
+            return values.reshape(self.shape).copy()
+        raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
+
+    def to_input(self, rows: Shaped[np.ndarray, "rows ..."]) -> Shaped[np.ndarray, "rows ..."]:
+        if self.picture:
+            return rows
+        flat = rows.reshape(len(rows), -1)
+        if self.categories:
+            ranges = [np.arange(first, first + count) for first, count in self.categories]
+            flat = np.hstack([column[:, None] == values for column, values in zip(flat.T, ranges, strict=True)])
+        return flat.astype(np.float32)
+
+    def format_of(self, rows: Shaped[np.ndarray, "rows ..."]) -> FrameFormat:
+        """Recorded frames come as the environment gives them, or as episodes hold them: bytes with channels last."""
+        assert self.picture
+        is_stored = rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == self._channels(self.shape)
+        return BYTES if is_stored else self.picture.of_values(rows)
+
+    def describe(self, image_size: int) -> str:
+        shape = "x".join(map(str, self.shape)) or "1"
+        if self.cloud:
+            bounds = ", ".join(
+                f"[{low:.3g}, {high:.3g}]" for low, high in zip(self.cloud.low, self.cloud.high, strict=True)
+            )
+            return f"{self.name}: cloud of {self.shape[0]:,} points in {bounds}, read as {self.cloud.voxels**3} voxels"
+        if self.picture:
+            size = "x".join(map(str, self.input(image_size).shape))
+            return f"{self.name}: picture of {shape} in {self.picture.describe()}, read as {size}"
+        if self.are_codes:
+            return f"{self.name}: grid of {shape} codes"
+        return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
+
+    def _channels(self, shape: tuple[int, ...]) -> int:
+        assert self.picture
+        return math.prod(shape[: self.picture.height_axis] + shape[self.picture.height_axis + 2 :])
+
+    def _frame_of(self, values: Shaped[np.ndarray, "..."]) -> Frame | None:
+        """Its size may differ from the declared one, and so may the place of its channels, but not their number."""
+        assert self.picture
+        channels = self._channels(self.shape)
+        if values.ndim == len(self.shape) and self._channels(values.shape) == channels:
+            return self.picture.to_frame(values) if values.size else None
+        if values.shape == (math.prod(self.shape),):
+            return self.picture.to_frame(values.reshape(self.shape))
+        values = without_alpha(values) if channels == 3 else values
+        axis = height_axis_of(values.shape)
+        if axis is None or values.size != channels * math.prod(values.shape[axis : axis + 2]) or not values.size:
+            return None
+        return replace(self.picture, height_axis=axis).to_frame(values)
+
+    def _pick(self, observation: Any) -> Shaped[np.ndarray, "..."]:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError, ValueError):
+            observation = None
+        if self.picture and isinstance(observation, list) and _nesting(observation) > len(self.shape):
+            observation = newest_frame(observation)
+        if (values := as_numbers(observation)) is None:
+            raise ReverieError(
+                f"The observation has no array of numbers for {self.name!r}. Give it as the environment's "
+                "observation space describes it; after `reset`, that is the first of the two values."
+            )
+        return values
+
+
+def sensors_of_space(
+    space: spaces.Space[Any], settings: EnvSettings | None = None, seen: Any = None
+) -> tuple[Sensor, ...]:
+    """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium.
+
+    `seen` is an observation, from which point clouds get the bounds that the space leaves open.
+    """
+    sensors = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda sensor: sensor.name)
+    if not sensors:
+        holds = "holds only text" if texts_in(space) else "is empty"
+        raise ReverieError(f"The observation space {holds}. Observe numbers or pictures, or learn from pixels.")
+    if not sensors[0].path:
+        sensors = [replace(sensors[0], name="image" if sensors[0].picture else "state")]
+    if len({sensor.name for sensor in sensors}) < len(sensors):
+        raise ReverieError("Two observations have the same name once nested keys are joined by '.'. Rename one.")
+    for sensor in sensors:
+        if not (sensor.picture or sensor.cloud) and sensor.input(0).shape[0] > MOST_NUMBERS:
+            raise ReverieError(
+                f"Observation {sensor.name!r} makes {sensor.input(0).shape[0]:,} inputs, and the limit is "
+                f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
+            )
+    return tuple(sensors)
+
+
+def texts_in(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> tuple[str, ...]:
+    """The names of the parts that are text."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        return tuple(name for key, part in parts for name in texts_in(part, (*path, key)))
+    return (".".join(map(str, path)),) if _is_text(space) else ()
+
+
+def _is_text(space: spaces.Space[Any]) -> bool:
+    """Packages have spaces of their own for it, such as MiniGrid's for missions."""
+    return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) in ("U", "S")
+
+
+def size_of(sensors: Sequence[Sensor]) -> int:
+    return sum(math.prod(sensor.shape) for sensor in sensors)
+
+
+def split_among(
+    sensors: Sequence[Sensor], values: Shaped[np.ndarray, "*rows values"]
+) -> dict[str, Shaped[np.ndarray, "..."]]:
+    """One vector stands for the values of all the sensors, in order."""
+    parts = np.split(values, np.cumsum([math.prod(sensor.shape) for sensor in sensors])[:-1], axis=-1)
+    return {sensor.name: part for sensor, part in zip(sensors, parts, strict=True)}
+
+
+def sensor_of_rendering(frame: Any) -> Sensor:
+    picture = format_of_rendering(frame)
+    if picture is None:
+        raise ReverieError(
+            f"To learn from pixels, render() must return a picture, but it returned {type(frame).__name__}. "
+            'Make the environment with render_mode="rgb_array".'
+        )
+    return Sensor("image", (), without_alpha(np.asarray(frame)).shape, picture)
+
+
+def _nesting(value: Any) -> int:
+    return 1 + _nesting(value[-1]) if isinstance(value, list) and value else getattr(value, "ndim", 0)
+
+
+def _leaves(
+    space: spaces.Space[Any], path: tuple[str | int, ...], settings: EnvSettings, seen: Any
+) -> Iterator[Sensor]:
+    name = ".".join(map(str, path))
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            if not isinstance(key, str | int):
+                raise ReverieError(f"The Dict of observations has the key {key!r}, which is not text. Rename it.")
+            yield from _leaves(part, (*path, key), settings, seen)
+    elif isinstance(space, spaces.Tuple):
+        for index, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, index), settings, seen)
+    elif (name or "state") in settings.point_clouds:
+        yield _cloud(space, Sensor(name or "state", path, ()), settings, seen)
+    elif isinstance(space, spaces.Discrete):
+        yield Sensor(name, path, (), categories=((int(space.start), int(space.n)),))
+    elif isinstance(space, spaces.MultiDiscrete):
+        pairs = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
+        yield Sensor(name, path, space.shape, categories=tuple(pairs))
+    elif isinstance(space, spaces.MultiBinary):
+        yield Sensor(name, path, space.shape)
+    elif _is_text(space):
+        return
+    elif not isinstance(space, spaces.Box):
+        raise ReverieError(
+            f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
+            "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
+        )
+    elif math.prod(space.shape):
+        picture = format_of_space(space)
+        is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
+        are_codes = not picture and is_grid and space.high.max() <= 255
+        yield Sensor(name, path, space.shape, picture, are_codes=bool(are_codes))
+
+
+def _cloud(space: spaces.Space[Any], sensor: Sensor, settings: EnvSettings, seen: Any) -> Sensor:
+    box = space.feature_space if isinstance(space, spaces.Sequence) else space
+    shape = (box.shape or (0,)) if isinstance(box, spaces.Box) else (0,)
+    count = math.prod(shape[:-1]) if box is space else POINTS_OF_A_SEQUENCE
+    if not isinstance(box, spaces.Box) or not 3 <= shape[-1] <= MOST_VALUES or not 1 < count <= MOST_POINTS:
+        raise ReverieError(
+            f"Observation {sensor.name!r} is no point cloud. Give 2 to {MOST_POINTS:,} rows of 3 to {MOST_VALUES} "
+            "values, as a Box or a Sequence of them, or leave it out of point_clouds."
+        )
+    points = sensor._pick(seen)
+    points = points if points.size % shape[-1] == 0 else np.zeros(0)
+    low, high = Cloud.bounds_for(*(each.reshape(-1, shape[-1]).astype(float) for each in (box.low, box.high, points)))
+    return replace(sensor, shape=(count, shape[-1]), cloud=Cloud(low, high, settings.voxels, settings.points_per_voxel))
+
+
+def check_has_clouds(sensors: Sequence[Sensor], settings: EnvSettings) -> None:
+    if missing := sorted(set(settings.point_clouds) - {sensor.name for sensor in sensors if sensor.cloud}):
+        names = ", ".join(repr(sensor.name) for sensor in sensors)
+        raise ReverieError(f"point_clouds names {missing[0]!r}, which is no observed array. Choose from {names}.")

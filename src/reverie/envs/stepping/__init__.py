@@ -1,0 +1,1 @@
+"""Stepping batches of environments, here or in workers, and recording their episodes."""

@@ -1,0 +1,117 @@
+"""Carrying out one decision in one environment. This is the part of stepping that can move to a worker."""
+
+import abc
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from reverie.envs.spaces.actions import Action
+from reverie.envs.adapter import Env
+from reverie.envs.errors import blaming_the_environment
+from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
+from reverie.envs.spaces.frames import Frame
+from reverie.envs.global_randomness import GlobalRandomness
+from reverie.envs.spaces.env_spec import Interface, Recorded, checked_reward
+from reverie.envs.spaces.results import Result, numbers_in, on_host, reset_result, step_result
+
+
+@dataclass(frozen=True)
+class Order:
+    """Hold an action for up to so many steps. With no action, reset."""
+
+    action: Action | None = None
+    steps: int = 0
+    seed: int | None = None
+    film: bool = False
+    read_info: bool = False
+    observe: bool = True
+    options: dict[str, Any] | None = None
+    """For a reset."""
+    dense_key: str = ""
+    """Where a step's `info` may hold a dense reward."""
+
+
+@dataclass
+class Outcome:
+    observation: Recorded = field(default_factory=dict)
+    reward: float = 0.0
+    dense_reward: float | None = None
+    steps: int = 0
+    terminated: bool = False
+    truncated: bool = False
+    infos: list[dict[str, float]] = field(default_factory=list)
+    frame: Frame | None = None
+    seconds: float = 0.0
+    rendering_seconds: float = 0.0
+    """The part of `seconds` that went into the agent's frame."""
+
+    def add(self, result: Result, order: Order) -> None:
+        self.reward += checked_reward(on_host(result.reward))
+        self.steps += 1
+        self.terminated, self.truncated = result.terminated, result.truncated
+        if order.dense_key and isinstance(result.info, Mapping) and order.dense_key in result.info:
+            self.dense_reward = (self.dense_reward or 0.0) + checked_reward(on_host(result.info[order.dense_key]))
+        if order.read_info:
+            self.infos.append(numbers_in(result.info))
+
+    def completes(self, order: Order) -> bool:
+        return self.terminated or self.truncated or self.steps >= order.steps
+
+
+class Simulator(abc.ABC):
+    """Sending and receiving are apart, so that several can work at once."""
+
+    @abc.abstractmethod
+    def send(self, order: Order) -> None: ...
+
+    @abc.abstractmethod
+    def receive(self) -> Outcome: ...
+
+    def rest(self) -> None:  # noqa: B027
+        """No order will follow for a while. Only a real plant minds."""
+
+
+class LocalSimulator(Simulator):
+    def __init__(self, env: Env, interface: Interface) -> None:
+        self._env, self._interface = env, interface
+        self._randomness = GlobalRandomness()
+        self._order = Order()
+
+    def send(self, order: Order) -> None:
+        self._order = order
+
+    def receive(self) -> Outcome:
+        order, outcome, started = self._order, Outcome(), time.monotonic()
+        if order.seed is not None:
+            self._randomness.seed(order.seed)
+        with self._randomness:
+            observation = self._simulate(order, outcome)
+            if not order.observe:
+                return outcome
+            simulated = time.monotonic()
+            if self._interface.from_pixels:
+                with blaming_the_environment("render"):
+                    observation = rendering_of(self._env)
+            outcome.observation = self._interface.record(observation)
+        outcome.seconds = time.monotonic() - started
+        if self._interface.from_pixels:
+            outcome.rendering_seconds = outcome.seconds - (simulated - started)
+        if order.film:
+            outcome.frame = clip_frame(observation if self._interface.from_pixels else try_to_render(self._env))
+        return outcome
+
+    def _simulate(self, order: Order, outcome: Outcome) -> Any:
+        if order.action is None:
+            options = {} if order.options is None else {"options": order.options}
+            with blaming_the_environment("reset"):
+                return reset_result(self._env.reset(seed=order.seed, **options))[0]
+        while True:
+            result = self._step(order.action)
+            outcome.add(result, order)
+            if outcome.completes(order):
+                return result.observation
+
+    def _step(self, action: Action) -> Result:
+        with blaming_the_environment("step"):
+            return step_result(self._env.step(self._interface.actuator.member(action)))

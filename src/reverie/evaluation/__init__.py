@@ -1,0 +1,1 @@
+"""Scores, backtests, calibration and rival scoring."""

@@ -1,0 +1,107 @@
+"""Fitting the spread of a run's forecasts, and its threshold of surprise, to its held-out or test episodes."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from reverie.core import Episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.reading import observed_lengths
+from reverie.evaluation.backtest import CONTEXT, Backtest, Compared
+from reverie.inference.surprises import threshold_from
+from reverie.runtime.averaging import Arrays
+from reverie.evaluation.backtesting import compared_on
+from reverie.inference.forecasts import FORECAST
+from reverie.evaluation.holdout import part_of
+from reverie.training.logger import stored_episodes
+from reverie.inference.snapshot import Snapshot
+from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
+from reverie.uncertainty.calibration import Stretch, stretched
+
+_MOST_EPISODES, _HORIZON, _PICTURE_HORIZON = 20, 32, 16
+_WINDOWS, _PICTURE_WINDOWS = 256, 16
+_MOST_ROWS, _MOST_PICTURES = 20_000, 500
+_FEWEST_ROWS = 10
+
+
+def held_out(snapshot: Snapshot) -> list[Episode]:
+    """The newest of them."""
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.interface, newest_first=True)
+    return [episode for _, episode in itertools.islice(stored, _MOST_EPISODES)]
+
+
+def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest | None:
+    """None if there are too few rows."""
+    lengths = observed_lengths(episodes)
+    if sum(lengths) < _FEWEST_ROWS:
+        return None
+    return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.interface.has_pictures)
+
+
+def calibrated(snapshot: Snapshot) -> Snapshot:
+    """A run calibrates only the checkpoint that it ends with. Any other is calibrated when it is first needed."""
+    if not needs_calibration(snapshot):
+        return snapshot
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.episodes), snapshot.interface, newest_first=True)
+    return _with_arrays(snapshot, snapshot.checkpoint.arrays | calibration_of(snapshot, (each for _, each in stored)))
+
+
+def needs_calibration(snapshot: Snapshot) -> bool:
+    settings = snapshot.agent.settings
+    return (
+        settings.has_model and settings.doubt.calibrate and snapshot.checkpoint.updates > 0 and not snapshot.calibration
+    )
+
+
+def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
+    """For a snapshot that has none yet. It is empty where there are too few rows.
+
+    A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
+    """
+    known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
+    sources = [each for each in (known, held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
+    if not sources:
+        return {}
+    episodes, (context, horizon) = sources[-1], _window_of(observed_lengths(sources[-1]))
+    sources = [each for each in sources if max(observed_lengths(each)) + 1 >= context + horizon]
+    for stage, source in enumerate(sources):
+        results = dict[str, Compared]()
+        # Pictures are dear, and have errors enough in a few windows. The rest need many.
+        for with_pictures in (True, False) if snapshot.interface.has_pictures else (False,):
+            results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
+        for name, each in results.items():
+            errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
+            stretch = Stretch.fitted(errors, stretched(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
+            arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
+
+    rows = (_MOST_PICTURES if snapshot.interface.has_pictures else _MOST_ROWS) // len(episodes)
+    parts = (
+        part_of(each, 0, min(rows, length))
+        for each, length in zip(episodes, observed_lengths(episodes), strict=True)
+        if length
+    )
+    misses = [misses_in(snapshot, snapshot.interface.steps_of(part)) for part in parts]
+    for name in misses[0]:
+        errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
+        arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
+    surprises = [in_deviations(_with_arrays(snapshot, arrays), each) for each in misses]
+    return arrays | {THRESHOLD: np.array(threshold_from(surprises))}
+
+
+def _window_of(lengths: list[int]) -> tuple[int, int]:
+    """The context and the horizon. They take up at most half of a usual episode, so that windows differ."""
+    rows = max(2, sorted(lengths)[len(lengths) // 2] // 2 + 1)
+    context = min(CONTEXT, max(1, rows // 3))
+    return context, min(_HORIZON, rows - context)
+
+
+def _backtest(snapshot: Snapshot, episodes: list[Episode], context: int, horizon: int, with_pictures: bool) -> Backtest:
+    if with_pictures:
+        return compared_on(snapshot, episodes, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
+    return compared_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.interface.has_pictures)
+
+
+def _with_arrays(snapshot: Snapshot, arrays: Arrays) -> Snapshot:
+    return replace(snapshot, checkpoint=replace(snapshot.checkpoint, arrays=arrays))

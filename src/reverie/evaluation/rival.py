@@ -1,0 +1,215 @@
+"""Scoring one run's planner candidates with its own model, another run's model and the simulator."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from reverie.agents import Agent
+from reverie.agents.base import Decision
+from reverie.core import LEGAL_MOVES, Step
+from reverie.envs.spaces.actions import Action
+from reverie.envs.stepping.env_pool import simulators_of
+from reverie.envs.spaces.env_spec import Arrival, Interface
+from reverie.envs.stepping.recorder import Recorder
+from reverie.envs.stepping.env_replay import Script, return_of
+from reverie.envs.stepping.simulator import Order, Outcome, Simulator
+from reverie.errors import ReverieError
+from reverie.models.action_masks import legal_plans
+from reverie.models.dynamics import Belief
+from reverie.ops.controls import Legal, last_action
+from reverie.ops.returns import reach_weights
+from reverie.runs.progress import say
+from reverie.jax_settings import jit
+from reverie.seeding import generator_for, key_for
+from reverie.runtime.compiled import RawKey, typed_key
+from reverie.setup.rebuilding import source_of
+from reverie.evaluation.scoring import env_to_play_in
+from reverie.inference.snapshot import Snapshot
+
+Scores = dict[str, Float[np.ndarray, " candidates"]]
+
+
+class Seat(NamedTuple):
+    snapshot: Snapshot
+    simulator: Simulator
+    interface: Interface
+
+
+class Considered(NamedTuple):
+    """An even sample of the candidates of all of a decision's iterations."""
+
+    belief: Belief
+    legal: Bool[Any, " action"] | None
+    plans: Float[np.ndarray, "candidates horizon action"]
+    scores: Float[np.ndarray, " candidates"]
+
+
+class Judged(NamedTuple):
+    episode: int
+    row: int
+    scores: Scores
+    """By judge: the planner's own objective, then the rewards that each model and the simulator give."""
+
+
+@dataclass(frozen=True)
+class Rivalry:
+    episodes: int
+    decisions: int
+    """In each episode."""
+    candidates: int
+    seed: int = 0
+    simulate: bool = True
+    env_id: str | None = None
+    env_kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def judged(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
+        _check_comparable(own, rival)
+        if own.description.settings.is_real and self.env_id is None:
+            raise ReverieError(
+                "rival plays many plans in copies of the plant, which may be real. Give --env a simulator."
+            )
+        with contextlib.ExitStack() as cleanup:
+            seats = [self._seat(each, own, cleanup) for each in (own.with_planner(True), rival)]
+            for episode in range(self.episodes):
+                yield from self._episode(episode, *seats)
+
+    def _seat(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Seat:
+        source = cleanup.enter_context(contextlib.closing(source_of(host.description, self.env_id, self.env_kwargs)))
+        env, interface = env_to_play_in(source, snapshot.description, snapshot.interface)
+        simulators = simulators_of([env], interface)
+        if not isinstance(simulators, list):
+            raise ReverieError("A vector environment cannot be stepped alone. Give --env a single one.")
+        simulator = _LegalSimulator(simulators[0], interface) if interface.masks_moves else simulators[0]
+        return Seat(snapshot, simulator, interface)
+
+    def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[Judged]:
+        script, decisions = self._played(episode, own)
+        seen = script if _read_alike(own.interface, rival.interface) else script.repeated_in(rival.simulator)
+        if seen is None:
+            raise ReverieError(
+                "The runs observe differently, and the environment does not repeat an episode for its seed. "
+                "Make reset(seed=...) fix its randomness, or compare runs that observe alike."
+            )
+        simulates = self.simulate and script.is_repeated_by(own.simulator)
+        if self.simulate and not simulates:
+            say("The environment does not repeat an episode for its seed, so there are no true returns.")
+        # A later plan would run past the end of the episode, which no model foresees.
+        last = len(decisions) - (1 if script.outcomes[-1].terminated else own.snapshot.agent.settings.planner.horizon)
+        rows = np.unique(np.linspace(0, max(last, 0), self.decisions + 2)[1:-1].round().astype(int)).tolist()
+        beliefs = {"own": [each.belief for each in decisions], "rival": _beliefs(rival, seen, rows[-1])}
+        for row in rows:
+            say(f"Episode {episode + 1} of {self.episodes}: scoring the candidates of decision {row:,}")
+            plans = [_executed(own.interface, each, script.orders[row].action) for each in decisions[row].plans]
+            scores = {"planner": decisions[row].scores}
+            for name, (snapshot, _, interface) in (("own", own), ("rival", rival)):
+                actions = np.stack([interface.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
+                legal = decisions[row].legal if interface.masks_moves else None
+                returns = _returns(snapshot.agent, snapshot.state, beliefs[name][row], legal, actions)
+                scores[name] = np.asarray(returns, float)
+            if simulates:
+                scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
+            yield Judged(episode, row, scores)
+
+    def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Considered]]:
+        (snapshot, simulator, interface), script, decisions = seat, Script(), list[Considered]()
+        agent, recorder = snapshot.agent, Recorder(interface)
+        belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
+        order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
+        while not recorder.take(order, script.play(simulator, order)):
+            key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
+            assert recorder.arrival
+            step = interface.steps_for([recorder.arrival])
+            belief = _track(agent, snapshot.state, belief, step, key)
+            legal = None if step.legal_moves is None else step.legal_moves[0]
+            action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, legal, key)
+            kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
+            plans = np.asarray(tried).swapaxes(0, 1)[kept]
+            decisions.append(Considered(belief, legal, plans, np.asarray(scores, float)[kept]))
+            order = recorder.order_for(interface.actuator.execute(np.asarray(action), recorder.arrival.action))
+        return script, decisions
+
+
+class _LegalSimulator(Simulator):
+    """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
+
+    def __init__(self, simulator: Simulator, interface: Interface) -> None:
+        self._simulator, self._actuator = simulator, interface.actuator
+        self._mask = np.ones(sum(interface.actuator.controls.choices), bool)
+
+    def send(self, order: Order) -> None:
+        action = None if order.action is None else self._made_legal(order.action)
+        self._simulator.send(replace(order, action=action, observe=True))
+
+    def receive(self) -> Outcome:
+        outcome = self._simulator.receive()
+        self._mask = outcome.observation[LEGAL_MOVES].ravel() > 0
+        return outcome
+
+    def rest(self) -> None:
+        self._simulator.rest()
+
+    def _made_legal(self, action: Action) -> Action:
+        actuator, values = self._actuator, action.flatten()
+        masks = np.split(self._mask, np.cumsum(actuator.controls.choices)[:-1])
+        for place, legal in zip(np.flatnonzero(actuator.is_choice), masks, strict=True):
+            if legal.any() and not legal[int(values[place] - actuator.low[place])]:
+                values[place] = actuator.low[place] + legal.argmax()
+        return values.reshape(action.shape)
+
+
+def _check_comparable(own: Snapshot, rival: Snapshot) -> None:
+    for each in (own, rival):
+        if not each.knows_rewards:
+            raise ReverieError(f"{each.folder.path} has learned no reward, so it cannot score plans. Give another run.")
+    if rates := own.interface.differing_rates(rival.interface):
+        raise ReverieError(
+            f"A decision lasts {rates[0]:g} {rates[2]} in one run and {rates[1]:g} in the other, so their plans do "
+            "not compare. Train them with the same action_repeat."
+        )
+
+
+def _read_alike(one: Interface, other: Interface) -> bool:
+    return replace(other, actuator=one.actuator) == one
+
+
+def _executed(interface: Interface, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
+    return [previous := interface.actuator.execute(decision, previous) for decision in plan]
+
+
+def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
+    snapshot, _, interface = seat
+    beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
+    for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
+        step = interface.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])
+        beliefs.append(_track(snapshot.agent, snapshot.state, beliefs[-1], step, key_for(0, "rival", row)))
+    return beliefs[1:]
+
+
+@jit(static_argnums=0)
+def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) -> Belief:
+    model = agent.world_model(state)
+    return model.track(belief, step, typed_key(key), jnp.zeros((1, model.dynamics.latent_size)))
+
+
+@jit(static_argnums=0)
+def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, legal: Legal, key: RawKey) -> Decision:
+    last = last_action(agent.spec.controls, step.action, step.is_first)
+    decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], legal, typed_key(key))
+    action = agent.executed(decision.action[None], last, legal, jnp.zeros((2, *last.shape)), None)
+    return decision._replace(action=action[0])
+
+
+@jit(static_argnums=0)
+def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Array) -> Float[Array, " candidates"]:
+    """Along the latent means, undiscounted, in the data's units, and as a mean over the members."""
+    model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
+    if legal is not None:
+        actions = legal_plans(model, agent.spec.controls, start, legal, actions)
+    arrivals = model.dynamics.arrivals(start, actions)
+    return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)

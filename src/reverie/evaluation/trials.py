@@ -1,0 +1,46 @@
+"""Which tasks a run's trials are on, and how their episodes are summed up."""
+
+import itertools
+import statistics
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from reverie.envs.stepping.batch import EnvBatch
+from reverie.envs.tasks import spread_over
+from reverie.envs.stepping.trials import Trials
+from reverie.runs.config import Description
+from reverie.runs.metrics import Row
+from reverie.seeding import generator_for
+
+
+def deal_training_tasks(batch: EnvBatch, description: Description, episodes_so_far: int, own: slice) -> None:
+    """Each pass takes every task once, in a new order. A process plays its `own` part of them."""
+    tasks, settings = description.tasks, description.settings.trial
+
+    def dealt() -> Iterator[tuple[int, Any]]:
+        first_pass, skipped = divmod(episodes_so_far // settings.episodes_per_trial, len(tasks))
+        for number in itertools.count(first_pass):
+            order = generator_for(description.seed, "tasks", number).permutation(len(tasks)).tolist()
+            yield from ((index, tasks[index]) for index in order[skipped * (number == first_pass) :])
+
+    if tasks:
+        batch.play_trials(Trials(itertools.islice(dealt(), own.start, None, own.step), settings))
+
+
+def deal_test_tasks(batch: EnvBatch, description: Description, trials: int) -> None:
+    """In their order, and spread over all where there are fewer trials. Without any, the training tasks stand in."""
+    numbered = list(enumerate([*description.tasks, *description.test_tasks]))
+    if numbered:
+        chosen = numbered[len(description.tasks) :] or numbered
+        batch.play_trials(Trials(itertools.cycle(spread_over(chosen, trials)), description.settings.trial))
+
+
+def episodes_in_trial(description: Description) -> int:
+    return description.settings.trial.episodes_per_trial if description.tasks else 1
+
+
+def test_metrics(returns: Sequence[float], description: Description) -> Row:
+    """A trial's episodes follow each other in `returns`."""
+    count = episodes_in_trial(description) * bool(description.tasks)
+    by_position = {f"test/return_{place + 1}": statistics.fmean(returns[place::count]) for place in range(count)}
+    return {"test/return": statistics.fmean(returns)} | by_position

@@ -1,0 +1,1 @@
+"""A loaded checkpoint, with its policies, forecasts and goals."""

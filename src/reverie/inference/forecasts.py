@@ -1,0 +1,209 @@
+"""Forecasts and encodings of what users recorded, in their own units."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+from PIL import Image
+
+from reverie.core import Episode, Step
+from reverie.replay.windows import packed, padded
+from reverie.envs.spaces.env_spec import Interface, Recorded
+from reverie.datasets.conforming.episodes import action_rows, named_arrays, recorded_rows, reward_rows
+from reverie.envs.spaces.observations import Sensor
+from reverie.errors import ReverieError
+from reverie.models.forecasting import Futures, Outcome
+from reverie.seeding import key_for
+from reverie.runtime import compiled
+from reverie.inference.snapshot import Snapshot
+from reverie.inference.surprise import in_deviations, misses_in
+from reverie.uncertainty.calibration import stretched
+
+Arrays = dict[str, Float[np.ndarray, "..."]]
+
+MOST_FORECAST_NUMBERS = 2**28
+FORECAST = "doubt/forecast"
+_FEWEST_ROWS = 16
+
+
+class Past(NamedTuple):
+    """As a user gives it."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """One row for each future action: what is observed after it, and the reward for it."""
+
+    observations: Arrays
+    observations_std: Arrays
+    rewards: Float[np.ndarray, " horizon"] | None
+    samples: Arrays = field(default_factory=dict)
+    """Sampled observations, with a leading axis of futures."""
+    reward_samples: Float[np.ndarray, "samples horizon"] | None = None
+    rewards_std: Float[np.ndarray, " horizon"] | None = None
+    disagreement: Float[np.ndarray, " horizon"] | None = None
+    """None unless the run has several members, or probes."""
+
+
+def futures_of(
+    snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int, with_pictures: bool = True
+) -> Futures:
+    """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
+    length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
+    numbers = sum(int(np.prod(each.shape)) for each in spec.inputs)
+    if (
+        numbers * len(contexts) * (length + horizon * (samples + 2 * snapshot.agent.settings.model.members))
+        > MOST_FORECAST_NUMBERS
+    ):
+        raise ReverieError(
+            f"This forecast would hold more than the limit of {MOST_FORECAST_NUMBERS:,} numbers. "
+            "Shorten the context or the horizon, or ask for fewer samples."
+        )
+    context, ahead = _batched(contexts, length), _batched(futures, horizon)
+    disturbances = {name: ahead.observation[name] for name in spec.disturbances}
+    key = key_for(snapshot.description.seed, "forecast")
+    mean, std, drawn, disagreement = jax.device_get(
+        compiled.forecast(
+            snapshot.agent,
+            snapshot.state,
+            context,
+            np.int32(length - 1),
+            ahead.action,
+            disturbances,
+            samples,
+            key,
+            with_pictures,
+        )
+    )
+    mean, std, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, std, disagreement))
+    return _calibrated(snapshot, Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement))
+
+
+def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
+    """Samples are stretched about the mean as their spread is."""
+    if not snapshot.calibration:
+        return futures
+
+    def spread(name: str, std: Any) -> Any:
+        return stretched(snapshot.calibration, f"{FORECAST}/{name}", std)
+
+    def moved(mean: Any, before: Any, after: Any, samples: Any) -> Any:
+        return mean + (samples - mean) / np.where(before > 0, before, np.inf) * after
+
+    observations = {name: spread(f"observations/{name}", each) for name, each in futures.std.observations.items()}
+    std = Outcome(observations, spread("reward", futures.std.rewards))
+    return futures._replace(std=std, samples=jax.tree.map(moved, futures.mean, futures.std, std, futures.samples))
+
+
+def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturbances: Any, samples: int) -> Forecast:
+    interface = snapshot.interface
+    given, context = _as_named(interface, past.observations), _context(snapshot, past)
+    ahead = interface.actuator.to_agent(action_rows(interface, future_actions))
+    if not len(ahead):
+        raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
+    future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
+    future = future._replace(observation=_coming(interface, context, future_disturbances, len(ahead)))
+    mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
+
+    def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
+        outputs = interface.unpacked(outputs)
+        sensors = (sensor for sensor in interface.sensors if sensor.name in outputs)
+        return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in sensors}
+
+    each_sample = [shown({name: rows[index] for name, rows in drawn.observations.items()}) for index in range(samples)]
+    return Forecast(
+        shown(mean.observations),
+        shown(std.observations, is_spread=True),
+        np.array(mean.rewards[:, 0]) if snapshot.knows_rewards else None,
+        {name: np.stack([sample[name] for sample in each_sample]) for name in each_sample[0]} if samples else {},
+        np.array(drawn.rewards[..., 0]) if snapshot.knows_rewards and samples else None,
+        np.array(std.rewards[:, 0]) if snapshot.knows_rewards else None,
+        None if disagreement is None else np.array(disagreement[:, 0]),
+    )
+
+
+def surprise(snapshot: Snapshot, past: Past) -> Float[np.ndarray, " decisions"]:
+    steps = _context(snapshot, past)
+    if len(steps.reward) < 2:
+        raise ReverieError("actions is empty, so nothing is forecast. Give at least two rows, with an action between.")
+    return in_deviations(snapshot, misses_in(snapshot, steps)).max(axis=1)
+
+
+def encode(snapshot: Snapshot, past: Past) -> Float[np.ndarray, "rows features"]:
+    return features_of(snapshot, [_context(snapshot, past)])[0]
+
+
+def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.ndarray, "rows features"]]:
+    batch = _batched(episodes, max(len(steps.reward) for steps in episodes))
+    key = key_for(snapshot.description.seed, "forecast")
+    features = np.asarray(compiled.encode(snapshot.agent, snapshot.state, batch, key))
+    return [features[: len(steps.reward), index].copy() for index, steps in enumerate(episodes)]
+
+
+def _batched(windows: Sequence[Step], length: int) -> Step:
+    """Padded to a power of two, so that lengths share compiled code."""
+    return padded([packed(steps) for steps in windows], max(_FEWEST_ROWS, 1 << (length - 1).bit_length())).steps
+
+
+def _as_named(interface: Interface, observations: Any) -> Mapping[str, Any]:
+    if isinstance(observations, Mapping):
+        return observations
+    if hasattr(observations, "columns"):
+        return named_arrays(observations)
+    return {interface.sensors[0].name if len(interface.sensors) == 1 else "an array": observations}
+
+
+def _context(snapshot: Snapshot, past: Past) -> Step:
+    interface, actions = snapshot.interface, action_rows(snapshot.interface, past.actions)
+    if snapshot.reads_reward and past.rewards is None and len(actions):
+        raise ReverieError("This agent infers its task from rewards. Give rewards, one for each action.")
+    if past.rewards is not None and not snapshot.reads_reward:
+        raise ReverieError("rewards has no effect, as this agent's belief reads none. Leave it out.")
+    observations = recorded_rows(interface, _as_named(interface, past.observations))
+    rewards = None if past.rewards is None else reward_rows(past.rewards)
+    return interface.steps_of(Episode(observations=observations, actions=actions, rewards=rewards))
+
+
+def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Recorded:
+    """Disturbances at each forecast row. Those that are not given stay at their last value."""
+    if given is not None and not (isinstance(given, Mapping) and given and set(given) <= set(interface.disturbances)):
+        raise ReverieError(
+            f"future_disturbances must be a dict of this run's disturbances, which are {list(interface.disturbances)}. "
+            "Give those, or leave it out."
+        )
+    past = interface.unpacked(context.observation)
+    coming = {name: np.repeat(past[name][-1:], horizon, axis=0) for name in interface.disturbances}
+    for sensor in (sensor for sensor in interface.sensors if sensor.name in (given or {})):
+        rows = recorded_rows(interface, given or {}, [sensor])[sensor.name]
+        if len(rows) != horizon:
+            raise ReverieError(
+                f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
+            )
+        coming[sensor.name] = sensor.to_input(rows)
+    return interface.packed(coming)
+
+
+def _like(
+    sensor: Sensor, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
+) -> Shaped[np.ndarray, "rows ..."]:
+    """Back in the shape and range in which the context came. A category gives each of its values a share."""
+    if not sensor.picture:
+        return np.array(rows if sensor.categories or sensor.cloud else rows.reshape(len(rows), *sensor.shape))
+    given = np.asarray(given)
+    picture, shape = sensor.format_of(given), given.shape[1:]
+    axis = picture.height_axis
+    height, width = shape[axis : axis + 2]
+    planes = np.moveaxis(rows if is_spread else np.clip(rows, 0, 255), -1, 1).reshape(-1, *rows.shape[1:3])
+    sized = np.stack(
+        [np.asarray(Image.fromarray(plane).resize((width, height), Image.Resampling.BILINEAR)) for plane in planes]
+    )
+    others = shape[:axis] + shape[axis + 2 :]
+    levels = np.moveaxis(sized.reshape(len(rows), *others, height, width), (-2, -1), (axis + 1, axis + 2))
+    return levels * (picture.span / 255) + (0 if is_spread else picture.black)

@@ -1,0 +1,1 @@
+"""Sampling windows of episodes for updates. Nothing here imports JAX."""

@@ -1,0 +1,76 @@
+"""The page that compares runs."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from html import escape
+
+from matplotlib import colormaps
+from matplotlib.ticker import EngFormatter
+
+from reverie.runs.comparison import Axis, Course, Group, grouped
+from reverie.runs.progress import clock, short_number
+from reverie.report import charts, markup
+from reverie.runs.scores import confidence_interval
+
+_AXES: dict[Axis, tuple[int, str]] = {"step": (1, "environment steps"), "seconds": (60, "minutes")}
+_COLOURS, _LONGEST_LABEL = 10, 50
+
+
+def render(courses: Sequence[Course]) -> str:
+    with charts.report_style():
+        return markup.document(f"{len(courses)} runs compared", _body(courses))
+
+
+def _body(courses: Sequence[Course]) -> Iterator[str]:
+    yield (
+        f"<h1>{len(courses)} runs compared</h1><p>Returns of training episodes, with their exploration. Runs that "
+        "differ only in their seed form a group. Its line is their mean, as far as the shortest goes, and its band is "
+        "a 95% interval for that mean. Faint lines are single runs. Minutes include starting and compiling.</p>"
+    )
+    if idle := [course.name for course in courses if not len(course.returns)]:
+        yield f"<p>No episode has ended yet in {escape(', '.join(idle))}.</p>"
+    for env, groups in grouped([course for course in courses if len(course.returns)]).items():
+        yield f"<h2>{escape(env)}</h2>{markup.chart(_curves(groups), 'Return against steps and against time')}"
+        yield markup.grid(["", "group", "runs", "return in the last tenth (95% interval)"], _summaries(groups))
+        heads = ["group", "run", "seed", "steps", "time", "return in the last tenth", "latest test"]
+        lines = [[number, *_line(course)] for number, group in enumerate(groups, 1) for course in group.courses]
+        yield f"<h3>Every run</h3>{markup.grid(heads, lines)}"
+
+
+def _summaries(groups: Sequence[Group]) -> Iterator[list[object]]:
+    for number, group in enumerate(groups, 1):
+        finals = [course.final_return for course in group.courses]
+        interval = confidence_interval(finals)
+        bounds = f" ({short_number(interval[0])} to {short_number(interval[1])})" if interval else ""
+        yield [number, group.label, len(finals), short_number(statistics.fmean(finals)) + bounds]
+
+
+def _line(course: Course) -> list[object]:
+    test = "" if course.last_test is None else short_number(course.last_test)
+    spent = f"{course.step.max():,.0f}", clock(course.seconds.max())
+    return [course.name, course.description.seed, *spent, short_number(course.final_return), test]
+
+
+def _curves(groups: Sequence[Group]) -> bytes:
+    figure, panels = charts.figure_of(2, columns=2, height=3.6)
+    for axes, (axis, (unit, label)) in zip(panels, _AXES.items(), strict=True):
+        bands = []
+        for number, group in enumerate(groups):
+            colour, band = colormaps["tab10"](number % _COLOURS), group.band(axis)
+            for course in group.courses if len(group.courses) > 1 else ():
+                places, returns, _ = Group("", [course]).band(axis)
+                axes.plot(places / unit, returns, color=colour, linewidth=0.6, alpha=0.5)
+            style, name = (
+                ["-", "--", ":"][number // _COLOURS % 3],
+                "".join(filter(str.isprintable, group.label))[:_LONGEST_LABEL],
+            )
+            marker = "." if band.places[0] == band.places[-1] else ""
+            axes.plot(band.places / unit, band.mean, style + marker, color=colour, label=f"{number + 1}: {name}")
+            bands += [(band.places / unit, band.interval, colour)] if band.interval is not None else []
+        # Few seeds give wide bands, which must not squeeze the curves.
+        axes.set(xlabel=label, ylabel="return", xlim=(0, None), ylim=axes.get_ylim())
+        for places, (low, high), colour in bands:
+            axes.fill_between(places, low, high, color=colour, alpha=0.15, linewidth=0)
+    panels[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    panels[0].legend()
+    return charts.svg_of(figure)

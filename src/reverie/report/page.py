@@ -1,0 +1,194 @@
+"""The page of one run."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+
+from reverie.evaluation.backtest import Backtest
+from reverie.report import charts, evidence, markup, pictures
+from reverie.report.contents import Contents, Predictions
+from reverie.report.probe import Probe
+from reverie.report.verdict import Finding
+
+_SHEET_COLUMNS, _MOST_SCORES = 12, 30
+_SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
+
+
+def render(contents: Contents, findings: Mapping[str, Finding]) -> str:
+    with charts.report_style():
+        return markup.document(contents.title, _body(contents, findings))
+
+
+def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
+    rows, predictions = contents.rows, contents.predictions
+    clip = "" if contents.is_fit else _clip(contents.clip)
+    yield f'<h1>{escape(contents.title)}</h1><div class="top">{markup.table(contents.facts)}{clip}</div>'
+    yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
+    yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
+    if contents.adaptation:
+        yield f"<h2>Adapting to a task</h2><p>{contents.adaptation.summary}</p>"
+        yield markup.chart(contents.adaptation.chart(), "Return by episode, and the belief narrowing")
+    if contents.scores:
+        yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
+
+    if predictions:
+        yield from _predictions(predictions, contents.seconds_per_row)
+    if predictions and predictions.spec.has_rewards:
+        yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
+        yield markup.chart(charts.rewards(predictions), "Predicted against true reward")
+    if contents.held_out:
+        yield from _calibration(contents.held_out, contents.is_calibrated)
+    if contents.probe:
+        yield f"<h2>What the belief has captured</h2>{_probe(contents.probe)}"
+
+    yield "<h2>Losses</h2>"
+    names = {name for row in rows for name in row if "/" in name and not name.startswith(_SHOWN_ELSEWHERE)}
+    if names:
+        ordered = sorted(names, key=lambda name: (not name.startswith("loss/"), name))
+        yield markup.chart(charts.losses(rows, ordered), "Losses against updates")
+    else:
+        yield "<p>The agent has not been updated yet. Train for longer.</p>"
+
+    yield "<h2>Where the time went</h2>"
+    yield markup.chart(charts.time_spent(contents.seconds), "Seconds by activity")
+    yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
+    yield f"<details><summary>Settings</summary>{markup.table(contents.settings)}</details>"
+
+
+def _finding(question: str, finding: Finding) -> str:
+    style = {"Yes": "yes", "No": "no"}.get(finding.answer, "open")
+    advice = f"<p>What to try: {escape(finding.advice)}</p>" if finding.advice else ""
+    return (
+        f'<tr><th>{escape(question)}</th><td class="{style}">{finding.answer}</td>'
+        f"<td>{escape(finding.reason)}{advice}</td></tr>"
+    )
+
+
+def _learning_curve(contents: Contents) -> Iterator[str]:
+    yield "<h2>Learning curve</h2>"
+    if any("train/return" in row for row in contents.rows):
+        yield markup.chart(charts.learning_curve(contents.rows), "Return against steps and against time")
+    else:
+        yield "<p>No episode has ended yet.</p>"
+
+
+def _held_out_curve(contents: Contents) -> Iterator[str]:
+    if any("held_out/error_ratio" in row for row in contents.rows):
+        yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
+        yield markup.chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
+
+
+def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
+    if not any(each.spread_metrics().count for _, each in result.labelled()):
+        return
+    state = (
+        "were calibrated on these same episodes" if is_calibrated else "are the model's own: set calibrate to fit them"
+    )
+    yield (
+        "<h2>Is the spread of forecasts honest?</h2>"
+        f"<p>Over {len(result.starts):,} windows that the model never trained on. An honest spread follows the black "
+        f"lines, and one below them is too narrow. The spreads {state}.</p>"
+    )
+    yield markup.chart(charts.calibration(result), "Coverage of forecast intervals")
+
+
+def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
+    whole = []
+    for score in scores:
+        # A line that was edited by hand must not cost the whole report.
+        with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
+            whole.append(((int(score["step"]), int(score["updates"])), _score_line(score)))
+    lines = [line for _, line in sorted(whole[-_MOST_SCORES:], key=lambda pair: pair[0])]
+    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
+    if damaged := len(scores) - len(whole):
+        left_out += f"<p>Damaged scores are not shown ({damaged}). Run reverie eval again to replace them.</p>"
+    return markup.grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
+
+
+def _score_line(score: Mapping[str, Any]) -> list[object]:
+    def estimate(mean: float, interval: Sequence[float] | None) -> str:
+        return f"{mean:.4g} ({interval[0]:.4g} to {interval[1]:.4g})" if interval else f"{mean:.4g}"
+
+    result = estimate(score["mean_return"], score.get("confidence_interval"))
+    if means := score.get("mean_by_episode"):
+        result += f"; by episode {', '.join(f'{mean:.4g}' for mean in means)}"
+    if info := score.get("info"):
+        result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
+    conditions = [
+        f"{key} {score[key]}"
+        for key in ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
+        if score.get(key)
+    ]
+    return [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
+
+
+def _probe(probe: Probe) -> str:
+    def judged(score: float | None) -> list[str]:
+        if score is None:
+            return ["", "constant in the held-out rows"]
+        return [f"{score:.2f}", "captured" if score >= 0.8 else "partly captured" if score >= 0.3 else "not captured"]
+
+    lines = [[name, each.size, *judged(each.r_squared)] for name, each in probe.quantities.items()]
+    return (
+        f"<p>The agent never gets these quantities of {escape(probe.source)}. Ridge regression from its belief was "
+        f"fitted on {probe.fitted_rows:,} rows and scored on {probe.held_out_rows:,} others. An R² of 1 is exact, "
+        f"and 0 is no better than a constant.</p>{markup.grid(['quantity', 'dimensions', 'R²', ''], lines)}"
+    )
+
+
+def _clip(clip: bytes | None) -> str:
+    if clip is None:
+        return "<figure><p>There is no clip: no test has ended yet, or the environment does not render.</p></figure>"
+    image = markup.image(clip, "gif", "A clip of the agent", "clip")
+    return f"<figure>{image}<figcaption>The agent in its latest test.</figcaption></figure>"
+
+
+def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Iterator[str]:
+    source = "data that it never trained on" if predictions.are_held_out else "a training episode"
+    given = "actions and the recorded disturbances" if predictions.spec.disturbances else "actions"
+    yield (
+        "<h2>Open-loop predictions beside the truth</h2>"
+        f"<p>The model sees the first {predictions.context} observations (shaded) of a window of {source}. "
+        f"After that it gets only the {given}.</p>"
+    )
+    for name in (each.name for each in predictions.spec.predicted if each.kind == "image"):
+        if len(predictions.spec.predicted) > 1:
+            yield f"<h3>{escape(name)}</h3>"
+        yield _sheet(predictions, name)
+        truth, _, _, imagined = predictions.shown(name)
+        clip = pictures.gif(list(pictures.side_by_side(truth, imagined)), seconds_per_row)
+        image = markup.image(clip, "gif", "Truth beside the open-loop prediction", "clip")
+        caption = "<figcaption>Truth on the left, open loop on the right.</figcaption>"
+        yield f'<figure class="pair">{image}{caption}</figure>'
+    if vectors := [each.name for each in predictions.spec.predicted if each.kind == "vector"]:
+        chart, left_out = charts.vector_predictions(predictions, vectors)
+        yield markup.chart(chart, "Open-loop predictions of each dimension")
+        if left_out:
+            yield f"<p>{left_out} more dimensions are not shown.</p>"
+
+
+def _sheet(predictions: Predictions, name: str) -> str:
+    truth, seen, closed, imagined = predictions.shown(name)
+    context = predictions.context
+    later = np.geomspace(1, max(len(truth) - context, 1), _SHEET_COLUMNS - 2).round().astype(int) + context - 1
+    times = sorted({0, context - 1, *later.tolist()} & set(range(len(truth))))
+    lines = {"truth": truth} | ({} if np.array_equal(truth, seen) else {"as seen": seen})
+    lines |= {"closed loop": closed, "open loop": imagined, "its error": pictures.error_frames(seen, imagined)}
+    heads = "".join(f'<th class="seen">{time}</th>' if time < context else f"<th>{time}</th>" for time in times)
+    html = [f"<tr><th>decision</th>{heads}{'<th></th>' * (_SHEET_COLUMNS - len(times))}</tr>"]
+    for label, frames in lines.items():
+        cells = (markup.image(pictures.png(frames[time]), "png", f"{label} at decision {time}") for time in times)
+        html.append(f"<tr><th>{label}</th>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>")
+    return f'<table class="sheet">{"".join(html)}</table>'
+
+
+def _reward_summary(predictions: Predictions) -> str:
+    truth = np.asarray(predictions.truth.steps.reward, float)[predictions.rewarded]
+    error, spread = evidence.reward_errors(predictions)
+    summary = f"Over the windows examined, the root mean squared error is {error:.3g}"
+    if np.ptp(truth) == 0:
+        return f"{summary}. The true reward was {truth[0]:.3g} throughout."
+    return f"{summary}. The best constant guess would give {spread:.3g}."

@@ -1,0 +1,169 @@
+"""settings.json: what a run is, apart from what it has learned."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from reverie.errors import ReverieError
+from reverie.files import write_atomically
+from reverie.json_text import parse_json
+from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
+from reverie.runs.env_spec_form import check_interface
+from reverie.settings import Settings
+from reverie.settings.consistency import options_in_use
+from reverie.settings.groups import AgentName
+from reverie.settings.options import checked_choice, values_of, with_values
+
+FORMAT_VERSION = 2
+
+_READING = {
+    "actions?": [TEXT],
+    "observations?": [TEXT],
+    "disturbances?": [TEXT],
+    "reward?": TEXT,
+    "episode?": TEXT,
+    "time?": TEXT,
+    "episode_length?": whole(2),
+    "resample?": NUMBER,
+    "shift_actions?": INTEGER,
+}
+_FORM = {
+    "env": TEXT,
+    "env_id": or_null(TEXT),
+    "env_kwargs": OBJECT,
+    "env_kwargs_are_exact": FLAG,
+    "preset": TEXT,
+    "seed": whole(0),
+    "agent": TEXT,
+    "learns_from": TEXT,
+    "observe": TEXT,
+    "reading": _READING,
+    "init_from": or_null(TEXT),
+    "tasks?": LIST,
+    "test_tasks?": LIST,
+    "settings": OBJECT,
+    "interface": OBJECT,
+}
+
+
+@dataclass(frozen=True)
+class Description:
+    env_name: str
+    env_id: str | None
+    """None where the environment was not given as an id."""
+    env_kwargs: dict[str, Any]
+    env_kwargs_are_exact: bool
+    """False where JSON holds only a stand-in for some value."""
+    observe: str
+    preset: str
+    seed: int
+    settings: Settings
+    interface: dict[str, Any]
+    reading: dict[str, Any] = field(default_factory=dict)
+    """How the logs of a fit were read."""
+    init_from: str | None = None
+    """The name of the run whose weights this one started from."""
+    tasks: list[Any] = field(default_factory=list)
+    test_tasks: list[Any] = field(default_factory=list)
+
+    @property
+    def shown_settings(self) -> dict[str, object]:
+        return {"env_kwargs": self.env_kwargs} | options_in_use(self.settings)
+
+    @property
+    def warmup_episodes(self) -> int:
+        return self.settings.learning.warmup_episodes * self.settings.has_model
+
+    @property
+    def facts_of_tasks(self) -> dict[str, str]:
+        count, held_out = (
+            self.settings.trial.episodes_per_trial,
+            f"{len(self.test_tasks):,}" if self.test_tasks else "none",
+        )
+        text = (
+            f"{len(self.tasks):,} to train on and {held_out} held out, in trials of {count} episode{'s' * (count > 1)}"
+        )
+        return {"tasks": text} if self.tasks else {}
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "format_version": FORMAT_VERSION,
+            "env": self.env_name,
+            "env_id": self.env_id,
+            "env_kwargs": self.env_kwargs,
+            "env_kwargs_are_exact": self.env_kwargs_are_exact,
+            "observe": self.observe,
+            "preset": self.preset,
+            "seed": self.seed,
+            "agent": self.settings.agent,
+            "learns_from": self.settings.learns_from,
+            "reading": self.reading,
+            "init_from": self.init_from,
+            "tasks": self.tasks,
+            "test_tasks": self.test_tasks,
+            "settings": values_of(self.settings),
+            "interface": self.interface,
+        }
+
+    def write(self, path: Path) -> None:
+        try:
+            text = json.dumps(self.to_json(), indent=2) + "\n"
+            parse_json(text)
+        except (ValueError, RecursionError):
+            raise ReverieError(
+                f"The tasks, env_kwargs or a setting are nested too deeply for {path.name}. Flatten them."
+            ) from None
+        write_atomically(path, text.encode())
+
+    @staticmethod
+    def read(path: Path) -> "Description":
+        with stored_json(path, FORMAT_VERSION) as stored:
+            check_form(stored, _FORM)
+            check_interface(stored["interface"])
+            agent = checked_choice("agent", stored["agent"], get_args(AgentName))
+            learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
+            return Description(
+                env_name=stored["env"],
+                env_id=stored["env_id"],
+                env_kwargs=stored["env_kwargs"],
+                env_kwargs_are_exact=stored["env_kwargs_are_exact"],
+                observe=checked_choice("observe", stored["observe"], ("state", "pixels")),
+                preset=stored["preset"],
+                seed=stored["seed"],
+                settings=with_values(Settings(agent, learns_from), stored["settings"]),
+                interface=stored["interface"],
+                reading=stored["reading"],
+                init_from=stored["init_from"],
+                tasks=stored.get("tasks") or [],
+                test_tasks=stored.get("test_tasks") or [],
+            )
+
+
+@contextlib.contextmanager
+def stored_json(path: Path, newest_version: int) -> Iterator[dict[str, Any]]:
+    """A versioned document. What its reader finds wrong within the block is blamed on the file."""
+    try:
+        stored = parse_json(path.read_bytes())
+        check_form(stored, {"format_version": whole(1)})
+    except OSError as error:
+        raise ReverieError(f"Cannot read {path}: {error.strerror}. Check the file and its permissions.") from error
+    except ValueError as error:
+        raise damaged_settings(path, error) from error
+    check_version(path, stored["format_version"], newest_version)
+    try:
+        yield stored
+    except (ReverieError, ValueError, OverflowError) as error:
+        raise damaged_settings(path, error) from error
+
+
+def damaged_settings(path: Path, error: Exception) -> ReverieError:
+    cause = f"{error} is missing" if isinstance(error, KeyError) else str(error).rstrip(".")
+    return ReverieError(f"{path} is damaged or is not Reverie's ({cause}). Restore it, or use another folder.")
+
+
+def check_version(path: Path, found: int, newest: int) -> None:
+    if found > newest:
+        raise ReverieError(f"{path} has format version {found}, and this Reverie reads up to {newest}. Upgrade it.")

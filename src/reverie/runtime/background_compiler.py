@@ -1,0 +1,47 @@
+"""Compiling each function while a run does what it can without it."""
+
+import time
+import timeit
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from reverie.agents import Agent
+from reverie.runtime import compiled
+
+
+class BackgroundCompiler:
+    """Tracing the update leaves a core idle, which compiles the collector. Tests wait, to bound the memory."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+        """Spent on the functions that are ready."""
+        self.seconds_per_plan = 0.0
+        """What a decision takes in a test, where tests plan and collecting does not."""
+        self._pool, self._is_closed = ThreadPoolExecutor(2), False
+
+    def start(self, agent: Agent, state: Any, window: int | None = None) -> None:
+        self._started = time.monotonic()
+        self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state)
+        self.update = self._pool.submit(self._time, compiled.compile_update, agent, state, window)
+        tests_differ = agent.settings.run.test_every and agent.collecting != agent
+        self.testing = self._pool.submit(self._prepare_tests, agent, state) if tests_differ else self.collecting
+
+    def close(self) -> None:
+        """XLA cannot be interrupted, so a function that has begun ends on its own."""
+        self._is_closed = True
+        self._pool.shutdown(wait=False, cancel_futures=True)
+
+    def _time(self, job: Callable[..., None], *arguments: Any) -> None:
+        job(*arguments)
+        self.seconds = time.monotonic() - self._started
+
+    def _prepare_tests(self, agent: Agent, state: Any) -> None:
+        self.update.result()
+        if self._is_closed:
+            return
+        self._time(compiled.compile_acting, agent, state)
+        if agent.settings.mesh.devices_per_process > 1:
+            return
+        actor, step = compiled.Actor(agent, 0, "", explore=False), agent.spec.blank_step(agent.settings.env.envs)
+        self.seconds_per_plan = min(timeit.repeat(lambda: actor.act(state, step), number=1, repeat=3))

@@ -1,0 +1,166 @@
+"""An agent's functions, compiled once for each agent and shape and shared by everything in the process."""
+
+import contextlib
+import ctypes
+import sys
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Float, UInt32
+
+from reverie.agents import Agent
+from reverie.core import Batch, Diagnostics, Position, Step
+from reverie.models import forecasting, inference, last_layers
+from reverie.models.diagnostics import diagnose
+from reverie.jax_settings import Jitted, jax_defaults, jit
+from reverie.seeding import key_for
+from reverie.runtime.sharding import Placement
+
+RawKey = UInt32[np.ndarray, "2"]
+
+_MANY_CANDIDATES = 1000
+_WITHOUT_YNNPACK = {"xla_cpu_experimental_ynn_fusion_type": ""}
+
+
+def typed_key(key: RawKey) -> jax.Array:
+    return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
+
+
+@jit(static_argnums=0, donate_argnums=(1, 4))
+def update(
+    agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position
+) -> tuple[Any, dict[str, jax.Array], Any]:
+    """The memory of the old state and carry is reused, so they must not be read again."""
+    state, metrics, carry = agent.update(state, batch, typed_key(key), carry, position)
+    return agent.layout.pinned(state), *agent.layout.whole((metrics, carry))
+
+
+@jit(static_argnums=(0, 3))
+def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKey) -> Diagnostics:
+    return diagnose(agent.world_model(state), batch, context, typed_key(key))
+
+
+@jit(static_argnums=(0, 6, 8))
+def forecast(
+    agent: Agent,
+    state: Any,
+    context: Step,
+    last_row: Any,
+    actions: Any,
+    disturbances: Any,
+    samples: int,
+    key: RawKey,
+    with_pictures: bool,
+) -> forecasting.Futures:
+    """Pictures are most of the work, and XLA drops what is not returned."""
+    model = agent.world_model(state)
+    futures = forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+    for each in agent.spec.predicted:
+        if each.kind == "image" and not with_pictures:
+            for outcome in futures[:3]:
+                del outcome.observations[each.name]
+    return futures
+
+
+@jit(static_argnums=0)
+def next_rows(agent: Agent, state: Any, steps: Step, key: RawKey) -> tuple[forecasting.Outcome, forecasting.Outcome]:
+    return forecasting.next_rows(agent.world_model(state), steps, typed_key(key))
+
+
+@jit(static_argnums=0)
+def doubts_of_task(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[jax.Array, jax.Array]:
+    return inference.doubts_of_task(agent.world_model(state), batch, typed_key(key))
+
+
+@jit(static_argnums=0)
+def head_examples(agent: Agent, state: Any, batch: Batch, key: RawKey) -> dict[str, last_layers.Examples]:
+    return last_layers.head_examples(agent.world_model(state), batch, typed_key(key))
+
+
+@jit(static_argnums=0)
+def encode(agent: Agent, state: Any, steps: Step, key: RawKey) -> Float[jax.Array, "time batch features"]:
+    model = agent.world_model(state)
+    return model.dynamics.features(forecasting.beliefs_along(model, steps, typed_key(key)))
+
+
+@jit(static_argnums=(0, 2))
+def _initial(agent: Agent, state: Any, envs: int) -> Any:
+    return agent.layout.whole(agent.initial(state, envs))
+
+
+def _act(
+    agent: Agent, structure: Any, leaves: list[jax.Array], carry: Any, step: Step, key: RawKey, explore: np.float32
+) -> tuple[Any, Any]:
+    """The state comes flattened, which would otherwise take as long as a small policy's decision."""
+    state = jax.tree.unflatten(structure, leaves)
+    return agent.layout.whole(agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore)))
+
+
+def _acting(agent: Agent) -> Any:
+    planning = agent.settings.planner
+    return _jitted_act(planning.planner != "policy" and planning.candidates >= _MANY_CANDIDATES)
+
+
+@cache
+def _jitted_act(has_many_candidates: bool) -> Any:
+    """Eigen multiplies many rows by small weights a fifth sooner than YNNPACK, but it makes updates slower."""
+    options = {}
+    if has_many_candidates and jax.default_backend() == "cpu":
+        # The option is experimental, so another version of XLA may not know it.
+        with contextlib.suppress(jax.errors.JaxRuntimeError):
+            jax.jit(lambda: 0, compiler_options=_WITHOUT_YNNPACK).lower().compile()
+            options = _WITHOUT_YNNPACK
+    return Jitted(_act, options, static_argnums=(0, 1))
+
+
+def compile_acting(agent: Agent, state: Any) -> None:
+    envs, (leaves, structure) = agent.settings.env.envs, jax.tree.flatten(state)
+    carry, step = _initial(agent, state, envs), agent.spec.blank_step(envs)
+    _acting(agent).lower(agent, structure, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
+    _release_freed_memory()
+
+
+@jax_defaults()
+def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
+    if not agent.needs.learns:
+        return
+    shape = (window or agent.needs.window, agent.needs.batch_size)
+    steps = agent.spec.blank_step(*shape)
+    steps = steps._replace(importance=steps.reward if agent.settings.data.eventful_share else None)
+    batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
+    placement = Placement(agent)
+    others = placement.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
+    update.lower(placement.learning, placement.like_lent(state), placement.batch(batch), *others).compile()
+    _release_freed_memory()
+
+
+def _release_freed_memory() -> None:
+    """glibc keeps what the compiler's threads have freed, hundreds of megabytes, unless it is asked."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
+class Actor:
+    """Holds an agent's carry for a batch of environments, and its own stream of random keys."""
+
+    def __init__(self, agent: Agent, seed: int, purpose: str, *, explore: bool) -> None:
+        self._agent, self._act = agent, _acting(agent)
+        self._seed, self._purpose = seed, purpose
+        self._explore = np.float32(explore)
+        self._carry: Any = None
+        self._decisions = 0
+        self._state: Any = None
+
+    def act(self, state: Any, step: Step) -> Float[np.ndarray, "envs action"]:
+        if self._carry is None:
+            self._carry = _initial(self._agent, state, np.size(step.is_first))
+        key = key_for(self._seed, self._purpose, self._decisions)
+        if state is not self._state:
+            self._state, (self._leaves, self._structure) = state, jax.tree.flatten(state)
+        self._carry, actions = self._act(
+            self._agent, self._structure, self._leaves, self._carry, step, key, self._explore
+        )
+        self._decisions += 1
+        return np.asarray(actions)

@@ -1,0 +1,1 @@
+"""From a problem and a preset to settings, limits and environments."""

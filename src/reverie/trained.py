@@ -1,0 +1,124 @@
+"""An agent as users get it: what a run has learned, ready to act."""
+
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jaxtyping import Float
+
+from reverie.errors import ReverieError
+from reverie.settings.options import OPTIONS, checked_choice, checked_number
+from reverie.inference import forecasts
+from reverie.evaluation.calibration import calibrated
+from reverie.runtime.compiled import Actor
+from reverie.inference.goals import examples_of, seeking
+from reverie.inference.policy import Policy
+from reverie.inference.snapshot import Snapshot
+from reverie.inference.custom_reward import SteeredActor, UserReward
+
+MOST_SAMPLES = 10_000
+
+
+class TrainedAgent:
+    """What `train`, `fit` and `load` return."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    @property
+    def run(self) -> Path:
+        """The run's folder."""
+        return self._snapshot.folder.path
+
+    @property
+    def steps(self) -> int:
+        """Environment steps collected when these weights were saved."""
+        return self._snapshot.checkpoint.steps
+
+    def policy(
+        self,
+        seed: int = 0,
+        *,
+        deterministic: bool = True,
+        planner: str | bool | None = None,
+        reward_fn: Callable[..., Any] | None = None,
+        setpoint: Any = None,
+        goal: Any = None,
+        **planning: Any,
+    ) -> Policy:
+        """A policy for one environment.
+
+        Args:
+            seed: Fixes the planner's samples.
+            deterministic: False adds training's exploration noise.
+            planner: "cem", "mppi" or "policy"; None follows the run.
+            reward_fn: What to plan for in place of the learned reward. It takes a dict of predicted observations,
+                optionally the actions that led to them, and optionally the setpoint.
+            setpoint: The first value of `policy.setpoint`, which may change at any time.
+            goal: Examples of success to plan toward, in place of any reward: frames or other observations, a dict
+                of them by name, or a folder or zip of pictures.
+            planning: Changes to the planner's settings, such as `horizon`.
+        """
+        seed = checked_number("seed", seed, whole=True, least=0)
+        is_fit = self._snapshot.description.settings.learns_from == "logs"
+        explore = not checked_choice("deterministic", deterministic, (True, False))
+        names = [name for name, option in OPTIONS.items() if option.group == "planner" and name != "planner"]
+        if strays := [name for name in planning if name not in names]:
+            raise ReverieError(f"A policy has no option {strays[0]!r}. The planner's are {', '.join(names)}.")
+        if reward_fn is None and setpoint is not None:
+            raise ReverieError("setpoint has no effect without a reward_fn. Give one that takes it.")
+        if reward_fn is not None:
+            if goal is not None:
+                raise ReverieError("reward_fn and goal each say what to plan for. Give one of them.")
+            reward = UserReward(reward_fn, setpoint)
+            snapshot = self._snapshot.without_value("reward_fn", planner, planning)
+            actor = SteeredActor(snapshot.agent, snapshot.interface, reward, seed, explore=explore)
+            return Policy(actor, snapshot.state, snapshot.interface, reward, has_logged_bounds=is_fit)
+        if goal is not None:
+            examples = examples_of(self._snapshot.interface, goal)
+            snapshot = seeking(self._snapshot.without_value("goal", planner, planning), examples)
+        else:
+            self._snapshot.check_has_a_goal("Give policy() a goal or a reward_fn.")
+            # The search is for collecting. A policy is often given no rewards, and would take that for failure.
+            snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
+        planning_actor = Actor(snapshot.agent, seed, "policy", explore=explore)
+        needs_rewards = snapshot.reads_reward and goal is None
+        return Policy(
+            planning_actor, snapshot.state, snapshot.interface, needs_rewards=needs_rewards, has_logged_bounds=is_fit
+        )
+
+    def predict(
+        self,
+        observations: Any,
+        actions: Any,
+        future_actions: Any,
+        *,
+        samples: int = 0,
+        future_disturbances: Any = None,
+        rewards: Any = None,
+    ) -> forecasts.Forecast:
+        """What follows C + 1 rows of observations and the C actions between them, under H further actions.
+
+        Disturbances are given among the observations. They stay at their last value, unless `future_disturbances`
+        has H rows for them, at the times of the forecast's rows. An agent that infers its task needs the C `rewards`.
+        """
+        samples = checked_number("samples", samples, whole=True, least=0, most=MOST_SAMPLES)
+        past = forecasts.Past(observations, actions, rewards)
+        return forecasts.predict(self._calibrated, past, future_actions, future_disturbances, samples)
+
+    def encode(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, "rows features"]:
+        """The belief's features at each of T + 1 rows, given the T actions between them."""
+        return forecasts.encode(self._snapshot, forecasts.Past(observations, actions, rewards))
+
+    def surprise(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, " decisions"]:
+        """For each action, the largest error in forecasting the observation after it, in standard deviations."""
+        return forecasts.surprise(self._calibrated, forecasts.Past(observations, actions, rewards))
+
+    @cached_property
+    def _calibrated(self) -> Snapshot:
+        return calibrated(self._snapshot)
+
+    def __repr__(self) -> str:
+        return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"

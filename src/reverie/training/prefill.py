@@ -1,0 +1,127 @@
+"""Logs that a training run learns from as well. They are copied into the run, so that it resumes without them."""
+
+import hashlib
+import io
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reverie.core import Episode
+from reverie.datasets.storage.episode_file import read_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.fingerprints import Fingerprint
+from reverie.replay.trials import Relabelled, TrialLoader
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.episodes import conformed, reward_rows
+from reverie.errors import ReverieError
+from reverie.files import write_atomically
+from reverie.runs.folder import RunFolder
+from reverie.training.logger import stored_episodes
+from reverie.training.learner import Learner
+
+_REWARDS = "given_rewards"
+MOST_RELABELLED_REWARDS = 2**26
+# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
+_MOST_UPDATES_FOR_LOGS = 2000
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    function: Callable[[Episode, Any], Any]
+    tasks: Sequence[Any]
+
+    def of(self, episode: Episode) -> Relabelled:
+        return np.array([self._for_task(episode, task) for task in self.tasks], np.float32)
+
+    def check_room(self, lengths: Sequence[int]) -> None:
+        if sum(lengths) * len(self.tasks) > MOST_RELABELLED_REWARDS:
+            raise ReverieError(
+                f"{sum(lengths):,} rows for each of {len(self.tasks):,} tasks is past the limit of "
+                f"{MOST_RELABELLED_REWARDS:,} relabelled rewards. Give less data or fewer tasks."
+            )
+
+    def _for_task(self, episode: Episode, task: Any) -> Any:
+        try:
+            rewards = reward_rows(self.function(episode, task))
+            if rewards.shape not in ((len(episode),), (2, len(episode))):
+                raise ValueError(f"it gave the shape {rewards.shape} for {len(episode)} actions")
+        except Exception as error:
+            raise ReverieError(
+                f"relabel failed on the task {task!r}: {type(error).__name__}: {str(error).rstrip('.')}. "
+                "It gets (episode, task), and must return one reward for each action, or (rewards, dense rewards)."
+            ) from error
+        return np.broadcast_to(rewards, (2, len(episode)))
+
+
+def take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
+    """Gives the updates that new ones earn."""
+    stored, earned = EpisodeFolder(folder.given), 0.0
+    known = Counter[str]()
+
+    def remember(episode: Episode, file: Path) -> float:
+        return learner.remember(interface.steps_of(episode), lambda: interface.steps_of(read_episode(file)))
+
+    for file, episode in stored_episodes(stored, interface):
+        known[Fingerprint.of(episode).digest] += 1
+        remember(episode, file)
+    for episode in (conformed(interface, each) for each in data):
+        known[digest := Fingerprint.of(episode).digest] -= 1
+        if known[digest] < 0:
+            earned += remember(episode, stored.add(episode))
+    return min(earned, _MOST_UPDATES_FOR_LOGS)
+
+
+def check_given(folder: RunFolder, data: Sequence[Episode], interface: Interface) -> None:
+    """New logs in place of old ones may be more data, or the same data mended, which the old would go on spoiling."""
+    stored = stored_episodes(EpisodeFolder(folder.given), interface) if len(data) else ()
+    if known := {Fingerprint.of(episode).digest for _, episode in stored}:
+        conform = without_task if interface.tasks else conformed
+        given = {Fingerprint.of(conform(interface, episode)).digest for episode in data}
+        if known - given and given - known:
+            raise ReverieError(
+                f"The run has learned from logs that are changed or gone in this data, and it cannot unlearn them. "
+                f"If they were mended, train in another out. To add to them, give {folder.given} as data too."
+            )
+
+
+def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Interface, rewards: Relabelling) -> None:
+    """The function sees the whole log, of which the run keeps only what the agent observes."""
+    stored = EpisodeFolder(folder.given)
+    known = {_fingerprint(episode) for _, episode in stored_episodes(stored, interface)}
+    (folder.path / _REWARDS).mkdir(exist_ok=True)
+    for whole in data:
+        episode, content = without_task(interface, whole), io.BytesIO()
+        np.save(content, rewards.of(whole))
+        write_atomically(_rewards_file(folder, episode), content.getvalue())
+        if _fingerprint(episode) not in known:
+            known.add(_fingerprint(episode))
+            stored.add(episode)
+
+
+def take_relabelled(folder: RunFolder, interface: Interface, loader: TrialLoader) -> None:
+    for file, episode in stored_episodes(EpisodeFolder(folder.given), interface):
+        try:
+            rewards = np.load(_rewards_file(folder, episode)).reshape(interface.tasks, 2, len(episode))
+        except (OSError, ValueError, EOFError):
+            warnings.warn(f"The rewards for {file} are lost, so it was skipped. Give the data again.", stacklevel=2)
+        else:
+            loader.add_log(interface.steps_of(episode), rewards)
+
+
+def without_task(interface: Interface, episode: Episode) -> Episode:
+    blank = replace(episode, rewards=np.zeros(len(episode)), dense_rewards=None, task=None, starts_trial=True)
+    return conformed(interface, blank)
+
+
+def _rewards_file(folder: RunFolder, episode: Episode) -> Path:
+    return folder.path / _REWARDS / f"{_fingerprint(episode)[:32]}.npy"
+
+
+def _fingerprint(episode: Episode) -> str:
+    arrays = [episode.actions, *(rows for _, rows in sorted(episode.observations.items()))]
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()

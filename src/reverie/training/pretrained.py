@@ -1,0 +1,143 @@
+"""Starting a new run from another run's weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from reverie.agents import Agent
+from reverie.envs.spaces.env_spec import Interface
+from reverie.datasets.conforming.actions import check_same_order
+from reverie.errors import ReverieError
+from reverie.nn.naming import named_arrays, with_arrays
+from reverie.nn.parts import part_of
+from reverie.presets import preset_named
+from reverie.jax_settings import jax_defaults
+from reverie.settings import Settings
+from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.training.learner import Learner
+from reverie.setup.resolve import refuse_differences
+from reverie.inference.snapshot import Snapshot
+
+_INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
+    "image_size",
+    "point_clouds",
+    "voxels",
+    "points_per_voxel",
+    "reads_reward",
+    "task_size",
+    "actor_input",
+    "critic_input",
+    "model_size",
+    "layers",
+    "heads",
+    "context",
+    "recurrent",
+    "atoms",
+    "largest_value",
+    "standardise",
+]
+
+
+@dataclass
+class Origin:
+    snapshot: Snapshot
+
+    @property
+    def name(self) -> str:
+        return self.snapshot.folder.path.name
+
+    @property
+    def policy_settings(self) -> dict[str, str]:
+        """What a run needs to go on with the policy. Without rewards, none was learned."""
+        policy_from = self.snapshot.description.settings.behaviour.policy_from
+        return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
+
+    def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that shape the weights or the rows. An option or a preset that asks otherwise is refused."""
+        theirs, ours = self.snapshot.description, preset_named(preset).settings
+        asked = with_values(
+            theirs.settings, ({"members": ours.model.members} if ours.model.members > 1 else {}) | {**options}
+        )
+        before, now = values_of(theirs.settings), values_of(asked)
+        takes_dynamics = "dynamics" in (asked.learning.init_parts if "init_parts" in options else ["dynamics"])
+        inherited = {name: before[name] for name in _INHERITED if takes_dynamics or name != "members"}
+        _refuse(inherited, {name: now[name] for name in inherited})
+        if ours.agent != theirs.settings.agent:
+            _refuse({"preset": theirs.preset}, {"preset": preset})
+        camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
+        return inherited | camera | {"action_repeat": before["action_repeat"]}
+
+    def adopted_by(self, found: Interface) -> Interface:
+        """The new run's interface, with observations named as the weights know them."""
+        theirs = self.snapshot.interface
+        adopted = found.named_like(theirs)
+        if self.snapshot.agent.settings.trial.critic_input == "state":
+            _refuse({"the number of tasks": theirs.tasks}, {"the number of tasks": found.tasks})
+        if rates := theirs.differing_rates(found):
+            subject = f"{rates[2]} per row (action_repeat)"
+            _refuse({subject: rates[0]}, {subject: rates[1]})
+        if found.disturbances and found.disturbances != theirs.disturbances:
+            _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
+        check_same_order(theirs.actuator, found.actuator)
+        ours, wanted = adopted.spec, theirs.spec
+        same_kinds = (ours.controls.continuous, ours.controls.choices) == (
+            wanted.controls.continuous,
+            wanted.controls.choices,
+        )
+        if set(ours.inputs) != set(wanted.inputs) or not same_kinds:
+            before, now = (
+                {key: each.describe()[key] for key in ("observations", "actions")} for each in (theirs, found)
+            )
+            _refuse(before, now, theirs.actuator.hint_for(found.actuator))
+        return adopted
+
+    @jax_defaults()
+    def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
+        parts = self._parts_for(learner.agent.settings)
+        learner.knows_the_task = {"encoder", "dynamics", "reward"} <= parts and (
+            "policy" in parts or (learner.agent.settings.agent == "planet" and self.snapshot.knows_rewards)
+        )
+        if not is_resumed:
+            learner.state = self._state_for(learner.agent, learner.state, interface, parts)
+
+    def _parts_for(self, settings: Settings) -> set[str]:
+        offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
+        if settings.behaviour.policy_from != self.policy_settings.get("policy_from"):
+            offered -= {"policy", "value"}
+        if settings.doubt.probes != self.snapshot.agent.settings.doubt.probes:
+            offered -= {"probes"}
+        return offered & set(settings.learning.init_parts or offered)
+
+    def check_offers(self, settings: Settings) -> None:
+        learning = settings.learning
+        if missing := sorted({*learning.init_parts, *learning.freeze} - self._parts_for(settings)):
+            raise ReverieError(
+                f"The run in init_from has no {missing[0]} for this one. Leave it out of init_parts and freeze."
+            )
+
+    def _state_for(self, agent: Agent, template: Any, interface: Interface, parts: set[str]) -> Any:
+        """The weights and statistics, with a fresh optimiser. The model is adjusted where the action bounds differ."""
+        learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if part_of(name) in parts}
+        learned.pop("model/statistics/curiosity/is_on", None)
+        state = with_arrays(template, named_arrays(template) | learned)
+        if "dynamics" not in parts or self.snapshot.interface.actuator.is_relative:
+            return state
+        ours, theirs = interface.actuator, self.snapshot.interface.actuator
+        size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
+        offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))
+        scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))
+        dynamics = agent.world_model(state).dynamics.for_actions(scale, offset)
+        return eqx.tree_at(lambda each: agent.world_model(each).dynamics, state, dynamics)
+
+
+def origin_of(origin: Origin | None) -> dict[str, str]:
+    """To compare with a stored run's. A resume may leave it out."""
+    return {"init_from": origin.name} if origin else {}
+
+
+def _refuse(before: Mapping[str, Any], now: Mapping[str, Any], hint: str = "") -> None:
+    refuse_differences(before, now, "the run in init_from", f"Make them agree, or leave init_from out.{hint}")
