@@ -15,7 +15,6 @@ from scipy.stats import mannwhitneyu
 
 import reverie
 from reverie.metrics.regression import crps
-from reverie.evaluation.holdout import part_of
 
 CONTEXT, HORIZON, TRAINED_SHARE = 10, 10, 0.75
 COVERAGE, LEAST_AREA = (0.82, 0.97), 0.9
@@ -63,7 +62,7 @@ def simulated_intervals(**fit: Any) -> Result:
 def real_intervals(path: Path, **fit: Any) -> Result:
     (whole,) = reverie.read_episodes(path, actions="torque")
     cut = round(TRAINED_SHARE * len(whole))
-    return intervals([part_of(whole, 0, cut)], [part_of(whole, cut, len(whole))], **fit)
+    return intervals([whole.part(0, cut)], [whole.part(cut, len(whole))], **fit)
 
 
 def tank_intervals(path: Path, **fit: Any) -> Result:
@@ -76,7 +75,7 @@ def intervals(known: Sequence[reverie.Episode], new: Iterable[reverie.Episode], 
     agent, rows = fitted(known, **fit), []
     for episode in new:
         for now in range(CONTEXT, len(episode) - HORIZON + 1, 3):
-            seen, ahead = part_of(episode, now - CONTEXT, now), part_of(episode, now, now + HORIZON)
+            seen, ahead = episode.part(now - CONTEXT, now), episode.part(now, now + HORIZON)
             forecast = agent.predict(seen.observations, seen.actions, ahead.actions)
             later = {name: values[1:] for name, values in ahead.observations.items()}
             columns = forecast.observations, forecast.observations_std, later

@@ -16,9 +16,9 @@ from one_core import agent_for
 
 from reverie.core import Batch, Position
 from reverie.presets import PRESETS
+from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 MOST_RATIO = 2.5
 # A round covers one of Shampoo's inversions.

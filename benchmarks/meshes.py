@@ -13,15 +13,15 @@ from measuring import Result, commit, run_missing
 import reverie
 from reverie.agents import AGENTS
 from reverie.core import Batch, Controls, Input, Position, Spec
+from reverie.distributed.cluster import make_room_for_virtual_devices
 from reverie.presets import MODEL_SIZES
+from reverie.runtime import compiled
+from reverie.runtime.sharding import Sharding
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.mesh import MeshPlan
 from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh
-from reverie.runtime import compiled
-from reverie.distributed.cluster import make_room_for_virtual_devices
-from reverie.runtime.sharding import Placement
 
 MESHES, LARGEST_DIFFERENCE, LARGEST_SHARE = ("data=4", "model=4", "data=2,model=2"), 1e-3, 0.35
 
@@ -66,10 +66,10 @@ def shares() -> Result:
     spec, small_batch = Spec((Input("state", "vector", (3,)),), Controls(1)), {"batch_size": 2, "imagined_rollouts": 2}
     settings = with_values(Settings(), MODEL_SIZES["100m"] | {"context": 10, "imagined_steps": 2} | small_batch)
     agent = AGENTS["guided"](spec, on_mesh(settings, MeshPlan.checked("model=4", None)))
-    placement, shape = Placement(agent), (agent.needs.window, agent.needs.batch_size)
-    state = placement.own(agent.init(np.random.default_rng(0)))
-    others = placement.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
-    batch = placement.batch(Batch(spec.blank_step(*shape), np.ones(shape, bool)))
+    sharding, shape = Sharding(agent), (agent.needs.window, agent.needs.batch_size)
+    state = sharding.own(agent.init(np.random.default_rng(0)))
+    others = sharding.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
+    batch = sharding.batch(Batch(spec.blank_step(*shape), np.ones(shape, bool)))
     state = compiled.update(agent, state, batch, *others)[0]
     arrays = jax.tree.leaves(state)
     whole = sum(each.nbytes for each in arrays)

@@ -12,9 +12,9 @@ from drivers.timing import milliseconds
 from reverie.agents import AGENTS, Agent
 from reverie.core import Controls, Input, Spec
 from reverie.presets import preset_named
+from reverie.runtime import compiled
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 # As many as walker and cheetah have, the most among the six tasks.
 ACTIONS = 6

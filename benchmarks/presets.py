@@ -23,9 +23,9 @@ from measuring import save_result
 from one_core import ACTIONS, agent_for, settings_of
 
 from reverie.core import Batch, Position
+from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.settings import Settings
-from reverie.runtime import compiled
 
 
 def main(

@@ -11,10 +11,10 @@ import gymnasium
 import numpy as np
 from toys import Additive
 
-from reverie.envs.stepping.env_pool import Fleet
-from reverie.envs.spaces.env_spec import Interface
-from reverie.envs.spaces.results import newest_frame
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.spaces.results import newest_frame
+from reverie.envs.stepping.env_pool import EnvPool
 from reverie.settings import EnvSettings
 
 
@@ -80,15 +80,15 @@ class Valve(Additive):
         return [each for each in self.got if each is not None]
 
 
-def fleet_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings):
+def env_pool_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **settings):
     source, settings = EnvSource(env, kwargs), EnvSettings(**{"action_repeat": 4} | settings)
     first, frame = source.make(settings.image_size if pixels else None, settings.cheap_rendering), None
     if pixels:
         first.reset(seed=0)
         frame = newest_frame(first.render())
-    interface = Interface.of_env(first, settings, frame, pixels)
-    interface = replace(interface, actuator=interface.actuator.resting_at(settings.rest_action))
-    return Fleet(source, first, interface, settings, test_envs, tell)
+    env_spec = EnvironmentSpec.of_env(first, settings, frame, pixels)
+    env_spec = replace(env_spec, actuator=env_spec.actuator.resting_at(settings.rest_action))
+    return EnvPool(source, first, env_spec, settings, test_envs, tell)
 
 
 def random_play(batch, count, infos=None):

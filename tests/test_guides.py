@@ -19,8 +19,8 @@ from helpers import SMALL
 import reverie
 from reverie.cli.main import main
 from reverie.presets import PRESETS
-from reverie.settings.options import with_values
 from reverie.runtime import compiled
+from reverie.settings.options import with_values
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = [name for name in ("deploying.md", "own-environment.md", "own-logs.md") if (DOCS / name).exists()]

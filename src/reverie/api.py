@@ -10,21 +10,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from reverie.datasets.options import Reading
+from reverie.distributed.cluster import Cluster, make_room_for_virtual_devices
 from reverie.errors import ReverieError
+from reverie.runtime.interrupts import Interrupts
 from reverie.settings.options import checked_choice, checked_number
 from reverie.setup.budget import Budget
-from reverie.distributed.cluster import Cluster, make_room_for_virtual_devices
-from reverie.runtime.interrupts import Interrupts
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
     from reverie.core import Episode
     from reverie.envs.source import Env, EnvLike
-    from reverie.runs.folder import PathLike
-    from reverie.training.pretrained import Origin
     from reverie.inference.snapshot import Snapshot
+    from reverie.runs.folder import PathLike
     from reverie.trained import TrainedAgent
+    from reverie.training.pretrained import Pretrained
 
     Source: TypeAlias = PathLike | DataFrame | Mapping[str, Any]
     Logs: TypeAlias = Source | Episode | Sequence[Source] | Sequence[Episode]
@@ -85,7 +85,7 @@ def train(
     observe = checked_choice("observe", observe, ("state", "pixels"))
     seed = _checked_seed(seed, callback)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
-    with cluster.joined(out) as team, Interrupts() as interrupts:
+    with cluster.joined(out) as process_group, Interrupts() as interrupts:
         from reverie.envs.source import EnvSource, function_named
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
@@ -94,12 +94,12 @@ def train(
         from reverie.training.train_request import Request
 
         episodes = () if data is None else as_episodes(data)
-        request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings, episodes, _origin(init_from))
+        request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings, episodes, _pretrained(init_from))
         request.tasks = None if tasks is None else checked_tasks("tasks", tasks)
         request.test_tasks = None if test_tasks is None else checked_tasks("test_tasks", test_tasks)
         request.relabel = function_named(relabel) if isinstance(relabel, str) else relabel
         folder = RunFolder.at(_unused_folder(env) if out is None else out)
-        snapshot = train_in(folder, request, budget, interrupts, callback, team)
+        snapshot = train_in(folder, request, budget, interrupts, callback, process_group)
     return _finished(snapshot, interrupts)
 
 
@@ -144,17 +144,22 @@ def fit(
     """
     budget, seed = _budget(minutes, updates=updates), _checked_seed(seed, callback)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
-    with cluster.joined(out) as team, Interrupts() as interrupts:
+    with cluster.joined(out) as process_group, Interrupts() as interrupts:
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import FitRequest, as_episodes
         from reverie.training.fitting import fit_in
 
         reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}
         request = FitRequest(
-            as_episodes(episodes, Reading.checked(**reading)), preset, seed, action_bounds, _origin(init_from), settings
+            as_episodes(episodes, Reading.checked(**reading)),
+            preset,
+            seed,
+            action_bounds,
+            _pretrained(init_from),
+            settings,
         )
         folder = RunFolder.at(_unused_folder("fit") if out is None else out)
-        snapshot = fit_in(folder, request, budget, interrupts, callback, team)
+        snapshot = fit_in(folder, request, budget, interrupts, callback, process_group)
     return _finished(snapshot, interrupts)
 
 
@@ -174,9 +179,9 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
     from reverie.runs.folder import RunFolder
 
     folder = RunFolder.existing(run)
+    from reverie.inference.snapshot import Snapshot
     from reverie.runs.progress import say
     from reverie.runs.selection import in_words
-    from reverie.inference.snapshot import Snapshot
     from reverie.trained import TrainedAgent
 
     snapshot = Snapshot.load(folder, which)
@@ -186,11 +191,11 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
 
 def make_env(run: "PathLike") -> "Env":
     """A run's environment, made from its id and rendering as it did in training. Actions are not repeated."""
-    from reverie.runs.config import Description
+    from reverie.runs.config import RunConfig
     from reverie.runs.folder import RunFolder
     from reverie.setup.rebuilding import rebuild
 
-    return rebuild(Description.read(RunFolder.existing(run).settings))
+    return rebuild(RunConfig.read(RunFolder.existing(run).settings))
 
 
 def read_episodes(
@@ -272,17 +277,17 @@ def _checked_seed(seed: int, callback: Any) -> int:
     return int(checked_number("seed", seed, whole=True, least=0))
 
 
-def _origin(init_from: "PathLike | TrainedAgent | None") -> "Origin | None":
-    from reverie.runs.folder import RunFolder
-    from reverie.training.pretrained import Origin
+def _pretrained(init_from: "PathLike | TrainedAgent | None") -> "Pretrained | None":
     from reverie.inference.snapshot import Snapshot
+    from reverie.runs.folder import RunFolder
     from reverie.trained import TrainedAgent
+    from reverie.training.pretrained import Pretrained
 
     if init_from is None:
         return None
     if isinstance(init_from, TrainedAgent):
-        return Origin(init_from._snapshot)
-    return Origin(Snapshot.load(RunFolder.existing(init_from)))
+        return Pretrained(init_from._snapshot)
+    return Pretrained(Snapshot.load(RunFolder.existing(init_from)))
 
 
 def _finished(snapshot: "Snapshot", interrupts: Interrupts) -> "TrainedAgent":

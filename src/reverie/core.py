@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -95,6 +95,22 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.actions)
+
+    def part(self, start: int, stop: int) -> "Episode":
+        """These decisions, with the observations around them."""
+        return replace(
+            self,
+            observations={name: rows[start : stop + 1] for name, rows in self.observations.items()},
+            disturbances={name: rows[start : stop + 1] for name, rows in self.disturbances.items()},
+            actions=self.actions[start:stop],
+            rewards=None if self.rewards is None else self.rewards[start:stop],
+            dense_rewards=None if self.dense_rewards is None else self.dense_rewards[start:stop],
+            terminated=self.terminated and stop == len(self),
+            lacks_last_observation=self.lacks_last_observation and stop == len(self),
+            steps=0,
+            players=None,
+            legal_moves=None,
+        )
 
     @property
     def total_reward(self) -> float:

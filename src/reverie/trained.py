@@ -9,14 +9,14 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.errors import ReverieError
-from reverie.settings.options import OPTIONS, checked_choice, checked_number
-from reverie.inference import forecasts
 from reverie.evaluation.calibration import calibrated
-from reverie.runtime.compiled import Actor
+from reverie.inference import forecasts
+from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.inference.goals import examples_of, seeking
 from reverie.inference.policy import Policy
 from reverie.inference.snapshot import Snapshot
-from reverie.inference.custom_reward import SteeredActor, UserReward
+from reverie.runtime.compiled import Actor
+from reverie.settings.options import OPTIONS, checked_choice, checked_number
 
 MOST_SAMPLES = 10_000
 
@@ -62,7 +62,7 @@ class TrainedAgent:
             planning: Changes to the planner's settings, such as `horizon`.
         """
         seed = checked_number("seed", seed, whole=True, least=0)
-        is_fit = self._snapshot.description.settings.learns_from == "logs"
+        is_fit = self._snapshot.config.settings.learns_from == "logs"
         explore = not checked_choice("deterministic", deterministic, (True, False))
         names = [name for name, option in OPTIONS.items() if option.group == "planner" and name != "planner"]
         if strays := [name for name in planning if name not in names]:
@@ -74,10 +74,10 @@ class TrainedAgent:
                 raise ReverieError("reward_fn and goal each say what to plan for. Give one of them.")
             reward = UserReward(reward_fn, setpoint)
             snapshot = self._snapshot.without_value("reward_fn", planner, planning)
-            actor = SteeredActor(snapshot.agent, snapshot.interface, reward, seed, explore=explore)
-            return Policy(actor, snapshot.state, snapshot.interface, reward, has_logged_bounds=is_fit)
+            actor = CustomRewardActor(snapshot.agent, snapshot.env_spec, reward, seed, explore=explore)
+            return Policy(actor, snapshot.state, snapshot.env_spec, reward, has_logged_bounds=is_fit)
         if goal is not None:
-            examples = examples_of(self._snapshot.interface, goal)
+            examples = examples_of(self._snapshot.env_spec, goal)
             snapshot = seeking(self._snapshot.without_value("goal", planner, planning), examples)
         else:
             self._snapshot.check_has_a_goal("Give policy() a goal or a reward_fn.")
@@ -86,7 +86,7 @@ class TrainedAgent:
         planning_actor = Actor(snapshot.agent, seed, "policy", explore=explore)
         needs_rewards = snapshot.reads_reward and goal is None
         return Policy(
-            planning_actor, snapshot.state, snapshot.interface, needs_rewards=needs_rewards, has_logged_bounds=is_fit
+            planning_actor, snapshot.state, snapshot.env_spec, needs_rewards=needs_rewards, has_logged_bounds=is_fit
         )
 
     def predict(
@@ -121,4 +121,4 @@ class TrainedAgent:
         return calibrated(self._snapshot)
 
     def __repr__(self) -> str:
-        return f"<Reverie agent for {self._snapshot.description.env_name} after {self.steps:,} steps, in {self.run}>"
+        return f"<Reverie agent for {self._snapshot.config.env_name} after {self.steps:,} steps, in {self.run}>"

@@ -15,10 +15,10 @@ from reverie.envs.spaces.clouds import Cloud
 from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
+from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 EVERY_PART = {"pretrain_updates": 0, "recurrent": True, "target_period": 2}
 VARIANTS = {

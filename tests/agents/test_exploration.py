@@ -7,9 +7,9 @@ from helpers import SMALL, VECTOR_SPEC, random_batch
 
 from reverie.agents import AGENTS
 from reverie.agents.exploration import Exploration
+from reverie.runtime import compiled
 from reverie.settings import BehaviourSettings, Settings
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 
 def test_noise_keeps_its_size_and_is_smoother_in_bolder_episodes():

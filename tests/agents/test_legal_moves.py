@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 from helpers import SMALL, random_batch
 
-from reverie.agents import AGENTS
 from reverie.actor_critic.rollouts import roll_out
 from reverie.actor_critic.soft import SoftActorCritic
+from reverie.agents import AGENTS
 from reverie.core import Controls, Input, Position, Spec
+from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 SPEC = Spec((Input("action_mask", "vector", (5,)),), Controls(1, (3, 2)), masks_moves=True)
 NOW, LATER = np.float32([1, 1, 0, 0, 1]), np.float32([0, 1, 1, 1, 0])

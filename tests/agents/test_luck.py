@@ -9,12 +9,12 @@ from helpers import SMALL, VECTOR_SPEC
 
 from reverie.agents import AGENTS
 from reverie.core import Position
-from reverie.replay.loaders import loader_for
 from reverie.models.forecasting import beliefs_along
+from reverie.replay.loaders import loader_for
+from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.runtime import compiled
 
 CHANCE = 0.02
 SETTINGS = SMALL | {"cell": "direct", "policy_from": "replay", "value_weight": 0.0, "eventful_share": 0.6}

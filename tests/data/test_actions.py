@@ -5,11 +5,11 @@ import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from rigs import fleet_of, random_play
+from rigs import env_pool_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
-from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.actions import ActionCodec
 
 SPACES = [
     spaces.Discrete(3, start=-1),
@@ -36,8 +36,8 @@ SPACES = [
 
 @pytest.mark.parametrize("space", SPACES, ids=str)
 def test_every_decision_gives_a_member_that_reads_back_the_same(space):
-    actuator, rng = Actuator.of_space(space), np.random.default_rng(0)
-    assert Actuator.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
+    actuator, rng = ActionCodec.of_space(space), np.random.default_rng(0)
+    assert ActionCodec.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
     assert space.contains(actuator.member(actuator.rest))
     for decision in rng.uniform(-1.3, 1.3, (20, actuator.controls.size)).astype(np.float32):
         action = actuator.execute(decision)
@@ -50,7 +50,7 @@ def test_every_decision_gives_a_member_that_reads_back_the_same(space):
 
 
 def test_each_part_of_a_decision_reaches_its_own_place():
-    actuator = Actuator.of_space(
+    actuator = ActionCodec.of_space(
         spaces.Dict(
             gear=spaces.Discrete(3, start=-1),
             arm=spaces.Tuple([spaces.MultiBinary(1), spaces.Box(0, 100, (2,))]),
@@ -64,7 +64,7 @@ def test_each_part_of_a_decision_reaches_its_own_place():
 
 
 def test_a_choice_can_index_a_list_or_a_dict():
-    actuator = Actuator.of_space(spaces.Discrete(2))
+    actuator = ActionCodec.of_space(spaces.Discrete(2))
     choice = actuator.member(actuator.execute(np.array([0.0, 1.0])))
     assert (["left", "right"][choice], {0: "left", 1: "right"}[choice]) == ("right", "right")
 
@@ -81,8 +81,8 @@ def test_a_choice_can_index_a_list_or_a_dict():
 def test_a_rate_limit_is_kept_exactly_and_used_in_full(low, width, share, dtype, is_nested, decisions):
     box, limit = spaces.Box(np.array([low], dtype), np.array([low + width], dtype), dtype=dtype), share * width + 1
     space = spaces.Tuple([box, spaces.Discrete(9)]) if is_nested else box
-    actuator, free = Actuator.of_space(space, (limit,)), Actuator.of_space(space)
-    assert Actuator.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
+    actuator, free = ActionCodec.of_space(space, (limit,)), ActionCodec.of_space(space)
+    assert ActionCodec.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
     previous, last = None, float(np.clip(0, box.low[0], box.high[0]))
     for value in decisions:
         decision = np.array([value, *np.arange(9 * is_nested)])
@@ -95,8 +95,8 @@ def test_a_rate_limit_is_kept_exactly_and_used_in_full(low, width, share, dtype,
 
 
 def test_a_rate_limit_is_in_each_actions_units_and_restarts_with_each_episode():
-    fleet = fleet_of("toys:Additive-v0", {"length": 40}, max_action_change=(5.0, 0.25), envs=1)
-    for episode in random_play(fleet.batch(0, ""), 3):
+    env_pool = env_pool_of("toys:Additive-v0", {"length": 40}, max_action_change=(5.0, 0.25), envs=1)
+    for episode in random_play(env_pool.batch(0, ""), 3):
         changes = np.diff(episode.actions, axis=0, prepend=[[0, -1]])
         np.testing.assert_allclose(abs(changes).max(axis=0), [5, 0.25], rtol=1e-5)
 
@@ -105,7 +105,7 @@ def test_nested_actions_reach_the_environment_and_the_episode_alike():
     env, got = Dot(), []
     env.action_space = SPACES[-1]
     env.step = lambda action: got.append(action) or (env.observe(), 0, len(got) == 5, False, {})
-    (episode,) = random_play(fleet_of(env, action_repeat=1).batch(0, ""), 1)
+    (episode,) = random_play(env_pool_of(env, action_repeat=1).batch(0, ""), 1)
     assert all(map(env.action_space.contains, got))
     assert episode.actions.tolist() == [[*a["arm"][0].ravel(), *a["arm"][1]["grip"], *a["gear"]] for a in got]
 
@@ -129,4 +129,4 @@ def test_nested_actions_reach_the_environment_and_the_episode_alike():
 )
 def test_what_cannot_be_driven_is_refused_by_name(space, change, words):
     with pytest.raises(ReverieError, match=words):
-        Actuator.of_space(space, change)
+        ActionCodec.of_space(space, change)

@@ -9,15 +9,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from rigs import Slow, Tidy, fleet_of, random_play
+from rigs import Slow, Tidy, env_pool_of, random_play
 
+from reverie.envs.global_randomness import GlobalRandomness
 from reverie.envs.rendering import opengl
 from reverie.envs.rendering.camera import try_to_render
-from reverie.envs.global_randomness import GlobalRandomness
 
 
 def episodes_of(env, **settings):
-    return list(random_play(fleet_of(env, envs=1, workers=0, **settings).batch(0, ""), 2))
+    return list(random_play(env_pool_of(env, envs=1, workers=0, **settings).batch(0, ""), 2))
 
 
 class Shy(Tidy):

@@ -76,8 +76,14 @@ class Swarm(Dot):
 @pytest.mark.learns
 def test_a_task_is_learned_from_a_cloud(tmp_path):
     sizes = {"memory_size": 32, "hidden_size": 48, "latent_size": 8, "window": 6, "image_size": 16, "voxels": 3}
-    pace = {"warmup_episodes": 10, "updates_per_decision": 2, "test_every": 0, "planner": "policy", "imagined_steps": 4}
-    reverie.train(Swarm, steps=240, out=tmp_path, point_clouds="state", **sizes | pace)
+    update_ratio = {
+        "warmup_episodes": 10,
+        "updates_per_decision": 2,
+        "test_every": 0,
+        "planner": "policy",
+        "imagined_steps": 4,
+    }
+    reverie.train(Swarm, steps=240, out=tmp_path, point_clouds="state", **sizes | update_ratio)
     agent, (episode, *_) = reverie.load(tmp_path), reverie.read_episodes(tmp_path)
     assert np.mean(returns_of(agent.policy(), Swarm(), 8)) > -2.5
     assert episode.observations["state"].shape == (13, 12, 3)

@@ -16,7 +16,7 @@ from reverie import ReverieError
 from reverie.cli import fewshot, train
 from reverie.cli.counts import parse_count
 from reverie.fewshot import storage
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, read_metrics
 
@@ -57,13 +57,13 @@ def check_each_wrong_type_is_refused(document, path, read):
 @pytest.mark.parametrize("kind", ["pictures", "fit"])
 def test_every_field_of_a_run_has_its_type(kind, tmp_path):
     path = tmp_path / "settings.json"
-    check_each_wrong_type_is_refused(released_settings(kind), path, lambda: Description.read(path))
+    check_each_wrong_type_is_refused(released_settings(kind), path, lambda: RunConfig.read(path))
 
 
 def test_every_field_of_a_few_shot_learner_has_its_type(tmp_path):
     document = {"format_version": 1, "learner": "maml", "seed": 0, "channels": 1, "settings": {}, "classes": ["a", "b"]}
     path = tmp_path / "fewshot.json"
-    check_each_wrong_type_is_refused(document, path, lambda: storage.Description.read(RunFolder(tmp_path)))
+    check_each_wrong_type_is_refused(document, path, lambda: storage.RunConfig.read(RunFolder(tmp_path)))
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def test_every_field_of_a_few_shot_learner_has_its_type(tmp_path):
 def test_the_field_is_named(right, wrong, named, tmp_path):
     (path := tmp_path / "settings.json").write_text(json.dumps(released_settings("pictures")).replace(right, wrong))
     with pytest.raises(ReverieError, match=named):
-        Description.read(path)
+        RunConfig.read(path)
 
 
 def test_deep_json_beside_logs_is_passed_over(tmp_path):

@@ -11,31 +11,31 @@ from toys import Additive, Dot, Mixed
 
 from reverie import ReverieError
 from reverie.core import Controls
-from reverie.envs.spaces.actions import Actuator
 from reverie.envs.adapter import adapted
-from reverie.envs.stepping.env_pool import batch_of, simulators_of
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Interface
+from reverie.envs.source import EnvSource
+from reverie.envs.spaces.actions import ActionCodec
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.envs.spaces.observations import sensor_of_rendering, sensors_of_space
 from reverie.envs.spaces.repeat import repeat_for
-from reverie.envs.source import EnvSource
+from reverie.envs.stepping.env_pool import batch_of, simulators_of
 from reverie.settings import EnvSettings
 
 
-def interface_of(env, **settings):
-    return Interface.of_env(env, EnvSettings(**settings), None, from_pixels=False)
+def env_spec_of(env, **settings):
+    return EnvironmentSpec.of_env(env, EnvSettings(**settings), None, from_pixels=False)
 
 
 def record(env, **settings):
     env = adapted(env)
-    interface, rng = interface_of(env, **settings), np.random.default_rng(0)
-    batch = batch_of(simulators_of([env], interface), interface, 1, 0, "")
+    env_spec, rng = env_spec_of(env, **settings), np.random.default_rng(0)
+    batch = batch_of(simulators_of([env], env_spec), env_spec, 1, 0, "")
     batch.begin([0])
     (recorder,) = batch.recorders
     arrivals, episode = [recorder.arrival], None
     while episode is None:
-        episode = next(batch.advance(rng.uniform(-1, 1, (1, interface.spec.action_size))), None)
+        episode = next(batch.advance(rng.uniform(-1, 1, (1, env_spec.spec.action_size))), None)
         arrivals.append(recorder.arrival)
-    return episode, interface.steps_of(episode), [interface.steps_for([each]) for each in arrivals[:-1]]
+    return episode, env_spec.steps_of(episode), [env_spec.steps_for([each]) for each in arrivals[:-1]]
 
 
 @given(st.integers(1, 12), st.integers(1, 5), st.sampled_from([(True, False), (False, True), (True, True)]))
@@ -57,11 +57,11 @@ def test_an_endless_episode_is_cut_off(asked, steps):
 @given(st.floats(-1e5, 1e5), st.floats(0, 1e5), st.floats(-2, 2), st.sampled_from([np.float32, np.float64, np.int64]))
 def test_actions_are_always_members_of_the_space(low, width, action, dtype):
     space = spaces.Box(np.full((2, 1), low, dtype), np.full((2, 1), low + width, dtype), dtype=dtype)
-    assert space.contains(Actuator.of_space(space).execute(np.array([action, 1.0])))
+    assert space.contains(ActionCodec.of_space(space).execute(np.array([action, 1.0])))
 
 
 def test_actions_are_scaled_both_ways():
-    actuator = Actuator.of_space(Additive().action_space)
+    actuator = ActionCodec.of_space(Additive().action_space)
     assert actuator.execute(np.array([0.5, -1.0])).tolist() == [75, -3]
     assert actuator.to_agent(np.array([[75, -3]])).tolist() == [[0.5, -1]]
     with pytest.raises(ReverieError, match="not sent"):
@@ -105,8 +105,8 @@ def test_mixed_observations_and_their_stored_description():
     _, steps, _ = record(Mixed())
     assert [rows.shape[1:] for rows in steps.observation.values()] == [(2,), (32, 32, 3), (1,)]
     assert np.array_equal(steps.observation["$\\side/encoder$"][:, 1], steps.observation["reward"][:, 0] > 0)
-    interface = interface_of(Mixed())
-    assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
+    env_spec = env_spec_of(Mixed())
+    assert EnvironmentSpec.from_json(json.loads(json.dumps(env_spec.to_json()))) == env_spec
 
 
 @pytest.mark.parametrize(
@@ -145,12 +145,12 @@ def test_several_amounts_are_held_more_briefly():
 def test_the_repeat_goes_by_what_is_driven_and_not_by_how_it_is_packed(actions, repeat):
     env = gymnasium.Env()
     env.observation_space, env.action_space, env.dt = spaces.Box(-1, 1, (1,)), actions, 0.02
-    assert Interface.of_env(env, EnvSettings(episode_steps=1000), None, from_pixels=False).action_repeat == repeat
+    assert EnvironmentSpec.of_env(env, EnvSettings(episode_steps=1000), None, from_pixels=False).action_repeat == repeat
 
 
 def test_pendulum_gets_its_time_step_and_limit_read():
-    interface = interface_of(gymnasium.make("Pendulum-v1"))
-    assert (interface.dt, interface.episode_steps, interface.action_repeat) == (0.05, 200, 2)
+    env_spec = env_spec_of(gymnasium.make("Pendulum-v1"))
+    assert (env_spec.dt, env_spec.episode_steps, env_spec.action_repeat) == (0.05, 200, 2)
 
 
 @pytest.mark.parametrize(

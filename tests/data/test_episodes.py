@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import reverie
 from reverie import Episode, ReverieError
-from reverie.datasets.storage import episode_file
 from reverie.datasets.containers import npz
+from reverie.datasets.storage import episode_file
 from reverie.datasets.storage.episode_file import read_episode, write_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from rigs import Valve, fleet_of, random_play
+from rigs import Valve, env_pool_of, random_play
 
 from reverie import ReverieError
 
 
 def play(valve, episodes=3, **settings):
-    with contextlib.closing(fleet_of(valve, hardware=True, **settings)) as fleet:
-        return list(random_play(fleet.batch(0, ""), episodes))
+    with contextlib.closing(env_pool_of(valve, hardware=True, **settings)) as env_pool:
+        return list(random_play(env_pool.batch(0, ""), episodes))
 
 
 def largest_change(valve, rest=0):
@@ -39,8 +39,8 @@ def test_the_way_to_rest_is_no_faster_than_decisions():
 def test_an_episode_is_handed_over_only_at_rest():
     for settings, last in [({}, None), ({"rest_action": (20, -1)}, 20), ({"max_action_change": (30,)}, 0)]:
         valve = Valve()
-        with contextlib.closing(fleet_of(valve, hardware=True, **settings)) as fleet:
-            assert [valve.got[-1] for _ in random_play(fleet.batch(0, ""), 3)] == [last] * 3
+        with contextlib.closing(env_pool_of(valve, hardware=True, **settings)) as env_pool:
+            assert [valve.got[-1] for _ in random_play(env_pool.batch(0, ""), 3)] == [last] * 3
 
 
 @pytest.mark.parametrize("reaches_the_plant", [True, False])
@@ -80,7 +80,7 @@ def test_an_instance_gets_no_trial_commands_and_the_same_repeat_as_its_id():
 
     steps = []
     fleets = [
-        fleet_of(Counted(gymnasium.make("Pendulum-v1")), hardware=True, action_repeat=None),
-        fleet_of("Pendulum-v1", action_repeat=None),
+        env_pool_of(Counted(gymnasium.make("Pendulum-v1")), hardware=True, action_repeat=None),
+        env_pool_of("Pendulum-v1", action_repeat=None),
     ]
-    assert [each._interface.action_repeat for each in fleets] == [2, 2] and not steps
+    assert [each._env_spec.action_repeat for each in fleets] == [2, 2] and not steps

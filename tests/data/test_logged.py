@@ -11,14 +11,14 @@ from toys import Ledge
 
 from reverie import Episode, ReverieError, read_episodes
 from reverie.datasets.conforming.angles import periods_of
-from reverie.setup.compatibility import played_through
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed, interface_of_logs
+from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs
 from reverie.datasets.conforming.noise import are_noisy
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.inference.forecasts import _like
 from reverie.pictures import range_of
 from reverie.settings import EnvSettings, Settings
-from reverie.inference.forecasts import _like
-from reverie.training.pretrained import Origin
+from reverie.setup.compatibility import played_through
+from reverie.training.pretrained import Pretrained
 
 
 def spinning(gravity, unit=1.0, noise=0.0):
@@ -54,34 +54,34 @@ def test_noisy_readings_are_told_from_clean_ones(noise, expected):
 )
 def test_actions_are_measured_from_the_logs(actions, bounds, text):
     episode = Episode(observations={"x": np.zeros(len(actions) + 1)}, actions=np.array(actions))
-    assert interface_of_logs([episode], EnvSettings(), bounds).actuator.describe() == text
+    assert env_spec_of_logs([episode], EnvSettings(), bounds).actuator.describe() == text
 
 
 def test_logs_are_fitted_to_an_environment():
-    interface = Interface.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
+    env_spec = EnvironmentSpec.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
     columns = {name: np.full(3, index) for index, name in enumerate("xvaw")}
-    episode = conformed(interface, Episode(observations=columns, actions=np.array([[0.0], [1]]), rewards=np.ones(2)))
+    episode = conformed(env_spec, Episode(observations=columns, actions=np.array([[0.0], [1]]), rewards=np.ones(2)))
     assert episode.observations["state"].tolist() == [[0, 1, 2, 3]] * 3
-    assert interface.steps_of(episode).action.tolist() == [[0, 0], [1, 0], [0, 1]]
+    assert env_spec.steps_of(episode).action.tolist() == [[0, 0], [1, 0], [0, 1]]
     with pytest.raises(ReverieError, match="none of the choices"):
-        conformed(interface, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
+        conformed(env_spec, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
     with pytest.raises(ReverieError, match="no rewards"):
-        conformed(interface, Episode(observations=columns, actions=np.array([0, 1])))
+        conformed(env_spec, Episode(observations=columns, actions=np.array([0, 1])))
 
 
 def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
-    cart_pole = Interface.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
+    cart_pole = EnvironmentSpec.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
     logged = Episode(observations={name: np.zeros(3) for name in "xvaw"}, actions=np.array([[0.0], [1]]))
 
     def started_from(episode):
-        fitted = interface_of_logs([episode], EnvSettings(), None)
-        return Origin(SimpleNamespace(interface=fitted, agent=SimpleNamespace(settings=Settings()))).adopted_by(
+        fitted = env_spec_of_logs([episode], EnvSettings(), None)
+        return Pretrained(SimpleNamespace(env_spec=fitted, agent=SimpleNamespace(settings=Settings()))).adopted_by(
             cart_pole
         )
 
     with pytest.raises(ReverieError, match="--discrete"):
         started_from(logged)
-    actuator = played_through(interface_of_logs([logged], EnvSettings(), None), cart_pole).actuator
+    actuator = played_through(env_spec_of_logs([logged], EnvSettings(), None), cart_pole).actuator
     assert [actuator.member(actuator.execute(np.array([wanted]))) for wanted in (-0.2, 0.2)] == [0, 1]
     assert started_from(replace(logged, actions=logged.actions.astype(int))).spec.controls.choices == (2,)
 
@@ -91,9 +91,9 @@ def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
     [(0.101, 1, None), (0.05, 1, (0.1, 0.05, "seconds")), (None, 2, None), (None, 1, (2, 1, "steps"))],
 )
 def test_rows_are_compared_in_seconds_where_both_sides_know_them(dt, repeat, expected):
-    interface = Interface.of_env(gymnasium.make("Pendulum-v1"), EnvSettings(), None, from_pixels=False)
+    env_spec = EnvironmentSpec.of_env(gymnasium.make("Pendulum-v1"), EnvSettings(), None, from_pixels=False)
     episode = Episode(observations={"x": np.zeros(2)}, actions=np.zeros(1), dt=dt, action_repeat=repeat)
-    assert interface.differing_rates(episode) == expected
+    assert env_spec.differing_rates(episode) == expected
 
 
 def framed(black, white):
@@ -109,9 +109,9 @@ def test_a_logged_frame_keeps_its_levels_in_any_usual_range_and_a_depth_its_metr
     if from_file:
         np.savez(tmp_path / "log.npz", observations=frames, actions=episode.actions)
         (episode,) = read_episodes(tmp_path)
-    interface = interface_of_logs([episode], EnvSettings(image_size=32), None)
-    assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
-    (recorded,) = conformed(interface, episode).observations.values()
+    env_spec = env_spec_of_logs([episode], EnvSettings(image_size=32), None)
+    assert EnvironmentSpec.from_json(json.loads(json.dumps(env_spec.to_json()))) == env_spec
+    (recorded,) = conformed(env_spec, episode).observations.values()
     np.testing.assert_array_equal(recorded, frames if white == 5 else levels)
 
 
@@ -123,7 +123,7 @@ def test_whole_numbers_are_grey_levels_up_to_256(low, high, levels):
 def test_a_forecast_frame_is_in_the_range_of_its_context():
     levels, frames = framed(-1, 1)
     episode = Episode(observations={"image": frames}, actions=np.arange(2.0))
-    (sensor,) = interface_of_logs([episode], EnvSettings(), None).sensors
+    (sensor,) = env_spec_of_logs([episode], EnvSettings(), None).sensors
     np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, False), frames, atol=1e-6)
     np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, True), frames + 1, atol=1e-6)
 
@@ -131,13 +131,13 @@ def test_a_forecast_frame_is_in_the_range_of_its_context():
 def test_a_model_of_bytes_reads_a_frame_of_fractions():
     levels, frames = framed(0, 1)
     episode = Episode(observations={"image": levels.astype(np.uint8)}, actions=np.arange(2.0))
-    interface = interface_of_logs([episode], EnvSettings(), None)
-    np.testing.assert_equal(interface.record(frames[0]), interface.record(episode.observations["image"][0]))
+    env_spec = env_spec_of_logs([episode], EnvSettings(), None)
+    np.testing.assert_equal(env_spec.record(frames[0]), env_spec.record(episode.observations["image"][0]))
 
 
 def test_nested_observations_are_read_under_the_names_that_episodes_give_them():
     episode = Episode(observations={"arm.0": np.zeros((2, 2)), "goal": np.zeros(2)}, actions=np.zeros(1))
-    recorded = interface_of_logs([episode], EnvSettings(), None).record({"goal": 3, "arm": (np.array([1, 2]),)})
+    recorded = env_spec_of_logs([episode], EnvSettings(), None).record({"goal": 3, "arm": (np.array([1, 2]),)})
     np.testing.assert_equal(recorded, {"arm.0": [1, 2], "goal": 3})
 
 
@@ -153,4 +153,6 @@ gymnasium.register("QuickLedge-v0", QuickLedge, max_episode_steps=1000)
     [("Pendulum-v1", 2), ("MountainCarContinuous-v0", 3), ("CartPole-v1", 1), ("QuickLedge-v0", 1)],
 )
 def test_the_repeat_follows_the_time_step_the_frame_rate_and_how_soon_random_play_ends(env_id, repeat):
-    assert Interface.of_env(gymnasium.make(env_id), EnvSettings(), None, from_pixels=False).action_repeat == repeat
+    assert (
+        EnvironmentSpec.of_env(gymnasium.make(env_id), EnvSettings(), None, from_pixels=False).action_repeat == repeat
+    )

@@ -10,21 +10,21 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import MaxAndSkipObservation, TimeLimit
-from rigs import fleet_of, random_play
+from rigs import env_pool_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
 from reverie.core import Episode
-from reverie.setup.compatibility import played_through
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import interface_of_logs
-from reverie.envs.spaces.results import numbers_in
+from reverie.datasets.conforming.episodes import env_spec_of_logs
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.spaces.results import numbers_in
 from reverie.settings import EnvSettings, Settings
-from reverie.setup.resolve import check_same_interface, probe
+from reverie.setup.compatibility import played_through
+from reverie.setup.resolve import check_same_env_spec, probe
 
 
-def interface_of(env):
+def env_spec_of(env):
     return probe(EnvSource(env).make(), Settings(), "state")
 
 
@@ -35,10 +35,10 @@ def showing(observation, space=None):
     return env
 
 
-def as_first_released(interface):
-    stored = json.loads(json.dumps(interface.to_json()))
+def as_first_released(env_spec):
+    stored = json.loads(json.dumps(env_spec.to_json()))
     del stored["texts"], stored["counts_repeats"], stored["observations"][0]["codes"]
-    return Interface.from_json(stored)
+    return EnvironmentSpec.from_json(stored)
 
 
 def maze(side):
@@ -51,11 +51,11 @@ def maze(side):
 
 @pytest.mark.parametrize("board", [maze(8), maze(25), maze(40)[..., 0], maze(19).transpose(2, 0, 1)])
 def test_a_grid_of_codes_declared_as_bytes_is_kept_exactly(board):
-    interface = interface_of(showing(board))
-    assert "codes" in interface.describe()["observations"]
-    np.testing.assert_array_equal(interface.record(board)["state"], board)
+    env_spec = env_spec_of(showing(board))
+    assert "codes" in env_spec.describe()["observations"]
+    np.testing.assert_array_equal(env_spec.record(board)["state"], board)
     logged = Episode(observations={"board": np.stack([board, board])}, actions=np.zeros(1))
-    assert not interface_of_logs([logged], EnvSettings(), None).has_pictures
+    assert not env_spec_of_logs([logged], EnvSettings(), None).has_pictures
 
 
 def dark_pictures():
@@ -71,22 +71,22 @@ def dark_pictures():
 
 @pytest.mark.parametrize("frame", dark_pictures())
 def test_a_dark_picture_stays_a_picture(frame):
-    assert interface_of(showing(frame)).sensors[0].picture.white == 255
+    assert env_spec_of(showing(frame)).sensors[0].picture.white == 255
 
 
 def test_fractions_declared_as_bytes_are_not_read_as_black():
     frame = np.full((32, 32, 3), 0.2)
-    assert np.all(interface_of(showing(frame)).record(frame)["image"] == 51)
-    stored = json.loads(json.dumps(interface_of(showing(0 * frame)).to_json()))
+    assert np.all(env_spec_of(showing(frame)).record(frame)["image"] == 51)
+    stored = json.loads(json.dumps(env_spec_of(showing(0 * frame)).to_json()))
     with pytest.raises(ReverieError, match="Declare them as floats"):
-        Interface.from_json(stored).record(frame)
+        EnvironmentSpec.from_json(stored).record(frame)
 
 
 def test_a_run_that_read_codes_as_a_picture_goes_on_doing_so():
     env = showing(maze(19))
-    stored = as_first_released(Interface.of_env(env, EnvSettings(), None, from_pixels=False))
-    check_same_interface(stored, interface_of(env))
-    assert played_through(stored, interface_of(env)).record(maze(19))["image"].shape == (32, 32, 3)
+    stored = as_first_released(EnvironmentSpec.of_env(env, EnvSettings(), None, from_pixels=False))
+    check_same_env_spec(stored, env_spec_of(env))
+    assert played_through(stored, env_spec_of(env)).record(maze(19))["image"].shape == (32, 32, 3)
 
 
 class Orders(spaces.Space):
@@ -104,9 +104,9 @@ def test_text_is_left_out_and_the_run_says_so(text, is_vector):
         return showing({"at": np.float32([2]), "order": "x"}, spaces.Dict(at=spaces.Box(0, 9, (1,)), order=text))
 
     env = gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([make, make])) if is_vector else make()
-    fleet = fleet_of(env)
-    assert next(random_play(fleet.batch(0, ""), 1)).observations.keys() == {"at"}
-    assert Interface.from_json(fleet._interface.to_json()).describe()["left out"] == "order, which is text"
+    env_pool = env_pool_of(env)
+    assert next(random_play(env_pool.batch(0, ""), 1)).observations.keys() == {"at"}
+    assert EnvironmentSpec.from_json(env_pool._env_spec.to_json()).describe()["left out"] == "order, which is text"
 
 
 @pytest.mark.parametrize("role", ["observation_space", "action_space"])
@@ -117,7 +117,7 @@ def test_a_space_nested_too_deep_is_refused(role, nest):
         space = nest(space)
     setattr(env, role, space)
     with pytest.raises(ReverieError, match=f"{role} is nested more than 100 deep"):
-        interface_of(lambda: env)
+        env_spec_of(lambda: env)
 
 
 def test_an_info_may_hold_itself():
@@ -199,20 +199,20 @@ class Halved(Hold):
     ],
 )
 def test_wrappers_that_repeat_actions_change_the_time_step_and_the_length(wrap, dt, steps):
-    interface = interface_of(wrap(gymnasium.make("Pendulum-v1")))
-    assert (interface.dt, interface.episode_steps) == (pytest.approx(dt), steps)
+    env_spec = env_spec_of(wrap(gymnasium.make("Pendulum-v1")))
+    assert (env_spec.dt, env_spec.episode_steps) == (pytest.approx(dt), steps)
 
 
 def test_a_released_run_keeps_its_timing_and_a_new_one_notices_a_new_wrapper():
-    bare = interface_of("Pendulum-v1")
-    found = replace(interface_of(Hold(gymnasium.make("Pendulum-v1"), 4)), action_repeat=bare.action_repeat)
-    check_same_interface(as_first_released(bare), found)
+    bare = env_spec_of("Pendulum-v1")
+    found = replace(env_spec_of(Hold(gymnasium.make("Pendulum-v1"), 4)), action_repeat=bare.action_repeat)
+    check_same_env_spec(as_first_released(bare), found)
     with pytest.raises(ReverieError, match="50 steps"):
-        check_same_interface(bare, found)
+        check_same_env_spec(bare, found)
 
 
 def test_an_action_is_held_for_as_long_as_in_the_logs():
-    found = interface_of("Pendulum-v1")
+    found = env_spec_of("Pendulum-v1")
     assert played_through(replace(found, dt=0.15, action_repeat=1), found).action_repeat == 3
     with pytest.raises(ReverieError, match=r"every 0\.07 s"):
         played_through(replace(found, dt=0.07, action_repeat=1), found)
@@ -235,9 +235,9 @@ def test_a_bare_id_finds_its_package_and_imports_no_other(workers, tmp_path, mon
     install(tmp_path, "attic_games", "raise SystemExit('register other ids')")
     monkeypatch.syspath_prepend(tmp_path)
     try:
-        fleet = fleet_of("Zork3-v1", envs=1, workers=workers)
-        assert next(random_play(fleet.batch(0, ""), 1)).steps == 5
-        fleet.close()
+        env_pool = env_pool_of("Zork3-v1", envs=1, workers=workers)
+        assert next(random_play(env_pool.batch(0, ""), 1)).steps == 5
+        env_pool.close()
     finally:
         sys.modules.pop("cellar_games", None), gymnasium.registry.pop("Zork3-v1", None)
     assert capfd.readouterr().err == ""

@@ -13,10 +13,9 @@ from hypothesis import strategies as st
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.datasets import detection
-from reverie.datasets import reading
-from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets import detection, reading
 from reverie.datasets.reading import read_data
+from reverie.datasets.storage.episode_folder import EpisodeFolder
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

@@ -95,8 +95,10 @@ def test_eventful_windows_lead_up_to_each_change_of_reward_in_proportion_to_its_
     rewards = [-5 * (rows > 0), 1 * (rows >= 500), -3 * (rows >= 200), 0]
     with replay_of([1000] * 4, 4, 8000, rewards=rewards, eventful_share=0.5) as replay:
         episodes, times = (each[0] for each in places_in(replay, 1)[0][:2])
-    leads = [np.mean((episodes == number) & (times >= row - 7) & (times < row)) for number, row in [(1, 500), (2, 200)]]
-    np.testing.assert_allclose([*leads, np.mean(episodes == 0)], [1 / 8, 3 / 8, 1 / 8], atol=0.02)
+    is_rank_zero = [
+        np.mean((episodes == number) & (times >= row - 7) & (times < row)) for number, row in [(1, 500), (2, 200)]
+    ]
+    np.testing.assert_allclose([*is_rank_zero, np.mean(episodes == 0)], [1 / 8, 3 / 8, 1 / 8], atol=0.02)
 
 
 @pytest.mark.parametrize(
@@ -177,10 +179,10 @@ def test_a_carried_window_goes_on_from_the_last_or_is_marked_as_fresh():
         batches = places_in(replay, 60)
     fresh = np.array([steps.is_first[0] for *_, steps in batches])
     episodes, times = (np.array([batch[index] for batch in batches]) for index in (0, 1))
-    goes_on = (episodes[1:, 0] == episodes[:-1, -1]) & (times[1:, 0] == times[:-1, -1] + 1)
+    continuation = (episodes[1:, 0] == episodes[:-1, -1]) & (times[1:, 0] == times[:-1, -1] + 1)
     assert fresh[0].all()
-    assert np.array_equal(goes_on, ~fresh[1:])
-    assert 0.3 < goes_on.mean() < 0.9
+    assert np.array_equal(continuation, ~fresh[1:])
+    assert 0.3 < continuation.mean() < 0.9
     assert set(times[episodes == 0].tolist()) == set(range(23))
 
 

@@ -10,8 +10,8 @@ from helpers import VECTOR_SPEC
 import reverie.families  # noqa: F401
 from reverie import Episode, ReverieError
 from reverie.core import DataNeeds
-from reverie.replay.trials import TrialLoader
 from reverie.envs.tasks import checked_tasks, spread_over
+from reverie.replay.trials import TrialLoader
 from reverie.settings import DataSettings
 
 TASKS = [{"goal": [1, 2.5], "name": "Süd"}, [0], "a", None]

@@ -11,20 +11,20 @@ import pytest
 from gymnasium import spaces
 from helpers import assert_additive
 from PIL import Image
-from rigs import Slow, Tidy, fleet_of, random_play
+from rigs import Slow, Tidy, env_pool_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
 from reverie.envs.rendering.camera import Camera
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
 from reverie.envs.spaces.observations import sensors_of_space
-from reverie.envs.source import EnvSource
 from reverie.settings import EnvSettings
 
 
 def episodes_of(env, count=2, **settings):
-    return list(random_play(fleet_of(env, envs=1, **settings).batch(0, ""), count))
+    return list(random_play(env_pool_of(env, envs=1, **settings).batch(0, ""), count))
 
 
 class Tensor:
@@ -159,20 +159,20 @@ def test_a_rendering_in_any_form_gives_the_same_frames_to_training_the_clip_and_
             return form(super().render() * np.uint8([1, 2, 3]))
 
     env = Painter(render_mode="rgb_array")
-    fleet = fleet_of(env, pixels=True)
-    batch = fleet.batch(0, "")
+    env_pool = env_pool_of(env, pixels=True)
+    batch = env_pool.batch(0, "")
     camera = batch.recorders[0].camera = Camera()
     (episode,) = random_play(batch, 1)
     assert episode.observations["image"][:, 5, 5].tolist() == [[0, 0, 0], [4, 8, 12], [7, 14, 21]]
     assert camera.frames[-1][5, 5].tolist() == [7, 14, 21]
-    assert np.array_equal(fleet._interface.record(env.render())["image"], episode.observations["image"][-1])
+    assert np.array_equal(env_pool._env_spec.record(env.render())["image"], episode.observations["image"][-1])
 
 
 def read(space, observation):
     env = Dot()
     env.observation_space, env.observe = space, lambda: observation
-    interface = Interface.of_env(with_pictures_measured(env), EnvSettings(image_size=8), None, from_pixels=False)
-    return interface.record(observation)
+    env_spec = EnvironmentSpec.of_env(with_pictures_measured(env), EnvSettings(image_size=8), None, from_pixels=False)
+    return env_spec.record(observation)
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 from helpers import assert_additive, train_small
-from rigs import Tidy, fleet_of, random_play
+from rigs import Tidy, env_pool_of, random_play
 from toys import Additive, Mixed
 
 import reverie
 from reverie import ReverieError
 from reverie.envs.vector import Vector
-from reverie.runtime import driver
 from reverie.evaluation.playing import play
+from reverie.runtime import driver
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
 
@@ -35,8 +35,8 @@ def uneven(kind="wrapped", mode=AutoresetMode.NEXT_STEP, lengths=LENGTHS, **keyw
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_episode_runs_from_its_reset_to_its_true_last_observation(kind, mode):
     env, infos = uneven(kind, mode), []
-    fleet = fleet_of(env)
-    episodes = [each for purpose in "ab" for each in random_play(fleet.batch(0, purpose), 16, infos)]
+    env_pool = env_pool_of(env)
+    episodes = [each for purpose in "ab" for each in random_play(env_pool.batch(0, purpose), 16, infos)]
     env.close()
     assert (len(episodes), {episode.steps for episode in episodes}) == (32, set(LENGTHS))
     assert len({episode.observations["state"][0, 0] for episode in episodes}) == 32
@@ -50,7 +50,7 @@ def test_every_episode_runs_from_its_reset_to_its_true_last_observation(kind, mo
 @pytest.mark.parametrize("kind", ["async", "wrapped"])
 def test_an_episode_that_is_cut_off_is_followed_by_a_fresh_one(kind, mode):
     env = uneven(kind, mode, lengths=(1000, 9, 5))
-    episodes = list(random_play(fleet_of(env, episode_steps=6).batch(0, ""), 12))
+    episodes = list(random_play(env_pool_of(env, episode_steps=6).batch(0, ""), 12))
     env.close()
     assert {episode.steps for episode in episodes} == {5, 6}
     for episode in episodes:
@@ -60,7 +60,7 @@ def test_an_episode_that_is_cut_off_is_followed_by_a_fresh_one(kind, mode):
 
 def test_a_plain_loop_of_copies_wastes_no_step_and_survives_reused_buffers():
     env = SyncVectorEnv([partial(Additive, length) for length in LENGTHS], autoreset_mode=AutoresetMode.SAME_STEP)
-    episodes = list(random_play(fleet_of(env).batch(0, ""), 9))
+    episodes = list(random_play(env_pool_of(env).batch(0, ""), 9))
     assert sum(episode.steps for episode in episodes) == sum(copy.total_steps for copy in env.envs)
     for episode in episodes:
         assert_additive(episode, episode.steps)
@@ -69,7 +69,7 @@ def test_a_plain_loop_of_copies_wastes_no_step_and_survives_reused_buffers():
 @pytest.mark.parametrize("kind", ["async", "wrapped"])
 def test_copies_that_reuse_their_arrays_keep_their_last_observation_through_a_same_step_reset(kind):
     env = KINDS[kind]([partial(Additive, 7), partial(Additive, 5)], autoreset_mode=AutoresetMode.SAME_STEP)
-    episodes = list(random_play(fleet_of(env).batch(0, ""), 4))
+    episodes = list(random_play(env_pool_of(env).batch(0, ""), 4))
     env.close()
     for episode in episodes:
         assert_additive(episode, episode.steps)
@@ -84,21 +84,21 @@ def test_wrappers_that_repeat_actions_count_inside_the_copies(how):
 
 
 def test_frames_are_those_of_each_copy_and_never_of_its_next_episode():
-    for episode in random_play(fleet_of(uneven(render_mode="rgb_array"), pixels=True).batch(0, ""), 9):
+    for episode in random_play(env_pool_of(uneven(render_mode="rgb_array"), pixels=True).batch(0, ""), 9):
         assert episode.observations["image"][:, 0, 0, 0].tolist() == [*range(0, episode.steps, 4), episode.steps]
     with pytest.raises(ReverieError, match="last frame"):
-        fleet_of(uneven(mode=AutoresetMode.SAME_STEP, render_mode="rgb_array"), pixels=True).batch(0, "")
+        env_pool_of(uneven(mode=AutoresetMode.SAME_STEP, render_mode="rgb_array"), pixels=True).batch(0, "")
 
 
 def test_nested_observations_are_split_by_copy():
     env = RecordEpisodeStatistics(SyncVectorEnv([Mixed, Mixed]))
-    for episode in random_play(fleet_of(env, action_repeat=1).batch(0, ""), 3):
+    for episode in random_play(env_pool_of(env, action_repeat=1).batch(0, ""), 3):
         np.testing.assert_allclose(episode.rewards, -abs(episode.observations["reward"][1:, 0]), rtol=1e-6)
 
 
 def test_a_natively_batched_environment_keeps_its_physics():
     env = gymnasium.make_vec("CartPole-v1", 3, vectorization_mode="vector_entry_point")
-    for episode in random_play(fleet_of(env, action_repeat=1).batch(0, ""), 10):
+    for episode in random_play(env_pool_of(env, action_repeat=1).batch(0, ""), 10):
         states = episode.observations["state"]
         np.testing.assert_allclose(np.diff(states[:, 0]), 0.02 * states[:-1, 1], atol=1e-6)
         assert np.array_equal(np.diff(states[:, 1]) > 0, episode.actions == 1)
@@ -124,7 +124,7 @@ def test_a_belief_sees_each_row_of_its_episode_once_whatever_the_others_do(monke
             return np.stack([self.count / 5 - 1, 0 * self.count], axis=1)
 
     monkeypatch.setattr(driver, "Actor", Counter)
-    for episode in play(None, None, fleet_of(uneven(lengths=(18, 9, 14))).batch(0, ""), 9, 0, ""):
+    for episode in play(None, None, env_pool_of(uneven(lengths=(18, 9, 14))).batch(0, ""), 9, 0, ""):
         np.testing.assert_allclose(episode.actions[:, 0], 10 * np.arange(len(episode)), atol=1e-4)
 
 

@@ -12,19 +12,19 @@ import gymnasium
 import numpy as np
 import pytest
 from helpers import assert_additive, episode_files, latest_checkpoint, learned_arrays, run_process, train_small
-from rigs import Slow, Tidy, fleet_of, random_play
+from rigs import Slow, Tidy, env_pool_of, random_play
 
 from reverie import Episode, ReverieError
-from reverie.envs import fleet as fleets
-from reverie.envs.stepping import handover
+from reverie.envs import env_pool as fleets
 from reverie.envs.rendering.camera import Camera
+from reverie.envs.stepping import handover
 
 
 def played(env, kwargs=None, count=12, **settings):
     """The episodes' contents, and the processes that made each of their steps."""
     infos = []
-    with contextlib.closing(fleet_of(env, kwargs, **{"envs": 3} | settings)) as fleet:
-        episodes = [vars(episode) for episode in random_play(fleet.batch(0, ""), count, infos)]
+    with contextlib.closing(env_pool_of(env, kwargs, **{"envs": 3} | settings)) as env_pool:
+        episodes = [vars(episode) for episode in random_play(env_pool.batch(0, ""), count, infos)]
     return episodes, [step for episode in infos for step in episode]
 
 
@@ -79,8 +79,8 @@ with pytest.raises(Exception, match="module:Class"):
 
 
 def test_frames_and_clips_come_back_from_workers():
-    with contextlib.closing(fleet_of(Tidy, pixels=True, workers=2, test_envs=1)) as fleet:
-        batch = fleet.test_batch(0, "")
+    with contextlib.closing(env_pool_of(Tidy, pixels=True, workers=2, test_envs=1)) as env_pool:
+        batch = env_pool.test_batch(0, "")
         camera = batch.recorders[0].camera = Camera()
         episodes = list(random_play(batch, 2))
     assert episodes[1].observations["image"][:, 0, 0, 0].tolist() == [0, 4, 7]
@@ -136,8 +136,11 @@ def test_a_failure_in_one_worker_loses_no_finished_episode(fault, words):
             return super().reset(seed=seed)
 
     episodes = []
-    with contextlib.closing(fleet_of(Unlucky, envs=2, workers=2)) as fleet, pytest.raises(ReverieError, match=words):
-        episodes.extend(random_play(fleet.batch(0, ""), 10))
+    with (
+        contextlib.closing(env_pool_of(Unlucky, envs=2, workers=2)) as env_pool,
+        pytest.raises(ReverieError, match=words),
+    ):
+        episodes.extend(random_play(env_pool.batch(0, ""), 10))
     assert len(episodes) == 3, "the other worker ended its second episode in the same round"
     for episode in episodes:
         assert_additive(episode)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from reverie import RegressionMetrics
-from reverie.metrics.rankings import agreement
 from reverie.inference.surprises import Surprises, threshold_from
+from reverie.metrics.rankings import agreement
 from reverie.uncertainty.calibration import Stretch
 
 

@@ -6,10 +6,10 @@ from helpers import SMALL
 
 from reverie.agents import AGENTS
 from reverie.core import Controls, Input, Spec
-from reverie.settings import Settings
-from reverie.settings.options import with_values
 from reverie.inference.goals import seeking
 from reverie.inference.snapshot import Snapshot
+from reverie.settings import Settings
+from reverie.settings.options import with_values
 
 
 def test_whole_turns_do_not_take_an_angle_away_from_its_goal():

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from reverie.agents import AGENTS
 from reverie.actor_critic.distributional import Span
 from reverie.actor_critic.policy_gradient import ValueScale
+from reverie.agents import AGENTS
 from reverie.core import Controls, Spec
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.ops.atoms import projected
@@ -76,7 +76,9 @@ def test_an_unroll_is_judged_episode_by_episode(final_step):
     steps, mask = random_batch(VECTOR_SPEC, [10])
     steps.is_terminal[:, 0], steps.is_first[:, 0] = np.arange(10) == 2, np.isin(np.arange(10), [3, 6])
     judged, _ = agent.judged(state, *jax.tree.map(jnp.asarray, (steps, mask)), jnp.zeros((1, 0)))
-    values = 2 * np.asarray(state.networks.critic(state.senses(jax.tree.map(jnp.asarray, steps.observation))))[:, 0, 0]
+    values = (
+        2 * np.asarray(state.networks.critic(state.normaliser(jax.tree.map(jnp.asarray, steps.observation))))[:, 0, 0]
+    )
     wanted, counts = np.zeros(9), np.zeros(9, bool)
     for start, end, terminated in [(0, 2, True), (3, 5, False), (6, 9 - (final_step == "skip"), False)]:
         rewards, counts[start:end] = steps.reward[start + 1 : end + 1, 0], True
@@ -120,8 +122,8 @@ def test_n_step_targets_stop_at_an_end_and_go_on_with_the_best_legal_move():
     steps, mask = random_batch(spec, [4, 3, 2])
     steps = steps._replace(legal_moves=np.tile(np.eye(3, dtype=bool), (4, 1, 1)))
     steps, mask = jax.tree.map(jnp.asarray, (steps, mask))
-    _, outlook = agent.outlook(state, state.senses, steps, mask)
-    logits = state.target.logits(state.senses({"state": steps.observation["state"][-1]}))
+    _, outlook = agent.outlook(state, state.normaliser, steps, mask)
+    logits = state.target.logits(state.normaliser({"state": steps.observation["state"][-1]}))
     values, rewards = np.diag(jax.nn.softmax(logits) @ np.linspace(-10, 10, 51)), np.asarray(steps.reward)
     wanted = [
         rewards[1:, 0] @ [1, 0.5, 0.25] + 0.125 * values[0],

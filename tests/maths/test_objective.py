@@ -59,8 +59,8 @@ def test_every_term_matches_a_plain_loop():
         pixels.append(0.5 * np.sum((decoded - steps.observation["state"][t, window]) ** 2))
         if not steps.is_first[t, window]:
             rewards.append(0.5 * (networks.reward.mean(features) - steps.reward[t, window]) ** 2)
-        goes_on = networks.continuation.mean(features)
-        endings.append(-np.log(1 - goes_on if steps.is_terminal[t, window] else goes_on))
+        continuation = networks.continuation.mean(features)
+        endings.append(-np.log(1 - continuation if steps.is_terminal[t, window] else continuation))
 
     assert min(kls) < settings.free_nats < max(kls), "free nats should bind on some steps only"
     latent = np.mean(np.maximum(np.array(kls) - settings.free_nats, 0))

@@ -8,11 +8,11 @@ import pytest
 
 from reverie import ReverieError
 from reverie.core import Position
+from reverie.nn.parts import part_of
+from reverie.nn.stacked import Stacked
 from reverie.optim.optax_rules import check_rule
 from reverie.optim.optimiser import Optimiser
-from reverie.nn.parts import part_of
 from reverie.optim.schedules import Plateau, scheduled
-from reverie.nn.stacked import Stacked
 from reverie.settings import LearningSettings, Settings
 from reverie.settings.options import with_values
 from reverie.setup.budget import Budget

@@ -14,14 +14,14 @@ from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.world_model import Lesson
+from reverie.models.world_model import PosteriorBatch
 from reverie.ops.returns import returns_ahead
 from reverie.settings import BehaviourSettings, ModelSettings, Settings
 
 SETTINGS = BehaviourSettings(discount=0.9, return_steps=2)
 
 
-def lesson_of(batch):
+def posterior_batch_of(batch):
     """Each belief's mean is its time and its window, and its sample is nonsense."""
     model = build_world_model(
         np.random.default_rng(0), VECTOR_SPEC, Settings(model=ModelSettings(memory_size=1, latent_size=2))
@@ -29,7 +29,7 @@ def lesson_of(batch):
     batch = jax.tree.map(jnp.array, batch)
     places = jnp.stack(jnp.indices(batch.mask.shape), axis=-1).astype(float)
     beliefs = Belief(places, places, places - 50, places[..., :1])
-    return Lesson(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
+    return PosteriorBatch(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
 
 
 @given(st.integers(0, 5), st.sampled_from([(1, 1), (3, 3), (2, 4), (1, 7)]), st.integers(0, 99))
@@ -48,7 +48,8 @@ def test_returns_ahead_match_a_loop(length, limits, seed):
 def test_transitions_are_aligned_and_stop_at_padding_and_termination():
     batch = random_batch(VECTOR_SPEC, [5, 5, 3])
     found = jax.tree.map(
-        lambda each: each.reshape(4, 3, *each.shape[1:]), transitions_in(lesson_of(batch), Controls(2), SETTINGS)
+        lambda each: each.reshape(4, 3, *each.shape[1:]),
+        transitions_in(posterior_batch_of(batch), Controls(2), SETTINGS),
     )
     np.testing.assert_array_equal(found.action, batch.steps.action[1:])
     assert found.features[:, 1, :2].tolist() == [[0, 1], [1, 1], [2, 1], [3, 1]]
@@ -63,13 +64,13 @@ def test_transitions_are_aligned_and_stop_at_padding_and_termination():
 
 @pytest.mark.parametrize("window", [2, 3])
 def test_a_short_window_still_has_a_transition_of_full_weight(window):
-    found = transitions_in(lesson_of(random_batch(VECTOR_SPEC, [window] * 3)), Controls(2), SETTINGS)
+    found = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [window] * 3)), Controls(2), SETTINGS)
     assert found.weight[-3:].tolist() == [1, 1, 1]
 
 
 def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
     behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
-    fresh = transitions_in(lesson_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
+    fresh = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
     pool, weight = behaviour.first_carry(3, 4), jnp.array([0.0, 1, 3, 0])
     for number in range(1, 41):
         pool = pool.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
@@ -81,9 +82,11 @@ def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
 
 def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
     behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
-    lesson = lesson_of(random_batch(VECTOR_SPEC, [3, 3]))
-    pull = jax.grad(lambda beliefs: behaviour.terms_for_model(lesson._replace(posteriors=beliefs), SETTINGS)["value"])
-    assert np.any(pull(lesson.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
+    posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
+    pull = jax.grad(
+        lambda beliefs: behaviour.terms_for_model(posterior_batch._replace(posteriors=beliefs), SETTINGS)["value"]
+    )
+    assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 
 
 @given(st.lists(st.integers(1, 4000), min_size=1, max_size=6))

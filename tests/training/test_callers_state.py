@@ -12,10 +12,10 @@ import matplotlib
 import pytest
 
 from reverie import ReverieError
-from reverie.report.charts import report_style
 from reverie.distributed import cluster
 from reverie.distributed.cluster import Cluster
-from reverie.distributed.process_group import Team
+from reverie.distributed.process_group import ProcessGroup
+from reverie.report.charts import report_style
 
 
 def test_two_reports_at_once_leave_matplotlib_and_the_warnings_alone():
@@ -56,7 +56,7 @@ def joins(monkeypatch):
 
     monkeypatch.setattr(jax.distributed, "initialize", initialize)
     monkeypatch.setattr(jax, "process_count", lambda: 2)
-    monkeypatch.setattr(Cluster, "_team", lambda _: Team())
+    monkeypatch.setattr(Cluster, "_process_group", lambda _: ProcessGroup())
     monkeypatch.setattr(cluster.atexit, "register", lambda _: None)
     return calls
 

@@ -9,7 +9,7 @@ import pytest
 
 from reverie.cli.main import main
 from reverie.runs.comparison import Course, Group, grouped
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
 
@@ -20,7 +20,7 @@ def made(finished_run, tmp_path):
 
     def make(name, seed, level=0.0, steps=1000, **changes):
         folder = RunFolder(shutil.copytree(finished_run, tmp_path / name))
-        stored = Description.read(folder.settings)
+        stored = RunConfig.read(folder.settings)
         replace(stored, seed=seed, settings=with_values(stored.settings, changes)).write(folder.settings)
         rows = [
             {

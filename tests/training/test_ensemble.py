@@ -16,11 +16,11 @@ from reverie.cli.main import main
 from reverie.datasets.storage.episode_file import write_episode
 from reverie.metrics.regression import crps
 from reverie.models.forecasting import beliefs_along
-from reverie.models.predictions import prospects_of
+from reverie.models.predictions import predict_steps
 from reverie.nn.naming import with_arrays
 from reverie.presets import PRESETS
 from reverie.settings import PlannerSettings, Settings
-from reverie.setup.resolve import probe, settled
+from reverie.setup.resolve import probe, resolve_settings
 from reverie.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
 
@@ -124,7 +124,7 @@ def test_disagreement_draws_the_planner_out_or_back(agent, goal):
 def test_a_plan_is_scored_by_the_mean_of_members_and_last_layers_and_by_their_spread(agent):
     model, settings = agent._snapshot.state.model, PlannerSettings(disagreement_weight=2, reward_doubt_weight=-3)
     arrivals = jnp.array(np.random.default_rng(0).normal(size=(3, 5, model.dynamics.feature_size)))
-    found = prospects_of(model, arrivals[0], jnp.zeros((5, 1)), arrivals, settings)
+    found = predict_steps(model, arrivals[0], jnp.zeros((5, 1)), arrivals, settings)
     versions = np.asarray(model.networks.reward.network(arrivals))
     assert versions.shape == (3, 5, 32) and versions.std(axis=2).min() > 0
     np.testing.assert_allclose(found.rewards, versions.mean(axis=(0, 2)), atol=1e-5)
@@ -135,7 +135,7 @@ def test_a_plan_is_scored_by_the_mean_of_members_and_last_layers_and_by_their_sp
 def test_sampled_layers_serve_every_member_as_well_as_the_trained_one(agent):
     snapshot, new = agent._snapshot, recording(200, 99)
     trained = with_arrays(snapshot.agent.init(np.random.default_rng(0)), snapshot.checkpoint.arrays).model
-    steps = jax.tree.map(lambda each: jnp.array(each[:, None]), snapshot.interface.steps_of(new))
+    steps = jax.tree.map(lambda each: jnp.array(each[:, None]), snapshot.env_spec.steps_of(new))
     features = jax.jit(lambda model: model.dynamics.all_features(beliefs_along(model, steps, jax.random.key(0))))(
         trained
     )
@@ -188,10 +188,10 @@ def test_mistakes_are_named_before_anything_is_written(changes, words, tmp_path)
 
 
 def test_a_weight_on_disagreement_makes_the_collector_plan():
-    interface = probe(gymnasium.make("toys:Additive-v0"), Settings(), "state")
+    env_spec = probe(gymnasium.make("toys:Additive-v0"), Settings(), "state")
     preset = PRESETS["ensemble"]
     plans = [
-        settled(preset, preset.settings, interface, {}, options).behaviour.collect_with_planner
+        resolve_settings(preset, preset.settings, env_spec, {}, options).behaviour.collect_with_planner
         for options in ({}, {"disagreement_weight": 1.0})
     ]
     assert plans == [False, True]

@@ -13,8 +13,7 @@ from toys import Additive, Dot
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.setup.compatibility import played_through
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.runs import selection
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
@@ -22,6 +21,7 @@ from reverie.runs.metrics import read_rows
 from reverie.runs.scores import confidence_interval
 from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
+from reverie.setup.compatibility import played_through
 
 
 @pytest.fixture
@@ -152,27 +152,27 @@ def test_a_run_from_logs_plays_as_its_policy_does_for_the_environments_whole_epi
     assert result["returns"][0] == pytest.approx(total, rel=1e-4)
 
 
-def interface_with(**spaces):
+def env_spec_with(**spaces):
     env = Dot()
     vars(env).update(spaces)
-    return Interface.of_env(env, EnvSettings(), None, from_pixels=False)
+    return EnvironmentSpec.of_env(env, EnvSettings(), None, from_pixels=False)
 
 
 def test_logged_actions_reach_the_environment_as_members_of_its_space():
     space = spaces.Dict({"a": spaces.Box(-1, 1, (1,)), "b": spaces.Box(0, 9, (1,), np.int64)})
-    logged = interface_with(action_space=spaces.Box(-4, 4, (2,), np.float64))
-    interface = played_through(logged, interface_with(action_space=space))
-    assert interface.spec == logged.spec
-    assert Interface.from_json(json.loads(json.dumps(interface.to_json()))) == interface
-    member = interface.actuator.member(interface.actuator.execute(np.array([0.5, 0.7])))
+    logged = env_spec_with(action_space=spaces.Box(-4, 4, (2,), np.float64))
+    env_spec = played_through(logged, env_spec_with(action_space=space))
+    assert env_spec.spec == logged.spec
+    assert EnvironmentSpec.from_json(json.loads(json.dumps(env_spec.to_json()))) == env_spec
+    member = env_spec.actuator.member(env_spec.actuator.execute(np.array([0.5, 0.7])))
     assert space.contains(member) and member == {"a": 1, "b": 3}
 
 
 def test_one_vector_stands_for_a_tables_columns_in_their_order():
-    logged = interface_with(observation_space=spaces.Dict({name: spaces.Box(0, 1, ()) for name in "ab"}))
+    logged = env_spec_with(observation_space=spaces.Dict({name: spaces.Box(0, 1, ()) for name in "ab"}))
     logged = replace(logged, sensors=logged.sensors[::-1])
-    interface = played_through(logged, interface_with(observation_space=spaces.Box(0, 1, (2,))))
-    assert interface.record(np.array([1.0, 2.0])) == {"b": 1, "a": 2}
+    env_spec = played_through(logged, env_spec_with(observation_space=spaces.Box(0, 1, (2,))))
+    assert env_spec.record(np.array([1.0, 2.0])) == {"b": 1, "a": 2}
 
 
 @pytest.mark.parametrize(
@@ -186,7 +186,7 @@ def test_one_vector_stands_for_a_tables_columns_in_their_order():
 )
 def test_an_environment_that_the_logs_do_not_fit_is_refused(change):
     with pytest.raises(ReverieError, match=f"The run's {next(iter(change)).removesuffix('_space')}s are"):
-        played_through(interface_with(), interface_with(**change))
+        played_through(env_spec_with(), env_spec_with(**change))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="calls libc")

@@ -17,18 +17,18 @@ from toys import Additive
 import reverie
 from reverie.agents import AGENTS
 from reverie.cli.main import main
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.frames import FrameFormat
-from reverie.envs.spaces.env_spec import Interface
 from reverie.export import example, pictures
 from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
+from reverie.inference.snapshot import Snapshot
 from reverie.models.dynamics import CELLS
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.presets import preset_named
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
-from reverie.inference.snapshot import Snapshot
 from reverie.trained import TrainedAgent
 
 UNTIDY_OBSERVATIONS = spaces.Dict(
@@ -64,9 +64,9 @@ def untrained(finished_run):
 
     def make(observations, actions, preset="fast", disturbances=(), **changes):
         settings = with_values(preset_named(preset).settings, SMALL | changes)
-        interface = Interface.of_env(Noise(observations, actions), settings.env, None, from_pixels=False)
-        interface = replace(interface, disturbances=disturbances)
-        agent, rng = AGENTS[settings.agent](interface.spec, settings), np.random.default_rng(0)
+        env_spec = EnvironmentSpec.of_env(Noise(observations, actions), settings.env, None, from_pixels=False)
+        env_spec = replace(env_spec, disturbances=disturbances)
+        agent, rng = AGENTS[settings.agent](env_spec.spec, settings), np.random.default_rng(0)
         state = agent.init(rng)
         arrays = named_arrays(state)
         for name, array in arrays.items():
@@ -76,12 +76,12 @@ def untrained(finished_run):
                 arrays[name] = array + rng.normal(0, 0.5, array.shape) / np.sqrt(np.prod(array.shape[:-1]))
         state = with_arrays(state, arrays)
         # Frames that are scaled by chance numbers would all look alike to the networks.
-        batch, scalers = random_batch(interface.spec, [32]), state.model.statistics.observations
-        for each in interface.spec.inputs:
+        batch, scalers = random_batch(env_spec.spec, [32]), state.model.statistics.observations
+        for each in env_spec.spec.inputs:
             if isinstance(scalers[each.name], FrameScaler):
                 frames = jnp.array(batch.steps.observation[each.name][:, 0])
                 scalers[each.name] = FrameScaler.empty(each.shape, settings.model).updated(frames, jnp.ones(32, bool))
-        return replace(finished, interface=interface, agent=agent, state=state)
+        return replace(finished, env_spec=env_spec, agent=agent, state=state)
 
     return make
 
@@ -213,7 +213,7 @@ def test_what_onnx_cannot_hold_is_refused_with_the_remedy(untrained, tmp_path):
         exported(untrained(READINGS, TORQUE, "planet"), tmp_path / "p.onnx")
     snapshot = untrained(READINGS, TORQUE)
     with pytest.raises(reverie.ReverieError, match=r"without rewards.*reward_fn"):
-        exported(replace(snapshot, interface=replace(snapshot.interface, has_rewards=False)), tmp_path / "p.onnx")
+        exported(replace(snapshot, env_spec=replace(snapshot.env_spec, has_rewards=False)), tmp_path / "p.onnx")
     dithered = untrained(spaces.Box(0, 255, (64, 64, 3), np.uint8), TORQUE, networks="planet", image_size=64)
     with pytest.raises(reverie.ReverieError, match=r"random numbers.*--format stablehlo"):
         exported(dithered, tmp_path / "p.onnx")

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from onnx import helper
 
 from reverie.envs.spaces import frames
-from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.actions import ActionCodec
 from reverie.export import actuation, pictures
 from reverie.export.keys import traced_key
 from reverie.export.onnx_builder import Builder, Untranslatable, onnx_type
@@ -57,7 +57,7 @@ def test_keys_are_those_of_the_policy(seed):
 def test_a_rate_limit_holds_after_rounding():
     rng = np.random.default_rng(0)
     limits, last = rng.uniform(0.01, 1, 2000), (rng.uniform(-1, 1, 2000) ** 5 * 100).astype(np.float32)
-    actuator = Actuator.of_space(spaces.Box(-1000, 1000, (2000,)), tuple(limits))
+    actuator = ActionCodec.of_space(spaces.Box(-1000, 1000, (2000,)), tuple(limits))
 
     def move(last):
         return [actuation.execute(actuator, jnp.resize(jnp.array([-1.0, 1.0]), 2000), last)[0]]
@@ -69,8 +69,8 @@ def test_a_rate_limit_holds_after_rounding():
 
 
 def test_a_receiver_gets_the_nearest_action_that_it_accepts():
-    receiver = Actuator.of_space(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(4, start=1)]))
-    actuator = replace(Actuator.of_space(spaces.Box(-3, 3, (3,))), receiver=receiver)
+    receiver = ActionCodec.of_space(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(4, start=1)]))
+    actuator = replace(ActionCodec.of_space(spaces.Box(-3, 3, (3,))), receiver=receiver)
     action = np.float32([0.5, -2, 2.7])
     run = in_onnx(lambda amounts: list(actuation.outputs(actuator, amounts, jnp.zeros(0)).values()), action)
     np.testing.assert_equal(tuple(run(action)), actuator.member(action))

@@ -5,8 +5,8 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.agents import AGENTS
-from reverie.envs.spaces.actions import Actuator
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.actions import ActionCodec
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.observations import sensors_of_space
 from reverie.export import stablehlo_format
 from reverie.export.graph import PolicyGraph
@@ -18,9 +18,9 @@ TINY = {"memory_size": 4, "latent_size": 2, "hidden_size": 4, "horizon": 1, "can
 
 def test_planet_is_exported_in_float32_from_a_gpu(monkeypatch):
     sensors = sensors_of_space(spaces.Box(0, 255, (64, 64, 3), np.uint8))
-    interface = Interface(False, sensors, Actuator.of_space(spaces.Box(-1, 1, (1,))), 64, 1, None, None)
-    agent = AGENTS["planet"](interface.spec, with_values(PRESETS["planet"].settings, TINY))
-    policy = PolicyGraph(agent, agent.init(np.random.default_rng(0)), interface)
+    env_spec = EnvironmentSpec(False, sensors, ActionCodec.of_space(spaces.Box(-1, 1, (1,))), 64, 1, None, None)
+    agent = AGENTS["planet"](env_spec.spec, with_values(PRESETS["planet"].settings, TINY))
+    policy = PolicyGraph(agent, agent.init(np.random.default_rng(0)), env_spec)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     exported = jax.export.deserialize(bytearray(stablehlo_format.serialise(policy)))
     has_bfloat16 = "xbf16>" in exported.mlir_module()

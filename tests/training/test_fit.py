@@ -13,14 +13,14 @@ import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.datasets.storage.episode_file import write_episode
+from reverie.evaluation.holdout import choose_held_out, without
+from reverie.inference.custom_reward import UserReward
+from reverie.inference.snapshot import Snapshot
 from reverie.nn.naming import named_arrays
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.settings.options import with_values
-from reverie.evaluation.holdout import choose_held_out, part_of, without
-from reverie.training.pretrained import Origin
-from reverie.inference.snapshot import Snapshot
-from reverie.inference.custom_reward import UserReward
+from reverie.training.pretrained import Pretrained
 
 pytestmark = pytest.mark.learns
 
@@ -175,7 +175,7 @@ def test_no_held_out_row_is_trained_on():
     assert len(held) == 3
     assert list(map(len, without(choose_held_out(episodes[:1], 0.3, seed=0), episodes[0]))) == [8]
     grown = episode_of(100, 0)
-    assert list(map(len, without(choose_held_out([part_of(grown, 0, 20)], 0.25, seed=0), grown))) == [15, 79]
+    assert list(map(len, without(choose_held_out([grown.part(0, 20)], 0.25, seed=0), grown))) == [15, 79]
     assert {len(choose_held_out([episodes[0], grown], 0.2, seed)[0]) for seed in range(9)} == {11, 20}
 
 
@@ -231,12 +231,12 @@ def test_training_starts_from_a_fit_whose_action_bounds_differ(agent, tmp_path, 
 
 
 def test_a_fit_takes_the_model_of_a_run_that_learned_from_replay_and_starts_its_own_policy(finished_run):
-    origin = Origin(Snapshot.load(RunFolder.existing(finished_run)))
+    origin = Pretrained(Snapshot.load(RunFolder.existing(finished_run)))
     theirs = origin.snapshot
     agent = replace(theirs.agent, settings=with_values(theirs.agent.settings, {"policy_from": "imagination"}))
     learner = SimpleNamespace(agent=agent, state=agent.init(np.random.default_rng(0)))
     fresh = named_arrays(learner.state.behaviour)
-    origin.start(learner, theirs.interface, is_resumed=False)
+    origin.start(learner, theirs.env_spec, is_resumed=False)
     assert origin.policy_settings == {"policy_from": "replay"} and not learner.knows_the_task
     np.testing.assert_equal(named_arrays(learner.state.behaviour), fresh)
     np.testing.assert_equal(*(named_arrays(each.model.networks.reward) for each in (learner.state, theirs.state)))

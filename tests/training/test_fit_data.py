@@ -10,7 +10,6 @@ from reverie import Episode, ReverieError
 from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
-from reverie.evaluation.holdout import part_of
 
 TINY = {"hidden_size": 8, "memory_size": 8, "window": 4, "buckets": 1, "calibrate": False, "rollout_weight": 0}
 
@@ -45,7 +44,7 @@ def contents(run):
 @given(st.integers(0, 50), st.integers(1, 50), st.integers(0, 50))
 def test_a_stretch_is_found_where_a_log_has_grown_around_it(before, length, after):
     whole = log(0, before + length + after)
-    known = Fingerprint.of(part_of(whole, before, before + length))
+    known = Fingerprint.of(whole.part(before, before + length))
     (found,) = locate([known], [log(1, 60), whole])[known]
     assert found == Place(1, before, before + length)
     gaps = gaps_between([found], [60, len(whole)])
@@ -57,7 +56,7 @@ def test_a_stretch_is_found_where_a_log_has_grown_around_it(before, length, afte
 
 def test_rows_at_rest_are_each_found_once_and_a_mended_ending_is_a_change():
     still = Episode(observations={"y": np.zeros(61)}, actions=np.zeros(60))
-    known = [Fingerprint.of(part_of(still, 0, 30))] * 2
+    known = [Fingerprint.of(still.part(0, 30))] * 2
     assert not gaps_between(locate(known, [still])[known[0]], [60])
     assert Fingerprint.of(still) != Fingerprint.of(replace(still, terminated=True))
 

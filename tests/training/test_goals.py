@@ -11,9 +11,9 @@ from toys import Dot
 import reverie
 from reverie import ReverieError
 from reverie.cli.main import main
-from reverie.runs.folder import RunFolder
 from reverie.inference.goals import examples_of
 from reverie.inference.snapshot import Snapshot
+from reverie.runs.folder import RunFolder
 
 pytestmark = pytest.mark.learns
 
@@ -61,21 +61,21 @@ def test_eval_takes_a_folder_of_pictures(agent, tmp_path, capfd):
 
 
 def test_files_images_and_arrays_give_the_same_examples(agent, tmp_path):
-    interface, (frame,) = Snapshot.load(RunFolder.existing(agent.run)).interface, frames_at(0.3)
+    env_spec, (frame,) = Snapshot.load(RunFolder.existing(agent.run)).env_spec, frames_at(0.3)
     Image.fromarray(frame).convert("RGBA").save(tmp_path / "a.png")
-    wanted = examples_of(interface, [frame])["image"]
+    wanted = examples_of(env_spec, [frame])["image"]
     for goal in (frame, {"image": [frame]}, [Image.fromarray(frame)], [tmp_path / "a.png"], tmp_path):
-        assert np.abs(examples_of(interface, goal)["image"] - wanted.astype(float)).mean() < 2
-    assert np.abs(examples_of(interface, frames_at(0.8))["image"] - wanted.astype(float)).mean() > 4
+        assert np.abs(examples_of(env_spec, goal)["image"] - wanted.astype(float)).mean() < 2
+    assert np.abs(examples_of(env_spec, frames_at(0.8))["image"] - wanted.astype(float)).mean() > 4
 
 
 def test_readings_are_examples_too(finished_run, tmp_path):
-    interface = Snapshot.load(RunFolder.existing(finished_run)).interface
+    env_spec = Snapshot.load(RunFolder.existing(finished_run)).env_spec
     (tmp_path / "goal.json").write_text("[[1, 2, 3]]")
     for goal in ([[1, 2, 3]], np.array([1, 2, 3]), {"state": np.array([[1, 2, 3]])}, tmp_path / "goal.json"):
-        assert examples_of(interface, goal)["state"].tolist() == [[1, 2, 3]]
+        assert examples_of(env_spec, goal)["state"].tolist() == [[1, 2, 3]]
     with pytest.raises(ReverieError, match="sees no pictures"):
-        examples_of(interface, tmp_path)
+        examples_of(env_spec, tmp_path)
 
 
 @pytest.mark.parametrize(

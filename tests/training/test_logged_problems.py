@@ -13,17 +13,17 @@ from matplotlib import font_manager
 import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
+from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs
 from reverie.datasets.storage.episode_file import read_episode, write_episode
-from reverie.replay.windows import packed, padded
-from reverie.setup.compatibility import played_through
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed, interface_of_logs
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
 from reverie.envs.spaces.observations import sensors_of_space
+from reverie.evaluation.holdout import choose_held_out
 from reverie.models.objectives.total import model_loss
+from reverie.replay.windows import packed, padded
 from reverie.report.fonts import fonts_for
 from reverie.settings import EnvSettings
-from reverie.evaluation.holdout import choose_held_out
+from reverie.setup.compatibility import played_through
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -38,8 +38,8 @@ def column(rows=200, extra=0):
     return pd.concat([frame, pd.DataFrame({f"tray {at}": frame.top * (at + 2) for at in range(extra)})], axis=1)
 
 
-def interface_of(episodes, bounds=None, **settings):
-    return interface_of_logs(episodes, EnvSettings(**settings), bounds)
+def env_spec_of(episodes, bounds=None, **settings):
+    return env_spec_of_logs(episodes, EnvSettings(**settings), bounds)
 
 
 @pytest.fixture(scope="module")
@@ -91,12 +91,12 @@ def test_a_two_valued_input_is_never_planned_or_given_between(agent):
 
 def test_what_makes_an_action_an_amount_a_switch_or_a_choice():
     both, steam = (reverie.read_episodes(column(), actions=names) for names in (["reflux", "steam"], "steam"))
-    assert interface_of(both).actuator.switches == interface_of(both, ([0, 0], [5, 1])).actuator.switches == (1,)
-    assert interface_of(steam, (0, 1)).actuator.switches == interface_of(both, (0, 5)).actuator.switches == ()
+    assert env_spec_of(both).actuator.switches == env_spec_of(both, ([0, 0], [5, 1])).actuator.switches == (1,)
+    assert env_spec_of(steam, (0, 1)).actuator.switches == env_spec_of(both, (0, 5)).actuator.switches == ()
     with pytest.raises(ReverieError, match="steam only at 0 and 1"):
-        interface_of(both, max_action_change=(0.1,))
+        env_spec_of(both, max_action_change=(0.1,))
     choices = reverie.read_episodes(column().assign(steam=lambda each: 3 * each.steam), actions="steam", discrete=True)
-    assert interface_of(choices).actuator.controls.choices == (4,)
+    assert env_spec_of(choices).actuator.controls.choices == (4,)
     with pytest.raises(ReverieError, match="holds a fraction"):
         reverie.read_episodes(column(), actions="reflux", discrete=True)
 
@@ -113,7 +113,7 @@ def test_minari_by_id_with_its_declared_spaces(tmp_path, monkeypatch):
         [EpisodeBuffer(observations=np.arange(4), actions=np.array([0, 2, 0]), rewards=[0.0] * 3, **ends)]
     )
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
-    spec = interface_of(reverie.read_episodes("lab/walk-v0")).spec
+    spec = env_spec_of(reverie.read_episodes("lab/walk-v0")).spec
     assert (spec.controls.choices, spec.inputs[0].shape) == ((3,), (5,))
     with pytest.raises(ReverieError, match="minari download lab/run-v0"):
         reverie.read_episodes("lab/run-v0")
@@ -124,17 +124,17 @@ def test_dreamer_v3_samples_are_clipped_and_rescaled_to_known_bounds(tmp_path):
     np.savez(tmp_path / "chunk.npz", **rows, is_first=np.arange(4) == 0, stepid=np.zeros((4, 20), np.uint8))
     episodes = reverie.read_episodes(tmp_path)
     assert episodes[0].actions.ravel().tolist() == [-1, 0.5, 1]
-    assert conformed(interface_of(episodes, (0, 100)), episodes[0]).actions.ravel().tolist() == [0, 75, 100]
+    assert conformed(env_spec_of(episodes, (0, 100)), episodes[0]).actions.ravel().tolist() == [0, 75, 100]
     in_units = Episode(observations=episodes[0].observations, actions=2 * episodes[0].actions, rewards=[0] * 3)
     with pytest.raises(ReverieError, match="action_bounds"):
-        conformed(interface_of(episodes), in_units)
+        conformed(env_spec_of(episodes), in_units)
 
 
 def test_an_unknown_repeat_fits_any_run_and_a_stated_one_only_its_own():
     log = {"observations": RNG.normal(size=(6, 1)), "actions": RNG.normal(size=(5, 1))}
-    twice = interface_of(reverie.read_episodes(log, action_repeat=2))
+    twice = env_spec_of(reverie.read_episodes(log, action_repeat=2))
     assert conformed(twice, reverie.read_episodes(log)[0]).steps == 10
-    assert interface_of(reverie.read_episodes(log)).differing_rates(twice) is None
+    assert env_spec_of(reverie.read_episodes(log)).differing_rates(twice) is None
     with pytest.raises(ReverieError, match="holds 3 steps"):
         conformed(twice, reverie.read_episodes(log, action_repeat=3)[0])
 
@@ -173,7 +173,7 @@ def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path)
     model, losses = snapshot.agent.world_model(snapshot.state), []
     for last in (0.0, 5.0):
         first.observations["x"] = np.append(first.observations["x"][:-1], last)
-        batch = padded([packed(snapshot.interface.steps_of(first))], 12)
+        batch = padded([packed(snapshot.env_spec.steps_of(first))], 12)
         losses.append(model_loss(model, batch, jax.random.key(0), snapshot.agent.settings.loss).total)
     assert losses[0] == losses[1]
 
@@ -207,7 +207,7 @@ def test_a_faint_field_stays_numbers():
     for frames in (field, field + np.linspace(-0.4, 0.4, 16, dtype=np.float32)):
         episodes = read_frames(frames)
         np.testing.assert_array_equal(episodes[0].observations["state"], frames)
-        assert interface_of(episodes).spec.inputs[0].kind == "vector"
+        assert env_spec_of(episodes).spec.inputs[0].kind == "vector"
 
 
 @pytest.mark.parametrize(("white", "dtype"), [(1023, np.uint16), (4095, np.uint16), (255, np.uint8), (1, np.float32)])
@@ -215,9 +215,9 @@ def test_a_fit_takes_frames_as_its_logs_had_them_and_in_the_unit_range(white, dt
     frames = (FRAMES * white).astype(dtype)
     episodes = read_frames(frames)
     np.testing.assert_allclose(episodes[0].observations["image"], 255 * FRAMES, atol=1.01)
-    interface = interface_of(episodes, image_size=32)
+    env_spec = env_spec_of(episodes, image_size=32)
     for frame in (frames[0], FRAMES[0], (255 * FRAMES[0]).astype(np.uint8)):
-        np.testing.assert_allclose(interface.record(frame)["image"], 255 * FRAMES[0], atol=1.01)
+        np.testing.assert_allclose(env_spec.record(frame)["image"], 255 * FRAMES[0], atol=1.01)
 
 
 @pytest.mark.parametrize("white", [1023, 4095])
@@ -245,6 +245,6 @@ def test_a_fit_drives_a_dict_of_actions_by_name():
     env = gymnasium.Env()
     env.observation_space = spaces.Box(-9, 9, (1,))
     env.action_space = spaces.Dict(reflux=spaces.Box(1, 3, ()), steam=spaces.Discrete(2))
-    fitted = interface_of(reverie.read_episodes(column(), actions=["steam", "reflux"]))
-    actuator = played_through(fitted, Interface.of_env(env, EnvSettings(), None, from_pixels=False)).actuator
+    fitted = env_spec_of(reverie.read_episodes(column(), actions=["steam", "reflux"]))
+    actuator = played_through(fitted, EnvironmentSpec.of_env(env, EnvSettings(), None, from_pixels=False)).actuator
     assert actuator.member(actuator.execute(np.array([0.3, 0]))) == {"steam": 1, "reflux": pytest.approx(2, abs=0.05)}

@@ -12,10 +12,10 @@ from reverie import ReverieError
 from reverie.cli.main import main
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.export import example
+from reverie.inference.snapshot import Snapshot
+from reverie.report.trial_results import adaptation_of
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
-from reverie.report.trial_results import adaptation_of
-from reverie.inference.snapshot import Snapshot
 
 pytestmark = pytest.mark.learns
 
@@ -187,5 +187,5 @@ def test_tasks_that_were_trained_on_do_not_count_as_held_out(copy):
     with pytest.warns(UserWarning, match="1 of the test tasks"):
         reverie.train("toys:Sides-v0", steps=900, out=copy, preset="meld", test_tasks=[TASKS[0], *HELD_OUT])
     snapshot = Snapshot.load(RunFolder(copy))
-    assert snapshot.description.settings.run.test_episodes == 3
+    assert snapshot.config.settings.run.test_episodes == 3
     assert not adaptation_of(snapshot).are_held_out

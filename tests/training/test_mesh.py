@@ -63,7 +63,7 @@ def test_replicas_wait_for_each_other_once_in_an_update(tmp_path):
     assert re.findall(r" (all-[a-z-]+|collective-permute)\(", program) == ["all-reduce"]
 
 
-def settled(mesh, layout=None, **changes):
+def resolve_settings(mesh, layout=None, **changes):
     return on_mesh(with_values(Settings(), changes), MeshPlan.checked(mesh, layout))
 
 
@@ -72,7 +72,7 @@ def settled(mesh, layout=None, **changes):
     [(24, "windows", "mesh", 0.6), (6, "windows", "replica", 0.15), (240, "steps", "mesh", 0.6)],
 )
 def test_a_batch_is_given_in_total_or_per_replica_and_in_windows_or_steps(size, unit, per, updates):
-    learning = settled("data=4,model=2", batch_size=size, batch_unit=unit, batch_per=per).learning
+    learning = resolve_settings("data=4,model=2", batch_size=size, batch_unit=unit, batch_per=per).learning
     assert (learning.batch_size, learning.updates_per_decision) == (24, updates)
 
 
@@ -97,11 +97,11 @@ def test_a_batch_is_given_in_total_or_per_replica_and_in_windows_or_steps(size, 
 )
 def test_what_does_not_fit_is_refused_with_the_numbers(mesh, layout, changes, message):
     with pytest.raises(reverie.ReverieError, match=message):
-        settled(mesh, layout, **changes)
+        resolve_settings(mesh, layout, **changes)
 
 
 def test_the_usual_rules_split_the_layers_of_members_that_do_not_divide():
-    assert settled("model=2", members=5).mesh.rules == (("units", "model"),)
+    assert resolve_settings("model=2", members=5).mesh.rules == (("units", "model"),)
 
 
 @pytest.mark.parametrize(

@@ -12,9 +12,9 @@ from toys import Additive, Cue, Dot
 
 import reverie
 from reverie.cli.main import main
-from reverie.replay.unrolls import UnrollQueue
 from reverie.export import example
 from reverie.families.hanabi import _GAMES
+from reverie.replay.unrolls import UnrollQueue
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
 

@@ -13,10 +13,10 @@ from toys import Additive
 
 import reverie
 from reverie.agents import AGENTS
-from reverie.settings import Settings
 from reverie.runtime import compiled
-from reverie.runtime.sharding import Placement
-from reverie.training.update_block import Round
+from reverie.runtime.sharding import Sharding
+from reverie.settings import Settings
+from reverie.training.update_block import UpdateBlock
 
 
 def before_each_update(monkeypatch, action):
@@ -115,7 +115,7 @@ def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(m
     monkeypatch.setattr(compiled, "update", count)
     state = jax.numpy.zeros(())
     with ThreadPoolExecutor(1) as thread:
-        updates = Round(Placement(AGENTS["guided"](VECTOR_SPEC, Settings())), state, None, thread, 50)
+        updates = UpdateBlock(Sharding(AGENTS["guided"](VECTOR_SPEC, Settings())), state, None, thread, 50)
         for _ in range(50):
             updates.add(SimpleNamespace(mask=np.ones(1)), None, None)
         updates.wait(asked.set)

@@ -11,10 +11,10 @@ import reverie
 from reverie import ReverieError
 from reverie.cli import export, fewshot, fit, predict, report, rival
 from reverie.evaluation.backtest import Backtest, Compared
-from reverie.runs.folder import RunFolder
-from reverie.report import forecast_files
-from reverie.inference.surprises import Surprises
 from reverie.inference.snapshot import Snapshot
+from reverie.inference.surprises import Surprises
+from reverie.report import forecast_files
+from reverie.runs.folder import RunFolder
 
 TABLE = "u,y\n" + "".join(f"{row % 3},{row % 7 * 0.5}\n" for row in range(40))
 

@@ -16,10 +16,10 @@ from helpers import SMALL, assert_additive, episode_files, latest_checkpoint, tr
 import reverie
 from reverie.datasets.storage.episode_file import episodes_in
 from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.distributed.exchange import Exchange
+from reverie.distributed.process_group import ProcessGroup
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
-from reverie.distributed.exchange import Exchange
-from reverie.distributed.process_group import Team
 
 # Prints a digest of the weights that this process itself holds at the end of each run.
 SCRIPT = """
@@ -147,7 +147,7 @@ def test_a_port_that_is_taken_is_named(start, tmp_path):
 def test_a_quick_agents_episodes_reach_the_disk_within_a_second_though_they_are_shared_later(tmp_path, monkeypatch):
     folder, now = RunFolder(tmp_path), [0.0]
     monkeypatch.setattr("reverie.datasets.storage.packs.time", SimpleNamespace(monotonic=lambda: now[0]))
-    exchange = Exchange(folder, EpisodeFolder(folder.episodes), Team(), packs=True)
+    exchange = Exchange(folder, EpisodeFolder(folder.episodes), ProcessGroup(), packs=True)
     for _ in range(3):
         exchange.add(reverie.Episode(observations={"state": np.zeros((2, 1))}, actions=np.zeros((1, 1))))
     now[0] = 1.0

@@ -9,7 +9,7 @@ from helpers import latest_checkpoint
 from toys import Additive
 
 from reverie.cli.main import main
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.env_replay import Script, return_of
 from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.runs.checkpoints import CheckpointFolder
@@ -23,13 +23,13 @@ class Unseeded(Additive):
 
 def test_a_true_return_starts_from_the_recorded_state_and_stops_at_the_end():
     def staged(env):
-        interface = Interface.of_env(env, EnvSettings(action_repeat=2), None, from_pixels=False)
-        simulator, script = LocalSimulator(env, interface), Script()
+        env_spec = EnvironmentSpec.of_env(env, EnvSettings(action_repeat=2), None, from_pixels=False)
+        simulator, script = LocalSimulator(env, env_spec), Script()
         for order in (Order(seed=3), Order(np.float32([5, -1]), 2), Order(np.float32([50, -1]), 2)):
             script.play(simulator, order)
         return (
             script,
-            return_of(script, 1, np.float32([[1, -1], [0, -1], [2, -1], [99, -1]]), simulator, interface),
+            return_of(script, 1, np.float32([[1, -1], [0, -1], [2, -1], [99, -1]]), simulator, env_spec),
             simulator,
         )
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 
-from reverie.actor_critic.base import Behaviour
+from reverie.actor_critic.base import ActorCritic
 from reverie.actor_critic.imagination import ImaginedActorCritic
 from reverie.actor_critic.replay import ReplayedActorCritic
 
-BEHAVIOURS: dict[str, Callable[..., Behaviour]] = {"imagination": ImaginedActorCritic, "replay": ReplayedActorCritic}
+ACTOR_CRITICS: dict[str, Callable[..., ActorCritic]] = {
+    "imagination": ImaginedActorCritic,
+    "replay": ReplayedActorCritic,
+}
 
-__all__ = ["BEHAVIOURS", "Behaviour"]
+__all__ = ["ACTOR_CRITICS", "Behaviour"]

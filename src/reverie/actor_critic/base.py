@@ -11,17 +11,17 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.core import Controls
 from reverie.models.disagreement import aim
 from reverie.models.objectives.total import Metrics
-from reverie.models.world_model import Features, Lesson, WorldModel
+from reverie.models.world_model import Features, PosteriorBatch, WorldModel
 from reverie.nn.heads import Numbers
-from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, Legal, by_kind, likeliest, only_legal
+from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import BehaviourSettings, Settings
 
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
 
 
-class Behaviour(eqx.Module):
+class ActorCritic(eqx.Module):
     controls: eqx.AbstractVar[Controls]
 
     @abstractmethod
@@ -30,25 +30,25 @@ class Behaviour(eqx.Module):
 
     @abstractmethod
     def value(self, features: Features, last: Actions) -> Numbers:
-        """What following the policy from here is worth, in the units of `worth_of`."""
+        """What following the policy from here is worth, in the units of `normalised_steps`."""
 
     @abstractmethod
-    def learned(
+    def update(
         self,
         optimiser: Optimiser,
         moments: OptimiserState,
-        lesson: Lesson,
+        posterior_batch: PosteriorBatch,
         carry: Any,
         key: PRNGKeyArray,
         settings: BehaviourSettings,
-    ) -> tuple["Behaviour", OptimiserState, Metrics, Any]:
+    ) -> tuple["ActorCritic", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
     def first_carry(self, features: int, rows: int) -> Any:
-        """What `learned` starts from, for batches of up to so many rows."""
+        """What `update` starts from, for batches of up to so many rows."""
         return None
 
-    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
+    def terms_for_model(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Metrics:
         """What the behaviour adds to the world model's loss, as a function of the posteriors."""
         return {}
 
@@ -62,8 +62,13 @@ def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> 
     )
 
 
-def worth_of(
-    model: WorldModel, before: Features, actions: Actions, scaled_rewards: Numbers, goes_on: Numbers, discount: float
+def normalised_steps(
+    model: WorldModel,
+    before: Features,
+    actions: Actions,
+    scaled_rewards: Numbers,
+    continuation: Numbers,
+    discount: float,
 ) -> tuple[Numbers, Numbers]:
     """The reward and discount of each step, in units that keep values near 1 for any task.
 
@@ -71,8 +76,8 @@ def worth_of(
     """
     mean, one_up = model.statistics.reward.unscale(jnp.array([0.0, 1.0]))
     unit = jnp.hypot(one_up - mean, model.statistics.can_terminate * mean)
-    rewards = ((1 - discount) * (one_up - mean) * scaled_rewards - discount * (1 - goes_on) * mean) / unit
-    return aim(model, rewards, before, actions, 1 - discount), discount * goes_on
+    rewards = ((1 - discount) * (one_up - mean) * scaled_rewards - discount * (1 - continuation) * mean) / unit
+    return aim(model, rewards, before, actions, 1 - discount), discount * continuation
 
 
 def saturation(drives: Actions) -> Float[Array, ""]:

@@ -7,18 +7,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.actor_critic.base import Behaviour, saturation
+from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.rollouts import outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
 from reverie.models.objectives.total import Metrics
-from reverie.models.world_model import Features, Lesson, WorldModel, merge_time
+from reverie.models.world_model import Features, PosteriorBatch, WorldModel, merge_time
 from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, Legal, last_action, only_legal
 from reverie.ops.returns import lambda_returns, reach_weights
+from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import BehaviourSettings
 
 # The actor learns the noise before its tanh within these, starting near 0.35.
@@ -28,7 +28,7 @@ _ENTROPY_WEIGHT, _NOISE_WEIGHT = 0.05, 0.01
 
 
 @final
-class ImaginedActorCritic(Behaviour):
+class ImaginedActorCritic(ActorCritic):
     actor: MLP = stored("actor")
     critic: Head = stored("critic")
     controls: Controls = static()
@@ -48,23 +48,25 @@ class ImaginedActorCritic(Behaviour):
     def value(self, features: Features, last: Actions) -> Numbers:
         return self.critic.mean(features)
 
-    def learned(
+    def update(
         self,
         optimiser: Optimiser,
         moments: OptimiserState,
-        lesson: Lesson,
+        posterior_batch: PosteriorBatch,
         carry: None,
         key: PRNGKeyArray,
         settings: BehaviourSettings,
-    ) -> tuple[Behaviour, OptimiserState, Metrics, None]:
+    ) -> tuple[ActorCritic, OptimiserState, Metrics, None]:
         start_key, noise_key = jax.random.split(key)
-        steps, weights = lesson.batch.steps, merge_time(lesson.start_weights)
+        steps, weights = posterior_batch.batch.steps, merge_time(posterior_batch.start_weights)
         rows = jax.random.choice(start_key, len(weights), (settings.imagined_rollouts,), p=weights / weights.sum())
         last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
         times, columns = jnp.divmod(rows, last.shape[1])
-        starts = lesson.model.dynamics.at(lesson.posteriors, times, lesson.start, columns)
+        starts = posterior_batch.model.dynamics.at(posterior_batch.posteriors, times, posterior_batch.start, columns)
         legal = None if steps.legal_moves is None else jnp.asarray(steps.legal_moves)[times, columns]
-        gradients, metrics = self._gradients(lesson.model, starts, last[times, columns], legal, noise_key, settings)
+        gradients, metrics = self._gradients(
+            posterior_batch.model, starts, last[times, columns], legal, noise_key, settings
+        )
         behaviour, moments, norm = optimiser.step(self, gradients, moments)
         return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
 

@@ -117,21 +117,23 @@ class ActorCritic(eqx.Module):
             likelihood += logs.sum(axis=-1)
         return likelihood, entropy, self.critic(features)[..., 0]
 
-    def loss(self, lesson: Judged, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
-        likelihood, entropy, value = self.judge(self.memories(lesson.memory[0], lesson.moves), lesson.moves)
+    def loss(self, posterior_batch: Judged, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
+        likelihood, entropy, value = self.judge(
+            self.memories(posterior_batch.memory[0], posterior_batch.moves), posterior_batch.moves
+        )
         # Rows that do not count may hold any action, an illegal one too.
-        change = jnp.where(lesson.counts, likelihood - lesson.log_likelihood, 0)
+        change = jnp.where(posterior_batch.counts, likelihood - posterior_batch.log_likelihood, 0)
         ratio, bound = jnp.exp(jnp.minimum(change, _LARGEST_LOG_RATIO)), settings.on_policy.clip_ratio
-        gain = ratio * lesson.advantage
+        gain = ratio * posterior_batch.advantage
         if bound:
-            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - bound, 1 + bound) * lesson.advantage)
+            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - bound, 1 + bound) * posterior_batch.advantage)
         terms = {
             "loss/policy": -gain,
-            "loss/value": (value - lesson.value) ** 2,
+            "loss/value": (value - posterior_batch.value) ** 2,
             "policy/divergence": ratio - 1 - change,
         }
         terms |= {"policy/entropy": entropy} if self.controls.choices else {}
-        metrics = {name: masked_mean(each, lesson.counts) for name, each in terms.items()}
+        metrics = {name: masked_mean(each, posterior_batch.counts) for name, each in terms.items()}
         total = metrics["loss/policy"] + _VALUE_WEIGHT * metrics["loss/value"]
         total -= settings.on_policy.entropy_weight * metrics.get("policy/entropy", 0)
         return total, metrics | ({"policy/std": jnp.exp(self._log_std).mean()} if self.controls.continuous else {})
@@ -152,7 +154,9 @@ class ValueScale(eqx.Module):
     def unit(self) -> Float[Array, ""]:
         return jnp.sqrt(self.variance + (1e-3 * self.mean) ** 2 + 1e-24)
 
-    def followed(self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]) -> "ValueScale":
+    def update_preconditioners(
+        self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]
+    ) -> "ValueScale":
         shift = masked_mean(returns, counts) - self.mean
         spread = masked_mean((returns - self.mean - shift) ** 2, counts)
         return ValueScale(self.mean + rate * shift, (1 - rate) * (self.variance + rate * shift**2) + rate * spread)

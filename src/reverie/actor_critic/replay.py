@@ -12,16 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.actor_critic.base import Behaviour, saturation
-from reverie.actor_critic.transitions import Pool, Transitions, transitions_in
+from reverie.actor_critic.base import ActorCritic, saturation
+from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_in
 from reverie.core import Controls
 from reverie.models.objectives.total import Metrics
-from reverie.models.world_model import Features, Lesson
+from reverie.models.world_model import Features, PosteriorBatch
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, within_reach
+from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import BehaviourSettings
 
 # Older features come from a model that has moved on.
@@ -38,7 +38,7 @@ _Learning = tuple[Any, OptimiserState]
 
 
 @final
-class ReplayedActorCritic(Behaviour):
+class ReplayedActorCritic(ActorCritic):
     actor: MLP = stored("actor")
     critics: tuple[MLP, ...] = stored("critics")
     controls: Controls = static()
@@ -57,31 +57,31 @@ class ReplayedActorCritic(Behaviour):
     def value(self, features: Features, last: Actions) -> Numbers:
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
 
-    def first_carry(self, features: int, rows: int) -> Pool:
-        return Pool.empty(_BATCHES_KEPT * rows, features, self.controls.size)
+    def first_carry(self, features: int, rows: int) -> LatentBuffer:
+        return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size)
 
-    def terms_for_model(self, lesson: Lesson, settings: BehaviourSettings) -> Metrics:
+    def terms_for_model(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Metrics:
         """The critics' error, so that the features keep what matters to the task even where it covers few pixels.
 
         With the log, it pulls no harder where the value is hard to predict.
         """
         if not settings.value_weight:
             return {}
-        fresh = transitions_in(lesson, self.controls, settings)
+        fresh = transitions_in(posterior_batch, self.controls, settings)
         errors = self._errors(fresh, jnp.zeros_like(fresh.action))
         weights = fresh.weight * fresh.importance
         return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=weights) + _SMALL_ERROR)}
 
-    def learned(
+    def update(
         self,
         optimiser: Optimiser,
         moments: OptimiserState,
-        lesson: Lesson,
-        carry: Pool,
+        posterior_batch: PosteriorBatch,
+        carry: LatentBuffer,
         key: PRNGKeyArray,
         settings: BehaviourSettings,
-    ) -> tuple[Behaviour, OptimiserState, Metrics, Pool]:
-        pool = carry.with_more(transitions_in(lesson, self.controls, settings))
+    ) -> tuple[ActorCritic, OptimiserState, Metrics, LatentBuffer]:
+        pool = carry.with_more(transitions_in(posterior_batch, self.controls, settings))
         row_key, noise_key = jax.random.split(key)
         rows = pool.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = _NOISE * jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))

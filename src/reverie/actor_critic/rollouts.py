@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reverie.actor_critic.base import Behaviour, worth_of
+from reverie.actor_critic.base import ActorCritic, normalised_steps
 from reverie.models.action_masks import predicted_mask
 from reverie.models.dynamics import Belief
 from reverie.models.world_model import Features, WorldModel
@@ -28,17 +28,17 @@ class Rollout(NamedTuple):
 
 
 def outcomes(
-    model: WorldModel, before: Features, actions: Actions, arrivals: Features, discount: float
+    model: WorldModel, before: Features, actions: Actions, next_features: Features, discount: float
 ) -> tuple[Numbers, Numbers]:
     """The reward and discount that the model expects of these steps."""
-    return worth_of(
-        model, before, actions, model.networks.reward.mean(arrivals), model.continuation(arrivals), discount
+    return normalised_steps(
+        model, before, actions, model.networks.reward.mean(next_features), model.continuation(next_features), discount
     )
 
 
 def roll_out(
     model: WorldModel,
-    behaviour: Behaviour,
+    behaviour: ActorCritic,
     starts: Belief,
     last: Float[Array, "batch action"],
     legal: Legal,
@@ -59,7 +59,7 @@ def roll_out(
 
 def step_on(
     model: WorldModel,
-    behaviour: Behaviour,
+    behaviour: ActorCritic,
     belief: Belief,
     last: Actions,
     legal: Legal,

@@ -13,14 +13,14 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.actor_critic.transitions import Pool, Transitions
+from reverie.actor_critic.transitions import LatentBuffer, Transitions
 from reverie.core import Controls
 from reverie.models.objectives.total import Metrics
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
-from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
+from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import Settings
 
 Inputs = Float[Array, "*batch inputs"]
@@ -126,7 +126,7 @@ class Pupil(NamedTuple):
 
 
 def after_lessons(
-    pupil: Pupil, optimiser: Optimiser, pool: Pool, key: PRNGKeyArray, settings: Settings, is_due: Array
+    pupil: Pupil, optimiser: Optimiser, pool: LatentBuffer, key: PRNGKeyArray, settings: Settings, is_due: Array
 ) -> tuple[Pupil, Metrics]:
     """When they are not due, one lesson is only measured."""
     lessons, size, discount = settings.behaviour.lessons, settings.behaviour.lesson_size, settings.behaviour.discount

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from reverie.actor_critic.base import worth_of
+from reverie.actor_critic.base import normalised_steps
 from reverie.core import Controls
-from reverie.models.world_model import Lesson, foreseeable, merge_time, split_time
+from reverie.models.world_model import PosteriorBatch, foreseeable, merge_time, split_time
 from reverie.nn.layers import filled
 from reverie.ops.controls import last_action
 from reverie.ops.returns import returns_ahead
@@ -34,26 +34,26 @@ class Transitions(NamedTuple):
     arrival_legal: Bool[Array, "rows action"] | None = None
 
 
-class Pool(NamedTuple):
+class LatentBuffer(NamedTuple):
     """A ring of the latest transitions. Places that are still empty have no weight."""
 
     transitions: Transitions
     position: Int[Array, ""]
 
     @staticmethod
-    def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "Pool":
+    def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "LatentBuffer":
         sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), (), ()]
         blank = Transitions(*(filled((rows, *size)) for size in sizes))
         if masks_moves:
             legal, arrival_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
             blank = blank._replace(legal=legal, arrival_legal=arrival_legal)
-        return Pool(blank, jax.device_put(np.int32(0)))
+        return LatentBuffer(blank, jax.device_put(np.int32(0)))
 
-    def with_more(self, fresh: Transitions) -> "Pool":
+    def with_more(self, fresh: Transitions) -> "LatentBuffer":
         capacity, count = len(self.transitions.weight), len(fresh.weight)
         places = (self.position + jnp.arange(count)) % capacity
         kept = jax.tree.map(lambda old, new: old.at[places].set(new, unique_indices=True), self.transitions, fresh)
-        return Pool(kept, (self.position + count) % capacity)
+        return LatentBuffer(kept, (self.position + count) % capacity)
 
     def drawn(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Int[Array, "..."]:
         edges = jnp.cumsum(self.transitions.weight)
@@ -61,22 +61,25 @@ class Pool(NamedTuple):
 
 
 def transitions_in(
-    lesson: Lesson, controls: Controls, settings: BehaviourSettings, kept: Float[Array, "time batch kept"] | None = None
+    posterior_batch: PosteriorBatch,
+    controls: Controls,
+    settings: BehaviourSettings,
+    kept: Float[Array, "time batch kept"] | None = None,
 ) -> Transitions:
     """One from each row but a window's last, and none across a reset. Those near an end are shorter.
 
     They hold the beliefs' features, or else what is `kept` of each row.
     """
-    model, (steps, mask) = lesson.model, jax.tree.map(jnp.asarray, lesson.batch)
-    features, follows = model.dynamics.features(lesson.posteriors.likeliest), foreseeable(steps, mask)[1:]
+    model, (steps, mask) = posterior_batch.model, jax.tree.map(jnp.asarray, posterior_batch.batch)
+    features, follows = model.dynamics.features(posterior_batch.posteriors.likeliest), foreseeable(steps, mask)[1:]
     rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
-    before, goes_on = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
-    rewards, discounts = worth_of(model, before, steps.action[1:], rewards, goes_on, settings.discount)
+    before, continuation = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
+    rewards, discounts = normalised_steps(model, before, steps.action[1:], rewards, continuation, settings.discount)
     longest = max(settings.return_steps, settings.steady_return_steps)
     reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
     arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
-    weight = lesson.start_weights[:-1] * follows
+    weight = posterior_batch.start_weights[:-1] * follows
     importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
     moves = Transitions(
         kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight, importance

@@ -16,9 +16,9 @@ from reverie.models.dynamics import Belief
 from reverie.models.learning import first_memory
 from reverie.models.world_model import WorldModel
 from reverie.nn.layout import Layout
+from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.optim.schedules import scheduled
-from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
 from reverie.planners import PLANNERS, Planner
 from reverie.planners.base import MakeLegal
 from reverie.settings import Settings
@@ -112,7 +112,7 @@ class Agent(ABC):
             return None
         return lambda plans, _: legal_plans(self.world_model(state), self.spec.controls, belief, legal, plans)
 
-    def executed(
+    def execute(
         self,
         wanted: Actions,
         last: Actions,

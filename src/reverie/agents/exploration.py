@@ -31,7 +31,7 @@ class Exploration(NamedTuple):
     def after(
         self, step: Step, usual_reward: Float[Array, ""], key: PRNGKeyArray, settings: BehaviourSettings
     ) -> tuple["Exploration", Float[Array, "2 envs action"]]:
-        """With the noises for `Agent.executed`."""
+        """With the noises for `Agent.execute`."""
         is_first, reward = jnp.asarray(step.is_first), jnp.asarray(step.reward)
         fresh = 2 * jax.random.uniform(jax.random.fold_in(key, 1), is_first.shape) ** 2
         # A steady positive reward may be for staying alive, and a steady 0 for staying at a goal.

@@ -10,24 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from reverie.actor_critic import ACTOR_CRITICS, ActorCritic
+from reverie.actor_critic.base import normalised_steps, optimiser_for
+from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.agents.exploration import Exploration
-from reverie.actor_critic import BEHAVIOURS, Behaviour
-from reverie.actor_critic.base import optimiser_for, worth_of
-from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.core import Batch, Controls, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
 from reverie.models.objectives.total import Memory
-from reverie.models.predictions import prospects_of
+from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.optim.optimiser import OptimiserState
-from reverie.optim.schedules import scheduled
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
+from reverie.optim.optimiser import OptimiserState
+from reverie.optim.schedules import scheduled
 
 # In standard deviations of the policy's noise.
 _NOISE_REACH = 2.0
@@ -36,7 +36,7 @@ _NOISE_REACH = 2.0
 class State(eqx.Module):
     model: WorldModel = stored("model")
     model_optimiser: OptimiserState = stored("model_optimiser")
-    behaviour: Behaviour = stored("behaviour/weights")
+    behaviour: ActorCritic = stored("behaviour/weights")
     behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
@@ -56,7 +56,7 @@ class GuidedAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         sizes = model.dynamics.feature_size, self.settings.model.hidden_size
-        behaviour = BEHAVIOURS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
+        behaviour = ACTOR_CRITICS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
         moments = optimiser_for(self.settings).init(behaviour)
         return State(model, first_optimiser(model, self.settings.learning), behaviour, moments)
 
@@ -70,15 +70,15 @@ class GuidedAgent(Agent):
     ) -> tuple[State, Metrics, UpdateCarry]:
         settings, behaviour, moments = self.settings, state.behaviour, state.behaviour_optimiser
         model_key, behaviour_key = jax.random.split(key)
-        model, model_optimiser, memory, metrics, lesson = learn_model(
+        model, model_optimiser, memory, metrics, posterior_batch = learn_model(
             *(state.model, state.model_optimiser, carry.model, batch, model_key, position, settings),
             partial(behaviour.terms_for_model, settings=settings.behaviour),
         )
         for_behaviour = carry.behaviour
         if self.spec.has_rewards:
             optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
-            behaviour, moments, more, for_behaviour = behaviour.learned(
-                optimiser, moments, lesson, for_behaviour, behaviour_key, settings.behaviour
+            behaviour, moments, more, for_behaviour = behaviour.update(
+                optimiser, moments, posterior_batch, for_behaviour, behaviour_key, settings.behaviour
             )
             metrics |= more
         return State(model, model_optimiser, behaviour, moments), metrics, UpdateCarry(memory, for_behaviour)
@@ -102,13 +102,13 @@ class GuidedAgent(Agent):
             actions, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[2:])
         carry = carry._replace(belief=belief, plan=warm)
         if explore is None:
-            return carry, self.executed(actions, last, legal, jnp.zeros((2, *last.shape)), None)
+            return carry, self.execute(actions, last, legal, jnp.zeros((2, *last.shape)), None)
         usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(1))[0], self.settings.behaviour
         # No reward is poor to an explorer, so it never searches for one.
         usual_reward = model.while_exploring(-jnp.inf, usual_reward)
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
         wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise, settings)
-        actions = self.executed(wanted, last, legal, noises, explore * exploration.boldness[:, None])
+        actions = self.execute(wanted, last, legal, noises, explore * exploration.boldness[:, None])
         return carry._replace(exploration=exploration), actions
 
     def world_model(self, state: State) -> WorldModel:
@@ -132,7 +132,12 @@ class GuidedAgent(Agent):
         proposals = _rollout(state, belief, last, legal, jax.random.normal(proposal_key, shape).at[:, 0].set(0)).actions
         make_legal = self.legal_along_means(state, belief, legal)
         search = self.planner.plan(
-            lambda actions, _: self._worth(state, belief, actions), warm, last, plan_key, proposals, make_legal
+            lambda actions, _: self._estimated_return(state, belief, actions),
+            warm,
+            last,
+            plan_key,
+            proposals,
+            make_legal,
         )
         return Decision(search.best[0], *search[1:])
 
@@ -147,7 +152,7 @@ class GuidedAgent(Agent):
             # Where the model sees little to choose, its errors would otherwise decide.
             cost = settings.departure_cost * (1 - settings.discount) * jnp.mean(noise**2, axis=-1).sum(axis=0)
             known = imagined.features[None] if state.model.dynamics.members == 1 else None
-            return self._worth(state, belief, imagined.actions, known) - cost
+            return self._estimated_return(state, belief, imagined.actions, known) - cost
 
         planner = replace(self.planner, controls=Controls(self.spec.action_size))
         sizes = jnp.linspace(0, 0.5, settings.policy_candidates)[:, None]
@@ -157,20 +162,22 @@ class GuidedAgent(Agent):
         tried = _rollout(state, belief, last, legal, _NOISE_REACH * search.candidates).actions
         return Decision(action, search.carry, tried, search.scores)
 
-    def _worth(
+    def _estimated_return(
         self,
         state: State,
         belief: Belief,
         actions: Float[Array, "horizon candidates action"],
-        arrivals: Float[Array, "members horizon candidates features"] | None = None,
+        next_features: Float[Array, "members horizon candidates features"] | None = None,
     ) -> Float[Array, " candidates"]:
         """Every member takes the same actions, unless it is known where they arrive."""
         model, discount = state.model, self.settings.behaviour.discount
-        arrivals = model.dynamics.arrivals(belief, actions) if arrivals is None else arrivals
-        before = model.dynamics.departures(belief, arrivals)
-        steps = prospects_of(model, before, actions, arrivals, self.settings.planner)
-        rewards, discounts = worth_of(model, before, actions, steps.rewards + steps.bonus, steps.goes_on, discount)
-        return discounted_return(rewards, discounts, state.behaviour.value(arrivals[0, -1], actions[-1]))
+        next_features = model.dynamics.next_features(belief, actions) if next_features is None else next_features
+        before = model.dynamics.features_before(belief, next_features)
+        steps = predict_steps(model, before, actions, next_features, self.settings.planner)
+        rewards, discounts = normalised_steps(
+            model, before, actions, steps.rewards + steps.bonus, steps.continuation, discount
+        )
+        return discounted_return(rewards, discounts, state.behaviour.value(next_features[0, -1], actions[-1]))
 
 
 def _rollout(

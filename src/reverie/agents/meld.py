@@ -10,24 +10,24 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
-from reverie.actor_critic.base import optimiser_for, worth_of
+from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
-from reverie.actor_critic.transitions import Pool, transitions_in, with_endings
+from reverie.actor_critic.transitions import LatentBuffer, transitions_in, with_endings
+from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import Learned, first_optimiser, learn_model, learn_model_if
 from reverie.models.objectives.total import Memory
-from reverie.models.predictions import prospects_of
+from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.optim.optimiser import OptimiserState
-from reverie.optim.schedules import scheduled
 from reverie.ops.controls import Legal, last_action, within_reach
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
+from reverie.optim.optimiser import OptimiserState
+from reverie.optim.schedules import scheduled
 from reverie.settings import View
 
 # Of the longest batches. Older beliefs come from a model that has moved on.
@@ -49,7 +49,7 @@ class Carry(NamedTuple):
 
 class UpdateCarry(NamedTuple):
     model: Memory
-    pool: Pool
+    pool: LatentBuffer
 
 
 @final
@@ -75,7 +75,7 @@ class MeldAgent(Agent):
     def first_update_carry(self, state: State) -> UpdateCarry:
         inputs = state.behaviour.actor_inputs + state.behaviour.critic_inputs * (not self._read_alike)
         rows = _BATCHES_KEPT * self.needs.window * self.settings.learning.batch_size
-        pool = Pool.empty(rows, inputs, self.spec.action_size, self.spec.masks_moves)
+        pool = LatentBuffer.empty(rows, inputs, self.spec.action_size, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), pool)
 
     def update(
@@ -83,13 +83,13 @@ class MeldAgent(Agent):
     ) -> tuple[State, Metrics, UpdateCarry]:
         settings, (model_key, behaviour_key) = self.settings, jax.random.split(key)
         since = jnp.asarray(position.updates) - settings.trial.pretrain_updates
-        model, model_optimiser, memory, metrics, lesson = self._model_update(
+        model, model_optimiser, memory, metrics, posterior_batch = self._model_update(
             state, carry.model, batch, model_key, position, since
         )
-        inputs = self._inputs(lesson.model, lesson.posteriors, lesson.batch.steps)
+        inputs = self._inputs(posterior_batch.model, posterior_batch.posteriors, posterior_batch.batch.steps)
         returns = replace(settings.behaviour, steady_return_steps=1)
-        moves = transitions_in(lesson, self.spec.controls, returns, inputs)
-        pool = carry.pool.with_more(with_endings(moves, lesson.batch.mask.shape[1]))
+        moves = transitions_in(posterior_batch, self.spec.controls, returns, inputs)
+        pool = carry.pool.with_more(with_endings(moves, posterior_batch.batch.mask.shape[1]))
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.behaviour_optimiser.count, position))
         pupil = Pupil(state.behaviour, state.targets, state.behaviour_optimiser)
         is_due = (since >= 0) & (since % settings.trial.policy_period == 0)
@@ -121,7 +121,7 @@ class MeldAgent(Agent):
             wanted = state.behaviour.action(inputs, legal, noises[2] * (0 if explore is None else explore))
         else:
             wanted, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[3:])
-        return Carry(belief, warm), self.executed(wanted, last, legal, noises[:2], explore)
+        return Carry(belief, warm), self.execute(wanted, last, legal, noises[:2], explore)
 
     def decide(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
@@ -134,23 +134,23 @@ class MeldAgent(Agent):
             return None if legal is None else predicted_mask(model, self.spec.controls, features)
 
         def follow(now: tuple[Belief, Array, Legal], noise: Array) -> tuple[tuple[Belief, Array, Legal], Array]:
-            origin, previous, mask = now
-            wanted = behaviour.action(self._inputs(model.lead, origin, None), mask, noise)
+            pretrained, previous, mask = now
+            wanted = behaviour.action(self._inputs(model.lead, pretrained, None), mask, noise)
             action = within_reach(self.spec.controls, wanted, previous)
-            arrival = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
+            arrival = dynamics.lead.predict(pretrained, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
             return (arrival, action, mask_at(dynamics.lead.features(arrival))), action
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:
             still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
             beliefs = dynamics.imagine(repeated(belief, actions.shape[1]), actions, still)
-            arrivals = dynamics.all_features(beliefs)
-            before = dynamics.departures(belief, arrivals)
-            steps = prospects_of(model, before, actions, arrivals, settings.planner)
-            worth = worth_of(
-                model, before, actions, steps.rewards + steps.bonus, steps.goes_on, settings.behaviour.discount
+            next_features = dynamics.all_features(beliefs)
+            before = dynamics.features_before(belief, next_features)
+            steps = predict_steps(model, before, actions, next_features, settings.planner)
+            worth = normalised_steps(
+                model, before, actions, steps.rewards + steps.bonus, steps.continuation, settings.behaviour.discount
             )
             inputs = self._inputs(model.lead, dynamics.of_lead(jax.tree.map(lambda each: each[-1], beliefs)), None)
-            then, _ = behaviour.tried(inputs, actions[-1], mask_at(arrivals[0, -1]), jnp.zeros_like(actions[-1]))
+            then, _ = behaviour.tried(inputs, actions[-1], mask_at(next_features[0, -1]), jnp.zeros_like(actions[-1]))
             return discounted_return(*worth, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
 
         count = settings.behaviour.policy_candidates

@@ -9,16 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.actor_critic.policy_gradient import ActorCritic, Judged, Moves, ValueScale
+from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.nn.layers import filled
 from reverie.nn.naming import stored, stored_names
-from reverie.optim.optimiser import OptimiserState
-from reverie.nn.normaliser import Senses
+from reverie.nn.normaliser import Normaliser
 from reverie.ops.controls import last_action, within_reach
 from reverie.ops.returns import generalised_advantages
 from reverie.ops.transforms import masked_mean
+from reverie.optim.optimiser import OptimiserState
 
 Memory = Float[Array, "envs memory"]
 
@@ -30,7 +30,7 @@ _ROWS_TO_HALVE_PEAK, _CALMEST = 100_000, 0.1
 
 class State(eqx.Module):
     networks: ActorCritic = stored("behaviour/weights")
-    senses: Senses = stored("behaviour/statistics")
+    normaliser: Normaliser = stored("behaviour/statistics")
     scale: ValueScale = stored("behaviour/statistics/critic")
     peak_error: Float[Array, ""] = stored("behaviour/statistics/critic/peak_error")
     """The size of the advantages at their largest lately."""
@@ -52,9 +52,11 @@ class OnPolicyAgent(ModelFreeAgent):
         return replace(needs, updates_per_log=-(-_ROWS_PER_LOG // (ours.unroll * envs)), learns=ours.epochs > 0)
 
     def init(self, rng: np.random.Generator) -> State:
-        senses = Senses.empty(self.spec, self.settings.model)
-        networks = ActorCritic(rng, senses.size, self.spec.controls, self.settings)
-        return State(networks, senses, ValueScale(filled(()), filled(())), filled(()), self.first_optimiser(networks))
+        normaliser = Normaliser.empty(self.spec, self.settings.model)
+        networks = ActorCritic(rng, normaliser.size, self.spec.controls, self.settings)
+        return State(
+            networks, normaliser, ValueScale(filled(()), filled(())), filled(()), self.first_optimiser(networks)
+        )
 
     def first_update_carry(self, state: State) -> Memory:
         return filled((self.needs.batch_size, state.networks.memory_size))
@@ -65,7 +67,7 @@ class OnPolicyAgent(ModelFreeAgent):
     def act(
         self, state: State, carry: Memory, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Memory, Actions]:
-        networks, readings = state.networks, state.senses(step.observation)
+        networks, readings = state.networks, state.normaliser(step.observation)
         last = last_action(self.spec.controls, step.action, step.is_first)
         memory = networks.remembered(carry, readings, last, step.is_first)
         noise = None if explore is None else explore * jax.random.normal(key, last.shape)
@@ -79,11 +81,14 @@ class OnPolicyAgent(ModelFreeAgent):
         judged, carry = self.judged(state, steps, mask, carry)
         counts, is_fresh = judged.counts, state.scale.variance < _NOTHING**2
         rate = jnp.where(is_fresh, 1.0, jnp.minimum(counts.sum() / _ROWS_IN_SCALE, 1))
-        scale, senses = state.scale.followed(judged.value, counts, rate), state.senses.updated(steps.observation, mask)
+        scale, normaliser = (
+            state.scale.update_preconditioners(judged.value, counts, rate),
+            state.normaliser.updated(steps.observation, mask),
+        )
         centred = judged.advantage - masked_mean(judged.advantage, counts)
         error = jnp.sqrt(masked_mean(centred**2, counts))
         judged = judged._replace(
-            moves=judged.moves._replace(readings=senses(steps.observation)[:-1]),
+            moves=judged.moves._replace(readings=normaliser(steps.observation)[:-1]),
             advantage=centred / (error + 1e-4 * scale.unit + _NOTHING),
             value=(judged.value - scale.mean) / scale.unit,
         )
@@ -94,13 +99,13 @@ class OnPolicyAgent(ModelFreeAgent):
         # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
         share = calm * jnp.minimum(2 * counts.mean(), 1)
         networks, optimiser, metrics = self._studied(networks, state.optimiser, judged, key, position, share)
-        return State(networks, senses, scale, peak, optimiser), metrics | {"value/mean": scale.mean}, carry
+        return State(networks, normaliser, scale, peak, optimiser), metrics | {"value/mean": scale.mean}, carry
 
     def judged(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
         behaviour, last = self.settings.behaviour, last_action(self.spec.controls, steps.action, steps.is_first)
         moves = Moves(
-            state.senses(steps.observation), last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0)
+            state.normaliser(steps.observation), last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0)
         )
         memories = state.networks.memories(memory, moves)
         likelihood, _, values = state.networks.judge(memories, moves)
@@ -131,8 +136,10 @@ class OnPolicyAgent(ModelFreeAgent):
 
         def learn(learned: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
             networks, moments, _ = learned
-            lesson = self.layout.split(jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs), "batch", 1)
-            gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, lesson, self.settings)
+            posterior_batch = self.layout.split(
+                jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs), "batch", 1
+            )
+            gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, posterior_batch, self.settings)
             optimiser = self.optimiser(moments.count, position)
             networks, moments, norm = replace(optimiser, rate=share * optimiser.rate).step(networks, gradients, moments)
             return (networks, moments, gradients), metrics | {"policy/gradient_norm": norm}

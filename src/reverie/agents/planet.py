@@ -17,13 +17,13 @@ from reverie.models.disagreement import aim
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
 from reverie.models.objectives.total import Memory
-from reverie.models.predictions import prospects_of
+from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
-from reverie.optim.optimiser import OptimiserState
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows
+from reverie.optim.optimiser import OptimiserState
 
 
 class State(eqx.Module):
@@ -76,7 +76,7 @@ class PlanetAgent(Agent):
         last = last_action(self.spec.controls, step.action, step.is_first)
         rows = (belief, warm, last, step.legal_moves, keys[3:])
         wanted, warm = jax.lax.map(lambda row: self.decide(state, *row)[:2], rows)
-        actions = self.executed(wanted, last, step.legal_moves, jax.random.normal(keys[2], (2, *last.shape)), explore)
+        actions = self.execute(wanted, last, step.legal_moves, jax.random.normal(keys[2], (2, *last.shape)), explore)
         return Carry(belief, warm), actions
 
     def world_model(self, state: State) -> WorldModel:
@@ -91,14 +91,14 @@ class PlanetAgent(Agent):
         # Each step is scored at once, while it is still in the processor's cache.
         def advance(beliefs: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, tuple[Array, Array]]:
             before, beliefs = dynamics.features(beliefs), dynamics.predict(beliefs, *inputs)
-            step = prospects_of(model, before, inputs[0], dynamics.all_features(beliefs), self.settings.planner)
+            step = predict_steps(model, before, inputs[0], dynamics.all_features(beliefs), self.settings.planner)
             rewards = model.statistics.reward.unscale(step.rewards + step.bonus)
-            return beliefs, (aim(model, rewards, before, inputs[0], 1.0), step.goes_on)
+            return beliefs, (aim(model, rewards, before, inputs[0], 1.0), step.continuation)
 
         def score(actions: Array, score_key: PRNGKeyArray) -> Array:
             noise = self._noise(score_key, (*actions.shape[:2], dynamics.latent_size))
-            rewards, goes_on = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
-            return jnp.sum(reach_weights(goes_on) * rewards, axis=0)
+            rewards, continuation = jax.lax.scan(advance, repeated(belief, actions.shape[1]), (actions, noise))[1]
+            return jnp.sum(reach_weights(continuation) * rewards, axis=0)
 
         def make_legal(preferences: Array, score_key: PRNGKeyArray) -> Array:
             assert legal is not None

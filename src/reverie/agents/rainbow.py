@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.actor_critic.distributional import Critic, Outlook, Span
+from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
-from reverie.optim.optimiser import OptimiserState
-from reverie.nn.normaliser import Senses
+from reverie.nn.normaliser import Normaliser
 from reverie.ops.atoms import projected
 from reverie.ops.returns import reach_weights
+from reverie.optim.optimiser import OptimiserState
 
 # Holds get about half of the random decisions. Mazes need the other half.
 _LONGEST_HOLD, _HOLD_CHANCE = 100, 0.25
@@ -24,7 +24,7 @@ _MEAN_HOLD = 1 + sum(_HOLD_CHANCE / length for length in range(2, _LONGEST_HOLD 
 
 class State(eqx.Module):
     critic: Critic = stored("behaviour/weights")
-    senses: Senses = stored("behaviour/statistics")
+    normaliser: Normaliser = stored("behaviour/statistics")
     support: Span = stored("behaviour/statistics/critic/support")
     rewards: Span = stored("behaviour/statistics/critic/rewards")
     """All that transitions have paid."""
@@ -59,13 +59,13 @@ class RainbowAgent(ModelFreeAgent):
         )
 
     def init(self, rng: np.random.Generator) -> State:
-        senses = Senses.empty(self.spec, self.settings.model, self.settings.rainbow.standardise)
-        critic = Critic(rng, senses.size, self.spec.controls, self.settings)
+        normaliser = Normaliser.empty(self.spec, self.settings.model, self.settings.rainbow.standardise)
+        critic = Critic(rng, normaliser.size, self.spec.controls, self.settings)
         support = Span.around_zero(self.settings.rainbow.largest_value)
         target, theirs = jax.device_put((critic, support), may_alias=False)
         return State(
             critic,
-            senses,
+            normaliser,
             support,
             Span.around_zero(),
             Span.around_zero(),
@@ -84,7 +84,7 @@ class RainbowAgent(ModelFreeAgent):
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Carry, Actions]:
         """Held random choices are those of Dabney et al. (2021). Epsilon stays their share of all decisions."""
-        best, _ = state.critic.best(state.senses(step.observation), step.legal_moves)
+        best, _ = state.critic.best(state.normaliser(step.observation), step.legal_moves)
         if explore is None:
             return carry, best
         draws, holds = (
@@ -103,8 +103,8 @@ class RainbowAgent(ModelFreeAgent):
     ) -> tuple[State, Metrics, None]:
         ours, (steps, mask) = self.settings.rainbow, self.layout.split(jax.tree.map(jnp.asarray, batch), "batch", 1)
         first = jax.tree.map(lambda each: each[0], steps)
-        senses = state.senses.updated(first.observation, mask[0])
-        earned, outlook = self.outlook(state, senses, steps, mask)
+        normaliser = state.normaliser.updated(first.observation, mask[0])
+        earned, outlook = self.outlook(state, normaliser, steps, mask)
         rewards, used = state.rewards.including(earned), state.used.including(earned).including(outlook.means)
         copies = (state.optimiser.count + 1) % ours.target_period == 0
         may_shrink = state.optimiser.count % ours.target_period == 0
@@ -113,7 +113,7 @@ class RainbowAgent(ModelFreeAgent):
         weights = (first.priority.min() / first.priority) ** ours.importance_power
 
         def loss(critic: Critic) -> tuple[Array, Array]:
-            losses = critic.losses(senses(first.observation), steps.action[1], wanted)
+            losses = critic.losses(normaliser(first.observation), steps.action[1], wanted)
             return jnp.mean(weights * losses), losses
 
         gradients, losses = jax.grad(loss, has_aux=True)(state.critic)
@@ -124,15 +124,17 @@ class RainbowAgent(ModelFreeAgent):
         metrics = {"loss/value": losses.mean(), "value/mean": outlook.means.mean(), "value/gradient_norm": norm}
         metrics |= {"value/lowest_atom": support.low, "value/highest_atom": support.high}
         metrics |= {"policy/epsilon": self._epsilon(state), PRIORITIES: jnp.sqrt(jnp.maximum(losses, 0))}
-        return State(critic, senses, support, rewards, used, target, theirs, moments), metrics, None
+        return State(critic, normaliser, support, rewards, used, target, theirs, moments), metrics, None
 
-    def outlook(self, state: State, senses: Senses, steps: Step, mask: Array) -> tuple[Float[Array, " rows"], Outlook]:
+    def outlook(
+        self, state: State, normaliser: Normaliser, steps: Step, mask: Array
+    ) -> tuple[Float[Array, " rows"], Outlook]:
         """Each window's discounted rewards; and those with the target's best legal option after them."""
         discounts = jnp.where(mask[1:], self.settings.behaviour.discount * ~steps.is_terminal[1:], 1)
         earned = jnp.sum(reach_weights(discounts) * steps.reward[1:] * mask[1:], axis=0)
         # Padding repeats a window's last row, so that is always where the transition arrives.
         last = jax.tree.map(lambda each: each[-1], steps)
-        _, masses = state.target.best(senses(last.observation), last.legal_moves)
+        _, masses = state.target.best(normaliser(last.observation), last.legal_moves)
         atoms = jnp.linspace(state.target_support.low, state.target_support.high, state.target.atoms)
         return earned, Outlook(earned[:, None] + discounts.prod(axis=0)[:, None] * atoms, masses)
 

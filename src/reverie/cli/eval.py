@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import tyro
 
 from reverie.cli.checkpoint_flag import which_checkpoint
-from reverie.cli.redirection import output_to_standard_error
 from reverie.cli.parsing import json_object, parse
+from reverie.cli.redirection import output_to_standard_error
 from reverie.errors import ReverieError
 from reverie.settings.options import checked_number
 

@@ -46,9 +46,9 @@ def run(arguments: Sequence[str]) -> None:
     destination.outputs.check()
 
     from reverie.export.bundle import write_bundle
+    from reverie.inference.snapshot import Snapshot
     from reverie.runs.progress import say
     from reverie.runs.selection import in_words
-    from reverie.inference.snapshot import Snapshot
 
     snapshot = Snapshot.load(folder, which)
     manifest = write_bundle(snapshot, destination, parsed.planner, parsed.seed)

@@ -62,17 +62,17 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
 
     from reverie.datasets.reading import observed_lengths
     from reverie.evaluation.backtest import window_sizes
-    from reverie.runs.config import Description
-    from reverie.runs.folder import RunFolder
     from reverie.report.forecast_files import forecast_outputs, save_backtest
+    from reverie.runs.config import RunConfig
+    from reverie.runs.folder import RunFolder
 
     folder = RunFolder.existing(parsed.run)
-    description = Description.read(folder.settings)
+    config = RunConfig.read(folder.settings)
     out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
-    has_pictures = any(each.get("picture") or each.get("cloud") for each in description.interface["observations"])
+    has_pictures = any(each.get("picture") or each.get("cloud") for each in config.env_spec["observations"])
     for name in paths:
         forecast_outputs(out, name, has_pictures).check()
-    data_sets = {name: read_like_fit([path], description.reading, flags) for name, path in paths.items()}
+    data_sets = {name: read_like_fit([path], config.reading, flags) for name, path in paths.items()}
     lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
     _check_out(out, data_sets)
@@ -90,7 +90,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     snapshot = calibrated(snapshot)
     for name, episodes in data_sets.items():
         result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
-        files = save_backtest(result, surprises, out, name, snapshot.interface.seconds_per_row)
+        files = save_backtest(result, surprises, out, name, snapshot.env_spec.seconds_per_row)
         results[name] = result.to_json() | {"surprise": surprises.to_json(), "files": list(map(str, files))}
     position = {"step": snapshot.checkpoint.steps, "updates": snapshot.checkpoint.updates}
     sizes = {"context": context, "horizon": horizon, "samples": parsed.samples}

@@ -14,8 +14,8 @@ from reverie.cli.reading import Reading, from_flags
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
-    from reverie.report.probe import Probe
     from reverie.inference.snapshot import Snapshot
+    from reverie.report.probe import Probe
 
 
 @dataclass(frozen=True)
@@ -49,14 +49,14 @@ def run(arguments: Sequence[str]) -> None:
             raise ReverieError(f"{flag} is for one run's own report. Give one run, and no --out.")
         print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
         return
-    from reverie.runs.folder import RunFolder
     from reverie.report.markup import is_own_page
+    from reverie.runs.folder import RunFolder
 
     folder, which = RunFolder.existing(parsed.runs[0]), which_checkpoint(parsed.checkpoint)
     if folder.report.is_file() and folder.report.stat().st_size and not is_own_page(folder.report):
         raise ReverieError(f"{folder.report} would be replaced, and Reverie did not write it. Move it away.")
-    from reverie.report.building import write_report
     from reverie.inference.snapshot import Snapshot
+    from reverie.report.building import write_report
 
     snapshot = Snapshot.load(folder, which)
     write_report(snapshot, _probe(snapshot, parsed.probe, flags) if parsed.probe else None)
@@ -65,10 +65,10 @@ def run(arguments: Sequence[str]) -> None:
 
 def _compare(names: Sequence[str], out: Path) -> Path:
     from reverie.outputs import Outputs
-    from reverie.runs.comparison import MOST_RUNS, Course
-    from reverie.runs.folder import RunFolder
     from reverie.report.comparison import render
     from reverie.report.markup import is_own_page
+    from reverie.runs.comparison import MOST_RUNS, Course
+    from reverie.runs.folder import RunFolder
 
     if len(names) > MOST_RUNS:
         raise ReverieError(f"{len(names)} runs are past the limit of {MOST_RUNS}. Compare fewer.")
@@ -88,7 +88,7 @@ def _probe(snapshot: "Snapshot", words: Sequence[str], flags: dict[str, Any]) ->
 
     snapshot.check_has_model()
     # What the fit left out is what the probe is for.
-    episodes = read_like_fit(list(map(Path, words)), snapshot.description.reading | {"observations": ()}, flags)
+    episodes = read_like_fit(list(map(Path, words)), snapshot.config.reading | {"observations": ()}, flags)
     if not episodes:
         raise ReverieError(f"{words[0]} holds no episodes. Give logs, or a run that has some.")
     return probe_run(snapshot, ", ".join(path.name for path in episodes.sources[:3]), episodes)

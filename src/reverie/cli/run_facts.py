@@ -9,24 +9,24 @@ if TYPE_CHECKING:
 def describe(folder: "RunFolder") -> dict[str, Any]:
     from reverie.datasets.storage.episode_folder import EpisodeFolder
     from reverie.runs.checkpoints import CheckpointFolder
-    from reverie.runs.config import Description
+    from reverie.runs.config import RunConfig
     from reverie.runs.parameters import parameter_counts
-    from reverie.setup.resolve import interface_of
+    from reverie.setup.resolve import env_spec_of
 
-    description, checkpoints = Description.read(folder.settings), CheckpointFolder(folder.checkpoints)
+    config, checkpoints = RunConfig.read(folder.settings), CheckpointFolder(folder.checkpoints)
     latest = checkpoints.latest()
     # A fit leaves its logs where they are, and has no episodes of its own to count.
-    fitted = latest if description.settings.learns_from == "logs" else None
-    rows = fitted.steps // (description.settings.env.action_repeat or 1) if fitted else 0
+    fitted = latest if config.settings.learns_from == "logs" else None
+    rows = fitted.steps // (config.settings.env.action_repeat or 1) if fitted else 0
     return ({"episodes": fitted.episodes, "steps": fitted.steps, "rows": rows} if fitted else {}) | {
         "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
         "updates": latest.updates if latest else 0,
         "checkpoints": [saved.step for saved in checkpoints.files()],
-        "env": description.env_name,
-        "observe": description.observe,
-        "preset": description.preset,
-        "seed": description.seed,
-        "read_as": interface_of(folder, description).describe(description.settings.learns_from != "logs"),
-        "settings": description.shown_settings,
+        "env": config.env_name,
+        "observe": config.observe,
+        "preset": config.preset,
+        "seed": config.seed,
+        "read_as": env_spec_of(folder, config).describe(config.settings.learns_from != "logs"),
+        "settings": config.shown_settings,
         "parameters": parameter_counts(latest.arrays) if latest else {},
     }

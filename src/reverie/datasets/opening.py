@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from reverie.data import hdf5, matlab, npz
+from reverie.datasets.containers import hdf5, matlab, npz
 from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.options import Reading
 from reverie.datasets.containers.rows import Array
+from reverie.datasets.options import Reading
 from reverie.datasets.tables.table import Table, check_size
 from reverie.datasets.unreadable import Unreadable, blaming
 

@@ -12,12 +12,20 @@ from reverie.datasets.checks.series import sample_of
 from reverie.datasets.checks.shifted_actions import shifted_actions_warning
 from reverie.datasets.detection import Detector, with_whole_steps
 from reverie.datasets.formats.own import Own
-from reverie.datasets.storage.leftovers import recover
 from reverie.datasets.notes import some
 from reverie.datasets.opening import KNOWN, stops_in_mid_line
 from reverie.datasets.options import Reading
 from reverie.datasets.scan import Scan
-from reverie.datasets.sources import DATA_SUFFIXES, checked_paths, copies_among, files_in, is_in_memory, is_minari, is_run
+from reverie.datasets.sources import (
+    DATA_SUFFIXES,
+    checked_paths,
+    copies_among,
+    files_in,
+    is_in_memory,
+    is_minari,
+    is_run,
+)
+from reverie.datasets.storage.leftovers import recover
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from reverie.datasets.containers.rows import Array
 from reverie.datasets.options import spelled
 from reverie.datasets.reading import Recordings
-from reverie.datasets.containers.rows import Array
 from reverie.datasets.tables.table import Column, Table
 
 

@@ -18,7 +18,7 @@ from reverie.settings.mesh import MeshPlan
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
-    from reverie.distributed.process_group import Team
+    from reverie.distributed.process_group import ProcessGroup
 
 _JOINING_SECONDS, _HEARTBEAT_SECONDS = 300, 30
 # A process that ends its script waits for the others, which would be aborted if it gave up.
@@ -71,10 +71,10 @@ class Cluster:
         return Cluster(plan._replace(processes=processes), coordinator, rank, bool(launched))
 
     @contextlib.contextmanager
-    def joined(self, out: object) -> Iterator["Team"]:
+    def joined(self, out: object) -> Iterator["ProcessGroup"]:
         with _environment_defaults(_room_for_virtual_devices(self.mesh.devices_per_process)):
             if self.mesh.processes == 1:
-                yield self._team()
+                yield self._process_group()
                 return
             if out is None:
                 raise ReverieError("Several processes need the same out. Give a folder that all of them can reach.")
@@ -83,10 +83,10 @@ class Cluster:
                 try:
                     with _without_preempting():
                         self._initialise()
-                        team = self._team()
-                        team.check_agrees("the mesh", team.mesh)
+                        process_group = self._process_group()
+                        process_group.check_agrees("the mesh", process_group.mesh)
                     atexit.unregister(_leave_at_once)
-                    yield team
+                    yield process_group
                 except BaseException as error:
                     # JAX would wait at exit for the others, which are waiting for this one.
                     atexit.register(_leave_at_once)
@@ -140,27 +140,27 @@ class Cluster:
                 "Leave num_processes and process_id out."
             )
 
-    def _team(self) -> "Team":
+    def _process_group(self) -> "ProcessGroup":
         import jax
 
-        from reverie.distributed.process_group import Team
+        from reverie.distributed.process_group import ProcessGroup
 
         mesh, processes = self.mesh, self.mesh.processes
         if not mesh.axes and processes == 1:
-            return Team()
+            return ProcessGroup()
         found = min(len([each for each in jax.devices() if each.process_index == rank]) for rank in range(processes))
         found = found if processes > 1 else jax.local_device_count()
         if not mesh.axes:
             return replace(
                 self, mesh=MeshPlan.checked({"data": found * processes}, None)._replace(processes=processes)
-            )._team()
+            )._process_group()
         if mesh.devices_per_process > found:
             virtual = f", or make virtual ones with JAX_NUM_CPU_DEVICES={mesh.devices_per_process}"
             raise ReverieError(
                 f"The mesh {mesh} needs {mesh.devices_per_process} devices{' in each process' * (processes > 1)}, and "
                 f"JAX sees {found}. Choose a smaller mesh{virtual * (jax.default_backend() == 'cpu')}."
             )
-        return Team(mesh, self.rank)
+        return ProcessGroup(mesh, self.rank)
 
 
 def make_room_for_virtual_devices(count: int = 1) -> None:

@@ -17,7 +17,7 @@ from reverie.settings.mesh import MeshPlan
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """One process alone is a team too, in which nothing waits."""
 
     mesh: MeshPlan = field(default=MeshPlan())
@@ -28,7 +28,7 @@ class Team:
         return self.mesh.processes
 
     @property
-    def leads(self) -> bool:
+    def is_rank_zero(self) -> bool:
         """The leader tests, and writes all but the others' episodes."""
         return self.rank == 0
 
@@ -53,12 +53,12 @@ class Team:
         self.any(False)
 
     @contextlib.contextmanager
-    def leader_first(self) -> Iterator[None]:
+    def rank_zero_first(self) -> Iterator[None]:
         """The others enter once the leader has left, and find what it wrote."""
-        if not self.leads:
+        if not self.is_rank_zero:
             self.wait()
         yield
-        if self.leads:
+        if self.is_rank_zero:
             self.wait()
 
     def check_agrees(self, subject: str, value: object) -> None:
@@ -69,5 +69,5 @@ class Team:
             )
 
     def say(self, message: str) -> None:
-        if self.leads:
+        if self.is_rank_zero:
             say(message)

@@ -9,8 +9,8 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs.rendering import opengl
 from reverie.envs.borrowing import logging_and_warnings_kept
+from reverie.envs.rendering import opengl
 from reverie.errors import ReverieError
 
 # Cheap frames have no multisampling. Averaging a larger one down places an edge to a fraction of a pixel.

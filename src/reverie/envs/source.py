@@ -9,15 +9,14 @@ from typing import Any
 
 import gymnasium
 
-from reverie.envs import dm_control
-from reverie.envs import installed
-from reverie.envs.rendering import sdl
+from reverie.envs import dm_control, installed
 from reverie.envs.adapter import Env, accepts, adapted, adapted_within
-from reverie.envs.errors import blaming_the_environment
 from reverie.envs.borrowing import logging_and_warnings_kept
+from reverie.envs.errors import blaming_the_environment
+from reverie.envs.neighbours import importable
+from reverie.envs.rendering import sdl
 from reverie.envs.rendering.camera import CLIP_SIZE, rendering_of
 from reverie.envs.rendering.mujoco_renderers import adopt_renderers
-from reverie.envs.neighbours import importable
 from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError

@@ -11,19 +11,18 @@ import numpy as np
 from jaxtyping import Int
 
 from reverie.core import Episode, Step
+from reverie.datasets.conforming.episodes import conformed
 from reverie.datasets.notes import some
 from reverie.datasets.reading import LazyEpisodes, observed_lengths
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.names import places_of
 from reverie.evaluation.backtest import Backtest, Compared, window_starts
-from reverie.runs.progress import say
-from reverie.inference.surprises import Surprises
 from reverie.inference.forecasts import futures_of
-from reverie.evaluation.holdout import part_of
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import surprises_in
+from reverie.inference.surprises import Surprises
+from reverie.names import places_of
+from reverie.runs.progress import say
 
 _WINDOWS, _PICTURE_WINDOWS = 128, 16
 # Long horizons, large pictures and many samples get fewer windows.
@@ -33,10 +32,10 @@ _MOST_NUMBERS = 2**25
 def backtest(
     snapshot: Snapshot, name: str, episodes: LazyEpisodes, context: int, horizon: int, samples: int
 ) -> tuple[Backtest, Surprises]:
-    most = _PICTURE_WINDOWS if snapshot.interface.has_pictures else _WINDOWS
+    most = _PICTURE_WINDOWS if snapshot.env_spec.has_pictures else _WINDOWS
     try:
-        conformed(snapshot.belief_interface, episodes[0])
-        _tell_of_renaming(snapshot.interface, name, episodes[0])
+        conformed(snapshot.belief_env_spec, episodes[0])
+        _tell_of_renaming(snapshot.env_spec, name, episodes[0])
         if short := sum(length + 1 < context + horizon for length in observed_lengths(episodes)):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
         say(f"{name}: forecasting {horizon:,} rows in evenly spaced windows")
@@ -46,14 +45,14 @@ def backtest(
         raise ReverieError(f"{name} does not fit this run. {error}") from error
     if not all(np.isfinite(each.mean).all() for _, each in result.labelled()):
         warnings.warn(f"A forecast of {name} is not finite. Shorten the horizon, or fit for longer.", stacklevel=2)
-    return _by_sensor(result, snapshot.interface), surprises
+    return _by_sensor(result, snapshot.env_spec), surprises
 
 
-def _by_sensor(result: Backtest, interface: Interface) -> Backtest:
+def _by_sensor(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
     arrays = [
         {name: vars(each)[field.name] for name, each in result.observations.items()} for field in fields(Compared)
     ]
-    unpacked = list(map(interface.unpacked, arrays))
+    unpacked = list(map(env_spec.unpacked, arrays))
     return replace(result, observations={name: Compared(*(each[name] for each in unpacked)) for name in unpacked[0]})
 
 
@@ -67,13 +66,13 @@ def compared_on(
     with_pictures: bool = True,
 ) -> Backtest:
     spec = snapshot.agent.spec
-    interface = replace(snapshot.interface, has_rewards=snapshot.knows_rewards and episodes[0].rewards is not None)
+    env_spec = replace(snapshot.env_spec, has_rewards=snapshot.knows_rewards and episodes[0].rewards is not None)
     numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon)
     if with_pictures:
         numbers += sum(math.prod(each.shape) for each in spec.inputs) * horizon * (samples + 2)
         numbers *= snapshot.agent.settings.model.members
     starts = window_starts(observed_lengths(episodes), context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
-    windows = list(_windows(interface, episodes, starts, context + horizon))
+    windows = list(_windows(env_spec, episodes, starts, context + horizon))
     seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
     mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
@@ -88,24 +87,24 @@ def compared_on(
     def observed(key: str) -> Compared:
         return compared(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
-    reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if interface.has_rewards else None
+    reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
-    planned = interface.actuator.from_agent(np.concatenate([each.action for each in ahead]))
+    planned = env_spec.actuator.from_agent(np.concatenate([each.action for each in ahead]))
     actions = dict(
-        zip(interface.actuator.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
+        zip(env_spec.actuator.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
     )
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
 
 
 def _windows(
-    interface: Interface, episodes: Sequence[Episode], starts: Int[np.ndarray, "windows 2"], rows: int
+    env_spec: EnvironmentSpec, episodes: Sequence[Episode], starts: Int[np.ndarray, "windows 2"], rows: int
 ) -> Iterator[Step]:
     """Only one episode is in memory at a time."""
     for index, places in itertools.groupby(starts.tolist(), lambda place: place[0]):
-        episode = conformed(interface, episodes[index])
+        episode = conformed(env_spec, episodes[index])
         for _, start in places:
             # From a row earlier, as a row arrives with the action and reward that led to it.
-            steps = interface.steps_of(part_of(episode, max(start - 1, 0), start + rows - 1))
+            steps = env_spec.steps_of(episode.part(max(start - 1, 0), start + rows - 1))
             yield _rows(steps, slice(-rows, None))
 
 
@@ -113,11 +112,11 @@ def _rows(steps: Step, part: slice) -> Step:
     return Step.from_columns({name: column[part].copy() for name, column in steps.columns().items()})
 
 
-def _tell_of_renaming(interface: Interface, name: str, episode: Episode) -> None:
-    theirs, ours = [*episode.observations, *episode.disturbances], [sensor.name for sensor in interface.sensors]
+def _tell_of_renaming(env_spec: EnvironmentSpec, name: str, episode: Episode) -> None:
+    theirs, ours = [*episode.observations, *episode.disturbances], [sensor.name for sensor in env_spec.sensors]
     if not set(ours) <= set(theirs):
         say(f"{name}: no name matches, so {', '.join(theirs)} is read as the run's {', '.join(ours)}, by position.")
     elif unused := sorted(set(theirs) - set(ours), key=theirs.index):
         say(f"{name}: the run does not read {some(unused, 12)}.")
-    if (given := episode.action_names) and (known := interface.actuator.names) and not places_of(known, given):
+    if (given := episode.action_names) and (known := env_spec.actuator.names) and not places_of(known, given):
         say(f"{name}: {given[0]} is read as the run's only action, {known[0]}.")

@@ -7,17 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.datasets.reading import observed_lengths
+from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import CONTEXT, Backtest, Compared
-from reverie.inference.surprises import threshold_from
-from reverie.runtime.averaging import Arrays
 from reverie.evaluation.backtesting import compared_on
 from reverie.inference.forecasts import FORECAST
-from reverie.evaluation.holdout import part_of
-from reverie.training.logger import stored_episodes
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
+from reverie.inference.surprises import threshold_from
+from reverie.runtime.averaging import Arrays
 from reverie.uncertainty.calibration import Stretch, stretched
 
 _MOST_EPISODES, _HORIZON, _PICTURE_HORIZON = 20, 32, 16
@@ -28,7 +26,7 @@ _FEWEST_ROWS = 10
 
 def held_out(snapshot: Snapshot) -> list[Episode]:
     """The newest of them."""
-    stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.interface, newest_first=True)
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.env_spec, newest_first=True)
     return [episode for _, episode in itertools.islice(stored, _MOST_EPISODES)]
 
 
@@ -37,14 +35,14 @@ def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest |
     lengths = observed_lengths(episodes)
     if sum(lengths) < _FEWEST_ROWS:
         return None
-    return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.interface.has_pictures)
+    return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.env_spec.has_pictures)
 
 
 def calibrated(snapshot: Snapshot) -> Snapshot:
     """A run calibrates only the checkpoint that it ends with. Any other is calibrated when it is first needed."""
     if not needs_calibration(snapshot):
         return snapshot
-    stored = stored_episodes(EpisodeFolder(snapshot.folder.episodes), snapshot.interface, newest_first=True)
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.episodes), snapshot.env_spec, newest_first=True)
     return _with_arrays(snapshot, snapshot.checkpoint.arrays | calibration_of(snapshot, (each for _, each in stored)))
 
 
@@ -69,20 +67,20 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     for stage, source in enumerate(sources):
         results = dict[str, Compared]()
         # Pictures are dear, and have errors enough in a few windows. The rest need many.
-        for with_pictures in (True, False) if snapshot.interface.has_pictures else (False,):
+        for with_pictures in (True, False) if snapshot.env_spec.has_pictures else (False,):
             results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
         for name, each in results.items():
             errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
             stretch = Stretch.fitted(errors, stretched(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
-    rows = (_MOST_PICTURES if snapshot.interface.has_pictures else _MOST_ROWS) // len(episodes)
+    rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)
     parts = (
-        part_of(each, 0, min(rows, length))
+        each.part(0, min(rows, length))
         for each, length in zip(episodes, observed_lengths(episodes), strict=True)
         if length
     )
-    misses = [misses_in(snapshot, snapshot.interface.steps_of(part)) for part in parts]
+    misses = [misses_in(snapshot, snapshot.env_spec.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
         arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
@@ -100,7 +98,7 @@ def _window_of(lengths: list[int]) -> tuple[int, int]:
 def _backtest(snapshot: Snapshot, episodes: list[Episode], context: int, horizon: int, with_pictures: bool) -> Backtest:
     if with_pictures:
         return compared_on(snapshot, episodes, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
-    return compared_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.interface.has_pictures)
+    return compared_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.env_spec.has_pictures)
 
 
 def _with_arrays(snapshot: Snapshot, arrays: Arrays) -> Snapshot:

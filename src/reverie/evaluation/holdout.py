@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import jax
@@ -10,12 +9,12 @@ import numpy as np
 
 from reverie.agents import Agent
 from reverie.core import Episode
-from reverie.replay.windows import spread_over
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.replay.windows import spread_over
+from reverie.runtime import compiled
 from reverie.seeding import generator_for, key_for
 from reverie.settings import Settings
-from reverie.runtime import compiled
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
 _LARGEST_SHARE, _LONG_WINDOW = 0.35, 128
@@ -38,11 +37,11 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> lis
     if len(episode) - rows < _FEWEST_ROWS:
         raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
     # A log often ends at rest, where any forecast is right. Then the latest stretch that moves is taken.
-    parts = (part_of(episode, stop - rows, stop) for stop in range(len(episode), rows, -max(1, rows // 2)))
+    parts = (episode.part(stop - rows, stop) for stop in range(len(episode), rows, -max(1, rows // 2)))
     return [
         next(
             (part for part in parts if not _is_still(part, episode)),
-            part_of(episode, len(episode) - rows, len(episode)),
+            episode.part(len(episode) - rows, len(episode)),
         )
     ]
 
@@ -58,22 +57,6 @@ def _is_still(part: Episode, whole: Episode) -> bool:
     return bool(overall.any() and (within <= _STILL_SPREAD * overall).all())
 
 
-def part_of(episode: Episode, start: int, stop: int) -> Episode:
-    return replace(
-        episode,
-        observations={name: rows[start : stop + 1] for name, rows in episode.observations.items()},
-        disturbances={name: rows[start : stop + 1] for name, rows in episode.disturbances.items()},
-        actions=episode.actions[start:stop],
-        rewards=None if episode.rewards is None else episode.rewards[start:stop],
-        dense_rewards=None if episode.dense_rewards is None else episode.dense_rewards[start:stop],
-        terminated=episode.terminated and stop == len(episode),
-        lacks_last_observation=episode.lacks_last_observation and stop == len(episode),
-        steps=0,
-        players=None,
-        legal_moves=None,
-    )
-
-
 def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
     """What is left for training. Matching by content keeps the same rows out when a fit resumes with more data."""
     for index, held in enumerate(held_out):
@@ -82,7 +65,7 @@ def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
         ).tolist():
             if start + len(held) <= len(episode) and _is_at(held, episode, start):
                 spans = (0, start), (start + len(held), len(episode))
-                parts = [part_of(episode, first, last) for first, last in spans if first < last]
+                parts = [episode.part(first, last) for first, last in spans if first < last]
                 return [left for part in parts for left in without(held_out[index + 1 :], part)]
     return [episode]
 
@@ -102,13 +85,13 @@ class Validator:
     A model that trains on rollouts is judged on longer ones, as a slow drift hardly shows within a window.
     """
 
-    def __init__(self, held_out: Sequence[Episode], interface: Interface, settings: Settings, basis: str) -> None:
+    def __init__(self, held_out: Sequence[Episode], env_spec: EnvironmentSpec, settings: Settings, basis: str) -> None:
         self.basis = basis
         longest, trained = 1 + max(map(len, held_out)), settings.learning.window
         window = min(max(trained, _LONG_WINDOW if settings.loss.rollout_weight else 0), longest)
-        most = _PICTURE_WINDOWS if interface.has_pictures else _WINDOWS
-        self._batch = spread_over([interface.steps_of(episode) for episode in held_out], window, most)
-        self._context, self._has_rewards = max(min(trained, longest) // 4, 1), interface.has_rewards
+        most = _PICTURE_WINDOWS if env_spec.has_pictures else _WINDOWS
+        self._batch = spread_over([env_spec.steps_of(episode) for episode in held_out], window, most)
+        self._context, self._has_rewards = max(min(trained, longest) // 4, 1), env_spec.has_rewards
 
     def error_ratio(self, agent: Agent, state: Any) -> float:
         """The model's error over that of repeating the last value, as a geometric mean of all that is predicted."""

@@ -14,23 +14,23 @@ from reverie.agents import Agent
 from reverie.agents.base import Decision
 from reverie.core import LEGAL_MOVES, Step
 from reverie.envs.spaces.actions import Action
+from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
 from reverie.envs.stepping.env_pool import simulators_of
-from reverie.envs.spaces.env_spec import Arrival, Interface
-from reverie.envs.stepping.recorder import Recorder
 from reverie.envs.stepping.env_replay import Script, return_of
+from reverie.envs.stepping.recorder import Recorder
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
+from reverie.evaluation.scoring import env_to_play_in
+from reverie.inference.snapshot import Snapshot
+from reverie.jax_settings import jit
 from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
 from reverie.runs.progress import say
-from reverie.jax_settings import jit
-from reverie.seeding import generator_for, key_for
 from reverie.runtime.compiled import RawKey, typed_key
+from reverie.seeding import generator_for, key_for
 from reverie.setup.rebuilding import source_of
-from reverie.evaluation.scoring import env_to_play_in
-from reverie.inference.snapshot import Snapshot
 
 Scores = dict[str, Float[np.ndarray, " candidates"]]
 
@@ -38,7 +38,7 @@ Scores = dict[str, Float[np.ndarray, " candidates"]]
 class Seat(NamedTuple):
     snapshot: Snapshot
     simulator: Simulator
-    interface: Interface
+    env_spec: EnvironmentSpec
 
 
 class Considered(NamedTuple):
@@ -70,7 +70,7 @@ class Rivalry:
 
     def judged(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
         _check_comparable(own, rival)
-        if own.description.settings.is_real and self.env_id is None:
+        if own.config.settings.is_real and self.env_id is None:
             raise ReverieError(
                 "rival plays many plans in copies of the plant, which may be real. Give --env a simulator."
             )
@@ -80,17 +80,17 @@ class Rivalry:
                 yield from self._episode(episode, *seats)
 
     def _seat(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Seat:
-        source = cleanup.enter_context(contextlib.closing(source_of(host.description, self.env_id, self.env_kwargs)))
-        env, interface = env_to_play_in(source, snapshot.description, snapshot.interface)
-        simulators = simulators_of([env], interface)
+        source = cleanup.enter_context(contextlib.closing(source_of(host.config, self.env_id, self.env_kwargs)))
+        env, env_spec = env_to_play_in(source, snapshot.config, snapshot.env_spec)
+        simulators = simulators_of([env], env_spec)
         if not isinstance(simulators, list):
             raise ReverieError("A vector environment cannot be stepped alone. Give --env a single one.")
-        simulator = _LegalSimulator(simulators[0], interface) if interface.masks_moves else simulators[0]
-        return Seat(snapshot, simulator, interface)
+        simulator = _LegalSimulator(simulators[0], env_spec) if env_spec.masks_moves else simulators[0]
+        return Seat(snapshot, simulator, env_spec)
 
     def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[Judged]:
         script, decisions = self._played(episode, own)
-        seen = script if _read_alike(own.interface, rival.interface) else script.repeated_in(rival.simulator)
+        seen = script if _read_alike(own.env_spec, rival.env_spec) else script.repeated_in(rival.simulator)
         if seen is None:
             raise ReverieError(
                 "The runs observe differently, and the environment does not repeat an episode for its seed. "
@@ -105,11 +105,11 @@ class Rivalry:
         beliefs = {"own": [each.belief for each in decisions], "rival": _beliefs(rival, seen, rows[-1])}
         for row in rows:
             say(f"Episode {episode + 1} of {self.episodes}: scoring the candidates of decision {row:,}")
-            plans = [_executed(own.interface, each, script.orders[row].action) for each in decisions[row].plans]
+            plans = [_executed(own.env_spec, each, script.orders[row].action) for each in decisions[row].plans]
             scores = {"planner": decisions[row].scores}
-            for name, (snapshot, _, interface) in (("own", own), ("rival", rival)):
-                actions = np.stack([interface.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
-                legal = decisions[row].legal if interface.masks_moves else None
+            for name, (snapshot, _, env_spec) in (("own", own), ("rival", rival)):
+                actions = np.stack([env_spec.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
+                legal = decisions[row].legal if env_spec.masks_moves else None
                 returns = _returns(snapshot.agent, snapshot.state, beliefs[name][row], legal, actions)
                 scores[name] = np.asarray(returns, float)
             if simulates:
@@ -117,30 +117,30 @@ class Rivalry:
             yield Judged(episode, row, scores)
 
     def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Considered]]:
-        (snapshot, simulator, interface), script, decisions = seat, Script(), list[Considered]()
-        agent, recorder = snapshot.agent, Recorder(interface)
+        (snapshot, simulator, env_spec), script, decisions = seat, Script(), list[Considered]()
+        agent, recorder = snapshot.agent, Recorder(env_spec)
         belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
         while not recorder.take(order, script.play(simulator, order)):
             key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
             assert recorder.arrival
-            step = interface.steps_for([recorder.arrival])
+            step = env_spec.steps_for([recorder.arrival])
             belief = _track(agent, snapshot.state, belief, step, key)
             legal = None if step.legal_moves is None else step.legal_moves[0]
             action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, legal, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
             plans = np.asarray(tried).swapaxes(0, 1)[kept]
             decisions.append(Considered(belief, legal, plans, np.asarray(scores, float)[kept]))
-            order = recorder.order_for(interface.actuator.execute(np.asarray(action), recorder.arrival.action))
+            order = recorder.order_for(env_spec.actuator.execute(np.asarray(action), recorder.arrival.action))
         return script, decisions
 
 
 class _LegalSimulator(Simulator):
     """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
 
-    def __init__(self, simulator: Simulator, interface: Interface) -> None:
-        self._simulator, self._actuator = simulator, interface.actuator
-        self._mask = np.ones(sum(interface.actuator.controls.choices), bool)
+    def __init__(self, simulator: Simulator, env_spec: EnvironmentSpec) -> None:
+        self._simulator, self._actuator = simulator, env_spec.actuator
+        self._mask = np.ones(sum(env_spec.actuator.controls.choices), bool)
 
     def send(self, order: Order) -> None:
         action = None if order.action is None else self._made_legal(order.action)
@@ -167,26 +167,26 @@ def _check_comparable(own: Snapshot, rival: Snapshot) -> None:
     for each in (own, rival):
         if not each.knows_rewards:
             raise ReverieError(f"{each.folder.path} has learned no reward, so it cannot score plans. Give another run.")
-    if rates := own.interface.differing_rates(rival.interface):
+    if rates := own.env_spec.differing_rates(rival.env_spec):
         raise ReverieError(
             f"A decision lasts {rates[0]:g} {rates[2]} in one run and {rates[1]:g} in the other, so their plans do "
             "not compare. Train them with the same action_repeat."
         )
 
 
-def _read_alike(one: Interface, other: Interface) -> bool:
+def _read_alike(one: EnvironmentSpec, other: EnvironmentSpec) -> bool:
     return replace(other, actuator=one.actuator) == one
 
 
-def _executed(interface: Interface, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
-    return [previous := interface.actuator.execute(decision, previous) for decision in plan]
+def _executed(env_spec: EnvironmentSpec, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
+    return [previous := env_spec.actuator.execute(decision, previous) for decision in plan]
 
 
 def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
-    snapshot, _, interface = seat
+    snapshot, _, env_spec = seat
     beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
     for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
-        step = interface.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])
+        step = env_spec.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])
         beliefs.append(_track(snapshot.agent, snapshot.state, beliefs[-1], step, key_for(0, "rival", row)))
     return beliefs[1:]
 
@@ -201,7 +201,7 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
 def _decide(agent: Agent, state: Any, belief: Belief, warm: Array, step: Step, legal: Legal, key: RawKey) -> Decision:
     last = last_action(agent.spec.controls, step.action, step.is_first)
     decision = agent.decide(state, jax.tree.map(lambda each: each[0], belief), warm, last[0], legal, typed_key(key))
-    action = agent.executed(decision.action[None], last, legal, jnp.zeros((2, *last.shape)), None)
+    action = agent.execute(decision.action[None], last, legal, jnp.zeros((2, *last.shape)), None)
     return decision._replace(action=action[0])
 
 
@@ -211,5 +211,5 @@ def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Ar
     model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
     if legal is not None:
         actions = legal_plans(model, agent.spec.controls, start, legal, actions)
-    arrivals = model.dynamics.arrivals(start, actions)
+    arrivals = model.dynamics.next_features(start, actions)
     return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)

@@ -5,12 +5,12 @@ from typing import Any
 import jax
 import numpy as np
 
-from reverie.replay.loaders import Loader
+from reverie.inference.snapshot import Snapshot
 from reverie.models.last_layers import LAST_LAYER
-from reverie.seeding import generator_for, key_for
+from reverie.replay.loaders import Loader
 from reverie.runtime import compiled
 from reverie.runtime.averaging import Arrays
-from reverie.inference.snapshot import Snapshot
+from reverie.seeding import generator_for, key_for
 from reverie.uncertainty.layer import sample_last_layer
 
 _MOST_ROWS = 8192
@@ -18,7 +18,7 @@ _MOST_ROWS = 8192
 
 def last_layers_of(snapshot: Snapshot, loader: Loader) -> Arrays:
     """The rows are about as many as replay holds, up to a limit, as their number sets how sure the layers are."""
-    agent, seed, doubt = snapshot.agent, snapshot.description.seed, snapshot.agent.settings.doubt
+    agent, seed, doubt = snapshot.agent, snapshot.config.seed, snapshot.agent.settings.doubt
     examples, left = list[Any](), min(sum(loader.lengths), _MOST_ROWS)
     while left > 0:
         with loader.without_eventful_windows():

@@ -8,29 +8,29 @@ from typing import Any
 
 from reverie.core import Episode
 from reverie.envs.adapter import Env
-from reverie.envs.stepping.batch import EnvBatch
-from reverie.setup.compatibility import played_through
-from reverie.envs.stepping.env_pool import Fleet
-from reverie.envs.stepping.hardware import resting_in_words
-from reverie.envs.spaces.env_spec import Interface
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.batch import EnvBatch
+from reverie.envs.stepping.env_pool import EnvPool
+from reverie.envs.stepping.hardware import resting_in_words
 from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
+from reverie.evaluation.playing import Seat, play
+from reverie.evaluation.trials import deal_test_tasks, episodes_in_trial
+from reverie.inference.goals import examples_of, seeking
+from reverie.inference.snapshot import Snapshot
 from reverie.runs.checkpoints import Checkpoint
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
+from reverie.runtime.interrupts import Interrupts
 from reverie.settings import PlannerSettings
 from reverie.settings.options import with_values
-from reverie.evaluation.playing import Seat, play
-from reverie.inference.goals import examples_of, seeking
-from reverie.runtime.interrupts import Interrupts
-from reverie.setup.resolve import check_same_interface, interface_of, make_for, probe, refuse_differences, resting
+from reverie.setup.compatibility import played_through
 from reverie.setup.rebuilding import source_of
-from reverie.inference.snapshot import Snapshot
-from reverie.evaluation.trials import deal_test_tasks, episodes_in_trial
+from reverie.setup.resolve import check_same_env_spec, env_spec_of, make_for, probe, refuse_differences, resting
 
 _PURPOSE = "evaluation"
 _USUAL_EPISODES, _MOST_USUAL_TRIALS, _USUAL_GAMES = 10, 100, 1000
@@ -60,31 +60,31 @@ class Examination:
 
     def scores(self, folder: RunFolder, checkpoints: Iterable[Checkpoint]) -> Iterator[Score]:
         """Each is filed as it is made."""
-        description = self._with_plant(folder, self._with_tasks(Description.read(folder.settings)))
+        config = self._with_plant(folder, self._with_tasks(RunConfig.read(folder.settings)))
         with contextlib.ExitStack() as cleanup:
-            source = cleanup.enter_context(contextlib.closing(source_of(description, self.env_id, self.env_kwargs)))
+            source = cleanup.enter_context(contextlib.closing(source_of(config, self.env_id, self.env_kwargs)))
             # The rest action must suit the plant, whose bounds may be wider than those of a fit's logs.
-            stored = replace(description, settings=with_values(description.settings, {"rest_action": None}))
-            first, interface = env_to_play_in(source, description, interface_of(folder, stored))
-            interface, settings = resting(interface, description.settings), description.settings.env
+            stored = replace(config, settings=with_values(config.settings, {"rest_action": None}))
+            first, env_spec = env_to_play_in(source, config, env_spec_of(folder, stored))
+            env_spec, settings = resting(env_spec, config.settings), config.settings.env
             # A lone copy may be hardware, whatever the run was trained on.
             is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
-            envs = min(self._trials(description), settings.envs)
+            envs = min(self._trials(config), settings.envs)
             settings = replace(
                 settings, envs=envs, hardware=is_alone if settings.hardware is None else settings.hardware
             )
             if settings.hardware:
-                interface = _resting_as_the_plant_does(interface)
-                say(f"Playing in {resting_in_words(interface.actuator)}")
+                env_spec = _resting_as_the_plant_does(env_spec)
+                say(f"Playing in {resting_in_words(env_spec.actuator)}")
                 cleanup.enter_context(Interrupts(at_once=True)).stop_on_suspend()
-            fleet = cleanup.enter_context(contextlib.closing(Fleet(source, first, interface, settings, tell=say)))
-            planner = self.planner or description.settings.planner.planner
+            env_pool = cleanup.enter_context(contextlib.closing(EnvPool(source, first, env_spec, settings, tell=say)))
+            planner = self.planner or config.settings.planner.planner
             planner = PlannerSettings.planner if self.goal and planner == "policy" else planner
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
             conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
             conditions |= {"partner": self.partner} if self.partner else {}
-            partner = self._partner(interface)
-            examples = None if self.goal is None else examples_of(interface, self.goal)
+            partner = self._partner(env_spec)
+            examples = None if self.goal is None else examples_of(env_spec, self.goal)
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
                 snapshot = Snapshot.of(folder, stored, checkpoint)
@@ -94,50 +94,50 @@ class Examination:
                     snapshot.check_has_a_goal(
                         "Give it a --goal, or play it in Python with agent.policy(reward_fn=...)."
                     )
-                score = self._score(snapshot.with_planner(self.planner), fleet, partner)
+                score = self._score(snapshot.with_planner(self.planner), env_pool, partner)
                 log.add(score)
                 yield score
 
-    def _with_plant(self, folder: RunFolder, description: Description) -> Description:
+    def _with_plant(self, folder: RunFolder, config: RunConfig) -> RunConfig:
         changes = dict[str, Any]()
-        if description.settings.is_real and self.env_id is None and folder.is_training:
+        if config.settings.is_real and self.env_id is None and folder.is_training:
             raise ReverieError("This run is using its hardware now. Wait for it to end, or give --env a simulator.")
         if self.rest_action:
-            if not (self.hardware or description.settings.is_real):
+            if not (self.hardware or config.settings.is_real):
                 raise ReverieError("--rest-action is for a real plant. Add --hardware, or leave it out.")
             changes["rest_action"] = self.rest_action
         if self.hardware:
             changes["hardware"] = True
-        return replace(description, settings=with_values(description.settings, changes))
+        return replace(config, settings=with_values(config.settings, changes))
 
-    def _with_tasks(self, description: Description) -> Description:
+    def _with_tasks(self, config: RunConfig) -> RunConfig:
         if self.tasks is None:
-            return description
-        if not description.tasks:
+            return config
+        if not config.tasks:
             raise ReverieError("--tasks has no effect, as only a run of the meld preset has tasks. Leave it out.")
-        return replace(description, test_tasks=checked_tasks("tasks", self.tasks))
+        return replace(config, test_tasks=checked_tasks("tasks", self.tasks))
 
-    def _trials(self, description: Description) -> int:
+    def _trials(self, config: RunConfig) -> int:
         if self.episodes:
-            return -(-self.episodes // episodes_in_trial(description))
-        if description.interface["players"] > 1:
+            return -(-self.episodes // episodes_in_trial(config))
+        if config.env_spec["players"] > 1:
             return _USUAL_GAMES
-        return min(len(description.test_tasks or description.tasks), _MOST_USUAL_TRIALS) or _USUAL_EPISODES
+        return min(len(config.test_tasks or config.tasks), _MOST_USUAL_TRIALS) or _USUAL_EPISODES
 
-    def _partner(self, interface: Interface) -> Snapshot | None:
+    def _partner(self, env_spec: EnvironmentSpec) -> Snapshot | None:
         if self.partner is None:
             return None
-        if interface.players == 1:
+        if env_spec.players == 1:
             raise ReverieError("--partner has no effect, as this is no game of turns. Leave it out.")
         partner = Snapshot.load(RunFolder.existing(self.partner))
         refuse_differences(
-            partner.interface.describe(), interface.describe(), "the partner's game", "Choose another run."
+            partner.env_spec.describe(), env_spec.describe(), "the partner's game", "Choose another run."
         )
         return partner
 
     def _played(self, snapshot: Snapshot, batch: EnvBatch, partner: Snapshot | None) -> Iterator[Episode]:
         """With a partner, the run takes each seat about as often."""
-        count, players = self._trials(snapshot.description), snapshot.interface.players if partner else 1
+        count, players = self._trials(snapshot.config), snapshot.env_spec.players if partner else 1
         for player in range(players):
             seat, share = (
                 Seat(player, partner.agent, partner.state) if partner else None,
@@ -145,13 +145,13 @@ class Examination:
             )
             yield from play(snapshot.agent, snapshot.state, batch, share, self.seed, _PURPOSE, seat=seat)
 
-    def _score(self, snapshot: Snapshot, fleet: Fleet, partner: Snapshot | None) -> Score:
-        batch, key, is_game = fleet.batch(self.seed, _PURPOSE), self.info_key, snapshot.interface.players > 1
-        deal_test_tasks(batch, snapshot.description, self._trials(snapshot.description))
+    def _score(self, snapshot: Snapshot, env_pool: EnvPool, partner: Snapshot | None) -> Score:
+        batch, key, is_game = env_pool.batch(self.seed, _PURPOSE), self.info_key, snapshot.env_spec.players > 1
+        deal_test_tasks(batch, snapshot.config, self._trials(snapshot.config))
         for recorder in batch.recorders:
             recorder.reads_info = key is not None or is_game
         returns, readings, keys, perfect = [], [], set[str](), 0
-        trials, in_trial = self._trials(snapshot.description), episodes_in_trial(snapshot.description)
+        trials, in_trial = self._trials(snapshot.config), episodes_in_trial(snapshot.config)
         for episode in self._played(snapshot, batch, partner):
             returns.append(episode.total_reward)
             keys.update(*batch.last_infos)
@@ -161,7 +161,7 @@ class Examination:
             if len(returns) % -(-trials * in_trial // _MOST_LINES) == 0:
                 say(f"Episode {len(returns)} of {trials * in_trial}: return {short_number(returns[-1])}")
         score = Score(snapshot.checkpoint.steps, snapshot.checkpoint.updates, returns)
-        score = replace(score, episodes_per_trial=in_trial if snapshot.description.tasks else 0)
+        score = replace(score, episodes_per_trial=in_trial if snapshot.config.tasks else 0)
         score = replace(score, perfect_games=perfect if is_game and _PERFECT in keys else None)
         if key is None:
             return score
@@ -172,23 +172,23 @@ class Examination:
         return replace(score, info_key=key, info_last=last, info_highest=highest)
 
 
-def _resting_as_the_plant_does(interface: Interface) -> Interface:
+def _resting_as_the_plant_does(env_spec: EnvironmentSpec) -> EnvironmentSpec:
     """A fit knows only the range of its logs, whose edge is no rest."""
-    actuator = interface.actuator
+    actuator = env_spec.actuator
     if not (actuator.receiver and actuator.max_change) or actuator.rest_action:
-        return interface
-    return replace(interface, actuator=actuator.resting_at(tuple(actuator.receiver.rest)))
+        return env_spec
+    return replace(env_spec, actuator=actuator.resting_at(tuple(actuator.receiver.rest)))
 
 
-def env_to_play_in(source: EnvSource, description: Description, stored: Interface) -> tuple[Env, Interface]:
+def env_to_play_in(source: EnvSource, config: RunConfig, stored: EnvironmentSpec) -> tuple[Env, EnvironmentSpec]:
     """An environment, and the interface to play in it through."""
-    settings, observe = description.settings, description.observe
+    settings, observe = config.settings, config.observe
     env = make_for(source, settings, observe)
     if isinstance(env, Vector) and settings.env.hardware:
         raise ReverieError("Hardware is one copy, and a vector environment has several. Give --env the copy itself.")
     found = replace(probe(env, settings, observe), tasks=stored.tasks)
-    if description.env_id is not None or found == stored:
-        check_same_interface(stored, found)
+    if config.env_id is not None or found == stored:
+        check_same_env_spec(stored, found)
         return env, stored
     wants_frames = len(stored.sensors) == 1 and stored.sensors[0].picture
     if wants_frames and not found.named_like(stored).has_pictures:

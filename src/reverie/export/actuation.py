@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from reverie.envs.spaces.actions import Actuator, Part, Values
+from reverie.envs.spaces.actions import ActionCodec, Part, Values
 from reverie.export.ports import Port
 
 Amounts = Float[Array, " continuous"]
@@ -19,7 +19,7 @@ Picks = Float[Array, " choices"]
 _NUDGE = 2.0**-24 * (1 + 2.0**-23)
 
 
-def ports_of(actuator: Actuator) -> list[Port]:
+def ports_of(actuator: ActionCodec) -> list[Port]:
     ports = [
         Port.of_part("action", part.path, part.shape, "int32" if _is_whole(part) else "float32", part.describe())
         for part in (actuator.receiver or actuator).parts
@@ -29,12 +29,12 @@ def ports_of(actuator: Actuator) -> list[Port]:
     return ports
 
 
-def at_rest(actuator: Actuator) -> tuple[Amounts, Picks]:
+def at_rest(actuator: ActionCodec) -> tuple[Amounts, Picks]:
     amounts = np.clip(actuator.rest[~actuator.is_choice], *_bounds(actuator))
     return jnp.asarray(amounts, jnp.float32), jnp.zeros(len(actuator.controls.choices))
 
 
-def execute(actuator: Actuator, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
+def execute(actuator: ActionCodec, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
     controls = actuator.controls
     picks = jnp.array([jnp.argmax(decision[group]) for group in controls.groups], jnp.float32)
     if not controls.continuous:
@@ -56,14 +56,14 @@ def execute(actuator: Actuator, decision: Float[Array, " action"], last: Amounts
     return jnp.where(jnp.abs(amounts - last) > reach, amounts + back, amounts), picks
 
 
-def to_agent(actuator: Actuator, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
+def to_agent(actuator: ActionCodec, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
     middle, half_range = _centre(actuator)
     choices = enumerate(actuator.controls.choices)
     one_hots = [(picks[index] == np.arange(count, dtype=np.float32)).astype(jnp.float32) for index, count in choices]
     return jnp.concatenate([(amounts - middle) / np.where(half_range > 0, half_range, 1), *one_hots])
 
 
-def outputs(actuator: Actuator, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
+def outputs(actuator: ActionCodec, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
     pieces = []
     for part in actuator.parts:
         if part.is_choice:
@@ -78,7 +78,7 @@ def outputs(actuator: Actuator, amounts: Amounts, picks: Picks) -> dict[str, Sha
     return {port.name: piece.astype(port.dtype).reshape(port.shape) for port, piece in named}
 
 
-def _nearest(receiver: Actuator, values: Float[Array, " values"]) -> list[Array]:
+def _nearest(receiver: ActionCodec, values: Float[Array, " values"]) -> list[Array]:
     values = jnp.clip(values, *_inwards(receiver.low, receiver.high))
     pieces = jnp.split(values, np.cumsum([len(part.low) for part in receiver.parts])[:-1])
     return [jnp.rint(piece) if _is_whole(part) else piece for part, piece in zip(receiver.parts, pieces, strict=True)]
@@ -88,12 +88,12 @@ def _is_whole(part: Part) -> bool:
     return np.dtype(part.dtype).kind != "f"
 
 
-def _centre(actuator: Actuator) -> tuple[Values, Values]:
+def _centre(actuator: ActionCodec) -> tuple[Values, Values]:
     low, high = actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice]
     return (low + high) / 2, (high - low) / 2
 
 
-def _bounds(actuator: Actuator) -> tuple[Values, Values]:
+def _bounds(actuator: ActionCodec) -> tuple[Values, Values]:
     return _inwards(actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice])
 
 

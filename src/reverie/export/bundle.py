@@ -11,8 +11,8 @@ import jax
 from reverie.errors import ReverieError
 from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
-from reverie.jax_settings import jax_defaults
 from reverie.inference.snapshot import Snapshot
+from reverie.jax_settings import jax_defaults
 
 FORMAT_VERSION = 1
 _PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
@@ -30,7 +30,7 @@ def write_bundle(
     snapshot = _policy_alone(snapshot, planner) if destination.format == "onnx" else snapshot.with_planner(planner)
     if seed is not None and snapshot.agent.settings.planner.planner == "policy":
         raise ReverieError("--seed has no effect when the policy acts alone. Leave it out.")
-    policy = PolicyGraph(snapshot.agent, snapshot.state, snapshot.interface, seed or 0)
+    policy = PolicyGraph(snapshot.agent, snapshot.state, snapshot.env_spec, seed or 0)
     manifest = _manifest(snapshot, policy, destination.format)
     text = json.dumps(manifest, indent=2) + "\n"
     if destination.format == "onnx":
@@ -60,26 +60,26 @@ def _policy_alone(snapshot: Snapshot, planner: str | None) -> Snapshot:
 
 
 def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict[str, Any]:
-    description, interface = snapshot.description, snapshot.interface
+    config, env_spec = snapshot.config, snapshot.env_spec
     # The example plays an episode in the environment that is named here, which must not be a real plant.
-    can_be_tried = description.env_kwargs_are_exact and not description.settings.is_real
+    can_be_tried = config.env_kwargs_are_exact and not config.settings.is_real
     return {
         "format_version": FORMAT_VERSION,
         "format": format_name,
         "exported_on": datetime.date.today().isoformat(),
         "jax_version": jax.__version__,
-        "env": description.env_name,
-        "env_id": description.env_id if can_be_tried else None,
-        "env_kwargs": description.env_kwargs,
-        "observe": description.observe,
+        "env": config.env_name,
+        "env_id": config.env_id if can_be_tried else None,
+        "env_kwargs": config.env_kwargs,
+        "observe": config.observe,
         "steps": snapshot.checkpoint.steps,
         "updates": snapshot.checkpoint.updates,
         "planner": snapshot.agent.settings.planner.planner,
         "seed": policy.seed,
-        "dt": interface.dt,
-        "action_repeat": interface.action_repeat,
-        "episode_steps": interface.episode_steps,
+        "dt": env_spec.dt,
+        "action_repeat": env_spec.action_repeat,
+        "episode_steps": env_spec.episode_steps,
         "inputs": [port.to_json() for port in policy.inputs],
         "outputs": [port.to_json() for port in policy.outputs],
         "initial_carry": "zeros",
-    } | ({"task": (description.test_tasks or description.tasks)[0]} if description.tasks else {})
+    } | ({"task": (config.test_tasks or config.tasks)[0]} if config.tasks else {})

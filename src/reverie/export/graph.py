@@ -12,7 +12,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 
 from reverie.agents import Agent
 from reverie.core import Step
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.export import actuation, sensing
 from reverie.export.keys import traced_key
 from reverie.export.ports import Port
@@ -40,7 +40,7 @@ class Carry(NamedTuple):
 class PolicyGraph:
     agent: Agent
     state: Any
-    interface: Interface
+    env_spec: EnvironmentSpec
     seed: int = 0
 
     @cached_property
@@ -51,14 +51,14 @@ class PolicyGraph:
             Port("keep_belief", (), "bool", "True at the start of a trial's later episodes, with the last next_carry"),
             Port("is_last", (), "bool", "True for an episode's last observation, whose action is not used"),
         ]
-        others = [reward] * self._reads_reward + in_trials * bool(self.interface.tasks)
-        return [*map(sensing.port_of, self.interface.sensors), *others, carry]
+        others = [reward] * self._reads_reward + in_trials * bool(self.env_spec.tasks)
+        return [*map(sensing.port_of, self.env_spec.sensors), *others, carry]
 
     @cached_property
     def outputs(self) -> list[Port]:
         ok = "False where an input or the decision was not an ordinary number. The action and carry are then unchanged"
         return [
-            *actuation.ports_of(self.interface.actuator),
+            *actuation.ports_of(self.env_spec.actuator),
             Port("next_carry", self._carry_shape, "float32", "The carry for the next environment step"),
             Port("ok", (), "bool", ok),
         ]
@@ -72,7 +72,7 @@ class PolicyGraph:
         first = self._first_carry()
         given = ravel_pytree(first)[1](inputs["carry"])
         before, keeps_belief = _choose(given.has_started, given, first), jnp.array(False)
-        if self.interface.tasks:
+        if self.env_spec.tasks:
             keeps_belief = inputs["keep_belief"] & given.has_started
             before = _choose(keeps_belief, first._replace(agent=given.agent, decisions=given.decisions), before)
             before = before._replace(steps_to_hold=jnp.where(inputs["is_last"], 0, before.steps_to_hold))
@@ -80,33 +80,33 @@ class PolicyGraph:
         decide = partial(self._decide, inputs=inputs, keeps_belief=keeps_belief)
         after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, decide, arrived)
         after = _choose(ok, after, before)
-        actions = actuation.outputs(self.interface.actuator, after.amounts, after.picks)
+        actions = actuation.outputs(self.env_spec.actuator, after.amounts, after.picks)
         return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
 
     def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
-        interface, actuator = self.interface, self.interface.actuator
-        raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in interface.sensors}
+        env_spec, actuator = self.env_spec, self.env_spec.actuator
+        raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in env_spec.sensors}
         arrival = Step(
-            observation=interface.packed(
-                {sensor.name: sensing.to_input(sensor, values, interface.image_size) for sensor, values in raw.items()},
+            observation=env_spec.packed(
+                {sensor.name: sensing.to_input(sensor, values, env_spec.image_size) for sensor, values in raw.items()},
                 jnp.concatenate,
             ),
             action=jnp.where(carry.has_started, actuation.to_agent(actuator, carry.amounts, carry.picks), 0),
             reward=carry.reward,
             is_first=~carry.has_started,
             is_terminal=jnp.array(False),
-            is_trial_start=~(carry.has_started | keeps_belief) if interface.tasks else None,
+            is_trial_start=~(carry.has_started | keeps_belief) if env_spec.tasks else None,
         )
         high, low = carry.decisions
         agent_carry, decisions = self._act(
             carry.agent,
-            jax.tree.map(lambda each: each[None], interface.spec.with_turns(arrival)),
+            jax.tree.map(lambda each: each[None], env_spec.spec.with_turns(arrival)),
             high.astype(jnp.uint32) * _BASE + low.astype(jnp.uint32),
         )
         wraps = low == _BASE - 1
         after = Carry(
             jnp.array(True),
-            jnp.int32(interface.action_repeat - 1),
+            jnp.int32(env_spec.action_repeat - 1),
             jnp.stack([jnp.where(wraps, high + 1, high), jnp.where(wraps, 0, low + 1)]),
             jnp.float32(0),
             *actuation.execute(actuator, decisions[0], carry.amounts),
@@ -125,7 +125,7 @@ class PolicyGraph:
             jnp.int32(0),
             jnp.zeros(2, jnp.int32),
             jnp.float32(0),
-            *actuation.at_rest(self.interface.actuator),
+            *actuation.at_rest(self.env_spec.actuator),
             self.agent.initial(self.state, 1),
         )
 

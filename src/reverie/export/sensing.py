@@ -6,14 +6,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Shaped
 
-from reverie.envs.spaces.observations import LARGEST_READING, Sensor
+from reverie.envs.spaces.observations import LARGEST_READING, ObservationCodec
 from reverie.errors import ReverieError
 from reverie.export import pictures
 from reverie.export.ports import Port
 from reverie.pictures import PAST_UNIT_RANGE
 
 
-def port_of(sensor: Sensor) -> Port:
+def port_of(sensor: ObservationCodec) -> Port:
     if sensor.cloud:
         raise ReverieError("A policy that reads point clouds cannot be exported. Run it with agent.policy().")
     if sensor.picture:
@@ -30,7 +30,7 @@ def port_of(sensor: Sensor) -> Port:
     return Port.of_part("observation", sensor.path, sensor.shape, dtype, meaning)
 
 
-def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
+def to_input(sensor: ObservationCodec, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
     if sensor.picture:
         return pictures.resized(pictures.to_levels(values, sensor.picture), image_size).astype(jnp.uint8)
     flat = values.reshape(-1)
@@ -44,7 +44,7 @@ def to_input(sensor: Sensor, values: Shaped[Array, "..."], image_size: int) -> S
     return jnp.concatenate([each.astype(jnp.float32) for each in one_hots])
 
 
-def is_readable(sensor: Sensor, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
+def is_readable(sensor: ObservationCodec, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
     if values.dtype != jnp.float32:
         return jnp.array(True)
     ordinary = jnp.abs(values) <= LARGEST_READING

@@ -11,9 +11,9 @@ from reverie.fewshot.distortions import as_images, random_warps, warped
 from reverie.fewshot.episodes import Episode, Pictures, training_episode
 from reverie.fewshot.learners.base import Learner, cross_entropy
 from reverie.fewshot.settings import FewShotSettings
+from reverie.jax_settings import jit
 from reverie.nn.naming import stored
 from reverie.optim.optimiser import Optimiser, OptimiserState
-from reverie.jax_settings import jit
 from reverie.seeding import generator_for
 from reverie.settings import LearningSettings
 

@@ -21,12 +21,12 @@ from reverie.fewshot.episodes import Labelled, Pictures, labelled, scoring_episo
 from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learners.base import Adapted, Learner, Logits
 from reverie.fewshot.settings import MOST_EXAMPLES, MOST_WAYS, changed
-from reverie.fewshot.storage import DESCRIPTION, Description, stored_fingerprints
+from reverie.fewshot.storage import DESCRIPTION, RunConfig, stored_fingerprints
+from reverie.jax_settings import jit
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
 from reverie.runs.progress import Progress
-from reverie.jax_settings import jit
 from reverie.seeding import generator_for
 from reverie.settings.options import checked_choice, checked_number
 
@@ -59,17 +59,17 @@ class Classification:
 
 class FewShotModel:
     def __init__(self, folder: RunFolder, changes: Mapping[str, Any]) -> None:
-        description = Description.read(folder)
-        if description is None:
+        config = RunConfig.read(folder)
+        if config is None:
             reason = f"has no {DESCRIPTION}" if folder.path.exists() else "does not exist"
             raise ReverieError(f"{folder.path} {reason}. Give the folder that `reverie fewshot train` wrote.")
         checkpoint = CheckpointFolder(folder.checkpoints).chosen("latest")
-        template = new_learner(changed(description.settings, changes), description.channels, description.seed)
+        template = new_learner(changed(config.settings, changes), config.channels, config.seed)
         self._learner = with_arrays({"weights": template}, checkpoint.arrays)["weights"]
-        self._description, self._fingerprints = description, stored_fingerprints(checkpoint)
+        self._config, self._fingerprints = config, stored_fingerprints(checkpoint)
         self.run: Path = folder.path
-        self.learner: str = description.settings.learner
-        self.size: int = description.settings.size
+        self.learner: str = config.settings.learner
+        self.size: int = config.settings.size
         self.updates: int = checkpoint.updates
 
     def score(
@@ -152,13 +152,13 @@ class FewShotModel:
         return f"<{self.learner} after {self.updates:,} updates, in {self.run}>"
 
     def _conformed(self, classes: Mapping[str, Pictures]) -> dict[str, Pictures]:
-        channels = self._description.channels
+        channels = self._config.channels
         if channels == 1 and any(map(has_colour, classes.values())):
             warnings.warn("This model learned from grey pictures, so it sees these in grey too.", stacklevel=3)
         return {name: with_channels(pictures, channels) for name, pictures in classes.items()}
 
     def _knows(self, name: str, pictures: Pictures) -> bool:
-        return name in self._description.classes or not self._fingerprints.isdisjoint(fingerprints(pictures))
+        return name in self._config.classes or not self._fingerprints.isdisjoint(fingerprints(pictures))
 
     def _check_episode(self, ways: int, examples: int) -> None:
         if ways > MOST_WAYS or examples > MOST_EXAMPLES:

@@ -25,7 +25,7 @@ _FORM = {"learner": TEXT, "seed": whole(0), "channels": whole(1), "settings": OB
 
 
 @dataclass(frozen=True)
-class Description:
+class RunConfig:
     settings: FewShotSettings
     seed: int
     channels: int
@@ -44,14 +44,14 @@ class Description:
         write_atomically(folder.path / DESCRIPTION, (json.dumps(document, indent=2) + "\n").encode())
 
     @staticmethod
-    def read(folder: RunFolder) -> "Description | None":
+    def read(folder: RunFolder) -> "RunConfig | None":
         path: Path = folder.path / DESCRIPTION
         if not os.path.lexists(path):
             return None
         with stored_json(path, FORMAT_VERSION) as stored:
             check_form(stored, _FORM)
             learner = checked_choice("learner", stored["learner"], LEARNER_NAMES)
-            return Description(
+            return RunConfig(
                 changed(FewShotSettings(learner), stored["settings"]),
                 stored["seed"],
                 checked_choice("channels", stored["channels"], (1, 3)),

@@ -19,15 +19,15 @@ from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learning import Learned, updated
 from reverie.fewshot.model import FewShotModel, load
 from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, changed, defaults_of, values_of
-from reverie.fewshot.storage import DESCRIPTION, Description, save, stored_fingerprints
+from reverie.fewshot.storage import DESCRIPTION, RunConfig, save, stored_fingerprints
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
 from reverie.runs.progress import Progress, clock, say
-from reverie.settings.options import checked_choice, checked_number
-from reverie.setup.budget import Budget
 from reverie.runtime.code_cache import keep_compiled_code
 from reverie.runtime.interrupts import Interrupts
+from reverie.settings.options import checked_choice, checked_number
+from reverie.setup.budget import Budget
 
 _SAVE_SECONDS, _FINISHING_SECONDS, _RECENT_EPISODES = 60.0, 1.0, 100
 
@@ -78,7 +78,7 @@ def train_from(
     checked_choice("learner", learner, LEARNER_NAMES)
     seed = checked_number("seed", seed, whole=True, least=0)
     folder = RunFolder.at(_unused_folder(learner) if out is None else out)
-    if not (earlier := Description.read(folder)):
+    if not (earlier := RunConfig.read(folder)):
         _check_is_unused(folder)
     elif (earlier.settings.learner, earlier.seed) != (learner, seed):
         raise _other_model(folder, f"is {earlier.settings.learner} with seed {earlier.seed}, not {learner} with {seed}")
@@ -89,11 +89,11 @@ def train_from(
     say(f"Read {found}")
     usable = with_at_least(2, found)
     _check_enough(usable, settings)
-    description = Description(chosen, seed, found.channels, tuple(usable))
+    config = RunConfig(chosen, seed, found.channels, tuple(usable))
     learned = Learned.starting_from(new_learner(chosen, found.channels, seed))
     keep_compiled_code()
     with Interrupts() as interrupts, folder.held():
-        _train_in(folder, description, learned, [usable[name] for name in sorted(usable)], budget, interrupts)
+        _train_in(folder, config, learned, [usable[name] for name in sorted(usable)], budget, interrupts)
     if interrupts.received == signal.SIGTERM:
         raise SystemExit(0)
     return load(folder.path)
@@ -101,7 +101,7 @@ def train_from(
 
 def _train_in(
     folder: RunFolder,
-    description: Description,
+    config: RunConfig,
     learned: Learned,
     classes: Sequence[Pictures],
     budget: Budget,
@@ -109,13 +109,13 @@ def _train_in(
 ) -> None:
     checkpoints, known = CheckpointFolder(folder.checkpoints), set[bytes]().union(*map(fingerprints, classes))
     done = 0
-    if not (earlier := Description.read(folder)):
+    if not (earlier := RunConfig.read(folder)):
         _check_is_unused(folder)
     elif checkpoint := checkpoints.latest():
-        _check_resumes(folder, earlier, description, known == stored_fingerprints(checkpoint))
+        _check_resumes(folder, earlier, config, known == stored_fingerprints(checkpoint))
         learned, done = with_arrays(learned, checkpoint.arrays), checkpoint.updates
     if budget.updates and done >= budget.updates:
-        if earlier and earlier.settings != description.settings:
+        if earlier and earlier.settings != config.settings:
             raise ReverieError(f"{folder.path} has made its updates, so new settings would do nothing. Raise updates.")
         return say(f"This model has already made {done:,} updates. Raise updates to go on.")
     if not budget.has_limit:
@@ -123,7 +123,7 @@ def _train_in(
 
     def keep() -> float:
         # Written only now, so that settings that fail at once leave no folder that insists on them.
-        description.write(folder)
+        config.write(folder)
         save(checkpoints, learned, done, known)
         return time.monotonic()
 
@@ -132,10 +132,10 @@ def _train_in(
         progress.show("Compiling")
         while True:
             began = time.monotonic()
-            learned, scores = updated(learned, classes, description.seed, done)
+            learned, scores = updated(learned, classes, config.seed, done)
             loss, accuracy = np.asarray(scores)
             if not np.isfinite(loss):
-                rates = " or ".join(name for name in values_of(description.settings) if name.endswith("_rate"))
+                rates = " or ".join(name for name in values_of(config.settings) if name.endswith("_rate"))
                 raise ReverieError(f"Update {done + 1:,} gave NaN or infinity, and was not saved. Lower {rates}.")
             # The first update's time is mostly compilation, which the next will not need.
             needed = _FINISHING_SECONDS + (time.monotonic() - began) * bool(accuracies)
@@ -163,7 +163,7 @@ def _check_enough(usable: Mapping[str, Pictures], given: Mapping[str, Any]) -> N
         raise ReverieError(f"shots is {given['shots']}, which leaves no query of {most} pictures a class. Lower it.")
 
 
-def _check_resumes(folder: RunFolder, earlier: Description, now: Description, has_same_pictures: bool) -> None:
+def _check_resumes(folder: RunFolder, earlier: RunConfig, now: RunConfig, has_same_pictures: bool) -> None:
     before, after = values_of(earlier.settings), values_of(now.settings)
     for name in before:
         if OPTIONS[name].fixed and before[name] != after[name]:
@@ -181,7 +181,7 @@ def _other_model(folder: RunFolder, difference: str) -> ReverieError:
 def _check_is_unused(folder: RunFolder) -> None:
     if folder.settings.exists():
         raise ReverieError(f"{folder.path} holds a run that is not a few-shot learner's. Choose another out.")
-    folder.check_is_free(folder.checkpoints, description=DESCRIPTION)
+    folder.check_is_free(folder.checkpoints, config=DESCRIPTION)
 
 
 def _unused_folder(learner: str) -> Path:

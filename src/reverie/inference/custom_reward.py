@@ -16,17 +16,17 @@ from jaxtyping import Array, Float
 
 from reverie.agents import Agent
 from reverie.core import Step
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.jax_settings import jit
 from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
-from reverie.models.predictions import prospects_of
+from reverie.models.predictions import predict_steps
 from reverie.models.world_model import merge_time
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
-from reverie.jax_settings import jit
-from reverie.seeding import key_for
 from reverie.runtime.compiled import RawKey, typed_key
+from reverie.seeding import key_for
 
 Rows = Float[np.ndarray, "rows ..."]
 
@@ -97,11 +97,13 @@ def _count_arguments(function: Callable[..., Any], setpoint: Any) -> int:
     raise ReverieError(f"reward_fn takes {signature}. Make it take {wanted}(observations, actions, setpoint).")
 
 
-class SteeredActor:
+class CustomRewardActor:
     """Acts in one environment. Its planner has no value beyond the horizon, and no policy to propose actions."""
 
-    def __init__(self, agent: Agent, interface: Interface, reward: UserReward, seed: int, *, explore: bool) -> None:
-        self._agent, self._interface, self._reward, self._seed = agent, interface, reward, seed
+    def __init__(
+        self, agent: Agent, env_spec: EnvironmentSpec, reward: UserReward, seed: int, *, explore: bool
+    ) -> None:
+        self._agent, self._env_spec, self._reward, self._seed = agent, env_spec, reward, seed
         self._explore = np.float32(explore)
         self._belief: Belief | None = None
         self._plan: Any = None
@@ -132,9 +134,9 @@ class SteeredActor:
         return np.asarray(action)
 
     def _rewards(self, step: Step, predicted: dict[str, Rows], candidates: Rows) -> Float[np.ndarray, " rows"]:
-        actions = self._interface.actuator.from_agent(candidates.reshape(-1, candidates.shape[-1]))
-        observations, present, predicted = {}, *map(self._interface.unpacked, (step.observation, predicted))
-        for sensor in self._interface.sensors:
+        actions = self._env_spec.actuator.from_agent(candidates.reshape(-1, candidates.shape[-1]))
+        observations, present, predicted = {}, *map(self._env_spec.unpacked, (step.observation, predicted))
+        for sensor in self._env_spec.sensors:
             rows = predicted.get(sensor.name)
             rows = np.repeat(present[sensor.name], len(actions), axis=0) if rows is None else np.array(rows)
             observations[sensor.name] = (
@@ -165,13 +167,13 @@ def _imagine(
     candidates = agent.planner.sample(mean, std, noise, last, as_preferences=legal is not None)
     if legal is not None:
         candidates = legal_plans(model, agent.spec.controls, start, legal, candidates)
-    arrivals = model.dynamics.arrivals(start, candidates)
-    before = model.dynamics.departures(start, arrivals)
-    bonus = prospects_of(
-        model, before, candidates, arrivals, replace(agent.settings.planner, reward_doubt_weight=0)
+    next_features = model.dynamics.next_features(start, candidates)
+    before = model.dynamics.features_before(start, next_features)
+    bonus = predict_steps(
+        model, before, candidates, next_features, replace(agent.settings.planner, reward_doubt_weight=0)
     ).bonus
-    weights = jax.vmap(reach_weights)(model.continuation(arrivals))
-    return candidates, model.observations(merge_time(merge_time(arrivals))), weights, bonus
+    weights = jax.vmap(reach_weights)(model.continuation(next_features))
+    return candidates, model.observations(merge_time(merge_time(next_features))), weights, bonus
 
 
 @jit(static_argnums=0)
@@ -183,4 +185,4 @@ def _refit(agent: Agent, candidates: Array, scores: Array, mean: Array, std: Arr
 def _finish(agent: Agent, mean: Array, last: Array, legal: Legal, key: RawKey, explore: Array) -> tuple[Array, Array]:
     noise_key = jax.random.fold_in(typed_key(key), 2)
     noises = jax.random.normal(noise_key, (2, 1, len(last)))
-    return agent.planner.carried(mean), agent.executed(mean[:1], last[None], legal, noises, explore)
+    return agent.planner.carried(mean), agent.execute(mean[:1], last[None], legal, noises, explore)

@@ -10,16 +10,16 @@ from jaxtyping import Float, Shaped
 from PIL import Image
 
 from reverie.core import Episode, Step
-from reverie.replay.windows import packed, padded
-from reverie.envs.spaces.env_spec import Interface, Recorded
 from reverie.datasets.conforming.episodes import action_rows, named_arrays, recorded_rows, reward_rows
-from reverie.envs.spaces.observations import Sensor
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
+from reverie.envs.spaces.observations import ObservationCodec
 from reverie.errors import ReverieError
-from reverie.models.forecasting import Futures, Outcome
-from reverie.seeding import key_for
-from reverie.runtime import compiled
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import in_deviations, misses_in
+from reverie.models.forecasting import Futures, Outcome
+from reverie.replay.windows import packed, padded
+from reverie.runtime import compiled
+from reverie.seeding import key_for
 from reverie.uncertainty.calibration import stretched
 
 Arrays = dict[str, Float[np.ndarray, "..."]]
@@ -68,7 +68,7 @@ def futures_of(
         )
     context, ahead = _batched(contexts, length), _batched(futures, horizon)
     disturbances = {name: ahead.observation[name] for name in spec.disturbances}
-    key = key_for(snapshot.description.seed, "forecast")
+    key = key_for(snapshot.config.seed, "forecast")
     mean, std, drawn, disagreement = jax.device_get(
         compiled.forecast(
             snapshot.agent,
@@ -103,18 +103,18 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
 
 
 def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturbances: Any, samples: int) -> Forecast:
-    interface = snapshot.interface
-    given, context = _as_named(interface, past.observations), _context(snapshot, past)
-    ahead = interface.actuator.to_agent(action_rows(interface, future_actions))
+    env_spec = snapshot.env_spec
+    given, context = _as_named(env_spec, past.observations), _context(snapshot, past)
+    ahead = env_spec.actuator.to_agent(action_rows(env_spec, future_actions))
     if not len(ahead):
         raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
     future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
-    future = future._replace(observation=_coming(interface, context, future_disturbances, len(ahead)))
+    future = future._replace(observation=_coming(env_spec, context, future_disturbances, len(ahead)))
     mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
 
     def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
-        outputs = interface.unpacked(outputs)
-        sensors = (sensor for sensor in interface.sensors if sensor.name in outputs)
+        outputs = env_spec.unpacked(outputs)
+        sensors = (sensor for sensor in env_spec.sensors if sensor.name in outputs)
         return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in sensors}
 
     each_sample = [shown({name: rows[index] for name, rows in drawn.observations.items()}) for index in range(samples)]
@@ -142,7 +142,7 @@ def encode(snapshot: Snapshot, past: Past) -> Float[np.ndarray, "rows features"]
 
 def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.ndarray, "rows features"]]:
     batch = _batched(episodes, max(len(steps.reward) for steps in episodes))
-    key = key_for(snapshot.description.seed, "forecast")
+    key = key_for(snapshot.config.seed, "forecast")
     features = np.asarray(compiled.encode(snapshot.agent, snapshot.state, batch, key))
     return [features[: len(steps.reward), index].copy() for index, steps in enumerate(episodes)]
 
@@ -152,46 +152,46 @@ def _batched(windows: Sequence[Step], length: int) -> Step:
     return padded([packed(steps) for steps in windows], max(_FEWEST_ROWS, 1 << (length - 1).bit_length())).steps
 
 
-def _as_named(interface: Interface, observations: Any) -> Mapping[str, Any]:
+def _as_named(env_spec: EnvironmentSpec, observations: Any) -> Mapping[str, Any]:
     if isinstance(observations, Mapping):
         return observations
     if hasattr(observations, "columns"):
         return named_arrays(observations)
-    return {interface.sensors[0].name if len(interface.sensors) == 1 else "an array": observations}
+    return {env_spec.sensors[0].name if len(env_spec.sensors) == 1 else "an array": observations}
 
 
 def _context(snapshot: Snapshot, past: Past) -> Step:
-    interface, actions = snapshot.interface, action_rows(snapshot.interface, past.actions)
+    env_spec, actions = snapshot.env_spec, action_rows(snapshot.env_spec, past.actions)
     if snapshot.reads_reward and past.rewards is None and len(actions):
         raise ReverieError("This agent infers its task from rewards. Give rewards, one for each action.")
     if past.rewards is not None and not snapshot.reads_reward:
         raise ReverieError("rewards has no effect, as this agent's belief reads none. Leave it out.")
-    observations = recorded_rows(interface, _as_named(interface, past.observations))
+    observations = recorded_rows(env_spec, _as_named(env_spec, past.observations))
     rewards = None if past.rewards is None else reward_rows(past.rewards)
-    return interface.steps_of(Episode(observations=observations, actions=actions, rewards=rewards))
+    return env_spec.steps_of(Episode(observations=observations, actions=actions, rewards=rewards))
 
 
-def _coming(interface: Interface, context: Step, given: Any, horizon: int) -> Recorded:
+def _coming(env_spec: EnvironmentSpec, context: Step, given: Any, horizon: int) -> Recorded:
     """Disturbances at each forecast row. Those that are not given stay at their last value."""
-    if given is not None and not (isinstance(given, Mapping) and given and set(given) <= set(interface.disturbances)):
+    if given is not None and not (isinstance(given, Mapping) and given and set(given) <= set(env_spec.disturbances)):
         raise ReverieError(
-            f"future_disturbances must be a dict of this run's disturbances, which are {list(interface.disturbances)}. "
+            f"future_disturbances must be a dict of this run's disturbances, which are {list(env_spec.disturbances)}. "
             "Give those, or leave it out."
         )
-    past = interface.unpacked(context.observation)
-    coming = {name: np.repeat(past[name][-1:], horizon, axis=0) for name in interface.disturbances}
-    for sensor in (sensor for sensor in interface.sensors if sensor.name in (given or {})):
-        rows = recorded_rows(interface, given or {}, [sensor])[sensor.name]
+    past = env_spec.unpacked(context.observation)
+    coming = {name: np.repeat(past[name][-1:], horizon, axis=0) for name in env_spec.disturbances}
+    for sensor in (sensor for sensor in env_spec.sensors if sensor.name in (given or {})):
+        rows = recorded_rows(env_spec, given or {}, [sensor])[sensor.name]
         if len(rows) != horizon:
             raise ReverieError(
                 f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
             )
         coming[sensor.name] = sensor.to_input(rows)
-    return interface.packed(coming)
+    return env_spec.packed(coming)
 
 
 def _like(
-    sensor: Sensor, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
+    sensor: ObservationCodec, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
 ) -> Shaped[np.ndarray, "rows ..."]:
     """Back in the shape and range in which the context came. A category gives each of its values a share."""
     if not sensor.picture:

@@ -12,17 +12,17 @@ import numpy as np
 from PIL import Image
 
 from reverie.agents.planet import PlanetAgent, State
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import BYTES
-from reverie.envs.spaces.env_spec import Interface, Recorded
-from reverie.envs.spaces.observations import Sensor, size_of
+from reverie.envs.spaces.observations import ObservationCodec, size_of
 from reverie.envs.tasks import checked_tasks
 from reverie.errors import ReverieError
 from reverie.fewshot.decoding import as_pictures, with_channels
+from reverie.inference.snapshot import Snapshot
+from reverie.jax_settings import jax_defaults
 from reverie.models.world_model import WorldModel
 from reverie.nn.likeness import LikenessHead
 from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, Unscaled
-from reverie.jax_settings import jax_defaults
-from reverie.inference.snapshot import Snapshot
 
 MOST_EXAMPLES = 256
 # Files are read at this many times the model's size, and then averaged down as frames are.
@@ -50,31 +50,31 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
     return replace(snapshot, agent=PlanetAgent(snapshot.agent.spec, settings, follows_means=True), state=state)
 
 
-def examples_of(interface: Interface, goal: Any) -> Recorded:
+def examples_of(env_spec: EnvironmentSpec, goal: Any) -> Recorded:
     """As the model's inputs. Only the observations that the goal names are compared: any packed with them are NaN."""
-    sensors = [each for each in interface.sensors if each.name not in interface.disturbances]
+    sensors = [each for each in env_spec.sensors if each.name not in env_spec.disturbances]
     if isinstance(goal, Mapping):
         named = {each.name: each for each in sensors}
         if not goal or not goal.keys() <= named.keys():
             raise ReverieError(f"goal names {list(goal)}, but this run predicts {list(named)}. Give some of those.")
-        rows = {named[name]: _rows(named[name], given, interface.image_size) for name, given in goal.items()}
+        rows = {named[name]: _rows(named[name], given, env_spec.image_size) for name, given in goal.items()}
     elif len(sensors) == 1:
-        rows = {sensors[0]: _rows(sensors[0], goal, interface.image_size)}
+        rows = {sensors[0]: _rows(sensors[0], goal, env_spec.image_size)}
     elif _is_file(goal) and len(pictures := [each for each in sensors if each.picture]) == 1 and not _is_json(goal):
-        rows = {pictures[0]: _rows(pictures[0], goal, interface.image_size)}
+        rows = {pictures[0]: _rows(pictures[0], goal, env_spec.image_size)}
     else:
-        recorded = [interface.record(each) for each in _several(goal)]
+        recorded = [env_spec.record(each) for each in _several(goal)]
         rows = {sensor: np.stack([each[sensor.name] for each in recorded]) for sensor in sensors}
     if len(set(map(len, rows.values()))) > 1:
         raise ReverieError("goal has more examples of one observation than of another. Give a row of each for each.")
-    inputs = (sensor.to_inputs(values, interface.image_size) for sensor, values in rows.items())
+    inputs = (sensor.to_inputs(values, env_spec.image_size) for sensor, values in rows.items())
     given, count = {name: values for each in inputs for name, values in each.items()}, len(next(iter(rows.values())))
-    for pack in (pack for pack in interface.packs.values() if any(sensor.name in given for sensor in pack)):
+    for pack in (pack for pack in env_spec.packs.values() if any(sensor.name in given for sensor in pack)):
         given = {each.name: np.full((count, size_of([each])), np.nan, np.float32) for each in pack} | given
-    return interface.packed(given)
+    return env_spec.packed(given)
 
 
-def _rows(sensor: Sensor, given: Any, image_size: int) -> Any:
+def _rows(sensor: ObservationCodec, given: Any, image_size: int) -> Any:
     if isinstance(given, list | tuple) and not sensor.picture and _is_one_vector(given, sensor):
         given = np.array(given)
     if sensor.picture and _is_file(given) and not _is_json(given):
@@ -85,11 +85,11 @@ def _rows(sensor: Sensor, given: Any, image_size: int) -> Any:
         is_one = getattr(given, "ndim", None) == len(sensor.shape) and (sensor.picture or given.shape == sensor.shape)
         reader = replace(sensor, path=())
         return np.stack([reader.record(each, image_size) for each in ([given] if is_one else _several(given))])
-    reader = Sensor(sensor.name, (), given.shape[1:], BYTES)
+    reader = ObservationCodec(sensor.name, (), given.shape[1:], BYTES)
     return np.stack([reader.record(each, image_size) for each in _several(given)])
 
 
-def _frames_in(sensor: Sensor, given: Any, image_size: int) -> Any:
+def _frames_in(sensor: ObservationCodec, given: Any, image_size: int) -> Any:
     channels = sensor.input(image_size).shape[-1]
     if channels not in (1, 3):
         raise ReverieError(f"{sensor.name!r} has {channels} channels, which no picture file holds. Give arrays.")
@@ -111,7 +111,7 @@ def _several(given: Any) -> list[Any]:
     return list(several)
 
 
-def _is_one_vector(given: Sequence[Any], sensor: Sensor) -> bool:
+def _is_one_vector(given: Sequence[Any], sensor: ObservationCodec) -> bool:
     return (len(given),) == sensor.shape and all(isinstance(each, int | float | np.number) for each in given)
 
 

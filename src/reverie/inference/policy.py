@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import Arrival, Interface, checked_reward
+from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec, checked_reward
 from reverie.errors import ReverieError
+from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.runtime.compiled import Actor
-from reverie.inference.custom_reward import SteeredActor, UserReward
 
 
 class Policy:
@@ -16,16 +16,16 @@ class Policy:
 
     def __init__(
         self,
-        actor: Actor | SteeredActor,
+        actor: Actor | CustomRewardActor,
         state: Any,
-        interface: Interface,
+        env_spec: EnvironmentSpec,
         goal: UserReward | None = None,
         *,
         needs_rewards: bool = False,
         has_logged_bounds: bool = False,
     ) -> None:
         self._goal, self._needs_rewards, self._has_logged_bounds = goal, needs_rewards, has_logged_bounds
-        self._actor, self._state, self._interface = actor, state, interface
+        self._actor, self._state, self._env_spec = actor, state, env_spec
         self._has_belief = False
         self.reset()
 
@@ -42,7 +42,7 @@ class Policy:
 
     def reset(self, *, keep_belief: bool = False) -> None:
         """Call this whenever the environment is reset. With `keep_belief`, the next episode is on the same task."""
-        if keep_belief and not self._interface.tasks:
+        if keep_belief and not self._env_spec.tasks:
             raise ReverieError(
                 "Only an agent of the meld preset keeps its belief over episodes. Leave keep_belief out."
             )
@@ -60,9 +60,9 @@ class Policy:
         On the first call, it is the action that the plant is running with.
         """
         before = self._before(applied)
-        self._answer(observation, reward, before, decides=len(self._applied) + 1 >= self._interface.action_repeat)
+        self._answer(observation, reward, before, decides=len(self._applied) + 1 >= self._env_spec.action_repeat)
         assert self._action is not None
-        return self._interface.actuator.member(self._action)
+        return self._env_spec.actuator.member(self._action)
 
     def observe(self, observation: Any, reward: float | None = None, *, applied: Any = None) -> None:
         """Hand over an episode's last step, when no action follows."""
@@ -72,7 +72,7 @@ class Policy:
         """A plant may lie outside the range of a fit's logs, and is then led back within the rate limit."""
         if applied is None:
             return self._action
-        actuator = self._interface.actuator
+        actuator = self._env_spec.actuator
         action = actuator.action_of(applied)
         return (
             action
@@ -81,8 +81,8 @@ class Policy:
         )
 
     def _answer(self, observation: Any, reward: float | None, before: Action | None, decides: bool) -> None:
-        actuator, is_first = self._interface.actuator, self._action is None
-        recorded = self._interface.record(observation) if decides or is_first else None
+        actuator, is_first = self._env_spec.actuator, self._action is None
+        recorded = self._env_spec.record(observation) if decides or is_first else None
         if reward is None and not is_first and self._needs_rewards:
             raise ReverieError("This agent infers its task from rewards. Call act(observation, reward).")
         self._reward += 0.0 if reward is None else checked_reward(reward)
@@ -94,7 +94,7 @@ class Policy:
                 self._action = actuator.towards(self._action, before)
             return
         arrival = Arrival(recorded, self._mean_applied(), 0.0 if is_first else self._reward, self._keeps_belief)
-        decision = self._actor.act(self._state, self._interface.steps_for([arrival]))[0].copy()
+        decision = self._actor.act(self._state, self._env_spec.steps_for([arrival]))[0].copy()
         if is_first and before is not None and actuator.max_change:
             # The agent plans an episode's first move from rest. So it holds, and plans the next from where it is.
             decision[: actuator.controls.continuous] = actuator.to_agent(before[None])[
@@ -108,5 +108,5 @@ class Policy:
         if not self._applied:
             return None
         last = self._applied[-1]
-        is_choice = self._interface.actuator.is_choice.reshape(last.shape)
+        is_choice = self._env_spec.actuator.is_choice.reshape(last.shape)
         return np.where(is_choice, last, np.mean(self._applied, axis=0, dtype=float))

@@ -9,26 +9,26 @@ import equinox as eqx
 
 from reverie.agents import AGENTS, Agent
 from reverie.agents.base import NO_MODEL
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.jax_settings import jax_defaults
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.heads import SampledHead
 from reverie.nn.naming import with_arrays
 from reverie.optim.optax_rules import check_rule
 from reverie.presets import preset_named
 from reverie.runs.checkpoints import Checkpoint, Which
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.selection import checkpoint_of
-from reverie.jax_settings import jax_defaults
+from reverie.runtime.averaging import Arrays
+from reverie.runtime.code_cache import keep_compiled_code
 from reverie.seeding import generator_for
 from reverie.settings import PlannerSettings
 from reverie.settings.consistency import check_consistent
 from reverie.settings.options import with_values
 from reverie.settings.shares import with_total_batch
-from reverie.runtime.averaging import Arrays
-from reverie.runtime.code_cache import keep_compiled_code
-from reverie.setup.resolve import interface_of
+from reverie.setup.resolve import env_spec_of
 
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
 
@@ -38,44 +38,44 @@ class Snapshot:
     """A run's description with the learned state of one checkpoint."""
 
     folder: RunFolder
-    description: Description
-    interface: Interface
+    config: RunConfig
+    env_spec: EnvironmentSpec
     checkpoint: Checkpoint
     agent: Agent
     state: Any
 
     @staticmethod
     def load(folder: RunFolder, which: Which | None = None) -> "Snapshot":
-        return Snapshot.of(folder, Description.read(folder.settings), checkpoint_of(folder, which))
+        return Snapshot.of(folder, RunConfig.read(folder.settings), checkpoint_of(folder, which))
 
     @staticmethod
     @jax_defaults()
-    def of(folder: RunFolder, description: Description, checkpoint: Checkpoint) -> "Snapshot":
+    def of(folder: RunFolder, config: RunConfig, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
-        interface = interface_of(folder, description)
-        if (learning := description.settings.learning).uses_optax:
+        env_spec = env_spec_of(folder, config)
+        if (learning := config.settings.learning).uses_optax:
             check_rule(learning.optimiser, learning.optimiser_kwargs.text)
-        agent = AGENTS[description.settings.agent](interface.spec, with_total_batch(description.settings))
-        state = with_arrays(agent.init(generator_for(description.seed, "weights")), checkpoint.arrays)
+        agent = AGENTS[config.settings.agent](env_spec.spec, with_total_batch(config.settings))
+        state = with_arrays(agent.init(generator_for(config.seed, "weights")), checkpoint.arrays)
         if agent.settings.has_model:
             networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, agent.settings.doubt)
             state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
-        return Snapshot(folder, description, interface, checkpoint, agent, state)
+        return Snapshot(folder, config, env_spec, checkpoint, agent, state)
 
     @property
     def knows_rewards(self) -> bool:
         """Not after logs without any, nor while it explores."""
         curiosity = self.agent.settings.has_model and self.agent.world_model(self.state).statistics.curiosity
-        return self.interface.has_rewards and not (curiosity and curiosity.is_on)
+        return self.env_spec.has_rewards and not (curiosity and curiosity.is_on)
 
     @property
     def reads_reward(self) -> bool:
         return self.agent.settings.has_model and bool(self.agent.world_model(self.state).statistics.reads_reward)
 
     @property
-    def belief_interface(self) -> Interface:
+    def belief_env_spec(self) -> EnvironmentSpec:
         """What a recording must hold for the belief to follow it."""
-        return replace(self.interface, has_rewards=self.reads_reward)
+        return replace(self.env_spec, has_rewards=self.reads_reward)
 
     @property
     def has_sampled_heads(self) -> bool:
@@ -94,7 +94,7 @@ class Snapshot:
         if planner is None or (planner is True and settings.planner.planner != "policy"):
             return self
         if isinstance(planner, bool):
-            usual = preset_named(self.description.preset).settings.planner.planner
+            usual = preset_named(self.config.preset).settings.planner.planner
             planner = (usual if usual != "policy" else PlannerSettings.planner) if planner else "policy"
         return self.with_settings({"planner": planner})
 
@@ -105,7 +105,7 @@ class Snapshot:
             raise ReverieError(f"The learned policy knows nothing of {aim}. Choose the planner cem or mppi.")
         if "reward_doubt_weight" in planning:
             raise ReverieError(f"reward_doubt_weight has no effect, as {aim} replaces the reward head. Leave it out.")
-        values = preset_named(self.description.preset).without_value | dict(planning)
+        values = preset_named(self.config.preset).without_value | dict(planning)
         return self.with_planner(planner or True).with_settings(values, planning)
 
     def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":
@@ -120,7 +120,7 @@ class Snapshot:
             raise ReverieError(NO_MODEL)
 
     def check_has_a_goal(self, remedy: str) -> None:
-        if not self.interface.has_rewards:
+        if not self.env_spec.has_rewards:
             raise ReverieError(f"This run was fitted to logs without rewards, so it has no goal of its own. {remedy}")
         if not self.knows_rewards:
             warnings.warn(

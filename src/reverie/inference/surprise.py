@@ -7,13 +7,12 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.core import Episode, Step
-from reverie.replay.windows import packed, padded
 from reverie.datasets.conforming.episodes import conformed
-from reverie.inference.surprises import Errors, Surprises
-from reverie.seeding import key_for
-from reverie.runtime import compiled
-from reverie.evaluation.holdout import part_of
 from reverie.inference.snapshot import Snapshot
+from reverie.inference.surprises import Errors, Surprises
+from reverie.replay.windows import packed, padded
+from reverie.runtime import compiled
+from reverie.seeding import key_for
 from reverie.uncertainty.calibration import stretched
 
 Misses = dict[str, tuple[Float[np.ndarray, "decisions ..."], Float[np.ndarray, "decisions ..."]]]
@@ -27,11 +26,11 @@ _LARGEST_ERROR = 1e9
 
 def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
     """Up to a limit of rows, from the first episode on."""
-    interface, predicted = snapshot.belief_interface, snapshot.agent.spec.predicted
+    env_spec, predicted = snapshot.belief_env_spec, snapshot.agent.spec.predicted
     left, errors = MOST_PICTURES if any(each.kind == "image" for each in predicted) else MOST_ROWS, []
     for episode in episodes:
-        part = part_of(conformed(interface, episode), 0, min(left, len(episode) - episode.lacks_last_observation))
-        errors.append(in_deviations(snapshot, misses_in(snapshot, interface.steps_of(part))))
+        part = conformed(env_spec, episode).part(0, min(left, len(episode) - episode.lacks_last_observation))
+        errors.append(in_deviations(snapshot, misses_in(snapshot, env_spec.steps_of(part))))
         if not (left := left - len(part)):
             break
     names = [label for each in sorted(predicted, key=lambda each: each.name) for label in each.labels]
@@ -41,7 +40,7 @@ def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
 
 def misses_in(snapshot: Snapshot, steps: Step) -> Misses:
     """For each observation, its errors one row ahead and the model's own spread."""
-    rows, key, pieces = packed(steps), key_for(snapshot.description.seed, "forecast"), []
+    rows, key, pieces = packed(steps), key_for(snapshot.config.seed, "forecast"), []
     for start in range(0, max(len(rows) - 1 - _OVERLAP, 1), _PIECE - 1 - _OVERLAP):
         piece = padded([rows[start : start + _PIECE]], _PIECE).steps
         mean, std = jax.device_get(compiled.next_rows(snapshot.agent, snapshot.state, piece, key))

@@ -11,7 +11,7 @@ from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
 from reverie.models.world_model import FEEDBACK, Curiosity, Networks, Statistics, WorldModel
 from reverie.nn.cloud_coder import CloudCoder
-from reverie.nn.coders import Coder, ConvolutionalCoder, FrameCoder, PassCoder, VectorCoder
+from reverie.nn.coders import ConvolutionalCoder, EncoderDecoder, FrameCoder, PassCoder, VectorCoder
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead
 from reverie.nn.layers import MLP, Activation, Linear, filled
@@ -49,7 +49,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, all_settings: Settin
             return Unscaled() if published and not is_direct else Standardiser.empty(observation.shape)
         return BitReducer() if published else FrameScaler.empty(observation.shape, settings)
 
-    def coder_for(observation: Input) -> Coder:
+    def coder_for(observation: Input) -> EncoderDecoder:
         if is_direct:
             return PassCoder(
                 sum(each.shape[0] for each in predicted[: predicted.index(observation)]), *observation.shape

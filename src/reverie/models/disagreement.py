@@ -24,13 +24,13 @@ _FOLLOWING_RATE = 0.1
 
 
 def disagreement(
-    model: WorldModel, before: Features, actions: Actions, arrivals: Float[Array, "members *batch features"]
+    model: WorldModel, before: Features, actions: Actions, next_features: Float[Array, "members *batch features"]
 ) -> Numbers:
     """About a step from the lead's features: the members', or else the probes'. It is a mean over what they predict."""
-    if len(arrivals) == 1:
+    if len(next_features) == 1:
         return among_probes(model, before, actions)
-    rows = arrivals.reshape(-1, arrivals.shape[-1])
-    expected = [coder.decode(rows).reshape(*arrivals.shape[:-1], -1) for coder in model.networks.coders.values()]
+    rows = next_features.reshape(-1, next_features.shape[-1])
+    expected = [coder.decode(rows).reshape(*next_features.shape[:-1], -1) for coder in model.networks.coders.values()]
     return jnp.concatenate(expected, axis=-1).var(axis=0).mean(axis=-1)
 
 
@@ -56,8 +56,10 @@ def probe_loss(
     counts: Shaped[Array, "probes time batch"],
 ) -> Float[Array, ""]:
     """It teaches the probes alone."""
-    features, news = jax.lax.stop_gradient((model.dynamics.features(posteriors), model.dynamics.news(embeddings)))
-    squares = (_guesses(model, features[:-1], jnp.asarray(actions[1:])) - news) ** 2
+    features, innovations = jax.lax.stop_gradient(
+        (model.dynamics.features(posteriors), model.dynamics.innovations(embeddings))
+    )
+    squares = (_guesses(model, features[:-1], jnp.asarray(actions[1:])) - innovations) ** 2
     return masked_mean(squares.mean(axis=-1), counts[:, 1:])
 
 

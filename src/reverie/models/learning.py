@@ -14,12 +14,12 @@ from reverie.models.objectives.contrastive import Queue
 from reverie.models.objectives.gating import gated
 from reverie.models.objectives.total import Loss, Memory, Metrics, model_loss
 from reverie.models.objectives.windows import in_views, with_shifted_frames
-from reverie.models.world_model import Lesson, Networks, WorldModel
+from reverie.models.world_model import Networks, PosteriorBatch, WorldModel
 from reverie.nn.layout import Layout
-from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.nn.parts import with_parts_of
-from reverie.optim.schedules import Plateau, scheduled
 from reverie.ops.transforms import select_rows
+from reverie.optim.optimiser import Optimiser, OptimiserState
+from reverie.optim.schedules import Plateau, scheduled
 from reverie.settings import LearningSettings, Settings
 
 Objective = Callable[[Networks], Loss]
@@ -34,7 +34,7 @@ class Learned(NamedTuple):
     optimiser: OptimiserState
     memory: Memory
     metrics: Metrics
-    lesson: Lesson
+    posterior_batch: PosteriorBatch
 
 
 def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserState:
@@ -57,7 +57,7 @@ def learn_model(
     key: PRNGKeyArray,
     position: Position,
     settings: Settings,
-    further_terms: Callable[[Lesson], Metrics] = lambda _: {},
+    further_terms: Callable[[PosteriorBatch], Metrics] = lambda _: {},
     only_watches: bool = False,
 ) -> Learned:
     """One update of statistics and weights, unless it `only_watches`. The next batch may go on from this one."""
@@ -78,7 +78,9 @@ def learn_model(
         trained = model.with_networks(networks)
         sharing = Layout(settings.mesh), settings.learning.micro_batches
         loss = model_loss(trained, seen, key, settings.loss, memory, targets, settings.trial.task_weight, *sharing)
-        return loss._replace(terms=loss.terms | further_terms(Lesson.of(model, batch, loss.posteriors, memory.belief)))
+        return loss._replace(
+            terms=loss.terms | further_terms(PosteriorBatch.of(model, batch, loss.posteriors, memory.belief))
+        )
 
     if only_watches:
         loss = objective(model.networks)
@@ -87,7 +89,7 @@ def learn_model(
             optimiser,
             _after(model, memory, loss, batch),
             loss.metrics,
-            Lesson.of(model, batch, loss.posteriors, memory.belief),
+            PosteriorBatch.of(model, batch, loss.posteriors, memory.belief),
         )
     gradients, loss = (_gated_gradients if settings.loss.gate_gradients else _gradients)(objective, model.networks)
     networks, optimiser, metrics = _descended(model.networks, gradients, loss, optimiser, position, settings.learning)
@@ -95,8 +97,8 @@ def learn_model(
     if networks.probes:
         model, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, batch)
         model = with_parts_of(frozen, model, settings.learning.freeze, "model")
-    lesson = Lesson.of(model, batch, loss.posteriors, memory.belief)
-    return Learned(model, optimiser, _after(model, memory, loss, batch), loss.metrics | metrics, lesson)
+    posterior_batch = PosteriorBatch.of(model, batch, loss.posteriors, memory.belief)
+    return Learned(model, optimiser, _after(model, memory, loss, batch), loss.metrics | metrics, posterior_batch)
 
 
 def learn_model_if(condition: Bool[Array, ""], *arguments: Any) -> Learned:

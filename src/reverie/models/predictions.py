@@ -12,25 +12,27 @@ from reverie.ops.controls import Actions
 from reverie.settings import PlannerSettings
 
 
-class Prospects(NamedTuple):
+class StepPredictions(NamedTuple):
     """The first two are means over the members. Rewards and bonuses are in the reward head's units."""
 
     rewards: Numbers
-    goes_on: Numbers
+    continuation: Numbers
     bonus: Numbers
 
 
-def prospects_of(
+def predict_steps(
     model: WorldModel,
     before: Features,
     actions: Actions,
-    arrivals: Float[Array, "members *batch features"],
+    next_features: Float[Array, "members *batch features"],
     settings: PlannerSettings,
-) -> Prospects:
+) -> StepPredictions:
     """`before` holds the lead's features where each action is taken."""
     reward, bonus = model.networks.reward, jnp.zeros(before.shape[:-1])
     if settings.disagreement_weight:
-        bonus += settings.disagreement_weight * jnp.sqrt(disagreement(model, before, actions, arrivals))
+        bonus += settings.disagreement_weight * jnp.sqrt(disagreement(model, before, actions, next_features))
     if settings.reward_doubt_weight:
-        bonus += settings.reward_doubt_weight * reward.doubt(arrivals).mean(axis=0)
-    return Prospects(reward.mean(arrivals).mean(axis=0), model.continuation(arrivals).mean(axis=0), bonus)
+        bonus += settings.reward_doubt_weight * reward.doubt(next_features).mean(axis=0)
+    return StepPredictions(
+        reward.mean(next_features).mean(axis=0), model.continuation(next_features).mean(axis=0), bonus
+    )

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from reverie.core import Batch, Step, voxels_name
 from reverie.models.dynamics import Belief, Dynamics
-from reverie.nn.coders import Coder
+from reverie.nn.coders import EncoderDecoder
 from reverie.nn.heads import Head
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
@@ -30,7 +30,7 @@ _ROWS_TO_SETTLE = 2
 class Networks(eqx.Module):
     """The part of the model that gradients train."""
 
-    coders: dict[str, Coder] = stored("observations")
+    coders: dict[str, EncoderDecoder] = stored("observations")
     dynamics: Dynamics = stored("dynamics")
     reward: Head = stored("reward")
     continuation: Head | None = stored("continuation")
@@ -172,7 +172,7 @@ class WorldModel(eqx.Module):
         return [scaled[name] for name in sorted(scaled.keys() - coded)]
 
 
-class Lesson(NamedTuple):
+class PosteriorBatch(NamedTuple):
     """A batch as the model's lead member has just seen it."""
 
     model: WorldModel
@@ -181,8 +181,10 @@ class Lesson(NamedTuple):
     start: Belief | None = None
 
     @staticmethod
-    def of(model: WorldModel, batch: Batch, posteriors: Belief, start: Belief | None) -> "Lesson":
-        return Lesson(model.lead, batch, model.dynamics.of_lead(posteriors), start and model.dynamics.of_lead(start))
+    def of(model: WorldModel, batch: Batch, posteriors: Belief, start: Belief | None) -> "PosteriorBatch":
+        return PosteriorBatch(
+            model.lead, batch, model.dynamics.of_lead(posteriors), start and model.dynamics.of_lead(start)
+        )
 
     @property
     def start_weights(self) -> Float[Array, "time batch"]:

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.nn.coders import Coder
+from reverie.nn.coders import EncoderDecoder
 from reverie.nn.layers import MLP, Stack, glorot_uniform
 from reverie.nn.naming import static, stored
 
@@ -16,7 +16,7 @@ _POINT_FEATURES, _MOST_HALF_PERIODS = 8, 4
 
 
 @final
-class CloudCoder(Coder):
+class CloudCoder(EncoderDecoder):
     """Each point is embedded alike, and each voxel sums its own, so that their order cannot matter.
 
     Long cosine waves then pool the voxels. As with frames, they make the features coordinates, and not lists of places.

@@ -15,7 +15,7 @@ from reverie.nn.layers import MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 
 
-class Coder(eqx.Module):
+class EncoderDecoder(eqx.Module):
     """The encoder and decoder of one observation."""
 
     embedding_size: eqx.AbstractVar[int]
@@ -28,7 +28,7 @@ class Coder(eqx.Module):
 
 
 @final
-class VectorCoder(Coder):
+class VectorCoder(EncoderDecoder):
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
     embedding_size: int = static()
@@ -49,7 +49,7 @@ class VectorCoder(Coder):
 
 
 @final
-class PassCoder(Coder):
+class PassCoder(EncoderDecoder):
     """For a cell whose features begin with the observations themselves."""
 
     start: int = static()
@@ -63,7 +63,7 @@ class PassCoder(Coder):
 
 
 @final
-class FrameCoder(Coder):
+class FrameCoder(EncoderDecoder):
     """Dense layers on all the pixels at once."""
 
     encoder: Stack = stored("encoder")
@@ -84,7 +84,7 @@ class FrameCoder(Coder):
 
 
 @final
-class ConvolutionalCoder(Coder):
+class ConvolutionalCoder(EncoderDecoder):
     """PlaNet's networks for frames of 64x64."""
 
     encoder: tuple[Convolution, ...] = stored("encoder")

@@ -5,7 +5,7 @@ from typing import final
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.nn.coders import Coder
+from reverie.nn.coders import EncoderDecoder
 from reverie.nn.heads import Features, Head, Numbers
 
 # In usual squared distances: the one at which likeness has halved.
@@ -19,7 +19,7 @@ class LikenessHead(Head):
     Its tails are long, which guides a planner from afar. It is positive, so ending an episode gains nothing.
     """
 
-    coders: dict[str, Coder]
+    coders: dict[str, EncoderDecoder]
     examples: dict[str, Float[Array, "examples ..."]]
     """Scaled, as the decoders give them."""
     usual: dict[str, Float[Array, ""]]

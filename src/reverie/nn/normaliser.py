@@ -17,7 +17,7 @@ from reverie.settings import ModelSettings
 Observations = dict[str, Shaped[Array, "..."]]
 
 
-class Senses(eqx.Module):
+class Normaliser(eqx.Module):
     """They leave out whose turn it is, so that every seat is played alike."""
 
     scalers: dict[str, Scaler] = stored("observations")
@@ -25,7 +25,7 @@ class Senses(eqx.Module):
     size: int = static()
 
     @staticmethod
-    def empty(spec: Spec, settings: ModelSettings, standardise: bool = True) -> "Senses":
+    def empty(spec: Spec, settings: ModelSettings, standardise: bool = True) -> "Normaliser":
         inputs = tuple(each for each in spec.inputs if each.name != PLAYER or spec.players == 1)
         scalers: dict[str, Scaler] = {}
         size = 0
@@ -36,9 +36,9 @@ class Senses(eqx.Module):
             else:
                 scalers[each.name] = Standardiser.empty(each.shape) if standardise else Unscaled()
                 size += math.prod(each.shape)
-        return Senses(scalers, inputs, size)
+        return Normaliser(scalers, inputs, size)
 
-    def updated(self, observations: Observations, mask: Bool[Array, "*batch"]) -> "Senses":
+    def updated(self, observations: Observations, mask: Bool[Array, "*batch"]) -> "Normaliser":
         rows = self._as_rows(observations)
         return replace(self, scalers={name: self.scalers[name].updated(rows[name], mask.ravel()) for name in rows})
 

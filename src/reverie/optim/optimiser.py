@@ -12,11 +12,11 @@ from jaxtyping import Array, Float, Int
 
 from reverie.nn.layers import filled
 from reverie.nn.naming import stored
-from reverie.optim.optax_rules import rule_named
 from reverie.nn.parts import with_parts_of
-from reverie.optim.schedules import Plateau
 from reverie.nn.stacked import Stacked
-from reverie.optim.shampoo import Whitener, can_whiten, followed
+from reverie.optim.optax_rules import rule_named
+from reverie.optim.schedules import Plateau
+from reverie.optim.shampoo import Preconditioner, can_precondition, update_preconditioners
 from reverie.settings import LearningSettings
 
 _MOMENTUM = 0.9
@@ -29,7 +29,7 @@ class OptimiserState(eqx.Module):
     count: Int[Array, ""] = stored("count")
     first_moment: Any = stored("first_moment")
     second_moment: Any = stored("second_moment")
-    """For each weight, its mean squared gradient or a `Whitener`."""
+    """For each weight, its mean squared gradient or a `Preconditioner`."""
     rule: list[Array] = stored("optax")
     """In place of the moments, the arrays of an Optax rule."""
     plateau: Plateau | None = stored("plateau")
@@ -68,7 +68,7 @@ class Optimiser:
             state = OptimiserState(state.count + 1, None, None, jax.tree.leaves(rule), state.plateau)
         else:
             firsts = layout.flatten_up_to(state.first_moment)
-            seconds = followed(layout.flatten_up_to(state.second_moment), slopes, state.count)
+            seconds = update_preconditioners(layout.flatten_up_to(state.second_moment), slopes, state.count)
             results = [self._moved(*each, state.count) for each in zip(slopes, firsts, seconds, strict=True)]
             directions, first, second = (jax.tree.unflatten(layout, each) for each in zip(*results, strict=True))
             moved = optax.tree.add_scale(weights, -self.rate, directions)
@@ -86,18 +86,18 @@ class Optimiser:
         def second(node: Any) -> Any:
             if isinstance(node, Stacked):
                 return Stacked(self._second_moments(node.copies, stacked_axes + 1))
-            is_whitened = self.settings.optimiser == "shampoo" and can_whiten(node.shape[stacked_axes:])
-            return Whitener.empty(node.shape) if is_whitened else filled(node.shape)
+            is_preconditioned = self.settings.optimiser == "shampoo" and can_precondition(node.shape[stacked_axes:])
+            return Preconditioner.empty(node.shape) if is_preconditioned else filled(node.shape)
 
         return jax.tree.map(second, weights, is_leaf=lambda node: isinstance(node, Stacked))
 
     def _moved(self, gradient: Array, first: Array, second: Any, count: Array) -> tuple[Array, Array, Any]:
         """One weight's direction and new moments. A whitened one has Nesterov's momentum, and steps of fixed size."""
-        if not isinstance(second, Whitener):
+        if not isinstance(second, Preconditioner):
             moments = optax.ScaleByAdamState(count, first, second)
             direction, moments = optax.scale_by_adam(eps=self.epsilon).update(gradient, moments)
             return direction, moments.mu, moments.nu
         first = _MOMENTUM * first + (1 - _MOMENTUM) * gradient
-        direction = second.whitened(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
+        direction = second.precondition(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
         unit = direction * jax.lax.rsqrt(jnp.sum(direction**2, axis=(-2, -1), keepdims=True) + 1e-30)
         return unit * (_STEP_SIZE * (gradient.shape[-2] * gradient.shape[-1]) ** 0.5), first, second

@@ -26,32 +26,32 @@ _EARLY_DAMPING = 0.05
 Matrices = Float[Array, "*copies inputs outputs"]
 
 
-class Whitener(eqx.Module):
+class Preconditioner(eqx.Module):
     covariance: Float[Array, "*copies side side"] = stored("covariance")
     inverse_root: Float[Array, "*copies side side"] = stored("inverse_root")
     of_inputs: bool = static()
 
     @staticmethod
-    def empty(shape: tuple[int, ...]) -> "Whitener":
+    def empty(shape: tuple[int, ...]) -> "Preconditioner":
         *copies, inputs, outputs = shape
         side = inputs if inputs <= _LONGEST_AXIS else outputs
         identity = np.tile(np.eye(side, dtype=np.float32), (*copies, 1, 1))
-        return Whitener(filled(identity.shape), jax.device_put(identity), inputs <= _LONGEST_AXIS)
+        return Preconditioner(filled(identity.shape), jax.device_put(identity), inputs <= _LONGEST_AXIS)
 
-    def whitened(self, gradient: Matrices) -> Matrices:
+    def precondition(self, gradient: Matrices) -> Matrices:
         return self.inverse_root @ gradient if self.of_inputs else gradient @ self.inverse_root
 
     def square(self, gradient: Matrices) -> Float[Array, "*copies side side"]:
         return gradient @ gradient.mT if self.of_inputs else gradient.mT @ gradient
 
 
-def can_whiten(shape: tuple[int, ...]) -> bool:
+def can_precondition(shape: tuple[int, ...]) -> bool:
     return len(shape) == 2 and 1 < min(shape) <= _LONGEST_AXIS
 
 
-def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
+def update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
     """The whiteners among the moments, after one more update."""
-    chosen = {index: each for index, each in enumerate(moments) if isinstance(each, Whitener)}
+    chosen = {index: each for index, each in enumerate(moments) if isinstance(each, Preconditioner)}
     if not chosen:
         return list(moments)
     covariances = jax.lax.cond(
@@ -66,7 +66,7 @@ def followed(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Arra
         lambda: {index: each.inverse_root for index, each in chosen.items()},
     )
     return [
-        Whitener(covariances[index], roots[index], each.of_inputs) if index in chosen else each
+        Preconditioner(covariances[index], roots[index], each.of_inputs) if index in chosen else each
         for index, each in enumerate(moments)
     ]
 

@@ -7,8 +7,8 @@ from typing import IO
 import numpy as np
 
 from reverie.core import Step
-from reverie.replay.windows import Rows, packed
 from reverie.files import cannot_write
+from reverie.replay.windows import Rows, packed
 
 
 class Replay:

@@ -11,8 +11,8 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reverie.core import Batch, DataNeeds, Step
-from reverie.replay.places import Place, Places, RewardChanges, bucket_edges
 from reverie.replay.buffer import Replay
+from reverie.replay.places import Place, Places, RewardChanges, bucket_edges
 from reverie.replay.windows import Rows, packed, padded
 from reverie.settings import DataSettings
 

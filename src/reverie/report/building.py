@@ -7,23 +7,21 @@ import jax
 import numpy as np
 
 from reverie.core import Batch, Diagnostics, Episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.replay.windows import packed, padded
-from reverie.files import write_atomically
+from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import window_starts
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.metrics import Row, read_metrics, read_rows
-from reverie.runs.progress import clock, say, short_number
+from reverie.evaluation.calibration import calibrated, held_out, held_out_backtest
+from reverie.files import write_atomically
+from reverie.inference.snapshot import Snapshot
+from reverie.replay.windows import packed, padded
 from reverie.report.contents import Contents, Predictions
 from reverie.report.evidence import History, other_actions
 from reverie.report.probe import Probe
 from reverie.report.verdict import Case, verdict
-from reverie.seeding import key_for
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
+from reverie.runs.metrics import Row, read_metrics, read_rows
+from reverie.runs.progress import clock, say, short_number
 from reverie.runtime import compiled
-from reverie.evaluation.calibration import calibrated, held_out, held_out_backtest
-from reverie.evaluation.holdout import part_of
-from reverie.training.logger import stored_episodes
-from reverie.inference.snapshot import Snapshot
+from reverie.seeding import key_for
 
 _BATCH, _WINDOW, _CONTEXT = 6, 50, 5
 _WINDOWS, _PICTURE_WINDOWS = 48, 12
@@ -44,25 +42,25 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     from reverie.report.trial_results import adaptation_of
 
     snapshot = calibrated(snapshot)
-    folder, description, interface = snapshot.folder, snapshot.description, snapshot.interface
-    has_model = description.settings.has_model
+    folder, config, env_spec = snapshot.folder, snapshot.config, snapshot.env_spec
+    has_model = config.settings.has_model
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
-    is_fit = description.settings.learns_from == "logs"
+    is_fit = config.settings.learns_from == "logs"
     # The snapshot may be the best checkpoint, which knows nothing of what has happened since.
     latest = CheckpointFolder(folder.checkpoints).latest() or snapshot.checkpoint
     results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
     results |= {
         "time": clock(sum(latest.seconds.values())),
-        "preset": f"{description.preset}, seed {description.seed}",
+        "preset": f"{config.preset}, seed {config.seed}",
     }
     history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
     contents = Contents(
-        title=f"Model of {description.env_name}" if is_fit else f"{description.env_name} from {description.observe}",
-        facts=results | interface.describe(has_env=not is_fit) | description.facts_of_tasks,
-        settings=description.shown_settings,
+        title=f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}",
+        facts=results | env_spec.describe(has_env=not is_fit) | config.facts_of_tasks,
+        settings=config.shown_settings,
         rows=rows,
         seconds=latest.seconds,
-        seconds_per_row=interface.seconds_per_row,
+        seconds_per_row=env_spec.seconds_per_row,
         clip=folder.clip.read_bytes() if folder.clip.is_file() else None,
         predictions=predictions,
         is_fit=is_fit,
@@ -73,17 +71,17 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
         is_calibrated=bool(snapshot.calibration),
         adaptation=adaptation_of(snapshot),
     )
-    decisions = latest.steps // interface.action_repeat
+    decisions = latest.steps // env_spec.action_repeat
     findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history, has_model, decisions))
     write_atomically(folder.report, render(contents, findings).encode(errors="replace"))
 
 
 def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
-    shown, description, facts = snapshot.checkpoint.updates, snapshot.description, {}
+    shown, config, facts = snapshot.checkpoint.updates, snapshot.config, {}
     if tests := [row for row in rows if "test/return" in row]:
         facts["latest test return"] = f"{short_number(tests[-1]['test/return'])} at step {tests[-1]['step']:,}"
     if returns := [row["train/return"] for row in rows if "train/return" in row]:
-        few = max(1, min(description.settings.learning.warmup_episodes, len(returns) // 2))
+        few = max(1, min(config.settings.learning.warmup_episodes, len(returns) // 2))
         first, last = (short_number(sum(part) / len(part)) for part in (returns[:few], returns[-4:]))
         facts["training return"] = f"{first} at first, {last} lately"
     elif rates := [row["train/reward"] for row in rows if "train/reward" in row]:
@@ -115,18 +113,18 @@ def _history(snapshot: Snapshot, rows: list[Row]) -> History:
         returns=np.array([row["train/return"] for row in played], float),
         steps=np.array([row["train/steps"] for row in played], float),
         test_returns=np.array(tests, float),
-        warmup_episodes=snapshot.description.settings.learning.warmup_episodes,
-        action_repeat=snapshot.interface.action_repeat,
-        episode_steps=snapshot.interface.episode_steps,
+        warmup_episodes=snapshot.config.settings.learning.warmup_episodes,
+        action_repeat=snapshot.env_spec.action_repeat,
+        episode_steps=snapshot.env_spec.episode_steps,
     )
 
 
 def _predictions(snapshot: Snapshot) -> Predictions | None:
     """On the newest test episodes, or on training episodes until there is a test."""
-    folder, interface = snapshot.folder, snapshot.interface
-    most = _PICTURE_WINDOWS if interface.has_pictures else _WINDOWS
+    folder, env_spec = snapshot.folder, snapshot.env_spec
+    most = _PICTURE_WINDOWS if env_spec.has_pictures else _WINDOWS
     for path in (folder.test_episodes, folder.episodes):
-        newest = (episode for _, episode in stored_episodes(EpisodeFolder(path), interface, newest_first=True))
+        newest = (episode for _, episode in stored_episodes(EpisodeFolder(path), env_spec, newest_first=True))
         if episodes := _enough(newest, most):
             break
     else:
@@ -135,13 +133,13 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     # An episode that is shorter than a window gives one, padded.
     starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
     # From a row earlier, as a row arrives with the action and reward that led to it.
-    parts = [(part_of(episodes[index], max(start - 1, 0), start + window - 1), start > 0) for index, start in starts]
-    batch = padded([packed(interface.steps_of(part))[skipped:] for part, skipped in parts], window)
+    parts = [(episodes[index].part(max(start - 1, 0), start + window - 1), start > 0) for index, start in starts]
+    batch = padded([packed(env_spec.steps_of(part))[skipped:] for part, skipped in parts], window)
     context = min(_CONTEXT, window // 2)
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
-        spec=replace(interface.spec, has_rewards=snapshot.knows_rewards),
+        spec=replace(env_spec.spec, has_rewards=snapshot.knows_rewards),
         truth=Batch(batch.steps._replace(reward=batch.steps.taught_reward), batch.observed),
         has_arrived=batch.mask,
         model=_diagnosed(snapshot, batch, context),
@@ -171,7 +169,7 @@ def _step_rewards(episode: Episode) -> np.ndarray:
 
 def _diagnosed(snapshot: Snapshot, batch: Batch, context: int) -> Diagnostics:
     """A few windows at a time and always in one shape, which compiles once."""
-    count, key, parts = batch.mask.shape[1], key_for(snapshot.description.seed, "report"), []
+    count, key, parts = batch.mask.shape[1], key_for(snapshot.config.seed, "report"), []
     for first in range(0, count, _BATCH):
         columns = np.arange(first, first + _BATCH) % count
         part = jax.tree.map(lambda each, columns=columns: each[:, columns], batch)

@@ -14,11 +14,11 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
-from reverie.quiet import ignoring_warnings
 from reverie.evaluation.backtest import LEVEL, Backtest
-from reverie.runs.metrics import Row
+from reverie.quiet import ignoring_warnings
 from reverie.report.contents import Predictions
 from reverie.report.fonts import fonts_for
+from reverie.runs.metrics import Row
 
 Series = Float[np.ndarray, " points"]
 

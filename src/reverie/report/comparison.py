@@ -7,9 +7,9 @@ from html import escape
 from matplotlib import colormaps
 from matplotlib.ticker import EngFormatter
 
+from reverie.report import charts, markup
 from reverie.runs.comparison import Axis, Course, Group, grouped
 from reverie.runs.progress import clock, short_number
-from reverie.report import charts, markup
 from reverie.runs.scores import confidence_interval
 
 _AXES: dict[Axis, tuple[int, str]] = {"step": (1, "environment steps"), "seconds": (60, "minutes")}
@@ -48,7 +48,7 @@ def _summaries(groups: Sequence[Group]) -> Iterator[list[object]]:
 def _line(course: Course) -> list[object]:
     test = "" if course.last_test is None else short_number(course.last_test)
     spent = f"{course.step.max():,.0f}", clock(course.seconds.max())
-    return [course.name, course.description.seed, *spent, short_number(course.final_return), test]
+    return [course.name, course.config.seed, *spent, short_number(course.final_return), test]
 
 
 def _curves(groups: Sequence[Group]) -> bytes:

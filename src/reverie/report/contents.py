@@ -1,18 +1,43 @@
 """What a report shows, as plain arrays and text."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Shaped
+from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Batch, Diagnostics, Spec
 from reverie.evaluation.backtest import Backtest
-from reverie.runs.metrics import Row
 from reverie.report.probe import Probe
+from reverie.runs.metrics import Row
 
-if TYPE_CHECKING:
-    from reverie.report.adaptation import Adaptation
+Curves = Float[np.ndarray, "time trials"]
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """NaN marks the rows that a curve lacks."""
+
+    returns: Float[np.ndarray, "trials episodes"]
+    rewards: Curves
+    squared_errors: Curves
+    variances: Curves
+    restarts: Float[np.ndarray, " episodes-1"]
+    """The rows at which later episodes usually start."""
+    are_held_out: bool
+    is_of_whole_trial: bool
+    """Whether the errors are in all the trial's rewards, or in the next alone."""
+
+    @property
+    def summary(self) -> str:
+        tasks = "tasks that it never trained on" if self.are_held_out else "its training tasks, as none is held out"
+        means = ", ".join(f"{mean:.4g}" for mean in self.returns.mean(axis=0))
+        asked = "all of the trial's rewards" if self.is_of_whole_trial else "the next reward"
+        return (
+            f"The latest test's trials ({len(self.returns)}), on {tasks}. Mean return by episode: {means}. "
+            f"On the right, the belief at each row predicts {asked}. Its error should fall as it learns which task "
+            "it has, and its own spread with it. Vertical lines mark where episodes start."
+        )
 
 
 @dataclass(frozen=True)
@@ -79,4 +104,4 @@ class Contents:
     probe: Probe | None
     held_out: Backtest | None
     is_calibrated: bool
-    adaptation: "Adaptation | None" = None
+    adaptation: Adaptation | None = None

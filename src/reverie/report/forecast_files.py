@@ -7,11 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from reverie.outputs import Outputs, is_forecast
 from reverie.evaluation.backtest import Backtest, Compared
+from reverie.inference.surprises import Surprises, smoothed
+from reverie.outputs import Outputs, is_forecast
 from reverie.report import pictures
 from reverie.report.charts import BLUE, CONTEXT_SHADE, INK, ORANGE, figure_of, printable, report_style
-from reverie.inference.surprises import Surprises, smoothed
 
 _MOST_LINES, _SHOWN_WINDOWS, _MOST_SAMPLES, _CLIP_HEIGHT = 12, 3, 5, 128
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from reverie.evaluation.backtest import Backtest
 from reverie.report import charts, evidence, markup, pictures
+from reverie.report.adaptation import adaptation_chart
 from reverie.report.contents import Contents, Predictions
 from reverie.report.probe import Probe
 from reverie.report.verdict import Finding
@@ -30,7 +31,7 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
     yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
     if contents.adaptation:
         yield f"<h2>Adapting to a task</h2><p>{contents.adaptation.summary}</p>"
-        yield markup.chart(contents.adaptation.chart(), "Return by episode, and the belief narrowing")
+        yield markup.chart(adaptation_chart(contents.adaptation), "Return by episode, and the belief narrowing")
     if contents.scores:
         yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
 

@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.reading import LazyEpisodes
-from reverie.envs.spaces.env_spec import Interface, Recorded
 from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.reading import LazyEpisodes
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.errors import ReverieError
-from reverie.report.probe import Probe, Table, probe
 from reverie.inference.forecasts import features_of
-from reverie.evaluation.holdout import part_of
 from reverie.inference.snapshot import Snapshot
+from reverie.report.probe import Probe, Table, probe
 
 _ROWS, _PICTURE_ROWS, _FEWEST_EPISODES = 16_384, 4_096, 4
 # A larger array is a picture or a map, and no quantity to read off.
@@ -20,23 +19,23 @@ _LARGEST_QUANTITY = 256
 
 
 def probe_run(snapshot: Snapshot, source: str, episodes: LazyEpisodes) -> Probe:
-    interface = snapshot.belief_interface
-    most_rows = _PICTURE_ROWS if interface.has_pictures else _ROWS
+    env_spec = snapshot.belief_env_spec
+    most_rows = _PICTURE_ROWS if env_spec.has_pictures else _ROWS
     count = min(len(episodes), max(_FEWEST_EPISODES, int(most_rows / (1 + np.mean(episodes.lengths)))))
     longest = most_rows // min(count, _FEWEST_EPISODES) - 1
     features, quantities = [], dict[str, list[Table]]()
     for index in np.linspace(0, len(episodes) - 1, count).round().astype(int).tolist():
         episode = episodes[index]
-        episode = part_of(episode, 0, min(len(episode), longest))
-        for name, rows in _unread(snapshot.interface, source, episode).items():
+        episode = episode.part(0, min(len(episode), longest))
+        for name, rows in _unread(snapshot.env_spec, source, episode).items():
             quantities.setdefault(name, []).append(rows.reshape(len(rows), -1))
         # The first row has no history, and no reward.
-        features.append(features_of(snapshot, [interface.steps_of(conformed(interface, episode))])[0][1:])
+        features.append(features_of(snapshot, [env_spec.steps_of(conformed(env_spec, episode))])[0][1:])
     return probe(source, features, quantities)
 
 
-def _unread(interface: Interface, source: str, episode: Episode) -> Recorded:
-    arrays, inputs = episode.observations | episode.disturbances, [sensor.name for sensor in interface.sensors]
+def _unread(env_spec: EnvironmentSpec, source: str, episode: Episode) -> Recorded:
+    arrays, inputs = episode.observations | episode.disturbances, [sensor.name for sensor in env_spec.sensors]
     if missing := [name for name in inputs if name not in arrays]:
         raise ReverieError(
             f"The probe reads {', '.join(map(repr, arrays))} from {source}, but not {missing[0]!r}, which the run "
@@ -47,7 +46,7 @@ def _unread(interface: Interface, source: str, episode: Episode) -> Recorded:
         for name, rows in arrays.items()
         if name not in inputs and 0 < math.prod(rows.shape[1:]) <= _LARGEST_QUANTITY
     }
-    if episode.rewards is not None and not interface.has_rewards:
+    if episode.rewards is not None and not env_spec.has_rewards:
         unread.setdefault("reward", episode.rewards)
     if not unread:
         raise ReverieError(

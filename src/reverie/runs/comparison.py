@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.errors import ReverieError
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.runs.scores import confidence_interval
@@ -32,7 +32,7 @@ class Course:
     """One run's training returns."""
 
     name: str
-    description: Description
+    config: RunConfig
     step: Series
     seconds: Series
     returns: Series
@@ -44,8 +44,8 @@ class Course:
 
     @staticmethod
     def of(name: str, folder: RunFolder) -> "Course":
-        description, rows = Description.read(folder.settings), read_metrics(folder.metrics)
-        if description.settings.learns_from == "logs":
+        config, rows = RunConfig.read(folder.settings), read_metrics(folder.metrics)
+        if config.settings.learns_from == "logs":
             raise ReverieError(f"{name} is a fit, which has no returns to compare. Score it with reverie predict.")
         keys = ("step", "seconds", "train/return", "episodes")
         columns = np.array([[row[key] for key in keys] for row in rows if row.keys() >= {*keys}], float).reshape(-1, 4)
@@ -54,7 +54,7 @@ class Course:
         counts = np.maximum(np.diff(episodes, prepend=0), 1)
         return Course(
             name,
-            description,
+            config,
             step,
             seconds,
             returns,
@@ -107,7 +107,7 @@ def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
     members: defaultdict[tuple[str, str], list[Course]] = defaultdict(list)
     for course in courses:
         # Runs of one seed differ in something that is not stored, such as their mesh.
-        while course.description.seed in (each.description.seed for each in members[_kind(course)]):
+        while course.config.seed in (each.config.seed for each in members[_kind(course)]):
             course = replace(course, variant=course.variant + 1)
         members[_kind(course)].append(course)
     groups: defaultdict[str, list[Group]] = defaultdict(list)
@@ -125,13 +125,13 @@ def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
 
 
 def _kind(course: Course) -> tuple[str, str]:
-    return course.description.env_name, json.dumps(_traits(course), sort_keys=True)
+    return course.config.env_name, json.dumps(_traits(course), sort_keys=True)
 
 
 def _traits(course: Course) -> dict[str, Any]:
-    description = course.description
-    settings = {name: value for name, value in options_in_use(description.settings).items() if name not in _INCIDENTAL}
-    tasks = description.tasks and f"{len(description.tasks)} #{zlib.crc32(json.dumps(description.tasks).encode()):08x}"
-    problem: dict[str, Any] = {"observe": description.observe, "env_kwargs": description.env_kwargs}
+    config = course.config
+    settings = {name: value for name, value in options_in_use(config.settings).items() if name not in _INCIDENTAL}
+    tasks = config.tasks and f"{len(config.tasks)} #{zlib.crc32(json.dumps(config.tasks).encode()):08x}"
+    problem: dict[str, Any] = {"observe": config.observe, "env_kwargs": config.env_kwargs}
     problem |= {"given episodes": course.given_episodes, "variant": course.variant}
-    return {"preset": description.preset, "init_from": description.init_from, "tasks": tasks} | problem | settings
+    return {"preset": config.preset, "init_from": config.init_from, "tasks": tasks} | problem | settings

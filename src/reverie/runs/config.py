@@ -10,8 +10,8 @@ from typing import Any, get_args
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.json_text import parse_json
+from reverie.runs.env_spec_form import check_env_spec
 from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
-from reverie.runs.env_spec_form import check_interface
 from reverie.settings import Settings
 from reverie.settings.consistency import options_in_use
 from reverie.settings.groups import AgentName
@@ -50,7 +50,7 @@ _FORM = {
 
 
 @dataclass(frozen=True)
-class Description:
+class RunConfig:
     env_name: str
     env_id: str | None
     """None where the environment was not given as an id."""
@@ -61,7 +61,7 @@ class Description:
     preset: str
     seed: int
     settings: Settings
-    interface: dict[str, Any]
+    env_spec: dict[str, Any]
     reading: dict[str, Any] = field(default_factory=dict)
     """How the logs of a fit were read."""
     init_from: str | None = None
@@ -105,7 +105,7 @@ class Description:
             "tasks": self.tasks,
             "test_tasks": self.test_tasks,
             "settings": values_of(self.settings),
-            "interface": self.interface,
+            "interface": self.env_spec,
         }
 
     def write(self, path: Path) -> None:
@@ -119,13 +119,13 @@ class Description:
         write_atomically(path, text.encode())
 
     @staticmethod
-    def read(path: Path) -> "Description":
+    def read(path: Path) -> "RunConfig":
         with stored_json(path, FORMAT_VERSION) as stored:
             check_form(stored, _FORM)
-            check_interface(stored["interface"])
+            check_env_spec(stored["interface"])
             agent = checked_choice("agent", stored["agent"], get_args(AgentName))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
-            return Description(
+            return RunConfig(
                 env_name=stored["env"],
                 env_id=stored["env_id"],
                 env_kwargs=stored["env_kwargs"],
@@ -134,7 +134,7 @@ class Description:
                 preset=stored["preset"],
                 seed=stored["seed"],
                 settings=with_values(Settings(agent, learns_from), stored["settings"]),
-                interface=stored["interface"],
+                env_spec=stored["interface"],
                 reading=stored["reading"],
                 init_from=stored["init_from"],
                 tasks=stored.get("tasks") or [],

@@ -51,7 +51,7 @@ _INTERFACE = {
 }
 
 
-def check_interface(stored: Any) -> None:
+def check_env_spec(stored: Any) -> None:
     check_form(stored, _INTERFACE, "interface")
     names = [each["name"] for each in stored["observations"]]
     _require(len(names) == len(set(names)) > 0, "interface.observations", "hold at least one, each with its own name")

@@ -148,7 +148,7 @@ class RunFolder:
                 "Choose another out."
             )
 
-    def check_is_free(self, *paths: Path, description: str = "settings.json") -> None:
+    def check_is_free(self, *paths: Path, config: str = "settings.json") -> None:
         """Taking a lock empties its file, so one with content is in the way too."""
         try:
             taken = [path for path in paths if path.is_file() or (path.is_dir() and any(path.iterdir()))]
@@ -157,6 +157,6 @@ class RunFolder:
             raise cannot_write(self.path, error) from error
         if taken:
             raise ReverieError(
-                f"{self.path} holds {taken[0].relative_to(self.path)} but no {description}, so it is not a run "
+                f"{self.path} holds {taken[0].relative_to(self.path)} but no {config}, so it is not a run "
                 "that can be resumed. Choose another out."
             )

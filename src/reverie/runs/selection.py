@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Saved, Which, best_of
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say, short_number
 
@@ -21,7 +21,7 @@ def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
     if which is not None:
         return checkpoints.chosen(which)
     latest, best = checkpoints.chosen("latest"), checkpoints.best()
-    if best and Description.read(folder.settings).settings.learns_from == "logs":
+    if best and RunConfig.read(folder.settings).settings.learns_from == "logs":
         return best
     if best and best.test and latest.test and latest.test.is_clearly_below(best.test):
         returns = " against ".join(short_number(statistics.fmean(each.returns)) for each in (latest.test, best.test))

@@ -12,11 +12,11 @@ from jaxtyping import Float, UInt32
 
 from reverie.agents import Agent
 from reverie.core import Batch, Diagnostics, Position, Step
+from reverie.jax_settings import Jitted, jax_defaults, jit
 from reverie.models import forecasting, inference, last_layers
 from reverie.models.diagnostics import diagnose
-from reverie.jax_settings import Jitted, jax_defaults, jit
+from reverie.runtime.sharding import Sharding
 from reverie.seeding import key_for
-from reverie.runtime.sharding import Placement
 
 RawKey = UInt32[np.ndarray, "2"]
 
@@ -130,9 +130,9 @@ def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
     steps = agent.spec.blank_step(*shape)
     steps = steps._replace(importance=steps.reward if agent.settings.data.eventful_share else None)
     batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
-    placement = Placement(agent)
-    others = placement.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
-    update.lower(placement.learning, placement.like_lent(state), placement.batch(batch), *others).compile()
+    sharding = Sharding(agent)
+    others = sharding.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
+    update.lower(sharding.learning, sharding.like_lent(state), sharding.batch(batch), *others).compile()
     _release_freed_memory()
 
 

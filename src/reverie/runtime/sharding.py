@@ -15,7 +15,7 @@ from reverie.nn.layout import Layout
 _MOST_BYTES_SENT_WHOLE = 8 * 2**20
 
 
-class Placement:
+class Sharding:
     """Between rounds, each process holds a whole state."""
 
     def __init__(self, agent: Agent) -> None:

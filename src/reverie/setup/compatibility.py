@@ -6,14 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from reverie.core import RATE_TOLERANCE
-from reverie.envs.spaces.actions import Actuator
-from reverie.envs.spaces.env_spec import Interface
 from reverie.datasets.conforming.actions import check_same_order, ordered_like
-from reverie.envs.spaces.observations import Sensor
+from reverie.envs.spaces.actions import ActionCodec
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.spaces.observations import ObservationCodec
 from reverie.errors import ReverieError
 
 
-def played_through(stored: Interface, found: Interface) -> Interface:
+def played_through(stored: EnvironmentSpec, found: EnvironmentSpec) -> EnvironmentSpec:
     """The agent's inputs, scales and time for a decision stay as stored. The form of the data is the environment's."""
     found = replace(found, sensors=tuple(each.measured_like(stored.sensors) for each in found.sensors))
     sensors = _matched_sensors(stored, found)
@@ -30,7 +30,7 @@ def played_through(stored: Interface, found: Interface) -> Interface:
     )
 
 
-def _at_the_rate_of(stored: Interface, dt: float | None) -> Interface:
+def _at_the_rate_of(stored: EnvironmentSpec, dt: float | None) -> EnvironmentSpec:
     """Each action is held for as long as in the data that the agent learned from."""
     seconds = stored.seconds_per_row
     if not (seconds and dt and stored.dt) or math.isclose(stored.dt, dt, rel_tol=RATE_TOLERANCE):
@@ -44,7 +44,7 @@ def _at_the_rate_of(stored: Interface, dt: float | None) -> Interface:
     return replace(stored, dt=dt, action_repeat=repeat)
 
 
-def _matched_sensors(stored: Interface, found: Interface) -> tuple[Sensor, ...] | None:
+def _matched_sensors(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[ObservationCodec, ...] | None:
     offered = {sensor.name: sensor for sensor in found.sensors}
     if len(stored.sensors) == len(found.sensors) == 1 and not found.sensors[0].path:
         # An environment does not name a lone observation, though its logs may.
@@ -65,7 +65,7 @@ def _matched_sensors(stored: Interface, found: Interface) -> tuple[Sensor, ...] 
     return tuple(matched)
 
 
-def _can_drive(stored: Actuator, found: Actuator) -> bool:
+def _can_drive(stored: ActionCodec, found: ActionCodec) -> bool:
     """A choice must have learned options, all of which exist. An amount is clipped to the environment's bounds."""
     if stored.low.shape != found.low.shape:
         return False
@@ -74,7 +74,7 @@ def _can_drive(stored: Actuator, found: Actuator) -> bool:
     return bool(np.all(has_its_options | ~found.is_choice))
 
 
-def _mismatch(aspect: str, stored: Interface, found: Interface, hint: str = "") -> ReverieError:
+def _mismatch(aspect: str, stored: EnvironmentSpec, found: EnvironmentSpec, hint: str = "") -> ReverieError:
     return ReverieError(
         f"The run's {aspect} are ({stored.describe()[aspect]}), and this environment's are "
         f"({found.describe()[aspect]}). Give one that matches, or wrap it so that it does.{hint}"

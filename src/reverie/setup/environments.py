@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from reverie.envs.adapter import Env
-from reverie.envs.stepping.env_pool import Fleet
-from reverie.envs.spaces.env_spec import Interface
 from reverie.envs.source import EnvSource
-from reverie.envs.vector import Vector
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.env_pool import EnvPool
 from reverie.envs.stepping.vector_batch import check_can_be_recorded
+from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.runs.progress import say
 from reverie.settings import Settings
@@ -51,6 +51,8 @@ def is_real(env: Env, source: EnvSource, settings: Settings) -> bool:
     return (settings.is_real or is_instance) and not isinstance(env, Vector)
 
 
-def training_fleet(source: EnvSource, first: Env, interface: Interface, settings: Settings, tests: bool) -> Fleet:
+def training_env_pool(
+    source: EnvSource, first: Env, env_spec: EnvironmentSpec, settings: Settings, tests: bool
+) -> EnvPool:
     test_envs = settings.run.test_episodes if tests and settings.run.test_every else 0
-    return Fleet(source, first, interface, settings.env, test_envs, tell=say)
+    return EnvPool(source, first, env_spec, settings.env, test_envs, tell=say)

@@ -9,13 +9,13 @@ from reverie.core import Controls
 from reverie.envs.adapter import Env
 from reverie.envs.errors import blaming_the_environment
 from reverie.envs.rendering.camera import rendering_of
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
 from reverie.envs.spaces.results import reset_result
-from reverie.envs.source import EnvSource
 from reverie.errors import ReverieError
 from reverie.presets import MODEL_SIZES, Preset
-from reverie.runs.config import Description, damaged_settings
+from reverie.runs.config import RunConfig, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
 from reverie.settings.consistency import (
@@ -28,24 +28,24 @@ from reverie.settings.consistency import (
 )
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.settings.shares import on_mesh
-from reverie.setup.budget import Budget
 from reverie.setup.action_masks import check_can_play, with_mask, with_rules
+from reverie.setup.budget import Budget
 
 if TYPE_CHECKING:
-    from reverie.distributed.process_group import Team
+    from reverie.distributed.process_group import ProcessGroup
 
 _MOST_READINGS = 256
 
 
-def settled(
+def resolve_settings(
     preset: Preset | None,
     base: Settings,
-    interface: Interface,
+    env_spec: EnvironmentSpec,
     inherited: Mapping[str, Any],
     options: Mapping[str, Any],
 ) -> Settings:
     """The preset's changes for this kind of problem, then those from another run, then the user's; all checked."""
-    inputs, given = interface.spec.predicted, {**inherited, **options}
+    inputs, given = env_spec.spec.predicted, {**inherited, **options}
     if preset:
         given = MODEL_SIZES.get(with_values(base, given).model.model_size, {}) | given
     pictures = [each for each in inputs if each.kind == "image"]
@@ -55,14 +55,14 @@ def settled(
         asks_for_latent = any(name in options for name in LATENT_OPTIONS)
         as_readings = given["cell"] == "direct" if "cell" in given else are_few and not asks_for_latent
         from_logs = base.learns_from == "logs"
-        from_replay = _learns_from_replay(interface.spec.controls, from_logs, given)
+        from_replay = _learns_from_replay(env_spec.spec.controls, from_logs, given)
         for changes, applies in [
             (preset.for_readings, as_readings),
             (preset.for_imagined_latents, not (as_readings or from_replay or from_logs)),
             (preset.for_replay, from_replay),
             (preset.for_replayed_readings, as_readings and from_replay),
             (preset.for_pictures, has_pictures),
-            (preset.for_turns, interface.players > 1),
+            (preset.for_turns, env_spec.players > 1),
             (preset.for_logs, from_logs),
             (preset.for_logged_readings, as_readings and from_logs),
         ]:
@@ -81,16 +81,16 @@ def settled(
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     for names, have_effect, reason in [
         (("image_size", "balance_pixels", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
-        (("frame_shift",), any(each.picture for each in interface.sensors), "no picture is observed"),
+        (("frame_shift",), any(each.picture for each in env_spec.sensors), "no picture is observed"),
         (("balance_colours",), any(each.shape[-1] > 1 for each in pictures), "the pictures are grey"),
-        (REWARD_OPTIONS, interface.has_rewards, "the logs have no rewards"),
+        (REWARD_OPTIONS, env_spec.has_rewards, "the logs have no rewards"),
     ]:
         for name in options:
             if name in names and not have_effect:
                 raise ReverieError(f"{name} has no effect, as {reason}. Leave it out.")
-    if interface.spec.controls.choices and settings.behaviour.policy_from == "replay":
+    if env_spec.spec.controls.choices and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
-    check_can_play(settings, interface, options)
+    check_can_play(settings, env_spec, options)
     if has_pictures and "state" in (settings.trial.actor_input, settings.trial.critic_input):
         raise ReverieError(
             "An agent that sees pictures has no state to read. Let its actor and critics read the belief."
@@ -112,7 +112,7 @@ def _learns_from_replay(controls: Controls, from_logs: bool, given: Mapping[str,
 
 
 def check_resumes(
-    stored: Description, learns_from: str, arguments: Mapping[str, Any], options: Mapping[str, Any]
+    stored: RunConfig, learns_from: str, arguments: Mapping[str, Any], options: Mapping[str, Any]
 ) -> None:
     if stored.settings.learns_from != learns_from:
         maker = "fit" if stored.settings.learns_from == "logs" else "train"
@@ -125,53 +125,53 @@ def check_resumes(
 def open_run(
     folder: RunFolder,
     cleanup: contextlib.ExitStack,
-    describe: Callable[[Description | None], Description],
+    describe: Callable[[RunConfig | None], RunConfig],
     budget: Budget,
-    team: "Team",
-) -> Description:
+    process_group: "ProcessGroup",
+) -> RunConfig:
     """The leader holds the folder. The others find in it what the leader has written."""
 
-    def checked(stored: Description | None) -> Description:
-        description = describe(stored)
-        _check_learning(description, stored is not None, budget)
-        on_mesh(description.settings, team.mesh)
-        return description
+    def checked(stored: RunConfig | None) -> RunConfig:
+        config = describe(stored)
+        _check_learning(config, stored is not None, budget)
+        on_mesh(config.settings, process_group.mesh)
+        return config
 
-    with team.leader_first():
-        if team.leads:
-            description = _opened(folder, cleanup, checked)
+    with process_group.rank_zero_first():
+        if process_group.is_rank_zero:
+            config = _opened(folder, cleanup, checked)
         elif folder.settings.is_file():
-            description = checked(Description.read(folder.settings))
+            config = checked(RunConfig.read(folder.settings))
         else:
             raise ReverieError(f"Process 0 did not start its run in {folder.path}. Give an out that all can reach.")
-    team.check_agrees("settings or limits", (description.to_json(), budget.steps, budget.updates))
-    return description
+    process_group.check_agrees("settings or limits", (config.to_json(), budget.steps, budget.updates))
+    return config
 
 
 def _opened(
-    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[Description | None], Description]
-) -> Description:
+    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[RunConfig | None], RunConfig]
+) -> RunConfig:
     """A mistake in the call is found before a new folder is made, and an old one is read only under its lock."""
     is_resumed = folder.settings.exists()
     if is_resumed:
         cleanup.enter_context(folder.locked())
-    stored = Description.read(folder.settings) if is_resumed else None
-    description = describe(stored)
+    stored = RunConfig.read(folder.settings) if is_resumed else None
+    config = describe(stored)
     if not is_resumed:
         cleanup.enter_context(folder.locked())
         folder.check_is_unused()
-    if description != stored:
-        description.write(folder.settings)
-    return description
+    if config != stored:
+        config.write(folder.settings)
+    return config
 
 
-def _check_learning(description: Description, is_resumed: bool, budget: Budget) -> None:
-    learning = description.settings.learning
+def _check_learning(config: RunConfig, is_resumed: bool, budget: Budget) -> None:
+    learning = config.settings.learning
     if learning.rate_schedule != "constant" and not budget.has_limit:
         raise ReverieError("rate_schedule needs an end to fall towards. Give the run a limit, such as minutes.")
-    if learning.init_parts and not description.init_from:
+    if learning.init_parts and not config.init_from:
         raise ReverieError("init_parts has no effect without a run to take them from. Give init_from.")
-    given = (learning.init_parts or learning.freeze) if description.init_from else ()
+    given = (learning.init_parts or learning.freeze) if config.init_from else ()
     if not is_resumed and (random := sorted(set(learning.freeze) - set(given))):
         raise ReverieError(
             f"freeze would keep the {random[0]} as random as it starts. Take it from another run with init_from, "
@@ -185,7 +185,7 @@ def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
     return source.make(settings.env.image_size if observe == "pixels" else None, settings.env.cheap_rendering)
 
 
-def probe(env: Env, settings: Settings, observe: str) -> Interface:
+def probe(env: Env, settings: Settings, observe: str) -> EnvironmentSpec:
     frame = None
     if observe == "pixels" and env.render_mode != "human":
         with blaming_the_environment("render"):
@@ -196,30 +196,30 @@ def probe(env: Env, settings: Settings, observe: str) -> Interface:
     if observe == "state" and settings.env.point_clouds:
         with blaming_the_environment("reset"):
             frame = reset_result(env.reset(seed=0))[0]
-    interface = Interface.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
-    return with_rules(interface, settings)
+    env_spec = EnvironmentSpec.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
+    return with_rules(env_spec, settings)
 
 
-def interface_of(folder: RunFolder, description: Description) -> Interface:
+def env_spec_of(folder: RunFolder, config: RunConfig) -> EnvironmentSpec:
     try:
         # Format 1 marked a mask only for agents without a model.
-        interface = with_mask(Interface.from_json(description.interface))
-        if description.settings.learns_from == "logs" and "names" not in description.interface["actions"]:
+        env_spec = with_mask(EnvironmentSpec.from_json(config.env_spec))
+        if config.settings.learns_from == "logs" and "names" not in config.env_spec["actions"]:
             # It kept the names of a table's actions only among the reading options.
-            names = tuple(description.reading.get("actions", ()))
-            interface = replace(
-                interface, actuator=replace(interface.actuator, logged_names=names, has_logged_bounds=True)
+            names = tuple(config.reading.get("actions", ()))
+            env_spec = replace(
+                env_spec, actuator=replace(env_spec.actuator, logged_names=names, has_logged_bounds=True)
             )
     except (KeyError, TypeError, ValueError) as error:
         raise damaged_settings(folder.settings, error) from error
-    return resting(interface, description.settings)
+    return resting(env_spec, config.settings)
 
 
-def resting(interface: Interface, settings: Settings) -> Interface:
-    return replace(interface, actuator=interface.actuator.resting_at(settings.env.rest_action))
+def resting(env_spec: EnvironmentSpec, settings: Settings) -> EnvironmentSpec:
+    return replace(env_spec, actuator=env_spec.actuator.resting_at(settings.env.rest_action))
 
 
-def check_same_interface(stored: Interface, found: Interface) -> None:
+def check_same_env_spec(stored: EnvironmentSpec, found: EnvironmentSpec) -> None:
     stored, found = with_mask(stored), found.named_like(stored).timed_like(stored)
     if stored != found:
         before, now = stored.describe(), found.describe()

@@ -7,20 +7,20 @@ import time
 from collections.abc import Callable
 
 from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.rendering.camera import Camera
-from reverie.envs.stepping.env_pool import Fleet
-from reverie.envs.spaces.env_spec import Interface
-from reverie.files import write_atomically
-from reverie.runs.checkpoints import Test
-from reverie.runs.config import Description
-from reverie.runs.folder import RunFolder
-from reverie.report.pictures import gif
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.batch import EnvBatch
+from reverie.envs.stepping.env_pool import EnvPool
 from reverie.evaluation.playing import play
-from reverie.training.logger import Journal
-from reverie.training.learner import Learner
-from reverie.training.pieces import piece_size
 from reverie.evaluation.trials import deal_test_tasks, episodes_in_trial, test_metrics
+from reverie.files import write_atomically
+from reverie.report.pictures import gif
+from reverie.runs.checkpoints import Test
+from reverie.runs.config import RunConfig
+from reverie.runs.folder import RunFolder
+from reverie.training.learner import Learner
+from reverie.training.logger import RunLogger
+from reverie.training.pieces import piece_size
 
 # Nothing is learned during a test, and a long run changes slowly.
 _LEAST_GROWTH = 1.25
@@ -29,23 +29,23 @@ _FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
 _FEWEST_DECISIONS = 200
 
 
-class Tester:
+class PeriodicEvaluator:
     def __init__(
         self,
         folder: RunFolder,
-        description: Description,
-        interface: Interface,
-        fleet: Fleet,
+        config: RunConfig,
+        env_spec: EnvironmentSpec,
+        env_pool: EnvPool,
         collecting: EnvBatch,
         learner: Learner,
-        journal: Journal,
+        logger: RunLogger,
     ) -> None:
-        self._folder, self._description, self._interface = folder, description, interface
-        self._fleet, self._collecting = fleet, collecting
-        self._learner, self._journal = learner, journal
-        self._settings = description.settings.run
+        self._folder, self._config, self._env_spec = folder, config, env_spec
+        self._env_pool, self._collecting = env_pool, collecting
+        self._learner, self._logger = learner, logger
+        self._settings = config.settings.run
         self._episodes = EpisodeFolder(folder.test_episodes)
-        self._decisions_at_last = journal.decisions * journal.steps_at_last_test // max(journal.steps, 1)
+        self._decisions_at_last = logger.decisions * logger.steps_at_last_test // max(logger.steps, 1)
         self._updates_at_last = 0
         self._rests_until = 0.0
 
@@ -60,79 +60,79 @@ class Tester:
 
     @property
     def is_overdue(self) -> bool:
-        return self._journal.decisions >= 2 * (self._decisions_at_last + self._settings.test_every)
+        return self._logger.decisions >= 2 * (self._decisions_at_last + self._settings.test_every)
 
     @property
     def is_waiting(self) -> bool:
         """Whether a test needs the collector's environments, once the episodes in flight have ended."""
-        return self._fleet.tests_share_envs and self._is_time and bool(self._collecting.running)
+        return self._env_pool.tests_share_envs and self._is_time and bool(self._collecting.running)
 
     @property
     def needs_the_envs(self) -> bool:
-        return self._fleet.tests_share_envs and self.is_due
+        return self._env_pool.tests_share_envs and self.is_due
 
     @property
     def decisions_needed(self) -> float:
         """Roughly how many batched decisions a test takes."""
         if not self._settings.test_every:
             return 0
-        rounds = -(-self._settings.test_episodes // self._description.settings.env.envs)
-        usual = min(self._most_decisions or math.inf, self._journal.decisions / max(self._journal.episodes, 1))
-        return rounds * episodes_in_trial(self._description) * usual
+        rounds = -(-self._settings.test_episodes // self._config.settings.env.envs)
+        usual = min(self._most_decisions or math.inf, self._logger.decisions / max(self._logger.episodes, 1))
+        return rounds * episodes_in_trial(self._config) * usual
 
     def run(self, carry_on: Callable[[], bool]) -> None:
-        learner, journal, interface, seed = (
+        learner, logger, env_spec, seed = (
             self._learner,
-            self._journal,
-            self._interface,
-            self._description.seed,
+            self._logger,
+            self._env_spec,
+            self._config.seed,
         )
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
-        with journal.stopwatch.timing("testing"):
-            batch = self._fleet.test_batch(seed, purpose)
-            deal_test_tasks(batch, self._description, self._settings.test_episodes)
+        with logger.stopwatch.timing("testing"):
+            batch = self._env_pool.test_batch(seed, purpose)
+            deal_test_tasks(batch, self._config, self._settings.test_episodes)
             if most := self._most_decisions:
                 for recorder in batch.recorders:
-                    recorder.limit = min(recorder.limit, most * interface.action_repeat)
+                    recorder.limit = min(recorder.limit, most * env_spec.action_repeat)
             camera = batch.recorders[0].camera = Camera()
             for episode in play(
                 learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on
             ):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)
-            if len(returns) < self._settings.test_episodes * episodes_in_trial(self._description):
+            if len(returns) < self._settings.test_episodes * episodes_in_trial(self._config):
                 return
             if camera.frames:
                 write_atomically(
                     self._folder.clip,
-                    gif(camera.frames, interface.seconds_per_row),
+                    gif(camera.frames, env_spec.seconds_per_row),
                 )
-        self._decisions_at_last, self._updates_at_last = journal.decisions, learner.updates
+        self._decisions_at_last, self._updates_at_last = logger.decisions, learner.updates
         # Tests in the collector's environments change its episodes, which must not depend on the clock.
-        if not self._fleet.tests_share_envs:
+        if not self._env_pool.tests_share_envs:
             ended = time.monotonic()
             self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
-        journal.last_test = Test(learner.updates, returns, self._basis(most))
-        journal.save()
-        journal.log(test_metrics(returns, self._description))
+        logger.last_test = Test(learner.updates, returns, self._basis(most))
+        logger.save()
+        logger.log(test_metrics(returns, self._config))
 
     def _basis(self, most_decisions: int | None) -> str:
         """Tests of another length, or on other tasks, do not compare."""
-        conditions = [most_decisions, self._description.test_tasks]
+        conditions = [most_decisions, self._config.test_tasks]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:16] if any(conditions) else ""
 
     @property
     def _most_decisions(self) -> int | None:
         """Of a test's episode, where the limit is unknown or far off. It grows in leaps, so that most tests compare."""
-        if piece_size(self._interface, self._description.settings) is None:
+        if piece_size(self._env_spec, self._config.settings) is None:
             return None
         most = _FEWEST_DECISIONS
-        while most < 2 * self._journal.longest_ended:
+        while most < 2 * self._logger.longest_ended:
             most *= 4
         return most
 
     @property
     def _is_time(self) -> bool:
-        every, now, last = self._settings.test_every, self._journal.decisions, self._decisions_at_last
+        every, now, last = self._settings.test_every, self._logger.decisions, self._decisions_at_last
         has_rested = time.monotonic() >= self._rests_until
         return self.has_news and has_rested and now // every > last // every and now >= _LEAST_GROWTH * last

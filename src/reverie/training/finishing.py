@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from reverie.core import Episode
+from reverie.evaluation.calibration import calibration_of, needs_calibration
+from reverie.evaluation.sampled_heads import last_layers_of
+from reverie.inference.snapshot import Snapshot
 from reverie.replay.loaders import Cached
+from reverie.report.building import write_report_if_stale
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
-from reverie.settings import DataSettings, Settings
 from reverie.runtime.averaging import Arrays
-from reverie.evaluation.calibration import calibration_of, needs_calibration
-from reverie.report.building import write_report_if_stale
-from reverie.evaluation.sampled_heads import last_layers_of
-from reverie.inference.snapshot import Snapshot
+from reverie.settings import DataSettings, Settings
 
 
 def finishing_seconds(settings: Settings, compiling_seconds: float) -> float:
@@ -40,7 +40,7 @@ def _last_layers(snapshot: Snapshot, episodes: Iterable[Episode]) -> Arrays:
     settings = DataSettings(replay_megabytes=snapshot.agent.settings.data.replay_megabytes)
     needs = replace(snapshot.agent.needs, explore_steps=0)
     with contextlib.closing(Cached(needs, settings, snapshot.folder.path)) as loader:
-        for steps in map(snapshot.interface.steps_of, episodes):
+        for steps in map(snapshot.env_spec.steps_of, episodes):
             loader.add(steps, lambda steps=steps: steps)  # type: ignore[misc]
         return last_layers_of(snapshot, loader)
 
@@ -53,4 +53,4 @@ def _extended(snapshot: Snapshot, arrays: Arrays, replacing: str | None = None) 
     }
     checkpoint = replace(snapshot.checkpoint, arrays=kept | arrays)
     CheckpointFolder(snapshot.folder.checkpoints).rewrite(checkpoint)
-    return Snapshot.of(snapshot.folder, snapshot.description, checkpoint)
+    return Snapshot.of(snapshot.folder, snapshot.config, checkpoint)

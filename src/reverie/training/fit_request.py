@@ -6,21 +6,21 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
+from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs, tables_of, with_angles
+from reverie.datasets.conforming.noise import are_noisy
 from reverie.datasets.options import Reading
 from reverie.datasets.reading import LazyEpisodes, Recordings, read_data
 from reverie.datasets.sources import is_in_memory
-from reverie.envs.spaces.actions import Actuator
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed, interface_of_logs, tables_of, with_angles
-from reverie.datasets.conforming.noise import are_noisy
+from reverie.envs.spaces.actions import ActionCodec
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.presets import preset_named
-from reverie.runs.config import Description
-from reverie.settings.options import with_values
 from reverie.evaluation.holdout import choose_held_out, without
-from reverie.training.pretrained import Origin, origin_of
-from reverie.setup.resolve import check_resumes, refuse_differences, settled
+from reverie.presets import preset_named
+from reverie.runs.config import RunConfig
+from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
+from reverie.setup.resolve import check_resumes, refuse_differences, resolve_settings
+from reverie.training.pretrained import Pretrained, pretrained_of
 
 
 @dataclass(frozen=True)
@@ -31,39 +31,39 @@ class FitRequest:
     preset: str
     seed: int
     action_bounds: Any
-    origin: Origin | None
+    pretrained: Pretrained | None
     options: Mapping[str, Any]
 
-    def describe(self, stored: Description | None) -> Description:
+    def describe(self, stored: RunConfig | None) -> RunConfig:
         if "rescan_seconds" in self.options and not isinstance(self.episodes, Recordings):
             raise ReverieError("rescan_seconds has no effect, as the episodes are not a folder's. Leave it out.")
         if stored:
             return self._resumed(stored)
         preset = preset_named(self.preset)
         base = replace(preset.settings, learns_from="logs")
-        inherited = self.origin.settings(self.preset, self.options) if self.origin else {}
+        inherited = self.pretrained.settings(self.preset, self.options) if self.pretrained else {}
         env_settings = with_values(base, inherited | dict(self.options)).env
-        known_order = self.origin.snapshot.interface.actuator.names if self.origin else ()
-        interface = interface_of_logs(self.episodes, env_settings, self.action_bounds, known_order)
+        known_order = self.pretrained.snapshot.env_spec.actuator.names if self.pretrained else ()
+        env_spec = env_spec_of_logs(self.episodes, env_settings, self.action_bounds, known_order)
         if self.action_bounds is None:
-            interface = with_logged_mask(interface, self.episodes)
-        if self.origin:
-            interface = self.origin.adopted_by(interface)
-        settings = settled(preset, base, interface, inherited, self.options)
-        if self.origin:
-            self.origin.check_offers(settings)
-        self._check_conforms(interface)
+            env_spec = with_logged_mask(env_spec, self.episodes)
+        if self.pretrained:
+            env_spec = self.pretrained.adopted_by(env_spec)
+        settings = resolve_settings(preset, base, env_spec, inherited, self.options)
+        if self.pretrained:
+            self.pretrained.check_offers(settings)
+        self._check_conforms(env_spec)
         if settings.model.cell == "direct":
-            tables = tables_of(interface, self.episodes)
-            if settings.data.find_angles and not self.origin:
-                interface = with_angles(interface, *tables)
+            tables = tables_of(env_spec, self.episodes)
+            if settings.data.find_angles and not self.pretrained:
+                env_spec = with_angles(env_spec, *tables)
             if are_noisy(*tables):
                 settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
         if not any(without(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
-        return Description(
+        return RunConfig(
             env_name=", ".join(path.name for path in recordings.sources[:3]) if recordings else "logged episodes",
             env_id=None,
             env_kwargs={},
@@ -71,41 +71,43 @@ class FitRequest:
             observe="state",
             preset=self.preset,
             seed=self.seed,
-            settings=with_values(settings, {"action_repeat": interface.action_repeat}),
-            interface=interface.to_json(),
+            settings=with_values(settings, {"action_repeat": env_spec.action_repeat}),
+            env_spec=env_spec.to_json(),
             reading=asdict(recordings.reading) if recordings else {},
-            init_from=self.origin.name if self.origin else None,
+            init_from=self.pretrained.name if self.pretrained else None,
         )
 
-    def _resumed(self, stored: Description) -> Description:
+    def _resumed(self, stored: RunConfig) -> RunConfig:
         """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""
-        check_resumes(stored, "logs", {"preset": self.preset, "seed": self.seed} | origin_of(self.origin), self.options)
-        interface, first = Interface.from_json(stored.interface), self.episodes[0]
-        before: dict[str, Any] = {"observations": sorted(sensor.name for sensor in interface.sensors)}
+        check_resumes(
+            stored, "logs", {"preset": self.preset, "seed": self.seed} | pretrained_of(self.pretrained), self.options
+        )
+        env_spec, first = EnvironmentSpec.from_json(stored.env_spec), self.episodes[0]
+        before: dict[str, Any] = {"observations": sorted(sensor.name for sensor in env_spec.sensors)}
         now: dict[str, Any] = (
             {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
         )
         if isinstance(self.episodes, Recordings) and self.episodes.reading.actions and stored.reading.get("actions"):
             before["actions"], now["actions"] = list(stored.reading["actions"]), list(self.episodes.reading.actions)
-        if isinstance(self.episodes, Recordings) and self.episodes.reading.dt and not interface.dt:
+        if isinstance(self.episodes, Recordings) and self.episodes.reading.dt and not env_spec.dt:
             before["dt"], now["dt"] = None, self.episodes.reading.dt
         if now.get("observations"):
-            before["disturbances"], now["disturbances"] = sorted(interface.disturbances), sorted(first.disturbances)
+            before["disturbances"], now["disturbances"] = sorted(env_spec.disturbances), sorted(first.disturbances)
         refuse_differences(before, now)
         if self.action_bounds is not None:
-            found = interface_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
-            bounds = [{"actions": Actuator(each.actuator.parts).describe()} for each in (interface, found)]
+            found = env_spec_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
+            bounds = [{"actions": ActionCodec(each.actuator.parts).describe()} for each in (env_spec, found)]
             refuse_differences(bounds[0], bounds[1])
-        self._check_conforms(interface)
-        return replace(stored, settings=settled(None, stored.settings, interface, {}, self.options))
+        self._check_conforms(env_spec)
+        return replace(stored, settings=resolve_settings(None, stored.settings, env_spec, {}, self.options))
 
-    def _check_conforms(self, interface: Interface) -> None:
+    def _check_conforms(self, env_spec: EnvironmentSpec) -> None:
         """Before anything is written. A reader has already checked that its episodes agree with each other."""
         for number, episode in enumerate(self.episodes[:1] if isinstance(self.episodes, Recordings) else self.episodes):
             try:
-                if episode.rewards is not None and not interface.has_rewards:
+                if episode.rewards is not None and not env_spec.has_rewards:
                     raise ReverieError("It has rewards, but this run learns none. Give rewards for all, or for none.")
-                conformed(interface, episode)
+                conformed(env_spec, episode)
             except ReverieError as error:
                 raise ReverieError(f"Episode {number} does not fit. {error}") from error
 

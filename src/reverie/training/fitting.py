@@ -9,28 +9,28 @@ from functools import partial
 
 from reverie.agents import AGENTS
 from reverie.core import Episode
-from reverie.replay.loaders import loader_for
-from reverie.datasets.reading import Recordings
-from reverie.envs.spaces.env_spec import Interface
 from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.reading import Recordings
+from reverie.distributed.process_group import ProcessGroup
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.evaluation.holdout import Validator, without
+from reverie.inference.snapshot import Snapshot
 from reverie.nn.naming import with_arrays
+from reverie.replay.loaders import loader_for
 from reverie.runs.checkpoints import CheckpointFolder, Test
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import Progress, clock
+from reverie.runtime.interrupts import Interrupts
 from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.setup.budget import Budget
+from reverie.setup.resolve import env_spec_of, open_run
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
-from reverie.evaluation.holdout import Validator, without
-from reverie.runtime.interrupts import Interrupts
-from reverie.training.logger import Callback, Journal
 from reverie.training.learner import Learner
-from reverie.setup.resolve import interface_of, open_run
+from reverie.training.logger import Callback, RunLogger
 from reverie.training.provenance import Parts, Provenance
-from reverie.inference.snapshot import Snapshot
-from reverie.distributed.process_group import Team
 
 _UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
@@ -43,17 +43,17 @@ def fit_in(
     budget: Budget,
     interrupts: Interrupts,
     callback: Callback | None,
-    team: Team,
+    process_group: ProcessGroup,
 ) -> Snapshot:
     if request.options.get("holdout") == 0 and not budget.has_limit:
         raise ReverieError("With holdout=0, nothing tells a fit when to end. Give minutes or updates.")
-    if request.options.get("rescan_seconds") and team.size > 1:
+    if request.options.get("rescan_seconds") and process_group.size > 1:
         raise ReverieError("rescan_seconds has no effect, as several processes read the logs only once. Leave it out.")
     with contextlib.ExitStack() as cleanup:
-        description, episodes = open_run(folder, cleanup, request.describe, budget, team), request.episodes
-        settings, interface = on_mesh(description.settings, team.mesh), interface_of(folder, description)
-        checkpoints, provenance = CheckpointFolder(folder.checkpoints), Provenance(folder, description)
-        checkpoint, new = checkpoints.latest(), provenance.check(episodes, interface)
+        config, episodes = open_run(folder, cleanup, request.describe, budget, process_group), request.episodes
+        settings, env_spec = on_mesh(config.settings, process_group.mesh), env_spec_of(folder, config)
+        checkpoints, provenance = CheckpointFolder(folder.checkpoints), Provenance(folder, config)
+        checkpoint, new = checkpoints.latest(), provenance.check(episodes, env_spec)
         is_done = checkpoint and budget.updates and checkpoint.updates >= budget.updates
         if checkpoint and is_done and (rows := provenance.rows_beyond(checkpoint, new)):
             raise ReverieError(
@@ -62,44 +62,44 @@ def fit_in(
             )
         if not is_done:
             provenance.add(new)
-        team.wait()
-        if team.leads and provenance.known:
+        process_group.wait()
+        if process_group.is_rank_zero and provenance.known:
             provenance.write()
         if is_done:
-            team.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
+            process_group.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
-            agent = AGENTS[settings.agent](interface.spec, settings)
+            agent = AGENTS[settings.agent](env_spec.spec, settings)
             learner = Learner(
-                agent, description.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint, team
+                agent, config.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint, process_group
             )
             cleanup.callback(learner.close)
-            if request.origin:
-                request.origin.start(learner, interface, is_resumed=checkpoint is not None)
-            journal = Journal(folder, settings.run, learner, checkpoints, callback, budget.started)
-            cleanup.enter_context(contextlib.closing(journal))
-            journal.resume_clock(checkpoint)
-            fit = _Fit(episodes, provenance, interface, learner, journal, checkpoints, budget, interrupts)
+            if request.pretrained:
+                request.pretrained.start(learner, env_spec, is_resumed=checkpoint is not None)
+            logger = RunLogger(folder, settings.run, learner, checkpoints, callback, budget.started)
+            cleanup.enter_context(contextlib.closing(logger))
+            logger.resume_clock(checkpoint)
+            fit = _Fit(episodes, provenance, env_spec, learner, logger, checkpoints, budget, interrupts)
             fit.take(range(len(episodes)))
-            if not team.any(interrupts.received):
-                team.check_agrees("its logs", (journal.episodes, journal.decisions, learner.updates))
-            _announce(folder, description, fit)
+            if not process_group.any(interrupts.received):
+                process_group.check_agrees("its logs", (logger.episodes, logger.decisions, learner.updates))
+            _announce(folder, config, fit)
             fit.run(has_new_data=bool(new))
         held_out = provenance.held_out
 
         def learned_from() -> Iterable[Episode]:
-            return (part for each in episodes for part in without(held_out, conformed(interface, each)))
+            return (part for each in episodes for part in without(held_out, conformed(env_spec, each)))
 
-        with team.leader_first():
-            return finish(folder, learned_from) if team.leads else Snapshot.load(folder)
+        with process_group.rank_zero_first():
+            return finish(folder, learned_from) if process_group.is_rank_zero else Snapshot.load(folder)
 
 
 @dataclass
 class _Fit:
     episodes: Sequence[Episode]
     provenance: Provenance
-    interface: Interface
+    env_spec: EnvironmentSpec
     learner: Learner
-    journal: Journal
+    logger: RunLogger
     checkpoints: CheckpointFolder
     budget: Budget
     interrupts: Interrupts
@@ -112,34 +112,32 @@ class _Fit:
     _last_scan: float = field(default_factory=time.monotonic)
 
     def take(self, indices: Iterable[int]) -> None:
-        with self.journal.stopwatch.timing("reading"):
+        with self.logger.stopwatch.timing("reading"):
             for index in indices:
                 if self.interrupts.received:
                     return
                 for part, episode in enumerate(self._for_training(index)):
-                    self.journal.count(episode, self.interface, partial(self._reread, index, part))
+                    self.logger.count(episode, self.env_spec, partial(self._reread, index, part))
 
     def run(self, has_new_data: bool) -> None:
-        learner, journal, say = self.learner, self.journal, self.learner.team.say
+        learner, logger, say = self.learner, self.logger, self.learner.process_group.say
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
         self._news_at = learner.updates if has_new_data else 0
-        with journal.saving_at_exit(), contextlib.closing(self._progress):
+        with logger.saving_at_exit(), contextlib.closing(self._progress):
             self._choose_best_again()
             checked = learner.updates
-            while learner.team.all(self._may_go_on()):
+            while learner.process_group.all(self._may_go_on()):
                 left = (self.budget.updates or math.inf) - learner.updates
                 count = min(left, _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND) if learner.updates else 1
-                learner.start(
-                    int(count), journal.stopwatch, lambda done: self.budget.position(0, done, journal.seconds)
-                )
-                learner.finish(journal.stopwatch, self._may_go_on)
+                learner.start(int(count), logger.stopwatch, lambda done: self.budget.position(0, done, logger.seconds))
+                learner.finish(logger.stopwatch, self._may_go_on)
                 if learner.updates % _UPDATES_PER_CHECK == 0:
                     self._check()
                     checked = learner.updates
                 self._rescan()
-                if journal.save_is_due:
-                    journal.save()
+                if logger.save_is_due:
+                    logger.save()
             if learner.updates > checked:
                 self._check()
         say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
@@ -150,7 +148,7 @@ class _Fit:
             )
 
     def _for_training(self, index: int) -> list[Episode]:
-        return without(self.provenance.held_out, conformed(self.interface, self.episodes[index]))
+        return without(self.provenance.held_out, conformed(self.env_spec, self.episodes[index]))
 
     def _reread(self, index: int, part: int) -> Episode:
         return self._for_training(index)[part]
@@ -160,41 +158,41 @@ class _Fit:
         learner, held_out, basis = self.learner, self.provenance.held_out, self.provenance.basis
         if not held_out:
             return
-        self._validator = Validator(held_out, self.interface, learner.agent.settings, basis)
+        self._validator = Validator(held_out, self.env_spec, learner.agent.settings, basis)
         best = self.checkpoints.best()
-        learner.team.wait()
+        learner.process_group.wait()
         if not (best and best.test and best.score is not None):
             return
         self.best_ratio, self.best_updates = -best.score, best.updates
         if best.test.basis != basis:
             self.best_ratio = self._validator.error_ratio(learner.agent, with_arrays(learner.state, best.arrays))
-            if learner.team.leads:
+            if learner.process_group.is_rank_zero:
                 test = Test(best.updates, [-self.best_ratio], basis)
                 arrays = {name: each for name, each in best.arrays.items() if not name.startswith("doubt/")}
                 self.checkpoints.rewrite(replace(best, arrays=arrays, score=-self.best_ratio, test=test))
             self._check()
 
     def _check(self) -> None:
-        learner, journal, metrics = self.learner, self.journal, self.learner.take_metrics()
+        learner, logger, metrics = self.learner, self.logger, self.learner.take_metrics()
         if self._validator:
-            with journal.stopwatch.timing("testing"):
+            with logger.stopwatch.timing("testing"):
                 ratio = metrics["held_out/error_ratio"] = self._validator.error_ratio(
                     learner.agent, learner.stored_state
                 )
-            is_new_basis = not journal.last_test or journal.last_test.basis != self._validator.basis
-            journal.last_test = Test(learner.updates, [-ratio], self._validator.basis)
+            is_new_basis = not logger.last_test or logger.last_test.basis != self._validator.basis
+            logger.last_test = Test(learner.updates, [-ratio], self._validator.basis)
             if ratio < self.best_ratio:
                 self.best_ratio, self.best_updates = ratio, learner.updates
             if is_new_basis or self.best_updates == learner.updates:
-                journal.save()
-        journal.log(metrics)
+                logger.save()
+        logger.log(metrics)
 
     def _rescan(self) -> None:
-        every = self.learner.agent.settings.data.rescan_seconds * (self.learner.team.size == 1)
+        every = self.learner.agent.settings.data.rescan_seconds * (self.learner.process_group.size == 1)
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known, held = len(self.episodes), len(self.provenance.held_out)
             if new := self.episodes.rescan():
-                self.provenance.add(Parts(new, self.interface))
+                self.provenance.add(Parts(new, self.env_spec))
                 self.provenance.write()
                 self.take(range(known, len(self.episodes)))
                 self._news_at = self.learner.updates
@@ -204,28 +202,28 @@ class _Fit:
 
     def _may_go_on(self) -> bool:
         budget, updates = self.budget, self.learner.updates
-        if self._progress.is_due and self.learner.team.leads:
+        if self._progress.is_due and self.learner.process_group.is_rank_zero:
             parts = [f"{updates:,}{f'/{budget.updates:,}' if budget.updates else ''} updates"]
             parts += [f"best held-out error {self.best_ratio:.3g}"] * bool(self.best_updates)
             parts += [] if budget.seconds is None else [f"{clock(budget.seconds_left)} left"]
             self._progress.show(" | ".join(parts))
-        if self.interrupts.received or self.journal.stop_was_asked or (budget.updates and updates >= budget.updates):
+        if self.interrupts.received or self.logger.stop_was_asked or (budget.updates and updates >= budget.updates):
             return False
         if not budget.has_limit:
             return updates - max(self.best_updates, self._news_at) < max(_PATIENCE, updates // 2)
-        reserve = finishing_seconds(self.learner.agent.settings, self.journal.stopwatch.seconds["compiling"])
+        reserve = finishing_seconds(self.learner.agent.settings, self.logger.stopwatch.seconds["compiling"])
         return not updates or budget.seconds_left > reserve
 
 
-def _announce(folder: RunFolder, description: Description, fit: _Fit) -> None:
-    held, say = sum(map(len, fit.provenance.held_out)), fit.learner.team.say
-    facts = fit.interface.describe(has_env=False) | {
+def _announce(folder: RunFolder, config: RunConfig, fit: _Fit) -> None:
+    held, say = sum(map(len, fit.provenance.held_out)), fit.learner.process_group.say
+    facts = fit.env_spec.describe(has_env=False) | {
         **shares_in_words(fit.learner.agent.settings),
-        "data": f"{fit.journal.decisions:,} rows to learn from, and {held:,} rows held out",
+        "data": f"{fit.logger.decisions:,} rows to learn from, and {held:,} rows held out",
         "run": str(folder.path),
     }
     for line in fit.episodes.notes.lines() if isinstance(fit.episodes, Recordings) else ():
         say(line)
-    say(f"Fitting {description.env_name} with the {description.preset} preset")
+    say(f"Fitting {config.env_name} with the {config.preset} preset")
     for name, text in facts.items():
         say(f"  {name}: {text}")

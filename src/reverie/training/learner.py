@@ -11,19 +11,19 @@ import numpy as np
 
 from reverie.agents import Agent
 from reverie.core import PRIORITIES, Position, Step
-from reverie.replay.loaders import Loader, Reread
+from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.stepping.env_pool import cores
 from reverie.errors import ReverieError
-from reverie.nn.naming import with_arrays
-from reverie.runs.checkpoints import Checkpoint
 from reverie.jax_settings import jax_defaults
-from reverie.seeding import generator_for, key_for
-from reverie.stopwatch import Stopwatch
+from reverie.nn.naming import with_arrays
+from reverie.replay.loaders import Loader, Reread
+from reverie.runs.checkpoints import Checkpoint
 from reverie.runtime.averaging import Arrays, Average, to_learn_from
 from reverie.runtime.code_cache import keep_compiled_code
-from reverie.runtime.sharding import Placement
-from reverie.training.update_block import Round
-from reverie.distributed.process_group import Team
+from reverie.runtime.sharding import Sharding
+from reverie.seeding import generator_for, key_for
+from reverie.stopwatch import Stopwatch
+from reverie.training.update_block import UpdateBlock
 
 _ROUND_BYTES = 64 * 2**20
 # A queued update cannot be cancelled, so a stop has to wait for it.
@@ -35,11 +35,13 @@ class Learner:
     """Updates run in a thread between `start` and `finish`. Until then, nothing that others can see has changed."""
 
     @jax_defaults()
-    def __init__(self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None, team: Team) -> None:
+    def __init__(
+        self, agent: Agent, seed: int, loader: Loader, checkpoint: Checkpoint | None, process_group: ProcessGroup
+    ) -> None:
         keep_compiled_code()
-        self.team, self._placement = team, Placement(agent)
-        self.agent = self._placement.acting
-        self.state = self._placement.own(agent.init(generator_for(seed, "weights")))
+        self.process_group, self._sharding = process_group, Sharding(agent)
+        self.agent = self._sharding.acting
+        self.state = self._sharding.own(agent.init(generator_for(seed, "weights")))
         if checkpoint:
             self.state = with_arrays(self.state, to_learn_from(checkpoint.arrays, agent.settings.learning.freeze))
         self.updates = checkpoint.updates if checkpoint else 0
@@ -55,14 +57,14 @@ class Learner:
         """The values for them, from the last update."""
         learned = checkpoint.arrays if checkpoint and self.updates else {}
         self._average = Average(agent.settings.learning.averaged_share, learned, self.updates)
-        self._carry = self._placement.shared(agent.first_update_carry(self.state))
+        self._carry = self._sharding.shared(agent.first_update_carry(self.state))
         self._shapes: set[tuple[int, ...]] = set()
         self._seed = seed
         row_bytes = sum(column.nbytes for column in agent.spec.blank_step(1).columns().values())
         self._batch_bytes = row_bytes * agent.needs.window * agent.needs.batch_size
         self._unlogged: defaultdict[str, list[float]] = defaultdict(list)
         self._thread = ThreadPoolExecutor(1)
-        self._round: Round | None = None
+        self._round: UpdateBlock | None = None
 
     @property
     def is_warm(self) -> bool:
@@ -102,11 +104,11 @@ class Learner:
         places = [
             position(number)._replace(updates=np.int32(number)) for number in range(self.updates, self.updates + count)
         ]
-        if self.team.size > 1:
+        if self.process_group.size > 1:
             with stopwatch.timing("waiting"):
                 places = self._agreed(places)
         is_quick = 0 < self.seconds_per_update < _LONGEST_QUEUED_SECONDS
-        self._round = Round(self._placement, self.state, self._carry, self._thread, (len(places) - 1) * is_quick)
+        self._round = UpdateBlock(self._sharding, self.state, self._carry, self._thread, (len(places) - 1) * is_quick)
         with stopwatch.timing("replay"):
             for number, place in enumerate(places, self.updates):
                 batch = self.loader.sample(generator_for(self._seed, "replay", number))
@@ -116,7 +118,7 @@ class Learner:
     def _agreed(self, places: list[Position]) -> list[Position]:
         """The leader's clock counts. A team cannot drop updates when it is stopped, so slow ones go a few at a time."""
         told = np.array([self.seconds_per_update, *(place.share for place in places)], np.float32)
-        seconds, *shares = self.team.gathered(told)[0]
+        seconds, *shares = self.process_group.gathered(told)[0]
         most = max(1, int(_LONGEST_TEAM_ROUND_SECONDS / seconds)) if seconds else 1
         return [place._replace(share=share) for place, share in zip(places[:most], shares, strict=False)]
 
@@ -124,14 +126,14 @@ class Learner:
     def can_act_meanwhile(self) -> bool:
         """Two programs on several devices could each wait for a device that the other holds."""
         # On a single core, acting interrupts an update, and so holds up every other process in it.
-        delays_the_team = self.team.size > 1 and cores() == 1 and jax.default_backend() == "cpu"
-        return self.agent.settings.mesh.devices_per_process == 1 and not delays_the_team
+        delays_the_process_group = self.process_group.size > 1 and cores() == 1 and jax.default_backend() == "cpu"
+        return self.agent.settings.mesh.devices_per_process == 1 and not delays_the_process_group
 
     def wait(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
         """Once `carry_on` says no, the updates that have not begun are dropped."""
         assert self._round
         with stopwatch.timing("learning" if self._round.shapes <= self._shapes else "compiling"):
-            self._round.wait(lambda: carry_on() or self.team.size > 1)
+            self._round.wait(lambda: carry_on() or self.process_group.size > 1)
 
     def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
         self.wait(stopwatch, carry_on)
@@ -151,7 +153,7 @@ class Learner:
             self.histograms = {name: each for name, each in arrays.items() if name != PRIORITIES}
         self._shapes |= done.shapes
         self.state, self._carry, self.updates = (
-            self._placement.returned(done.state),
+            self._sharding.returned(done.state),
             done.carry,
             self.updates + len(rows),
         )

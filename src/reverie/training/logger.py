@@ -14,16 +14,16 @@ import numpy as np
 
 from reverie.core import Episode, Step
 from reverie.datasets.storage.episode_file import read_episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder, number_of
-from reverie.replay.loaders import Reread
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Interface
+from reverie.datasets.storage.episode_folder import number_of, stored_episodes
+from reverie.distributed.exchange import Exchange
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.replay.loaders import Reread
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Test
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import Row, read_metrics
 from reverie.settings import RunSettings
 from reverie.stopwatch import Stopwatch
-from reverie.distributed.exchange import Exchange
 from reverie.training.learner import Learner
 from reverie.training.pieces import piece_size, pieces_of, rows_of
 from reverie.training.writer import Writer
@@ -35,7 +35,7 @@ _LEAST_STEPS_PER_ROW = 200
 _OF_EPISODES = {"train/return", "train/reward"}
 
 
-class Journal:
+class RunLogger:
     """The episode files are the truth about steps. A checkpoint or a log line may lag behind them."""
 
     def __init__(
@@ -62,9 +62,9 @@ class Journal:
         self._folder, self._settings, self._learner = folder, settings, learner
         self._checkpoints = checkpoints
         self._is_quick = not learner.agent.settings.has_model
-        self._writer = Writer(folder, packs=self._is_quick, rank=learner.team.rank)
-        self.team = learner.team
-        self.exchange = Exchange(folder, self._writer.folder, self.team, packs=self._is_quick)
+        self._writer = Writer(folder, packs=self._is_quick, rank=learner.process_group.rank)
+        self.process_group = learner.process_group
+        self.exchange = Exchange(folder, self._writer.folder, self.process_group, packs=self._is_quick)
         self._unlogged: list[tuple[float, int]] = []
         self._callback = callback
         self._origin = self._last_saved = started
@@ -92,14 +92,14 @@ class Journal:
         self._origin -= max([sum(self.stopwatch.seconds.values()), *(row.get("seconds", 0) for row in rows)])
         return rows
 
-    def resume(self, interface: Interface, checkpoint: Checkpoint | None, envs: int) -> None:
+    def resume(self, env_spec: EnvironmentSpec, checkpoint: Checkpoint | None, envs: int) -> None:
         rows = self.resume_clock(checkpoint)
         self.steps_at_last_test = next((int(row["step"]) for row in reversed(rows) if "test/return" in row), 0)
         logged = max((row.get("episodes", 0) for row in rows if row.keys() & _OF_EPISODES), default=0)
         # Updates lost with the process are made up only for its last round, so that no burst follows.
         unpaid: deque[float] = deque(maxlen=max(envs, self._learner.agent.needs.warmup_episodes))
-        for file, episode in stored_episodes(self._writer.folder, interface):
-            earned = self.count(episode, interface, partial(read_episode, file))
+        for file, episode in stored_episodes(self._writer.folder, env_spec):
+            earned = self.count(episode, env_spec, partial(read_episode, file))
             if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
                 unpaid.append(earned)
             if self.episodes > logged and (summary := self._summary(episode)):
@@ -112,23 +112,23 @@ class Journal:
                 stacklevel=2,
             )
 
-    def add_episodes(self, episodes: Sequence[Episode], interface: Interface, row: int, pieces_end: int) -> None:
+    def add_episodes(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec, row: int, pieces_end: int) -> None:
         """An episode or a trial, whose pieces have been counted. In a team, it counts only once it is shared."""
         with self.stopwatch.timing("saving"):
-            if self.team.size > 1:
+            if self.process_group.size > 1:
                 self._writer.drop_unfinished(row)
                 for episode in episodes:
                     self.exchange.add(episode)
                 return
             file = self._writer.add_episodes(row, episodes)
         for episode in episodes:
-            self._take(file, episode, interface, pieces_end)
+            self._take(file, episode, env_spec, pieces_end)
 
-    def add_piece(self, piece: Episode, interface: Interface, is_first: bool) -> None:
+    def add_piece(self, piece: Episode, env_spec: EnvironmentSpec, is_first: bool) -> None:
         """Of an episode in flight, so that learning need not wait for its end."""
         self.steps += piece.steps
         self.decisions += len(piece)
-        steps = interface.steps_of(piece)
+        steps = env_spec.steps_of(piece)
         steps.is_first[0] = is_first
         self._learner.updates_owed += self._remember(steps, lambda: steps)
         self.log(self._reward_of(piece))
@@ -137,17 +137,17 @@ class Journal:
         with self.stopwatch.timing("saving"):
             self._writer.keep_unfinished(row, episodes)
 
-    def share(self, interface: Interface, is_urgent: bool) -> None:
-        if self.team.size > 1:
+    def share(self, env_spec: EnvironmentSpec, is_urgent: bool) -> None:
+        if self.process_group.size > 1:
             with self.stopwatch.timing("waiting"):
                 episodes = self.exchange.shared(is_urgent)
             for file, episode in episodes:
-                self._take(file, episode, interface)
+                self._take(file, episode, env_spec)
 
-    def _take(self, file: Path | None, episode: Episode, interface: Interface, pieces_end: int = 0) -> None:
+    def _take(self, file: Path | None, episode: Episode, env_spec: EnvironmentSpec, pieces_end: int = 0) -> None:
         with self.stopwatch.timing("saving"):
             reread = partial(read_episode, file) if file else lambda: episode
-            self._learner.updates_owed += self.count(episode, interface, reread, pieces_end)
+            self._learner.updates_owed += self.count(episode, env_spec, reread, pieces_end)
         self.log(self._summary(episode))
 
     def keep_up(self) -> None:
@@ -171,7 +171,7 @@ class Journal:
         """They are large, so they come ever less often."""
         learner = self._learner
         if (
-            self.team.leads
+            self.process_group.is_rank_zero
             and learner.histograms
             and learner.updates >= _HISTOGRAM_GROWTH * self._updates_at_histograms
         ):
@@ -186,7 +186,7 @@ class Journal:
     def save(self) -> None:
         learner, seconds, test = self._learner, self.stopwatch.seconds, self.last_test
         self.exchange.flush()
-        if self.team.leads:
+        if self.process_group.is_rank_zero:
             seconds["other"] += self.seconds - sum(seconds.values())
             with self.stopwatch.timing("saving"):
                 self._writer.flush()
@@ -220,7 +220,7 @@ class Journal:
         self._writer.log.close()
 
     def count(
-        self, episode: Episode, interface: Interface, reread: Callable[[], Episode], pieces_end: int = 0
+        self, episode: Episode, env_spec: EnvironmentSpec, reread: Callable[[], Episode], pieces_end: int = 0
     ) -> float:
         """Hand the learner what it does not have yet of an episode, and say how many updates that earns."""
         self.steps += episode.steps - pieces_end * (episode.action_repeat or 1)
@@ -229,13 +229,13 @@ class Journal:
         self.longest = max(self.longest, len(episode))
         if not episode.is_partial:
             self.recent_returns.append(episode.total_reward)
-            if episode.terminated or episode.steps != (interface.episode_steps or FALLBACK_EPISODE_STEPS):
+            if episode.terminated or episode.steps != (env_spec.episode_steps or FALLBACK_EPISODE_STEPS):
                 self.longest_ended = max(self.longest_ended, len(episode))
 
         def steps_in(rows: slice) -> Step:
-            return rows_of(interface.steps_of(reread()), rows)
+            return rows_of(env_spec.steps_of(reread()), rows)
 
-        size, steps, earned = piece_size(interface, self._learner.agent.settings), interface.steps_of(episode), 0.0
+        size, steps, earned = piece_size(env_spec, self._learner.agent.settings), env_spec.steps_of(episode), 0.0
         for rows in pieces_of(len(episode), size, pieces_end):
             earned += self._remember(rows_of(steps, rows), partial(steps_in, rows))
         return earned
@@ -265,16 +265,3 @@ class Journal:
     def _row(self, metrics: Row) -> Row:
         position = {"step": self.steps, "episodes": self.episodes, "updates": self._learner.updates}
         return position | {"seconds": round(self.seconds, 2)} | metrics
-
-
-def stored_episodes(
-    folder: EpisodeFolder, interface: Interface, newest_first: bool = False
-) -> Iterator[tuple[Path, Episode]]:
-    for file, episode in folder.read(newest_first):
-        if interface.fits(episode):
-            yield file, episode
-        else:
-            warnings.warn(
-                f"{file} has other observations, actions or timing than this run. It was skipped.",
-                stacklevel=2,
-            )

@@ -3,7 +3,7 @@
 import itertools
 
 from reverie.core import Step
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.settings import Settings
 
 _SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4
@@ -11,10 +11,10 @@ _SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4
 _LONGEST_WAIT = 1000
 
 
-def piece_size(interface: Interface, settings: Settings) -> int | None:
+def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:
     """In decisions. Logs have ended already, and trials and games of turns are learned from whole."""
-    ends_soon = interface.episode_steps and interface.episode_steps <= _LONGEST_WAIT * interface.action_repeat
-    if ends_soon or interface.tasks or interface.players > 1 or settings.learns_from == "logs":
+    ends_soon = env_spec.episode_steps and env_spec.episode_steps <= _LONGEST_WAIT * env_spec.action_repeat
+    if ends_soon or env_spec.tasks or env_spec.players > 1 or settings.learns_from == "logs":
         return None
     return max(_SHORTEST_PIECE, _WINDOWS_PER_PIECE * settings.learning.window)
 

@@ -12,16 +12,15 @@ from typing import Any
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.storage.episode_file import read_episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.datasets.fingerprints import Fingerprint
-from reverie.replay.trials import Relabelled, TrialLoader
-from reverie.envs.spaces.env_spec import Interface
 from reverie.datasets.conforming.episodes import conformed, reward_rows
+from reverie.datasets.fingerprints import Fingerprint
+from reverie.datasets.storage.episode_file import read_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
+from reverie.replay.trials import Relabelled, TrialLoader
 from reverie.runs.folder import RunFolder
-from reverie.training.logger import stored_episodes
 from reverie.training.learner import Learner
 
 _REWARDS = "given_rewards"
@@ -58,30 +57,30 @@ class Relabelling:
         return np.broadcast_to(rewards, (2, len(episode)))
 
 
-def take_given(folder: RunFolder, data: Sequence[Episode], interface: Interface, learner: Learner) -> float:
+def take_given(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, learner: Learner) -> float:
     """Gives the updates that new ones earn."""
     stored, earned = EpisodeFolder(folder.given), 0.0
     known = Counter[str]()
 
     def remember(episode: Episode, file: Path) -> float:
-        return learner.remember(interface.steps_of(episode), lambda: interface.steps_of(read_episode(file)))
+        return learner.remember(env_spec.steps_of(episode), lambda: env_spec.steps_of(read_episode(file)))
 
-    for file, episode in stored_episodes(stored, interface):
+    for file, episode in stored_episodes(stored, env_spec):
         known[Fingerprint.of(episode).digest] += 1
         remember(episode, file)
-    for episode in (conformed(interface, each) for each in data):
+    for episode in (conformed(env_spec, each) for each in data):
         known[digest := Fingerprint.of(episode).digest] -= 1
         if known[digest] < 0:
             earned += remember(episode, stored.add(episode))
     return min(earned, _MOST_UPDATES_FOR_LOGS)
 
 
-def check_given(folder: RunFolder, data: Sequence[Episode], interface: Interface) -> None:
+def check_given(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec) -> None:
     """New logs in place of old ones may be more data, or the same data mended, which the old would go on spoiling."""
-    stored = stored_episodes(EpisodeFolder(folder.given), interface) if len(data) else ()
+    stored = stored_episodes(EpisodeFolder(folder.given), env_spec) if len(data) else ()
     if known := {Fingerprint.of(episode).digest for _, episode in stored}:
-        conform = without_task if interface.tasks else conformed
-        given = {Fingerprint.of(conform(interface, episode)).digest for episode in data}
+        conform = without_task if env_spec.tasks else conformed
+        given = {Fingerprint.of(conform(env_spec, episode)).digest for episode in data}
         if known - given and given - known:
             raise ReverieError(
                 f"The run has learned from logs that are changed or gone in this data, and it cannot unlearn them. "
@@ -89,13 +88,15 @@ def check_given(folder: RunFolder, data: Sequence[Episode], interface: Interface
             )
 
 
-def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Interface, rewards: Relabelling) -> None:
+def store_relabelled(
+    folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, rewards: Relabelling
+) -> None:
     """The function sees the whole log, of which the run keeps only what the agent observes."""
     stored = EpisodeFolder(folder.given)
-    known = {_fingerprint(episode) for _, episode in stored_episodes(stored, interface)}
+    known = {_fingerprint(episode) for _, episode in stored_episodes(stored, env_spec)}
     (folder.path / _REWARDS).mkdir(exist_ok=True)
     for whole in data:
-        episode, content = without_task(interface, whole), io.BytesIO()
+        episode, content = without_task(env_spec, whole), io.BytesIO()
         np.save(content, rewards.of(whole))
         write_atomically(_rewards_file(folder, episode), content.getvalue())
         if _fingerprint(episode) not in known:
@@ -103,19 +104,19 @@ def store_relabelled(folder: RunFolder, data: Sequence[Episode], interface: Inte
             stored.add(episode)
 
 
-def take_relabelled(folder: RunFolder, interface: Interface, loader: TrialLoader) -> None:
-    for file, episode in stored_episodes(EpisodeFolder(folder.given), interface):
+def take_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader) -> None:
+    for file, episode in stored_episodes(EpisodeFolder(folder.given), env_spec):
         try:
-            rewards = np.load(_rewards_file(folder, episode)).reshape(interface.tasks, 2, len(episode))
+            rewards = np.load(_rewards_file(folder, episode)).reshape(env_spec.tasks, 2, len(episode))
         except (OSError, ValueError, EOFError):
             warnings.warn(f"The rewards for {file} are lost, so it was skipped. Give the data again.", stacklevel=2)
         else:
-            loader.add_log(interface.steps_of(episode), rewards)
+            loader.add_log(env_spec.steps_of(episode), rewards)
 
 
-def without_task(interface: Interface, episode: Episode) -> Episode:
+def without_task(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
     blank = replace(episode, rewards=np.zeros(len(episode)), dense_rewards=None, task=None, starts_trial=True)
-    return conformed(interface, blank)
+    return conformed(env_spec, blank)
 
 
 def _rewards_file(folder: RunFolder, episode: Episode) -> Path:

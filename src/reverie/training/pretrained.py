@@ -9,18 +9,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.envs.spaces.env_spec import Interface
 from reverie.datasets.conforming.actions import check_same_order
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.inference.snapshot import Snapshot
+from reverie.jax_settings import jax_defaults
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.nn.parts import part_of
 from reverie.presets import preset_named
-from reverie.jax_settings import jax_defaults
 from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
-from reverie.training.learner import Learner
 from reverie.setup.resolve import refuse_differences
-from reverie.inference.snapshot import Snapshot
+from reverie.training.learner import Learner
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
     "image_size",
@@ -43,7 +43,7 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
 
 
 @dataclass
-class Origin:
+class Pretrained:
     snapshot: Snapshot
 
     @property
@@ -53,12 +53,12 @@ class Origin:
     @property
     def policy_settings(self) -> dict[str, str]:
         """What a run needs to go on with the policy. Without rewards, none was learned."""
-        policy_from = self.snapshot.description.settings.behaviour.policy_from
+        policy_from = self.snapshot.config.settings.behaviour.policy_from
         return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """Those that shape the weights or the rows. An option or a preset that asks otherwise is refused."""
-        theirs, ours = self.snapshot.description, preset_named(preset).settings
+        theirs, ours = self.snapshot.config, preset_named(preset).settings
         asked = with_values(
             theirs.settings, ({"members": ours.model.members} if ours.model.members > 1 else {}) | {**options}
         )
@@ -71,9 +71,9 @@ class Origin:
         camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
         return inherited | camera | {"action_repeat": before["action_repeat"]}
 
-    def adopted_by(self, found: Interface) -> Interface:
+    def adopted_by(self, found: EnvironmentSpec) -> EnvironmentSpec:
         """The new run's interface, with observations named as the weights know them."""
-        theirs = self.snapshot.interface
+        theirs = self.snapshot.env_spec
         adopted = found.named_like(theirs)
         if self.snapshot.agent.settings.trial.critic_input == "state":
             _refuse({"the number of tasks": theirs.tasks}, {"the number of tasks": found.tasks})
@@ -96,13 +96,13 @@ class Origin:
         return adopted
 
     @jax_defaults()
-    def start(self, learner: Learner, interface: Interface, *, is_resumed: bool) -> None:
+    def start(self, learner: Learner, env_spec: EnvironmentSpec, *, is_resumed: bool) -> None:
         parts = self._parts_for(learner.agent.settings)
         learner.knows_the_task = {"encoder", "dynamics", "reward"} <= parts and (
             "policy" in parts or (learner.agent.settings.agent == "planet" and self.snapshot.knows_rewards)
         )
         if not is_resumed:
-            learner.state = self._state_for(learner.agent, learner.state, interface, parts)
+            learner.state = self._state_for(learner.agent, learner.state, env_spec, parts)
 
     def _parts_for(self, settings: Settings) -> set[str]:
         offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
@@ -119,14 +119,14 @@ class Origin:
                 f"The run in init_from has no {missing[0]} for this one. Leave it out of init_parts and freeze."
             )
 
-    def _state_for(self, agent: Agent, template: Any, interface: Interface, parts: set[str]) -> Any:
+    def _state_for(self, agent: Agent, template: Any, env_spec: EnvironmentSpec, parts: set[str]) -> Any:
         """The weights and statistics, with a fresh optimiser. The model is adjusted where the action bounds differ."""
         learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if part_of(name) in parts}
         learned.pop("model/statistics/curiosity/is_on", None)
         state = with_arrays(template, named_arrays(template) | learned)
-        if "dynamics" not in parts or self.snapshot.interface.actuator.is_relative:
+        if "dynamics" not in parts or self.snapshot.env_spec.actuator.is_relative:
             return state
-        ours, theirs = interface.actuator, self.snapshot.interface.actuator
+        ours, theirs = env_spec.actuator, self.snapshot.env_spec.actuator
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
         offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))
         scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))
@@ -134,9 +134,9 @@ class Origin:
         return eqx.tree_at(lambda each: agent.world_model(each).dynamics, state, dynamics)
 
 
-def origin_of(origin: Origin | None) -> dict[str, str]:
+def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
     """To compare with a stored run's. A resume may leave it out."""
-    return {"init_from": origin.name} if origin else {}
+    return {"init_from": pretrained.name} if pretrained else {}
 
 
 def _refuse(before: Mapping[str, Any], now: Mapping[str, Any], hint: str = "") -> None:

@@ -8,17 +8,17 @@ from pathlib import Path
 from typing import overload
 
 from reverie.core import Episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.conforming.episodes import conformed
 from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
 from reverie.datasets.reading import Recordings
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.evaluation.holdout import choose_held_out, without
 from reverie.files import remove, write_atomically
 from reverie.runs.checkpoints import Checkpoint
-from reverie.runs.config import Description, check_version, damaged_settings
+from reverie.runs.config import RunConfig, check_version, damaged_settings
 from reverie.runs.folder import RunFolder
-from reverie.evaluation.holdout import choose_held_out, part_of, without
 
 FORMAT_VERSION = 1
 # Less new data than this is only learned from.
@@ -30,15 +30,17 @@ _REMEDY = "Give all the logs that it has had, read as before; or fit in another 
 class Parts(Sequence[Episode]):
     """Stretches of logs as the run reads them. Each is made when it is asked for."""
 
-    def __init__(self, logs: Sequence[Episode], interface: Interface, places: Sequence[Place] | None = None) -> None:
+    def __init__(
+        self, logs: Sequence[Episode], env_spec: EnvironmentSpec, places: Sequence[Place] | None = None
+    ) -> None:
         if places is None:
             lengths = getattr(logs, "lengths", None) or list(map(len, logs))
             places = [Place(index, 0, length) for index, length in enumerate(lengths)]
-        self._logs, self._interface, self.places = logs, interface, places
+        self._logs, self._env_spec, self.places = logs, env_spec, places
         self.lengths = [stop - start for _, start, stop in places]
 
     def at(self, places: Sequence[Place]) -> "Parts":
-        return Parts(self._logs, self._interface, places)
+        return Parts(self._logs, self._env_spec, places)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -51,14 +53,14 @@ class Parts(Sequence[Episode]):
         if isinstance(index, slice):
             return self.at(self.places[index])
         number, start, stop = self.places[index]
-        episode = conformed(self._interface, self._logs[number])
-        return episode if stop - start == len(episode) else part_of(episode, start, stop)
+        episode = conformed(self._env_spec, self._logs[number])
+        return episode if stop - start == len(episode) else episode.part(start, stop)
 
 
 @dataclass
 class Provenance:
     folder: RunFolder
-    description: Description
+    config: RunConfig
     known: list[Fingerprint] = field(default_factory=list)
     held_out: list[Episode] = field(default_factory=list)
 
@@ -67,9 +69,9 @@ class Provenance:
         """Scores compare only on the same held-out data."""
         return hashlib.sha256("".join(Fingerprint.of(each).digest for each in self.held_out).encode()).hexdigest()[:16]
 
-    def check(self, episodes: Sequence[Episode], interface: Interface) -> Parts:
+    def check(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec) -> Parts:
         """Find all that the run has had among these logs, and give what is new. Nothing is written."""
-        logs, before = Parts(episodes, interface), self.description.reading
+        logs, before = Parts(episodes, env_spec), self.config.reading
         now = vars(episodes.reading) if isinstance(episodes, Recordings) and before else {}
         changed = [name for name in _OPTIONS_THAT_MOVE_ROWS if name in now and now[name] != before.get(name)]
         if not self._file.exists():
@@ -98,10 +100,10 @@ class Provenance:
 
     def add(self, new: Parts) -> None:
         """A share of it is held out too, so that the best checkpoint is best on all the data."""
-        rows, share = sum(each.decisions for each in self.known), self.description.settings.data.holdout
+        rows, share = sum(each.decisions for each in self.known), self.config.settings.data.holdout
         is_enough = sum(new.lengths) >= max(_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE * rows)
         if is_enough if self.known else not self.held_out:
-            self.held_out += choose_held_out(new, share, self.description.seed)
+            self.held_out += choose_held_out(new, share, self.config.seed)
         self.known += map(Fingerprint.of, new)
 
     def write(self) -> None:

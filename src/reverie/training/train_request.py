@@ -7,31 +7,31 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
+from reverie.datasets.conforming.episodes import conformed
 from reverie.envs.adapter import Env
 from reverie.envs.dm_control import usual_camera
-from reverie.envs.spaces.env_spec import Interface
-from reverie.datasets.conforming.episodes import conformed
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.tasks import checked_tasks, shared_tasks, try_tasks
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
-from reverie.runs.config import Description
+from reverie.runs.config import RunConfig
 from reverie.runs.progress import say
 from reverie.settings import Settings
 from reverie.settings.options import with_values
+from reverie.setup.action_masks import check_can_keep_to_mask
 from reverie.setup.environments import fitted_to, is_real
-from reverie.training.prefill import Relabelling, without_task
-from reverie.training.pretrained import Origin, origin_of
 from reverie.setup.resolve import (
     check_resumes,
-    check_same_interface,
+    check_same_env_spec,
     make_for,
     probe,
     refuse_differences,
+    resolve_settings,
     resting,
-    settled,
 )
-from reverie.setup.action_masks import check_can_keep_to_mask
+from reverie.training.prefill import Relabelling, without_task
+from reverie.training.pretrained import Pretrained, pretrained_of
 
 _FEWEST_RANDOM_TRIALS, _MOST_RANDOM_TRIALS, _MOST_TEST_TRIALS = 8, 100, 24
 
@@ -46,7 +46,7 @@ class Request:
     seed: int
     options: Mapping[str, Any]
     data: Sequence[Episode] = ()
-    origin: Origin | None = None
+    pretrained: Pretrained | None = None
     tasks: list[Any] | None = None
     test_tasks: list[Any] | None = None
     relabel: Callable[[Episode, Any], Any] | None = None
@@ -56,7 +56,7 @@ class Request:
     """Made to describe the run, and then used for collecting."""
     is_real: bool = False
 
-    def describe(self, stored: Description | None) -> Description:
+    def describe(self, stored: RunConfig | None) -> RunConfig:
         """Options that are not given keep their stored values."""
         preset, (kwargs, is_exact) = preset_named(self.preset), _as_json(self.source.kwargs)
         if stored:
@@ -64,7 +64,7 @@ class Request:
             check_resumes(
                 stored,
                 "environment",
-                now | origin_of(self.origin) | {"env": self.source.id or stored.env_name},
+                now | pretrained_of(self.pretrained) | {"env": self.source.id or stored.env_name},
                 self.options,
             )
         for option in ("cheap_rendering", "camera"):
@@ -86,22 +86,22 @@ class Request:
         try_tasks(env, tasks[:1] if stored or self.is_real else tasks)
         if has_new_tests and (shared := shared_tasks(tasks, test_tasks)):
             warnings.warn(f"{shared:,} of the test tasks are also trained on, so they are not held out.", stacklevel=2)
-        interface = replace(probe(env, with_values(early, {"hardware": self.is_real}), self.observe), tasks=len(tasks))
+        env_spec = replace(probe(env, with_values(early, {"hardware": self.is_real}), self.observe), tasks=len(tasks))
         if stored:
-            interface = interface.named_like(Interface.from_json(stored.interface))
+            env_spec = env_spec.named_like(EnvironmentSpec.from_json(stored.env_spec))
         else:
-            check_can_keep_to_mask(interface, env)
+            check_can_keep_to_mask(env_spec, env)
         if tasks and not stored:
             trials = min(max(len(tasks), _FEWEST_RANDOM_TRIALS), _MOST_RANDOM_TRIALS)
             base = with_values(base, {"warmup_episodes": early.trial.episodes_per_trial * trials})
         if tasks and has_new_tests:
             base = with_values(base, {"test_episodes": min(len(test_tasks or tasks), _MOST_TEST_TRIALS)})
-        if self.origin and not stored:
-            interface = self.origin.adopted_by(interface)
-        settings = settled(None if stored else preset, base, interface, inherited, self.options)
+        if self.pretrained and not stored:
+            env_spec = self.pretrained.adopted_by(env_spec)
+        settings = resolve_settings(None if stored else preset, base, env_spec, inherited, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
-        resting(interface, settings)
-        settings = with_values(settings, {"action_repeat": interface.action_repeat})
+        resting(env_spec, settings)
+        settings = with_values(settings, {"action_repeat": env_spec.action_repeat})
         if settings.agent == "on_policy" and not stored and "unroll" not in self.options:
             settings = _with_as_many_rows(settings, preset.settings.env.envs)
         if settings.agent == "on_policy" and len(self.data):
@@ -114,18 +114,18 @@ class Request:
         self.relabelling = self._relabelling(env, tasks)
         if stored:
             refuse_differences({"env": stored.env_name}, {"env": name})
-            check_same_interface(Interface.from_json(stored.interface), interface)
+            check_same_env_spec(EnvironmentSpec.from_json(stored.env_spec), env_spec)
             return replace(stored, settings=settings, test_tasks=test_tasks)
-        if self.origin:
-            self.origin.check_offers(settings)
+        if self.pretrained:
+            self.pretrained.check_offers(settings)
         for episode in self.data[:1]:
-            (without_task if tasks else conformed)(interface, episode)
+            (without_task if tasks else conformed)(env_spec, episode)
             if episode.action_repeat is None and "action_repeat" not in self.options:
                 say(
-                    f"The logs do not say how many steps a row holds, and are taken to hold {interface.action_repeat}. "
+                    f"The logs do not say how many steps a row holds, and are taken to hold {env_spec.action_repeat}. "
                     "If they hold another number, give action_repeat."
                 )
-        return Description(
+        return RunConfig(
             name,
             self.source.id,
             kwargs,
@@ -134,13 +134,13 @@ class Request:
             self.preset,
             self.seed,
             settings,
-            interface.to_json(),
-            init_from=self.origin.name if self.origin else None,
+            env_spec.to_json(),
+            init_from=self.pretrained.name if self.pretrained else None,
             tasks=tasks,
             test_tasks=test_tasks,
         )
 
-    def _tasks(self, stored: Description | None, settings: Settings, env: Env) -> tuple[list[Any], list[Any]]:
+    def _tasks(self, stored: RunConfig | None, settings: Settings, env: Env) -> tuple[list[Any], list[Any]]:
         """Those given; or else the stored run's, or the environment's own."""
         if settings.agent != "meld":
             if self.tasks or self.test_tasks:
@@ -179,8 +179,8 @@ class Request:
         domain = self.source.suite_domain
         of_domain = {"action_repeat": preset.published_repeats.get(domain or ""), "camera": usual_camera(domain)}
         base = with_values(preset.settings, of_domain)
-        if self.origin:
-            return base, self.origin.settings(self.preset, self.options) | self.origin.policy_settings
+        if self.pretrained:
+            return base, self.pretrained.settings(self.preset, self.options) | self.pretrained.policy_settings
         return base, {"action_repeat": self.data[0].action_repeat or 1} if len(self.data) else {}
 
 

@@ -11,18 +11,18 @@ from jaxtyping import Shaped
 
 from reverie.core import Batch, Position
 from reverie.runtime import compiled
-from reverie.runtime.sharding import Placement
+from reverie.runtime.sharding import Sharding
 
 
-class Round:
+class UpdateBlock:
     """It works on a copy of the state, and from a thread, as JAX runs each thread's work in order."""
 
-    def __init__(self, placement: Placement, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
+    def __init__(self, sharding: Sharding, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
         """The first `queued` updates do not wait for their own end before the next is handed to XLA."""
-        self.state, self.carry = placement.lent(state, carry)
+        self.state, self.carry = sharding.lent(state, carry)
         self.shapes: set[tuple[int, ...]] = set()
         self.seconds = 0.0
-        self._placement, self._thread, self._queued, self._started = placement, thread, queued, time.monotonic()
+        self._sharding, self._thread, self._queued, self._started = sharding, thread, queued, time.monotonic()
         self._jobs: list[Future[None]] = []
         self._metrics: list[dict[str, jax.Array]] = []
 
@@ -49,8 +49,8 @@ class Round:
         return [{name: np.asarray(value) for name, value in row.items() if value.ndim} for row in self._metrics]
 
     def _update(self, batch: Batch, key: compiled.RawKey, position: Position) -> None:
-        agent, batch = self._placement.learning, self._placement.batch(batch)
-        key, position = self._placement.shared((key, position))
+        agent, batch = self._sharding.learning, self._sharding.batch(batch)
+        key, position = self._sharding.shared((key, position))
         self.state, metrics, self.carry = compiled.update(agent, self.state, batch, key, self.carry, position)
         self._metrics.append(metrics)
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.

@@ -3,26 +3,26 @@
 from dataclasses import dataclass
 
 from reverie.training.collector import Collector
-from reverie.training.logger import Journal
 from reverie.training.learner import Learner
+from reverie.training.logger import RunLogger
 
 
 @dataclass
-class Pace:
+class UpdateRatio:
     learner: Learner
     collector: Collector
-    journal: Journal
+    logger: RunLogger
 
     @property
     def decisions(self) -> int:
-        return self.journal.decisions + self.collector.decisions_in_flight
+        return self.logger.decisions + self.collector.decisions_in_flight
 
     @property
     def overlaps(self) -> bool:
         """A lone environment may be hardware, which must not be kept waiting within an episode."""
         needs = self.learner.agent.needs
         return (
-            self.collector.envs > self.learner.team.size
+            self.collector.envs > self.learner.process_group.size
             and needs.updates_per_decision > 0
             and not needs.updates_per_episode
         )
@@ -32,7 +32,7 @@ class Pace:
         """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
         learner = self.learner
         collected = (
-            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.journal.pieces)
+            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.logger.pieces)
             if self.overlaps
             else 0
         )
@@ -51,15 +51,15 @@ class Pace:
 
     def seconds_for(self, steps: int, steps_in_flight: int) -> float:
         """To collect and learn from this many more, going by the cost of an update and of a decision."""
-        journal, learner = self.journal, self.learner
-        rows = steps * journal.decisions / journal.steps
-        episodes = steps * journal.pieces / journal.steps if learner.agent.needs.updates_per_episode else 1
+        logger, learner = self.logger, self.learner
+        rows = steps * logger.decisions / logger.steps
+        episodes = steps * logger.pieces / logger.steps if learner.agent.needs.updates_per_episode else 1
         earned = episodes * self._earned(learner.rows, learner.rows + rows)
         earned += rows / (unroll * self.collector.envs) if (unroll := learner.agent.needs.unroll) else 0
         learning = (learner.updates_owed + earned) * learner.seconds_per_update
-        decisions = max(0, steps - steps_in_flight) * journal.decisions / journal.steps / self.collector.envs
+        decisions = max(0, steps - steps_in_flight) * logger.decisions / logger.steps / self.collector.envs
         collecting = decisions * self.collector.seconds_per_decision
         return max(learning, collecting) if self.overlaps else learning + collecting
 
     def _earned(self, rows_before: float, rows_after: float) -> float:
-        return self.learner.agent.needs.updates_earned(self.journal.pieces, rows_before, rows_after)
+        return self.learner.agent.needs.updates_earned(self.logger.pieces, rows_before, rows_after)

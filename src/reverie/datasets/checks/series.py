@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from reverie.datasets.pictures import is_picture
 from reverie.datasets.containers.rows import Rows
+from reverie.datasets.pictures import is_picture
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.core import Episode
-from reverie.envs.spaces.actions import LARGEST_BOUND, Action, Actuator, Values
+from reverie.envs.spaces.actions import LARGEST_BOUND, Action, ActionCodec, Values
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 
@@ -19,7 +19,7 @@ _MOST_LOGGED_OPTIONS = 32
 
 def actuator_of_logs(
     first: Episode, logged: Iterable[Action], bounds: Any, max_change: tuple[float, ...] | None, names: tuple[str, ...]
-) -> Actuator:
+) -> ActionCodec:
     """The user's bounds come first, then a space that the log declares, and then the values in it."""
     shape, are_whole, seen = first.actions.shape[1:], True, set[int]()
     ends, has_others = np.zeros((0, first.actions[:1].size)), np.zeros(first.actions[:1].size, bool)
@@ -55,7 +55,7 @@ def actuator_of_logs(
         is_switch = is_switch[:0]
     else:
         space, has_logged_bounds = _box(shape, low, high), True
-    actuator = replace(Actuator.of_space(space, max_change), has_logged_bounds=has_logged_bounds)
+    actuator = replace(ActionCodec.of_space(space, max_change), has_logged_bounds=has_logged_bounds)
     actuator = replace(actuator, logged_names=names, is_relative=first.has_unit_actions and bounds is None)
     return actuator.with_switches(np.flatnonzero(is_switch).tolist())
 
@@ -81,23 +81,23 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
     return values[:, [given.index(name) for name in names] if set(names) <= set(given) else _places(names, given)]
 
 
-def rescaled(actions: Action, actuator: Actuator) -> Action:
+def rescaled(actions: Action, actuator: ActionCodec) -> Action:
     """From a scale of ±1 to the actuators' own."""
     low, high = actuator.low.reshape(actuator.shape), actuator.high.reshape(actuator.shape)
     is_as_it_is = actuator.has_logged_bounds or actuator.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
     return actions if is_as_it_is else (low + (actions + 1) / 2 * (high - low)).astype(actions.dtype)
 
 
-def ordered_like(stored: Actuator, found: Actuator) -> Actuator:
+def ordered_like(stored: ActionCodec, found: ActionCodec) -> ActionCodec:
     """A Dict's parts may lie side by side in any order."""
     if not (places := places_of(found.names, stored.names)):
         return found
     firsts = itertools.accumulate((len(part.low) for part in found.parts), initial=0)
     ranks = {part: places[first] for part, first in zip(found.parts, firsts, strict=False)}
-    return Actuator(tuple(sorted(found.parts, key=ranks.__getitem__)))
+    return ActionCodec(tuple(sorted(found.parts, key=ranks.__getitem__)))
 
 
-def check_same_order(stored: Actuator, found: Actuator) -> None:
+def check_same_order(stored: ActionCodec, found: ActionCodec) -> None:
     """For weights that are to drive other actuators than they learned with."""
     if len(stored.names) > 1 and found.names and places_of(stored.names, found.names) != list(range(len(stored.names))):
         raise ReverieError(

@@ -11,12 +11,19 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Episode
-from reverie.envs.spaces.actions import Action
-from reverie.datasets.conforming.angles import Table, periods_of
-from reverie.envs.spaces.frames import BYTES, format_of_space
-from reverie.envs.spaces.env_spec import LARGEST_REWARD, Interface, Recorded
 from reverie.datasets.conforming.actions import actuator_of_logs, in_order_of, rescaled, side_by_side
-from reverie.envs.spaces.observations import LARGEST_READING, Sensor, check_has_clouds, sensors_of_space, size_of, split_among
+from reverie.datasets.conforming.angles import Table, periods_of
+from reverie.envs.spaces.actions import Action
+from reverie.envs.spaces.env_spec import LARGEST_REWARD, EnvironmentSpec, Recorded
+from reverie.envs.spaces.frames import BYTES, format_of_space
+from reverie.envs.spaces.observations import (
+    LARGEST_READING,
+    ObservationCodec,
+    check_has_clouds,
+    sensors_of_space,
+    size_of,
+    split_among,
+)
 from reverie.errors import ReverieError
 from reverie.names import places_of
 from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of
@@ -25,9 +32,9 @@ from reverie.settings import EnvSettings
 _EPISODES_TO_STUDY, _MOST_SEPARATE_VECTORS = 50, 32
 
 
-def interface_of_logs(
+def env_spec_of_logs(
     episodes: Iterable[Episode], settings: EnvSettings, action_bounds: Any, action_names: Sequence[str] = ()
-) -> Interface:
+) -> EnvironmentSpec:
     """One pass over the episodes, which keeps only the first in memory. Its actions set the order, unless names do."""
     episodes = iter(episodes)
     if (first := next(episodes, None)) is None:
@@ -38,7 +45,7 @@ def interface_of_logs(
     actions = (_numbers("The actions", in_order_of(names, each)) for each in itertools.chain([first], episodes))
     actuator = actuator_of_logs(first, actions, action_bounds, settings.max_action_change, names)
     sensors = _sensors(first, settings)
-    return Interface(
+    return EnvironmentSpec(
         from_pixels=False,
         sensors=sensors,
         actuator=actuator,
@@ -53,28 +60,28 @@ def interface_of_logs(
     )
 
 
-def tables_of(interface: Interface, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
+def tables_of(env_spec: EnvironmentSpec, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
     """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
     readings, drives = [], []
     for episode in episodes[:_EPISODES_TO_STUDY]:
-        steps = interface.steps_of(conformed(interface, episode))
-        readings.append(np.hstack([steps.observation[each.name] for each in interface.spec.predicted], dtype=float))
+        steps = env_spec.steps_of(conformed(env_spec, episode))
+        readings.append(np.hstack([steps.observation[each.name] for each in env_spec.spec.predicted], dtype=float))
         drives.append(
-            np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in interface.spec.disturbances)])
+            np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in env_spec.spec.disturbances)])
         )
     return readings, drives
 
 
-def with_angles(interface: Interface, readings: Sequence[Table], drives: Sequence[Table]) -> Interface:
+def with_angles(env_spec: EnvironmentSpec, readings: Sequence[Table], drives: Sequence[Table]) -> EnvironmentSpec:
     found = iter(periods_of(readings, drives))
-    periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in interface.spec.predicted}
-    angles = ((name, tuple(each.tolist())) for name, each in interface.unpacked(periods).items() if each.any())
-    return replace(interface, angles=tuple(angles))
+    periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in env_spec.spec.predicted}
+    angles = ((name, tuple(each.tolist())) for name, each in env_spec.unpacked(periods).items() if each.any())
+    return replace(env_spec, angles=tuple(angles))
 
 
-def conformed(interface: Interface, episode: Episode) -> Episode:
+def conformed(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
     """The episode as if it had been recorded through the interface."""
-    if rates := interface.differing_rates(episode):
+    if rates := env_spec.differing_rates(episode):
         ours, theirs, unit = rates
         verb, remedy = (
             ("lasts", "Resample the data (resample)") if unit == "seconds" else ("holds", "Use data of one rate")
@@ -83,17 +90,17 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
             f"A row of the data {verb} {theirs:g} {unit}, and a row of this run {ours:g}. "
             f"{remedy}, or change action_repeat."
         )
-    recorded = recorded_rows(interface, episode.observations | episode.disturbances)
-    rewards = episode.rewards if interface.has_rewards else None
-    if interface.has_rewards and rewards is None and interface.tasks:
+    recorded = recorded_rows(env_spec, episode.observations | episode.disturbances)
+    rewards = episode.rewards if env_spec.has_rewards else None
+    if env_spec.has_rewards and rewards is None and env_spec.tasks:
         raise ReverieError("An episode has no rewards, from which this run infers its task. Name the reward column.")
-    if interface.has_rewards and rewards is None:
+    if env_spec.has_rewards and rewards is None:
         raise ReverieError(
             "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
             "on their own and start from that run with init_from."
         )
-    actuator, disturbances = interface.actuator, set(interface.disturbances)
-    actions = action_rows(interface, in_order_of(actuator.names, episode))
+    actuator, disturbances = env_spec.actuator, set(env_spec.disturbances)
+    actions = action_rows(env_spec, in_order_of(actuator.names, episode))
     if episode.has_unit_actions and not actuator.is_relative:
         actions = rescaled(actions, actuator)
     if actuator.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
@@ -104,26 +111,28 @@ def conformed(interface: Interface, episode: Episode) -> Episode:
     return replace(
         episode,
         observations={name: rows for name, rows in recorded.items() if name not in disturbances},
-        disturbances={name: recorded[name] for name in interface.disturbances},
+        disturbances={name: recorded[name] for name in env_spec.disturbances},
         actions=actions,
         action_names=actuator.names,
         has_unit_actions=actuator.is_relative,
         rewards=None if rewards is None else reward_rows(rewards),
-        dt=interface.dt,
-        action_repeat=interface.action_repeat,
-        steps=episode.steps if episode.action_repeat == interface.action_repeat else 0,
+        dt=env_spec.dt,
+        action_repeat=env_spec.action_repeat,
+        steps=episode.steps if episode.action_repeat == env_spec.action_repeat else 0,
     )
 
 
-def recorded_rows(interface: Interface, arrays: Mapping[str, Any], sensors: Iterable[Sensor] | None = None) -> Recorded:
+def recorded_rows(
+    env_spec: EnvironmentSpec, arrays: Mapping[str, Any], sensors: Iterable[ObservationCodec] | None = None
+) -> Recorded:
     """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
-    sensors = interface.sensors if sensors is None else tuple(sensors)
+    sensors = env_spec.sensors if sensors is None else tuple(sensors)
     named = _renamed(sensors, {name: np.asarray(rows) for name, rows in arrays.items()})
-    return {sensor.name: _sensor_rows(sensor, named[sensor.name], interface.image_size) for sensor in sensors}
+    return {sensor.name: _sensor_rows(sensor, named[sensor.name], env_spec.image_size) for sensor in sensors}
 
 
-def action_rows(interface: Interface, actions: Any) -> Action:
-    actuator = interface.actuator
+def action_rows(env_spec: EnvironmentSpec, actions: Any) -> Action:
+    actuator = env_spec.actuator
     if isinstance(actions, Mapping) or hasattr(actions, "columns"):
         actions = side_by_side(actuator.names, named_arrays(actions))
     actions = _numbers("The actions", actions)
@@ -144,7 +153,7 @@ def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
     return _numbers("The rewards", rewards, LARGEST_REWARD)
 
 
-def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
+def _renamed(sensors: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded:
     """Where no name matches, a table's columns may stand for a vector, in their order, and the other way round."""
     names = [sensor.name for sensor in sensors]
     if set(names) <= set(arrays):
@@ -167,7 +176,7 @@ def _renamed(sensors: tuple[Sensor, ...], arrays: Recorded) -> Recorded:
 
 
 def _sensor_rows(
-    sensor: Sensor, rows: Shaped[np.ndarray, "rows ..."], image_size: int
+    sensor: ObservationCodec, rows: Shaped[np.ndarray, "rows ..."], image_size: int
 ) -> Shaped[np.ndarray, "rows ..."]:
     if sensor.cloud and rows.ndim:
         return np.stack([replace(sensor, path=()).record(row, image_size) for row in rows])
@@ -176,7 +185,7 @@ def _sensor_rows(
         if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
             return rows
         picture = sensor.format_of(rows)
-        reader = Sensor(sensor.name, (), rows.shape[1:] if picture is BYTES else sensor.shape, picture)
+        reader = ObservationCodec(sensor.name, (), rows.shape[1:] if picture is BYTES else sensor.shape, picture)
         return np.stack([reader.record(row, image_size) for row in rows])
     if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(sensor.shape):
         raise ReverieError(f"Observation {sensor.name!r} has shape {rows.shape}. Give rows of shape {sensor.shape}.")
@@ -198,9 +207,9 @@ def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Sha
     return values
 
 
-def _sensors(episode: Episode, settings: EnvSettings) -> tuple[Sensor, ...]:
+def _sensors(episode: Episode, settings: EnvSettings) -> tuple[ObservationCodec, ...]:
     """In the episode's order, which for a table is that of its columns."""
-    sensors: list[Sensor] = []
+    sensors: list[ObservationCodec] = []
     for name, rows in (episode.observations | episode.disturbances).items():
         if name in settings.point_clouds and name in episode.observations:
             sensors += sensors_of_space(

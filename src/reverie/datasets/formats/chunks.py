@@ -11,10 +11,10 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.rows import Rows
 from reverie.datasets.formats.base import Format
 from reverie.datasets.formats.dreamer import STEP_KEYS
 from reverie.datasets.formats.keys import Named, as_actions, as_rewards, cut, on_unit_scale, signals
-from reverie.datasets.containers.rows import Rows
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 

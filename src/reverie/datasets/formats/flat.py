@@ -6,13 +6,13 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.rows import Rows
 from reverie.datasets.endings import ENDINGS, endings_of
 from reverie.datasets.formats.base import FLAT_OPTIONS, LEAVING, Format
 from reverie.datasets.formats.keys import Named, as_actions, as_rewards, cut, signals
 from reverie.datasets.notes import some
 from reverie.datasets.options import spelled
 from reverie.datasets.pictures import is_picture
-from reverie.datasets.containers.rows import Rows
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 

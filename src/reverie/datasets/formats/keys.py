@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.notes import some
 from reverie.datasets.options import spelled
 from reverie.datasets.pictures import as_pictures, is_picture, levels_of
-from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable

@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image
 
 from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.containers.video import frames_of
 from reverie.datasets.formats.base import LEAVING, Format
 from reverie.datasets.formats.keys import as_actions, as_rewards, signals
-from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.sources import is_lerobot
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, blaming
-from reverie.datasets.containers.video import frames_of
 from reverie.json_text import parse_json
 from reverie.names import element_names
 

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.formats.base import LEAVING, Format
 from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.pictures import is_picture
-from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.sources import is_minari
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, blaming

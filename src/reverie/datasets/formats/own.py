@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.storage.episode_file import VERSION_KEY, tracks_in
 from reverie.datasets.formats.base import ARRIVING, Format
 from reverie.datasets.formats.keys import named_keys
+from reverie.datasets.storage.episode_file import VERSION_KEY, tracks_in
 from reverie.datasets.track import Track
 
 

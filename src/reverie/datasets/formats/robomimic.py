@@ -5,10 +5,10 @@ from collections import defaultdict
 from typing import Any
 
 from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.containers.hdf5 import h5py_for
 from reverie.datasets.containers.rows import Rows
+from reverie.datasets.formats.base import LEAVING, Format
+from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import blaming
 from reverie.json_text import parse_json

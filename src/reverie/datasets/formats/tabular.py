@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.endings import Flags
 from reverie.datasets.formats.base import LEAVING, Format
 from reverie.datasets.formats.keys import tidied
 from reverie.datasets.options import Reading, spelled
-from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals.clocks import timed_parts
 from reverie.datasets.signals.episodes import in_order, long_gaps, marked_starts, restarts

@@ -90,8 +90,8 @@ def _is_counter(column: Column) -> bool:
     rises = len(forward) > 9 * len(back) and len(forward) >= min(_FEWEST_EVEN_ROWS, len(steps) / 2)
     if _is_plainly_time(column):
         is_shuffled = len(values) > _FEWEST_EVEN_ROWS and np.allclose(np.diff(np.sort(values), 2), 0, atol=1e-6)
-        goes_on = is_steady or rises or (len(forward) > len(back) and name != "t")
-        return goes_on or len(back) > 4 * len(forward) or len(values) < 2 or (is_shuffled and steps.any())
+        continuation = is_steady or rises or (len(forward) > len(back) and name != "t")
+        return continuation or len(back) > 4 * len(forward) or len(values) < 2 or (is_shuffled and steps.any())
     if name.startswith("unnamed:") or re.search(r"(\b|time)stamp\b", name):
         return True
     is_whole = not np.any(values % 1)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
+from reverie.datasets.containers.rows import Array
 from reverie.datasets.notes import some
 from reverie.datasets.options import spelled
-from reverie.datasets.containers.rows import Array
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals import gaps
 from reverie.datasets.signals.clocks import Times

@@ -7,9 +7,10 @@ from functools import cached_property
 from pathlib import Path
 
 from reverie.core import Episode
-from reverie.datasets.storage.episode_file import episodes_in, tracks_in, write_episode
 from reverie.datasets.containers.npz import open_npz
+from reverie.datasets.storage.episode_file import episodes_in, tracks_in, write_episode
 from reverie.datasets.unreadable import Unreadable
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.files import move
 
 
@@ -66,3 +67,16 @@ def number_of(file: Path) -> int:
     """0 for a file that Reverie did not name."""
     match = re.fullmatch(r"(\d+)-\d+", file.stem)
     return int(match[1]) if match else 0
+
+
+def stored_episodes(
+    folder: EpisodeFolder, env_spec: EnvironmentSpec, newest_first: bool = False
+) -> Iterator[tuple[Path, Episode]]:
+    for file, episode in folder.read(newest_first):
+        if env_spec.fits(episode):
+            yield file, episode
+        else:
+            warnings.warn(
+                f"{file} has other observations, actions or timing than this run. It was skipped.",
+                stacklevel=2,
+            )

@@ -15,8 +15,8 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from reverie.datasets.options import Reading
 from reverie.datasets.containers.rows import Array
+from reverie.datasets.options import Reading
 from reverie.datasets.tables.cells import column_of
 from reverie.datasets.tables.table import Column, Table, check_size
 from reverie.datasets.tables.text import table_in

@@ -9,9 +9,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
+from reverie.datasets.containers.rows import Array
 from reverie.datasets.notes import some
 from reverie.datasets.options import spelled
-from reverie.datasets.containers.rows import Array
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
 from reverie.names import folded

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.rendering import sdl
-from reverie.envs.spaces.frames import Frame, format_of_rendering, resized, without_alpha
 from reverie.envs.rendering.mujoco_renderers import adopt_renderers
+from reverie.envs.spaces.frames import Frame, format_of_rendering, resized, without_alpha
 from reverie.envs.spaces.results import newest_frame
 from reverie.quiet import ignoring_warnings
 

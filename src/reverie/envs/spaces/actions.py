@@ -54,11 +54,11 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Actuator:
+class ActionCodec:
     parts: tuple[Part, ...]
     max_change: tuple[float, ...] | None = None
     """For each continuous value, the most that it may move in one decision."""
-    receiver: "Actuator | None" = None
+    receiver: "ActionCodec | None" = None
     """The environment's own, where the parts were measured elsewhere. It is sent the nearest that it accepts."""
     rest_action: tuple[float, ...] | None = field(default=None, compare=False)
     """A setting that may change between calls, so it is not stored with the rest."""
@@ -71,9 +71,9 @@ class Actuator:
     """They are only the range that logs showed."""
 
     @staticmethod
-    def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "Actuator":
+    def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "ActionCodec":
         parts = tuple(_parts(space, ()))
-        free = Actuator(parts)
+        free = ActionCodec(parts)
         if not free.low.size:
             raise ReverieError(f"The action space {space} is empty. Give the environment something to choose.")
         if (options := sum(free.controls.choices)) > MOST_OPTIONS:
@@ -96,9 +96,9 @@ class Actuator:
             raise ReverieError(
                 "max_action_change is below 1 for actions in whole numbers, which could never move. Raise it."
             )
-        return Actuator(parts, max_change)
+        return ActionCodec(parts, max_change)
 
-    def with_switches(self, places: Sequence[int]) -> "Actuator":
+    def with_switches(self, places: Sequence[int]) -> "ActionCodec":
         for place in places if self.max_change else ():
             if self.max_change and self.max_change[place] < self.high[place] - self.low[place]:
                 raise ReverieError(
@@ -116,7 +116,7 @@ class Actuator:
         keys = (element_names(".".join(map(str, part.path)), len(part.low)) for part in self.parts)
         return tuple(itertools.chain(*keys))
 
-    def resting_at(self, rest_action: tuple[float, ...] | None) -> "Actuator":
+    def resting_at(self, rest_action: tuple[float, ...] | None) -> "ActionCodec":
         if rest_action is None:
             return self
         if len(rest_action) not in (1, self.low.size):
@@ -229,7 +229,7 @@ class Actuator:
         changes = self.max_change if len(set(self.max_change)) > 1 else self.max_change[:1]
         return f"{text}, changing by at most {', '.join(f'{change:g}' for change in changes)} per decision"
 
-    def hint_for(self, found: "Actuator") -> str:
+    def hint_for(self, found: "ActionCodec") -> str:
         """For an agent that learned with this one and cannot drive the other, where logs are the likely cause."""
         if self.low.shape != found.low.shape or np.array_equal(self.is_choice, found.is_choice):
             return ""
@@ -261,7 +261,7 @@ class Actuator:
         return {"parts": parts, "max_change": self.max_change} | logged | receiver
 
     @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> "Actuator":
+    def from_json(stored: Mapping[str, Any]) -> "ActionCodec":
         parts = tuple(
             Part(
                 tuple(each["path"]),
@@ -273,8 +273,8 @@ class Actuator:
             )
             for each in stored["parts"]
         )
-        receiver = Actuator.from_json(stored["receiver"]) if "receiver" in stored else None
-        return Actuator(
+        receiver = ActionCodec.from_json(stored["receiver"]) if "receiver" in stored else None
+        return ActionCodec(
             parts,
             stored["max_change"] and tuple(stored["max_change"]),
             receiver,

@@ -11,11 +11,11 @@ import numpy as np
 from jaxtyping import Shaped
 
 from reverie.core import LEGAL_MOVES, PLAYER, RATE_TOLERANCE, Episode, Input, Spec, Step
-from reverie.envs.spaces.actions import Actuator
+from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.clouds import Cloud
 from reverie.envs.spaces.frames import FrameFormat
 from reverie.envs.spaces.observations import (
-    Sensor,
+    ObservationCodec,
     check_has_clouds,
     sensor_of_rendering,
     sensors_of_space,
@@ -47,10 +47,10 @@ class Arrival(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Interface:
+class EnvironmentSpec:
     from_pixels: bool
-    sensors: tuple[Sensor, ...]
-    actuator: Actuator
+    sensors: tuple[ObservationCodec, ...]
+    actuator: ActionCodec
     image_size: int
     action_repeat: int
     dt: float | None
@@ -77,7 +77,7 @@ class Interface:
     """The agent gets all plain numbers as one vector, as it would compile for minutes with hundreds of inputs."""
 
     @staticmethod
-    def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "Interface":
+    def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "EnvironmentSpec":
         """`frame` is one rendering when learning from pixels, and otherwise an observation if it has point clouds."""
         timing = timing_of(env)
         if settings.episode_steps and timing.stated_limit and settings.episode_steps > timing.stated_limit:
@@ -90,8 +90,8 @@ class Interface:
             (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space, settings, frame)
         )
         check_has_clouds(sensors, settings)
-        actuator = Actuator.of_space(env.action_space, settings.max_action_change)
-        return Interface(
+        actuator = ActionCodec.of_space(env.action_space, settings.max_action_change)
+        return EnvironmentSpec(
             from_pixels=from_pixels,
             sensors=sensors,
             actuator=actuator,
@@ -127,9 +127,9 @@ class Interface:
         )
 
     @cached_property
-    def packs(self) -> dict[str, list[Sensor]]:
+    def packs(self) -> dict[str, list[ObservationCodec]]:
         """Each input that holds several sensors side by side."""
-        packs, disturbances = dict[str, list[Sensor]](), set(self.disturbances)
+        packs, disturbances = dict[str, list[ObservationCodec]](), set(self.disturbances)
         for each in self.sensors if self.packs_vectors else ():
             if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
                 packs.setdefault(_PACKED_DISTURBANCES if each.name in disturbances else _PACKED, []).append(each)
@@ -158,7 +158,7 @@ class Interface:
     def seconds_per_row(self) -> float | None:
         return self.dt and self.dt * self.action_repeat
 
-    def differing_rates(self, other: "Interface | Episode") -> tuple[float, float, str] | None:
+    def differing_rates(self, other: "EnvironmentSpec | Episode") -> tuple[float, float, str] | None:
         """How long this one's rows and the other's last, with the unit: seconds where both know them. None if alike."""
         repeat = other.action_repeat if getattr(other, "knows_repeat", True) else None
         if self.dt and other.dt:
@@ -172,7 +172,7 @@ class Interface:
         observation = self._arranged(observation)
         return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
 
-    def named_like(self, other: "Interface") -> "Interface":
+    def named_like(self, other: "EnvironmentSpec") -> "EnvironmentSpec":
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
         sensors = tuple(each.measured_like(other.sensors) for each in self.sensors)
         if sensors != self.sensors or any(each.cloud for each in sensors):
@@ -190,7 +190,7 @@ class Interface:
             )
         return replace(self, packs_vectors=other.packs_vectors)
 
-    def timed_like(self, stored: "Interface") -> "Interface":
+    def timed_like(self, stored: "EnvironmentSpec") -> "EnvironmentSpec":
         """A run whose timing was measured less fully keeps the one that it learned with."""
         if stored.counts_repeats:
             return self
@@ -292,9 +292,9 @@ class Interface:
         }
 
     @staticmethod
-    def from_json(stored: Mapping[str, Any]) -> "Interface":
+    def from_json(stored: Mapping[str, Any]) -> "EnvironmentSpec":
         sensors = tuple(
-            Sensor(
+            ObservationCodec(
                 each["name"],
                 tuple(each["path"]),
                 tuple(each["shape"]),
@@ -305,10 +305,10 @@ class Interface:
             )
             for each in stored["observations"]
         )
-        return Interface(
+        return EnvironmentSpec(
             stored["from_pixels"],
             sensors,
-            Actuator.from_json(stored["actions"]),
+            ActionCodec.from_json(stored["actions"]),
             stored["image_size"],
             stored["action_repeat"],
             stored["dt"],

@@ -30,7 +30,7 @@ LARGEST_READING = 1e15  # Sums of its square still fit in float32.
 
 
 @dataclass(frozen=True)
-class Sensor:
+class ObservationCodec:
     """One array in an observation: a picture, a point cloud, a set of categories, or plain numbers."""
 
     name: str
@@ -43,7 +43,7 @@ class Sensor:
     are_codes: bool = field(default=False, compare=False)
     """A grid of small whole numbers. They are kept exactly, as other numbers are."""
 
-    def measured_like(self, others: Sequence["Sensor"]) -> "Sensor":
+    def measured_like(self, others: Sequence["ObservationCodec"]) -> "ObservationCodec":
         """What a first observation decides may differ from one look to the next, so a run's own reading holds."""
         for other in others:
             if self.cloud and other.cloud and other.name == self.name:
@@ -52,7 +52,7 @@ class Sensor:
                 return other
         return self
 
-    def _may_be_read_as(self, other: "Sensor") -> bool:
+    def _may_be_read_as(self, other: "ObservationCodec") -> bool:
         whites = {each.picture.white if each.picture else None for each in (self, other)}
         is_faint_field = None in whites and len(whites) == 2 and not any(each.categories for each in (self, other))
         return (self._is_bytes and other._is_bytes) or whites <= set(DEEP_WHITES) or is_faint_field
@@ -165,7 +165,7 @@ class Sensor:
 
 def sensors_of_space(
     space: spaces.Space[Any], settings: EnvSettings | None = None, seen: Any = None
-) -> tuple[Sensor, ...]:
+) -> tuple[ObservationCodec, ...]:
     """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium.
 
     `seen` is an observation, from which point clouds get the bounds that the space leaves open.
@@ -200,26 +200,26 @@ def _is_text(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) in ("U", "S")
 
 
-def size_of(sensors: Sequence[Sensor]) -> int:
+def size_of(sensors: Sequence[ObservationCodec]) -> int:
     return sum(math.prod(sensor.shape) for sensor in sensors)
 
 
 def split_among(
-    sensors: Sequence[Sensor], values: Shaped[np.ndarray, "*rows values"]
+    sensors: Sequence[ObservationCodec], values: Shaped[np.ndarray, "*rows values"]
 ) -> dict[str, Shaped[np.ndarray, "..."]]:
     """One vector stands for the values of all the sensors, in order."""
     parts = np.split(values, np.cumsum([math.prod(sensor.shape) for sensor in sensors])[:-1], axis=-1)
     return {sensor.name: part for sensor, part in zip(sensors, parts, strict=True)}
 
 
-def sensor_of_rendering(frame: Any) -> Sensor:
+def sensor_of_rendering(frame: Any) -> ObservationCodec:
     picture = format_of_rendering(frame)
     if picture is None:
         raise ReverieError(
             f"To learn from pixels, render() must return a picture, but it returned {type(frame).__name__}. "
             'Make the environment with render_mode="rgb_array".'
         )
-    return Sensor("image", (), without_alpha(np.asarray(frame)).shape, picture)
+    return ObservationCodec("image", (), without_alpha(np.asarray(frame)).shape, picture)
 
 
 def _nesting(value: Any) -> int:
@@ -228,7 +228,7 @@ def _nesting(value: Any) -> int:
 
 def _leaves(
     space: spaces.Space[Any], path: tuple[str | int, ...], settings: EnvSettings, seen: Any
-) -> Iterator[Sensor]:
+) -> Iterator[ObservationCodec]:
     name = ".".join(map(str, path))
     if isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
@@ -239,14 +239,14 @@ def _leaves(
         for index, part in enumerate(space.spaces):
             yield from _leaves(part, (*path, index), settings, seen)
     elif (name or "state") in settings.point_clouds:
-        yield _cloud(space, Sensor(name or "state", path, ()), settings, seen)
+        yield _cloud(space, ObservationCodec(name or "state", path, ()), settings, seen)
     elif isinstance(space, spaces.Discrete):
-        yield Sensor(name, path, (), categories=((int(space.start), int(space.n)),))
+        yield ObservationCodec(name, path, (), categories=((int(space.start), int(space.n)),))
     elif isinstance(space, spaces.MultiDiscrete):
         pairs = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
-        yield Sensor(name, path, space.shape, categories=tuple(pairs))
+        yield ObservationCodec(name, path, space.shape, categories=tuple(pairs))
     elif isinstance(space, spaces.MultiBinary):
-        yield Sensor(name, path, space.shape)
+        yield ObservationCodec(name, path, space.shape)
     elif _is_text(space):
         return
     elif not isinstance(space, spaces.Box):
@@ -258,10 +258,10 @@ def _leaves(
         picture = format_of_space(space)
         is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
         are_codes = not picture and is_grid and space.high.max() <= 255
-        yield Sensor(name, path, space.shape, picture, are_codes=bool(are_codes))
+        yield ObservationCodec(name, path, space.shape, picture, are_codes=bool(are_codes))
 
 
-def _cloud(space: spaces.Space[Any], sensor: Sensor, settings: EnvSettings, seen: Any) -> Sensor:
+def _cloud(space: spaces.Space[Any], sensor: ObservationCodec, settings: EnvSettings, seen: Any) -> ObservationCodec:
     box = space.feature_space if isinstance(space, spaces.Sequence) else space
     shape = (box.shape or (0,)) if isinstance(box, spaces.Box) else (0,)
     count = math.prod(shape[:-1]) if box is space else POINTS_OF_A_SEQUENCE
@@ -276,7 +276,7 @@ def _cloud(space: spaces.Space[Any], sensor: Sensor, settings: EnvSettings, seen
     return replace(sensor, shape=(count, shape[-1]), cloud=Cloud(low, high, settings.voxels, settings.points_per_voxel))
 
 
-def check_has_clouds(sensors: Sequence[Sensor], settings: EnvSettings) -> None:
+def check_has_clouds(sensors: Sequence[ObservationCodec], settings: EnvSettings) -> None:
     if missing := sorted(set(settings.point_clouds) - {sensor.name for sensor in sensors if sensor.cloud}):
         names = ", ".join(repr(sensor.name) for sensor in sensors)
         raise ReverieError(f"point_clouds names {missing[0]!r}, which is no observed array. Choose from {names}.")

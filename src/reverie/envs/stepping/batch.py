@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from reverie.core import Episode, Step
-from reverie.envs.spaces.env_spec import Arrival, Interface
+from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
 from reverie.envs.stepping.recorder import Played, Recorder
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.envs.stepping.trials import TrialRecorder, Trials
@@ -20,8 +20,8 @@ from reverie.stopwatch import Stopwatch
 class EnvBatch(abc.ABC):
     """Environments that run their episodes side by side, one to a row. Each is idle until it is told to begin."""
 
-    def __init__(self, rows: int, interface: Interface, width: int, stopwatch: Stopwatch) -> None:
-        self.recorders = [Recorder(interface) for _ in range(rows)]
+    def __init__(self, rows: int, env_spec: EnvironmentSpec, width: int, stopwatch: Stopwatch) -> None:
+        self.recorders = [Recorder(env_spec) for _ in range(rows)]
         self.holding: Bool[np.ndarray, " rows"] = np.zeros(rows, bool)
         """Rows in the middle of an action's repeat, which take no decision now."""
         self.phase = 0
@@ -30,8 +30,8 @@ class EnvBatch(abc.ABC):
         """Of the episode that was last handed over."""
         self.last_row = 0
         """Likewise."""
-        self._interface, self._stopwatch = interface, stopwatch
-        self._spec, self._width = interface.spec, width
+        self._env_spec, self._stopwatch = env_spec, stopwatch
+        self._spec, self._width = env_spec.spec, width
 
     @property
     def running(self) -> list[Recorder]:
@@ -49,7 +49,7 @@ class EnvBatch(abc.ABC):
     def arrivals(self) -> Step:
         """Always `width` rows, so that acting is compiled once. Those that take no decision are blank."""
         waiting = self._waiting()
-        steps = self._interface.steps_for(list(waiting.values())) if waiting else None
+        steps = self._env_spec.steps_for(list(waiting.values())) if waiting else None
         if steps and len(waiting) == self._width:
             return steps
         batch = self._spec.blank_step(self._width)
@@ -77,7 +77,7 @@ class EnvBatch(abc.ABC):
 
     def play_trials(self, trials: Trials) -> None:
         """Before anything begins. From then on, a row is busy for a whole trial."""
-        self.recorders = [TrialRecorder(self._interface, trials) for _ in self.recorders]
+        self.recorders = [TrialRecorder(self._env_spec, trials) for _ in self.recorders]
 
     def _waiting(self) -> dict[int, Arrival]:
         return {row: each.arrival for row, each in enumerate(self.recorders) if each.arrival and not self.holding[row]}
@@ -85,7 +85,7 @@ class EnvBatch(abc.ABC):
     def _orders_for(self, decisions: Float[np.ndarray, "width action"]) -> dict[int, Order]:
         waiting = self._waiting()
         previous = [each.action for each in waiting.values()]
-        actions = self._interface.actuator.execute_all(decisions[list(waiting)], previous) if waiting else []
+        actions = self._env_spec.actuator.execute_all(decisions[list(waiting)], previous) if waiting else []
         return {row: self.recorders[row].order_for(action) for row, action in zip(waiting, actions, strict=True)}
 
     def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
@@ -104,12 +104,12 @@ class IndependentBatch(EnvBatch):
         self,
         simulators: Sequence[Simulator],
         seeds: Sequence[Sequence[int]],
-        interface: Interface,
+        env_spec: EnvironmentSpec,
         width: int,
         stopwatch: Stopwatch,
     ) -> None:
         """`seeds` are those of each environment's first resets."""
-        super().__init__(len(simulators), interface, width, stopwatch)
+        super().__init__(len(simulators), env_spec, width, stopwatch)
         self._simulators, self._seeds = simulators, [iter(each) for each in seeds]
 
     def begin(self, rows: Sequence[int]) -> None:

@@ -5,15 +5,15 @@ import time
 from collections.abc import Callable, Sequence
 
 from reverie.envs.adapter import Env
+from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.batch import EnvBatch, IndependentBatch
 from reverie.envs.stepping.handover import Handover
 from reverie.envs.stepping.hardware import Hardware
-from reverie.envs.spaces.env_spec import Interface
-from reverie.envs.stepping.worker_pool import WorkerPool
 from reverie.envs.stepping.simulator import LocalSimulator, Simulator
-from reverie.envs.source import EnvSource
-from reverie.envs.vector import Vector
 from reverie.envs.stepping.vector_batch import VectorBatch
+from reverie.envs.stepping.worker_pool import WorkerPool
+from reverie.envs.vector import Vector
 from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
 from reverie.stopwatch import Stopwatch
@@ -22,14 +22,14 @@ from reverie.stopwatch import Stopwatch
 _SEEDED_RESETS = 2
 
 
-class Fleet:
+class EnvPool:
     """Environments to play in, and others for tests, so that episodes in flight are not disturbed."""
 
     def __init__(
         self,
         source: EnvSource,
         first: Env,
-        interface: Interface,
+        env_spec: EnvironmentSpec,
         settings: EnvSettings,
         test_envs: int = 0,
         tell: Callable[[str], None] = lambda _: None,
@@ -37,16 +37,16 @@ class Fleet:
         """`first` is the one that was made to be measured. The source stays the caller's to close."""
         self.is_real = bool(settings.hardware)
         self.tests_share_envs = source.is_instance or self.is_real
-        self._interface, self._pool = interface, WorkerPool(source, interface)
+        self._env_spec, self._pool = env_spec, WorkerPool(source, env_spec)
         self._handover: Handover | None = None
         self._playing: list[Simulator] | Vector
         self._testing: list[Simulator] | Vector
         if self.is_real:
-            self._playing = self._testing = [Hardware(first, interface)]
+            self._playing = self._testing = [Hardware(first, env_spec)]
             return
         is_movable = not (source.is_instance or isinstance(first, Vector))
         count = settings.envs if is_movable else 1
-        use = {"image_size": settings.image_size if interface.from_pixels else None, "cheap": settings.cheap_rendering}
+        use = {"image_size": settings.image_size if env_spec.from_pixels else None, "cheap": settings.cheap_rendering}
         purposes = [use | {"filmed": index == count} for index in range(count + min(test_envs, count))]
         if is_movable and settings.workers:
             source.close()
@@ -59,18 +59,18 @@ class Fleet:
             return
         started = time.monotonic()
         envs = [first, *(source.make_for(**purpose) for purpose in purposes[1:])]  # type: ignore[arg-type]
-        self._playing, self._testing = simulators_of(envs[:count], interface), simulators_of(envs[count:], interface)
+        self._playing, self._testing = simulators_of(envs[:count], env_spec), simulators_of(envs[count:], env_spec)
         if settings.workers is None and (workers := min(count, cores())) > 1:
-            local, seconds = [LocalSimulator(env, interface) for env in envs], time.monotonic() - started
+            local, seconds = [LocalSimulator(env, env_spec) for env in envs], time.monotonic() - started
             self._handover = Handover(local, purposes, count, self._pool, workers, seconds, source.close, tell)
             simulators = list(self._handover.simulators)
             self._playing, self._testing = simulators[:count], simulators[count:]
 
     def batch(self, seed: int, purpose: str, stopwatch: Stopwatch | None = None) -> EnvBatch:
-        return batch_of(self._playing, self._interface, self._width, seed, purpose, stopwatch)
+        return batch_of(self._playing, self._env_spec, self._width, seed, purpose, stopwatch)
 
     def test_batch(self, seed: int, purpose: str) -> EnvBatch:
-        return batch_of(self._testing, self._interface, self._width, seed, purpose)
+        return batch_of(self._testing, self._env_spec, self._width, seed, purpose)
 
     @property
     def is_being_timed(self) -> bool:
@@ -87,18 +87,18 @@ class Fleet:
         return self._playing.size if isinstance(self._playing, Vector) else len(self._playing)
 
 
-def simulators_of(envs: Sequence[Env], interface: Interface) -> list[Simulator] | Vector:
+def simulators_of(envs: Sequence[Env], env_spec: EnvironmentSpec) -> list[Simulator] | Vector:
     """For stepping in this process. A vector environment comes alone."""
     if envs and isinstance(envs[0], Vector):
         if envs[0].copies is None:
             return envs[0]
         envs = envs[0].copies
-    return [LocalSimulator(env, interface) for env in envs]
+    return [LocalSimulator(env, env_spec) for env in envs]
 
 
 def batch_of(
     simulators: list[Simulator] | Vector,
-    interface: Interface,
+    env_spec: EnvironmentSpec,
     width: int,
     seed: int,
     purpose: str,
@@ -106,12 +106,12 @@ def batch_of(
 ) -> EnvBatch:
     stopwatch = stopwatch or Stopwatch()
     if isinstance(simulators, Vector):
-        return VectorBatch(simulators, integer_for(seed, purpose, 0), interface, stopwatch)
+        return VectorBatch(simulators, integer_for(seed, purpose, 0), env_spec, stopwatch)
     seeds = [
         [integer_for(seed, purpose, index + reset * len(simulators)) for reset in range(_SEEDED_RESETS)]
         for index in range(len(simulators))
     ]
-    return IndependentBatch(simulators, seeds, interface, width, stopwatch)
+    return IndependentBatch(simulators, seeds, env_spec, width, stopwatch)
 
 
 def cores() -> int:

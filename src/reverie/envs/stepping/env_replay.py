@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Interface
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 
 
@@ -42,13 +42,15 @@ class Script:
         )
 
 
-def return_of(script: Script, row: int, actions: Sequence[Action], simulator: Simulator, interface: Interface) -> float:
+def return_of(
+    script: Script, row: int, actions: Sequence[Action], simulator: Simulator, env_spec: EnvironmentSpec
+) -> float:
     """The rewards for taking these actions from that row on. NaN if the episode cannot be repeated up to there."""
     if (branch := script.repeated_in(simulator, row + 1, observe=False)) is None:
         return np.nan
-    left = (interface.episode_steps or FALLBACK_EPISODE_STEPS) - sum(each.steps for each in branch.outcomes)
+    left = (env_spec.episode_steps or FALLBACK_EPISODE_STEPS) - sum(each.steps for each in branch.outcomes)
     for action in actions:
-        outcome = branch.play(simulator, Order(action, min(interface.action_repeat, left), observe=False))
+        outcome = branch.play(simulator, Order(action, min(env_spec.action_repeat, left), observe=False))
         if outcome.terminated or outcome.truncated or not (left := left - outcome.steps):
             break
     return sum(each.reward for each in branch.outcomes[row + 1 :])

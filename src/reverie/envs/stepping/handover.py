@@ -5,8 +5,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from reverie.envs.stepping.worker_pool import WorkerPool
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
+from reverie.envs.stepping.worker_pool import WorkerPool
 from reverie.errors import ReverieError
 
 # Below this, starting workers and exchanging messages with them cost about what they save.

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from reverie.envs.spaces.actions import Action, Actuator
 from reverie.envs.adapter import Env
 from reverie.envs.errors import blaming_the_environment
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.spaces.actions import Action, ActionCodec
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.results import Result
 from reverie.envs.stepping.simulator import LocalSimulator, Order, Outcome
 from reverie.errors import ReverieError
@@ -16,9 +16,9 @@ from reverie.errors import ReverieError
 class Hardware(LocalSimulator):
     """With a rate limit or a rest action, it rests by stepping to that action. Otherwise it rests by a reset."""
 
-    def __init__(self, env: Env, interface: Interface) -> None:
-        super().__init__(env, interface)
-        self._actuator = interface.actuator
+    def __init__(self, env: Env, env_spec: EnvironmentSpec) -> None:
+        super().__init__(env, env_spec)
+        self._actuator = env_spec.actuator
         self._rest = self._actuator.rest.reshape(self._actuator.shape)
         self._accepted: Action | None = None
         """The last command that did not raise. None stands for rest."""
@@ -75,7 +75,7 @@ class Hardware(LocalSimulator):
 
     def _hold(self, command: Action) -> None:
         """For as long as a decision, since the rate limit is per decision."""
-        for _ in range(self._interface.action_repeat if self._actuator.max_change else 1):
+        for _ in range(self._env_spec.action_repeat if self._actuator.max_change else 1):
             self._step(command)
 
     def _reset(self) -> None:
@@ -83,11 +83,11 @@ class Hardware(LocalSimulator):
             self._env.reset()
 
 
-def steps_to_rest(actuator: Actuator) -> bool:
+def steps_to_rest(actuator: ActionCodec) -> bool:
     return bool(actuator.max_change or actuator.rest_action)
 
 
-def resting_in_words(actuator: Actuator) -> str:
+def resting_in_words(actuator: ActionCodec) -> str:
     """So that no command comes as a surprise."""
     if not steps_to_rest(actuator):
         return "one copy, which is reset after each episode and at any stop"

@@ -18,14 +18,16 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.rendering import opengl
-from reverie.envs.spaces.env_spec import Interface
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.worker import serve
 from reverie.quiet import ignoring_warnings
 
 # The system libraries of macOS crash in a fork of a process that has threads, as one with JAX does.
 CAN_FORK = hasattr(os, "fork") and sys.platform != "darwin"
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; from reverie.envs.stepping.worker import serve_afresh; serve_afresh()"
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[1:]; from reverie.envs.stepping.worker import serve_afresh; serve_afresh()"
+)
 
 
 class Process(Protocol):
@@ -39,7 +41,7 @@ class Process(Protocol):
     def kill(self) -> None: ...
 
 
-def recipe_for(source: EnvSource, interface: Interface) -> dict[str, Any] | None:
+def recipe_for(source: EnvSource, env_spec: EnvironmentSpec) -> dict[str, Any] | None:
     """What a new interpreter needs to make the same environment, or None if JSON cannot say it."""
     name = source.id or (None if CAN_FORK else source.import_path)
     if name is None or name.startswith("__main__:"):
@@ -61,7 +63,7 @@ def recipe_for(source: EnvSource, interface: Interface) -> dict[str, Any] | None
         "kwargs": source.kwargs,
         "tasks": source.tasks[:1],
         "spec": spec,
-        "interface": interface.to_json(),
+        "interface": env_spec.to_json(),
         "backends": sorted(opengl.proven_backends),
     }
 
@@ -73,7 +75,7 @@ def start_afresh() -> Process:
 
 
 class Fork:
-    def __init__(self, source: EnvSource, interface: Interface, siblings: Sequence[Process]) -> None:
+    def __init__(self, source: EnvSource, env_spec: EnvironmentSpec, siblings: Sequence[Process]) -> None:
         (orders, to_worker), (from_worker, replies) = os.pipe(), os.pipe()
         for stream in (sys.stdout, sys.stderr):
             # Whatever is buffered would be written twice.
@@ -90,7 +92,7 @@ class Fork:
                     os.close(descriptor)
                 np.random.seed()
                 source.disown()
-                serve(source, interface, os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
+                serve(source, env_spec, os.fdopen(orders, "rb"), os.fdopen(replies, "wb"))
             finally:
                 os._exit(1)
         os.close(orders)

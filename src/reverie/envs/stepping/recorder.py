@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from reverie.core import LEGAL_MOVES, PLAYER, Episode
-from reverie.envs.spaces.actions import Action
 from reverie.envs.rendering.camera import Camera
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, Interface, Recorded
+from reverie.envs.spaces.actions import Action
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, EnvironmentSpec, Recorded
 from reverie.envs.stepping.simulator import Order, Outcome
 
 
@@ -21,19 +21,19 @@ class Played(NamedTuple):
 class Recorder:
     """Turns decisions into orders for a simulator, and their outcomes into rows."""
 
-    def __init__(self, interface: Interface) -> None:
+    def __init__(self, env_spec: EnvironmentSpec) -> None:
         self.arrival: Arrival | None = None
         """What the agent must answer; None between episodes."""
         self.trail: list[Arrival] | None = None
         """Where it is a list, every arrival joins it, each episode's last too."""
-        self.limit = interface.episode_steps or FALLBACK_EPISODE_STEPS
+        self.limit = env_spec.episode_steps or FALLBACK_EPISODE_STEPS
         self.camera: Camera | None = None
         self.reads_info = False
         self.pieces_end = 0
         """The decisions of this episode that have gone ahead of it into replay."""
         self._steps = 0
         self._infos: list[dict[str, float]] = []
-        self._interface = interface
+        self._env_spec = env_spec
         self._observations: list[Recorded] = []
         self._actions: list[Action] = []
         self._rewards: list[float] = []
@@ -41,7 +41,7 @@ class Recorder:
     @property
     def steps(self) -> int:
         """Environment steps that have not been handed over."""
-        return self._steps - self.pieces_end * self._interface.action_repeat
+        return self._steps - self.pieces_end * self._env_spec.action_repeat
 
     @property
     def decisions(self) -> int:
@@ -56,7 +56,7 @@ class Recorder:
         return Order(seed=seed, film=self._is_filmed)
 
     def order_for(self, action: Action) -> Order:
-        steps = min(self._interface.action_repeat, self.limit - self._steps)
+        steps = min(self._env_spec.action_repeat, self.limit - self._steps)
         return Order(action, steps, film=self._is_filmed, read_info=self.reads_info)
 
     def take(self, order: Order, outcome: Outcome) -> list[Played]:
@@ -98,16 +98,16 @@ class Recorder:
         return self.camera is not None and self.camera.is_filming
 
     def _episode(self, terminated: bool, start: int = 0, stop: int | None = None) -> Episode:
-        interface, rows = self._interface, self._observations[start : stop and stop + 1]
+        env_spec, rows = self._env_spec, self._observations[start : stop and stop + 1]
         seen = {name: np.array([row[name] for row in rows]) for name in rows[0]}
         return Episode(
             observations=seen,
             actions=np.array(self._actions[start:stop]),
             rewards=np.array(self._rewards[start:stop], np.float32),
             terminated=terminated,
-            dt=interface.dt,
-            action_repeat=interface.action_repeat,
+            dt=env_spec.dt,
+            action_repeat=env_spec.action_repeat,
             steps=0 if stop else self._steps,
-            players=seen[PLAYER] if interface.players > 1 else None,
-            legal_moves=seen[LEGAL_MOVES].reshape(len(rows), -1) > 0 if interface.masks_moves else None,
+            players=seen[PLAYER] if env_spec.players > 1 else None,
+            legal_moves=seen[LEGAL_MOVES].reshape(len(rows), -1) > 0 if env_spec.masks_moves else None,
         )

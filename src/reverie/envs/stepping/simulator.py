@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from reverie.envs.spaces.actions import Action
 from reverie.envs.adapter import Env
 from reverie.envs.errors import blaming_the_environment
-from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
-from reverie.envs.spaces.frames import Frame
 from reverie.envs.global_randomness import GlobalRandomness
-from reverie.envs.spaces.env_spec import Interface, Recorded, checked_reward
+from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
+from reverie.envs.spaces.actions import Action
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded, checked_reward
+from reverie.envs.spaces.frames import Frame
 from reverie.envs.spaces.results import Result, numbers_in, on_host, reset_result, step_result
 
 
@@ -73,8 +73,8 @@ class Simulator(abc.ABC):
 
 
 class LocalSimulator(Simulator):
-    def __init__(self, env: Env, interface: Interface) -> None:
-        self._env, self._interface = env, interface
+    def __init__(self, env: Env, env_spec: EnvironmentSpec) -> None:
+        self._env, self._env_spec = env, env_spec
         self._randomness = GlobalRandomness()
         self._order = Order()
 
@@ -90,15 +90,15 @@ class LocalSimulator(Simulator):
             if not order.observe:
                 return outcome
             simulated = time.monotonic()
-            if self._interface.from_pixels:
+            if self._env_spec.from_pixels:
                 with blaming_the_environment("render"):
                     observation = rendering_of(self._env)
-            outcome.observation = self._interface.record(observation)
+            outcome.observation = self._env_spec.record(observation)
         outcome.seconds = time.monotonic() - started
-        if self._interface.from_pixels:
+        if self._env_spec.from_pixels:
             outcome.rendering_seconds = outcome.seconds - (simulated - started)
         if order.film:
-            outcome.frame = clip_frame(observation if self._interface.from_pixels else try_to_render(self._env))
+            outcome.frame = clip_frame(observation if self._env_spec.from_pixels else try_to_render(self._env))
         return outcome
 
     def _simulate(self, order: Order, outcome: Outcome) -> Any:
@@ -114,4 +114,4 @@ class LocalSimulator(Simulator):
 
     def _step(self, action: Action) -> Result:
         with blaming_the_environment("step"):
-            return step_result(self._env.step(self._interface.actuator.member(action)))
+            return step_result(self._env.step(self._env_spec.actuator.member(action)))

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from reverie.core import Episode
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, Interface
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, EnvironmentSpec
 from reverie.envs.stepping.recorder import Played, Recorder
 from reverie.envs.stepping.simulator import Order, Outcome
 from reverie.errors import ReverieError
@@ -31,8 +31,8 @@ class TrialRecorder(Recorder):
     The agent gets the last step of each, for its reward, and a reset takes the place of its answer.
     """
 
-    def __init__(self, interface: Interface, trials: Trials) -> None:
-        super().__init__(interface)
+    def __init__(self, env_spec: EnvironmentSpec, trials: Trials) -> None:
+        super().__init__(env_spec)
         self._trials = trials
         self._number, self._task = 0, None
         self._ended: list[Played] = []
@@ -69,7 +69,7 @@ class TrialRecorder(Recorder):
         just_ended = super().take(order, outcome)
         self._is_between_episodes = bool(just_ended)
         for episode, infos in just_ended:
-            if episode.steps >= FALLBACK_EPISODE_STEPS and not self._interface.episode_steps:
+            if episode.steps >= FALLBACK_EPISODE_STEPS and not self._env_spec.episode_steps:
                 raise ReverieError(
                     f"An episode went on for {episode.steps:,} steps, and trials need short ones. "
                     "Set episode_steps, and train in another out."

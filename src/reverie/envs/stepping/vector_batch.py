@@ -12,11 +12,11 @@ from gymnasium.vector import AutoresetMode
 from jaxtyping import Float
 
 from reverie.core import Episode
-from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.errors import blaming_the_environment
-from reverie.envs.rendering.camera import clip_frame, try_to_render
 from reverie.envs.global_randomness import GlobalRandomness
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.rendering.camera import clip_frame, try_to_render
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.simulator import Order, Outcome
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
@@ -24,9 +24,9 @@ from reverie.stopwatch import Stopwatch
 
 
 class VectorBatch(EnvBatch):
-    def __init__(self, vector: Vector, seed: int, interface: Interface, stopwatch: Stopwatch) -> None:
-        check_can_be_recorded(vector, interface.from_pixels)
-        super().__init__(vector.size, interface, vector.size, stopwatch)
+    def __init__(self, vector: Vector, seed: int, env_spec: EnvironmentSpec, stopwatch: Stopwatch) -> None:
+        check_can_be_recorded(vector, env_spec.from_pixels)
+        super().__init__(vector.size, env_spec, vector.size, stopwatch)
         self._vector = vector
         self._unused_seed: int | None = seed
         self._randomness = GlobalRandomness()
@@ -66,18 +66,18 @@ class VectorBatch(EnvBatch):
 
     def _step(self) -> dict[int, Any]:
         """The observations of the rows whose order this step completes."""
-        actuator = self._interface.actuator
+        actuator = self._env_spec.actuator
         held = {row: order.action for row, (order, _) in self._in_hand.items() if order.action is not None}
         members = [actuator.member(held.get(row, actuator.rest)) for row in range(self._vector.size)]
         with self._stopwatch.timing("simulation"), self._randomness:
             results = self._vector.step_all(members)
-        self.phase = (self.phase + 1) % self._interface.action_repeat
+        self.phase = (self.phase + 1) % self._env_spec.action_repeat
         for row, (order, outcome) in self._in_hand.items():
             outcome.add(results[row], order)
         return {row: results[row].observation for row, (order, done) in self._in_hand.items() if done.completes(order)}
 
     def _complete(self, observations: Mapping[int, Any]) -> Iterator[Episode]:
-        from_pixels = self._interface.from_pixels
+        from_pixels = self._env_spec.from_pixels
         if from_pixels and observations:
             with self._stopwatch.timing("rendering"), blaming_the_environment("render"):
                 frames = self._vector.frames()
@@ -85,7 +85,7 @@ class VectorBatch(EnvBatch):
         for row in sorted(observations):
             order, outcome = self._in_hand.pop(row)
             self.holding[row] = False
-            outcome.observation = self._interface.record(observations[row])
+            outcome.observation = self._env_spec.record(observations[row])
             if order.film:
                 outcome.frame = clip_frame(observations[row] if from_pixels else try_to_render(self._vector))
             yield from self._record(row, order, outcome)

@@ -16,9 +16,9 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec
 
 from reverie.envs.rendering import opengl
-from reverie.envs.spaces.env_spec import Interface
-from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.errors import ReverieError
 from reverie.messages import read_message, write_message
 
@@ -38,19 +38,19 @@ def serve_afresh() -> NoReturn:
         gymnasium.registry[spec.id] = spec
     serve(
         EnvSource(recipe["id"], recipe["kwargs"], recipe["tasks"]),
-        Interface.from_json(recipe["interface"]),
+        EnvironmentSpec.from_json(recipe["interface"]),
         orders,
         replies,
     )
 
 
-def serve(source: EnvSource, interface: Interface, orders: IO[bytes], replies: IO[bytes]) -> NoReturn:
+def serve(source: EnvSource, env_spec: EnvironmentSpec, orders: IO[bytes], replies: IO[bytes]) -> NoReturn:
     status = 1
     try:
         _leave_signals_to_the_parent()
         simulators: list[LocalSimulator] = []
         for message in _messages(orders):
-            write_message(replies, _reply(message, source, interface, simulators))
+            write_message(replies, _reply(message, source, env_spec, simulators))
         status = 0
     except SystemExit as leaving:
         status = leaving.code if isinstance(leaving.code, int) else 1
@@ -63,10 +63,12 @@ def serve(source: EnvSource, interface: Interface, orders: IO[bytes], replies: I
         os._exit(status)
 
 
-def _reply(message: dict[str, Any], source: EnvSource, interface: Interface, simulators: list[LocalSimulator]) -> Any:
+def _reply(
+    message: dict[str, Any], source: EnvSource, env_spec: EnvironmentSpec, simulators: list[LocalSimulator]
+) -> Any:
     try:
         if "make" in message:
-            simulators.append(LocalSimulator(source.make_for(**message["make"]), interface))
+            simulators.append(LocalSimulator(source.make_for(**message["make"]), env_spec))
             return {}
         simulator = simulators[message["slot"]]
         simulator.send(Order(**message["order"]))

@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reverie.envs.spaces.env_spec import Interface
+from reverie.envs.source import EnvSource
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.processes import CAN_FORK, Fork, Process, recipe_for, start_afresh
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
-from reverie.envs.source import EnvSource
 from reverie.envs.stepping.worker import SECONDS_TO_CLOSE
 from reverie.errors import ReverieError
 from reverie.messages import read_message, write_message
@@ -33,9 +33,9 @@ class RemoteSimulator(Simulator):
 
 
 class WorkerPool:
-    def __init__(self, source: EnvSource, interface: Interface) -> None:
-        self._source, self._interface = source, interface
-        self._recipe = recipe_for(source, interface)
+    def __init__(self, source: EnvSource, env_spec: EnvironmentSpec) -> None:
+        self._source, self._env_spec = source, env_spec
+        self._recipe = recipe_for(source, env_spec)
         self._processes: list[Process] = []
         self._was_killed = False
 
@@ -83,7 +83,7 @@ class WorkerPool:
     def _start(self, workers: int, purposes: Sequence[Mapping[str, Any]]) -> list[RemoteSimulator]:
         try:
             for _ in range(workers):
-                process = Fork(self._source, self._interface, self._processes) if self.forks else start_afresh()
+                process = Fork(self._source, self._env_spec, self._processes) if self.forks else start_afresh()
                 self._processes.append(process)
                 if self._recipe:
                     _send(process, self._recipe)

@@ -123,7 +123,7 @@ class Dynamics(eqx.Module):
         """False where the belief cannot know the step that led to it, and so cannot know its reward."""
         return jnp.ones(belief.mean.shape[:-1], bool)
 
-    def news(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
         """What each step reveals, in units that suit a network's outputs."""
         return embeddings[1:]
 
@@ -171,18 +171,20 @@ class Dynamics(eqx.Module):
 
         return jax.lax.scan(advance, start, (actions, noise))[1]
 
-    def arrivals(
+    def next_features(
         self, start: Belief, actions: Float[Array, "time plans action"]
     ) -> Float[Array, "members time plans features"]:
         """Where each member gets along its means, with every plan. `start` is one belief, with no batch axis."""
         starts = jax.tree.map(lambda each: jnp.broadcast_to(each, (actions.shape[1], *each.shape)), start)
         return self.all_features(self.imagine(starts, actions, jnp.zeros((*actions.shape[:2], self.latent_size))))
 
-    def departures(
-        self, start: Belief, arrivals: Float[Array, "members time plans features"]
+    def features_before(
+        self, start: Belief, next_features: Float[Array, "members time plans features"]
     ) -> Float[Array, "time plans features"]:
         """The lead's features where each action of those plans is taken."""
-        return jnp.concatenate([jnp.broadcast_to(self.features(start), arrivals[0, :1].shape), arrivals[0, :-1]])
+        return jnp.concatenate(
+            [jnp.broadcast_to(self.features(start), next_features[0, :1].shape), next_features[0, :-1]]
+        )
 
 
 def floored_kl(

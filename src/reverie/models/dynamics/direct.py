@@ -81,7 +81,7 @@ class DirectCell(Dynamics):
             [belief.sample, self._last_change(belief), *self._waves(belief), self._unpack(belief)[0]], axis=-1
         )
 
-    def news(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
         return jnp.clip(jnp.diff(embeddings, axis=0) / self.usual_change, -_LARGEST_CHANGE, _LARGEST_CHANGE)
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:

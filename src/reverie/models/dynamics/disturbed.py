@@ -42,8 +42,8 @@ class Disturbed(Dynamics):
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([self.cell.features(self._inner(belief)), belief.memory[..., -self.size :]], axis=-1)
 
-    def news(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
-        return self.cell.news(embeddings[..., : -self.size])
+    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+        return self.cell.innovations(embeddings[..., : -self.size])
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return self.cell.has_history(self._inner(belief))

@@ -67,8 +67,8 @@ class Ensemble(Dynamics):
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return self.lead.has_history(self.of_lead(belief))
 
-    def news(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
-        return self.lead.news(embeddings)
+    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+        return self.lead.innovations(embeddings)
 
     def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
         return replace(self, cells=Stacked(self.each(lambda cell: cell.measured(embeddings, mask))))

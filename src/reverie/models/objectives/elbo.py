@@ -26,14 +26,14 @@ class Given(NamedTuple):
     start: Belief | None
 
 
-class Evidence(NamedTuple):
+class ElboTerms(NamedTuple):
     embeddings: Float[Array, "time batch embedding"]
     priors: Belief
     posteriors: Belief
     losses: dict[str, Float[Array, "time batch members"]]
 
 
-def evidence_in(model: WorldModel, given: Given, settings: LossSettings) -> Evidence:
+def elbo_terms(model: WorldModel, given: Given, settings: LossSettings) -> ElboTerms:
     networks, dynamics = model.networks, model.dynamics
     embeddings = split_time(model.embed(merge_time(given.inputs)), len(given.noise))
 
@@ -51,6 +51,6 @@ def evidence_in(model: WorldModel, given: Given, settings: LossSettings) -> Evid
             losses["continuation"] = networks.continuation.loss(features, 1.0 - given.is_terminal)
         return priors, posteriors, {name: jnp.expand_dims(each, -1) for name, each in losses.items()}
 
-    return Evidence(
+    return ElboTerms(
         embeddings, *dynamics.joined(dynamics.each(for_member, *dynamics.apart((given.noise, given.start))))
     )

@@ -10,7 +10,7 @@ from reverie.core import Batch
 from reverie.models.disagreement import probe_loss
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.models.objectives.contrastive import Queue, contrastive_loss
-from reverie.models.objectives.elbo import Given, evidence_in
+from reverie.models.objectives.elbo import Given, elbo_terms
 from reverie.models.objectives.overshooting import overshooting_losses
 from reverie.models.objectives.ranking import ranking_loss
 from reverie.models.objectives.rollout import rollout_loss
@@ -86,7 +86,7 @@ def model_loss(
         jax.tree.map(lambda each: each[None], start),
     )
     found = layout.over_windows(
-        lambda networks, part: evidence_in(model.with_networks(networks), part, settings),
+        lambda networks, part: elbo_terms(model.with_networks(networks), part, settings),
         *(model.networks, given, micro_batches),
     )
     posteriors = found.posteriors
