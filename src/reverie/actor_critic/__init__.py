@@ -11,4 +11,4 @@ ACTOR_CRITICS: dict[str, Callable[..., ActorCritic]] = {
     "replay": ReplayedActorCritic,
 }
 
-__all__ = ["ACTOR_CRITICS", "Behaviour"]
+__all__ = ["ACTOR_CRITICS", "ActorCritic"]

@@ -134,10 +134,10 @@ class MeldAgent(Agent):
             return None if legal is None else predicted_mask(model, self.spec.controls, features)
 
         def follow(now: tuple[Belief, Array, Legal], noise: Array) -> tuple[tuple[Belief, Array, Legal], Array]:
-            pretrained, previous, mask = now
-            wanted = behaviour.action(self._inputs(model.lead, pretrained, None), mask, noise)
+            origin, previous, mask = now
+            wanted = behaviour.action(self._inputs(model.lead, origin, None), mask, noise)
             action = within_reach(self.spec.controls, wanted, previous)
-            arrival = dynamics.lead.predict(pretrained, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
+            arrival = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
             return (arrival, action, mask_at(dynamics.lead.features(arrival))), action
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:

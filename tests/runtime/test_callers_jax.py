@@ -5,7 +5,7 @@ from helpers import episode_files, learned_arrays, train_small
 from toys import Additive
 
 import reverie
-from reverie import runtime
+from reverie import jax_settings
 from reverie.cli.main import main
 from reverie.export import example
 
@@ -45,4 +45,4 @@ def test_a_loaded_agent_works_with_64_bits(finished_run, x64, tmp_path):
 def test_a_gpu_is_asked_for_deterministic_operations(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(jax, "jit", lambda _, compiler_options: lambda: compiler_options)
-    assert runtime.Jitted(print)() == {"xla_gpu_deterministic_ops": True}
+    assert jax_settings.Jitted(print)() == {"xla_gpu_deterministic_ops": True}

@@ -110,7 +110,7 @@ def test_an_unshifted_target_shares_the_inputs_noise(monkeypatch):
         calls.extend(np.asarray(each["image"]) for each in (given.inputs, given.targets))
         raise StopIteration
 
-    monkeypatch.setattr("reverie.models.objectives.total.evidence_in", stop)
+    monkeypatch.setattr("reverie.models.objectives.total.elbo_terms", stop)
     optimiser, memory = learning.first_optimiser(model, settings.learning), learning.first_memory(model, settings)
     with pytest.raises(StopIteration):
         learning.learn_model(model, optimiser, memory, batch, KEY, Position(), settings, only_watches=True)
