@@ -15,8 +15,8 @@ from helpers import assert_additive, episode_files, latest_checkpoint, learned_a
 from rigs import Slow, Tidy, env_pool_of, random_play
 
 from reverie import Episode, ReverieError
-from reverie.envs import env_pool as fleets
 from reverie.envs.rendering.camera import Camera
+from reverie.envs.stepping import env_pool as pools
 from reverie.envs.stepping import handover
 
 
@@ -37,7 +37,7 @@ def is_running(pid):
 @pytest.fixture
 def all_are_slow(monkeypatch):
     monkeypatch.setattr(handover, "SLOW_DECISION_SECONDS", 0)
-    monkeypatch.setattr(fleets, "cores", lambda: 2)
+    monkeypatch.setattr(pools, "cores", lambda: 2)
 
 
 @pytest.mark.parametrize("given_as", ["id", "registered id", "class"])
@@ -131,7 +131,7 @@ def test_an_environment_stays_where_it_does_not_work_in_a_worker(trouble, place,
 def test_a_failure_in_one_worker_loses_no_finished_episode(fault, words):
     class Unlucky(Slow):
         def reset(self, *, seed=None, options=None):
-            if seed == fleets.integer_for(0, "", 0):
+            if seed == pools.integer_for(0, "", 0):
                 setattr(self, fault, 12)
             return super().reset(seed=seed)
 

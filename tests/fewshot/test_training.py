@@ -14,8 +14,8 @@ from safetensors.numpy import load_file
 
 from reverie import ReverieError, fewshot
 from reverie.cli.main import main
+from reverie.fewshot import training
 from reverie.fewshot.settings import LEARNER_NAMES
-from reverie.training import fewshot as training
 
 pytestmark = pytest.mark.learns
 
