@@ -87,7 +87,7 @@ def env_pool_of(env, kwargs=None, pixels=False, test_envs=0, tell=print, **setti
         first.reset(seed=0)
         frame = newest_frame(first.render())
     env_spec = EnvironmentSpec.of_env(first, settings, frame, pixels)
-    env_spec = replace(env_spec, actuator=env_spec.actuator.resting_at(settings.rest_action))
+    env_spec = replace(env_spec, action_codec=env_spec.action_codec.resting_at(settings.rest_action))
     return EnvPool(source, first, env_spec, settings, test_envs, tell)
 
 

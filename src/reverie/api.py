@@ -85,7 +85,7 @@ def train(
     observe = checked_choice("observe", observe, ("state", "pixels"))
     seed = _checked_seed(seed, callback)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
-    with cluster.joined(out) as process_group, Interrupts() as interrupts:
+    with cluster.join(out) as process_group, Interrupts() as interrupts:
         from reverie.envs.source import EnvSource, function_named
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
@@ -144,7 +144,7 @@ def fit(
     """
     budget, seed = _budget(minutes, updates=updates), _checked_seed(seed, callback)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
-    with cluster.joined(out) as process_group, Interrupts() as interrupts:
+    with cluster.join(out) as process_group, Interrupts() as interrupts:
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import FitRequest, as_episodes
         from reverie.training.fitting import fit_in
@@ -181,11 +181,11 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
     folder = RunFolder.existing(run)
     from reverie.inference.snapshot import Snapshot
     from reverie.runs.progress import say
-    from reverie.runs.selection import in_words
+    from reverie.runs.selection import describe_checkpoint
     from reverie.trained import TrainedAgent
 
     snapshot = Snapshot.load(folder, which)
-    say(f"Loaded {in_words(snapshot.checkpoint)}")
+    say(f"Loaded {describe_checkpoint(snapshot.checkpoint)}")
     return TrainedAgent(snapshot)
 
 

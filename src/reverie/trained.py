@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.errors import ReverieError
-from reverie.evaluation.calibration import calibrated
+from reverie.evaluation.calibration import with_calibration
 from reverie.inference import forecasts
 from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.inference.goals import examples_of, seeking
@@ -118,7 +118,7 @@ class TrainedAgent:
 
     @cached_property
     def _calibrated(self) -> Snapshot:
-        return calibrated(self._snapshot)
+        return with_calibration(self._snapshot)
 
     def __repr__(self) -> str:
         return f"<Reverie agent for {self._snapshot.config.env_name} after {self.steps:,} steps, in {self.run}>"

@@ -14,7 +14,7 @@ from reverie.actor_critic.policy_gradient import ValueScale
 from reverie.agents import AGENTS
 from reverie.core import Controls, Spec
 from reverie.nn.naming import named_arrays, with_arrays
-from reverie.ops.atoms import projected
+from reverie.ops.atoms import project_onto_atoms
 from reverie.ops.gaussian import clipped_log_likelihood
 from reverie.ops.returns import generalised_advantages
 from reverie.presets import PRESETS
@@ -38,7 +38,7 @@ def test_the_projection_keeps_the_mass_and_within_the_support_the_mean(seed, uni
     atoms, masses = unit * np.linspace(-3, 7, 11), rng.dirichlet(np.ones(11), 5)
     values = unit * rng.uniform(-8, 12, (5, 11))
     values[0], values[1] = atoms, unit * rng.uniform(-3, 7, 11)
-    found = np.asarray(projected(*map(jnp.asarray, (values, masses, atoms))))
+    found = np.asarray(project_onto_atoms(*map(jnp.asarray, (values, masses, atoms))))
     assert found.min() >= 0
     np.testing.assert_allclose(found.sum(axis=1), 1, atol=1e-5)
     np.testing.assert_allclose(found[0], masses[0], atol=1e-5)
@@ -46,7 +46,7 @@ def test_the_projection_keeps_the_mass_and_within_the_support_the_mean(seed, uni
 
 
 def test_a_mass_is_split_between_its_two_neighbours():
-    np.testing.assert_allclose(projected(jnp.array([1.25]), jnp.ones(1), jnp.arange(4.0)), [0, 0.75, 0.25, 0])
+    np.testing.assert_allclose(project_onto_atoms(jnp.array([1.25]), jnp.ones(1), jnp.arange(4.0)), [0, 0.75, 0.25, 0])
 
 
 def advantages_by_loop(rewards, values, terminated, discount, mixing):

@@ -11,7 +11,7 @@ from toys import Ledge
 
 from reverie import Episode, ReverieError, read_episodes
 from reverie.datasets.conforming.angles import periods_of
-from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs
+from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs
 from reverie.datasets.conforming.noise import are_noisy
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.inference.forecasts import _like
@@ -54,19 +54,21 @@ def test_noisy_readings_are_told_from_clean_ones(noise, expected):
 )
 def test_actions_are_measured_from_the_logs(actions, bounds, text):
     episode = Episode(observations={"x": np.zeros(len(actions) + 1)}, actions=np.array(actions))
-    assert env_spec_of_logs([episode], EnvSettings(), bounds).actuator.describe() == text
+    assert env_spec_of_logs([episode], EnvSettings(), bounds).action_codec.describe() == text
 
 
 def test_logs_are_fitted_to_an_environment():
     env_spec = EnvironmentSpec.of_env(gymnasium.make("CartPole-v1"), EnvSettings(), None, from_pixels=False)
     columns = {name: np.full(3, index) for index, name in enumerate("xvaw")}
-    episode = conformed(env_spec, Episode(observations=columns, actions=np.array([[0.0], [1]]), rewards=np.ones(2)))
+    episode = conform_episode(
+        env_spec, Episode(observations=columns, actions=np.array([[0.0], [1]]), rewards=np.ones(2))
+    )
     assert episode.observations["state"].tolist() == [[0, 1, 2, 3]] * 3
     assert env_spec.steps_of(episode).action.tolist() == [[0, 0], [1, 0], [0, 1]]
     with pytest.raises(ReverieError, match="none of the choices"):
-        conformed(env_spec, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
+        conform_episode(env_spec, Episode(observations=columns, actions=np.array([0, 2]), rewards=np.ones(2)))
     with pytest.raises(ReverieError, match="no rewards"):
-        conformed(env_spec, Episode(observations=columns, actions=np.array([0, 1])))
+        conform_episode(env_spec, Episode(observations=columns, actions=np.array([0, 1])))
 
 
 def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
@@ -81,8 +83,8 @@ def test_a_fit_to_a_table_is_told_how_to_start_an_environment_of_choices():
 
     with pytest.raises(ReverieError, match="--discrete"):
         started_from(logged)
-    actuator = played_through(env_spec_of_logs([logged], EnvSettings(), None), cart_pole).actuator
-    assert [actuator.member(actuator.execute(np.array([wanted]))) for wanted in (-0.2, 0.2)] == [0, 1]
+    action_codec = played_through(env_spec_of_logs([logged], EnvSettings(), None), cart_pole).action_codec
+    assert [action_codec.member(action_codec.execute(np.array([wanted]))) for wanted in (-0.2, 0.2)] == [0, 1]
     assert started_from(replace(logged, actions=logged.actions.astype(int))).spec.controls.choices == (2,)
 
 
@@ -111,7 +113,7 @@ def test_a_logged_frame_keeps_its_levels_in_any_usual_range_and_a_depth_its_metr
         (episode,) = read_episodes(tmp_path)
     env_spec = env_spec_of_logs([episode], EnvSettings(image_size=32), None)
     assert EnvironmentSpec.from_json(json.loads(json.dumps(env_spec.to_json()))) == env_spec
-    (recorded,) = conformed(env_spec, episode).observations.values()
+    (recorded,) = conform_episode(env_spec, episode).observations.values()
     np.testing.assert_array_equal(recorded, frames if white == 5 else levels)
 
 
@@ -123,9 +125,9 @@ def test_whole_numbers_are_grey_levels_up_to_256(low, high, levels):
 def test_a_forecast_frame_is_in_the_range_of_its_context():
     levels, frames = framed(-1, 1)
     episode = Episode(observations={"image": frames}, actions=np.arange(2.0))
-    (sensor,) = env_spec_of_logs([episode], EnvSettings(), None).sensors
-    np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, False), frames, atol=1e-6)
-    np.testing.assert_allclose(_like(sensor, levels.astype(np.float32), frames, True), frames + 1, atol=1e-6)
+    (codec,) = env_spec_of_logs([episode], EnvSettings(), None).observation_codecs
+    np.testing.assert_allclose(_like(codec, levels.astype(np.float32), frames, False), frames, atol=1e-6)
+    np.testing.assert_allclose(_like(codec, levels.astype(np.float32), frames, True), frames + 1, atol=1e-6)
 
 
 def test_a_model_of_bytes_reads_a_frame_of_fractions():

@@ -36,36 +36,36 @@ SPACES = [
 
 @pytest.mark.parametrize("space", SPACES, ids=str)
 def test_every_decision_gives_a_member_that_reads_back_the_same(space):
-    actuator, rng = ActionCodec.of_space(space), np.random.default_rng(0)
-    assert ActionCodec.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
-    assert space.contains(actuator.member(actuator.rest))
-    for decision in rng.uniform(-1.3, 1.3, (20, actuator.controls.size)).astype(np.float32):
-        action = actuator.execute(decision)
-        assert action.shape == actuator.shape and space.contains(actuator.member(action))
-        (seen,) = actuator.to_agent(action[None])
+    codec, rng = ActionCodec.of_space(space), np.random.default_rng(0)
+    assert ActionCodec.from_json(json.loads(json.dumps(codec.to_json()))) == codec
+    assert space.contains(codec.member(codec.rest))
+    for decision in rng.uniform(-1.3, 1.3, (20, codec.controls.size)).astype(np.float32):
+        action = codec.execute(decision)
+        assert action.shape == codec.shape and space.contains(codec.member(action))
+        (seen,) = codec.to_agent(action[None])
         assert np.all(abs(seen) <= 1)
-        np.testing.assert_allclose(actuator.execute(seen).astype(float), action.astype(float), atol=1e-4)
-        for group in actuator.controls.groups:
+        np.testing.assert_allclose(codec.execute(seen).astype(float), action.astype(float), atol=1e-4)
+        for group in codec.controls.groups:
             assert np.flatnonzero(seen[group]).tolist() == [np.argmax(decision[group])]
 
 
 def test_each_part_of_a_decision_reaches_its_own_place():
-    actuator = ActionCodec.of_space(
+    codec = ActionCodec.of_space(
         spaces.Dict(
             gear=spaces.Discrete(3, start=-1),
             arm=spaces.Tuple([spaces.MultiBinary(1), spaces.Box(0, 100, (2,))]),
         )
     )
-    action = actuator.execute(np.array([-1, 0.5, 0.1, 0.9, 1, 0, 0]))
+    action = codec.execute(np.array([-1, 0.5, 0.1, 0.9, 1, 0, 0]))
     assert action.tolist() == [1, 0, 75, -1]
-    np.testing.assert_equal(actuator.member(action), {"arm": ([1], [0, 75]), "gear": -1})
-    assert actuator.to_agent(action[None]).tolist() == [[-1, 0.5, 0, 1, 1, 0, 0]]
-    assert actuator.describe() == "arm.0: 1 choice in {0..1}; arm.1: 2 in [0, 100]; gear: 1 choice in {-1..1}"
+    np.testing.assert_equal(codec.member(action), {"arm": ([1], [0, 75]), "gear": -1})
+    assert codec.to_agent(action[None]).tolist() == [[-1, 0.5, 0, 1, 1, 0, 0]]
+    assert codec.describe() == "arm.0: 1 choice in {0..1}; arm.1: 2 in [0, 100]; gear: 1 choice in {-1..1}"
 
 
 def test_a_choice_can_index_a_list_or_a_dict():
-    actuator = ActionCodec.of_space(spaces.Discrete(2))
-    choice = actuator.member(actuator.execute(np.array([0.0, 1.0])))
+    codec = ActionCodec.of_space(spaces.Discrete(2))
+    choice = codec.member(codec.execute(np.array([0.0, 1.0])))
     assert (["left", "right"][choice], {0: "left", 1: "right"}[choice]) == ("right", "right")
 
 
@@ -81,13 +81,13 @@ def test_a_choice_can_index_a_list_or_a_dict():
 def test_a_rate_limit_is_kept_exactly_and_used_in_full(low, width, share, dtype, is_nested, decisions):
     box, limit = spaces.Box(np.array([low], dtype), np.array([low + width], dtype), dtype=dtype), share * width + 1
     space = spaces.Tuple([box, spaces.Discrete(9)]) if is_nested else box
-    actuator, free = ActionCodec.of_space(space, (limit,)), ActionCodec.of_space(space)
-    assert ActionCodec.from_json(json.loads(json.dumps(actuator.to_json()))) == actuator
+    codec, free = ActionCodec.of_space(space, (limit,)), ActionCodec.of_space(space)
+    assert ActionCodec.from_json(json.loads(json.dumps(codec.to_json()))) == codec
     previous, last = None, float(np.clip(0, box.low[0], box.high[0]))
     for value in decisions:
         decision = np.array([value, *np.arange(9 * is_nested)])
-        previous, wanted = actuator.execute(decision, previous), free.execute(decision)
-        assert space.contains(actuator.member(previous)) and abs(float(previous[0]) - last) <= limit * (1 + 1e-9)
+        previous, wanted = codec.execute(decision, previous), free.execute(decision)
+        assert space.contains(codec.member(previous)) and abs(float(previous[0]) - last) <= limit * (1 + 1e-9)
         nearest = np.clip(float(wanted[0]), last - limit, last + limit)
         assert previous[0] == pytest.approx(nearest, abs=1 if dtype == np.int64 else 0.05)
         assert previous[1:].tolist() == wanted[1:].tolist(), "choices have no rate"

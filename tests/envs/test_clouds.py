@@ -13,7 +13,7 @@ from toys import Dot
 import reverie
 from reverie import ReverieError
 from reverie.envs.spaces.clouds import Cloud
-from reverie.envs.spaces.observations import sensors_of_space
+from reverie.envs.spaces.observations import codecs_of_space
 from reverie.nn.cloud_coder import CloudCoder
 from reverie.settings import EnvSettings
 
@@ -49,16 +49,16 @@ def test_the_embedding_ignores_the_order_of_slots_and_what_empty_ones_hold():
 
 def test_a_cloud_may_vary_in_size_and_hold_invalid_points():
     space, seen = spaces.Sequence(spaces.Box(-np.inf, np.inf, (3,))), ([0, 0, 0], [2, 1, 0], [np.nan] * 3)
-    (sensor,) = sensors_of_space(space, EnvSettings(point_clouds=("state",)), seen)
-    assert (sensor.cloud.low, sensor.cloud.high) == ((-1, -1, -1), (3, 2, 1))
-    assert np.unique(sensor.record(seen, 8), axis=0).tolist() == [[0, 0, 0], [2, 1, 0]]
-    assert sensor.record((), 8).shape == sensor.record(np.random.default_rng(0).random((5000, 3)), 8).shape == (1024, 3)
-    views = sensor.to_inputs(sensor.record([[0, 1.9, -1]], 8)[None], 8)["state"]
+    (codec,) = codecs_of_space(space, EnvSettings(point_clouds=("state",)), seen)
+    assert (codec.cloud.low, codec.cloud.high) == ((-1, -1, -1), (3, 2, 1))
+    assert np.unique(codec.record(seen, 8), axis=0).tolist() == [[0, 0, 0], [2, 1, 0]]
+    assert codec.record((), 8).shape == codec.record(np.random.default_rng(0).random((5000, 3)), 8).shape == (1024, 3)
+    views = codec.to_inputs(codec.record([[0, 1.9, -1]], 8)[None], 8)["state"]
     assert np.argwhere(views[0, ..., 0]).tolist() == [[0, 2], [7, 10], [7, 23]]
     with pytest.raises(ReverieError, match="Give the space bounds"):
-        sensors_of_space(space, EnvSettings(point_clouds=("state",)), ())
+        codecs_of_space(space, EnvSettings(point_clouds=("state",)), ())
     with pytest.raises(ReverieError, match="rows of 3 values"):
-        sensor.record(np.zeros((3, 4)), 8)
+        codec.record(np.zeros((3, 4)), 8)
 
 
 class Swarm(Dot):

@@ -15,7 +15,7 @@ from reverie.envs.adapter import adapted
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
-from reverie.envs.spaces.observations import sensor_of_rendering, sensors_of_space
+from reverie.envs.spaces.observations import codec_of_rendering, codecs_of_space
 from reverie.envs.spaces.repeat import repeat_for
 from reverie.envs.stepping.env_pool import batch_of, simulators_of
 from reverie.settings import EnvSettings
@@ -61,11 +61,11 @@ def test_actions_are_always_members_of_the_space(low, width, action, dtype):
 
 
 def test_actions_are_scaled_both_ways():
-    actuator = ActionCodec.of_space(Additive().action_space)
-    assert actuator.execute(np.array([0.5, -1.0])).tolist() == [75, -3]
-    assert actuator.to_agent(np.array([[75, -3]])).tolist() == [[0.5, -1]]
+    action_codec = ActionCodec.of_space(Additive().action_space)
+    assert action_codec.execute(np.array([0.5, -1.0])).tolist() == [75, -3]
+    assert action_codec.to_agent(np.array([[75, -3]])).tolist() == [[0.5, -1]]
     with pytest.raises(ReverieError, match="not sent"):
-        actuator.execute(np.array([np.nan, 0]))
+        action_codec.execute(np.array([np.nan, 0]))
 
 
 @pytest.mark.parametrize(
@@ -80,10 +80,10 @@ def test_actions_are_scaled_both_ways():
     ],
 )
 def test_pictures_are_read_in_any_layout(shape, dtype, high, rows_axis, channels):
-    (sensor,) = sensors_of_space(spaces.Box(0, high, shape, dtype))
+    (codec,) = codecs_of_space(spaces.Box(0, high, shape, dtype))
     frame = np.zeros(shape, dtype)
     np.moveaxis(frame, rows_axis, 0)[: shape[rows_axis] // 2] = high
-    for reader in (sensor, sensor_of_rendering(frame)):
+    for reader in (codec, codec_of_rendering(frame)):
         read = reader.record(frame, 16)
         assert (reader.name, read.shape, read.dtype) == ("image", (16, 16, channels), np.uint8)
         assert np.all(read[:8] == 255) and np.all(read[8:] == 0)
@@ -91,14 +91,14 @@ def test_pictures_are_read_in_any_layout(shape, dtype, high, rows_axis, channels
 
 @pytest.mark.parametrize("shape", [(5, 5, 5), (7, 7, 3), (128,)])
 def test_grids_of_codes_are_not_pictures(shape):
-    (sensor,) = sensors_of_space(spaces.Box(0, 255, shape, np.uint8))
-    assert (sensor.name, sensor.input(32).shape) == ("state", (np.prod(shape),))
+    (codec,) = codecs_of_space(spaces.Box(0, 255, shape, np.uint8))
+    assert (codec.name, codec.input(32).shape) == ("state", (np.prod(shape),))
 
 
 def test_a_wrong_guess_at_a_renderers_range_is_not_silent():
-    assert sensor_of_rendering(np.full((16, 16, 3), 1.0001)).record(np.ones((16, 16, 3)), 8).min() == 255
+    assert codec_of_rendering(np.full((16, 16, 3), 1.0001)).record(np.ones((16, 16, 3)), 8).min() == 255
     with pytest.raises(ReverieError, match="reaches 200"):
-        sensor_of_rendering(np.zeros((16, 16, 3))).record(np.full((16, 16, 3), 200.0), 8)
+        codec_of_rendering(np.zeros((16, 16, 3))).record(np.full((16, 16, 3), 200.0), 8)
 
 
 def test_mixed_observations_and_their_stored_description():

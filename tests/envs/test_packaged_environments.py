@@ -71,7 +71,7 @@ def dark_pictures():
 
 @pytest.mark.parametrize("frame", dark_pictures())
 def test_a_dark_picture_stays_a_picture(frame):
-    assert env_spec_of(showing(frame)).sensors[0].picture.white == 255
+    assert env_spec_of(showing(frame)).observation_codecs[0].picture.white == 255
 
 
 def test_fractions_declared_as_bytes_are_not_read_as_black():

@@ -19,7 +19,7 @@ from reverie.envs.rendering.camera import Camera
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
-from reverie.envs.spaces.observations import sensors_of_space
+from reverie.envs.spaces.observations import codecs_of_space
 from reverie.settings import EnvSettings
 
 
@@ -256,7 +256,7 @@ def test_cameras_of_different_sizes_and_kinds_lie_side_by_side():
 )
 def test_a_space_without_a_fixed_form_is_refused_by_name(space):
     with pytest.raises(ReverieError, match=f"{type(space).__name__} space at '1.deep'"):
-        sensors_of_space(spaces.Tuple([spaces.Discrete(2), spaces.Dict(deep=space)]))
+        codecs_of_space(spaces.Tuple([spaces.Discrete(2), spaces.Dict(deep=space)]))
 
 
 @pytest.mark.parametrize("name", ["my_rig:Rig", "my_rig:make", "my_rig:Rig-v3", "rigs/my_rig.py:Rig"])

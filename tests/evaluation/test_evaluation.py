@@ -164,13 +164,13 @@ def test_logged_actions_reach_the_environment_as_members_of_its_space():
     env_spec = played_through(logged, env_spec_with(action_space=space))
     assert env_spec.spec == logged.spec
     assert EnvironmentSpec.from_json(json.loads(json.dumps(env_spec.to_json()))) == env_spec
-    member = env_spec.actuator.member(env_spec.actuator.execute(np.array([0.5, 0.7])))
+    member = env_spec.action_codec.member(env_spec.action_codec.execute(np.array([0.5, 0.7])))
     assert space.contains(member) and member == {"a": 1, "b": 3}
 
 
 def test_one_vector_stands_for_a_tables_columns_in_their_order():
     logged = env_spec_with(observation_space=spaces.Dict({name: spaces.Box(0, 1, ()) for name in "ab"}))
-    logged = replace(logged, sensors=logged.sensors[::-1])
+    logged = replace(logged, observation_codecs=logged.observation_codecs[::-1])
     env_spec = played_through(logged, env_spec_with(observation_space=spaces.Box(0, 1, (2,))))
     assert env_spec.record(np.array([1.0, 2.0])) == {"b": 1, "a": 2}
 

@@ -57,10 +57,10 @@ def test_keys_are_those_of_the_policy(seed):
 def test_a_rate_limit_holds_after_rounding():
     rng = np.random.default_rng(0)
     limits, last = rng.uniform(0.01, 1, 2000), (rng.uniform(-1, 1, 2000) ** 5 * 100).astype(np.float32)
-    actuator = ActionCodec.of_space(spaces.Box(-1000, 1000, (2000,)), tuple(limits))
+    action_codec = ActionCodec.of_space(spaces.Box(-1000, 1000, (2000,)), tuple(limits))
 
     def move(last):
-        return [actuation.execute(actuator, jnp.resize(jnp.array([-1.0, 1.0]), 2000), last)[0]]
+        return [actuation.execute(action_codec, jnp.resize(jnp.array([-1.0, 1.0]), 2000), last)[0]]
 
     for runtime in (jax.jit(move), in_onnx(move, last)):
         moved = np.abs(np.asarray(runtime(last)[0], float) - last)
@@ -70,10 +70,10 @@ def test_a_rate_limit_holds_after_rounding():
 
 def test_a_receiver_gets_the_nearest_action_that_it_accepts():
     receiver = ActionCodec.of_space(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(4, start=1)]))
-    actuator = replace(ActionCodec.of_space(spaces.Box(-3, 3, (3,))), receiver=receiver)
+    action_codec = replace(ActionCodec.of_space(spaces.Box(-3, 3, (3,))), receiver=receiver)
     action = np.float32([0.5, -2, 2.7])
-    run = in_onnx(lambda amounts: list(actuation.outputs(actuator, amounts, jnp.zeros(0)).values()), action)
-    np.testing.assert_equal(tuple(run(action)), actuator.member(action))
+    run = in_onnx(lambda amounts: list(actuation.outputs(action_codec, amounts, jnp.zeros(0)).values()), action)
+    np.testing.assert_equal(tuple(run(action)), action_codec.member(action))
 
 
 def test_primitives_mean_the_same_in_onnx():

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from reverie.agents import AGENTS
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.spaces.observations import sensors_of_space
+from reverie.envs.spaces.observations import codecs_of_space
 from reverie.export import stablehlo_format
 from reverie.export.graph import PolicyGraph
 from reverie.presets import PRESETS
@@ -17,8 +17,8 @@ TINY = {"memory_size": 4, "latent_size": 2, "hidden_size": 4, "horizon": 1, "can
 
 
 def test_planet_is_exported_in_float32_from_a_gpu(monkeypatch):
-    sensors = sensors_of_space(spaces.Box(0, 255, (64, 64, 3), np.uint8))
-    env_spec = EnvironmentSpec(False, sensors, ActionCodec.of_space(spaces.Box(-1, 1, (1,))), 64, 1, None, None)
+    codecs = codecs_of_space(spaces.Box(0, 255, (64, 64, 3), np.uint8))
+    env_spec = EnvironmentSpec(False, codecs, ActionCodec.of_space(spaces.Box(-1, 1, (1,))), 64, 1, None, None)
     agent = AGENTS["planet"](env_spec.spec, with_values(PRESETS["planet"].settings, TINY))
     policy = PolicyGraph(agent, agent.init(np.random.default_rng(0)), env_spec)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")

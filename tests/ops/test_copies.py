@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.ops.copies import copied_with_one_sum
+from reverie.ops.copies import replicate_with_one_sum
 
 
 def test_each_weight_gets_the_sum_of_its_copies_gradients():
@@ -11,7 +11,7 @@ def test_each_weight_gets_the_sum_of_its_copies_gradients():
     slopes = {name: rng.normal(size=(3, *shape)).astype(np.float32) for name, shape in shapes.items()}
 
     def loss(weights):
-        copies = copied_with_one_sum(3, weights)
+        copies = replicate_with_one_sum(3, weights)
         return sum(jnp.sum(copies[name] * slopes[name]) for name in shapes if name != "unused")
 
     gradients = jax.jit(jax.grad(loss))({name: jnp.ones(shape) for name, shape in shapes.items()})

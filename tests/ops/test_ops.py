@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from reverie.ops.gaussian import Gaussian, entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.returns import discounted_return, lambda_returns
-from reverie.ops.shifts import shifted
+from reverie.ops.shifts import random_shift
 from reverie.ops.transforms import masked_mean, scale_gradient
 
 seeds = st.integers(0, 2**31)
@@ -68,7 +68,7 @@ def test_scaling_a_gradient_keeps_the_value():
 
 def test_a_window_is_shifted_as_one_by_every_amount_within_the_limit_and_its_edges_repeat():
     time, _, down, across = np.indices((3, 200, 6, 7))
-    moved = np.array(shifted(jnp.stack([time, down, across], axis=-1), 1, jax.random.key(0)))
+    moved = np.array(random_shift(jnp.stack([time, down, across], axis=-1), 1, jax.random.key(0)))
     shifts = moved[0, :, 2, 2, 1:] - 2
     assert set(map(tuple, shifts)) == {(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1)}
     y, x = shifts.T[..., None, None]

@@ -10,7 +10,7 @@ import reverie
 from reverie.core import Controls, DataNeeds, Input, Spec
 from reverie.replay.prioritised import Priorities, Prioritised
 from reverie.replay.turns import own_turns
-from reverie.replay.windows import packed
+from reverie.replay.windows import pack_steps
 from reverie.settings import DataSettings
 
 SPEC = Spec((Input("state", "vector", (1,)),), Controls(1))
@@ -72,7 +72,7 @@ def scripted(terminated):
     """Three players make five moves, which pay 1, 10, 100, 1,000 and 10,000."""
     steps = counting(0, 5, terminated)
     steps.reward[1:] = 10 ** np.arange(5)
-    games = own_turns(packed(steps._replace(player=np.arange(6, dtype=np.int32) % 3)))
+    games = own_turns(pack_steps(steps._replace(player=np.arange(6, dtype=np.int32) % 3)))
     assert all(game["is_first"].tolist() == [True] + [False] * (len(game) - 1) for game in games)
     return [
         {

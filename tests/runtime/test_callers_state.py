@@ -91,7 +91,7 @@ def test_a_coordinator_listens_only_on_its_address(launcher, joins, monkeypatch)
     # The same loopback address, spelled so that it does not look like one.
     address = f"0x7f.0.0.1:{port}" if launcher == "hand" else f"127.0.0.1:{port}"
     by_hand = (address, 2, 0) if launcher == "hand" else (None, None, None)
-    with Cluster.checked("data=2", None, *by_hand).joined("out"):
+    with Cluster.checked("data=2", None, *by_hand).join("out"):
         assert joins == [(address, address)]
 
 
@@ -100,7 +100,7 @@ def test_a_port_that_is_taken_is_named_under_a_launcher_too(joins, monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
     with socket.create_server(("127.0.0.1", 0)) as server:
         monkeypatch.setenv("JAX_COORDINATOR_ADDRESS", f"127.0.0.1:{server.getsockname()[1]}")
-        with pytest.raises(ReverieError, match="cannot listen"), Cluster.checked("data=2", *[None] * 4).joined("out"):
+        with pytest.raises(ReverieError, match="cannot listen"), Cluster.checked("data=2", *[None] * 4).join("out"):
             pass
 
 
@@ -112,6 +112,6 @@ def test_joining_leaves_the_process_as_it_was(joins, monkeypatch):
         return dict(os.environ), dict(jax.config.values), abort_handler(), signal.getsignal(signal.SIGINT)
 
     before = state()
-    with Cluster.checked("data=4", None, f"127.0.0.1:{free_port()}", 2, 0).joined("out"):
+    with Cluster.checked("data=4", None, f"127.0.0.1:{free_port()}", 2, 0).join("out"):
         assert "PJRT_NPROC" in os.environ
     assert state() == before

@@ -13,7 +13,7 @@ import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
 from reverie.datasets.storage.episode_file import write_episode
-from reverie.evaluation.holdout import choose_held_out, without
+from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.inference.custom_reward import UserReward
 from reverie.inference.snapshot import Snapshot
 from reverie.nn.naming import named_arrays
@@ -171,11 +171,11 @@ def test_the_end_of_a_single_log_is_held_out_and_the_best_checkpoint_is_loaded(a
 def test_no_held_out_row_is_trained_on():
     episodes = [episode_of(12, seed) for seed in range(20)]
     held = choose_held_out(episodes, 0.15, seed=0)
-    assert [each for each in episodes if not without(held, each)] == sorted(held, key=episodes.index)
+    assert [each for each in episodes if not remove_held_out(held, each)] == sorted(held, key=episodes.index)
     assert len(held) == 3
-    assert list(map(len, without(choose_held_out(episodes[:1], 0.3, seed=0), episodes[0]))) == [8]
+    assert list(map(len, remove_held_out(choose_held_out(episodes[:1], 0.3, seed=0), episodes[0]))) == [8]
     grown = episode_of(100, 0)
-    assert list(map(len, without(choose_held_out([grown.part(0, 20)], 0.25, seed=0), grown))) == [15, 79]
+    assert list(map(len, remove_held_out(choose_held_out([grown.part(0, 20)], 0.25, seed=0), grown))) == [15, 79]
     assert {len(choose_held_out([episodes[0], grown], 0.2, seed)[0]) for seed in range(9)} == {11, 20}
 
 

@@ -13,14 +13,14 @@ from matplotlib import font_manager
 import reverie
 from reverie import Episode, ReverieError
 from reverie.cli.main import main
-from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs
+from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs
 from reverie.datasets.storage.episode_file import read_episode, write_episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
-from reverie.envs.spaces.observations import sensors_of_space
+from reverie.envs.spaces.observations import codecs_of_space
 from reverie.evaluation.holdout import choose_held_out
 from reverie.models.objectives.total import model_loss
-from reverie.replay.windows import packed, padded
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.fonts import fonts_for
 from reverie.settings import EnvSettings
 from reverie.setup.compatibility import played_through
@@ -91,12 +91,12 @@ def test_a_two_valued_input_is_never_planned_or_given_between(agent):
 
 def test_what_makes_an_action_an_amount_a_switch_or_a_choice():
     both, steam = (reverie.read_episodes(column(), actions=names) for names in (["reflux", "steam"], "steam"))
-    assert env_spec_of(both).actuator.switches == env_spec_of(both, ([0, 0], [5, 1])).actuator.switches == (1,)
-    assert env_spec_of(steam, (0, 1)).actuator.switches == env_spec_of(both, (0, 5)).actuator.switches == ()
+    assert env_spec_of(both).action_codec.switches == env_spec_of(both, ([0, 0], [5, 1])).action_codec.switches == (1,)
+    assert env_spec_of(steam, (0, 1)).action_codec.switches == env_spec_of(both, (0, 5)).action_codec.switches == ()
     with pytest.raises(ReverieError, match="steam only at 0 and 1"):
         env_spec_of(both, max_action_change=(0.1,))
     choices = reverie.read_episodes(column().assign(steam=lambda each: 3 * each.steam), actions="steam", discrete=True)
-    assert env_spec_of(choices).actuator.controls.choices == (4,)
+    assert env_spec_of(choices).action_codec.controls.choices == (4,)
     with pytest.raises(ReverieError, match="holds a fraction"):
         reverie.read_episodes(column(), actions="reflux", discrete=True)
 
@@ -124,19 +124,19 @@ def test_dreamer_v3_samples_are_clipped_and_rescaled_to_known_bounds(tmp_path):
     np.savez(tmp_path / "chunk.npz", **rows, is_first=np.arange(4) == 0, stepid=np.zeros((4, 20), np.uint8))
     episodes = reverie.read_episodes(tmp_path)
     assert episodes[0].actions.ravel().tolist() == [-1, 0.5, 1]
-    assert conformed(env_spec_of(episodes, (0, 100)), episodes[0]).actions.ravel().tolist() == [0, 75, 100]
+    assert conform_episode(env_spec_of(episodes, (0, 100)), episodes[0]).actions.ravel().tolist() == [0, 75, 100]
     in_units = Episode(observations=episodes[0].observations, actions=2 * episodes[0].actions, rewards=[0] * 3)
     with pytest.raises(ReverieError, match="action_bounds"):
-        conformed(env_spec_of(episodes), in_units)
+        conform_episode(env_spec_of(episodes), in_units)
 
 
 def test_an_unknown_repeat_fits_any_run_and_a_stated_one_only_its_own():
     log = {"observations": RNG.normal(size=(6, 1)), "actions": RNG.normal(size=(5, 1))}
     twice = env_spec_of(reverie.read_episodes(log, action_repeat=2))
-    assert conformed(twice, reverie.read_episodes(log)[0]).steps == 10
+    assert conform_episode(twice, reverie.read_episodes(log)[0]).steps == 10
     assert env_spec_of(reverie.read_episodes(log)).differing_rates(twice) is None
     with pytest.raises(ReverieError, match="holds 3 steps"):
-        conformed(twice, reverie.read_episodes(log, action_repeat=3)[0])
+        conform_episode(twice, reverie.read_episodes(log, action_repeat=3)[0])
 
 
 @pytest.mark.parametrize("lengths", [(50,), (7, 7, 3)])
@@ -173,7 +173,7 @@ def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path)
     model, losses = snapshot.agent.world_model(snapshot.state), []
     for last in (0.0, 5.0):
         first.observations["x"] = np.append(first.observations["x"][:-1], last)
-        batch = padded([packed(snapshot.env_spec.steps_of(first))], 12)
+        batch = pad_windows([pack_steps(snapshot.env_spec.steps_of(first))], 12)
         losses.append(model_loss(model, batch, jax.random.key(0), snapshot.agent.settings.loss).total)
     assert losses[0] == losses[1]
 
@@ -228,12 +228,12 @@ def test_a_deep_camera_that_declares_only_its_type_is_not_black(white):
         def reset(self, **_):
             return (FRAMES[0] * white).astype(np.uint16), {}
 
-    (sensor,) = sensors_of_space(with_pictures_measured(Camera()).observation_space)
-    np.testing.assert_allclose(sensor.record(Camera().reset()[0], 32), 255 * FRAMES[0], atol=1.01)
+    (codec,) = codecs_of_space(with_pictures_measured(Camera()).observation_space)
+    np.testing.assert_allclose(codec.record(Camera().reset()[0], 32), 255 * FRAMES[0], atol=1.01)
     with pytest.raises(ReverieError, match="one reaches 60000"):
-        sensor.record(np.full((32, 32, 3), 60_000), 32)
-    (declared,) = sensors_of_space(Camera.observation_space)
-    assert sensor.measured_like([declared]) == declared
+        codec.record(np.full((32, 32, 3), 60_000), 32)
+    (declared,) = codecs_of_space(Camera.observation_space)
+    assert codec.measured_like([declared]) == declared
 
 
 def test_a_font_is_found_for_letters_that_the_usual_one_lacks(monkeypatch):
@@ -246,5 +246,10 @@ def test_a_fit_drives_a_dict_of_actions_by_name():
     env.observation_space = spaces.Box(-9, 9, (1,))
     env.action_space = spaces.Dict(reflux=spaces.Box(1, 3, ()), steam=spaces.Discrete(2))
     fitted = env_spec_of(reverie.read_episodes(column(), actions=["steam", "reflux"]))
-    actuator = played_through(fitted, EnvironmentSpec.of_env(env, EnvSettings(), None, from_pixels=False)).actuator
-    assert actuator.member(actuator.execute(np.array([0.3, 0]))) == {"steam": 1, "reflux": pytest.approx(2, abs=0.05)}
+    action_codec = played_through(
+        fitted, EnvironmentSpec.of_env(env, EnvSettings(), None, from_pixels=False)
+    ).action_codec
+    assert action_codec.member(action_codec.execute(np.array([0.3, 0]))) == {
+        "steam": 1,
+        "reflux": pytest.approx(2, abs=0.05),
+    }

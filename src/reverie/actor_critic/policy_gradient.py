@@ -13,7 +13,7 @@ from reverie.core import Controls
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import GRU, MLP, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal
+from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot
 from reverie.ops.gaussian import clipped_log_likelihood
 from reverie.ops.transforms import masked_mean, select_rows
 from reverie.settings import Settings
@@ -97,7 +97,7 @@ class ActorCritic(eqx.Module):
         def amounts(mean: Array, noise: Array) -> Array:
             return jnp.clip(mean + jnp.exp(self._log_std) * noise, -1, 1)
 
-        return by_kind(self.controls, amounts, drawn, drive, noise)
+        return by_kind(self.controls, amounts, sample_one_hot, drive, noise)
 
     def judge(self, memories: Array, moves: Moves) -> tuple[Numbers, Numbers, Numbers]:
         """Each action's log-likelihood, the entropy of the choices, and the value in the critic's units."""

@@ -11,7 +11,7 @@ from reverie.models.action_masks import predicted_mask
 from reverie.models.dynamics import Belief
 from reverie.models.world_model import Features, WorldModel
 from reverie.nn.heads import Numbers
-from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
+from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot, within_reach
 from reverie.ops.loops import scan_keeping_products
 
 _Origin = tuple[Belief, Actions, Legal]
@@ -69,7 +69,7 @@ def step_on(
     drive, spread = behaviour.drive(jax.lax.stop_gradient(model.dynamics.features(belief)))
     drive = only_legal(behaviour.controls, drive, legal)
     wanted = by_kind(
-        behaviour.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, spread * action_noise
+        behaviour.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, drive, spread * action_noise
     )
     action = within_reach(behaviour.controls, wanted, last)
     return model.dynamics.predict(belief, action, latent_noise), action

@@ -19,7 +19,7 @@ from reverie.models.objectives.total import Metrics
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, Legal, by_kind, drawn, only_legal, within_reach
+from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot, within_reach
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import Settings
 
@@ -69,7 +69,7 @@ class SoftActorCritic(eqx.Module):
         """A sample. With no noise, it is the likeliest."""
         drive, std = self._drive(inputs, legal)
         noise *= jnp.concatenate([std, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
-        return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), drawn, drive, noise)
+        return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, drive, noise)
 
     def tried(self, inputs: Inputs, last: Actions, legal: Legal, noise: Actions) -> tuple[Actions, Numbers]:
         """Sampled continuous values with the chances of each choice; and an estimate of the policy's entropy."""

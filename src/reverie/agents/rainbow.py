@@ -13,7 +13,7 @@ from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
 from reverie.nn.normaliser import Normaliser
-from reverie.ops.atoms import projected
+from reverie.ops.atoms import project_onto_atoms
 from reverie.ops.returns import reach_weights
 from reverie.optim.optimiser import OptimiserState
 
@@ -109,7 +109,7 @@ class RainbowAgent(ModelFreeAgent):
         copies = (state.optimiser.count + 1) % ours.target_period == 0
         may_shrink = state.optimiser.count % ours.target_period == 0
         support = state.support if ours.largest_value else state.support.fitted_to(used, may_shrink)
-        wanted = projected(*outlook, jnp.linspace(support.low, support.high, ours.atoms))
+        wanted = project_onto_atoms(*outlook, jnp.linspace(support.low, support.high, ours.atoms))
         weights = (first.priority.min() / first.priority) ** ours.importance_power
 
         def loss(critic: Critic) -> tuple[Array, Array]:

@@ -87,16 +87,16 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
         raise ReverieError("--watch scores every checkpoint. Leave --checkpoint out.")
 
     from reverie.runs.folder import RunFolder
-    from reverie.runs.selection import selected, wait_for_start, watched
+    from reverie.runs.selection import select_checkpoints, wait_for_start, watch_checkpoints
 
     if parsed.watch:
         wait_for_start(RunFolder.at(parsed.run))
     folder = RunFolder.existing(parsed.run)
-    checkpoints = watched(folder) if parsed.watch else selected(folder, choices)
+    checkpoints = watch_checkpoints(folder) if parsed.watch else select_checkpoints(folder, choices)
 
-    from reverie.evaluation.scoring import Examination
+    from reverie.evaluation.scoring import Evaluation
 
-    examination = Examination(
+    evaluation = Evaluation(
         parsed.episodes,
         parsed.seed,
         parsed.planner,
@@ -109,7 +109,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
         parsed.hardware,
         parsed.rest_action,
     )
-    yield from examination.scores(folder, checkpoints)
+    yield from evaluation.scores(folder, checkpoints)
 
 
 def _choices(text: str | None) -> list[Any]:

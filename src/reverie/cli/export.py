@@ -48,12 +48,12 @@ def run(arguments: Sequence[str]) -> None:
     from reverie.export.bundle import write_bundle
     from reverie.inference.snapshot import Snapshot
     from reverie.runs.progress import say
-    from reverie.runs.selection import in_words
+    from reverie.runs.selection import describe_checkpoint
 
     snapshot = Snapshot.load(folder, which)
     manifest = write_bundle(snapshot, destination, parsed.planner, parsed.seed)
     acting = "the learned policy" if manifest["planner"] == "policy" else f"the planner {manifest['planner']}"
-    say(f"Exported the filter and {acting} from {in_words(snapshot.checkpoint)}")
+    say(f"Exported the filter and {acting} from {describe_checkpoint(snapshot.checkpoint)}")
     for side in ("inputs", "outputs"):
         ports = (f"{port['name']} {port['dtype']}{list(port['shape'])}" for port in manifest[side])
         say(f"{side.capitalize()}: {', '.join(ports)}")

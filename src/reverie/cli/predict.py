@@ -78,7 +78,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     _check_out(out, data_sets)
 
     from reverie.evaluation.backtesting import backtest
-    from reverie.evaluation.calibration import calibrated
+    from reverie.evaluation.calibration import with_calibration
     from reverie.inference.snapshot import Snapshot
     from reverie.trained import MOST_SAMPLES
 
@@ -87,7 +87,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     snapshot.check_has_model()
     if "reward" in flags and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
-    snapshot = calibrated(snapshot)
+    snapshot = with_calibration(snapshot)
     for name, episodes in data_sets.items():
         result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
         files = save_backtest(result, surprises, out, name, snapshot.env_spec.seconds_per_row)

@@ -71,7 +71,7 @@ def run(arguments: Sequence[str]) -> None:
     rival.check_has_model()
     sizes, planner = (parsed.episodes, parsed.decisions, parsed.candidates), own.agent.settings.planner
     with output_to_standard_error() as results:
-        judged = list(Rivalry(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judged(own, rival))
+        judged = list(Rivalry(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judge(own, rival))
         document = {"horizon": planner.horizon} | _summary(judged, planner.elites / planner.candidates)
         print(json.dumps(document, allow_nan=False) if parsed.json else "\n".join(_lines(document)), file=results)
 

@@ -71,7 +71,7 @@ class Cluster:
         return Cluster(plan._replace(processes=processes), coordinator, rank, bool(launched))
 
     @contextlib.contextmanager
-    def joined(self, out: object) -> Iterator["ProcessGroup"]:
+    def join(self, out: object) -> Iterator["ProcessGroup"]:
         with _environment_defaults(_room_for_virtual_devices(self.mesh.devices_per_process)):
             if self.mesh.processes == 1:
                 yield self._process_group()

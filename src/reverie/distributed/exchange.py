@@ -36,14 +36,14 @@ class Exchange:
             self._written += 1
             self._pack = Pack(self._file(self._process_group.rank, self._written), is_logged=self._packs)
 
-    def shared(self, is_urgent: bool) -> list[tuple[Path, Episode]]:
+    def share(self, is_urgent: bool) -> list[tuple[Path, Episode]]:
         """Everyone's new episodes with their files, in the same order for all. A few quick ones wait unless urgent."""
         self._flush_if_due()
         offered = self._taken[self._process_group.rank]
         if is_urgent or not self._packs or self.decisions >= _ROWS_TO_SHARE:
             self.flush()
             offered, self.steps, self.decisions = self._written, 0, 0
-        before, self._taken = self._taken, self._process_group.gathered(np.int32(offered)).tolist()
+        before, self._taken = self._taken, self._process_group.all_gather(np.int32(offered)).tolist()
         files = [
             self._file(rank, number)
             for rank, numbers in enumerate(map(range, before, self._taken))

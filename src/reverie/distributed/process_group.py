@@ -37,14 +37,14 @@ class ProcessGroup:
         """Ends the purpose of random streams that differ between the processes."""
         return f" in process {self.rank}" if self.rank else ""
 
-    def gathered(self, values: Any) -> Any:
+    def all_gather(self, values: Any) -> Any:
         """Each process's arrays, along a new first axis."""
         if self.size == 1:
             return jax.tree.map(lambda each: np.asarray(each)[None], values)
         return multihost_utils.process_allgather(values)
 
     def any(self, condition: object) -> bool:
-        return bool(condition if self.size == 1 else self.gathered(np.bool_(bool(condition))).any())
+        return bool(condition if self.size == 1 else self.all_gather(np.bool_(bool(condition))).any())
 
     def all(self, condition: object) -> bool:
         return not self.any(not condition)
@@ -62,7 +62,7 @@ class ProcessGroup:
             self.wait()
 
     def check_agrees(self, subject: str, value: object) -> None:
-        prints = self.gathered(np.uint32(zlib.crc32(json.dumps(value, sort_keys=True).encode())))
+        prints = self.all_gather(np.uint32(zlib.crc32(json.dumps(value, sort_keys=True).encode())))
         if others := np.flatnonzero(prints != prints[0]).tolist():
             raise ReverieError(
                 f"Process {others[0]} differs from process 0 in {subject}. Give each the same command and files."

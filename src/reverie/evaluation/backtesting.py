@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Int
 
 from reverie.core import Episode, Step
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.notes import some
 from reverie.datasets.reading import LazyEpisodes, observed_lengths
 from reverie.envs.spaces.env_spec import EnvironmentSpec
@@ -34,7 +34,7 @@ def backtest(
 ) -> tuple[Backtest, Surprises]:
     most = _PICTURE_WINDOWS if snapshot.env_spec.has_pictures else _WINDOWS
     try:
-        conformed(snapshot.belief_env_spec, episodes[0])
+        conform_episode(snapshot.belief_env_spec, episodes[0])
         _tell_of_renaming(snapshot.env_spec, name, episodes[0])
         if short := sum(length + 1 < context + horizon for length in observed_lengths(episodes)):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
@@ -52,7 +52,7 @@ def _by_sensor(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
     arrays = [
         {name: vars(each)[field.name] for name, each in result.observations.items()} for field in fields(Compared)
     ]
-    unpacked = list(map(env_spec.unpacked, arrays))
+    unpacked = list(map(env_spec.unpack, arrays))
     return replace(result, observations={name: Compared(*(each[name] for each in unpacked)) for name in unpacked[0]})
 
 
@@ -89,9 +89,9 @@ def compared_on(
 
     reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
-    planned = env_spec.actuator.from_agent(np.concatenate([each.action for each in ahead]))
+    planned = env_spec.action_codec.from_agent(np.concatenate([each.action for each in ahead]))
     actions = dict(
-        zip(env_spec.actuator.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
+        zip(env_spec.action_codec.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
     )
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
 
@@ -101,7 +101,7 @@ def _windows(
 ) -> Iterator[Step]:
     """Only one episode is in memory at a time."""
     for index, places in itertools.groupby(starts.tolist(), lambda place: place[0]):
-        episode = conformed(env_spec, episodes[index])
+        episode = conform_episode(env_spec, episodes[index])
         for _, start in places:
             # From a row earlier, as a row arrives with the action and reward that led to it.
             steps = env_spec.steps_of(episode.part(max(start - 1, 0), start + rows - 1))
@@ -113,10 +113,10 @@ def _rows(steps: Step, part: slice) -> Step:
 
 
 def _tell_of_renaming(env_spec: EnvironmentSpec, name: str, episode: Episode) -> None:
-    theirs, ours = [*episode.observations, *episode.disturbances], [sensor.name for sensor in env_spec.sensors]
+    theirs, ours = [*episode.observations, *episode.disturbances], [codec.name for codec in env_spec.observation_codecs]
     if not set(ours) <= set(theirs):
         say(f"{name}: no name matches, so {', '.join(theirs)} is read as the run's {', '.join(ours)}, by position.")
     elif unused := sorted(set(theirs) - set(ours), key=theirs.index):
         say(f"{name}: the run does not read {some(unused, 12)}.")
-    if (given := episode.action_names) and (known := env_spec.actuator.names) and not places_of(known, given):
+    if (given := episode.action_names) and (known := env_spec.action_codec.names) and not places_of(known, given):
         say(f"{name}: {given[0]} is read as the run's only action, {known[0]}.")

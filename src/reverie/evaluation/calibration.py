@@ -16,7 +16,7 @@ from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
 from reverie.inference.surprises import threshold_from
 from reverie.runtime.averaging import Arrays
-from reverie.uncertainty.calibration import Stretch, stretched
+from reverie.uncertainty.calibration import Stretch, stretch_std
 
 _MOST_EPISODES, _HORIZON, _PICTURE_HORIZON = 20, 32, 16
 _WINDOWS, _PICTURE_WINDOWS = 256, 16
@@ -38,7 +38,7 @@ def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest |
     return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.env_spec.has_pictures)
 
 
-def calibrated(snapshot: Snapshot) -> Snapshot:
+def with_calibration(snapshot: Snapshot) -> Snapshot:
     """A run calibrates only the checkpoint that it ends with. Any other is calibrated when it is first needed."""
     if not needs_calibration(snapshot):
         return snapshot
@@ -71,7 +71,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
             results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
         for name, each in results.items():
             errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
-            stretch = Stretch.fitted(errors, stretched(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
+            stretch = Stretch.fitted(errors, stretch_std(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
     rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)

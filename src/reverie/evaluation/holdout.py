@@ -57,7 +57,7 @@ def _is_still(part: Episode, whole: Episode) -> bool:
     return bool(overall.any() and (within <= _STILL_SPREAD * overall).all())
 
 
-def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
+def remove_held_out(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
     """What is left for training. Matching by content keeps the same rows out when a fit resumes with more data."""
     for index, held in enumerate(held_out):
         for start in np.flatnonzero(
@@ -66,7 +66,7 @@ def without(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
             if start + len(held) <= len(episode) and _is_at(held, episode, start):
                 spans = (0, start), (start + len(held), len(episode))
                 parts = [episode.part(first, last) for first, last in spans if first < last]
-                return [left for part in parts for left in without(held_out[index + 1 :], part)]
+                return [left for part in parts for left in remove_held_out(held_out[index + 1 :], part)]
     return [episode]
 
 

@@ -68,7 +68,7 @@ class Rivalry:
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
-    def judged(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
+    def judge(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
         _check_comparable(own, rival)
         if own.config.settings.is_real and self.env_id is None:
             raise ReverieError(
@@ -108,7 +108,7 @@ class Rivalry:
             plans = [_executed(own.env_spec, each, script.orders[row].action) for each in decisions[row].plans]
             scores = {"planner": decisions[row].scores}
             for name, (snapshot, _, env_spec) in (("own", own), ("rival", rival)):
-                actions = np.stack([env_spec.actuator.to_agent(np.stack(plan)) for plan in plans], axis=1)
+                actions = np.stack([env_spec.action_codec.to_agent(np.stack(plan)) for plan in plans], axis=1)
                 legal = decisions[row].legal if env_spec.masks_moves else None
                 returns = _returns(snapshot.agent, snapshot.state, beliefs[name][row], legal, actions)
                 scores[name] = np.asarray(returns, float)
@@ -131,7 +131,7 @@ class Rivalry:
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
             plans = np.asarray(tried).swapaxes(0, 1)[kept]
             decisions.append(Considered(belief, legal, plans, np.asarray(scores, float)[kept]))
-            order = recorder.order_for(env_spec.actuator.execute(np.asarray(action), recorder.arrival.action))
+            order = recorder.order_for(env_spec.action_codec.execute(np.asarray(action), recorder.arrival.action))
         return script, decisions
 
 
@@ -139,8 +139,8 @@ class _LegalSimulator(Simulator):
     """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
 
     def __init__(self, simulator: Simulator, env_spec: EnvironmentSpec) -> None:
-        self._simulator, self._actuator = simulator, env_spec.actuator
-        self._mask = np.ones(sum(env_spec.actuator.controls.choices), bool)
+        self._simulator, self._actuator = simulator, env_spec.action_codec
+        self._mask = np.ones(sum(env_spec.action_codec.controls.choices), bool)
 
     def send(self, order: Order) -> None:
         action = None if order.action is None else self._made_legal(order.action)
@@ -155,11 +155,11 @@ class _LegalSimulator(Simulator):
         self._simulator.rest()
 
     def _made_legal(self, action: Action) -> Action:
-        actuator, values = self._actuator, action.flatten()
-        masks = np.split(self._mask, np.cumsum(actuator.controls.choices)[:-1])
-        for place, legal in zip(np.flatnonzero(actuator.is_choice), masks, strict=True):
-            if legal.any() and not legal[int(values[place] - actuator.low[place])]:
-                values[place] = actuator.low[place] + legal.argmax()
+        action_codec, values = self._actuator, action.flatten()
+        masks = np.split(self._mask, np.cumsum(action_codec.controls.choices)[:-1])
+        for place, legal in zip(np.flatnonzero(action_codec.is_choice), masks, strict=True):
+            if legal.any() and not legal[int(values[place] - action_codec.low[place])]:
+                values[place] = action_codec.low[place] + legal.argmax()
         return values.reshape(action.shape)
 
 
@@ -175,11 +175,11 @@ def _check_comparable(own: Snapshot, rival: Snapshot) -> None:
 
 
 def _read_alike(one: EnvironmentSpec, other: EnvironmentSpec) -> bool:
-    return replace(other, actuator=one.actuator) == one
+    return replace(other, action_codec=one.action_codec) == one
 
 
 def _executed(env_spec: EnvironmentSpec, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
-    return [previous := env_spec.actuator.execute(decision, previous) for decision in plan]
+    return [previous := env_spec.action_codec.execute(decision, previous) for decision in plan]
 
 
 def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:

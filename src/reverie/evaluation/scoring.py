@@ -12,7 +12,7 @@ from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.env_pool import EnvPool
-from reverie.envs.stepping.hardware import resting_in_words
+from reverie.envs.stepping.hardware import describe_resting
 from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
@@ -39,7 +39,7 @@ _PERFECT = "perfect"
 
 
 @dataclass(frozen=True)
-class Examination:
+class Evaluation:
     """How checkpoints are scored. Each gets the same starting states, so that their scores can be compared."""
 
     episodes: int | None
@@ -75,7 +75,7 @@ class Examination:
             )
             if settings.hardware:
                 env_spec = _resting_as_the_plant_does(env_spec)
-                say(f"Playing in {resting_in_words(env_spec.actuator)}")
+                say(f"Playing in {describe_resting(env_spec.action_codec)}")
                 cleanup.enter_context(Interrupts(at_once=True)).stop_on_suspend()
             env_pool = cleanup.enter_context(contextlib.closing(EnvPool(source, first, env_spec, settings, tell=say)))
             planner = self.planner or config.settings.planner.planner
@@ -174,10 +174,10 @@ class Examination:
 
 def _resting_as_the_plant_does(env_spec: EnvironmentSpec) -> EnvironmentSpec:
     """A fit knows only the range of its logs, whose edge is no rest."""
-    actuator = env_spec.actuator
-    if not (actuator.receiver and actuator.max_change) or actuator.rest_action:
+    action_codec = env_spec.action_codec
+    if not (action_codec.receiver and action_codec.max_change) or action_codec.rest_action:
         return env_spec
-    return replace(env_spec, actuator=actuator.resting_at(tuple(actuator.receiver.rest)))
+    return replace(env_spec, action_codec=action_codec.resting_at(tuple(action_codec.receiver.rest)))
 
 
 def env_to_play_in(source: EnvSource, config: RunConfig, stored: EnvironmentSpec) -> tuple[Env, EnvironmentSpec]:
@@ -190,7 +190,7 @@ def env_to_play_in(source: EnvSource, config: RunConfig, stored: EnvironmentSpec
     if config.env_id is not None or found == stored:
         check_same_env_spec(stored, found)
         return env, stored
-    wants_frames = len(stored.sensors) == 1 and stored.sensors[0].picture
+    wants_frames = len(stored.observation_codecs) == 1 and stored.observation_codecs[0].picture
     if wants_frames and not found.named_like(stored).has_pictures:
         # Logs do not say whether their frames were observed or rendered.
         source.close()

@@ -19,62 +19,62 @@ Picks = Float[Array, " choices"]
 _NUDGE = 2.0**-24 * (1 + 2.0**-23)
 
 
-def ports_of(actuator: ActionCodec) -> list[Port]:
+def ports_of(codec: ActionCodec) -> list[Port]:
     ports = [
         Port.of_part("action", part.path, part.shape, "int32" if _is_whole(part) else "float32", part.describe())
-        for part in (actuator.receiver or actuator).parts
+        for part in (codec.receiver or codec).parts
     ]
-    if len(ports) == 1 and (actuator.logged_names or actuator.is_relative):
-        return [replace(ports[0], meaning=actuator.describe(), names=actuator.logged_names)]
+    if len(ports) == 1 and (codec.logged_names or codec.is_relative):
+        return [replace(ports[0], meaning=codec.describe(), names=codec.logged_names)]
     return ports
 
 
-def at_rest(actuator: ActionCodec) -> tuple[Amounts, Picks]:
-    amounts = np.clip(actuator.rest[~actuator.is_choice], *_bounds(actuator))
-    return jnp.asarray(amounts, jnp.float32), jnp.zeros(len(actuator.controls.choices))
+def at_rest(codec: ActionCodec) -> tuple[Amounts, Picks]:
+    amounts = np.clip(codec.rest[~codec.is_choice], *_bounds(codec))
+    return jnp.asarray(amounts, jnp.float32), jnp.zeros(len(codec.controls.choices))
 
 
-def execute(actuator: ActionCodec, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
-    controls = actuator.controls
+def execute(codec: ActionCodec, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
+    controls = codec.controls
     picks = jnp.array([jnp.argmax(decision[group]) for group in controls.groups], jnp.float32)
     if not controls.continuous:
         return last, picks
-    middle, half_range = _centre(actuator)
-    amounts = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(actuator))
-    is_switch, (low, high) = np.isin(np.arange(controls.continuous), controls.switches), _bounds(actuator)
+    middle, half_range = _centre(codec)
+    amounts = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(codec))
+    is_switch, (low, high) = np.isin(np.arange(controls.continuous), controls.switches), _bounds(codec)
     if controls.switches:
         amounts = jnp.where(is_switch, jnp.where(amounts > middle, high, low), amounts)
-    whole = np.array([_is_whole(part) for part in actuator.parts if not part.is_choice for _ in part.low])
+    whole = np.array([_is_whole(part) for part in codec.parts if not part.is_choice for _ in part.low])
     amounts = jnp.where(whole, jnp.rint(amounts), amounts) if whole.any() else amounts
-    if actuator.max_change is None:
+    if codec.max_change is None:
         return amounts, picks
     # The limit holds after rounding too: it is a hair smaller, and a sum that rounded past it steps back.
-    limits = np.where(is_switch, 4 * half_range, actuator.max_change)
+    limits = np.where(is_switch, 4 * half_range, codec.max_change)
     reach = np.where(whole, np.floor(limits), np.nextafter(limits.astype(np.float32), 0))
     amounts = jnp.clip(amounts, last - reach, last + reach)
     back = jnp.sign(last - amounts) * jnp.abs(amounts) * _NUDGE
     return jnp.where(jnp.abs(amounts - last) > reach, amounts + back, amounts), picks
 
 
-def to_agent(actuator: ActionCodec, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
-    middle, half_range = _centre(actuator)
-    choices = enumerate(actuator.controls.choices)
+def to_agent(codec: ActionCodec, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
+    middle, half_range = _centre(codec)
+    choices = enumerate(codec.controls.choices)
     one_hots = [(picks[index] == np.arange(count, dtype=np.float32)).astype(jnp.float32) for index, count in choices]
     return jnp.concatenate([(amounts - middle) / np.where(half_range > 0, half_range, 1), *one_hots])
 
 
-def outputs(actuator: ActionCodec, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
+def outputs(codec: ActionCodec, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
     pieces = []
-    for part in actuator.parts:
+    for part in codec.parts:
         if part.is_choice:
             chosen, picks = jnp.split(picks, [len(part.low)])
             pieces.append(chosen.astype(jnp.int32) + np.array(part.low, np.int32))
         else:
             piece, amounts = jnp.split(amounts, [len(part.low)])
             pieces.append(piece)
-    if actuator.receiver:
-        pieces = _nearest(actuator.receiver, jnp.concatenate(pieces, dtype=jnp.float32))
-    named = zip(ports_of(actuator), pieces, strict=True)
+    if codec.receiver:
+        pieces = _nearest(codec.receiver, jnp.concatenate(pieces, dtype=jnp.float32))
+    named = zip(ports_of(codec), pieces, strict=True)
     return {port.name: piece.astype(port.dtype).reshape(port.shape) for port, piece in named}
 
 
@@ -88,13 +88,13 @@ def _is_whole(part: Part) -> bool:
     return np.dtype(part.dtype).kind != "f"
 
 
-def _centre(actuator: ActionCodec) -> tuple[Values, Values]:
-    low, high = actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice]
+def _centre(codec: ActionCodec) -> tuple[Values, Values]:
+    low, high = codec.low[~codec.is_choice], codec.high[~codec.is_choice]
     return (low + high) / 2, (high - low) / 2
 
 
-def _bounds(actuator: ActionCodec) -> tuple[Values, Values]:
-    return _inwards(actuator.low[~actuator.is_choice], actuator.high[~actuator.is_choice])
+def _bounds(codec: ActionCodec) -> tuple[Values, Values]:
+    return _inwards(codec.low[~codec.is_choice], codec.high[~codec.is_choice])
 
 
 def _inwards(low: Values, high: Values) -> tuple[Values, Values]:

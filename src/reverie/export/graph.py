@@ -52,13 +52,13 @@ class PolicyGraph:
             Port("is_last", (), "bool", "True for an episode's last observation, whose action is not used"),
         ]
         others = [reward] * self._reads_reward + in_trials * bool(self.env_spec.tasks)
-        return [*map(sensing.port_of, self.env_spec.sensors), *others, carry]
+        return [*map(sensing.port_of, self.env_spec.observation_codecs), *others, carry]
 
     @cached_property
     def outputs(self) -> list[Port]:
         ok = "False where an input or the decision was not an ordinary number. The action and carry are then unchanged"
         return [
-            *actuation.ports_of(self.env_spec.actuator),
+            *actuation.ports_of(self.env_spec.action_codec),
             Port("next_carry", self._carry_shape, "float32", "The carry for the next environment step"),
             Port("ok", (), "bool", ok),
         ]
@@ -80,18 +80,18 @@ class PolicyGraph:
         decide = partial(self._decide, inputs=inputs, keeps_belief=keeps_belief)
         after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, decide, arrived)
         after = _choose(ok, after, before)
-        actions = actuation.outputs(self.env_spec.actuator, after.amounts, after.picks)
+        actions = actuation.outputs(self.env_spec.action_codec, after.amounts, after.picks)
         return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
 
     def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
-        env_spec, actuator = self.env_spec, self.env_spec.actuator
-        raw = {sensor: inputs[sensing.port_of(sensor).name] for sensor in env_spec.sensors}
+        env_spec, action_codec = self.env_spec, self.env_spec.action_codec
+        raw = {codec: inputs[sensing.port_of(codec).name] for codec in env_spec.observation_codecs}
         arrival = Step(
-            observation=env_spec.packed(
-                {sensor.name: sensing.to_input(sensor, values, env_spec.image_size) for sensor, values in raw.items()},
+            observation=env_spec.pack(
+                {codec.name: sensing.to_input(codec, values, env_spec.image_size) for codec, values in raw.items()},
                 jnp.concatenate,
             ),
-            action=jnp.where(carry.has_started, actuation.to_agent(actuator, carry.amounts, carry.picks), 0),
+            action=jnp.where(carry.has_started, actuation.to_agent(action_codec, carry.amounts, carry.picks), 0),
             reward=carry.reward,
             is_first=~carry.has_started,
             is_terminal=jnp.array(False),
@@ -109,10 +109,10 @@ class PolicyGraph:
             jnp.int32(env_spec.action_repeat - 1),
             jnp.stack([jnp.where(wraps, high + 1, high), jnp.where(wraps, 0, low + 1)]),
             jnp.float32(0),
-            *actuation.execute(actuator, decisions[0], carry.amounts),
+            *actuation.execute(action_codec, decisions[0], carry.amounts),
             agent_carry,
         )
-        checks = [sensing.is_readable(sensor, values) for sensor, values in raw.items()]
+        checks = [sensing.is_readable(codec, values) for codec, values in raw.items()]
         return after, jnp.all(jnp.stack([*checks, jnp.isfinite(carry.reward), jnp.all(jnp.isfinite(decisions))]))
 
     def _act(self, carry: Any, step: Step, decisions: Int[Array, ""]) -> tuple[Any, Float[Array, "1 action"]]:
@@ -125,7 +125,7 @@ class PolicyGraph:
             jnp.int32(0),
             jnp.zeros(2, jnp.int32),
             jnp.float32(0),
-            *actuation.at_rest(self.env_spec.actuator),
+            *actuation.at_rest(self.env_spec.action_codec),
             self.agent.initial(self.state, 1),
         )
 

@@ -13,40 +13,40 @@ from reverie.export.ports import Port
 from reverie.pictures import PAST_UNIT_RANGE
 
 
-def port_of(sensor: ObservationCodec) -> Port:
-    if sensor.cloud:
+def port_of(codec: ObservationCodec) -> Port:
+    if codec.cloud:
         raise ReverieError("A policy that reads point clouds cannot be exported. Run it with agent.policy().")
-    if sensor.picture:
+    if codec.picture:
         dtype, meaning = (
-            "uint8" if sensor.picture.white == 255 else "float32",
-            f"A picture in {sensor.picture.describe()}",
+            "uint8" if codec.picture.white == 255 else "float32",
+            f"A picture in {codec.picture.describe()}",
         )
-    elif sensor.categories:
+    elif codec.categories:
         dtype, meaning = "int32", "Categories, numbered as the environment numbers them"
-    elif sensor.are_codes:
+    elif codec.are_codes:
         dtype, meaning = "float32", "A grid of codes, as the environment gives them"
     else:
         dtype, meaning = "float32", "Numbers in the environment's units"
-    return Port.of_part("observation", sensor.path, sensor.shape, dtype, meaning)
+    return Port.of_part("observation", codec.path, codec.shape, dtype, meaning)
 
 
-def to_input(sensor: ObservationCodec, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
-    if sensor.picture:
-        return pictures.resized(pictures.to_levels(values, sensor.picture), image_size).astype(jnp.uint8)
+def to_input(codec: ObservationCodec, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
+    if codec.picture:
+        return pictures.resized(pictures.to_levels(values, codec.picture), image_size).astype(jnp.uint8)
     flat = values.reshape(-1)
-    if not sensor.categories:
+    if not codec.categories:
         return flat
     one_hots = []
     # Elements of one range go together, so that a large grid does not make a large graph.
-    for (first, count), alike in itertools.groupby(sensor.categories):
+    for (first, count), alike in itertools.groupby(codec.categories):
         run, flat = jnp.split(flat, [len(list(alike))])
         one_hots.append((run[:, None] == np.arange(first, first + count, dtype=np.int32)).reshape(-1))
     return jnp.concatenate([each.astype(jnp.float32) for each in one_hots])
 
 
-def is_readable(sensor: ObservationCodec, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
+def is_readable(codec: ObservationCodec, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
     if values.dtype != jnp.float32:
         return jnp.array(True)
     ordinary = jnp.abs(values) <= LARGEST_READING
-    is_unit_picture = sensor.picture and sensor.picture.white == 1
+    is_unit_picture = codec.picture and codec.picture.white == 1
     return jnp.all(ordinary & (values < PAST_UNIT_RANGE) if is_unit_picture else ordinary)

@@ -134,13 +134,13 @@ class CustomRewardActor:
         return np.asarray(action)
 
     def _rewards(self, step: Step, predicted: dict[str, Rows], candidates: Rows) -> Float[np.ndarray, " rows"]:
-        actions = self._env_spec.actuator.from_agent(candidates.reshape(-1, candidates.shape[-1]))
-        observations, present, predicted = {}, *map(self._env_spec.unpacked, (step.observation, predicted))
-        for sensor in self._env_spec.sensors:
-            rows = predicted.get(sensor.name)
-            rows = np.repeat(present[sensor.name], len(actions), axis=0) if rows is None else np.array(rows)
-            observations[sensor.name] = (
-                rows if sensor.picture or sensor.cloud or sensor.categories else rows.reshape(-1, *sensor.shape)
+        actions = self._env_spec.action_codec.from_agent(candidates.reshape(-1, candidates.shape[-1]))
+        observations, present, predicted = {}, *map(self._env_spec.unpack, (step.observation, predicted))
+        for codec in self._env_spec.observation_codecs:
+            rows = predicted.get(codec.name)
+            rows = np.repeat(present[codec.name], len(actions), axis=0) if rows is None else np.array(rows)
+            observations[codec.name] = (
+                rows if codec.picture or codec.cloud or codec.categories else rows.reshape(-1, *codec.shape)
             )
         return self._reward(observations, actions)
 

@@ -17,10 +17,10 @@ from reverie.errors import ReverieError
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import in_deviations, misses_in
 from reverie.models.forecasting import Futures, Outcome
-from reverie.replay.windows import packed, padded
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.runtime import compiled
 from reverie.seeding import key_for
-from reverie.uncertainty.calibration import stretched
+from reverie.uncertainty.calibration import stretch_std
 
 Arrays = dict[str, Float[np.ndarray, "..."]]
 
@@ -92,7 +92,7 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
         return futures
 
     def spread(name: str, std: Any) -> Any:
-        return stretched(snapshot.calibration, f"{FORECAST}/{name}", std)
+        return stretch_std(snapshot.calibration, f"{FORECAST}/{name}", std)
 
     def moved(mean: Any, before: Any, after: Any, samples: Any) -> Any:
         return mean + (samples - mean) / np.where(before > 0, before, np.inf) * after
@@ -105,7 +105,7 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
 def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturbances: Any, samples: int) -> Forecast:
     env_spec = snapshot.env_spec
     given, context = _as_named(env_spec, past.observations), _context(snapshot, past)
-    ahead = env_spec.actuator.to_agent(action_rows(env_spec, future_actions))
+    ahead = env_spec.action_codec.to_agent(action_rows(env_spec, future_actions))
     if not len(ahead):
         raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
     future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
@@ -113,9 +113,9 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
     mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
 
     def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
-        outputs = env_spec.unpacked(outputs)
-        sensors = (sensor for sensor in env_spec.sensors if sensor.name in outputs)
-        return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in sensors}
+        outputs = env_spec.unpack(outputs)
+        codecs = (codec for codec in env_spec.observation_codecs if codec.name in outputs)
+        return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in codecs}
 
     each_sample = [shown({name: rows[index] for name, rows in drawn.observations.items()}) for index in range(samples)]
     return Forecast(
@@ -149,7 +149,9 @@ def features_of(snapshot: Snapshot, episodes: Sequence[Step]) -> list[Float[np.n
 
 def _batched(windows: Sequence[Step], length: int) -> Step:
     """Padded to a power of two, so that lengths share compiled code."""
-    return padded([packed(steps) for steps in windows], max(_FEWEST_ROWS, 1 << (length - 1).bit_length())).steps
+    return pad_windows(
+        [pack_steps(steps) for steps in windows], max(_FEWEST_ROWS, 1 << (length - 1).bit_length())
+    ).steps
 
 
 def _as_named(env_spec: EnvironmentSpec, observations: Any) -> Mapping[str, Any]:
@@ -157,7 +159,7 @@ def _as_named(env_spec: EnvironmentSpec, observations: Any) -> Mapping[str, Any]
         return observations
     if hasattr(observations, "columns"):
         return named_arrays(observations)
-    return {env_spec.sensors[0].name if len(env_spec.sensors) == 1 else "an array": observations}
+    return {env_spec.observation_codecs[0].name if len(env_spec.observation_codecs) == 1 else "an array": observations}
 
 
 def _context(snapshot: Snapshot, past: Past) -> Step:
@@ -178,26 +180,26 @@ def _coming(env_spec: EnvironmentSpec, context: Step, given: Any, horizon: int) 
             f"future_disturbances must be a dict of this run's disturbances, which are {list(env_spec.disturbances)}. "
             "Give those, or leave it out."
         )
-    past = env_spec.unpacked(context.observation)
+    past = env_spec.unpack(context.observation)
     coming = {name: np.repeat(past[name][-1:], horizon, axis=0) for name in env_spec.disturbances}
-    for sensor in (sensor for sensor in env_spec.sensors if sensor.name in (given or {})):
-        rows = recorded_rows(env_spec, given or {}, [sensor])[sensor.name]
+    for codec in (codec for codec in env_spec.observation_codecs if codec.name in (given or {})):
+        rows = recorded_rows(env_spec, given or {}, [codec])[codec.name]
         if len(rows) != horizon:
             raise ReverieError(
-                f"Disturbance {sensor.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
+                f"Disturbance {codec.name!r} has {len(rows)} future rows. Give {horizon}, one for each action."
             )
-        coming[sensor.name] = sensor.to_input(rows)
-    return env_spec.packed(coming)
+        coming[codec.name] = codec.to_input(rows)
+    return env_spec.pack(coming)
 
 
 def _like(
-    sensor: ObservationCodec, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
+    codec: ObservationCodec, rows: Float[np.ndarray, "rows ..."], given: Any, is_spread: bool
 ) -> Shaped[np.ndarray, "rows ..."]:
     """Back in the shape and range in which the context came. A category gives each of its values a share."""
-    if not sensor.picture:
-        return np.array(rows if sensor.categories or sensor.cloud else rows.reshape(len(rows), *sensor.shape))
+    if not codec.picture:
+        return np.array(rows if codec.categories or codec.cloud else rows.reshape(len(rows), *codec.shape))
     given = np.asarray(given)
-    picture, shape = sensor.format_of(given), given.shape[1:]
+    picture, shape = codec.format_of(given), given.shape[1:]
     axis = picture.height_axis
     height, width = shape[axis : axis + 2]
     planes = np.moveaxis(rows if is_spread else np.clip(rows, 0, 255), -1, 1).reshape(-1, *rows.shape[1:3])

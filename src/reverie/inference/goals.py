@@ -52,47 +52,47 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
 
 def examples_of(env_spec: EnvironmentSpec, goal: Any) -> Recorded:
     """As the model's inputs. Only the observations that the goal names are compared: any packed with them are NaN."""
-    sensors = [each for each in env_spec.sensors if each.name not in env_spec.disturbances]
+    codecs = [each for each in env_spec.observation_codecs if each.name not in env_spec.disturbances]
     if isinstance(goal, Mapping):
-        named = {each.name: each for each in sensors}
+        named = {each.name: each for each in codecs}
         if not goal or not goal.keys() <= named.keys():
             raise ReverieError(f"goal names {list(goal)}, but this run predicts {list(named)}. Give some of those.")
         rows = {named[name]: _rows(named[name], given, env_spec.image_size) for name, given in goal.items()}
-    elif len(sensors) == 1:
-        rows = {sensors[0]: _rows(sensors[0], goal, env_spec.image_size)}
-    elif _is_file(goal) and len(pictures := [each for each in sensors if each.picture]) == 1 and not _is_json(goal):
+    elif len(codecs) == 1:
+        rows = {codecs[0]: _rows(codecs[0], goal, env_spec.image_size)}
+    elif _is_file(goal) and len(pictures := [each for each in codecs if each.picture]) == 1 and not _is_json(goal):
         rows = {pictures[0]: _rows(pictures[0], goal, env_spec.image_size)}
     else:
         recorded = [env_spec.record(each) for each in _several(goal)]
-        rows = {sensor: np.stack([each[sensor.name] for each in recorded]) for sensor in sensors}
+        rows = {codec: np.stack([each[codec.name] for each in recorded]) for codec in codecs}
     if len(set(map(len, rows.values()))) > 1:
         raise ReverieError("goal has more examples of one observation than of another. Give a row of each for each.")
-    inputs = (sensor.to_inputs(values, env_spec.image_size) for sensor, values in rows.items())
+    inputs = (codec.to_inputs(values, env_spec.image_size) for codec, values in rows.items())
     given, count = {name: values for each in inputs for name, values in each.items()}, len(next(iter(rows.values())))
-    for pack in (pack for pack in env_spec.packs.values() if any(sensor.name in given for sensor in pack)):
+    for pack in (pack for pack in env_spec.packs.values() if any(codec.name in given for codec in pack)):
         given = {each.name: np.full((count, size_of([each])), np.nan, np.float32) for each in pack} | given
-    return env_spec.packed(given)
+    return env_spec.pack(given)
 
 
-def _rows(sensor: ObservationCodec, given: Any, image_size: int) -> Any:
-    if isinstance(given, list | tuple) and not sensor.picture and _is_one_vector(given, sensor):
+def _rows(codec: ObservationCodec, given: Any, image_size: int) -> Any:
+    if isinstance(given, list | tuple) and not codec.picture and _is_one_vector(given, codec):
         given = np.array(given)
-    if sensor.picture and _is_file(given) and not _is_json(given):
-        given = _frames_in(sensor, given, image_size)
-    elif sensor.picture and any(isinstance(each, Image.Image) or _is_file(each) for each in _several(given)):
-        given = _frames_in(sensor, _several(given), image_size)
+    if codec.picture and _is_file(given) and not _is_json(given):
+        given = _frames_in(codec, given, image_size)
+    elif codec.picture and any(isinstance(each, Image.Image) or _is_file(each) for each in _several(given)):
+        given = _frames_in(codec, _several(given), image_size)
     else:
-        is_one = getattr(given, "ndim", None) == len(sensor.shape) and (sensor.picture or given.shape == sensor.shape)
-        reader = replace(sensor, path=())
+        is_one = getattr(given, "ndim", None) == len(codec.shape) and (codec.picture or given.shape == codec.shape)
+        reader = replace(codec, path=())
         return np.stack([reader.record(each, image_size) for each in ([given] if is_one else _several(given))])
-    reader = ObservationCodec(sensor.name, (), given.shape[1:], BYTES)
+    reader = ObservationCodec(codec.name, (), given.shape[1:], BYTES)
     return np.stack([reader.record(each, image_size) for each in _several(given)])
 
 
-def _frames_in(sensor: ObservationCodec, given: Any, image_size: int) -> Any:
-    channels = sensor.input(image_size).shape[-1]
+def _frames_in(codec: ObservationCodec, given: Any, image_size: int) -> Any:
+    channels = codec.input(image_size).shape[-1]
     if channels not in (1, 3):
-        raise ReverieError(f"{sensor.name!r} has {channels} channels, which no picture file holds. Give arrays.")
+        raise ReverieError(f"{codec.name!r} has {channels} channels, which no picture file holds. Give arrays.")
     return with_channels(as_pictures(given, _DETAIL * image_size, "goal")[0], channels)
 
 
@@ -111,8 +111,8 @@ def _several(given: Any) -> list[Any]:
     return list(several)
 
 
-def _is_one_vector(given: Sequence[Any], sensor: ObservationCodec) -> bool:
-    return (len(given),) == sensor.shape and all(isinstance(each, int | float | np.number) for each in given)
+def _is_one_vector(given: Sequence[Any], codec: ObservationCodec) -> bool:
+    return (len(given),) == codec.shape and all(isinstance(each, int | float | np.number) for each in given)
 
 
 def _is_file(given: Any) -> bool:

@@ -62,7 +62,7 @@ class Policy:
         before = self._before(applied)
         self._answer(observation, reward, before, decides=len(self._applied) + 1 >= self._env_spec.action_repeat)
         assert self._action is not None
-        return self._env_spec.actuator.member(self._action)
+        return self._env_spec.action_codec.member(self._action)
 
     def observe(self, observation: Any, reward: float | None = None, *, applied: Any = None) -> None:
         """Hand over an episode's last step, when no action follows."""
@@ -72,16 +72,16 @@ class Policy:
         """A plant may lie outside the range of a fit's logs, and is then led back within the rate limit."""
         if applied is None:
             return self._action
-        actuator = self._env_spec.actuator
-        action = actuator.action_of(applied)
+        action_codec = self._env_spec.action_codec
+        action = action_codec.action_of(applied)
         return (
             action
             if self._has_logged_bounds
-            else np.clip(action.ravel(), actuator.low, actuator.high).reshape(action.shape)
+            else np.clip(action.ravel(), action_codec.low, action_codec.high).reshape(action.shape)
         )
 
     def _answer(self, observation: Any, reward: float | None, before: Action | None, decides: bool) -> None:
-        actuator, is_first = self._env_spec.actuator, self._action is None
+        action_codec, is_first = self._env_spec.action_codec, self._action is None
         recorded = self._env_spec.record(observation) if decides or is_first else None
         if reward is None and not is_first and self._needs_rewards:
             raise ReverieError("This agent infers its task from rewards. Call act(observation, reward).")
@@ -91,16 +91,16 @@ class Policy:
         if recorded is None:
             assert self._action is not None
             if before is not self._action:
-                self._action = actuator.towards(self._action, before)
+                self._action = action_codec.towards(self._action, before)
             return
         arrival = Arrival(recorded, self._mean_applied(), 0.0 if is_first else self._reward, self._keeps_belief)
         decision = self._actor.act(self._state, self._env_spec.steps_for([arrival]))[0].copy()
-        if is_first and before is not None and actuator.max_change:
+        if is_first and before is not None and action_codec.max_change:
             # The agent plans an episode's first move from rest. So it holds, and plans the next from where it is.
-            decision[: actuator.controls.continuous] = actuator.to_agent(before[None])[
-                0, : actuator.controls.continuous
+            decision[: action_codec.controls.continuous] = action_codec.to_agent(before[None])[
+                0, : action_codec.controls.continuous
             ]
-        self._action = actuator.execute(decision, before)
+        self._action = action_codec.execute(decision, before)
         self._applied, self._reward, self._has_belief = [], 0.0, True
 
     def _mean_applied(self) -> Action | None:
@@ -108,5 +108,5 @@ class Policy:
         if not self._applied:
             return None
         last = self._applied[-1]
-        is_choice = self._env_spec.actuator.is_choice.reshape(last.shape)
+        is_choice = self._env_spec.action_codec.is_choice.reshape(last.shape)
         return np.where(is_choice, last, np.mean(self._applied, axis=0, dtype=float))

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 
-def projected(
+def project_onto_atoms(
     values: Float[Array, "*batch moved"], masses: Float[Array, "*batch moved"], atoms: Float[Array, " atoms"]
 ) -> Float[Array, "*batch atoms"]:
     """Each mass goes to the atoms with the weights max(0, 1 - |value - atom| / spacing), or to the nearer end."""

@@ -31,7 +31,7 @@ def likeliest(preferences: Float[Array, "*batch options"]) -> Float[Array, "*bat
     return (jnp.argmax(preferences, axis=-1, keepdims=True) == options).astype(preferences.dtype)
 
 
-def drawn(
+def sample_one_hot(
     logits: Float[Array, "*#batch options"], noise: Float[Array, "*batch options"]
 ) -> Float[Array, "*batch options"]:
     """A one-hot sample, from standard normal noise. Zero noise gives the likeliest."""

@@ -12,18 +12,18 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 _LARGEST_JOINED = 2**17
 
 
-def copied(replicas: int, weights: Any) -> Any:
+def replicate(replicas: int, weights: Any) -> Any:
     return jax.tree.map(lambda each: jnp.broadcast_to(each, (replicas, *each.shape)), weights)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
-def copied_with_one_sum(replicas: int, weights: Any) -> Any:
+def replicate_with_one_sum(replicas: int, weights: Any) -> Any:
     """Small gradients are summed as one array. Between processes, each array costs a round of messages."""
-    return copied(replicas, weights)
+    return replicate(replicas, weights)
 
 
 def _forward(replicas: int, weights: Any) -> tuple[Any, None]:
-    return copied(replicas, custom_vjp_primal_tree_values(weights)), None
+    return replicate(replicas, custom_vjp_primal_tree_values(weights)), None
 
 
 def _backward(replicas: int, _: None, gradients: Any) -> tuple[Any]:
@@ -38,4 +38,4 @@ def _backward(replicas: int, _: None, gradients: Any) -> tuple[Any]:
     return (jax.tree.unflatten(structure, map(sums.get, range(len(leaves)))),)
 
 
-copied_with_one_sum.defvjp(_forward, _backward, symbolic_zeros=True)
+replicate_with_one_sum.defvjp(_forward, _backward, symbolic_zeros=True)

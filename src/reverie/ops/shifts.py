@@ -7,7 +7,7 @@ from jaxtyping import Array, PRNGKeyArray, Shaped
 Frames = Shaped[Array, "time batch height width channels"]
 
 
-def shifted(frames: Frames, most: int, key: PRNGKeyArray) -> Frames:
+def random_shift(frames: Frames, most: int, key: PRNGKeyArray) -> Frames:
     """All frames of a window move alike, so that motion stays true. Edges are repeated into the gap."""
     padded = jnp.pad(frames, [(0, 0), (0, 0), (most, most), (most, most), (0, 0)], mode="edge")
     corners = jax.random.randint(key, (frames.shape[1], 2), 0, 2 * most + 1)

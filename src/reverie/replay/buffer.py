@@ -8,7 +8,7 @@ import numpy as np
 
 from reverie.core import Step
 from reverie.files import cannot_write
-from reverie.replay.windows import Rows, packed
+from reverie.replay.windows import Rows, pack_steps
 
 
 class Replay:
@@ -31,7 +31,7 @@ class Replay:
 
     def add(self, steps: Step) -> None:
         """Take one episode's arrivals."""
-        rows = packed(steps)
+        rows = pack_steps(steps)
         self._dtype = rows.dtype
         self._in_memory[len(self)] = rows
         self._first_rows.append(self._first_rows[-1] + len(rows))

@@ -13,7 +13,7 @@ from jaxtyping import Float, Int
 from reverie.core import Batch, DataNeeds, Step
 from reverie.replay.buffer import Replay
 from reverie.replay.places import Place, Places, RewardChanges, bucket_edges
-from reverie.replay.windows import Rows, packed, padded
+from reverie.replay.windows import Rows, pack_steps, pad_windows
 from reverie.settings import DataSettings
 
 Reread = Callable[[], Step]
@@ -94,7 +94,7 @@ class Loader(ABC):
 
     def _batch_of(self, windows: Sequence[Rows], length: int, importance: Sequence[float] | float = 1.0) -> Batch:
         """The settings alone decide whether it has importance weights, so that one compiled update serves a run."""
-        steps, mask = padded(windows, length)
+        steps, mask = pad_windows(windows, length)
         if self._settings.eventful_share:
             steps = steps._replace(importance=np.full(mask.shape, importance, np.float32))
         return Batch(steps, mask)
@@ -179,7 +179,10 @@ class Reloading(Loader):
 
     def _next_episode(self, rng: np.random.Generator) -> list[Rows]:
         self._unread = self._unread or rng.permutation(len(self)).tolist()
-        rows, places = packed(self._rereads[self._unread.pop()]()), Places(self._needs.window, self._needs.favour_ends)
+        rows, places = (
+            pack_steps(self._rereads[self._unread.pop()]()),
+            Places(self._needs.window, self._needs.favour_ends),
+        )
         places.add(0, len(rows))
         draws = rng.integers(len(places), size=-(-len(rows) // self._needs.window)).tolist()
         return [rows[places[draw].start :][: places[draw].rows] for draw in draws]

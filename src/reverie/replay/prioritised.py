@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from reverie.core import Batch, DataNeeds, Step
 from reverie.replay.loaders import Loader, Reread
 from reverie.replay.turns import own_turns
-from reverie.replay.windows import Rows, packed, unpacked
+from reverie.replay.windows import Rows, pack_steps, unpack_steps
 from reverie.settings import DataSettings
 
 Places = Int[np.ndarray, " places"]
@@ -51,7 +51,7 @@ class Prioritised(Loader):
 
     def add(self, steps: Step, reread: Reread) -> None:
         self.lengths.append(len(steps.reward))
-        for rows in own_turns(packed(steps)):
+        for rows in own_turns(pack_steps(steps)):
             if not self._written:
                 self._make_room(rows)
             rows = rows[-len(self._left) :]
@@ -64,7 +64,7 @@ class Prioritised(Loader):
         starts, ahead = self._priorities.draw(rng, self._needs.batch_size), np.arange(self._needs.window)[:, None]
         self._drawn.append((starts, self._written))
         left = self._left[starts]
-        steps = unpacked(self._ring[(starts + np.minimum(ahead, left)) % len(self._left)], self._dtype)
+        steps = unpack_steps(self._ring[(starts + np.minimum(ahead, left)) % len(self._left)], self._dtype)
         priority = np.tile(self._priorities.values[starts].astype(np.float32), (len(ahead), 1))
         return Batch(steps._replace(priority=priority), ahead <= left)
 

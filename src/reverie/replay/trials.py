@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from reverie.core import Batch, DataNeeds, Step
 from reverie.replay.loaders import Loader, Reread
-from reverie.replay.windows import Rows, padded
+from reverie.replay.windows import Rows, pad_windows
 from reverie.settings import DataSettings
 
 Relabelled = Float[np.ndarray, "tasks 2 decisions"]
@@ -75,7 +75,7 @@ class TrialLoader(Loader):
             else:
                 trials = self._trials[tasks[rng.integers(len(tasks))]]
                 self._left[column] = list(trials[rng.integers(len(trials))])
-        batch = padded([self._taken_from(parts, length) for parts in self._left], length)
+        batch = pad_windows([self._taken_from(parts, length) for parts in self._left], length)
         batch.steps.starts_belief[:] = False
         batch.steps.starts_belief[0] = is_fresh
         return batch

@@ -9,7 +9,7 @@ import numpy as np
 
 from reverie.core import Batch, DataNeeds, Spec, Step
 from reverie.replay.loaders import Loader, Reread
-from reverie.replay.windows import packed, padded
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.settings import DataSettings
 
 
@@ -26,7 +26,7 @@ class UnrollQueue(Loader):
 
     def unroll_of(self, trails: Sequence[Step | None], spec: Spec) -> Batch:
         """None stands for an environment that has not begun."""
-        batch = padded([packed(trail or spec.blank_step(1)) for trail in trails], self._needs.window)
+        batch = pad_windows([pack_steps(trail or spec.blank_step(1)) for trail in trails], self._needs.window)
         batch.mask[:, [each is None for each in trails]] = False
         return batch
 

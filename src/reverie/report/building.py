@@ -9,10 +9,10 @@ import numpy as np
 from reverie.core import Batch, Diagnostics, Episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import window_starts
-from reverie.evaluation.calibration import calibrated, held_out, held_out_backtest
+from reverie.evaluation.calibration import held_out, held_out_backtest, with_calibration
 from reverie.files import write_atomically
 from reverie.inference.snapshot import Snapshot
-from reverie.replay.windows import packed, padded
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.contents import Contents, Predictions
 from reverie.report.evidence import History, other_actions
 from reverie.report.probe import Probe
@@ -41,7 +41,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     from reverie.report.page import render
     from reverie.report.trial_results import adaptation_of
 
-    snapshot = calibrated(snapshot)
+    snapshot = with_calibration(snapshot)
     folder, config, env_spec = snapshot.folder, snapshot.config, snapshot.env_spec
     has_model = config.settings.has_model
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
@@ -134,7 +134,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
     # From a row earlier, as a row arrives with the action and reward that led to it.
     parts = [(episodes[index].part(max(start - 1, 0), start + window - 1), start > 0) for index, start in starts]
-    batch = padded([packed(env_spec.steps_of(part))[skipped:] for part, skipped in parts], window)
+    batch = pad_windows([pack_steps(env_spec.steps_of(part))[skipped:] for part, skipped in parts], window)
     context = min(_CONTEXT, window // 2)
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import LazyEpisodes
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.errors import ReverieError
@@ -30,12 +30,12 @@ def probe_run(snapshot: Snapshot, source: str, episodes: LazyEpisodes) -> Probe:
         for name, rows in _unread(snapshot.env_spec, source, episode).items():
             quantities.setdefault(name, []).append(rows.reshape(len(rows), -1))
         # The first row has no history, and no reward.
-        features.append(features_of(snapshot, [env_spec.steps_of(conformed(env_spec, episode))])[0][1:])
+        features.append(features_of(snapshot, [env_spec.steps_of(conform_episode(env_spec, episode))])[0][1:])
     return probe(source, features, quantities)
 
 
 def _unread(env_spec: EnvironmentSpec, source: str, episode: Episode) -> Recorded:
-    arrays, inputs = episode.observations | episode.disturbances, [sensor.name for sensor in env_spec.sensors]
+    arrays, inputs = episode.observations | episode.disturbances, [codec.name for codec in env_spec.observation_codecs]
     if missing := [name for name in inputs if name not in arrays]:
         raise ReverieError(
             f"The probe reads {', '.join(map(repr, arrays))} from {source}, but not {missing[0]!r}, which the run "

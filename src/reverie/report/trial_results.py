@@ -9,7 +9,7 @@ from reverie.core import Episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.envs.tasks import shared_tasks
 from reverie.inference.snapshot import Snapshot
-from reverie.replay.windows import packed, padded
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.contents import Adaptation
 from reverie.runtime import compiled
 from reverie.seeding import key_for
@@ -28,12 +28,12 @@ def adaptation_of(snapshot: Snapshot) -> Adaptation | None:
         returns.append([episode.total_reward for episode in trial])
         are_held_out &= (trial[0].task or 0) >= len(config.tasks)
         if room > 0:
-            windows.append(np.concatenate([packed(env_spec.steps_of(each)) for each in trial])[:_LONGEST_TRIAL])
+            windows.append(np.concatenate([pack_steps(env_spec.steps_of(each)) for each in trial])[:_LONGEST_TRIAL])
             ends.append(np.cumsum([len(episode) + 1 for episode in trial[:-1]]))
             room -= len(windows[-1])
     if not returns:
         return None
-    batch, key = padded(windows, max(map(len, windows))), key_for(config.seed, "report")
+    batch, key = pad_windows(windows, max(map(len, windows))), key_for(config.seed, "report")
     error, spread = map(np.asarray, compiled.doubts_of_task(snapshot.agent, snapshot.state, batch, key))
     return Adaptation(
         returns=np.array(returns),

@@ -30,7 +30,7 @@ def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
     return latest
 
 
-def in_words(checkpoint: Checkpoint) -> str:
+def describe_checkpoint(checkpoint: Checkpoint) -> str:
     """For one that was read from a run."""
     assert checkpoint.file
     checkpoints = CheckpointFolder(checkpoint.file.parent)
@@ -40,7 +40,7 @@ def in_words(checkpoint: Checkpoint) -> str:
     return f"the {kind or 'earlier'} checkpoint, of step {checkpoint.steps:,} and update {checkpoint.updates:,}"
 
 
-def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> list[Checkpoint]:
+def select_checkpoints(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> list[Checkpoint]:
     """Oldest first. They are read at once, so that a live run cannot prune one that is still to be scored."""
     checkpoints = CheckpointFolder(folder.checkpoints)
     found: list[Checkpoint] = []
@@ -53,7 +53,7 @@ def selected(folder: RunFolder, choices: Sequence[Which | Literal["all"]]) -> li
     return sorted(_distinct(found), key=_position)
 
 
-def watched(folder: RunFolder) -> Iterator[Checkpoint]:
+def watch_checkpoints(folder: RunFolder) -> Iterator[Checkpoint]:
     """Each checkpoint that is still there when its turn comes, until training has ended and none is left."""
     return _distinct(_as_saved(folder))
 

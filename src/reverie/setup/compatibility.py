@@ -15,18 +15,27 @@ from reverie.errors import ReverieError
 
 def played_through(stored: EnvironmentSpec, found: EnvironmentSpec) -> EnvironmentSpec:
     """The agent's inputs, scales and time for a decision stay as stored. The form of the data is the environment's."""
-    found = replace(found, sensors=tuple(each.measured_like(stored.sensors) for each in found.sensors))
-    sensors = _matched_sensors(stored, found)
-    if sensors is None:
+    found = replace(
+        found,
+        observation_codecs=tuple(each.measured_like(stored.observation_codecs) for each in found.observation_codecs),
+    )
+    codecs = _matched_codecs(stored, found)
+    if codecs is None:
         raise _mismatch("observations", stored, found)
-    found = replace(found, actuator=ordered_like(stored.actuator, found.actuator))
-    if not _can_drive(stored.actuator, found.actuator):
-        raise _mismatch("actions", stored, found, stored.actuator.hint_for(found.actuator))
+    found = replace(found, action_codec=ordered_like(stored.action_codec, found.action_codec))
+    if not _can_drive(stored.action_codec, found.action_codec):
+        raise _mismatch("actions", stored, found, stored.action_codec.hint_for(found.action_codec))
     stored = _at_the_rate_of(stored, found.timed_like(stored).dt)
-    check_same_order(stored.actuator, found.actuator)
-    actuator = replace(found.actuator if stored.actuator.is_relative else stored.actuator, receiver=found.actuator)
+    check_same_order(stored.action_codec, found.action_codec)
+    action_codec = replace(
+        found.action_codec if stored.action_codec.is_relative else stored.action_codec, receiver=found.action_codec
+    )
     return replace(
-        stored, from_pixels=found.from_pixels, sensors=sensors, actuator=actuator, episode_steps=found.episode_steps
+        stored,
+        from_pixels=found.from_pixels,
+        observation_codecs=codecs,
+        action_codec=action_codec,
+        episode_steps=found.episode_steps,
     )
 
 
@@ -44,15 +53,18 @@ def _at_the_rate_of(stored: EnvironmentSpec, dt: float | None) -> EnvironmentSpe
     return replace(stored, dt=dt, action_repeat=repeat)
 
 
-def _matched_sensors(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[ObservationCodec, ...] | None:
-    offered = {sensor.name: sensor for sensor in found.sensors}
-    if len(stored.sensors) == len(found.sensors) == 1 and not found.sensors[0].path:
+def _matched_codecs(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[ObservationCodec, ...] | None:
+    offered = {codec.name: codec for codec in found.observation_codecs}
+    if len(stored.observation_codecs) == len(found.observation_codecs) == 1 and not found.observation_codecs[0].path:
         # An environment does not name a lone observation, though its logs may.
-        offered = {stored.sensors[0].name: found.sensors[0]}
-    elif not found.sensors[0].path and found.named_like(stored).sensors == stored.sensors:
-        return stored.sensors  # One vector holds a table's columns, in order.
+        offered = {stored.observation_codecs[0].name: found.observation_codecs[0]}
+    elif (
+        not found.observation_codecs[0].path
+        and found.named_like(stored).observation_codecs == stored.observation_codecs
+    ):
+        return stored.observation_codecs  # One vector holds a table's columns, in order.
     matched = []
-    for wanted in stored.sensors:
+    for wanted in stored.observation_codecs:
         given = offered.get(wanted.name)
         if given is None:
             return None

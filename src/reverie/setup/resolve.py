@@ -81,7 +81,7 @@ def resolve_settings(
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     for names, have_effect, reason in [
         (("image_size", "balance_pixels", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
-        (("frame_shift",), any(each.picture for each in env_spec.sensors), "no picture is observed"),
+        (("frame_shift",), any(each.picture for each in env_spec.observation_codecs), "no picture is observed"),
         (("balance_colours",), any(each.shape[-1] > 1 for each in pictures), "the pictures are grey"),
         (REWARD_OPTIONS, env_spec.has_rewards, "the logs have no rewards"),
     ]:
@@ -208,7 +208,7 @@ def env_spec_of(folder: RunFolder, config: RunConfig) -> EnvironmentSpec:
             # It kept the names of a table's actions only among the reading options.
             names = tuple(config.reading.get("actions", ()))
             env_spec = replace(
-                env_spec, actuator=replace(env_spec.actuator, logged_names=names, has_logged_bounds=True)
+                env_spec, action_codec=replace(env_spec.action_codec, logged_names=names, has_logged_bounds=True)
             )
     except (KeyError, TypeError, ValueError) as error:
         raise damaged_settings(folder.settings, error) from error
@@ -216,7 +216,7 @@ def env_spec_of(folder: RunFolder, config: RunConfig) -> EnvironmentSpec:
 
 
 def resting(env_spec: EnvironmentSpec, settings: Settings) -> EnvironmentSpec:
-    return replace(env_spec, actuator=env_spec.actuator.resting_at(settings.env.rest_action))
+    return replace(env_spec, action_codec=env_spec.action_codec.resting_at(settings.env.rest_action))
 
 
 def check_same_env_spec(stored: EnvironmentSpec, found: EnvironmentSpec) -> None:

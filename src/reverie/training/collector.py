@@ -211,7 +211,7 @@ class Collector:
         if not isinstance(loader, UnrollQueue):
             return
         while process_group.any(self._unrolls) and process_group.all(self._unrolls or not self.has_work(budget)):
-            loader.put(process_group.gathered(self._unrolls.popleft() if self._unrolls else self._unroll(loader)))
+            loader.put(process_group.all_gather(self._unrolls.popleft() if self._unrolls else self._unroll(loader)))
             self._learner.updates_owed += 1
 
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed, env_spec_of_logs, tables_of, with_angles
+from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs, tables_of, with_angles
 from reverie.datasets.conforming.noise import are_noisy
 from reverie.datasets.options import Reading
 from reverie.datasets.reading import LazyEpisodes, Recordings, read_data
@@ -14,7 +14,7 @@ from reverie.datasets.sources import is_in_memory
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.evaluation.holdout import choose_held_out, without
+from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.presets import preset_named
 from reverie.runs.config import RunConfig
 from reverie.settings.options import with_values
@@ -43,7 +43,7 @@ class FitRequest:
         base = replace(preset.settings, learns_from="logs")
         inherited = self.pretrained.settings(self.preset, self.options) if self.pretrained else {}
         env_settings = with_values(base, inherited | dict(self.options)).env
-        known_order = self.pretrained.snapshot.env_spec.actuator.names if self.pretrained else ()
+        known_order = self.pretrained.snapshot.env_spec.action_codec.names if self.pretrained else ()
         env_spec = env_spec_of_logs(self.episodes, env_settings, self.action_bounds, known_order)
         if self.action_bounds is None:
             env_spec = with_logged_mask(env_spec, self.episodes)
@@ -60,7 +60,7 @@ class FitRequest:
             if are_noisy(*tables):
                 settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
-        if not any(without(held_out, episode) for episode in self.episodes):
+        if not any(remove_held_out(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
         recordings = self.episodes if isinstance(self.episodes, Recordings) else None
         return RunConfig(
@@ -83,7 +83,7 @@ class FitRequest:
             stored, "logs", {"preset": self.preset, "seed": self.seed} | pretrained_of(self.pretrained), self.options
         )
         env_spec, first = EnvironmentSpec.from_json(stored.env_spec), self.episodes[0]
-        before: dict[str, Any] = {"observations": sorted(sensor.name for sensor in env_spec.sensors)}
+        before: dict[str, Any] = {"observations": sorted(codec.name for codec in env_spec.observation_codecs)}
         now: dict[str, Any] = (
             {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
         )
@@ -96,7 +96,7 @@ class FitRequest:
         refuse_differences(before, now)
         if self.action_bounds is not None:
             found = env_spec_of_logs(self.episodes[:1], stored.settings.env, self.action_bounds)
-            bounds = [{"actions": ActionCodec(each.actuator.parts).describe()} for each in (env_spec, found)]
+            bounds = [{"actions": ActionCodec(each.action_codec.parts).describe()} for each in (env_spec, found)]
             refuse_differences(bounds[0], bounds[1])
         self._check_conforms(env_spec)
         return replace(stored, settings=resolve_settings(None, stored.settings, env_spec, {}, self.options))
@@ -107,7 +107,7 @@ class FitRequest:
             try:
                 if episode.rewards is not None and not env_spec.has_rewards:
                     raise ReverieError("It has rewards, but this run learns none. Give rewards for all, or for none.")
-                conformed(env_spec, episode)
+                conform_episode(env_spec, episode)
             except ReverieError as error:
                 raise ReverieError(f"Episode {number} does not fit. {error}") from error
 

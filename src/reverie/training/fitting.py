@@ -9,12 +9,12 @@ from functools import partial
 
 from reverie.agents import AGENTS
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import Recordings
 from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.evaluation.holdout import Validator, without
+from reverie.evaluation.holdout import Validator, remove_held_out
 from reverie.inference.snapshot import Snapshot
 from reverie.nn.naming import with_arrays
 from reverie.replay.loaders import loader_for
@@ -87,7 +87,7 @@ def fit_in(
         held_out = provenance.held_out
 
         def learned_from() -> Iterable[Episode]:
-            return (part for each in episodes for part in without(held_out, conformed(env_spec, each)))
+            return (part for each in episodes for part in remove_held_out(held_out, conform_episode(env_spec, each)))
 
         with process_group.rank_zero_first():
             return finish(folder, learned_from) if process_group.is_rank_zero else Snapshot.load(folder)
@@ -148,7 +148,7 @@ class _Fit:
             )
 
     def _for_training(self, index: int) -> list[Episode]:
-        return without(self.provenance.held_out, conformed(self.env_spec, self.episodes[index]))
+        return remove_held_out(self.provenance.held_out, conform_episode(self.env_spec, self.episodes[index]))
 
     def _reread(self, index: int, part: int) -> Episode:
         return self._for_training(index)[part]

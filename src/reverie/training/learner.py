@@ -118,7 +118,7 @@ class Learner:
     def _agreed(self, places: list[Position]) -> list[Position]:
         """The leader's clock counts. A team cannot drop updates when it is stopped, so slow ones go a few at a time."""
         told = np.array([self.seconds_per_update, *(place.share for place in places)], np.float32)
-        seconds, *shares = self.process_group.gathered(told)[0]
+        seconds, *shares = self.process_group.all_gather(told)[0]
         most = max(1, int(_LONGEST_TEAM_ROUND_SECONDS / seconds)) if seconds else 1
         return [place._replace(share=share) for place, share in zip(places[:most], shares, strict=False)]
 

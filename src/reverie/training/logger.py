@@ -140,7 +140,7 @@ class RunLogger:
     def share(self, env_spec: EnvironmentSpec, is_urgent: bool) -> None:
         if self.process_group.size > 1:
             with self.stopwatch.timing("waiting"):
-                episodes = self.exchange.shared(is_urgent)
+                episodes = self.exchange.share(is_urgent)
             for file, episode in episodes:
                 self._take(file, episode, env_spec)
 

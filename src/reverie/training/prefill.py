@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed, reward_rows
+from reverie.datasets.conforming.episodes import conform_episode, reward_rows
 from reverie.datasets.fingerprints import Fingerprint
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
@@ -68,7 +68,7 @@ def take_given(folder: RunFolder, data: Sequence[Episode], env_spec: Environment
     for file, episode in stored_episodes(stored, env_spec):
         known[Fingerprint.of(episode).digest] += 1
         remember(episode, file)
-    for episode in (conformed(env_spec, each) for each in data):
+    for episode in (conform_episode(env_spec, each) for each in data):
         known[digest := Fingerprint.of(episode).digest] -= 1
         if known[digest] < 0:
             earned += remember(episode, stored.add(episode))
@@ -79,7 +79,7 @@ def check_given(folder: RunFolder, data: Sequence[Episode], env_spec: Environmen
     """New logs in place of old ones may be more data, or the same data mended, which the old would go on spoiling."""
     stored = stored_episodes(EpisodeFolder(folder.given), env_spec) if len(data) else ()
     if known := {Fingerprint.of(episode).digest for _, episode in stored}:
-        conform = without_task if env_spec.tasks else conformed
+        conform = without_task if env_spec.tasks else conform_episode
         given = {Fingerprint.of(conform(env_spec, episode)).digest for episode in data}
         if known - given and given - known:
             raise ReverieError(
@@ -116,7 +116,7 @@ def take_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialL
 
 def without_task(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
     blank = replace(episode, rewards=np.zeros(len(episode)), dense_rewards=None, task=None, starts_trial=True)
-    return conformed(env_spec, blank)
+    return conform_episode(env_spec, blank)
 
 
 def _rewards_file(folder: RunFolder, episode: Episode) -> Path:

@@ -82,7 +82,7 @@ class Pretrained:
             _refuse({subject: rates[0]}, {subject: rates[1]})
         if found.disturbances and found.disturbances != theirs.disturbances:
             _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
-        check_same_order(theirs.actuator, found.actuator)
+        check_same_order(theirs.action_codec, found.action_codec)
         ours, wanted = adopted.spec, theirs.spec
         same_kinds = (ours.controls.continuous, ours.controls.choices) == (
             wanted.controls.continuous,
@@ -92,7 +92,7 @@ class Pretrained:
             before, now = (
                 {key: each.describe()[key] for key in ("observations", "actions")} for each in (theirs, found)
             )
-            _refuse(before, now, theirs.actuator.hint_for(found.actuator))
+            _refuse(before, now, theirs.action_codec.hint_for(found.action_codec))
         return adopted
 
     @jax_defaults()
@@ -124,9 +124,9 @@ class Pretrained:
         learned = {name: array for name, array in self.snapshot.checkpoint.arrays.items() if part_of(name) in parts}
         learned.pop("model/statistics/curiosity/is_on", None)
         state = with_arrays(template, named_arrays(template) | learned)
-        if "dynamics" not in parts or self.snapshot.env_spec.actuator.is_relative:
+        if "dynamics" not in parts or self.snapshot.env_spec.action_codec.is_relative:
             return state
-        ours, theirs = env_spec.actuator, self.snapshot.env_spec.actuator
+        ours, theirs = env_spec.action_codec, self.snapshot.env_spec.action_codec
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
         offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))
         scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))

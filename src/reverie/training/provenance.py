@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import overload
 
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
 from reverie.datasets.reading import Recordings
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.evaluation.holdout import choose_held_out, without
+from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.files import remove, write_atomically
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.config import RunConfig, check_version, damaged_settings
@@ -53,7 +53,7 @@ class Parts(Sequence[Episode]):
         if isinstance(index, slice):
             return self.at(self.places[index])
         number, start, stop = self.places[index]
-        episode = conformed(self._env_spec, self._logs[number])
+        episode = conform_episode(self._env_spec, self._logs[number])
         return episode if stop - start == len(episode) else episode.part(start, stop)
 
 
@@ -95,7 +95,7 @@ class Provenance:
         """For a run of format 1 everything seems new, so only the count of its steps can tell."""
         if self.known:
             return sum(new.lengths)
-        learned_from = (part for episode in new for part in without(self.held_out, episode))
+        learned_from = (part for episode in new for part in remove_held_out(self.held_out, episode))
         return max(0, sum(part.steps for part in learned_from) - checkpoint.steps)
 
     def add(self, new: Parts) -> None:

@@ -9,7 +9,7 @@ from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episod
 from reverie.datasets.storage.leftovers import adopt_leftovers
 from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.stepping.hardware import resting_in_words
+from reverie.envs.stepping.hardware import describe_resting
 from reverie.evaluation.trials import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.loaders import Loader, loader_for
@@ -92,7 +92,7 @@ def _run_loop(
     facts = env_spec.describe() | config.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
     if request.is_real:
         interrupts.stop_on_suspend()
-        facts["hardware"] = resting_in_words(env_spec.actuator)
+        facts["hardware"] = describe_resting(env_spec.action_codec)
     for name, text in facts.items():
         say(f"  {name}: {text}")
 
@@ -112,7 +112,7 @@ def _run_loop(
     ):
         with process_group.rank_zero_first():
             earned = _take_logs(folder, request, env_spec, learner)
-        learner.updates_owed += process_group.gathered(earned)[0].item()
+        learner.updates_owed += process_group.all_gather(earned)[0].item()
         logger.resume(env_spec, checkpoint, settings.env.envs * process_group.size)
         process_group.check_agrees(
             "what it found in the run", (logger.steps, logger.last_episode_file, learner.updates)

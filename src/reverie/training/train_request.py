@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
-from reverie.datasets.conforming.episodes import conformed
+from reverie.datasets.conforming.episodes import conform_episode
 from reverie.envs.adapter import Env
 from reverie.envs.dm_control import usual_camera
 from reverie.envs.source import EnvSource
@@ -119,7 +119,7 @@ class Request:
         if self.pretrained:
             self.pretrained.check_offers(settings)
         for episode in self.data[:1]:
-            (without_task if tasks else conformed)(env_spec, episode)
+            (without_task if tasks else conform_episode)(env_spec, episode)
             if episode.action_repeat is None and "action_repeat" not in self.options:
                 say(
                     f"The logs do not say how many steps a row holds, and are taken to hold {env_spec.action_repeat}. "

@@ -73,7 +73,7 @@ class Stretch(NamedTuple):
         return {f"{prefix}/{name}": values for name, values in zip(_STORED_NAMES, self, strict=True)}
 
 
-def stretched(
+def stretch_std(
     arrays: Mapping[str, Float[np.ndarray, "..."]], prefix: str, std: Float[np.ndarray, "horizon windows ..."]
 ) -> Float[np.ndarray, "horizon windows ..."]:
     """After each stretch that is stored under the prefix and a number from 0, in turn."""

@@ -17,7 +17,7 @@ from reverie.names import element_names, places_of
 _MOST_LOGGED_OPTIONS = 32
 
 
-def actuator_of_logs(
+def action_codec_of_logs(
     first: Episode, logged: Iterable[Action], bounds: Any, max_change: tuple[float, ...] | None, names: tuple[str, ...]
 ) -> ActionCodec:
     """The user's bounds come first, then a space that the log declares, and then the values in it."""
@@ -55,9 +55,9 @@ def actuator_of_logs(
         is_switch = is_switch[:0]
     else:
         space, has_logged_bounds = _box(shape, low, high), True
-    actuator = replace(ActionCodec.of_space(space, max_change), has_logged_bounds=has_logged_bounds)
-    actuator = replace(actuator, logged_names=names, is_relative=first.has_unit_actions and bounds is None)
-    return actuator.with_switches(np.flatnonzero(is_switch).tolist())
+    codec = replace(ActionCodec.of_space(space, max_change), has_logged_bounds=has_logged_bounds)
+    codec = replace(codec, logged_names=names, is_relative=first.has_unit_actions and bounds is None)
+    return codec.with_switches(np.flatnonzero(is_switch).tolist())
 
 
 def in_order_of(names: Sequence[str], episode: Episode) -> Action:
@@ -81,10 +81,10 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
     return values[:, [given.index(name) for name in names] if set(names) <= set(given) else _places(names, given)]
 
 
-def rescaled(actions: Action, actuator: ActionCodec) -> Action:
+def rescaled(actions: Action, codec: ActionCodec) -> Action:
     """From a scale of ±1 to the actuators' own."""
-    low, high = actuator.low.reshape(actuator.shape), actuator.high.reshape(actuator.shape)
-    is_as_it_is = actuator.has_logged_bounds or actuator.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
+    low, high = codec.low.reshape(codec.shape), codec.high.reshape(codec.shape)
+    is_as_it_is = codec.has_logged_bounds or codec.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
     return actions if is_as_it_is else (low + (actions + 1) / 2 * (high - low)).astype(actions.dtype)
 
 

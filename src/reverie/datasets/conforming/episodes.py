@@ -11,7 +11,7 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Episode
-from reverie.datasets.conforming.actions import actuator_of_logs, in_order_of, rescaled, side_by_side
+from reverie.datasets.conforming.actions import action_codec_of_logs, in_order_of, rescaled, side_by_side
 from reverie.datasets.conforming.angles import Table, periods_of
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import LARGEST_REWARD, EnvironmentSpec, Recorded
@@ -20,7 +20,7 @@ from reverie.envs.spaces.observations import (
     LARGEST_READING,
     ObservationCodec,
     check_has_clouds,
-    sensors_of_space,
+    codecs_of_space,
     size_of,
     split_among,
 )
@@ -43,12 +43,12 @@ def env_spec_of_logs(
     if action_bounds is not None and names != first.action_names:
         raise ReverieError(f"Name the actions in the order {', '.join(names)}, so that action_bounds fits both runs.")
     actions = (_numbers("The actions", in_order_of(names, each)) for each in itertools.chain([first], episodes))
-    actuator = actuator_of_logs(first, actions, action_bounds, settings.max_action_change, names)
-    sensors = _sensors(first, settings)
+    action_codec = action_codec_of_logs(first, actions, action_bounds, settings.max_action_change, names)
+    codecs = _sensors(first, settings)
     return EnvironmentSpec(
         from_pixels=False,
-        sensors=sensors,
-        actuator=actuator,
+        observation_codecs=codecs,
+        action_codec=action_codec,
         image_size=settings.image_size,
         action_repeat=first.action_repeat or 1,
         dt=first.dt,
@@ -56,7 +56,7 @@ def env_spec_of_logs(
         disturbances=tuple(first.disturbances),
         has_rewards=first.rewards is not None,
         knows_repeat=first.action_repeat is not None,
-        packs_vectors=len(sensors) > _MOST_SEPARATE_VECTORS,
+        packs_vectors=len(codecs) > _MOST_SEPARATE_VECTORS,
     )
 
 
@@ -64,7 +64,7 @@ def tables_of(env_spec: EnvironmentSpec, episodes: Sequence[Episode]) -> tuple[l
     """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
     readings, drives = [], []
     for episode in episodes[:_EPISODES_TO_STUDY]:
-        steps = env_spec.steps_of(conformed(env_spec, episode))
+        steps = env_spec.steps_of(conform_episode(env_spec, episode))
         readings.append(np.hstack([steps.observation[each.name] for each in env_spec.spec.predicted], dtype=float))
         drives.append(
             np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in env_spec.spec.disturbances)])
@@ -75,11 +75,11 @@ def tables_of(env_spec: EnvironmentSpec, episodes: Sequence[Episode]) -> tuple[l
 def with_angles(env_spec: EnvironmentSpec, readings: Sequence[Table], drives: Sequence[Table]) -> EnvironmentSpec:
     found = iter(periods_of(readings, drives))
     periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in env_spec.spec.predicted}
-    angles = ((name, tuple(each.tolist())) for name, each in env_spec.unpacked(periods).items() if each.any())
+    angles = ((name, tuple(each.tolist())) for name, each in env_spec.unpack(periods).items() if each.any())
     return replace(env_spec, angles=tuple(angles))
 
 
-def conformed(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
+def conform_episode(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
     """The episode as if it had been recorded through the interface."""
     if rates := env_spec.differing_rates(episode):
         ours, theirs, unit = rates
@@ -99,11 +99,11 @@ def conformed(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
             "An episode has no rewards, but this run learns them. Name the reward column, or fit the logs "
             "on their own and start from that run with init_from."
         )
-    actuator, disturbances = env_spec.actuator, set(env_spec.disturbances)
-    actions = action_rows(env_spec, in_order_of(actuator.names, episode))
-    if episode.has_unit_actions and not actuator.is_relative:
-        actions = rescaled(actions, actuator)
-    if actuator.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
+    action_codec, disturbances = env_spec.action_codec, set(env_spec.disturbances)
+    actions = action_rows(env_spec, in_order_of(action_codec.names, episode))
+    if episode.has_unit_actions and not action_codec.is_relative:
+        actions = rescaled(actions, action_codec)
+    if action_codec.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
         raise ReverieError(
             "These actions are in the environment's units, and the run's are on a scale of ±1. "
             "Fit again with action_bounds."
@@ -113,8 +113,8 @@ def conformed(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
         observations={name: rows for name, rows in recorded.items() if name not in disturbances},
         disturbances={name: recorded[name] for name in env_spec.disturbances},
         actions=actions,
-        action_names=actuator.names,
-        has_unit_actions=actuator.is_relative,
+        action_names=action_codec.names,
+        has_unit_actions=action_codec.is_relative,
         rewards=None if rewards is None else reward_rows(rewards),
         dt=env_spec.dt,
         action_repeat=env_spec.action_repeat,
@@ -123,25 +123,29 @@ def conformed(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
 
 
 def recorded_rows(
-    env_spec: EnvironmentSpec, arrays: Mapping[str, Any], sensors: Iterable[ObservationCodec] | None = None
+    env_spec: EnvironmentSpec, arrays: Mapping[str, Any], codecs: Iterable[ObservationCodec] | None = None
 ) -> Recorded:
     """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
-    sensors = env_spec.sensors if sensors is None else tuple(sensors)
-    named = _renamed(sensors, {name: np.asarray(rows) for name, rows in arrays.items()})
-    return {sensor.name: _sensor_rows(sensor, named[sensor.name], env_spec.image_size) for sensor in sensors}
+    codecs = env_spec.observation_codecs if codecs is None else tuple(codecs)
+    named = _renamed(codecs, {name: np.asarray(rows) for name, rows in arrays.items()})
+    return {codec.name: _sensor_rows(codec, named[codec.name], env_spec.image_size) for codec in codecs}
 
 
 def action_rows(env_spec: EnvironmentSpec, actions: Any) -> Action:
-    actuator = env_spec.actuator
+    action_codec = env_spec.action_codec
     if isinstance(actions, Mapping) or hasattr(actions, "columns"):
-        actions = side_by_side(actuator.names, named_arrays(actions))
+        actions = side_by_side(action_codec.names, named_arrays(actions))
     actions = _numbers("The actions", actions)
-    if not actions.ndim or (len(actions) and actions[0].size != actuator.low.size):
-        raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {actuator.shape} for each.")
-    flat = actions.reshape(len(actions), actuator.low.size)
-    if np.any(actuator.is_choice & (flat != np.clip(np.rint(flat.astype(float)), actuator.low, actuator.high))):
-        raise ReverieError(f"An action is none of the choices. Give {actuator.describe()}.")
-    return flat.reshape(len(actions), *actuator.shape)
+    if not actions.ndim or (len(actions) and actions[0].size != action_codec.low.size):
+        raise ReverieError(
+            f"The actions have shape {actions.shape}. Give one row of shape {action_codec.shape} for each."
+        )
+    flat = actions.reshape(len(actions), action_codec.low.size)
+    if np.any(
+        action_codec.is_choice & (flat != np.clip(np.rint(flat.astype(float)), action_codec.low, action_codec.high))
+    ):
+        raise ReverieError(f"An action is none of the choices. Give {action_codec.describe()}.")
+    return flat.reshape(len(actions), *action_codec.shape)
 
 
 def named_arrays(given: Any) -> Recorded:
@@ -153,22 +157,22 @@ def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
     return _numbers("The rewards", rewards, LARGEST_REWARD)
 
 
-def _renamed(sensors: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded:
+def _renamed(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded:
     """Where no name matches, a table's columns may stand for a vector, in their order, and the other way round."""
-    names = [sensor.name for sensor in sensors]
+    names = [codec.name for codec in codecs]
     if set(names) <= set(arrays):
         return arrays
-    is_plain = 1 in (len(sensors), len(arrays))
+    is_plain = 1 in (len(codecs), len(arrays))
     is_plain &= (
-        not any(sensor.picture or sensor.cloud for sensor in sensors)
+        not any(codec.picture or codec.cloud for codec in codecs)
         and len({rows.shape[:1] for rows in arrays.values()}) == 1
     )
     if (
         is_plain
         and not set(names) & set(arrays)
-        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(sensors)
+        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(codecs)
     ):
-        return split_among(sensors, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
+        return split_among(codecs, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
     raise ReverieError(
         f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
         "Give those, and name them with observations (--observations) if they are left out."
@@ -176,20 +180,20 @@ def _renamed(sensors: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorde
 
 
 def _sensor_rows(
-    sensor: ObservationCodec, rows: Shaped[np.ndarray, "rows ..."], image_size: int
+    codec: ObservationCodec, rows: Shaped[np.ndarray, "rows ..."], image_size: int
 ) -> Shaped[np.ndarray, "rows ..."]:
-    if sensor.cloud and rows.ndim:
-        return np.stack([replace(sensor, path=()).record(row, image_size) for row in rows])
-    rows = _numbers(f"Observation {sensor.name!r}", rows)
-    if sensor.picture:
-        if rows.dtype == np.uint8 and rows.shape[1:] == sensor.input(image_size).shape:
+    if codec.cloud and rows.ndim:
+        return np.stack([replace(codec, path=()).record(row, image_size) for row in rows])
+    rows = _numbers(f"Observation {codec.name!r}", rows)
+    if codec.picture:
+        if rows.dtype == np.uint8 and rows.shape[1:] == codec.input(image_size).shape:
             return rows
-        picture = sensor.format_of(rows)
-        reader = ObservationCodec(sensor.name, (), rows.shape[1:] if picture is BYTES else sensor.shape, picture)
+        picture = codec.format_of(rows)
+        reader = ObservationCodec(codec.name, (), rows.shape[1:] if picture is BYTES else codec.shape, picture)
         return np.stack([reader.record(row, image_size) for row in rows])
-    if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(sensor.shape):
-        raise ReverieError(f"Observation {sensor.name!r} has shape {rows.shape}. Give rows of shape {sensor.shape}.")
-    return rows.reshape(len(rows), *sensor.shape)
+    if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(codec.shape):
+        raise ReverieError(f"Observation {codec.name!r} has shape {rows.shape}. Give rows of shape {codec.shape}.")
+    return rows.reshape(len(rows), *codec.shape)
 
 
 def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Shaped[np.ndarray, "..."]:
@@ -209,10 +213,10 @@ def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Sha
 
 def _sensors(episode: Episode, settings: EnvSettings) -> tuple[ObservationCodec, ...]:
     """In the episode's order, which for a table is that of its columns."""
-    sensors: list[ObservationCodec] = []
+    codecs: list[ObservationCodec] = []
     for name, rows in (episode.observations | episode.disturbances).items():
         if name in settings.point_clouds and name in episode.observations:
-            sensors += sensors_of_space(
+            codecs += codecs_of_space(
                 spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])}), settings, {name: rows}
             )
             continue
@@ -228,8 +232,8 @@ def _sensors(episode: Episode, settings: EnvSettings) -> tuple[ObservationCodec,
             space = picture if format_of_space(picture) else space
             if space is picture and rows.max() <= LARGEST_CODE and are_codes(rows[0]):
                 space = spaces.Box(0, LARGEST_CODE, rows.shape[1:], np.uint8)
-        for sensor in sensors_of_space(spaces.Dict({name: space})):
+        for codec in codecs_of_space(spaces.Dict({name: space})):
             logged = episode.picture_ranges.get(name, (0, 255))
-            sensors.append(replace(sensor, picture=sensor.picture and replace(sensor.picture, logged=logged)))
-    check_has_clouds(sensors, settings)
-    return tuple(sensors)
+            codecs.append(replace(codec, picture=codec.picture and replace(codec.picture, logged=logged)))
+    check_has_clouds(codecs, settings)
+    return tuple(codecs)

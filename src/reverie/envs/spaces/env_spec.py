@@ -17,8 +17,8 @@ from reverie.envs.spaces.frames import FrameFormat
 from reverie.envs.spaces.observations import (
     ObservationCodec,
     check_has_clouds,
-    sensor_of_rendering,
-    sensors_of_space,
+    codec_of_rendering,
+    codecs_of_space,
     size_of,
     split_among,
     texts_in,
@@ -49,8 +49,8 @@ class Arrival(NamedTuple):
 @dataclass(frozen=True)
 class EnvironmentSpec:
     from_pixels: bool
-    sensors: tuple[ObservationCodec, ...]
-    actuator: ActionCodec
+    observation_codecs: tuple[ObservationCodec, ...]
+    action_codec: ActionCodec
     image_size: int
     action_repeat: int
     dt: float | None
@@ -86,18 +86,18 @@ class EnvironmentSpec:
                 f"at {timing.episode_steps}. Raise its own limit, such as max_episode_steps in env_kwargs."
             )
         dt, limit = timing.dt, settings.episode_steps or timing.episode_steps
-        sensors = (
-            (sensor_of_rendering(frame),) if from_pixels else sensors_of_space(env.observation_space, settings, frame)
+        codecs = (
+            (codec_of_rendering(frame),) if from_pixels else codecs_of_space(env.observation_space, settings, frame)
         )
-        check_has_clouds(sensors, settings)
-        actuator = ActionCodec.of_space(env.action_space, settings.max_action_change)
+        check_has_clouds(codecs, settings)
+        action_codec = ActionCodec.of_space(env.action_space, settings.max_action_change)
         return EnvironmentSpec(
             from_pixels=from_pixels,
-            sensors=sensors,
-            actuator=actuator,
+            observation_codecs=codecs,
+            action_codec=action_codec,
             image_size=settings.image_size,
             action_repeat=settings.action_repeat
-            or repeat_of(env, actuator.controls, dt, limit, bool(settings.hardware)),
+            or repeat_of(env, action_codec.controls, dt, limit, bool(settings.hardware)),
             dt=dt,
             episode_steps=limit,
             texts=() if from_pixels else texts_in(env.observation_space),
@@ -108,17 +108,17 @@ class EnvironmentSpec:
     def spec(self) -> Spec:
         angles, each_input = (
             dict(self.angles),
-            (each for sensor in self.sensors for each in sensor.inputs(self.image_size)),
+            (each for codec in self.observation_codecs for each in codec.inputs(self.image_size)),
         )
         inputs = {each.name: replace(each, periods=angles.get(each.name, ())) for each in each_input}
-        for name, sensors in self.packs.items():
-            parts = [inputs.pop(sensor.name) for sensor in sensors]
+        for name, codecs in self.packs.items():
+            parts = [inputs.pop(codec.name) for codec in codecs]
             labels = tuple(label for each in parts for label in each.labels)
             periods = tuple(period for each in parts for period in each.periods or (0.0,) * each.shape[0])
             inputs[name] = Input(name, "vector", (len(labels),), periods if any(periods) else (), packed_names=labels)
         return Spec(
             tuple(inputs.values()),
-            self.actuator.controls,
+            self.action_codec.controls,
             tuple(name for name in (*self.disturbances, _PACKED_DISTURBANCES) if name in inputs),
             self.has_rewards,
             self.tasks,
@@ -130,20 +130,20 @@ class EnvironmentSpec:
     def packs(self) -> dict[str, list[ObservationCodec]]:
         """Each input that holds several sensors side by side."""
         packs, disturbances = dict[str, list[ObservationCodec]](), set(self.disturbances)
-        for each in self.sensors if self.packs_vectors else ():
+        for each in self.observation_codecs if self.packs_vectors else ():
             if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
                 packs.setdefault(_PACKED_DISTURBANCES if each.name in disturbances else _PACKED, []).append(each)
         return packs
 
-    def packed(self, inputs: Mapping[str, Any], concatenate: Callable[..., Any] = np.concatenate) -> dict[str, Any]:
+    def pack(self, inputs: Mapping[str, Any], concatenate: Callable[..., Any] = np.concatenate) -> dict[str, Any]:
         """From each sensor's input to the agent's."""
         inputs = dict(inputs)
-        for name, sensors in self.packs.items():
-            if sensors[0].name in inputs:
-                inputs[name] = concatenate([inputs.pop(sensor.name) for sensor in sensors], axis=-1)
+        for name, codecs in self.packs.items():
+            if codecs[0].name in inputs:
+                inputs[name] = concatenate([inputs.pop(codec.name) for codec in codecs], axis=-1)
         return inputs
 
-    def unpacked(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+    def unpack(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         """Back under the sensors' own names."""
         inputs = dict(inputs)
         for name in self.packs.keys() & inputs.keys():
@@ -152,7 +152,7 @@ class EnvironmentSpec:
 
     @property
     def has_pictures(self) -> bool:
-        return any(sensor.picture or sensor.cloud for sensor in self.sensors)
+        return any(codec.picture or codec.cloud for codec in self.observation_codecs)
 
     @property
     def seconds_per_row(self) -> float | None:
@@ -170,20 +170,20 @@ class EnvironmentSpec:
 
     def record(self, observation: Any) -> Recorded:
         observation = self._arranged(observation)
-        return {sensor.name: sensor.record(observation, self.image_size) for sensor in self.sensors}
+        return {codec.name: codec.record(observation, self.image_size) for codec in self.observation_codecs}
 
     def named_like(self, other: "EnvironmentSpec") -> "EnvironmentSpec":
         """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
-        sensors = tuple(each.measured_like(other.sensors) for each in self.sensors)
-        if sensors != self.sensors or any(each.cloud for each in sensors):
-            return replace(self, sensors=sensors, packs_vectors=other.packs_vectors)
-        are_plain = not any(each.picture or each.categories or each.cloud for each in (*self.sensors, *other.sensors))
-        has_same_names = {each.name for each in self.sensors} == {each.name for each in other.sensors}
-        is_as_large = size_of(self.sensors) == size_of(other.sensors)
-        if are_plain and is_as_large and (has_same_names or not self.sensors[0].path):
+        codecs = tuple(each.measured_like(other.observation_codecs) for each in self.observation_codecs)
+        if codecs != self.observation_codecs or any(each.cloud for each in codecs):
+            return replace(self, observation_codecs=codecs, packs_vectors=other.packs_vectors)
+        theirs = other.observation_codecs
+        are_plain = not any(each.picture or each.categories or each.cloud for each in (*codecs, *theirs))
+        has_same_names = {each.name for each in codecs} == {each.name for each in theirs}
+        if are_plain and size_of(codecs) == size_of(theirs) and (has_same_names or not codecs[0].path):
             return replace(
                 self,
-                sensors=other.sensors,
+                observation_codecs=other.observation_codecs,
                 disturbances=other.disturbances,
                 angles=other.angles,
                 packs_vectors=other.packs_vectors,
@@ -201,8 +201,11 @@ class EnvironmentSpec:
     def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
         """One row for each. Converting many at once costs about as much as one."""
         observations, actions, rewards, keeps_belief, is_terminal = zip(*arrivals, strict=True)
-        is_first, rest = np.array([each is None for each in actions]), self.actuator.rest.reshape(self.actuator.shape)
-        taken = self.actuator.to_agent(np.array([rest if each is None else each for each in actions]))
+        is_first, rest = (
+            np.array([each is None for each in actions]),
+            self.action_codec.rest.reshape(self.action_codec.shape),
+        )
+        taken = self.action_codec.to_agent(np.array([rest if each is None else each for each in actions]))
         taken[is_first] = 0
         step = Step(
             observation=self._inputs({name: np.array([row[name] for row in observations]) for name in observations[0]}),
@@ -222,7 +225,7 @@ class EnvironmentSpec:
         recorded = episode.observations | episode.disturbances
         steps = Step(
             observation=self._inputs(recorded),
-            action=np.concatenate([self._no_action(), self.actuator.to_agent(episode.actions)]),
+            action=np.concatenate([self._no_action(), self.action_codec.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
             is_terminal=(rows == len(episode)) & episode.terminated,
@@ -234,21 +237,24 @@ class EnvironmentSpec:
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded through this interface."""
-        wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in self.sensors}
+        wanted = {
+            each.name: each.input(self.image_size).shape if each.picture else each.shape
+            for each in self.observation_codecs
+        }
         found = {name: rows.shape[1:] for name, rows in (episode.observations | episode.disturbances).items()}
-        same_actions = episode.actions.shape[1:] == self.actuator.shape
+        same_actions = episode.actions.shape[1:] == self.action_codec.shape
         return found == wanted and same_actions and episode.action_repeat == self.action_repeat
 
     def describe(self, has_env: bool = True) -> dict[str, str]:
         held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
         unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
-        texts = {sensor.name: sensor.describe(self.image_size) for sensor in self.sensors}
+        texts = {codec.name: codec.describe(self.image_size) for codec in self.observation_codecs}
         facts = {
             "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
             "left out": "; ".join(f"{name}, which is text" for name in self.texts),
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
-            "actions": self.actuator.describe(),
+            "actions": self.action_codec.describe(),
             "legal moves": f"those that {LEGAL_MOVES} allows" * self.masks_moves,
             "players": f"{self.players}, who take turns and share their rewards" * (self.players > 1),
             "rewards": "" if self.has_rewards else "none",
@@ -263,18 +269,18 @@ class EnvironmentSpec:
             "from_pixels": self.from_pixels,
             "observations": [
                 {
-                    "name": sensor.name,
-                    "path": sensor.path,
-                    "shape": [int(size) for size in sensor.shape],
-                    "picture": sensor.picture and _stored_picture(sensor.picture),
-                    "logged_range": sensor.picture and sensor.picture.logged,
-                    "categories": sensor.categories,
-                    "cloud": sensor.cloud and _stored_cloud(sensor.cloud),
-                    "codes": sensor.are_codes,
+                    "name": codec.name,
+                    "path": codec.path,
+                    "shape": [int(size) for size in codec.shape],
+                    "picture": codec.picture and _stored_picture(codec.picture),
+                    "logged_range": codec.picture and codec.picture.logged,
+                    "categories": codec.categories,
+                    "cloud": codec.cloud and _stored_cloud(codec.cloud),
+                    "codes": codec.are_codes,
                 }
-                for sensor in self.sensors
+                for codec in self.observation_codecs
             ],
-            "actions": self.actuator.to_json(),
+            "actions": self.action_codec.to_json(),
             "image_size": self.image_size,
             "action_repeat": self.action_repeat,
             "dt": self.dt,
@@ -293,7 +299,7 @@ class EnvironmentSpec:
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "EnvironmentSpec":
-        sensors = tuple(
+        codecs = tuple(
             ObservationCodec(
                 each["name"],
                 tuple(each["path"]),
@@ -307,7 +313,7 @@ class EnvironmentSpec:
         )
         return EnvironmentSpec(
             stored["from_pixels"],
-            sensors,
+            codecs,
             ActionCodec.from_json(stored["actions"]),
             stored["image_size"],
             stored["action_repeat"],
@@ -329,7 +335,9 @@ class EnvironmentSpec:
     def _names(self) -> set[str]:
         """Those of the sensors, if each is found under its own."""
         return (
-            {each.name for each in self.sensors} if all(each.path == (each.name,) for each in self.sensors) else set()
+            {each.name for each in self.observation_codecs}
+            if all(each.path == (each.name,) for each in self.observation_codecs)
+            else set()
         )
 
     def _arranged(self, observation: Any) -> Any:
@@ -338,24 +346,25 @@ class EnvironmentSpec:
             return observation
         if isinstance(observation, Mapping | tuple):
             named = dict(_dotted(observation, ""))
-            if isinstance(observation, Mapping) or self.sensors[0].name in named:
+            if isinstance(observation, Mapping) or self.observation_codecs[0].name in named:
                 return named
-        if len(self.sensors) == 1:
-            return {self.sensors[0].name: observation}
+        if len(self.observation_codecs) == 1:
+            return {self.observation_codecs[0].name: observation}
         values = np.asarray(observation if isinstance(observation, np.ndarray | list | tuple) else [], object).ravel()
-        if len(values) != (size := size_of(self.sensors)):
+        if len(values) != (size := size_of(self.observation_codecs)):
+            names = ", ".join(each.name for each in self.observation_codecs)
             raise ReverieError(
-                f"The observation is not the {size} values of {', '.join(each.name for each in self.sensors)}. "
+                f"The observation is not the {size} values of {names}. "
                 "Give a dict of them, or one vector in that order."
             )
-        return {name: part.tolist() for name, part in split_among(self.sensors, values).items()}
+        return {name: part.tolist() for name, part in split_among(self.observation_codecs, values).items()}
 
     def _inputs(self, recorded: Recorded) -> Recorded:
-        inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.sensors)
-        return self.packed({name: rows for each in inputs for name, rows in each.items()})
+        inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.observation_codecs)
+        return self.pack({name: rows for each in inputs for name, rows in each.items()})
 
     def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
-        return np.zeros((1, self.actuator.controls.size), np.float32)
+        return np.zeros((1, self.action_codec.controls.size), np.float32)
 
 
 def _stored_picture(picture: FrameFormat) -> list[float]:

@@ -163,28 +163,28 @@ class ObservationCodec:
         return values
 
 
-def sensors_of_space(
+def codecs_of_space(
     space: spaces.Space[Any], settings: EnvSettings | None = None, seen: Any = None
 ) -> tuple[ObservationCodec, ...]:
     """Sorted by name, as the order of a Dict's keys has changed between versions of Gymnasium.
 
     `seen` is an observation, from which point clouds get the bounds that the space leaves open.
     """
-    sensors = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda sensor: sensor.name)
-    if not sensors:
+    codecs = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda codec: codec.name)
+    if not codecs:
         holds = "holds only text" if texts_in(space) else "is empty"
         raise ReverieError(f"The observation space {holds}. Observe numbers or pictures, or learn from pixels.")
-    if not sensors[0].path:
-        sensors = [replace(sensors[0], name="image" if sensors[0].picture else "state")]
-    if len({sensor.name for sensor in sensors}) < len(sensors):
+    if not codecs[0].path:
+        codecs = [replace(codecs[0], name="image" if codecs[0].picture else "state")]
+    if len({codec.name for codec in codecs}) < len(codecs):
         raise ReverieError("Two observations have the same name once nested keys are joined by '.'. Rename one.")
-    for sensor in sensors:
-        if not (sensor.picture or sensor.cloud) and sensor.input(0).shape[0] > MOST_NUMBERS:
+    for codec in codecs:
+        if not (codec.picture or codec.cloud) and codec.input(0).shape[0] > MOST_NUMBERS:
             raise ReverieError(
-                f"Observation {sensor.name!r} makes {sensor.input(0).shape[0]:,} inputs, and the limit is "
+                f"Observation {codec.name!r} makes {codec.input(0).shape[0]:,} inputs, and the limit is "
                 f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
             )
-    return tuple(sensors)
+    return tuple(codecs)
 
 
 def texts_in(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> tuple[str, ...]:
@@ -200,19 +200,19 @@ def _is_text(space: spaces.Space[Any]) -> bool:
     return isinstance(space, spaces.Text) or getattr(getattr(space, "dtype", None), "kind", None) in ("U", "S")
 
 
-def size_of(sensors: Sequence[ObservationCodec]) -> int:
-    return sum(math.prod(sensor.shape) for sensor in sensors)
+def size_of(codecs: Sequence[ObservationCodec]) -> int:
+    return sum(math.prod(codec.shape) for codec in codecs)
 
 
 def split_among(
-    sensors: Sequence[ObservationCodec], values: Shaped[np.ndarray, "*rows values"]
+    codecs: Sequence[ObservationCodec], values: Shaped[np.ndarray, "*rows values"]
 ) -> dict[str, Shaped[np.ndarray, "..."]]:
     """One vector stands for the values of all the sensors, in order."""
-    parts = np.split(values, np.cumsum([math.prod(sensor.shape) for sensor in sensors])[:-1], axis=-1)
-    return {sensor.name: part for sensor, part in zip(sensors, parts, strict=True)}
+    parts = np.split(values, np.cumsum([math.prod(codec.shape) for codec in codecs])[:-1], axis=-1)
+    return {codec.name: part for codec, part in zip(codecs, parts, strict=True)}
 
 
-def sensor_of_rendering(frame: Any) -> ObservationCodec:
+def codec_of_rendering(frame: Any) -> ObservationCodec:
     picture = format_of_rendering(frame)
     if picture is None:
         raise ReverieError(
@@ -261,22 +261,22 @@ def _leaves(
         yield ObservationCodec(name, path, space.shape, picture, are_codes=bool(are_codes))
 
 
-def _cloud(space: spaces.Space[Any], sensor: ObservationCodec, settings: EnvSettings, seen: Any) -> ObservationCodec:
+def _cloud(space: spaces.Space[Any], codec: ObservationCodec, settings: EnvSettings, seen: Any) -> ObservationCodec:
     box = space.feature_space if isinstance(space, spaces.Sequence) else space
     shape = (box.shape or (0,)) if isinstance(box, spaces.Box) else (0,)
     count = math.prod(shape[:-1]) if box is space else POINTS_OF_A_SEQUENCE
     if not isinstance(box, spaces.Box) or not 3 <= shape[-1] <= MOST_VALUES or not 1 < count <= MOST_POINTS:
         raise ReverieError(
-            f"Observation {sensor.name!r} is no point cloud. Give 2 to {MOST_POINTS:,} rows of 3 to {MOST_VALUES} "
+            f"Observation {codec.name!r} is no point cloud. Give 2 to {MOST_POINTS:,} rows of 3 to {MOST_VALUES} "
             "values, as a Box or a Sequence of them, or leave it out of point_clouds."
         )
-    points = sensor._pick(seen)
+    points = codec._pick(seen)
     points = points if points.size % shape[-1] == 0 else np.zeros(0)
     low, high = Cloud.bounds_for(*(each.reshape(-1, shape[-1]).astype(float) for each in (box.low, box.high, points)))
-    return replace(sensor, shape=(count, shape[-1]), cloud=Cloud(low, high, settings.voxels, settings.points_per_voxel))
+    return replace(codec, shape=(count, shape[-1]), cloud=Cloud(low, high, settings.voxels, settings.points_per_voxel))
 
 
-def check_has_clouds(sensors: Sequence[ObservationCodec], settings: EnvSettings) -> None:
-    if missing := sorted(set(settings.point_clouds) - {sensor.name for sensor in sensors if sensor.cloud}):
-        names = ", ".join(repr(sensor.name) for sensor in sensors)
+def check_has_clouds(codecs: Sequence[ObservationCodec], settings: EnvSettings) -> None:
+    if missing := sorted(set(settings.point_clouds) - {codec.name for codec in codecs if codec.cloud}):
+        names = ", ".join(repr(codec.name) for codec in codecs)
         raise ReverieError(f"point_clouds names {missing[0]!r}, which is no observed array. Choose from {names}.")

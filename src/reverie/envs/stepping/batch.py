@@ -85,7 +85,7 @@ class EnvBatch(abc.ABC):
     def _orders_for(self, decisions: Float[np.ndarray, "width action"]) -> dict[int, Order]:
         waiting = self._waiting()
         previous = [each.action for each in waiting.values()]
-        actions = self._env_spec.actuator.execute_all(decisions[list(waiting)], previous) if waiting else []
+        actions = self._env_spec.action_codec.execute_all(decisions[list(waiting)], previous) if waiting else []
         return {row: self.recorders[row].order_for(action) for row, action in zip(waiting, actions, strict=True)}
 
     def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:

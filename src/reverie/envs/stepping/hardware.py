@@ -18,7 +18,7 @@ class Hardware(LocalSimulator):
 
     def __init__(self, env: Env, env_spec: EnvironmentSpec) -> None:
         super().__init__(env, env_spec)
-        self._actuator = env_spec.actuator
+        self._actuator = env_spec.action_codec
         self._rest = self._actuator.rest.reshape(self._actuator.shape)
         self._accepted: Action | None = None
         """The last command that did not raise. None stands for rest."""
@@ -62,12 +62,12 @@ class Hardware(LocalSimulator):
                 self._reset()
 
     def _step_to_rest(self) -> None:
-        actuator = self._actuator
-        if self._is_in_doubt and actuator.max_change:
+        action_codec = self._actuator
+        if self._is_in_doubt and action_codec.max_change:
             # Only this one is sure to be within reach of both commands that the plant may hold.
-            self._step(actuator.towards(self._rest, None) if self._accepted is None else self._accepted)
+            self._step(action_codec.towards(self._rest, None) if self._accepted is None else self._accepted)
         while self._is_in_doubt or self._accepted is not None:
-            command = actuator.towards(self._rest, self._accepted)
+            command = action_codec.towards(self._rest, self._accepted)
             if not self._is_in_doubt and np.array_equal(command, self._accepted):  # type: ignore[arg-type]
                 self._accepted = None
             else:
@@ -83,13 +83,13 @@ class Hardware(LocalSimulator):
             self._env.reset()
 
 
-def steps_to_rest(actuator: ActionCodec) -> bool:
-    return bool(actuator.max_change or actuator.rest_action)
+def steps_to_rest(action_codec: ActionCodec) -> bool:
+    return bool(action_codec.max_change or action_codec.rest_action)
 
 
-def resting_in_words(actuator: ActionCodec) -> str:
+def describe_resting(action_codec: ActionCodec) -> str:
     """So that no command comes as a surprise."""
-    if not steps_to_rest(actuator):
+    if not steps_to_rest(action_codec):
         return "one copy, which is reset after each episode and at any stop"
-    rest = ", ".join(f"{value:g}" for value in actuator.rest)
+    rest = ", ".join(f"{value:g}" for value in action_codec.rest)
     return f"one copy, which is brought to rest at {rest} after each episode and at any stop, in unstored steps"

@@ -114,4 +114,4 @@ class LocalSimulator(Simulator):
 
     def _step(self, action: Action) -> Result:
         with blaming_the_environment("step"):
-            return step_result(self._env.step(self._env_spec.actuator.member(action)))
+            return step_result(self._env.step(self._env_spec.action_codec.member(action)))

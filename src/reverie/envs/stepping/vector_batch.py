@@ -66,9 +66,9 @@ class VectorBatch(EnvBatch):
 
     def _step(self) -> dict[int, Any]:
         """The observations of the rows whose order this step completes."""
-        actuator = self._env_spec.actuator
+        action_codec = self._env_spec.action_codec
         held = {row: order.action for row, (order, _) in self._in_hand.items() if order.action is not None}
-        members = [actuator.member(held.get(row, actuator.rest)) for row in range(self._vector.size)]
+        members = [action_codec.member(held.get(row, action_codec.rest)) for row in range(self._vector.size)]
         with self._stopwatch.timing("simulation"), self._randomness:
             results = self._vector.step_all(members)
         self.phase = (self.phase + 1) % self._env_spec.action_repeat

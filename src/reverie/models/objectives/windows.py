@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 from reverie.core import Batch, voxels_name
 from reverie.models.dynamics import Belief, Dynamics
 from reverie.models.world_model import Observations
-from reverie.ops.shifts import shifted
+from reverie.ops.shifts import random_shift
 from reverie.settings import LossSettings
 
 Counts = Shaped[Array, "time batch"]
@@ -54,7 +54,7 @@ def in_other_view(values: Array, views: int) -> Array:
 def with_shifted_frames(batch: Batch, settings: LossSettings, key: PRNGKeyArray) -> Batch:
     def moved(frames: Any, key: PRNGKeyArray) -> Array:
         windows = frames.reshape(1, -1, *frames.shape[2:]) if settings.shift_each == "frame" else frames
-        return shifted(jnp.asarray(windows), settings.frame_shift, key).reshape(frames.shape)
+        return random_shift(jnp.asarray(windows), settings.frame_shift, key).reshape(frames.shape)
 
     def is_camera(name: str) -> bool:
         return batch.steps.observation[name].ndim == 5 and voxels_name(name) not in batch.steps.observation
