@@ -13,6 +13,7 @@ from reverie.nn.stacked import Stacked
 from reverie.optim.optax_rules import check_rule
 from reverie.optim.optimiser import Optimiser
 from reverie.optim.schedules import Plateau, scheduled
+from reverie.optim.shampoo import scale_by_shampoo
 from reverie.settings import LearningSettings, Settings
 from reverie.settings.options import with_values
 from reverie.setup.budget import Budget
@@ -80,6 +81,24 @@ def test_shampoo_fits_correlated_inputs_far_sooner_than_adam(rng):
         return loss(jax.lax.scan(update, start, jnp.linspace(0.2, 0, 100))[0][0])
 
     assert last_loss("shampoo") < last_loss("adam") / 10
+
+
+def test_shampoo_works_alone_in_an_optax_chain(rng):
+    chain = optax.chain(optax.clip_by_global_norm(5.0), scale_by_shampoo(), optax.scale_by_learning_rate(0.1))
+    adam, own = optax.chain(optax.clip_by_global_norm(5.0), optax.adam(0.1)), optimiser(clip_norm=5.0)
+    by_chain = by_adam = by_own = {"matrix": jnp.zeros((4, 6)), "bias": jnp.zeros(6)}
+    chain_state, adam_state, own_state = chain.init(by_chain), adam.init(by_adam), own.init(by_own)
+    update, step = jax.jit(chain.update), jax.jit(own.step)
+    for _ in range(10):
+        gradients = {name: jnp.array(3 * rng.normal(size=each.shape)) for name, each in by_chain.items()}
+        changes, chain_state = update(gradients, chain_state, by_chain)
+        assert jnp.sqrt(jnp.mean(changes["matrix"] ** 2)) == pytest.approx(0.1 * 0.25, rel=1e-4)
+        by_chain = optax.apply_updates(by_chain, changes)
+        changes, adam_state = adam.update(gradients, adam_state)
+        by_adam = optax.apply_updates(by_adam, changes)
+        by_own, own_state, _ = step(by_own, gradients, own_state)
+    np.testing.assert_allclose(by_chain["bias"], by_adam["bias"], atol=1e-5)
+    np.testing.assert_allclose(by_chain["matrix"], by_own["matrix"], atol=1e-5)
 
 
 def test_stacked_copies_step_as_each_would_alone(rng):

@@ -13,16 +13,12 @@ from jaxtyping import Array, Float, Int
 from reverie.nn.layers import filled
 from reverie.nn.naming import stored
 from reverie.nn.parts import with_parts_of
-from reverie.nn.stacked import Stacked
 from reverie.optim.optax_rules import rule_named
 from reverie.optim.schedules import Plateau
-from reverie.optim.shampoo import Preconditioner, can_precondition, update_preconditioners
+from reverie.optim.shampoo import scale_by_shampoo
 from reverie.settings import LearningSettings
 
-_MOMENTUM = 0.9
 _LARGE = 2**17
-# The root mean square of Adam's steps is about this share of its rate, so one rate suits both.
-_STEP_SIZE = 0.25
 
 
 class OptimiserState(eqx.Module):
@@ -47,32 +43,33 @@ class Optimiser:
         if self.settings.uses_optax:
             arrays = jax.tree.leaves(self._rule.init(jax.tree.leaves(weights)))
             return OptimiserState(count, None, None, [jax.device_put(np.array(each)) for each in arrays], plateau)
-        first = jax.tree.map(lambda each: filled(each.shape), weights)
-        return OptimiserState(count, first, self._second_moments(weights), [], plateau)
+        if self.settings.optimiser == "shampoo":
+            moments = scale_by_shampoo().init(weights)
+            return OptimiserState(count, moments.mu, moments.nu, [], plateau)
+        # Optax's own `init` would compile a kernel for each shape.
+        first, second = (jax.tree.map(lambda each: filled(each.shape), weights) for _ in range(2))
+        return OptimiserState(count, first, second, [], plateau)
 
     def step(self, weights: Any, gradients: Any, state: OptimiserState) -> tuple[Any, OptimiserState, Float[Array, ""]]:
         """The new weights and state, and the gradient's norm before clipping. Frozen parts count in neither."""
         if self.settings.freeze:
             gradients = self._with_frozen(optax.tree.zeros_like(gradients), gradients)
-        layout: Any
-        slopes, layout = jax.tree.flatten(gradients)
         # XLA compiles a kernel for each shape, and one long vector has one. Large arrays are not worth moving.
-        pieces = [each if each.size < _LARGE else jnp.sqrt(jnp.sum(each**2)) for each in slopes]
+        pieces = [each if each.size < _LARGE else jnp.sqrt(jnp.sum(each**2)) for each in jax.tree.leaves(gradients)]
         norm = jnp.linalg.norm(jnp.concatenate([each.ravel() for each in pieces]))
-        slopes = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), slopes)
+        gradients = optax.tree.scale(self.clip_norm / jnp.maximum(norm, self.clip_norm), gradients)
         if self.settings.uses_optax:
             leaves = jax.tree.leaves(weights)
             rule = jax.tree.unflatten(jax.tree.structure(jax.eval_shape(self._rule.init, leaves)), state.rule)
-            steps, rule = self._rule.update(slopes, rule, leaves)
-            moved = jax.tree.unflatten(layout, optax.apply_updates(leaves, steps))
+            steps, rule = self._rule.update(jax.tree.leaves(gradients), rule, leaves)
+            moved = jax.tree.unflatten(jax.tree.structure(weights), optax.apply_updates(leaves, steps))
             state = OptimiserState(state.count + 1, None, None, jax.tree.leaves(rule), state.plateau)
         else:
-            firsts = layout.flatten_up_to(state.first_moment)
-            seconds = update_preconditioners(layout.flatten_up_to(state.second_moment), slopes, state.count)
-            results = [self._moved(*each, state.count) for each in zip(slopes, firsts, seconds, strict=True)]
-            directions, first, second = (jax.tree.unflatten(layout, each) for each in zip(*results, strict=True))
+            scale_by = scale_by_shampoo if self.settings.optimiser == "shampoo" else optax.scale_by_adam
+            moments = optax.ScaleByAdamState(state.count, state.first_moment, state.second_moment)
+            directions, moments = scale_by(eps=self.epsilon).update(gradients, moments)
             moved = optax.tree.add_scale(weights, -self.rate, directions)
-            state = OptimiserState(state.count + 1, first, second, [], state.plateau)
+            state = OptimiserState(moments.count, moments.mu, moments.nu, [], state.plateau)
         return self._with_frozen(weights, moved), state, norm
 
     @property
@@ -81,23 +78,3 @@ class Optimiser:
 
     def _with_frozen(self, source: Any, tree: Any) -> Any:
         return with_parts_of(source, tree, self.settings.freeze, "any/weights")
-
-    def _second_moments(self, weights: Any, stacked_axes: int = 0) -> Any:
-        def second(node: Any) -> Any:
-            if isinstance(node, Stacked):
-                return Stacked(self._second_moments(node.copies, stacked_axes + 1))
-            is_preconditioned = self.settings.optimiser == "shampoo" and can_precondition(node.shape[stacked_axes:])
-            return Preconditioner.empty(node.shape) if is_preconditioned else filled(node.shape)
-
-        return jax.tree.map(second, weights, is_leaf=lambda node: isinstance(node, Stacked))
-
-    def _moved(self, gradient: Array, first: Array, second: Any, count: Array) -> tuple[Array, Array, Any]:
-        """One weight's direction and new moments. A whitened one has Nesterov's momentum, and steps of fixed size."""
-        if not isinstance(second, Preconditioner):
-            moments = optax.ScaleByAdamState(count, first, second)
-            direction, moments = optax.scale_by_adam(eps=self.epsilon).update(gradient, moments)
-            return direction, moments.mu, moments.nu
-        first = _MOMENTUM * first + (1 - _MOMENTUM) * gradient
-        direction = second.precondition(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
-        unit = direction * jax.lax.rsqrt(jnp.sum(direction**2, axis=(-2, -1), keepdims=True) + 1e-30)
-        return unit * (_STEP_SIZE * (gradient.shape[-2] * gradient.shape[-1]) ** 0.5), first, second

@@ -39,10 +39,6 @@ class Plateau(eqx.Module):
         total, is_due = self.total + loss, updates % _UPDATES_PER_CHECK == 0
         mean, earlier = total / _UPDATES_PER_CHECK, jnp.minimum(updates // _UPDATES_PER_CHECK - 1, _CHECKS_KEPT)
         is_worse = is_due & (earlier > 0) & (mean * earlier > self.checks.sum())
-        return Plateau(
-            jnp.where(
-                is_worse, jnp.maximum(self.share * settings.plateau_factor, settings.least_rate_share), self.share
-            ),
-            jnp.where(is_due, 0, total),
-            jnp.where(is_due, jnp.concatenate([mean[None], self.checks[:-1]]), self.checks),
-        )
+        lowered = jnp.maximum(self.share * settings.plateau_factor, settings.least_rate_share)
+        checks = jnp.where(is_due, jnp.concatenate([mean[None], self.checks[:-1]]), self.checks)
+        return Plateau(jnp.where(is_worse, lowered, self.share), jnp.where(is_due, 0, total), checks)

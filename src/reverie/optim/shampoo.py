@@ -1,6 +1,7 @@
-"""Whitening a matrix's gradient along one axis: a one-sided Shampoo (Gupta et al., 2018).
+"""One-sided Shampoo (Gupta et al., 2018), as an Optax transformation.
 
-The inputs of a layer are strongly correlated, so plain gradients move it in a few directions only.
+The inputs of a layer are strongly correlated, so plain gradients move it in a few directions only. Multiplying
+a matrix's gradient by the inverse root of its covariance along one axis evens those directions out.
 """
 
 from collections.abc import Sequence
@@ -11,24 +12,30 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float, Int
 
 from reverie.nn.layers import filled
 from reverie.nn.naming import static, stored
+from reverie.nn.stacked import Stacked
 
 _LONGEST_AXIS = 320
-# In updates. Both cost more than the whitening itself, and what they measure changes slowly.
+# In updates. Both cost more than applying the preconditioner, and what they measure changes slowly.
 _SAMPLE_EVERY, _INVERT_EVERY = 4, 64
 _DECAY, _DAMPING = 0.93, 1e-3
 # The first covariances have seen few gradients, and their other directions would magnify rounding.
 _EARLY_DAMPING = 0.05
+_MOMENTUM = 0.9
+# The root mean square of Adam's steps is about this share of its rate, so one rate suits both.
+_STEP_SIZE = 0.25
 
 Matrices = Float[Array, "*copies inputs outputs"]
+Squares = Float[Array, "*copies side side"]
 
 
 class Preconditioner(eqx.Module):
-    covariance: Float[Array, "*copies side side"] = stored("covariance")
-    inverse_root: Float[Array, "*copies side side"] = stored("inverse_root")
+    covariance: Squares = stored("covariance")
+    inverse_root: Squares = stored("inverse_root")
     of_inputs: bool = static()
 
     @staticmethod
@@ -41,16 +48,55 @@ class Preconditioner(eqx.Module):
     def precondition(self, gradient: Matrices) -> Matrices:
         return self.inverse_root @ gradient if self.of_inputs else gradient @ self.inverse_root
 
-    def square(self, gradient: Matrices) -> Float[Array, "*copies side side"]:
+    def square(self, gradient: Matrices) -> Squares:
         return gradient @ gradient.mT if self.of_inputs else gradient.mT @ gradient
 
 
-def can_precondition(shape: tuple[int, ...]) -> bool:
-    return len(shape) == 2 and 1 < min(shape) <= _LONGEST_AXIS
+def scale_by_shampoo(eps: float = 1e-8) -> optax.GradientTransformation:
+    """Shampoo for matrices, and Adam with this `eps` for all other arrays. Chain it with a learning rate.
+
+    The state is Adam's, with a `Preconditioner` in place of each matrix's second moment.
+    """
+
+    def init(weights: Any) -> optax.ScaleByAdamState:
+        first = jax.tree.map(lambda each: filled(each.shape), weights)
+        return optax.ScaleByAdamState(jax.device_put(np.int32(0)), first, _empty_second_moments(weights))
+
+    def scale(gradient: Array, first: Array, second: Any, count: Int[Array, ""]) -> tuple[Array, Array, Any]:
+        if not isinstance(second, Preconditioner):
+            direction, adam = optax.scale_by_adam(eps=eps).update(
+                gradient, optax.ScaleByAdamState(count, first, second)
+            )
+            return direction, adam.mu, adam.nu
+        # Nesterov's momentum, and a step of fixed size.
+        first = _MOMENTUM * first + (1 - _MOMENTUM) * gradient
+        direction = second.precondition(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
+        unit = direction * jax.lax.rsqrt(jnp.sum(direction**2, axis=(-2, -1), keepdims=True) + 1e-30)
+        return unit * (_STEP_SIZE * (gradient.shape[-2] * gradient.shape[-1]) ** 0.5), first, second
+
+    def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
+        leaves, tree = jax.tree.leaves(gradients), jax.tree.structure(gradients)
+        seconds = _update_preconditioners(tree.flatten_up_to(state.nu), leaves, state.count)
+        results = map(partial(scale, count=state.count), leaves, jax.tree.leaves(state.mu), seconds)
+        directions, first, second = map(tree.unflatten, zip(*results, strict=True))
+        return directions, optax.ScaleByAdamState(state.count + 1, first, second)
+
+    return optax.GradientTransformation(init, update)
 
 
-def update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
-    """The whiteners among the moments, after one more update."""
+def _empty_second_moments(weights: Any, stacked_axes: int = 0) -> Any:
+    def empty(node: Any) -> Any:
+        if isinstance(node, Stacked):
+            return Stacked(_empty_second_moments(node.copies, stacked_axes + 1))
+        shape = node.shape[stacked_axes:]
+        is_matrix = len(shape) == 2 and 1 < min(shape) <= _LONGEST_AXIS
+        return Preconditioner.empty(node.shape) if is_matrix else filled(node.shape)
+
+    return jax.tree.map(empty, weights, is_leaf=lambda node: isinstance(node, Stacked))
+
+
+def _update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
+    """All of them share two conditionals, which compile sooner than two for each."""
     chosen = {index: each for index, each in enumerate(moments) if isinstance(each, Preconditioner)}
     if not chosen:
         return list(moments)
@@ -71,10 +117,8 @@ def update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], c
     ]
 
 
-def _inverse_root(
-    covariance: Float[Array, "*copies side side"], damping: Float[Array, ""]
-) -> Float[Array, "*copies side side"]:
-    """Up to a factor."""
+def _inverse_root(covariance: Squares, damping: Float[Array, ""]) -> Squares:
+    """C^(-1/2), up to a factor."""
     if covariance.ndim > 2:
         # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
         return jax.lax.map(partial(_inverse_root, damping=damping), covariance)
