@@ -42,7 +42,7 @@ class Episode:
     starts_trial: bool = True
     """False where the episode goes on with the previous episode's task and belief."""
     task: int | None = None
-    """Its place among the run's tasks, which the test tasks follow."""
+    """Its index among the run's training tasks, followed by the test tasks."""
     dense_rewards: Float[np.ndarray, " decisions"] | None = None
     """Where the rewards are sparse, those to learn from."""
     players: Int[np.ndarray, " decisions+1"] | None = None
@@ -56,7 +56,7 @@ class Episode:
     has_unit_actions: bool = False
     """The actions are not in the environment's units: -1 and 1 stand for its bounds."""
     has_discrete_actions: bool = False
-    """The actions are choices, even if some of the whole numbers between them never occur."""
+    """The actions are discrete, even if some of the whole numbers between them never occur."""
     action_space: Any = None
     observation_spaces: Mapping[str, Any] = field(default_factory=dict)
     """With `action_space`, the Gymnasium spaces that the log declares."""
@@ -73,10 +73,9 @@ class Episode:
         object.__setattr__(self, "steps", self.steps or len(self) * (self.action_repeat or 1))
         if not isinstance(self.disturbances, Mapping) or self.disturbances.keys() & observations.keys():
             raise ReverieError("Disturbances must be a dict of arrays, under names that no observation has.")
-        object.__setattr__(
-            self, "disturbances", {name: np.atleast_1d(rows) for name, rows in self.disturbances.items()}
-        )
-        for name, rows in (observations | self.disturbances).items():
+        disturbances = {name: np.atleast_1d(rows) for name, rows in self.disturbances.items()}
+        object.__setattr__(self, "disturbances", disturbances)
+        for name, rows in (observations | disturbances).items():
             if len(rows) != len(self) + 1:
                 raise ReverieError(
                     f"{'Observation' if name in observations else 'Disturbance'} {name!r} has {len(rows)} rows for "
@@ -86,11 +85,11 @@ class Episode:
         if self.action_names and len(set(self.action_names)) != (size := math.prod(self.actions.shape[1:])):
             raise ReverieError(f"action_names is {list(self.action_names)}. Give {size} different names, or none.")
         for name in ("rewards", "dense_rewards"):
-            if (given := getattr(self, name)) is not None:
-                object.__setattr__(self, name, np.asarray(given))
-                if np.shape(given) != (len(self),):
+            if (rewards := getattr(self, name)) is not None:
+                object.__setattr__(self, name, np.asarray(rewards))
+                if np.shape(rewards) != (len(self),):
                     raise ReverieError(
-                        f"Rewards have shape {np.shape(given)} for {len(self)} actions. Give one number for each."
+                        f"Rewards have shape {np.shape(rewards)} for {len(self)} actions. Give one number for each."
                     )
 
     def __len__(self) -> int:
@@ -192,12 +191,12 @@ class Batch(NamedTuple):
 
 
 class Position(NamedTuple):
-    """Where an update lies in its run."""
+    """How far the run has come when an update is made, for schedules."""
 
     steps: Int[Any, ""] = np.int32(0)
-    """Of the environment."""
+    """Environment steps so far."""
     share: Float[Any, ""] = np.float32(0)
-    """Of the way to the run's first limit."""
+    """From 0 to 1: the share used of whichever limit is nearest."""
     updates: Int[Any, ""] = np.int32(0)
 
 
@@ -234,7 +233,7 @@ def voxels_name(cloud: str) -> str:
 
 @dataclass(frozen=True)
 class Controls:
-    """An agent's action: continuous values in [-1, 1], and then a one-hot group for each choice."""
+    """An agent's action: continuous values in [-1, 1], and then a one-hot group for each discrete action."""
 
     continuous: int
     choices: tuple[int, ...] = ()
@@ -314,10 +313,10 @@ class DataNeeds:
 
     batch_size: int
     window: int
-    warmup_episodes: int
-    warmup_hold: float
-    updates_per_episode: int
-    updates_per_decision: float
+    warmup_episodes: int = 0
+    warmup_hold: float = 1.0
+    updates_per_episode: int = 0
+    updates_per_decision: float = 0.0
     favour_ends: bool = True
     """Show an episode's first and last rows as often as the rest, which uniform starts do not."""
     early_updates: int = 0
@@ -334,14 +333,18 @@ class DataNeeds:
     ring_rows: int = 0
     """If not 0, windows come from so many of the newest rows, by the priorities that updates give back."""
     warmup_rows: int = 0
-    """Those that earn no update."""
+    """The first so many rows earn no update."""
     updates_per_log: int = 50
     learns: bool = True
+    quick_episodes: bool = False
+    """It may end thousands of episodes in a second, so several share a file and a row of metrics."""
+    calibration: bool = True
+    """It makes forecasts, so the run leaves time to calibrate them."""
 
     def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
-        """Updates that the run's n-th episode pays for. A rate per episode counts the warm-up as one."""
+        """The updates that the run's n-th episode earns. A rate per episode counts the warm-up as one."""
         if self.updates_per_episode:
-            return self.updates_per_episode * (episode_number >= self.warmup_episodes)
+            return self.updates_per_episode if episode_number >= self.warmup_episodes else 0
         rows_before, rows_after = max(rows_before, self.warmup_rows), max(rows_after, self.warmup_rows)
         early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
         return self.updates_per_decision * (rows_after - rows_before) + self.early_updates * early / _EARLY_ROWS

@@ -75,7 +75,7 @@ def test_an_unroll_is_judged_episode_by_episode(final_step):
     state = with_arrays(state, named_arrays(state) | {"behaviour/statistics/critic/variance": np.float32(4)})
     steps, mask = random_batch(VECTOR_SPEC, [10])
     steps.is_terminal[:, 0], steps.is_first[:, 0] = np.arange(10) == 2, np.isin(np.arange(10), [3, 6])
-    judged, _ = agent.judged(state, *jax.tree.map(jnp.asarray, (steps, mask)), jnp.zeros((1, 0)))
+    judged, _ = agent.estimate_advantages(state, *jax.tree.map(jnp.asarray, (steps, mask)), jnp.zeros((1, 0)))
     values = (
         2 * np.asarray(state.networks.critic(state.normaliser(jax.tree.map(jnp.asarray, steps.observation))))[:, 0, 0]
     )
@@ -98,7 +98,7 @@ def test_updates_carry_the_memory_that_acting_had():
     carry = jnp.asarray(agent.first_update_carry(state))
     for start in (0, 3):
         unroll = jax.tree.map(lambda each, start=start: each[start : start + 4], steps)
-        judged, carry = agent.judged(state, unroll, jnp.ones((4, 2), bool), carry)
+        judged, carry = agent.estimate_advantages(state, unroll, jnp.ones((4, 2), bool), carry)
         np.testing.assert_allclose(judged.memory, acting[start : start + 3], atol=1e-6)
     assert np.abs(carry).min() > 0
 
@@ -122,7 +122,7 @@ def test_n_step_targets_stop_at_an_end_and_go_on_with_the_best_legal_move():
     steps, mask = random_batch(spec, [4, 3, 2])
     steps = steps._replace(legal_moves=np.tile(np.eye(3, dtype=bool), (4, 1, 1)))
     steps, mask = jax.tree.map(jnp.asarray, (steps, mask))
-    _, outlook = agent.outlook(state, state.normaliser, steps, mask)
+    _, outlook = agent.n_step_targets(state, state.normaliser, steps, mask)
     logits = state.target.logits(state.normaliser({"state": steps.observation["state"][-1]}))
     values, rewards = np.diag(jax.nn.softmax(logits) @ np.linspace(-10, 10, 51)), np.asarray(steps.reward)
     wanted = [

@@ -14,7 +14,7 @@ class State(eqx.Module):
 def after(average, updates):
     for update in updates:
         state = State(np.array(float(update)), np.array(update))
-        average.follow(state, update)
+        average.update(state, update)
     return average.to_store(state)
 
 

@@ -1,5 +1,6 @@
 """A2C and PPO: every environment unrolls, and one update learns from those steps alone."""
 
+import math
 from dataclasses import replace
 from typing import Any, final
 
@@ -24,8 +25,8 @@ Memory = Float[Array, "envs memory"]
 
 _ROWS_PER_LOG, _ROWS_IN_SCALE = 4096, 20_000
 # Returns are smaller than this until some reward has come.
-_NOTHING = 1e-10
-_ROWS_TO_HALVE_PEAK, _CALMEST = 100_000, 0.1
+_TINY = 1e-10
+_ROWS_TO_HALVE_PEAK, _LEAST_SHARE = 100_000, 0.1
 
 
 class State(eqx.Module):
@@ -33,30 +34,35 @@ class State(eqx.Module):
     normaliser: Normaliser = stored("behaviour/statistics")
     scale: ValueScale = stored("behaviour/statistics/critic")
     peak_error: Float[Array, ""] = stored("behaviour/statistics/critic/peak_error")
-    """The size of the advantages at their largest lately."""
+    """A slowly decaying maximum of the advantages' standard deviation."""
     optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
 @final
 class OnPolicyAgent(ModelFreeAgent):
-    """An update judges its unroll with the weights that made it, so acting has nothing to store but its memory.
+    """An update recomputes likelihoods and values with the weights that collected the unroll, so acting stores none.
 
-    Updates hand each other the same memory: that from before the row which two unrolls share.
+    Consecutive unrolls share one row. The carry between updates is the recurrent memory from before that row.
     """
 
     @property
     def needs(self) -> DataNeeds:
         ours, envs = self.settings.on_policy, self.settings.env.envs * self.settings.mesh.processes
-        window = ours.unroll + 1 + (ours.final_step == "skip")
-        needs = DataNeeds(envs, window, 0, 1.0, 0, 0.0, unroll=ours.unroll)
-        return replace(needs, updates_per_log=-(-_ROWS_PER_LOG // (ours.unroll * envs)), learns=ours.epochs > 0)
+        return DataNeeds(
+            batch_size=envs,
+            window=ours.unroll + (2 if ours.final_step == "skip" else 1),
+            unroll=ours.unroll,
+            updates_per_log=math.ceil(_ROWS_PER_LOG / (ours.unroll * envs)),
+            learns=ours.epochs > 0,
+            quick_episodes=True,
+            calibration=False,
+        )
 
     def init(self, rng: np.random.Generator) -> State:
         normaliser = Normaliser.empty(self.spec, self.settings.model)
         networks = ActorCritic(rng, normaliser.size, self.spec.controls, self.settings)
-        return State(
-            networks, normaliser, ValueScale(filled(()), filled(())), filled(()), self.first_optimiser(networks)
-        )
+        scale = ValueScale(filled(()), filled(()))
+        return State(networks, normaliser, scale, peak_error=filled(()), optimiser=self.first_optimiser(networks))
 
     def first_update_carry(self, state: State) -> Memory:
         return filled((self.needs.batch_size, state.networks.memory_size))
@@ -67,41 +73,39 @@ class OnPolicyAgent(ModelFreeAgent):
     def act(
         self, state: State, carry: Memory, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Memory, Actions]:
-        networks, readings = state.networks, state.normaliser(step.observation)
+        networks, observation = state.networks, state.normaliser(step.observation)
         last = last_action(self.spec.controls, step.action, step.is_first)
-        memory = networks.remembered(carry, readings, last, step.is_first)
+        memory = networks.remembered(carry, observation, last, step.is_first)
         noise = None if explore is None else explore * jax.random.normal(key, last.shape)
-        wanted = networks.action(networks.features(readings, memory, last), step.legal_moves, noise)
+        wanted = networks.action(networks.features(observation, memory, last), step.legal_moves, noise)
         return memory, within_reach(self.spec.controls, wanted, last)
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
     ) -> tuple[State, Metrics, Memory]:
         steps, mask = self.layout.split(jax.tree.map(jnp.asarray, batch), "batch", 1)
-        judged, carry = self.judged(state, steps, mask, carry)
-        counts, is_fresh = judged.counts, state.scale.variance < _NOTHING**2
+        rollout, carry = self.estimate_advantages(state, steps, mask, carry)
+        counts, is_fresh = rollout.counts, state.scale.variance < _TINY**2
         rate = jnp.where(is_fresh, 1.0, jnp.minimum(counts.sum() / _ROWS_IN_SCALE, 1))
-        scale, normaliser = (
-            state.scale.update_preconditioners(judged.value, counts, rate),
-            state.normaliser.updated(steps.observation, mask),
-        )
-        centred = judged.advantage - masked_mean(judged.advantage, counts)
+        scale = state.scale.update_preconditioners(rollout.value, counts, rate)
+        normaliser = state.normaliser.updated(steps.observation, mask)
+        centred = rollout.advantage - masked_mean(rollout.advantage, counts)
         error = jnp.sqrt(masked_mean(centred**2, counts))
-        judged = judged._replace(
-            moves=judged.moves._replace(readings=normaliser(steps.observation)[:-1]),
-            advantage=centred / (error + 1e-4 * scale.unit + _NOTHING),
-            value=(judged.value - scale.mean) / scale.unit,
+        rollout = rollout._replace(
+            moves=rollout.moves._replace(readings=normaliser(steps.observation)[:-1]),
+            advantage=centred / (error + 1e-4 * scale.unit + _TINY),
+            value=(rollout.value - scale.mean) / scale.unit,
         )
         networks = scale.converted(state.networks, state.scale)
         peak = jnp.maximum(error, state.peak_error * 0.5 ** (counts.sum() / _ROWS_TO_HALVE_PEAK))
         # Once a task is solved, the advantages are noise. With no clip, full steps along it would undo the policy.
-        calm = 1.0 if self.settings.on_policy.clip_ratio else jnp.clip(2 * error / (peak + _NOTHING), _CALMEST, 1)
+        share = 1.0 if self.settings.on_policy.clip_ratio else jnp.clip(2 * error / (peak + _TINY), _LEAST_SHARE, 1)
         # Where environments have gone idle, the few rows left should not move the weights as far as a full batch.
-        share = calm * jnp.minimum(2 * counts.mean(), 1)
-        networks, optimiser, metrics = self._studied(networks, state.optimiser, judged, key, position, share)
+        share = share * jnp.minimum(2 * counts.mean(), 1)
+        networks, optimiser, metrics = self._optimise(networks, state.optimiser, rollout, key, position, share)
         return State(networks, normaliser, scale, peak, optimiser), metrics | {"value/mean": scale.mean}, carry
 
-    def judged(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
+    def estimate_advantages(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
         behaviour, last = self.settings.behaviour, last_action(self.spec.controls, steps.action, steps.is_first)
         moves = Moves(
@@ -117,29 +121,30 @@ class OnPolicyAgent(ModelFreeAgent):
         advantages = generalised_advantages(steps.reward[1:], discounts, values, counts, behaviour.return_lambda)
         before = jnp.concatenate([memory[None], memories[:-1]])
         moves = jax.tree.map(lambda each: each[:-1], moves)
-        judged = Judged(moves, before[:-1], likelihood[:-1], advantages, advantages + values[:-1], counts)
-        return judged, before[jnp.maximum(lengths - 1, 0), jnp.arange(len(lengths))]
+        rollout = Judged(moves, before[:-1], likelihood[:-1], advantages, advantages + values[:-1], counts)
+        return rollout, before[jnp.maximum(lengths - 1, 0), jnp.arange(len(lengths))]
 
-    def _studied(
+    def _optimise(
         self,
         networks: ActorCritic,
         moments: OptimiserState,
-        judged: Judged,
+        rollout: Judged,
         key: PRNGKeyArray,
         position: Position,
         share: Float[Array, ""],
     ) -> tuple[ActorCritic, OptimiserState, Metrics]:
-        ours, counts = self.settings.on_policy, judged.counts
-        runs = _in_runs(judged, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1)
-        runs, total = self.layout.whole(runs), len(runs.counts)
+        """Several epochs of minibatch steps, at `share` of the learning rate."""
+        ours, counts = self.settings.on_policy, rollout.counts
+        sequences = _cut_into_sequences(
+            rollout, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1
+        )
+        sequences, total = self.layout.whole(sequences), len(sequences.counts)
         parts = min(ours.minibatches, total)
 
-        def learn(learned: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
-            networks, moments, _ = learned
-            posterior_batch = self.layout.split(
-                jax.tree.map(lambda each: jnp.swapaxes(each[chosen], 0, 1), runs), "batch", 1
-            )
-            gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, posterior_batch, self.settings)
+        def learn(carry: tuple[Any, ...], chosen: Array) -> tuple[tuple[Any, ...], Metrics]:
+            networks, moments, _ = carry
+            minibatch = self.layout.split(jax.tree.map(lambda each: each[chosen].swapaxes(0, 1), sequences), "batch", 1)
+            gradients, metrics = jax.grad(ActorCritic.loss, has_aux=True)(networks, minibatch, self.settings)
             optimiser = self.optimiser(moments.count, position)
             networks, moments, norm = replace(optimiser, rate=share * optimiser.rate).step(networks, gradients, moments)
             return (networks, moments, gradients), metrics | {"policy/gradient_norm": norm}
@@ -147,8 +152,8 @@ class OnPolicyAgent(ModelFreeAgent):
         orders = jnp.tile(jnp.arange(total), (ours.epochs, 1))
         if parts > 1:
             orders = jax.random.permutation(key, orders, axis=1, independent=True)
-        lessons = orders[:, : total - total % parts].reshape(ours.epochs * parts, -1)
-        (networks, moments, gradients), metrics = jax.lax.scan(learn, (networks, moments, networks), lessons)
+        minibatches = orders[:, : total - total % parts].reshape(ours.epochs * parts, -1)
+        (networks, moments, gradients), metrics = jax.lax.scan(learn, (networks, moments, networks), minibatches)
         names = jax.tree.leaves(stored_names(networks))
         histograms = {
             f"{kind}/{name}": values
@@ -158,13 +163,12 @@ class OnPolicyAgent(ModelFreeAgent):
         return networks, moments, jax.tree.map(jnp.mean, metrics) | histograms
 
 
-def _in_runs(judged: Judged, length: int) -> Judged:
-    """Cut along time, with the leading axes [run, time]. The last runs are padded with rows that do not count."""
+def _cut_into_sequences(rollout: Judged, length: int) -> Judged:
+    """The leading axes become [sequence, time]. The last sequences are padded with rows that do not count."""
 
     def cut(column: Array) -> Array:
         (time, batch, *rest), pieces = column.shape, -(-len(column) // length)
         column = jnp.pad(column, [(0, pieces * length - time), *[(0, 0)] * (column.ndim - 1)])
         return column.reshape(pieces, length, batch, *rest).swapaxes(1, 2).reshape(pieces * batch, length, *rest)
 
-    runs: Judged = jax.tree.map(cut, judged)
-    return runs
+    return Judged(*jax.tree.map(cut, rollout))

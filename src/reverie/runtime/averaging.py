@@ -16,14 +16,14 @@ _UPDATES_PER_SAMPLE = 5
 
 
 class Average:
-    """In a checkpoint it takes the weights' names, and the weights that learning goes on from join the optimiser's."""
+    """A checkpoint stores the average under the weights' names, and the last weights under the optimiser's."""
 
     def __init__(self, share: float, stored: Mapping[str, Shaped[np.ndarray, "..."]], updates: int) -> None:
         """It covers about the last `share` of the updates. With 0 there is no average."""
         self._share, self._sampled_at = share, updates - updates % _UPDATES_PER_SAMPLE
         self._weights = _weights_of(stored) if share else {}
 
-    def follow(self, state: Any, updates: int) -> None:
+    def update(self, state: Any, updates: int) -> None:
         if self._share and updates >= self._sampled_at + _UPDATES_PER_SAMPLE:
             rate = min(1.0, (updates - self._sampled_at) / (self._share * updates))
             now = _weights_of(named_arrays(state))

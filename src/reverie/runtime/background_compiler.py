@@ -1,4 +1,4 @@
-"""Compiling each function while a run does what it can without it."""
+"""Compiling an agent's functions in threads, while the run goes on with what does not need them."""
 
 import time
 import timeit
@@ -11,7 +11,7 @@ from reverie.runtime import compiled
 
 
 class BackgroundCompiler:
-    """Tracing the update leaves a core idle, which compiles the collector. Tests wait, to bound the memory."""
+    """Compiles the update and the collecting policy side by side. The test policy comes last, to save memory."""
 
     def __init__(self) -> None:
         self.seconds = 0.0

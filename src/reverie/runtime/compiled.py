@@ -34,7 +34,7 @@ def update(
 ) -> tuple[Any, dict[str, jax.Array], Any]:
     """The memory of the old state and carry is reused, so they must not be read again."""
     state, metrics, carry = agent.update(state, batch, typed_key(key), carry, position)
-    return agent.layout.pinned(state), *agent.layout.whole((metrics, carry))
+    return agent.layout.pinned(state), agent.layout.whole(metrics), agent.layout.whole(carry)
 
 
 @jit(static_argnums=(0, 3))
@@ -131,8 +131,9 @@ def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
     steps = steps._replace(importance=steps.reward if agent.settings.data.eventful_share else None)
     batch = Batch(steps._replace(priority=steps.reward if agent.needs.ring_rows else None), np.ones(shape, bool))
     sharding = Sharding(agent)
-    others = sharding.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
-    update.lower(sharding.learning, sharding.like_lent(state), sharding.batch(batch), *others).compile()
+    key, carry, position = sharding.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
+    shapes = sharding.shapes_for_updates(state)
+    update.lower(sharding.learning, shapes, sharding.batch(batch), key, carry, position).compile()
     _release_freed_memory()
 
 

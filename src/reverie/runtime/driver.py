@@ -11,7 +11,7 @@ from reverie.runtime.compiled import Actor
 
 
 class Driver:
-    """Acting moves the belief of every row. So rows that decide at different times have different actors."""
+    """An actor updates the belief of every row at once, so rows that decide at different times get different actors."""
 
     def __init__(self, agent: Agent, seed: int, purpose: str, *, explore: bool) -> None:
         self._agent, self._seed, self._purpose, self._explore = agent, seed, purpose, explore

@@ -9,18 +9,7 @@ from typing import Any, Self
 # Launchers that forward signals deliver one key press twice.
 _ECHO_SECONDS = 0.5
 # Each is taken only where it would end the process, so `nohup` and a program's own handlers still work.
-_OTHER_STOPS = (
-    "SIGHUP",
-    "SIGQUIT",
-    "SIGUSR1",
-    "SIGUSR2",
-    "SIGXCPU",
-    "SIGALRM",
-    "SIGVTALRM",
-    "SIGPROF",
-    "SIGPWR",
-    "SIGBREAK",
-)
+_OTHER_STOPS = ("HUP", "QUIT", "USR1", "USR2", "XCPU", "ALRM", "VTALRM", "PROF", "PWR", "BREAK")
 
 
 class Interrupts:
@@ -35,7 +24,7 @@ class Interrupts:
 
     def __enter__(self) -> Self:
         if threading.current_thread() is threading.main_thread():
-            others = [getattr(signal, name) for name in _OTHER_STOPS if hasattr(signal, name)]
+            others = [getattr(signal, f"SIG{name}") for name in _OTHER_STOPS if hasattr(signal, f"SIG{name}")]
             fatal = [number for number in others if signal.getsignal(number) == signal.SIG_DFL]
             self._previous = {each: signal.signal(each, self._note) for each in (signal.SIGINT, signal.SIGTERM, *fatal)}
         return self

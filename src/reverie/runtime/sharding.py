@@ -16,7 +16,7 @@ _MOST_BYTES_SENT_WHOLE = 8 * 2**20
 
 
 class Sharding:
-    """Between rounds, each process holds a whole state."""
+    """Between update blocks, each process holds a whole state. With no mesh, nothing moves."""
 
     def __init__(self, agent: Agent) -> None:
         plan = agent.settings.mesh
@@ -32,43 +32,41 @@ class Sharding:
         return state if self._is_plain else jax.device_put(state, self._of(state, self._own))
 
     def shared(self, tree: Any) -> Any:
-        """Whole on every device, from arrays that are the same in every process."""
+        """Replicated on every device, from arrays that are the same in every process."""
         return tree if self._is_plain else jax.tree.map(partial(_spread, self._whole.sharding()), tree)
 
     def batch(self, batch: Batch) -> Batch:
-        """Of many pictures, a replica gets only its own. The rest goes whole, so its statistics need no exchange."""
+        """Large images are split among the replicas. The rest is replicated, so its statistics need no exchange."""
         if self._is_plain:
             return batch
         split, whole = self._whole.sharding(None, "batch"), self._whole.sharding()
         return jax.tree.map(lambda each: _spread(split if _is_large(each) else whole, each), batch)
 
-    def lent(self, state: Any, carry: Any) -> tuple[Any, Any]:
-        """For updates, which reuse their memory. The state stays whole."""
+    def copy_for_updates(self, state: Any, carry: Any) -> tuple[Any, Any]:
+        """Updates reuse their arguments' memory, so they get a copy of the state, spread over the whole mesh."""
         if self._is_plain:
             return jax.device_put((state, carry), may_alias=False)
         own = self._of(state, self._own)
-        state = _seen_on(self._whole, jax.device_put(state, own, may_alias=False), own)
-        return _moved(state, self._of(state, self._whole)) if self._spans else state, carry
+        state = _view_on(self._whole, jax.device_put(state, own, may_alias=False), own)
+        return _reshard(state, self._of(state, self._whole)) if self._spans else state, carry
 
-    def returned(self, state: Any) -> Any:
+    def gather_after_updates(self, state: Any) -> Any:
         if self._is_plain:
             return state
         own = self._of(state, self._own)
         if self._spans:
-            state = _moved(state, jax.tree.map(lambda each: NamedSharding(self._whole.mesh, each.spec), own))
-        return _seen_on(self._own, state, own)
+            state = _reshard(state, jax.tree.map(lambda each: NamedSharding(self._whole.mesh, each.spec), own))
+        return _view_on(self._own, state, own)
 
-    def like_lent(self, state: Any) -> Any:
-        """To compile against."""
+    def shapes_for_updates(self, state: Any) -> Any:
+        """The shapes and shardings that `copy_for_updates` gives, to compile against."""
         if self._is_plain:
             return state
-        layout = self._of(state, self._whole)
-        return jax.tree.map(
-            lambda each, place: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=place), state, layout
-        )
+        places = self._of(state, self._whole)
+        return jax.tree.map(lambda each, at: jax.ShapeDtypeStruct(each.shape, each.dtype, sharding=at), state, places)
 
     def _of(self, state: Any, layout: Layout) -> Any:
-        """Every state of an agent has the same shardings, and every round needs them."""
+        """Every state of an agent has the same shardings, and every update block needs them."""
         if layout not in self._layouts:
             self._layouts[layout] = layout.of_state(state)
         return self._layouts[layout]
@@ -84,7 +82,7 @@ def _spread(sharding: NamedSharding, array: Any) -> jax.Array:
     return jax.make_array_from_callback(values.shape, sharding, lambda index: values[index])
 
 
-def _seen_on(layout: Layout, state: Any, shardings: Any) -> Any:
+def _view_on(layout: Layout, state: Any, shardings: Any) -> Any:
     """The same memory, as arrays on another mesh."""
 
     def seen(array: jax.Array, sharding: NamedSharding) -> jax.Array:
@@ -94,9 +92,9 @@ def _seen_on(layout: Layout, state: Any, shardings: Any) -> Any:
     return jax.tree.map(seen, state, shardings)
 
 
-def _moved(state: Any, shardings: Any) -> Any:
-    return jax.jit(_unchanged, out_shardings=shardings)(state)
+def _reshard(state: Any, shardings: Any) -> Any:
+    return jax.jit(_identity, out_shardings=shardings)(state)
 
 
-def _unchanged(state: Any) -> Any:
+def _identity(state: Any) -> Any:
     return state

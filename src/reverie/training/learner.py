@@ -153,13 +153,13 @@ class Learner:
             self.histograms = {name: each for name, each in arrays.items() if name != PRIORITIES}
         self._shapes |= done.shapes
         self.state, self._carry, self.updates = (
-            self._sharding.returned(done.state),
+            self._sharding.gather_after_updates(done.state),
             done.carry,
             self.updates + len(rows),
         )
         self.updates_owed = max(self.updates_owed - len(rows), 0.0)
         self.seconds_per_update = done.seconds / len(rows) if rows else self.seconds_per_update
-        self._average.follow(self.state, self.updates)
+        self._average.update(self.state, self.updates)
 
     def take_metrics(self) -> dict[str, float]:
         """Means over the updates since the last call."""

@@ -19,7 +19,7 @@ class UpdateBlock:
 
     def __init__(self, sharding: Sharding, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
         """The first `queued` updates do not wait for their own end before the next is handed to XLA."""
-        self.state, self.carry = sharding.lent(state, carry)
+        self.state, self.carry = sharding.copy_for_updates(state, carry)
         self.shapes: set[tuple[int, ...]] = set()
         self.seconds = 0.0
         self._sharding, self._thread, self._queued, self._started = sharding, thread, queued, time.monotonic()
