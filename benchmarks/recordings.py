@@ -8,7 +8,7 @@ import numpy as np
 
 from reverie.core import Batch, Controls, Input, Position, Spec, Step
 from reverie.envs import dm_control
-from reverie.envs.spaces.frames import resized
+from reverie.envs.spaces.frames import resize
 from reverie.models.assembly import build_world_model
 from reverie.models.learning import first_memory, first_optimiser, learn_model
 from reverie.models.world_model import WorldModel
@@ -38,7 +38,7 @@ def record(task: str, seed: int) -> Recording:
         env.reset(seed=int(rng.integers(2**31)))
         action, reward, data = np.zeros(shape), 0.0, env.unwrapped.physics.data
         for _ in range(ROWS):
-            frame = resized(env.render(), SIDE, SIDE)
+            frame = resize(env.render(), SIDE, SIDE)
             # A camera may follow the body, and the ground then seems to move.
             parts = data.geom_xpos[env.unwrapped.physics.model.geom_type != 0] - data.cam_xpos[0]
             rows.append((frame, action, reward, parts.ravel(), data.qvel.copy()))

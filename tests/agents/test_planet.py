@@ -12,7 +12,7 @@ from reverie.core import Controls, Input, Spec
 from reverie.envs.source import EnvSource
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
-from reverie.runs.parameters import parameter_counts
+from reverie.runs.checkpoints import parameter_counts
 from reverie.settings.options import values_of
 from reverie.training.train_request import Request
 

@@ -10,9 +10,8 @@ import pytest
 from toys import Ledge
 
 from reverie import Episode, ReverieError, read_episodes
-from reverie.datasets.conforming.angles import periods_of
+from reverie.datasets.conforming.analysis import are_noisy, periods_of
 from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs
-from reverie.datasets.conforming.noise import are_noisy
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.inference.forecasts import _like
 from reverie.pictures import range_of

@@ -21,7 +21,7 @@ CLOUD = Cloud((0, 0, 0, -1), (2, 2, 2, 1), voxels=2, points_per_voxel=3)
 
 
 def test_points_go_to_their_voxels_with_zero_padding():
-    grid = CLOUD.sampled(np.array([[0.5, 0.25, 0, 0], [1.5, 0, 1, 1], [9, -9, 9, -1]]))
+    grid = CLOUD.sample(np.array([[0.5, 0.25, 0, 0], [1.5, 0, 1, 1], [9, -9, 9, -1]]))
     assert grid[0].tolist() == [[128, 64, 0, 128, 255], [0] * 5, [0] * 5]
     assert grid[5].tolist() == [[128, 0, 0, 255, 255], [255, 0, 255, 0, 255], [0] * 5]
     assert np.flatnonzero(grid.any(axis=(1, 2))).tolist() == [0, 5]
@@ -31,14 +31,14 @@ def test_points_go_to_their_voxels_with_zero_padding():
 def test_neither_order_nor_repeats_matter_even_where_a_voxel_overflows(seed, count):
     rng = np.random.default_rng(seed)
     points = rng.uniform(0, 2, (count, 4))
-    grid, per_voxel = CLOUD.sampled(points), np.bincount((points[:, :3] // 1 @ [4, 2, 1]).astype(int), minlength=8)
-    np.testing.assert_array_equal(CLOUD.sampled(rng.permutation(np.vstack([points, points[:3]]))), grid)
+    grid, per_voxel = CLOUD.sample(points), np.bincount((points[:, :3] // 1 @ [4, 2, 1]).astype(int), minlength=8)
+    np.testing.assert_array_equal(CLOUD.sample(rng.permutation(np.vstack([points, points[:3]]))), grid)
     assert [len(np.unique(slots[slots[:, -1] > 0], axis=0)) for slots in grid] == np.minimum(per_voxel, 3).tolist()
 
 
 def test_the_embedding_ignores_the_order_of_slots_and_what_empty_ones_hold():
     coder = CloudCoder(np.random.default_rng(0), (2, 3, 5), (1, 1), 2, 8)
-    grid = CLOUD.sampled(np.random.default_rng(0).uniform(0, 2, (10, 4))).astype(float)
+    grid = CLOUD.sample(np.random.default_rng(0).uniform(0, 2, (10, 4))).astype(float)
     littered, moved = np.where(grid[..., -1:] > 0, grid, [7, 7, 7, 7, 0]), np.roll(grid, 1, axis=0)
     first, *same, other = jax.jit(CloudCoder.encode)(
         coder, jnp.array([grid, grid[:, ::-1], littered, moved]).reshape(4, -1)

@@ -11,7 +11,7 @@ from toys import Additive, Dot, Mixed
 
 from reverie import ReverieError
 from reverie.core import Controls
-from reverie.envs.adapter import adapted
+from reverie.envs.adapter import adapt
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
@@ -26,7 +26,7 @@ def env_spec_of(env, **settings):
 
 
 def record(env, **settings):
-    env = adapted(env)
+    env = adapt(env)
     env_spec, rng = env_spec_of(env, **settings), np.random.default_rng(0)
     batch = batch_of(simulators_of([env], env_spec), env_spec, 1, 0, "")
     batch.begin([0])

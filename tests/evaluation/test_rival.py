@@ -10,7 +10,7 @@ from toys import Additive
 
 from reverie.cli.main import main
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.stepping.env_replay import Script, return_of
+from reverie.envs.stepping.env_replay import Replayable, return_of
 from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.settings import EnvSettings
@@ -24,7 +24,7 @@ class Unseeded(Additive):
 def test_a_true_return_starts_from_the_recorded_state_and_stops_at_the_end():
     def staged(env):
         env_spec = EnvironmentSpec.of_env(env, EnvSettings(action_repeat=2), None, from_pixels=False)
-        simulator, script = LocalSimulator(env, env_spec), Script()
+        simulator, script = LocalSimulator(env, env_spec), Replayable()
         for order in (Order(seed=3), Order(np.float32([5, -1]), 2), Order(np.float32([50, -1]), 2)):
             script.play(simulator, order)
         return (

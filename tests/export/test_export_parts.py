@@ -36,13 +36,13 @@ def in_onnx(function, example):
 @pytest.mark.parametrize("shape", [(400, 600, 3), (700, 100, 3), (84, 84, 4), (24, 40, 1), (32, 32, 3)])
 def test_frames_round_to_the_same_bytes(shape):
     def prepare(frame):
-        return [pictures.resized(frame.astype(jnp.float32), 32)]
+        return [pictures.resize(frame.astype(jnp.float32), 32)]
 
     rng, blank = np.random.default_rng(0), np.zeros(shape, np.uint8)
     noisy = rng.integers(256, size=(3, *shape), dtype=np.uint8)
     runtimes = jax.jit(prepare), in_onnx(prepare, blank)
     for frame in (blank, blank + 255, *noisy):
-        wanted = frames.resized(frame, 32, 32)
+        wanted = frames.resize(frame, 32, 32)
         for runtime in runtimes:
             np.testing.assert_array_equal(runtime(frame)[0], wanted)
 

@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 
 from reverie.fewshot.learners import LEARNERS, new_learner
 from reverie.fewshot.learners.base import cross_entropy
-from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, changed
+from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, with_changes
 from reverie.fewshot.sliding import slide
 from reverie.nn.naming import named_arrays
 
@@ -22,7 +22,7 @@ ALL = np.ones(6, bool)
 
 
 def tiny(name, **settings):
-    return new_learner(changed(FewShotSettings(name), {"size": 8, "width": 8} | settings), channels=1, seed=0)
+    return new_learner(with_changes(FewShotSettings(name), {"size": 8, "width": 8} | settings), channels=1, seed=0)
 
 
 @jax.jit

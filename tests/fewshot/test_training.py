@@ -70,10 +70,10 @@ def test_ctrl_c_saves_and_resuming_gives_the_same_weights(tmp_path, model, monke
     def interrupted(learned, classes, seed, number):
         if number == 70:
             os.kill(os.getpid(), signal.SIGINT)
-        return updated(learned, classes, seed, number)
+        return update(learned, classes, seed, number)
 
-    updated = training.updated
-    monkeypatch.setattr(training, "updated", interrupted)
+    update = training.update
+    monkeypatch.setattr(training, "update", interrupted)
     assert train(tmp_path).updates == 71
     assert fewshot.train(KNOWN, out=tmp_path, updates=200).updates == 200
     np.testing.assert_equal(stored(tmp_path), stored(model.run))
@@ -90,7 +90,7 @@ def test_stored_names_stay(model):
 
 def test_an_update_that_is_not_finite_spoils_nothing(tmp_path, model, monkeypatch):
     shutil.copytree(model.run, tmp_path, dirs_exist_ok=True)
-    monkeypatch.setattr(training, "updated", lambda learned, *_: (learned, np.full(2, np.nan)))
+    monkeypatch.setattr(training, "update", lambda learned, *_: (learned, np.full(2, np.nan)))
     with pytest.raises(ReverieError, match="Update 201 gave NaN"):
         train(tmp_path, updates=300)
     assert fewshot.load(tmp_path).updates == 200
@@ -127,7 +127,7 @@ def test_a_mistake_leaves_no_folder(tmp_path, options, words):
 
 
 def test_a_learned_head_refuses_more_classes_than_it_has(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "updated", lambda learned, *_: (learned, np.zeros(2)))
+    monkeypatch.setattr(training, "update", lambda learned, *_: (learned, np.zeros(2)))
     with pytest.raises(ReverieError, match="learned for 3 classes"):
         train(tmp_path, learner="maml", zero_head=False, updates=1).score(NEW, ways=4)
 

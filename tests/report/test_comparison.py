@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from reverie.cli.main import main
-from reverie.runs.comparison import Course, Group, grouped
+from reverie.runs.comparison import Curve, Group, group_runs
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values
@@ -33,21 +33,21 @@ def made(finished_run, tmp_path):
             for step in range(10, steps + 1, 10)
         ]
         folder.metrics.write_text("".join(json.dumps(row) + "\n" for row in rows))
-        return Course.of(name, folder)
+        return Curve.of(name, folder)
 
     return make
 
 
 def test_seeds_are_grouped_and_labels_say_what_differs(made):
     courses = [made("a", 0), made("b", 1, keep_checkpoints=9), made("c", 0, horizon=5)]
-    (groups,) = grouped(courses).values()
+    (groups,) = group_runs(courses).values()
     found = {group.label: [course.name for course in group.courses] for group in groups}
     assert found == {"fast, horizon 3": ["a", "b"], "fast, horizon 5": ["c"]}
 
 
 @pytest.mark.parametrize(("axis", "steps_per_unit"), [("step", 1), ("seconds", 5)])
 def test_the_band_is_students_interval_as_far_as_the_shortest_run(made, axis, steps_per_unit):
-    ((group,),) = grouped([made("a", 0, 1.0), made("b", 1, 2.0, steps=2000), made("c", 2, 3.0)]).values()
+    ((group,),) = group_runs([made("a", 0, 1.0), made("b", 1, 2.0, steps=2000), made("c", 2, 3.0)]).values()
     places, mean, (low, high) = group.band(axis)
     assert places[-1] * steps_per_unit == 1000
     np.testing.assert_allclose(mean[1:-1], 2 + places[1:-1] * steps_per_unit / 100, atol=1e-6)
@@ -78,7 +78,7 @@ def test_mistakes_are_one_line(made, tmp_path, monkeypatch, capsys, words, messa
 
 
 def test_runs_of_one_seed_or_with_other_data_are_never_seeds_of_a_group(made):
-    (groups,) = grouped([made("a", 0), made("b", 0), replace(made("c", 1), given_episodes=3)]).values()
+    (groups,) = group_runs([made("a", 0), made("b", 0), replace(made("c", 1), given_episodes=3)]).values()
     assert [len(group.courses) for group in groups] == [1, 1, 1]
     assert len({group.label for group in groups}) == 3
 

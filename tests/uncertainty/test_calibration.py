@@ -18,30 +18,30 @@ def test_a_spread_is_followed_only_where_it_tells_something():
         return rng.normal(0, true), told, true
 
     errors, told, true = drawn(1)
-    stretch = Stretch.fitted(*drawn(0)[:2], 3000)
-    found = stretch.applied(told)
+    stretch = Stretch.fit(*drawn(0)[:2], 3000)
+    found = stretch.apply(told)
     np.testing.assert_allclose(np.median(found / true, axis=1), 1, atol=0.1)
     assert np.all(np.std(np.log(found / true), axis=1) < 0.2)
     assert RegressionMetrics(0 * errors, found, errors).interval_coverage() == pytest.approx(0.9, abs=0.025)
-    np.testing.assert_array_equal(stretch.applied(told[[0, 1, 1]])[2], found[1])
+    np.testing.assert_array_equal(stretch.apply(told[[0, 1, 1]])[2], found[1])
 
 
 @pytest.mark.parametrize(("size", "rows", "expected"), [(1.5, 100, 1.06), (1.5, 10**5, 1.5), (100, 100, 94)])
 def test_few_rows_change_a_spread_only_where_it_is_far_out(size, rows, expected):
     errors = np.random.default_rng(0).normal(0, size, (1, 4000, 1))
-    assert Stretch.fitted(errors, 1 + 0 * errors, rows).applied(np.ones((1, 1, 1))) == pytest.approx(expected, rel=0.05)
+    assert Stretch.fit(errors, 1 + 0 * errors, rows).apply(np.ones((1, 1, 1))) == pytest.approx(expected, rel=0.05)
 
 
 def test_a_spread_just_short_of_a_steady_error_is_widened_to_cover_it():
     errors = np.random.default_rng(0).normal(1.75, 0.02, (1, 256, 1))
-    found = Stretch.fitted(errors, 1 + 0 * errors, 400).applied(1 + 0 * errors)
+    found = Stretch.fit(errors, 1 + 0 * errors, 400).apply(1 + 0 * errors)
     assert 0.8 < RegressionMetrics(0 * errors, found, errors).interval_coverage() < 0.97
 
 
 def test_what_never_errs_gets_no_spread_and_a_picture_gets_one_scale():
-    assert not Stretch.fitted(np.zeros((1, 9, 1)), np.ones((1, 9, 1)), 9).applied(np.ones((1, 2, 1))).any()
+    assert not Stretch.fit(np.zeros((1, 9, 1)), np.ones((1, 9, 1)), 9).apply(np.ones((1, 2, 1))).any()
     errors = np.random.default_rng(0).normal(0, 4, (1, 20, 8, 8, 3))
-    np.testing.assert_allclose(Stretch.fitted(errors, 1 + 0 * errors, 4000).applied(1 + 0 * errors), 4, rtol=0.1)
+    np.testing.assert_allclose(Stretch.fit(errors, 1 + 0 * errors, 4000).apply(1 + 0 * errors), 4, rtol=0.1)
 
 
 @pytest.mark.parametrize("is_calibrated", [True, False])

@@ -67,7 +67,7 @@ def _compare(names: Sequence[str], out: Path) -> Path:
     from reverie.outputs import Outputs
     from reverie.report.comparison import render
     from reverie.report.markup import is_own_page
-    from reverie.runs.comparison import MOST_RUNS, Course
+    from reverie.runs.comparison import MOST_RUNS, Curve
     from reverie.runs.folder import RunFolder
 
     if len(names) > MOST_RUNS:
@@ -78,13 +78,13 @@ def _compare(names: Sequence[str], out: Path) -> Path:
     outputs.check()
     # A run that is named twice would count as two seeds.
     folders = {RunFolder.existing(name).path.resolve(): name for name in names}
-    page = render([Course.of(name, RunFolder(path)) for path, name in folders.items()])
+    page = render([Curve.of(name, RunFolder(path)) for path, name in folders.items()])
     outputs.write({out: page.encode(errors="replace")})
     return out
 
 
 def _probe(snapshot: "Snapshot", words: Sequence[str], flags: dict[str, Any]) -> "Probe":
-    from reverie.report.probing import probe_run
+    from reverie.report.probe import probe_run
 
     snapshot.check_has_model()
     # What the fit left out is what the probe is for.

@@ -15,7 +15,7 @@ from reverie.cli.redirection import output_to_standard_error
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
-    from reverie.evaluation.rival import Judged
+    from reverie.evaluation.rival import PlanScores
 
 _PAIRS = (("own", "simulator"), ("rival", "simulator"), ("planner", "simulator"), ("rival", "own"))
 _LABELS = {"own": "own model", "rival": "rival model", "planner": "planner's score", "simulator": "simulator"}
@@ -63,7 +63,7 @@ def run(arguments: Sequence[str]) -> None:
 
     folders = [RunFolder.existing(each) for each in (parsed.run, parsed.rival)]
 
-    from reverie.evaluation.rival import Rivalry
+    from reverie.evaluation.rival import RivalScoring
     from reverie.inference.snapshot import Snapshot
 
     own, rival = map(Snapshot.load, folders, choices)
@@ -71,12 +71,12 @@ def run(arguments: Sequence[str]) -> None:
     rival.check_has_model()
     sizes, planner = (parsed.episodes, parsed.decisions, parsed.candidates), own.agent.settings.planner
     with output_to_standard_error() as results:
-        judged = list(Rivalry(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judge(own, rival))
+        judged = list(RivalScoring(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judge(own, rival))
         document = {"horizon": planner.horizon} | _summary(judged, planner.elites / planner.candidates)
         print(json.dumps(document, allow_nan=False) if parsed.json else "\n".join(_lines(document)), file=results)
 
 
-def _summary(judged: Sequence["Judged"], elite_share: float) -> dict[str, Any]:
+def _summary(judged: Sequence["PlanScores"], elite_share: float) -> dict[str, Any]:
     from reverie.metrics.rankings import agreement
 
     count, comparisons = len(judged[0].scores["own"]), []

@@ -8,9 +8,8 @@ if TYPE_CHECKING:
 
 def describe(folder: "RunFolder") -> dict[str, Any]:
     from reverie.datasets.storage.episode_folder import EpisodeFolder
-    from reverie.runs.checkpoints import CheckpointFolder
+    from reverie.runs.checkpoints import CheckpointFolder, parameter_counts
     from reverie.runs.config import RunConfig
-    from reverie.runs.parameters import parameter_counts
     from reverie.setup.resolve import env_spec_of
 
     config, checkpoints = RunConfig.read(folder.settings), CheckpointFolder(folder.checkpoints)

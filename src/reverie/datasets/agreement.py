@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from reverie.core import RATE_TOLERANCE
-from reverie.datasets.notes import Notes
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
+from reverie.datasets.scan import Notes
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
@@ -29,7 +29,7 @@ def check_agreement(track: Track, typical: Track) -> None:
     if track.layout != typical.layout:
         raise OtherSystem(
             f"{track.path} holds {track.layout}, but {typical.path} holds {typical.layout}. "
-            f"Read them apart, or name what they share with {spelled('observations')}."
+            f"Read them apart, or name what they share with {with_flag('observations')}."
         )
     first, second = (
         (each.details.get("dt") or 0) * (each.details.get("action_repeat") or 1) for each in (track, typical)
@@ -37,7 +37,7 @@ def check_agreement(track: Track, typical: Track) -> None:
     if first and second and not math.isclose(first, second, rel_tol=RATE_TOLERANCE):
         raise ReverieError(
             f"A row lasts {first:.4g} s in {track.path}, but {second:.4g} s in {typical.path}. "
-            f"Read them apart, or bring tables to one rate with {spelled('resample')}."
+            f"Read them apart, or bring tables to one rate with {with_flag('resample')}."
         )
 
 
@@ -48,7 +48,7 @@ class TimeLimit:
         self._notes = notes
         self._endings: Counter[tuple[int, bool]] = Counter()
 
-    def unmarked(self, tracks: Sequence[Track]) -> list[Track]:
+    def unmark(self, tracks: Sequence[Track]) -> list[Track]:
         self._endings.update((len(track.actions), track.terminated) for track in tracks if track.may_be_time_limit)
         limit = max((length for length, _ in self._endings), default=0)
         # One ending that is not marked shows that this writer knows the difference.

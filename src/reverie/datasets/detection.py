@@ -9,14 +9,13 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.formats import FORMATS
 from reverie.datasets.formats.base import Format
 from reverie.datasets.formats.own import Own
-from reverie.datasets.notes import Notes, some
 from reverie.datasets.opening import as_table, open_file, open_object
-from reverie.datasets.options import Reading, spelled
-from reverie.datasets.scan import Scan
+from reverie.datasets.options import Reading, with_flag
+from reverie.datasets.scan import Notes, Scan
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
-from reverie.names import folded
+from reverie.names import fold, some
 
 MOST_EPISODE_BYTES = 4 * 2**30
 
@@ -32,11 +31,11 @@ class Detector:
         opened: Any = Arrays.holding(path, found) if isinstance(found, dict) else found
         reader = self._reader_of(opened)
         if isinstance(found, Arrays | dict) and not isinstance(reader, Own):
-            names_a_key = not set(map(folded, reading.actions)).isdisjoint(map(folded, opened.names))
+            names_a_key = not set(map(fold, reading.actions)).isdisjoint(map(fold, opened.names))
             if reader is None and not reading.actions and isinstance(found, Arrays):
                 raise Unreadable(
                     f"{path} is in no format that Reverie reads: it holds {some(found.names, 12) or 'no arrays'}. "
-                    f"Name its actions with {spelled('actions')}, or save it with the keys observations and actions."
+                    f"Name its actions with {with_flag('actions')}, or save it with the keys observations and actions."
                 )
             if reader is None or names_a_key:
                 opened = [as_table(path, found, reading)]
@@ -44,26 +43,26 @@ class Detector:
         assert reader
         for option in reading.given:
             if option not in reader.options:
-                raise Unreadable(f"{spelled(option)} does not apply to {reader.name}, such as {path}. Leave it out.")
-        return self._as_asked(reader, reader.tracks(opened))
+                raise Unreadable(f"{with_flag(option)} does not apply to {reader.name}, such as {path}. Leave it out.")
+        return self._apply_options(reader, reader.tracks(opened))
 
     def tracks_across_files(self) -> list[Track]:
-        return [track for each in self._formats for track in self._as_asked(each, each.tracks_across_files())]
+        return [track for each in self._formats for track in self._apply_options(each, each.tracks_across_files())]
 
     def _reader_of(self, opened: Any) -> Format[Any] | None:
         return next((each for each in self._formats if each.matches(opened)), None)
 
-    def _as_asked(self, reader: Format[Any], tracks: list[Track]) -> list[Track]:
+    def _apply_options(self, reader: Format[Any], tracks: list[Track]) -> list[Track]:
         reading = self._scan.reading
         for track in tracks:
             if track.nbytes > MOST_EPISODE_BYTES:
                 raise ReverieError(
                     f"{track.path} holds an episode of {track.nbytes / 2**30:,.1f} GiB, and the limit is "
-                    f"{MOST_EPISODE_BYTES / 2**30:g}. Cut it into shorter ones with {spelled('episode_length')}."
+                    f"{MOST_EPISODE_BYTES / 2**30:g}. Cut it into shorter ones with {with_flag('episode_length')}."
                 )
         if tracks and (shift := reading.shift_actions):
             self._scan.notes.remark(f"Row t's action is taken from row t{shift:+}; steps left with none are dropped.")
-            tracks = tracks if reader.shifts_actions else [track.shifted(shift) for track in tracks]
+            tracks = tracks if reader.shifts_actions else [track.shift_actions(shift) for track in tracks]
         return tracks if isinstance(reader, Own) else list(map(self._with_details, tracks))
 
     def _with_details(self, track: Track) -> Track:

@@ -13,7 +13,7 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array
 from reverie.datasets.options import Reading
 from reverie.datasets.tables.table import Table, check_size
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 
 Opened = Arrays | dict[str, Array] | list[Table] | Path
 """A dict holds arrays that are in memory, and a path is a data set's folder."""
@@ -35,7 +35,7 @@ def open_file(path: Path, reading: Reading) -> Opened:
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _open_npy(path)
     if start.startswith(b"PK") and (start.startswith(npz.MAGIC) or not _is_text(start)):
-        with blaming(path), zipfile.ZipFile(path) as archive:
+        with file_errors(path), zipfile.ZipFile(path) as archive:
             if "xl/workbook.xml" not in archive.namelist():
                 return npz.open_npz(path)
         from reverie.datasets.tables.containers import open_workbook
@@ -92,12 +92,12 @@ def _is_text(start: bytes) -> bool:
 
 
 def _start_of(path: Path) -> bytes:
-    with blaming(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         return file.read(512)
 
 
 def _open_npy(path: Path) -> dict[str, Array]:
-    with blaming(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         check_size(path, path.stat().st_size)
         if npz.header_of(file)[2].hasobject:
             raise Unreadable(f"{path} is pickled, and Reverie never unpickles. Save a plain array of numbers.")

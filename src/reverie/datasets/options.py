@@ -77,7 +77,7 @@ class Reading:
         return [each.name for each in fields(self) if getattr(self, each.name) != each.default]
 
 
-def spelled(option: str) -> str:
+def with_flag(option: str) -> str:
     """For messages, which reach users of both Python and the command line."""
     return f"{option} (--{option.replace('_', '-')})"
 

@@ -40,7 +40,7 @@ def levels_of(rows: Rows) -> Range | None:
 
 def as_pictures(rows: Rows, levels: Range) -> Rows:
     axis = height_axis_of(rows.row_shape, SMALLEST_BYTE_SIDE)
-    return rows if axis is None or is_picture(rows) else rows.mapped(functools.partial(_frames, axis + 1, *levels))
+    return rows if axis is None or is_picture(rows) else rows.map(functools.partial(_frames, axis + 1, *levels))
 
 
 def _frames(

@@ -12,7 +12,6 @@ from reverie.datasets.checks.series import sample_of
 from reverie.datasets.checks.shifted_actions import shifted_actions_warning
 from reverie.datasets.detection import Detector, with_whole_steps
 from reverie.datasets.formats.own import Own
-from reverie.datasets.notes import some
 from reverie.datasets.opening import KNOWN, stops_in_mid_line
 from reverie.datasets.options import Reading
 from reverie.datasets.scan import Scan
@@ -25,10 +24,11 @@ from reverie.datasets.sources import (
     is_minari,
     is_run,
 )
-from reverie.datasets.storage.leftovers import recover
+from reverie.datasets.storage.packs import recover
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.names import some
 
 MOST_HELD_BYTES = 64 * 2**20
 """Episodes up to this size in all are read at once and kept. The rest are read whenever they are asked for."""
@@ -102,8 +102,8 @@ class Recordings(LazyEpisodes):
         self._waiting: dict[Path, ReverieError | None] = {}
         self._warned: set[Path] = set()
 
-        listed = self._listed()
-        failures = self._take(self._changed(listed), forgiven=Unreadable)
+        listed = self._list_files()
+        failures = self._take(self._changed_files(listed), forgiven=Unreadable)
         strays = [path for path in failures if not self._is_meant_as_data(path)]
         for source, files in listed.items():
             if not (may_be_empty or is_run(source) or self._taken.intersection(files)):
@@ -130,17 +130,17 @@ class Recordings(LazyEpisodes):
         An unreadable file may be half written. It is tried again when it changes, and named once if it does not.
         """
         known = len(self)
-        changed = self._changed(self._listed())
-        settled = {path: error for path, error in self._waiting.items() if path not in changed and path.exists()}
-        for path, error in settled.items():
+        changed = self._changed_files(self._list_files())
+        unchanged = {path: error for path, error in self._waiting.items() if path not in changed and path.exists()}
+        for path, error in unchanged.items():
             if error:
                 self._skip(path, error)
         self._waiting = {path: None for path in changed if stops_in_mid_line(path)}
-        ready = [path for path, error in settled.items() if not error]
+        ready = [path for path, error in unchanged.items() if not error]
         self._waiting |= self._take(ready + [path for path in changed if path not in self._waiting], ReverieError)
         return self[known:]
 
-    def _listed(self) -> dict[Path, list[Path]]:
+    def _list_files(self) -> dict[Path, list[Path]]:
         """Each source's files. One that is reached in two ways keeps its first name, so that it is read once."""
 
         def first_name(file: Path) -> Path:
@@ -156,7 +156,7 @@ class Recordings(LazyEpisodes):
             listed[source] = [file for file in files if file not in copies]
         return listed
 
-    def _changed(self, listed: dict[Path, list[Path]]) -> list[Path]:
+    def _changed_files(self, listed: dict[Path, list[Path]]) -> list[Path]:
         """New files, those that failed and have changed, and those that can grow and have changed."""
         changed = []
         for path in itertools.chain(*listed.values()):
@@ -183,7 +183,7 @@ class Recordings(LazyEpisodes):
                 self._taken.add(path)
             except forgiven as error:
                 failures[path] = error
-        found = self._time_limit.unmarked(found + self._detector.tracks_across_files())
+        found = self._time_limit.unmark(found + self._detector.tracks_across_files())
         found = with_whole_steps(split_at_resets(found, self._scan), self.notes)
         late = dict(self._scan.failures)
         self._scan.failures.clear()
@@ -202,7 +202,7 @@ class Recordings(LazyEpisodes):
                 for track in {each.details.get("dt"): each for each in tracks}.values():
                     check_agreement(track, typical)
                 tracks = [track.ordered_like(typical) for track in tracks]
-                self._entries += [self._held(track) for track in tracks]
+                self._entries += [self._hold(track) for track in tracks]
                 self._tracks += tracks
             except forgiven as error:
                 failures[path] = error
@@ -213,7 +213,7 @@ class Recordings(LazyEpisodes):
         if warning := shifted_actions_warning(sample_of(self._tracks), self.reading.shift_actions):
             self.notes.warn(warning)
 
-    def _held(self, track: Track) -> Track | Episode:
+    def _hold(self, track: Track) -> Track | Episode:
         self._held_bytes += track.nbytes
         return track.load() if self._held_bytes <= MOST_HELD_BYTES else track
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from reverie.datasets.containers.rows import Array
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.reading import Recordings
 from reverie.datasets.tables.table import Column, Table
 
@@ -46,7 +46,7 @@ def summary_of_table(table: Table) -> dict[str, Any]:
     columns = {column.name: _content(column) for column in table.columns if column.name}
     remark = (
         f"{table} has {len(table.lines):,} rows. To read them as episodes, name the action columns with "
-        f"{spelled('actions')}, and perhaps the observed ones with {spelled('observations')}."
+        f"{with_flag('actions')}, and perhaps the observed ones with {with_flag('observations')}."
     )
     return {"episodes": 0, "steps": 0, "rows": 0, "format": "a table", "columns": columns, "remarks": [remark]}
 

@@ -66,7 +66,7 @@ class Track:
             row_numbers=None if self.row_numbers is None else self.row_numbers[rows],
         )
 
-    def shifted(self, shift: int) -> "Track":
+    def shift_actions(self, shift: int) -> "Track":
         """With each action taken from `shift` rows later, and without the steps that then have none."""
         steps = steps_with_actions(len(self), len(self.actions), shift)
         part = self.part(steps.start, steps.stop + 1)
@@ -77,14 +77,14 @@ class Track:
         count = len(self)
         if self.terminated and len(self.actions) > count and (self.rewards is None or len(self.rewards) > count):
             observations, disturbances = (
-                {name: Rows.joined([rows, rows[-1:]]) for name, rows in named.items()}
+                {name: Rows.join([rows, rows[-1:]]) for name, rows in named.items()}
                 for named in (self.observations, self.disturbances)
             )
             details = self.details | {"lacks_last_observation": True}
             return replace(self, observations=observations, disturbances=disturbances, details=details)
         if self.terminated and count and self.rewards is not None and len(self.rewards) > count:
             last = Rows.holding(self.rewards[count - 1 :].read().sum(keepdims=True))
-            return replace(self, rewards=Rows.joined([self.rewards[: count - 1], last]))
+            return replace(self, rewards=Rows.join([self.rewards[: count - 1], last]))
         return self
 
     def load(self) -> Episode:

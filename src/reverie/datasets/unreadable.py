@@ -14,7 +14,7 @@ class Unreadable(ReverieError):
 
 
 @contextlib.contextmanager
-def blaming(path: Path) -> Iterator[None]:
+def file_errors(path: Path) -> Iterator[None]:
     """Turn whatever libraries raise for a damaged file into one line that names it."""
     try:
         yield

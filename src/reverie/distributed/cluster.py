@@ -51,7 +51,7 @@ class Cluster:
         """A launcher's processes join only if they are given a mesh or a coordinator, as they may be a sweep."""
         plan, launched = MeshPlan.checked(mesh, layout), None
         if (plan.axes or coordinator is not None) and processes is None and rank is None:
-            processes, rank = launched = _launched() or _joined_already() or (None, None)
+            processes, rank = launched = _from_launcher() or _from_jax() or (None, None)
         if coordinator is None and processes is None and rank is None:
             return Cluster(plan)
         if processes is None or rank is None or (coordinator is None and not launched):
@@ -213,14 +213,14 @@ def _check_can_listen(address: str) -> None:
         ) from error
 
 
-def _launched() -> tuple[int, int] | None:
+def _from_launcher() -> tuple[int, int] | None:
     for names in _LAUNCHERS:
         if all(name in os.environ for name in names):
             return int(os.environ[names[1]]), int(os.environ[names[2]])
     return None
 
 
-def _joined_already() -> tuple[int, int] | None:
+def _from_jax() -> tuple[int, int] | None:
     jax = sys.modules.get("jax")
     return (jax.process_count(), jax.process_index()) if jax and jax.distributed.is_initialized() else None
 

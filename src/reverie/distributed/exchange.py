@@ -54,13 +54,13 @@ class Exchange:
         packs = {file: episodes_in(file) for file in files}
         self._process_group.wait()
         with self._process_group.rank_zero_first():
-            return list(self._adopted(packs))
+            return list(self._adopt(packs))
 
     def _flush_if_due(self) -> None:
         if self._pack.is_due:
             self.flush()
 
-    def _adopted(self, packs: dict[Path, list[Episode]]) -> Iterator[tuple[Path, Episode]]:
+    def _adopt(self, packs: dict[Path, list[Episode]]) -> Iterator[tuple[Path, Episode]]:
         for file, episodes in packs.items():
             place = self._stored.adopt(file if self._process_group.is_rank_zero else None, episodes)
             yield from ((place, episode) for episode in episodes)

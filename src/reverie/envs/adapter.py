@@ -21,7 +21,7 @@ _DEEPEST = 100
 class Adapter(gymnasium.Env[Any, Any]):
     def __init__(self, env: Any) -> None:
         self.env = env
-        self.observation_space, self.action_space = (_converted(getattr(env, name, None), name) for name in _SPACES)
+        self.observation_space, self.action_space = (_convert_space(getattr(env, name, None), name) for name in _SPACES)
         self.metadata = getattr(env, "metadata", None) or {}
         render = getattr(env, "render", None)
         self._renders_by_mode = render is not None and "mode" in _parameters(render)
@@ -62,7 +62,7 @@ class Adapter(gymnasium.Env[Any, Any]):
             self.env.close()
 
 
-def adapted(env: Any) -> Env:
+def adapt(env: Any) -> Env:
     """The environment itself, where it needs no help."""
     if not all(callable(getattr(env, method, None)) for method in ("reset", "step")):
         raise ReverieError(
@@ -81,13 +81,13 @@ def adapted(env: Any) -> Env:
     return env if isinstance(env, gymnasium.Env) and has_spaces and _is_conventional(env) else Adapter(env)
 
 
-def adapted_within(env: Env) -> Env:
+def adapt_within(env: Env) -> Env:
     """The wrappers that `gymnasium.make` adds expect its conventions too, so the adapter goes beneath them."""
     innermost = env
     while isinstance(getattr(innermost, "env", None), gymnasium.Wrapper):
         innermost = innermost.env  # type: ignore[attr-defined]
     if isinstance(innermost, gymnasium.Wrapper):
-        innermost.env = adapted(innermost.env)
+        innermost.env = adapt(innermost.env)
         if isinstance(innermost.env, Adapter):
             innermost.env.spec = env.unwrapped.spec
     return env
@@ -136,7 +136,7 @@ def _is_conventional(env: Env) -> bool:
     return accepts(env.reset, "seed") and accepts(env.reset, "options") and "mode" not in _parameters(env.render)
 
 
-def _converted(space: Any, role: str) -> spaces.Space[Any]:
+def _convert_space(space: Any, role: str) -> spaces.Space[Any]:
     """Old Gym's spaces are other classes, with the same names and fields."""
     if isinstance(space, spaces.Space):
         return space
@@ -150,8 +150,8 @@ def _converted(space: Any, role: str) -> spaces.Space[Any]:
     if "MultiBinary" in kinds:
         return spaces.MultiBinary(space.n)
     if kinds & {"Dict", "dict"}:
-        return spaces.Dict({key: _converted(part, role) for key, part in getattr(space, "spaces", space).items()})
+        return spaces.Dict({key: _convert_space(part, role) for key, part in getattr(space, "spaces", space).items()})
     if kinds & {"Tuple", "tuple", "list"}:
-        return spaces.Tuple([_converted(part, role) for part in getattr(space, "spaces", space)])
+        return spaces.Tuple([_convert_space(part, role) for part in getattr(space, "spaces", space)])
     found = f"has no {role}" if space is None else f"has a {type(space).__name__} in its {role}"
     raise ReverieError(f"The environment {found}. Set it to one of gymnasium.spaces.")

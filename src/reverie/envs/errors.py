@@ -6,7 +6,7 @@ from pathlib import Path
 from reverie.errors import ReverieError
 
 
-class blaming_the_environment:
+class environment_errors:
     """A class, as a generator would cost a tenth of a quick step."""
 
     def __init__(self, action: str) -> None:

@@ -10,9 +10,9 @@ from typing import Any
 import gymnasium
 
 from reverie.envs import dm_control, installed
-from reverie.envs.adapter import Env, accepts, adapted, adapted_within
+from reverie.envs.adapter import Env, accepts, adapt, adapt_within
 from reverie.envs.borrowing import logging_and_warnings_kept
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.neighbours import importable
 from reverie.envs.rendering import sdl
 from reverie.envs.rendering.camera import CLIP_SIZE, rendering_of
@@ -93,7 +93,7 @@ class EnvSource:
                 self._open.pop().close()
 
     def _make_new(self, render_size: int | None, cheap_rendering: bool) -> Env:
-        with blaming_the_environment("start"), sdl.video_driver(), _beside_its_file(self.id or ""):
+        with environment_errors("start"), sdl.video_driver(), _beside_its_file(self.id or ""):
             env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
         core = getattr(env, "unwrapped", env)
         if any(core is earlier for earlier in self._ever_made):
@@ -105,7 +105,7 @@ class EnvSource:
     def _construct(self, render_size: int | None, cheap_rendering: bool) -> Any:
         if self.id and self.suite_domain:
             return dm_control.make(self.id, self.kwargs, render_size, cheap_rendering)
-        maker = self._env if self.id is None else _resolved(self.id)
+        maker = self._env if self.id is None else _resolve(self.id)
         kwargs: dict[str, Any] = ({"render_mode": "rgb_array"} if render_size else {}) | self.kwargs
         if callable(maker):
             return maker(**(kwargs if accepts(maker, "render_mode") else self.kwargs))
@@ -113,7 +113,7 @@ class EnvSource:
             kwargs = kwargs if _takes_render_mode(maker) else self.kwargs
             if render_size and str(_entry_point(maker)).startswith("gymnasium.envs.mujoco"):
                 kwargs = {"width": render_size, "height": render_size} | kwargs
-            return adapted_within(gymnasium.make(maker, disable_env_checker=True, **kwargs))
+            return adapt_within(gymnasium.make(maker, disable_env_checker=True, **kwargs))
         except (gymnasium.error.UnregisteredEnv, gymnasium.error.DeprecatedEnv) as error:
             raise ReverieError(
                 f"There is no environment {self.id!r}. {error} Install its package, or for one of your own write "
@@ -122,11 +122,11 @@ class EnvSource:
 
 
 def _usable(env: Any) -> Env:
-    with blaming_the_environment("describe itself"):
-        return Vector(env) if isinstance(env, gymnasium.vector.VectorEnv) else adapted(env)
+    with environment_errors("describe itself"):
+        return Vector(env) if isinstance(env, gymnasium.vector.VectorEnv) else adapt(env)
 
 
-def _resolved(env_id: str) -> str | Callable[..., Any]:
+def _resolve(env_id: str) -> str | Callable[..., Any]:
     """The registered id, or the class or function, that `module:name` or `file.py:name` stands for."""
     place, _, name = env_id.rpartition(":")
     if not place:
@@ -134,7 +134,7 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
             importlib.import_module("reverie.families")
         installed.register(env_id)
         return env_id
-    module = _imported(place)
+    module = _import(place)
     if name in gymnasium.registry or not hasattr(module, name):
         return name
     found = getattr(module, name)
@@ -146,13 +146,13 @@ def _resolved(env_id: str) -> str | Callable[..., Any]:
 def function_named(address: str) -> Callable[..., Any]:
     place, _, name = address.rpartition(":")
     with _beside_its_file(address):
-        found = getattr(_imported(place), name, None) if place else None
+        found = getattr(_import(place), name, None) if place else None
     if not callable(found):
         raise ReverieError(f"{address!r} names no function. Give module:function or file.py:function.")
     return found
 
 
-def _imported(place: str) -> Any:
+def _import(place: str) -> Any:
     if not place.endswith(".py"):
         try:
             return importlib.import_module(place)
@@ -180,7 +180,7 @@ def _beside_its_file(address: str) -> contextlib.AbstractContextManager[None]:
 
 def _aim_camera(env: Env) -> None:
     """That of Gymnasium's MuJoCo environments is aimed at what it first sees, and must be the same in every copy."""
-    with blaming_the_environment("render"):
+    with environment_errors("render"):
         env.reset(seed=0)
         rendering_of(env)
 

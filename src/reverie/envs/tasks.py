@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 
 from reverie.envs.adapter import Env, accepts
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
@@ -77,7 +77,7 @@ def spread_over(items: Sequence[Any], most: int) -> list[Any]:
 def try_tasks(env: Env, tasks: Sequence[Any]) -> None:
     """So that one of the wrong form is refused before a run holds it."""
     for task in spread_over(tasks, _MOST_TRIED):
-        with blaming_the_environment(f"reset with the task {reprlib.repr(task)}"):
+        with environment_errors(f"reset with the task {reprlib.repr(task)}"):
             env.reset(seed=0, options={"task": task})
 
 

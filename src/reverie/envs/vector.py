@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import concatenate, create_empty_array
 
-from reverie.envs.adapter import Env, adapted, check_depth, stand_in_spec
-from reverie.envs.errors import blaming_the_environment
-from reverie.envs.rendering.camera import drawn_by
+from reverie.envs.adapter import Env, adapt, check_depth, stand_in_spec
+from reverie.envs.errors import environment_errors
+from reverie.envs.rendering.camera import render
 from reverie.envs.rendering.mujoco_renderers import adopt_renderers
 from reverie.envs.spaces.results import Result, flag, newest_frame
 from reverie.envs.spaces.timing import Timing, seconds_or_none, timing_of
@@ -30,7 +30,7 @@ class Vector(gymnasium.Env[Any, Any]):
         self.render_mode = env.render_mode
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self.copies: list[Env] | None = [adapted(copy) for copy in env.envs] if type(env) is SyncVectorEnv else None
+        self.copies: list[Env] | None = [adapt(copy) for copy in env.envs] if type(env) is SyncVectorEnv else None
         """Where there is nothing but a loop around them, they can be stepped as separate environments."""
         # Others may ignore the mask and reset every copy, and many wrappers refuse it.
         self.resets_singly = self.mode == AutoresetMode.DISABLED or isinstance(env, SyncVectorEnv | AsyncVectorEnv)
@@ -56,10 +56,10 @@ class Vector(gymnasium.Env[Any, Any]):
     def step_all(self, actions: Sequence[Any]) -> dict[int, Result]:
         """The result for each copy that made a transition, with its episode's true last observation."""
         if self.mode == AutoresetMode.DISABLED and self._ended:
-            with blaming_the_environment("reset"):
+            with environment_errors("reset"):
                 self.reset_rows(sorted(self._ended))
         empty: Any = create_empty_array(self.action_space, self.size)
-        with blaming_the_environment("step"):
+        with environment_errors("step"):
             *columns, infos = self.env.step(concatenate(self.action_space, actions, empty))
             rows = [[_row_of(column, row) for column in columns] for row in range(self.size)]
         resetting, self._ended, self.starts, results = self._ended, set(), {}, {}
@@ -75,7 +75,7 @@ class Vector(gymnasium.Env[Any, Any]):
         return results
 
     def frames(self) -> list[Any]:
-        frames = drawn_by(self.env)
+        frames = render(self.env)
         if not isinstance(frames, Sequence | np.ndarray) or len(frames) != self.size:
             raise ReverieError(
                 "The vector environment's render() must return a frame for each copy. "

@@ -12,7 +12,6 @@ from jaxtyping import Int
 
 from reverie.core import Episode, Step
 from reverie.datasets.conforming.episodes import conform_episode
-from reverie.datasets.notes import some
 from reverie.datasets.reading import LazyEpisodes, observed_lengths
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
@@ -21,7 +20,7 @@ from reverie.inference.forecasts import futures_of
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import surprises_in
 from reverie.inference.surprises import Surprises
-from reverie.names import places_of
+from reverie.names import places_of, some
 from reverie.runs.progress import say
 
 _WINDOWS, _PICTURE_WINDOWS = 128, 16
@@ -39,16 +38,16 @@ def backtest(
         if short := sum(length + 1 < context + horizon for length in observed_lengths(episodes)):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
         say(f"{name}: forecasting {horizon:,} rows in evenly spaced windows")
-        result = compared_on(snapshot, episodes, context, horizon, samples, most)
+        result = backtest_on(snapshot, episodes, context, horizon, samples, most)
         surprises = surprises_in(snapshot, episodes)
     except ReverieError as error:
         raise ReverieError(f"{name} does not fit this run. {error}") from error
     if not all(np.isfinite(each.mean).all() for _, each in result.labelled()):
         warnings.warn(f"A forecast of {name} is not finite. Shorten the horizon, or fit for longer.", stacklevel=2)
-    return _by_sensor(result, snapshot.env_spec), surprises
+    return _by_observation(result, snapshot.env_spec), surprises
 
 
-def _by_sensor(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
+def _by_observation(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
     arrays = [
         {name: vars(each)[field.name] for name, each in result.observations.items()} for field in fields(Compared)
     ]
@@ -56,7 +55,7 @@ def _by_sensor(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
     return replace(result, observations={name: Compared(*(each[name] for each in unpacked)) for name in unpacked[0]})
 
 
-def compared_on(
+def backtest_on(
     snapshot: Snapshot,
     episodes: Sequence[Episode],
     context: int,
@@ -76,7 +75,7 @@ def compared_on(
     seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
     mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
-    def compared(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
+    def compare(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
         truth = np.stack([recorded(window) for window in windows])
         centre, spread = (np.moveaxis(predicted(each), 1, 0) for each in (mean, std))
         futures = np.moveaxis(predicted(drawn), 2, 0)
@@ -85,9 +84,9 @@ def compared_on(
         return Compared(truth[:, :context], truth[:, context:], centre, spread, futures)
 
     def observed(key: str) -> Compared:
-        return compared(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
+        return compare(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
-    reward = compared(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
+    reward = compare(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
     planned = env_spec.action_codec.from_agent(np.concatenate([each.action for each in ahead]))
     actions = dict(

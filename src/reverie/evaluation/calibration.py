@@ -10,7 +10,7 @@ from reverie.core import Episode
 from reverie.datasets.reading import observed_lengths
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import CONTEXT, Backtest, Compared
-from reverie.evaluation.backtesting import compared_on
+from reverie.evaluation.backtesting import backtest_on
 from reverie.inference.forecasts import FORECAST
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
@@ -71,7 +71,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
             results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
         for name, each in results.items():
             errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
-            stretch = Stretch.fitted(errors, stretch_std(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
+            stretch = Stretch.fit(errors, stretch_std(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
     rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)
@@ -83,7 +83,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     misses = [misses_in(snapshot, snapshot.env_spec.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
-        arrays |= Stretch.fitted(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
+        arrays |= Stretch.fit(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")
     surprises = [in_deviations(_with_arrays(snapshot, arrays), each) for each in misses]
     return arrays | {THRESHOLD: np.array(threshold_from(surprises))}
 
@@ -97,8 +97,8 @@ def _window_of(lengths: list[int]) -> tuple[int, int]:
 
 def _backtest(snapshot: Snapshot, episodes: list[Episode], context: int, horizon: int, with_pictures: bool) -> Backtest:
     if with_pictures:
-        return compared_on(snapshot, episodes, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
-    return compared_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.env_spec.has_pictures)
+        return backtest_on(snapshot, episodes, context, min(horizon, _PICTURE_HORIZON), 0, _PICTURE_WINDOWS)
+    return backtest_on(snapshot, episodes, context, horizon, 0, _WINDOWS, not snapshot.env_spec.has_pictures)
 
 
 def _with_arrays(snapshot: Snapshot, arrays: Arrays) -> Snapshot:

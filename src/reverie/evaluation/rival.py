@@ -16,7 +16,7 @@ from reverie.core import LEGAL_MOVES, Step
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
 from reverie.envs.stepping.env_pool import simulators_of
-from reverie.envs.stepping.env_replay import Script, return_of
+from reverie.envs.stepping.env_replay import Replayable, return_of
 from reverie.envs.stepping.recorder import Recorder
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
@@ -41,7 +41,7 @@ class Seat(NamedTuple):
     env_spec: EnvironmentSpec
 
 
-class Considered(NamedTuple):
+class Candidates(NamedTuple):
     """An even sample of the candidates of all of a decision's iterations."""
 
     belief: Belief
@@ -50,7 +50,7 @@ class Considered(NamedTuple):
     scores: Float[np.ndarray, " candidates"]
 
 
-class Judged(NamedTuple):
+class PlanScores(NamedTuple):
     episode: int
     row: int
     scores: Scores
@@ -58,7 +58,7 @@ class Judged(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Rivalry:
+class RivalScoring:
     episodes: int
     decisions: int
     """In each episode."""
@@ -68,7 +68,7 @@ class Rivalry:
     env_id: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
 
-    def judge(self, own: Snapshot, rival: Snapshot) -> Iterator[Judged]:
+    def judge(self, own: Snapshot, rival: Snapshot) -> Iterator[PlanScores]:
         _check_comparable(own, rival)
         if own.config.settings.is_real and self.env_id is None:
             raise ReverieError(
@@ -88,9 +88,9 @@ class Rivalry:
         simulator = _LegalSimulator(simulators[0], env_spec) if env_spec.masks_moves else simulators[0]
         return Seat(snapshot, simulator, env_spec)
 
-    def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[Judged]:
-        script, decisions = self._played(episode, own)
-        seen = script if _read_alike(own.env_spec, rival.env_spec) else script.repeated_in(rival.simulator)
+    def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[PlanScores]:
+        script, decisions = self._play(episode, own)
+        seen = script if _read_alike(own.env_spec, rival.env_spec) else script.repeat_in(rival.simulator)
         if seen is None:
             raise ReverieError(
                 "The runs observe differently, and the environment does not repeat an episode for its seed. "
@@ -105,7 +105,7 @@ class Rivalry:
         beliefs = {"own": [each.belief for each in decisions], "rival": _beliefs(rival, seen, rows[-1])}
         for row in rows:
             say(f"Episode {episode + 1} of {self.episodes}: scoring the candidates of decision {row:,}")
-            plans = [_executed(own.env_spec, each, script.orders[row].action) for each in decisions[row].plans]
+            plans = [_execute_plan(own.env_spec, each, script.orders[row].action) for each in decisions[row].plans]
             scores = {"planner": decisions[row].scores}
             for name, (snapshot, _, env_spec) in (("own", own), ("rival", rival)):
                 actions = np.stack([env_spec.action_codec.to_agent(np.stack(plan)) for plan in plans], axis=1)
@@ -114,10 +114,10 @@ class Rivalry:
                 scores[name] = np.asarray(returns, float)
             if simulates:
                 scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
-            yield Judged(episode, row, scores)
+            yield PlanScores(episode, row, scores)
 
-    def _played(self, episode: int, seat: Seat) -> tuple[Script, list[Considered]]:
-        (snapshot, simulator, env_spec), script, decisions = seat, Script(), list[Considered]()
+    def _play(self, episode: int, seat: Seat) -> tuple[Replayable, list[Candidates]]:
+        (snapshot, simulator, env_spec), script, decisions = seat, Replayable(), list[Candidates]()
         agent, recorder = snapshot.agent, Recorder(env_spec)
         belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
@@ -130,7 +130,7 @@ class Rivalry:
             action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, legal, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
             plans = np.asarray(tried).swapaxes(0, 1)[kept]
-            decisions.append(Considered(belief, legal, plans, np.asarray(scores, float)[kept]))
+            decisions.append(Candidates(belief, legal, plans, np.asarray(scores, float)[kept]))
             order = recorder.order_for(env_spec.action_codec.execute(np.asarray(action), recorder.arrival.action))
         return script, decisions
 
@@ -139,7 +139,7 @@ class _LegalSimulator(Simulator):
     """Plays the first legal option in place of an illegal one, as a plan keeps only to a predicted mask."""
 
     def __init__(self, simulator: Simulator, env_spec: EnvironmentSpec) -> None:
-        self._simulator, self._actuator = simulator, env_spec.action_codec
+        self._simulator, self._codec = simulator, env_spec.action_codec
         self._mask = np.ones(sum(env_spec.action_codec.controls.choices), bool)
 
     def send(self, order: Order) -> None:
@@ -155,7 +155,7 @@ class _LegalSimulator(Simulator):
         self._simulator.rest()
 
     def _made_legal(self, action: Action) -> Action:
-        action_codec, values = self._actuator, action.flatten()
+        action_codec, values = self._codec, action.flatten()
         masks = np.split(self._mask, np.cumsum(action_codec.controls.choices)[:-1])
         for place, legal in zip(np.flatnonzero(action_codec.is_choice), masks, strict=True):
             if legal.any() and not legal[int(values[place] - action_codec.low[place])]:
@@ -178,11 +178,13 @@ def _read_alike(one: EnvironmentSpec, other: EnvironmentSpec) -> bool:
     return replace(other, action_codec=one.action_codec) == one
 
 
-def _executed(env_spec: EnvironmentSpec, plan: Float[Any, "horizon action"], previous: Action | None) -> list[Action]:
+def _execute_plan(
+    env_spec: EnvironmentSpec, plan: Float[Any, "horizon action"], previous: Action | None
+) -> list[Action]:
     return [previous := env_spec.action_codec.execute(decision, previous) for decision in plan]
 
 
-def _beliefs(seat: Seat, script: Script, last_row: int) -> list[Belief]:
+def _beliefs(seat: Seat, script: Replayable, last_row: int) -> list[Belief]:
     snapshot, _, env_spec = seat
     beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
     for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
@@ -211,5 +213,7 @@ def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Ar
     model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
     if legal is not None:
         actions = legal_plans(model, agent.spec.controls, start, legal, actions)
-    arrivals = model.dynamics.next_features(start, actions)
-    return jnp.sum(jax.vmap(reach_weights)(model.continuation(arrivals)) * model.reward(arrivals), axis=1).mean(axis=0)
+    next_features = model.dynamics.next_features(start, actions)
+    return jnp.sum(
+        jax.vmap(reach_weights)(model.continuation(next_features)) * model.reward(next_features), axis=1
+    ).mean(axis=0)

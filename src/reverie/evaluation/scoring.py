@@ -16,8 +16,7 @@ from reverie.envs.stepping.hardware import describe_resting
 from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
-from reverie.evaluation.playing import Seat, play
-from reverie.evaluation.trials import deal_test_tasks, episodes_in_trial
+from reverie.evaluation.playing import Seat, deal_test_tasks, episodes_in_trial, play
 from reverie.inference.goals import examples_of, seeking
 from reverie.inference.snapshot import Snapshot
 from reverie.runs.checkpoints import Checkpoint
@@ -135,7 +134,7 @@ class Evaluation:
         )
         return partner
 
-    def _played(self, snapshot: Snapshot, batch: EnvBatch, partner: Snapshot | None) -> Iterator[Episode]:
+    def _play(self, snapshot: Snapshot, batch: EnvBatch, partner: Snapshot | None) -> Iterator[Episode]:
         """With a partner, the run takes each seat about as often."""
         count, players = self._trials(snapshot.config), snapshot.env_spec.players if partner else 1
         for player in range(players):
@@ -150,13 +149,13 @@ class Evaluation:
         deal_test_tasks(batch, snapshot.config, self._trials(snapshot.config))
         for recorder in batch.recorders:
             recorder.reads_info = key is not None or is_game
-        returns, readings, keys, perfect = [], [], set[str](), 0
+        returns, info_values, keys, perfect = [], [], set[str](), 0
         trials, in_trial = self._trials(snapshot.config), episodes_in_trial(snapshot.config)
-        for episode in self._played(snapshot, batch, partner):
+        for episode in self._play(snapshot, batch, partner):
             returns.append(episode.total_reward)
             keys.update(*batch.last_infos)
             # Many environments mention success only when it happens.
-            readings.append([info[key] for info in batch.last_infos if key in info] or [0.0])
+            info_values.append([info[key] for info in batch.last_infos if key in info] or [0.0])
             perfect += any(info.get(_PERFECT) for info in batch.last_infos[-1:])
             if len(returns) % -(-trials * in_trial // _MOST_LINES) == 0:
                 say(f"Episode {len(returns)} of {trials * in_trial}: return {short_number(returns[-1])}")
@@ -168,7 +167,7 @@ class Evaluation:
         if key not in keys:
             remedy = f"Choose from {', '.join(sorted(keys))}" if keys else "It gave none, so leave --info-key out"
             raise ReverieError(f"The environment's info never gave a number for {key!r}. {remedy}.")
-        last, highest = [values[-1] for values in readings], [max(values) for values in readings]
+        last, highest = [values[-1] for values in info_values], [max(values) for values in info_values]
         return replace(score, info_key=key, info_last=last, info_highest=highest)
 
 

@@ -12,8 +12,8 @@ from jaxtyping import Array, Float, Shaped
 from reverie.envs.spaces.actions import ActionCodec, Part, Values
 from reverie.export.ports import Port
 
-Amounts = Float[Array, " continuous"]
-Picks = Float[Array, " choices"]
+Continuous = Float[Array, " continuous"]
+Discrete = Float[Array, " choices"]
 
 # Just over half of float32's spacing, relative to a number. A step of this size rounds to the neighbouring float.
 _NUDGE = 2.0**-24 * (1 + 2.0**-23)
@@ -29,48 +29,48 @@ def ports_of(codec: ActionCodec) -> list[Port]:
     return ports
 
 
-def at_rest(codec: ActionCodec) -> tuple[Amounts, Picks]:
-    amounts = np.clip(codec.rest[~codec.is_choice], *_bounds(codec))
-    return jnp.asarray(amounts, jnp.float32), jnp.zeros(len(codec.controls.choices))
+def at_rest(codec: ActionCodec) -> tuple[Continuous, Discrete]:
+    continuous = np.clip(codec.rest[~codec.is_choice], *_bounds(codec))
+    return jnp.asarray(continuous, jnp.float32), jnp.zeros(len(codec.controls.choices))
 
 
-def execute(codec: ActionCodec, decision: Float[Array, " action"], last: Amounts) -> tuple[Amounts, Picks]:
+def execute(codec: ActionCodec, decision: Float[Array, " action"], last: Continuous) -> tuple[Continuous, Discrete]:
     controls = codec.controls
-    picks = jnp.array([jnp.argmax(decision[group]) for group in controls.groups], jnp.float32)
+    discrete = jnp.array([jnp.argmax(decision[group]) for group in controls.groups], jnp.float32)
     if not controls.continuous:
-        return last, picks
+        return last, discrete
     middle, half_range = _centre(codec)
-    amounts = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(codec))
+    continuous = jnp.clip(middle + decision[: controls.continuous] * half_range, *_bounds(codec))
     is_switch, (low, high) = np.isin(np.arange(controls.continuous), controls.switches), _bounds(codec)
     if controls.switches:
-        amounts = jnp.where(is_switch, jnp.where(amounts > middle, high, low), amounts)
+        continuous = jnp.where(is_switch, jnp.where(continuous > middle, high, low), continuous)
     whole = np.array([_is_whole(part) for part in codec.parts if not part.is_choice for _ in part.low])
-    amounts = jnp.where(whole, jnp.rint(amounts), amounts) if whole.any() else amounts
+    continuous = jnp.where(whole, jnp.rint(continuous), continuous) if whole.any() else continuous
     if codec.max_change is None:
-        return amounts, picks
+        return continuous, discrete
     # The limit holds after rounding too: it is a hair smaller, and a sum that rounded past it steps back.
     limits = np.where(is_switch, 4 * half_range, codec.max_change)
     reach = np.where(whole, np.floor(limits), np.nextafter(limits.astype(np.float32), 0))
-    amounts = jnp.clip(amounts, last - reach, last + reach)
-    back = jnp.sign(last - amounts) * jnp.abs(amounts) * _NUDGE
-    return jnp.where(jnp.abs(amounts - last) > reach, amounts + back, amounts), picks
+    continuous = jnp.clip(continuous, last - reach, last + reach)
+    back = jnp.sign(last - continuous) * jnp.abs(continuous) * _NUDGE
+    return jnp.where(jnp.abs(continuous - last) > reach, continuous + back, continuous), discrete
 
 
-def to_agent(codec: ActionCodec, amounts: Amounts, picks: Picks) -> Float[Array, " action"]:
+def to_agent(codec: ActionCodec, continuous: Continuous, discrete: Discrete) -> Float[Array, " action"]:
     middle, half_range = _centre(codec)
     choices = enumerate(codec.controls.choices)
-    one_hots = [(picks[index] == np.arange(count, dtype=np.float32)).astype(jnp.float32) for index, count in choices]
-    return jnp.concatenate([(amounts - middle) / np.where(half_range > 0, half_range, 1), *one_hots])
+    one_hots = [(discrete[index] == np.arange(count, dtype=np.float32)).astype(jnp.float32) for index, count in choices]
+    return jnp.concatenate([(continuous - middle) / np.where(half_range > 0, half_range, 1), *one_hots])
 
 
-def outputs(codec: ActionCodec, amounts: Amounts, picks: Picks) -> dict[str, Shaped[Array, "..."]]:
+def outputs(codec: ActionCodec, continuous: Continuous, discrete: Discrete) -> dict[str, Shaped[Array, "..."]]:
     pieces = []
     for part in codec.parts:
         if part.is_choice:
-            chosen, picks = jnp.split(picks, [len(part.low)])
+            chosen, discrete = jnp.split(discrete, [len(part.low)])
             pieces.append(chosen.astype(jnp.int32) + np.array(part.low, np.int32))
         else:
-            piece, amounts = jnp.split(amounts, [len(part.low)])
+            piece, continuous = jnp.split(continuous, [len(part.low)])
             pieces.append(piece)
     if codec.receiver:
         pieces = _nearest(codec.receiver, jnp.concatenate(pieces, dtype=jnp.float32))

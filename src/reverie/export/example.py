@@ -41,9 +41,9 @@ class Policy:
         self.act(observation, reward)
 
     def act(self, observation: Any, reward: float | None = None) -> Any:
-        codecs = [port for port in self._ports.values() if "path" in port]
-        observation = with_names(observation, codecs)
-        inputs = {port["name"]: pick(observation, port) for port in codecs} | {"carry": self.carry}
+        ports = [port for port in self._ports.values() if "path" in port]
+        observation = with_names(observation, ports)
+        inputs = {port["name"]: pick(observation, port) for port in ports} | {"carry": self.carry}
         if "reward" in self._ports:
             inputs["reward"] = np.array(reward or 0, np.float32)
         outputs = self.run(inputs | {name: np.array(on) for name, on in self._flags.items() if name in self._ports})
@@ -87,15 +87,13 @@ def load_stablehlo(model: Path) -> Callable[[dict[str, Any]], dict[str, Any]]:
     return jax.jit(jax.export.deserialize(bytearray(model.read_bytes())).call)
 
 
-def with_names(observation: Any, codecs: list[dict[str, Any]]) -> Any:
+def with_names(observation: Any, ports: list[dict[str, Any]]) -> Any:
     """A model that was fitted to named columns also takes one vector of them, in order."""
-    if isinstance(observation, Mapping) or not all(
-        port["path"] and isinstance(port["path"][0], str) for port in codecs
-    ):
+    if isinstance(observation, Mapping) or not all(port["path"] and isinstance(port["path"][0], str) for port in ports):
         return observation
-    ends = np.cumsum([np.prod(port["shape"], dtype=int) for port in codecs])
+    ends = np.cumsum([np.prod(port["shape"], dtype=int) for port in ports])
     parts = np.split(np.ravel(observation), ends[:-1])
-    return {port["path"][0]: part for port, part in zip(codecs, parts, strict=True)}
+    return {port["path"][0]: part for port, part in zip(ports, parts, strict=True)}
 
 
 def pick(observation: Any, port: dict[str, Any]) -> np.ndarray:

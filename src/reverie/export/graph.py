@@ -31,8 +31,8 @@ class Carry(NamedTuple):
     steps_to_hold: Int[Array, ""]
     decisions: Int[Array, "2"]
     reward: Float[Array, ""]
-    amounts: actuation.Amounts
-    picks: actuation.Picks
+    continuous: actuation.Continuous
+    discrete: actuation.Discrete
     agent: Any
 
 
@@ -70,17 +70,17 @@ class PolicyGraph:
     def step(self, inputs: Arrays) -> dict[str, Shaped[Array, "..."]]:
         """One environment step."""
         first = self._first_carry()
-        given = ravel_pytree(first)[1](inputs["carry"])
-        before, keeps_belief = _choose(given.has_started, given, first), jnp.array(False)
+        incoming = ravel_pytree(first)[1](inputs["carry"])
+        before, keeps_belief = _choose(incoming.has_started, incoming, first), jnp.array(False)
         if self.env_spec.tasks:
-            keeps_belief = inputs["keep_belief"] & given.has_started
-            before = _choose(keeps_belief, first._replace(agent=given.agent, decisions=given.decisions), before)
+            keeps_belief = inputs["keep_belief"] & incoming.has_started
+            before = _choose(keeps_belief, first._replace(agent=incoming.agent, decisions=incoming.decisions), before)
             before = before._replace(steps_to_hold=jnp.where(inputs["is_last"], 0, before.steps_to_hold))
         arrived = before._replace(reward=jnp.where(before.has_started, before.reward + inputs.get("reward", 0.0), 0))
         decide = partial(self._decide, inputs=inputs, keeps_belief=keeps_belief)
         after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, decide, arrived)
         after = _choose(ok, after, before)
-        actions = actuation.outputs(self.env_spec.action_codec, after.amounts, after.picks)
+        actions = actuation.outputs(self.env_spec.action_codec, after.continuous, after.discrete)
         return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
 
     def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
@@ -91,7 +91,7 @@ class PolicyGraph:
                 {codec.name: sensing.to_input(codec, values, env_spec.image_size) for codec, values in raw.items()},
                 jnp.concatenate,
             ),
-            action=jnp.where(carry.has_started, actuation.to_agent(action_codec, carry.amounts, carry.picks), 0),
+            action=jnp.where(carry.has_started, actuation.to_agent(action_codec, carry.continuous, carry.discrete), 0),
             reward=carry.reward,
             is_first=~carry.has_started,
             is_terminal=jnp.array(False),
@@ -109,7 +109,7 @@ class PolicyGraph:
             jnp.int32(env_spec.action_repeat - 1),
             jnp.stack([jnp.where(wraps, high + 1, high), jnp.where(wraps, 0, low + 1)]),
             jnp.float32(0),
-            *actuation.execute(action_codec, decisions[0], carry.amounts),
+            *actuation.execute(action_codec, decisions[0], carry.continuous),
             agent_carry,
         )
         checks = [sensing.is_readable(codec, values) for codec, values in raw.items()]

@@ -20,15 +20,15 @@ _POOL_WEIGHT, _WORD_WEIGHT = np.uint32(0xCA01F9DD), np.uint32(0x4973F715)
 def traced_key(seed: int, purpose: str, counter: UInt32[Array, ""]) -> PRNGKeyArray:
     pool = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),)).pool
     words_so_far = max(_POOL, -(-seed.bit_length() // 32)) + 1
-    stirred = _folded(_POOL_WEIGHT * pool[:2] - _WORD_WEIGHT * _hashed(counter, *_STIRRING, _POOL * words_so_far))
-    return jax.random.wrap_key_data(_hashed(stirred, *_DRAWING, 0), impl="threefry2x32")
+    stirred = _fold(_POOL_WEIGHT * pool[:2] - _WORD_WEIGHT * _hash(counter, *_STIRRING, _POOL * words_so_far))
+    return jax.random.wrap_key_data(_hash(stirred, *_DRAWING, 0), impl="threefry2x32")
 
 
-def _hashed(words: UInt32[Array, "..."], first: int, multiplier: int, uses: int) -> UInt32[Array, "2"]:
+def _hash(words: UInt32[Array, "..."], first: int, multiplier: int, uses: int) -> UInt32[Array, "2"]:
     """The hash's next two results, after it has been used this often."""
     factors = jnp.array([first * multiplier ** (uses + ahead) % 2**32 for ahead in range(3)], jnp.uint32)
-    return _folded((words ^ factors[:2]) * factors[1:])
+    return _fold((words ^ factors[:2]) * factors[1:])
 
 
-def _folded(words: UInt32[Array, "2"]) -> UInt32[Array, "2"]:
+def _fold(words: UInt32[Array, "2"]) -> UInt32[Array, "2"]:
     return words ^ (words >> 16)

@@ -32,7 +32,7 @@ def serialise(policy: PolicyGraph, metadata: Mapping[str, str]) -> bytes:
         raise ReverieError(
             f"This run's policy {needs}, which Reverie cannot write as ONNX. Use --format stablehlo."
         ) from None
-    graph = helper.make_graph(nodes, "policy", _declared(policy.inputs), _declared(policy.outputs), constants)
+    graph = helper.make_graph(nodes, "policy", _declare(policy.inputs), _declare(policy.outputs), constants)
     model = helper.make_model(
         graph,
         ir_version=_IR_VERSION,
@@ -84,5 +84,5 @@ def _constant(value: Any, variable: Any) -> Value:
     return np.asarray(value, dtype_of(variable))
 
 
-def _declared(ports: Sequence[Port]) -> list[onnx.ValueInfoProto]:
+def _declare(ports: Sequence[Port]) -> list[onnx.ValueInfoProto]:
     return [helper.make_tensor_value_info(port.name, onnx_type(port.dtype), port.shape, port.meaning) for port in ports]

@@ -27,16 +27,16 @@ def to_levels(values: Shaped[Array, "..."], picture: frames.FrameFormat) -> Leve
     return jnp.clip(jnp.rint((frame - picture.black) * (255 / picture.span)), 0, 255)
 
 
-def resized(frame: Levels, side: int) -> Levels:
+def resize(frame: Levels, side: int) -> Levels:
     """Pillow rounds after each axis, and their order depends on the shape and on its version. So it is measured."""
     probe = np.random.default_rng(0).integers(256, size=(*frame.shape[:2], 3), dtype=np.uint8)
-    width_first = frames.resized(frames.resized(probe, len(probe), side), side, side)
-    for axis in (1, 0) if np.array_equal(width_first, frames.resized(probe, side, side)) else (0, 1):
-        frame = _averaged(frame, axis, side)
+    width_first = frames.resize(frames.resize(probe, len(probe), side), side, side)
+    for axis in (1, 0) if np.array_equal(width_first, frames.resize(probe, side, side)) else (0, 1):
+        frame = _average(frame, axis, side)
     return frame
 
 
-def _averaged(frame: Levels, axis: int, size: int) -> Levels:
+def _average(frame: Levels, axis: int, size: int) -> Levels:
     old = frame.shape[axis]
     if old == size:
         return frame

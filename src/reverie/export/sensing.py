@@ -32,7 +32,7 @@ def port_of(codec: ObservationCodec) -> Port:
 
 def to_input(codec: ObservationCodec, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
     if codec.picture:
-        return pictures.resized(pictures.to_levels(values, codec.picture), image_size).astype(jnp.uint8)
+        return pictures.resize(pictures.to_levels(values, codec.picture), image_size).astype(jnp.uint8)
     flat = values.reshape(-1)
     if not codec.categories:
         return flat

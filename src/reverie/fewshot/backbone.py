@@ -42,7 +42,7 @@ class Block(eqx.Module):
         self.norm = Norm(filled((outputs,), 1.0), filled((outputs,)))
         self.is_first = is_first
 
-    def halved(self, maps: Images) -> Float[Array, "images half half outputs"]:
+    def halve(self, maps: Images) -> Float[Array, "images half half outputs"]:
         margin = len(self.kernel) // 2
         if self.is_first:
             # A frame of zeros around a bright picture would be its strongest edge.
@@ -53,7 +53,7 @@ class Block(eqx.Module):
         lines = jnp.maximum(squares[:, :, 0], squares[:, :, 1])
         return jnp.maximum(lines[:, :, :, 0], lines[:, :, :, 1])
 
-    def activated(self, maps: Images, moments: Float[Array, "2 channels"]) -> Images:
+    def activate(self, maps: Images, moments: Float[Array, "2 channels"]) -> Images:
         gain = self.norm.scale * jax.lax.rsqrt(moments[1] + _EPSILON)
         return jax.nn.relu((maps - moments[0]) * gain + self.norm.offset)
 
@@ -84,9 +84,9 @@ class Backbone(eqx.Module):
         """Without `given` moments, those of the images that are present are used and returned."""
         maps, used = images, []
         for index, block in enumerate(self.blocks):
-            maps = block.halved(maps)
+            maps = block.halve(maps)
             used.append(given[index] if given else self._moments(maps, present))
-            maps = block.activated(maps, used[-1])
+            maps = block.activate(maps, used[-1])
         return maps.reshape(len(maps), -1), tuple(used)
 
     def _moments(self, maps: Images, present: Present) -> Float[Array, "2 channels"]:

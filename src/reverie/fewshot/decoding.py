@@ -32,12 +32,12 @@ def read_files(entries: Sequence[Entry], size: int) -> dict[Entry, Picture]:
     _check_room(len(entries), size)
     pixels, pictures = 0, {}
     for entry in entries:
-        with contextlib.suppress(_Damaged), _opened(entry, size) as image:
+        with contextlib.suppress(_Damaged), _open(entry, size) as image:
             pixels += image.width * image.height
         if pixels > MOST_PIXELS_IN_ALL:
             raise ReverieError(f"These pictures hold over {MOST_PIXELS_IN_ALL:,} pixels. Give fewer or smaller ones.")
     for entry in entries:
-        with contextlib.suppress(_Damaged), _opened(entry, size) as image:
+        with contextlib.suppress(_Damaged), _open(entry, size) as image:
             pictures[entry] = _resized(image, size)
     warn_of_skipped("damaged pictures", [entry.name for entry in entries if entry not in pictures])
     return pictures
@@ -76,7 +76,7 @@ class _Damaged(ReverieError):
 
 
 @contextlib.contextmanager
-def _opened(entry: Entry, size: int) -> Iterator[Image.Image]:
+def _open(entry: Entry, size: int) -> Iterator[Image.Image]:
     too_large = ReverieError(
         f"{entry.name} has over {MOST_PIXELS:,} pixels or {MOST_FILE_BYTES >> 20} MiB. Shrink it or take it out."
     )
@@ -100,7 +100,7 @@ def _opened(entry: Entry, size: int) -> Iterator[Image.Image]:
 
 def _as_picture(given: Any, size: int, what: str) -> Picture:
     if isinstance(given, str | os.PathLike):
-        with _opened(lone_file(Path(given).expanduser()), size) as image:
+        with _open(lone_file(Path(given).expanduser()), size) as image:
             return _resized(image, size)
     try:
         return _resized(given if isinstance(given, Image.Image) else _image_of(np.asarray(given)), size)

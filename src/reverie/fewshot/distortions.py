@@ -21,7 +21,7 @@ def random_warps(rng: np.random.Generator, images: int, side: int, strength: flo
     return (np.eye(2, 3) + most * rng.uniform(-1, 1, (images, 2, 3))).astype(np.float32)
 
 
-def warped(images: Images, warps: Float[Array, "images 2 3"]) -> Images:
+def apply_warps(images: Images, warps: Float[Array, "images 2 3"]) -> Images:
     """Edges are repeated into the gaps."""
     side = images.shape[1]
     centre = (side - 1) / 2

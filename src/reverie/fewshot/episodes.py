@@ -34,9 +34,9 @@ def training_episode(rng: np.random.Generator, classes: Sequence[Pictures], sett
         chosen = [np.rot90(each[:, :, :: rng.choice([1, -1])], int(rng.integers(4)), (1, 2)) for each in chosen]
     sizes = np.array([len(each) for each in chosen])
     wanted = rng.integers(1, np.minimum(rng.integers(1, settings.shots + 1), sizes - 1) + 1)
-    shots = _shared_out(wanted, settings.examples)
-    queries = _shared_out(sizes - shots, settings.queries)
-    return _drawn(rng, chosen, shots, queries, room, (settings.examples, settings.queries))
+    shots = _share_out(wanted, settings.examples)
+    queries = _share_out(sizes - shots, settings.queries)
+    return _draw(rng, chosen, shots, queries, room, (settings.examples, settings.queries))
 
 
 def scoring_episode(
@@ -45,10 +45,10 @@ def scoring_episode(
     """Each class gives `queries`, or as many as it has left."""
     chosen = [classes[index] for index in rng.choice(len(classes), ways, replace=False)]
     left = np.array([min(queries, len(each) - shots) for each in chosen])
-    return _drawn(rng, chosen, np.full(ways, shots), left, ways, (ways * shots, ways * queries))
+    return _draw(rng, chosen, np.full(ways, shots), left, ways, (ways * shots, ways * queries))
 
 
-def labelled(classes: Sequence[Pictures], ways: int, images: int) -> Labelled:
+def label_and_pad(classes: Sequence[Pictures], ways: int, images: int) -> Labelled:
     labels = np.repeat(np.arange(len(classes)), [len(each) for each in classes])
     pictures = np.zeros((images, *classes[0].shape[1:]), np.uint8)
     members = np.zeros((ways, images), bool)
@@ -56,14 +56,14 @@ def labelled(classes: Sequence[Pictures], ways: int, images: int) -> Labelled:
     return Labelled(pictures, members)
 
 
-def _shared_out(wanted: Int[np.ndarray, " ways"], total: int) -> Int[np.ndarray, " ways"]:
+def _share_out(wanted: Int[np.ndarray, " ways"], total: int) -> Int[np.ndarray, " ways"]:
     """One to each class in turn, until it has what it wants or none is left."""
     turns = np.arange(min(wanted.max(), total))[:, None] < wanted
     given: Int[np.ndarray, " ways"] = (turns & (turns.cumsum().reshape(turns.shape) <= total)).sum(axis=0)
     return given
 
 
-def _drawn(
+def _draw(
     rng: np.random.Generator,
     chosen: Sequence[Pictures],
     shots: Int[np.ndarray, " ways"],
@@ -75,4 +75,6 @@ def _drawn(
         np.split(pictures[rng.choice(len(pictures), shown + asked, replace=False)], [shown])
         for pictures, shown, asked in zip(chosen, shots, queries, strict=True)
     ]
-    return Episode(*(labelled(part, ways, room) for part, room in zip(zip(*parts, strict=True), images, strict=True)))
+    return Episode(
+        *(label_and_pad(part, ways, room) for part, room in zip(zip(*parts, strict=True), images, strict=True))
+    )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from reverie.fewshot.distortions import as_images, random_warps, warped
+from reverie.fewshot.distortions import apply_warps, as_images, random_warps
 from reverie.fewshot.episodes import Episode, Pictures, training_episode
 from reverie.fewshot.learners.base import Learner, cross_entropy
 from reverie.fewshot.settings import FewShotSettings
@@ -33,7 +33,7 @@ class Learned(eqx.Module):
         return Learned(learner, learner, _optimiser(learner.settings).init(learner))
 
 
-def updated(learned: Learned, classes: Sequence[Pictures], seed: int, number: int) -> tuple[Learned, Float[Array, "2"]]:
+def update(learned: Learned, classes: Sequence[Pictures], seed: int, number: int) -> tuple[Learned, Float[Array, "2"]]:
     """After the episode of that number, with the loss and the accuracy on its queries."""
     settings, rng = learned.latest.settings, generator_for(seed, "few-shot episode", number)
     episode = training_episode(rng, classes, settings)
@@ -46,7 +46,7 @@ def updated(learned: Learned, classes: Sequence[Pictures], seed: int, number: in
 def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"]) -> tuple[Learned, Float[Array, "2"]]:
     settings, (shown, asked) = learned.latest.settings, (jnp.asarray(each.members) for each in episode)
     images = as_images(jnp.concatenate([each.pictures for each in episode]))
-    examples, queries = jnp.split(warped(images, warps) if settings.distortion else images, [settings.examples])
+    examples, queries = jnp.split(apply_warps(images, warps) if settings.distortion else images, [settings.examples])
 
     def loss_of(learner: Learner) -> tuple[Float[Array, ""], Float[Array, ""]]:
         logits = learner.logits(learner.adapt(examples, shown), queries, asked.any(axis=0))

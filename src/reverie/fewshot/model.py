@@ -17,10 +17,10 @@ from reverie.fewshot.backbone import Present
 from reverie.fewshot.classes import as_classes, fingerprints, has_colour, with_at_least
 from reverie.fewshot.decoding import as_pictures, with_channels
 from reverie.fewshot.distortions import as_images
-from reverie.fewshot.episodes import Labelled, Pictures, labelled, scoring_episode
+from reverie.fewshot.episodes import Labelled, Pictures, label_and_pad, scoring_episode
 from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learners.base import Adapted, Learner, Logits
-from reverie.fewshot.settings import MOST_EXAMPLES, MOST_WAYS, changed
+from reverie.fewshot.settings import MOST_EXAMPLES, MOST_WAYS, with_changes
 from reverie.fewshot.storage import DESCRIPTION, RunConfig, stored_fingerprints
 from reverie.jax_settings import jit
 from reverie.nn.naming import with_arrays
@@ -64,7 +64,7 @@ class FewShotModel:
             reason = f"has no {DESCRIPTION}" if folder.path.exists() else "does not exist"
             raise ReverieError(f"{folder.path} {reason}. Give the folder that `reverie fewshot train` wrote.")
         checkpoint = CheckpointFolder(folder.checkpoints).chosen("latest")
-        template = new_learner(changed(config.settings, changes), config.channels, config.seed)
+        template = new_learner(with_changes(config.settings, changes), config.channels, config.seed)
         self._learner = with_arrays({"weights": template}, checkpoint.arrays)["weights"]
         self._config, self._fingerprints = config, stored_fingerprints(checkpoint)
         self.run: Path = folder.path
@@ -98,7 +98,7 @@ class FewShotModel:
         rng = generator_for(checked_number("seed", seed, whole=True, least=0), "few-shot score")
         checked_choice("include_trained", include_trained, (True, False))
         self._check_episode(ways, ways * shots)
-        given = self._conformed(as_classes(classes, self.size))
+        given = self._conform(as_classes(classes, self.size))
         trained = {} if include_trained else {name: None for name, each in given.items() if self._knows(name, each)}
         usable = with_at_least(shots + 1, {name: each for name, each in given.items() if name not in trained})
         if len(usable) < ways:
@@ -129,21 +129,21 @@ class FewShotModel:
             examples: A path, what `read_classes` gives, or a dict from names to pictures.
             images: A folder, a zip or a file, or a list of files, Pillow images or arrays.
         """
-        shown = list((classes := self._conformed(as_classes(examples, self.size))).values())
+        shown = list((classes := self._conform(as_classes(examples, self.size))).values())
         count = sum(map(len, shown))
         self._check_episode(len(shown), count)
         pictures, files = as_pictures(images, self.size, "images")
-        (pictures,) = self._conformed({"images": pictures}).values()
+        (pictures,) = self._conform({"images": pictures}).values()
         together = self._learner.settings.transductive
         if together and not 2 <= len(pictures) <= MOST_EXAMPLES:
             raise ReverieError(
                 f"A transductive model normalises 2 to {MOST_EXAMPLES:,} images together, not {len(pictures):,}. "
                 "Give that many, or turn transductive off."
             )
-        adapted, logits = _adapt(self._learner, labelled(shown, len(shown), count)), []
+        adapted, logits = _adapt(self._learner, label_and_pad(shown, len(shown), count)), []
         room = len(pictures) if together else _IMAGES_PER_CALL
         for first in range(0, len(pictures), room):
-            padded, (present,) = labelled([pictures[first : first + room]], 1, room)
+            padded, (present,) = label_and_pad([pictures[first : first + room]], 1, room)
             logits.append(_finite(_logits(self._learner, adapted, padded, present))[present])
         names, probabilities = tuple(classes), softmax(np.concatenate(logits), axis=1)
         return Classification(tuple(names[each] for each in probabilities.argmax(axis=1)), probabilities, names, files)
@@ -151,7 +151,7 @@ class FewShotModel:
     def __repr__(self) -> str:
         return f"<{self.learner} after {self.updates:,} updates, in {self.run}>"
 
-    def _conformed(self, classes: Mapping[str, Pictures]) -> dict[str, Pictures]:
+    def _conform(self, classes: Mapping[str, Pictures]) -> dict[str, Pictures]:
         channels = self._config.channels
         if channels == 1 and any(map(has_colour, classes.values())):
             warnings.warn("This model learned from grey pictures, so it sees these in grey too.", stacklevel=3)

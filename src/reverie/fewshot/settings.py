@@ -76,7 +76,7 @@ def defaults_of(learner: LearnerName) -> FewShotSettings:
     return FewShotSettings(learner, inner_rate=0.1) if learner == "maml" else FewShotSettings(learner)
 
 
-def changed(settings: FewShotSettings, values: Mapping[str, Any]) -> FewShotSettings:
+def with_changes(settings: FewShotSettings, values: Mapping[str, Any]) -> FewShotSettings:
     for name in values:
         if name not in OPTIONS:
             near = difflib.get_close_matches(name, OPTIONS, n=1)

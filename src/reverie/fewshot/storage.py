@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, changed, values_of
+from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, values_of, with_changes
 from reverie.files import write_atomically
 from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
@@ -52,7 +52,7 @@ class RunConfig:
             check_form(stored, _FORM)
             learner = checked_choice("learner", stored["learner"], LEARNER_NAMES)
             return RunConfig(
-                changed(FewShotSettings(learner), stored["settings"]),
+                with_changes(FewShotSettings(learner), stored["settings"]),
                 stored["seed"],
                 checked_choice("channels", stored["channels"], (1, 3)),
                 tuple(stored["classes"]),

@@ -16,9 +16,9 @@ from reverie.errors import ReverieError
 from reverie.fewshot.classes import Classes, as_classes, fingerprints, with_at_least
 from reverie.fewshot.episodes import Pictures
 from reverie.fewshot.learners import new_learner
-from reverie.fewshot.learning import Learned, updated
+from reverie.fewshot.learning import Learned, update
 from reverie.fewshot.model import FewShotModel, load
-from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, changed, defaults_of, values_of
+from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, defaults_of, values_of, with_changes
 from reverie.fewshot.storage import DESCRIPTION, RunConfig, save, stored_fingerprints
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
@@ -84,7 +84,7 @@ def train_from(
         raise _other_model(folder, f"is {earlier.settings.learner} with seed {earlier.seed}, not {learner} with {seed}")
     start = defaults_of(learner)
     start = replace(start, size=classes.size) if isinstance(classes, Classes) else start
-    chosen = changed(earlier.settings if earlier else start, settings)
+    chosen = with_changes(earlier.settings if earlier else start, settings)
     found = as_classes(classes, chosen.size)
     say(f"Read {found}")
     usable = with_at_least(2, found)
@@ -132,7 +132,7 @@ def _train_in(
         progress.show("Compiling")
         while True:
             began = time.monotonic()
-            learned, scores = updated(learned, classes, config.seed, done)
+            learned, scores = update(learned, classes, config.seed, done)
             loss, accuracy = np.asarray(scores)
             if not np.isfinite(loss):
                 rates = " or ".join(name for name in values_of(config.settings) if name.endswith("_rate"))

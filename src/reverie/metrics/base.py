@@ -25,7 +25,7 @@ class Streaming:
             return self if self.count else other
         total = copy.copy(self)
         total.count = self.count + other.count
-        total._tallies = {name: tally.merged(other._tallies[name]) for name, tally in self._tallies.items()}
+        total._tallies = {name: tally.merge(other._tallies[name]) for name, tally in self._tallies.items()}
         return total
 
     def __radd__(self, other: int) -> Self:

@@ -21,10 +21,10 @@ class Tally(NamedTuple):
 
     @staticmethod
     def of(keys: Int[np.ndarray, " values"], *columns: Values) -> "Tally":
-        return _grouped(keys, np.array([np.ones(len(keys)), *columns]))
+        return _sum_by_key(keys, np.array([np.ones(len(keys)), *columns]))
 
-    def merged(self, other: "Tally") -> "Tally":
-        return _grouped(np.concatenate([self.keys, other.keys]), np.hstack([self.sums, other.sums]))
+    def merge(self, other: "Tally") -> "Tally":
+        return _sum_by_key(np.concatenate([self.keys, other.keys]), np.hstack([self.sums, other.sums]))
 
 
 KEYS_PER_SCALE = 2 * _LARGEST_LOG * _RESOLUTION + 1
@@ -56,6 +56,6 @@ def area_under_risk(counts: Values, losses: Values) -> float:
     return float(np.sum(losses + (lost - before * losses / counts) * harmonic) / counts.sum())
 
 
-def _grouped(keys: Int[np.ndarray, " values"], sums: Float[np.ndarray, "columns values"]) -> Tally:
+def _sum_by_key(keys: Int[np.ndarray, " values"], sums: Float[np.ndarray, "columns values"]) -> Tally:
     distinct, places = np.unique(keys, return_inverse=True)
     return Tally(distinct, np.array([np.bincount(places, column, len(distinct)) for column in sums], float))

@@ -90,11 +90,11 @@ class RewardChanges:
 
     def chance(self, place: Place, window: int) -> float:
         """That `draw` gives this place. An episode's first and last windows also stand for those that overhang it."""
-        within, is_rank_zero = self._within[place.episode], _WINDOWS_OF_LEAD * window - 1
+        within, leads = self._within[place.episode], _WINDOWS_OF_LEAD * window - 1
         is_last = place.start + place.rows == len(within)
-        starts = np.arange(place.start or -is_rank_zero, len(within) if is_last else place.start + 1)
-        ahead = within.take(starts + is_rank_zero, mode="clip") - within.take(starts, mode="clip")
-        return float(ahead.sum() / (self._totals[-1] * is_rank_zero))
+        starts = np.arange(place.start or -leads, len(within) if is_last else place.start + 1)
+        ahead = within.take(starts + leads, mode="clip") - within.take(starts, mode="clip")
+        return float(ahead.sum() / (self._totals[-1] * leads))
 
 
 def bucket_edges(lengths: Sequence[int], window: int, most: int) -> list[int]:

@@ -75,7 +75,7 @@ class TrialLoader(Loader):
             else:
                 trials = self._trials[tasks[rng.integers(len(tasks))]]
                 self._left[column] = list(trials[rng.integers(len(trials))])
-        batch = pad_windows([self._taken_from(parts, length) for parts in self._left], length)
+        batch = pad_windows([self._take_from(parts, length) for parts in self._left], length)
         batch.steps.starts_belief[:] = False
         batch.steps.starts_belief[0] = is_fresh
         return batch
@@ -85,7 +85,7 @@ class TrialLoader(Loader):
         episodes = [logs[each] for each in rng.integers(len(logs), size=self._needs.episodes_per_trial)]
         return [_Part(episode, 0, self._logs[episode].shape[-1] + 1, task) for episode in episodes]
 
-    def _taken_from(self, parts: list[_Part], length: int) -> Rows:
+    def _take_from(self, parts: list[_Part], length: int) -> Rows:
         pieces = []
         while parts and length:
             part = parts.pop(0)

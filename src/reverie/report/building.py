@@ -142,8 +142,8 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
         spec=replace(env_spec.spec, has_rewards=snapshot.knows_rewards),
         truth=Batch(batch.steps._replace(reward=batch.steps.taught_reward), batch.observed),
         has_arrived=batch.mask,
-        model=_diagnosed(snapshot, batch, context),
-        misled=_diagnosed(snapshot, misleading, context),
+        model=_diagnose(snapshot, batch, context),
+        misled=_diagnose(snapshot, misleading, context),
         context=context,
         are_held_out=path == folder.test_episodes,
         step_rewards=(float(step_rewards.min()), float(step_rewards.max())),
@@ -167,7 +167,7 @@ def _step_rewards(episode: Episode) -> np.ndarray:
     return np.zeros(1) if episode.rewards is None else episode.rewards / np.maximum(held, 1)
 
 
-def _diagnosed(snapshot: Snapshot, batch: Batch, context: int) -> Diagnostics:
+def _diagnose(snapshot: Snapshot, batch: Batch, context: int) -> Diagnostics:
     """A few windows at a time and always in one shape, which compiles once."""
     count, key, parts = batch.mask.shape[1], key_for(snapshot.config.seed, "report"), []
     for first in range(0, count, _BATCH):

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 from matplotlib.ticker import EngFormatter
 
 from reverie.report import charts, markup
-from reverie.runs.comparison import Axis, Course, Group, grouped
+from reverie.runs.comparison import Axis, Curve, Group, group_runs
 from reverie.runs.progress import clock, short_number
 from reverie.runs.scores import confidence_interval
 
@@ -16,39 +16,39 @@ _AXES: dict[Axis, tuple[int, str]] = {"step": (1, "environment steps"), "seconds
 _COLOURS, _LONGEST_LABEL = 10, 50
 
 
-def render(courses: Sequence[Course]) -> str:
+def render(runs: Sequence[Curve]) -> str:
     with charts.report_style():
-        return markup.document(f"{len(courses)} runs compared", _body(courses))
+        return markup.document(f"{len(runs)} runs compared", _body(runs))
 
 
-def _body(courses: Sequence[Course]) -> Iterator[str]:
+def _body(runs: Sequence[Curve]) -> Iterator[str]:
     yield (
-        f"<h1>{len(courses)} runs compared</h1><p>Returns of training episodes, with their exploration. Runs that "
+        f"<h1>{len(runs)} runs compared</h1><p>Returns of training episodes, with their exploration. Runs that "
         "differ only in their seed form a group. Its line is their mean, as far as the shortest goes, and its band is "
         "a 95% interval for that mean. Faint lines are single runs. Minutes include starting and compiling.</p>"
     )
-    if idle := [course.name for course in courses if not len(course.returns)]:
+    if idle := [run.name for run in runs if not len(run.returns)]:
         yield f"<p>No episode has ended yet in {escape(', '.join(idle))}.</p>"
-    for env, groups in grouped([course for course in courses if len(course.returns)]).items():
+    for env, groups in group_runs([run for run in runs if len(run.returns)]).items():
         yield f"<h2>{escape(env)}</h2>{markup.chart(_curves(groups), 'Return against steps and against time')}"
         yield markup.grid(["", "group", "runs", "return in the last tenth (95% interval)"], _summaries(groups))
         heads = ["group", "run", "seed", "steps", "time", "return in the last tenth", "latest test"]
-        lines = [[number, *_line(course)] for number, group in enumerate(groups, 1) for course in group.courses]
+        lines = [[number, *_line(run)] for number, group in enumerate(groups, 1) for run in group.runs]
         yield f"<h3>Every run</h3>{markup.grid(heads, lines)}"
 
 
 def _summaries(groups: Sequence[Group]) -> Iterator[list[object]]:
     for number, group in enumerate(groups, 1):
-        finals = [course.final_return for course in group.courses]
+        finals = [run.final_return for run in group.runs]
         interval = confidence_interval(finals)
         bounds = f" ({short_number(interval[0])} to {short_number(interval[1])})" if interval else ""
         yield [number, group.label, len(finals), short_number(statistics.fmean(finals)) + bounds]
 
 
-def _line(course: Course) -> list[object]:
-    test = "" if course.last_test is None else short_number(course.last_test)
-    spent = f"{course.step.max():,.0f}", clock(course.seconds.max())
-    return [course.name, course.config.seed, *spent, short_number(course.final_return), test]
+def _line(run: Curve) -> list[object]:
+    test = "" if run.last_test is None else short_number(run.last_test)
+    spent = f"{run.step.max():,.0f}", clock(run.seconds.max())
+    return [run.name, run.config.seed, *spent, short_number(run.final_return), test]
 
 
 def _curves(groups: Sequence[Group]) -> bytes:
@@ -57,8 +57,8 @@ def _curves(groups: Sequence[Group]) -> bytes:
         bands = []
         for number, group in enumerate(groups):
             colour, band = colormaps["tab10"](number % _COLOURS), group.band(axis)
-            for course in group.courses if len(group.courses) > 1 else ():
-                places, returns, _ = Group("", [course]).band(axis)
+            for run in group.runs if len(group.runs) > 1 else ():
+                places, returns, _ = Group("", [run]).band(axis)
                 axes.plot(places / unit, returns, color=colour, linewidth=0.6, alpha=0.5)
             style, name = (
                 ["-", "--", ":"][number // _COLOURS % 3],

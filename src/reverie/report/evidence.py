@@ -15,7 +15,7 @@ Squares = Float[np.ndarray, "windows quantities"]
 _TINY = 1e-30
 # Of the range [-1, 1] that actions lie in.
 _LEAST_ACTION_CHANGE = 0.02
-_LEAST_EFFECT, _DOUBTFUL_EFFECT, _PLAIN_EFFECT = 1.03, 1.1, 1.5
+_LEAST_EFFECT, _WEAK_EFFECT, _PLAIN_EFFECT = 1.03, 1.1, 1.5
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def action_effect(predictions: Predictions, reach: int) -> tuple[bool, float, st
             ratios, losses = np.sqrt(misled.sum(axis=0) / np.maximum(base.sum(axis=0), _TINY)), misled - base
             is_steady = (losses.mean(axis=0) * np.sqrt(len(losses) - 1) > 3 * losses.std(axis=0)) & (len(losses) > 2)
             moves = _squares(predictions, truth, truth[predictions.context - 1], rows).any(axis=0)
-            for index in np.flatnonzero(moves & (ratios > np.where(is_steady, _LEAST_EFFECT, _DOUBTFUL_EFFECT))):
+            for index in np.flatnonzero(moves & (ratios > np.where(is_steady, _LEAST_EFFECT, _WEAK_EFFECT))):
                 is_clear = bool(is_steady[index] or ratios[index] > _PLAIN_EFFECT)
                 effects.append((is_clear, float(ratios[index]), labels[int(index)]))
     return max(effects, default=None)

@@ -39,10 +39,10 @@ def table(entries: Mapping[str, object]) -> str:
     return f"<table>{''.join(lines)}</table>"
 
 
-def chart(svg: bytes, config: str) -> str:
-    return image(svg, "svg+xml", config, "chart")
+def chart(svg: bytes, alt: str) -> str:
+    return image(svg, "svg+xml", alt, "chart")
 
 
-def image(content: bytes, kind: str, config: str, style: str = "frame") -> str:
+def image(content: bytes, kind: str, alt: str, style: str = "frame") -> str:
     data = base64.b64encode(content).decode()
-    return f'<img class="{style}" alt="{escape(config)}" src="data:image/{kind};base64,{data}">'
+    return f'<img class="{style}" alt="{escape(alt)}" src="data:image/{kind};base64,{data}">'

@@ -127,12 +127,12 @@ def _score_line(score: Mapping[str, Any]) -> list[object]:
 
 
 def _probe(probe: Probe) -> str:
-    def judged(score: float | None) -> list[str]:
+    def judge(score: float | None) -> list[str]:
         if score is None:
             return ["", "constant in the held-out rows"]
         return [f"{score:.2f}", "captured" if score >= 0.8 else "partly captured" if score >= 0.3 else "not captured"]
 
-    lines = [[name, each.size, *judged(each.r_squared)] for name, each in probe.quantities.items()]
+    lines = [[name, each.size, *judge(each.r_squared)] for name, each in probe.quantities.items()]
     return (
         f"<p>The agent never gets these quantities of {escape(probe.source)}. Ridge regression from its belief was "
         f"fitted on {probe.fitted_rows:,} rows and scored on {probe.held_out_rows:,} others. An R² of 1 is exact, "

@@ -6,7 +6,8 @@ import math
 import re
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -163,7 +164,7 @@ class DamagedCheckpoint(ReverieError):
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    with _opened(path) as (file, header):
+    with _open(path) as (file, header):
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["format_version"] > 1 and header.pop("checksum") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
@@ -222,7 +223,7 @@ def _test_in(header: dict[str, Any]) -> Test | None:
 def best_of(files: list[Saved]) -> Saved | None:
     scores, basis = {}, None
     for saved in reversed(files):
-        with contextlib.suppress(FileNotFoundError, DamagedCheckpoint), _opened(saved.path) as (_, header):
+        with contextlib.suppress(FileNotFoundError, DamagedCheckpoint), _open(saved.path) as (_, header):
             if test := _test_in(header):
                 basis = test.basis if basis is None else basis
                 if header.get("score") is not None and test.basis == basis:
@@ -231,7 +232,7 @@ def best_of(files: list[Saved]) -> Saved | None:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
+def _open(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = json.loads(file.metadata()["reverie"])
@@ -241,3 +242,21 @@ def _opened(path: Path) -> Iterator[tuple[Any, dict[str, Any]]]:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedCheckpoint(f"{path} is damaged ({error}), so only other checkpoints can be used.") from error
+
+
+def parameter_counts(arrays: Mapping[str, Shaped[np.ndarray, "..."]]) -> dict[str, int]:
+    """Trained weights by part. Statistics and the optimisers' moments are not parameters."""
+    counts: Counter[str] = Counter()
+    for name, array in arrays.items():
+        owner, kind, *rest = name.split("/")
+        if kind == "weights":
+            counts["/".join([owner, *_part(rest)])] += array.size
+    return dict(sorted(counts.items()))
+
+
+def _part(path: list[str]) -> list[str]:
+    if path[0] != "observations":
+        return path[:1]
+    # An observation's name may hold slashes, so its end is found from the layer that follows it.
+    layer = max(index for index, word in enumerate(path) if word.endswith(("coder", "projection")))
+    return [*path[1:layer], "encoder" if path[layer].endswith("encoder") else "decoder"]

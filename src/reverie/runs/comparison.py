@@ -28,7 +28,7 @@ _INCIDENTAL = {"workers", *(name for name, option in OPTIONS.items() if option.g
 
 
 @dataclass(frozen=True)
-class Course:
+class Curve:
     """One run's training returns."""
 
     name: str
@@ -43,7 +43,7 @@ class Course:
     variant: int = 1
 
     @staticmethod
-    def of(name: str, folder: RunFolder) -> "Course":
+    def of(name: str, folder: RunFolder) -> "Curve":
         config, rows = RunConfig.read(folder.settings), read_metrics(folder.metrics)
         if config.settings.learns_from == "logs":
             raise ReverieError(f"{name} is a fit, which has no returns to compare. Score it with reverie predict.")
@@ -52,7 +52,7 @@ class Course:
         step, seconds, returns, episodes = columns[np.isfinite(columns).all(axis=1)].T
         tests = [row["test/return"] for row in rows if "test/return" in row]
         counts = np.maximum(np.diff(episodes, prepend=0), 1)
-        return Course(
+        return Curve(
             name,
             config,
             step,
@@ -89,27 +89,27 @@ class Band(NamedTuple):
 @dataclass(frozen=True)
 class Group:
     label: str
-    courses: list[Course]
+    runs: list[Curve]
 
     def band(self, axis: Axis) -> Band:
         """As far as the shortest run goes. Until a run's first episode ends, it counts with that one's return."""
-        ats = [getattr(course, axis) for course in self.courses]
+        ats = [getattr(run, axis) for run in self.runs]
         end = min(each.max() for each in ats)
         count = int(np.clip(min(map(len, ats)) // 4, 2, _POINTS))
         places = np.linspace(min(each.min() for each in ats), end, count)
-        curves = np.array([course.along(axis, places) for course in self.courses])
+        curves = np.array([run.along(axis, places) for run in self.runs])
         interval = np.array([confidence_interval(each.tolist()) for each in curves.T]).T if len(curves) > 1 else None
         return Band(places, curves.mean(axis=0), interval)
 
 
-def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
+def group_runs(runs: Sequence[Curve]) -> dict[str, list[Group]]:
     """By environment. A label names the preset, and whatever tells the group from others of that preset."""
-    members: defaultdict[tuple[str, str], list[Course]] = defaultdict(list)
-    for course in courses:
+    members: defaultdict[tuple[str, str], list[Curve]] = defaultdict(list)
+    for run in runs:
         # Runs of one seed differ in something that is not stored, such as their mesh.
-        while course.config.seed in (each.config.seed for each in members[_kind(course)]):
-            course = replace(course, variant=course.variant + 1)
-        members[_kind(course)].append(course)
+        while run.config.seed in (each.config.seed for each in members[_kind(run)]):
+            run = replace(run, variant=run.variant + 1)
+        members[_kind(run)].append(run)
     groups: defaultdict[str, list[Group]] = defaultdict(list)
     for (env, _), alike in members.items():
         ours, rivals = _traits(alike[0]), [_traits(each[0]) for (other, _), each in members.items() if other == env]
@@ -124,14 +124,14 @@ def grouped(courses: Sequence[Course]) -> dict[str, list[Group]]:
     return groups
 
 
-def _kind(course: Course) -> tuple[str, str]:
-    return course.config.env_name, json.dumps(_traits(course), sort_keys=True)
+def _kind(run: Curve) -> tuple[str, str]:
+    return run.config.env_name, json.dumps(_traits(run), sort_keys=True)
 
 
-def _traits(course: Course) -> dict[str, Any]:
-    config = course.config
+def _traits(run: Curve) -> dict[str, Any]:
+    config = run.config
     settings = {name: value for name, value in options_in_use(config.settings).items() if name not in _INCIDENTAL}
     tasks = config.tasks and f"{len(config.tasks)} #{zlib.crc32(json.dumps(config.tasks).encode()):08x}"
     problem: dict[str, Any] = {"observe": config.observe, "env_kwargs": config.env_kwargs}
-    problem |= {"given episodes": course.given_episodes, "variant": course.variant}
+    problem |= {"given episodes": run.given_episodes, "variant": run.variant}
     return {"preset": config.preset, "init_from": config.init_from, "tasks": tasks} | problem | settings

@@ -30,7 +30,7 @@ _ACTIONS = {
     "is_relative?": FLAG,
     "has_logged_bounds?": FLAG,
 }
-_INTERFACE = {
+_ENV_SPEC = {
     "from_pixels": FLAG,
     "observations": [_OBSERVATION],
     "actions": OBJECT,
@@ -52,7 +52,7 @@ _INTERFACE = {
 
 
 def check_env_spec(stored: Any) -> None:
-    check_form(stored, _INTERFACE, "interface")
+    check_form(stored, _ENV_SPEC, "interface")
     names = [each["name"] for each in stored["observations"]]
     _require(len(names) == len(set(names)) > 0, "interface.observations", "hold at least one, each with its own name")
     for index, observation in enumerate(stored["observations"]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from reverie.core import Controls
 from reverie.envs.adapter import Env
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.rendering.camera import rendering_of
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
@@ -188,13 +188,13 @@ def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
 def probe(env: Env, settings: Settings, observe: str) -> EnvironmentSpec:
     frame = None
     if observe == "pixels" and env.render_mode != "human":
-        with blaming_the_environment("render"):
+        with environment_errors("render"):
             env.reset(seed=0)
             frame = rendering_of(env)
     if observe == "state":
         env = with_pictures_measured(env)
     if observe == "state" and settings.env.point_clouds:
-        with blaming_the_environment("reset"):
+        with environment_errors("reset"):
             frame = reset_result(env.reset(seed=0))[0]
     env_spec = EnvironmentSpec.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
     return with_rules(env_spec, settings)

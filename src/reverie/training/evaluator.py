@@ -11,8 +11,7 @@ from reverie.envs.rendering.camera import Camera
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.env_pool import EnvPool
-from reverie.evaluation.playing import play
-from reverie.evaluation.trials import deal_test_tasks, episodes_in_trial, test_metrics
+from reverie.evaluation.playing import deal_test_tasks, episodes_in_trial, play, test_metrics
 from reverie.files import write_atomically
 from reverie.report.pictures import gif
 from reverie.runs.checkpoints import Test

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from reverie.core import Episode
+from reverie.datasets.conforming.analysis import are_noisy
 from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs, tables_of, with_angles
-from reverie.datasets.conforming.noise import are_noisy
 from reverie.datasets.options import Reading
 from reverie.datasets.reading import LazyEpisodes, Recordings, read_data
 from reverie.datasets.sources import is_in_memory

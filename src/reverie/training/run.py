@@ -6,11 +6,11 @@ from collections.abc import Callable
 from reverie.agents import AGENTS
 from reverie.core import DataNeeds
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
-from reverie.datasets.storage.leftovers import adopt_leftovers
+from reverie.datasets.storage.packs import adopt_leftovers
 from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.hardware import describe_resting
-from reverie.evaluation.trials import deal_training_tasks
+from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.loaders import Loader, loader_for
 from reverie.replay.prioritised import Prioritised

@@ -18,7 +18,7 @@ _TINY = 1e-30
 _STORED_NAMES = ("gain", "floor", "trust")
 _MOST_ERRORS = 4096
 # Errors come in spells, so the log of a spread that is measured on n rows has a variance of about this over n.
-_ROWS_PER_LESSON = 100
+_ROWS_PER_VARIANCE = 100
 # A share of rows is as noisy as if each spell were one row. Chance explains two standard errors, here squared.
 _ROWS_PER_SPELL, _CHANCE_SHORTFALL = 25, 4
 
@@ -31,7 +31,7 @@ class Stretch(NamedTuple):
     trust: Float[np.ndarray, "horizon dimensions"]
 
     @staticmethod
-    def fitted(
+    def fit(
         errors: Float[np.ndarray, "horizon windows ..."], std: Float[np.ndarray, "horizon windows ..."], rows: int
     ) -> "Stretch":
         """For each row ahead and dimension, the candidate with the lowest CRPS. The windows come from so many rows.
@@ -59,10 +59,10 @@ class Stretch(NamedTuple):
         covered = np.mean(errors <= ndtri(0.5 + _LEVEL / 2) * std, axis=1)
         shortfall = np.maximum(_LEVEL - covered, 0) ** 2 / (_LEVEL * (1 - _LEVEL)) * rows / _ROWS_PER_SPELL
         by_chance = _CHANCE_SHORTFALL / (shortfall + _TINY)
-        trust = np.maximum(evidence / (evidence + _ROWS_PER_LESSON), 1 - by_chance**2)
+        trust = np.maximum(evidence / (evidence + _ROWS_PER_VARIANCE), 1 - by_chance**2)
         return Stretch(gain, floor, trust)
 
-    def applied(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:
+    def apply(self, std: Float[np.ndarray, "horizon windows ..."]) -> Float[np.ndarray, "horizon windows ..."]:
         """Past the furthest row that was fitted, that row's values hold."""
         rows = np.minimum(np.arange(len(std)), len(self.gain) - 1)
         gain, floor, trust = (each[rows].reshape(len(std), *[1] * (std.ndim - 2), -1) for each in self)
@@ -78,5 +78,5 @@ def stretch_std(
 ) -> Float[np.ndarray, "horizon windows ..."]:
     """After each stretch that is stored under the prefix and a number from 0, in turn."""
     for stage in itertools.takewhile(lambda stage: f"{prefix}/{stage}/gain" in arrays, itertools.count()):
-        std = Stretch(*(arrays[f"{prefix}/{stage}/{name}"] for name in _STORED_NAMES)).applied(std)
+        std = Stretch(*(arrays[f"{prefix}/{stage}/{name}"] for name in _STORED_NAMES)).apply(std)
     return std

@@ -44,7 +44,7 @@ def sgd(posterior: Posterior, start: Weights, samples: int, rng: np.random.Gener
         return weights - size * (rows / batch * gradient + weights / posterior.prior_std**2)
 
     gap = stepping.keep_every or min(math.ceil(2 / (size * curvature.mean())), _LONGEST_GAP)
-    return _kept(step, start[None], samples, gap, _burn_in(posterior, start))
+    return _run_chains(step, start[None], samples, gap, _burn_in(posterior, start))
 
 
 def sgld(posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping) -> Weights:
@@ -52,7 +52,7 @@ def sgld(posterior: Posterior, start: Weights, samples: int, rng: np.random.Gene
     return _langevin(posterior, start, samples, rng, stepping, np.ones_like(start))
 
 
-def preconditioned(
+def preconditioned_sgld(
     posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping
 ) -> Weights:
     """The same on whitened weights, so that correlated features do not slow the chain."""
@@ -79,7 +79,9 @@ def _langevin(
     def step(weights: Weights) -> Weights:
         return weights - size * gradient(weights) + spread * rng.standard_normal(weights.shape)
 
-    return _kept(step, np.repeat(start[None], min(samples, _CHAINS), axis=0), samples, gap, _burn_in(posterior, start))
+    return _run_chains(
+        step, np.repeat(start[None], min(samples, _CHAINS), axis=0), samples, gap, _burn_in(posterior, start)
+    )
 
 
 def _gradient_by_batches(
@@ -110,7 +112,7 @@ def _burn_in(posterior: Posterior, start: Weights) -> int:
     return _BURN_IN + int(np.log1p(np.max(np.abs(start - posterior.mode) * np.sqrt(posterior.curvature))))
 
 
-def _kept(step: Callable[[Weights], Weights], chains: Weights, samples: int, gap: int, burn_in: int) -> Weights:
+def _run_chains(step: Callable[[Weights], Weights], chains: Weights, samples: int, gap: int, burn_in: int) -> Weights:
     kept = []
     for _ in range(burn_in + math.ceil(samples / len(chains))):
         with np.errstate(over="ignore", invalid="ignore"):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from reverie.uncertainty.posterior import Posterior, Weights, minimised
+from reverie.uncertainty.posterior import Posterior, Weights, minimise
 
 _NOISE_PAIRS = 4
 
@@ -11,7 +11,7 @@ def bootstrap(posterior: Posterior, samples: int, rng: np.random.Generator) -> W
     """One layer for each resample of the rows."""
     rows = len(posterior.inputs)
     resamples = (np.bincount(rng.integers(rows, size=rows), minlength=rows) for _ in range(samples))
-    return np.stack([posterior.fitted(counts, posterior.mode) for counts in resamples])
+    return np.stack([posterior.fit(counts, posterior.mode) for counts in resamples])
 
 
 def variational(posterior: Posterior, samples: int, rng: np.random.Generator) -> Weights:
@@ -34,5 +34,5 @@ def variational(posterior: Posterior, samples: int, rng: np.random.Generator) ->
         return posterior.losses(outputs).mean(axis=0).sum() + divergence, np.stack([by_mean, by_log_std])
 
     std = posterior.curvature**-0.5
-    mean, log_std = minimised(loss, np.stack([posterior.mode, np.log(std)]), np.stack([std, np.full_like(std, 0.5)]))
+    mean, log_std = minimise(loss, np.stack([posterior.mode, np.log(std)]), np.stack([std, np.full_like(std, 0.5)]))
     return mean + np.exp(log_std) * rng.standard_normal((samples, *mean.shape))

@@ -18,7 +18,7 @@ from reverie.uncertainty.posterior import Posterior, Table
 Kind = Literal["regression", "classification"]
 
 MOST_FEATURES, MOST_OUTPUTS, MOST_NUMBERS = 4096, 10_000, 2**27
-_CHAINS = {"sgd": chains.sgd, "sgld": chains.sgld, "preconditioned": chains.preconditioned}
+_CHAINS = {"sgd": chains.sgd, "sgld": chains.sgld, "preconditioned": chains.preconditioned_sgld}
 _FITS = {"bootstrap": fits.bootstrap, "variational": fits.variational}
 
 
@@ -106,7 +106,7 @@ def sample_last_layer(
         if value is not None and method in _FITS:
             raise ReverieError(f"{name} has no effect with the {method} method, which runs no chain. Leave it out.")
     rows, given = _table(features), as_floats("targets", targets)
-    first = None if start is None else _stacked(start, rows.shape[1])
+    first = None if start is None else _stack_layer(start, rows.shape[1])
     table = _targets(given, rows, samples, is_regression, None if first is None else first.shape[1])
     noise = None if noise_std is None else _noise(noise_std, table.shape[1], is_regression)
     prior_std = checked_number("prior_std", prior_std, whole=False, least=1e-12, most=1e12)
@@ -131,7 +131,7 @@ def _table(features: Any, columns: int | None = None) -> Table:
     return rows
 
 
-def _stacked(start: Any, features: int) -> Table:
+def _stack_layer(start: Any, features: int) -> Table:
     try:
         weights, biases = (as_floats("start", each) for each in start)
         layer = np.vstack([weights.reshape(len(weights), -1), biases.reshape(1, -1)])

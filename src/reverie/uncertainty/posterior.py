@@ -66,13 +66,13 @@ class Posterior:
 
     @cached_property
     def mode(self) -> Weights:
-        return self.fitted(np.ones(len(self.inputs)), np.zeros((len(self.axes), self.targets.shape[1])))
+        return self.fit(np.ones(len(self.inputs)), np.zeros((len(self.axes), self.targets.shape[1])))
 
     @cached_property
     def curvature(self) -> Weights:
         return self.curvature_at(self.mode)
 
-    def fitted(self, counts: Float[np.ndarray, " rows"], start: Weights) -> Weights:
+    def fit(self, counts: Float[np.ndarray, " rows"], start: Weights) -> Weights:
         """The mode where each row is seen so many times."""
 
         def loss(weights: Weights) -> tuple[float, Weights]:
@@ -80,7 +80,7 @@ class Posterior:
             total = counts @ self.losses(outputs) + 0.5 * np.vdot(weights, pull)
             return total, self.inputs.T @ (counts[:, None] * self.slopes(outputs)) + pull
 
-        return minimised(loss, start, self.curvature_at(start) ** -0.5)
+        return minimise(loss, start, self.curvature_at(start) ** -0.5)
 
     def stiffness(self, metric: Weights, rng: np.random.Generator) -> float:
         """The largest eigenvalue of the Hessian at the mode times a diagonal metric, by power iteration."""
@@ -94,7 +94,7 @@ class Posterior:
         return size
 
 
-def minimised(loss: Callable[[Weights], tuple[float, Weights]], start: Weights, unit: Weights) -> Weights:
+def minimise(loss: Callable[[Weights], tuple[float, Weights]], start: Weights, unit: Weights) -> Weights:
     """By L-BFGS, in units that make the curvature about 1."""
 
     def flat(steps: Float[np.ndarray, " values"]) -> tuple[float, Float[np.ndarray, " values"]]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from reverie.datasets.checks.leaps import Leaps, Places, leaps_in
 from reverie.datasets.checks.series import MOST_EPISODES, vectors_of
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.names import some
 
 _FEWEST_STEPS, _STEPS_AT_ONCE = 12, 100_000
 
@@ -66,7 +66,7 @@ def _resets(logs: list[Track], scan: Scan) -> list[tuple[Track, Places]]:
     if not is_event and sum(len(rows) for _, rows in resets) > len(found) // 4:
         scan.failures[resets[0][0].path] = ReverieError(
             f"{_where(*resets[0])} If episodes start there, give leaps='split' (--leaps split), or "
-            f"{spelled('episode_length')}. If the system really moves so, give leaps='keep' (--leaps keep)."
+            f"{with_flag('episode_length')}. If the system really moves so, give leaps='keep' (--leaps keep)."
         )
     return []
 

@@ -81,7 +81,7 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
     return values[:, [given.index(name) for name in names] if set(names) <= set(given) else _places(names, given)]
 
 
-def rescaled(actions: Action, codec: ActionCodec) -> Action:
+def rescale(actions: Action, codec: ActionCodec) -> Action:
     """From a scale of ±1 to the actuators' own."""
     low, high = codec.low.reshape(codec.shape), codec.high.reshape(codec.shape)
     is_as_it_is = codec.has_logged_bounds or codec.is_choice.any() or (np.all(low == -1) and np.all(high == 1))

@@ -11,8 +11,8 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Episode
-from reverie.datasets.conforming.actions import action_codec_of_logs, in_order_of, rescaled, side_by_side
-from reverie.datasets.conforming.angles import Table, periods_of
+from reverie.datasets.conforming.actions import action_codec_of_logs, in_order_of, rescale, side_by_side
+from reverie.datasets.conforming.analysis import Table, periods_of
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import LARGEST_REWARD, EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import BYTES, format_of_space
@@ -44,7 +44,7 @@ def env_spec_of_logs(
         raise ReverieError(f"Name the actions in the order {', '.join(names)}, so that action_bounds fits both runs.")
     actions = (_numbers("The actions", in_order_of(names, each)) for each in itertools.chain([first], episodes))
     action_codec = action_codec_of_logs(first, actions, action_bounds, settings.max_action_change, names)
-    codecs = _sensors(first, settings)
+    codecs = _codecs_of(first, settings)
     return EnvironmentSpec(
         from_pixels=False,
         observation_codecs=codecs,
@@ -62,18 +62,18 @@ def env_spec_of_logs(
 
 def tables_of(env_spec: EnvironmentSpec, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
     """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
-    readings, drives = [], []
+    observations, inputs = [], []
     for episode in episodes[:_EPISODES_TO_STUDY]:
         steps = env_spec.steps_of(conform_episode(env_spec, episode))
-        readings.append(np.hstack([steps.observation[each.name] for each in env_spec.spec.predicted], dtype=float))
-        drives.append(
+        observations.append(np.hstack([steps.observation[each.name] for each in env_spec.spec.predicted], dtype=float))
+        inputs.append(
             np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in env_spec.spec.disturbances)])
         )
-    return readings, drives
+    return observations, inputs
 
 
-def with_angles(env_spec: EnvironmentSpec, readings: Sequence[Table], drives: Sequence[Table]) -> EnvironmentSpec:
-    found = iter(periods_of(readings, drives))
+def with_angles(env_spec: EnvironmentSpec, observations: Sequence[Table], inputs: Sequence[Table]) -> EnvironmentSpec:
+    found = iter(periods_of(observations, inputs))
     periods = {each.name: np.array(list(itertools.islice(found, each.shape[0]))) for each in env_spec.spec.predicted}
     angles = ((name, tuple(each.tolist())) for name, each in env_spec.unpack(periods).items() if each.any())
     return replace(env_spec, angles=tuple(angles))
@@ -102,7 +102,7 @@ def conform_episode(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
     action_codec, disturbances = env_spec.action_codec, set(env_spec.disturbances)
     actions = action_rows(env_spec, in_order_of(action_codec.names, episode))
     if episode.has_unit_actions and not action_codec.is_relative:
-        actions = rescaled(actions, action_codec)
+        actions = rescale(actions, action_codec)
     if action_codec.is_relative and not episode.has_unit_actions and np.abs(actions).max(initial=0) > 1:
         raise ReverieError(
             "These actions are in the environment's units, and the run's are on a scale of ±1. "
@@ -127,8 +127,8 @@ def recorded_rows(
 ) -> Recorded:
     """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
     codecs = env_spec.observation_codecs if codecs is None else tuple(codecs)
-    named = _renamed(codecs, {name: np.asarray(rows) for name, rows in arrays.items()})
-    return {codec.name: _sensor_rows(codec, named[codec.name], env_spec.image_size) for codec in codecs}
+    named = _match_names(codecs, {name: np.asarray(rows) for name, rows in arrays.items()})
+    return {codec.name: _observation_rows(codec, named[codec.name], env_spec.image_size) for codec in codecs}
 
 
 def action_rows(env_spec: EnvironmentSpec, actions: Any) -> Action:
@@ -157,7 +157,7 @@ def reward_rows(rewards: Any) -> Shaped[np.ndarray, "..."]:
     return _numbers("The rewards", rewards, LARGEST_REWARD)
 
 
-def _renamed(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded:
+def _match_names(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded:
     """Where no name matches, a table's columns may stand for a vector, in their order, and the other way round."""
     names = [codec.name for codec in codecs]
     if set(names) <= set(arrays):
@@ -179,7 +179,7 @@ def _renamed(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Recorded
     )
 
 
-def _sensor_rows(
+def _observation_rows(
     codec: ObservationCodec, rows: Shaped[np.ndarray, "rows ..."], image_size: int
 ) -> Shaped[np.ndarray, "rows ..."]:
     if codec.cloud and rows.ndim:
@@ -211,7 +211,7 @@ def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Sha
     return values
 
 
-def _sensors(episode: Episode, settings: EnvSettings) -> tuple[ObservationCodec, ...]:
+def _codecs_of(episode: Episode, settings: EnvSettings) -> tuple[ObservationCodec, ...]:
     """In the episode's order, which for a table is that of its columns."""
     codecs: list[ObservationCodec] = []
     for name, rows in (episode.observations | episode.disturbances).items():

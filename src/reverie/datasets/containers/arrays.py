@@ -77,7 +77,7 @@ class Arrays:
         rows = self.sized(key, count)
         if any(size != 1 for size in rows.row_shape):
             raise Unreadable(f"{self.path}: {key!r} has rows of shape {rows.row_shape}. Save one number a row.")
-        return rows.mapped(np.ravel) if rows.row_shape else rows
+        return rows.map(np.ravel) if rows.row_shape else rows
 
     def flags(self, key: str, count: int) -> Bool[np.ndarray, " rows"]:
         """All False where the key is absent."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.unreadable import blaming
+from reverie.datasets.unreadable import file_errors
 from reverie.errors import ReverieError
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -39,7 +39,7 @@ def open_hdf5(path: Path) -> Arrays:
             dataset = _Dataset(path, key, max(1, _BLOCK_BYTES * len(entry) // max(entry.nbytes, 1)))
             arrays.rows[key] = Rows(dataset, 0, len(entry), entry.shape[1:], entry.dtype)
 
-    with blaming(path), h5py.File(path, "r") as file:
+    with file_errors(path), h5py.File(path, "r") as file:
         file.visititems(enter)
     return arrays.checked()
 
@@ -60,7 +60,7 @@ class _Dataset:
         import h5py
 
         # The file is not kept open, as that would lock its writer out.
-        with blaming(self.path), h5py.File(self.path, "r") as file:
+        with file_errors(self.path), h5py.File(self.path, "r") as file:
             return file[self.key][start:stop]
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from reverie.datasets.containers.hdf5 import h5py_for
 from reverie.datasets.containers.rows import Array
 from reverie.datasets.tables.table import check_size
-from reverie.datasets.unreadable import blaming
+from reverie.datasets.unreadable import file_errors
 
 _HDF5_VERSION = b"MATLAB 7.3"
 
@@ -23,7 +23,7 @@ def is_matlab(path: Path, start: bytes) -> bool:
 
 
 def arrays_in(path: Path, start: bytes) -> dict[str, Array]:
-    with blaming(path):
+    with file_errors(path):
         arrays = dict(_of_hdf5(path) if start.startswith(_HDF5_VERSION) else _of_version_5(path))
     # Fields of the only struct need no prefix.
     while arrays and all("/" in key for key in arrays) and len({key.partition("/")[0] for key in arrays}) == 1:

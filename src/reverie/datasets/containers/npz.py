@@ -16,7 +16,7 @@ import numpy as np
 
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 
 MAGIC = b"PK\x03\x04"
 MOST_UNPACKED_BYTES = 4 * 2**30
@@ -25,7 +25,7 @@ _MOST_SPOOLED_BYTES = 8 * 2**20
 
 def open_npz(path: Path) -> Arrays:
     arrays, source = Arrays(path), _Source(path)
-    with blaming(path), zipfile.ZipFile(path) as archive:
+    with file_errors(path), zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > MOST_UNPACKED_BYTES:
             raise Unreadable(
                 f"{path} unpacks to more than the limit of {MOST_UNPACKED_BYTES / 2**30:g} GiB. "
@@ -79,7 +79,7 @@ class _Member:
     dtype: np.dtype[Any]
 
     def __call__(self, start: int, stop: int) -> Array:
-        with blaming(self.source.path):
+        with file_errors(self.source.path):
             if 2 * (stop - start + 1) >= self.shape[0]:
                 return self.whole()[start:stop]
             # A compressed member can only be read from its start, which for each of many episodes is quadratic.

@@ -25,7 +25,7 @@ class Rows:
         return Rows(lambda start, stop: array[start:stop], 0, len(array), array.shape[1:], array.dtype)
 
     @staticmethod
-    def joined(parts: Sequence["Rows"]) -> "Rows":
+    def join(parts: Sequence["Rows"]) -> "Rows":
         if len(parts) == 1:
             return parts[0]
         edges = np.cumsum([0, *map(len, parts)])
@@ -50,7 +50,7 @@ class Rows:
     def read(self) -> Array:
         return self.fetch(self.start, self.stop) if len(self) else np.empty((0, *self.row_shape), self.dtype)
 
-    def mapped(self, change: Callable[[Array], Array]) -> "Rows":
+    def map(self, change: Callable[[Array], Array]) -> "Rows":
         """`change` must treat each row alone, and take an array of no rows."""
         none = change(self[:0].read())
         return Rows(

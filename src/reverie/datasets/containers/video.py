@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.unreadable import blaming
+from reverie.datasets.unreadable import file_errors
 from reverie.errors import ReverieError
 
 Seconds = Float[np.ndarray, " rows"]
@@ -16,14 +16,14 @@ Seconds = Float[np.ndarray, " rows"]
 
 def frames_of(path: Path, seconds: Seconds, tolerance: float) -> Rows:
     """A row for each of the rising times."""
-    with blaming(path), path.open("rb") as file, _opened(path, file) as container:
+    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
         stream = container.streams.video[0]
         shape = (stream.height, stream.width, 3)
-    fetch = functools.partial(_decoded, path, seconds, tolerance, shape)
+    fetch = functools.partial(_decode, path, seconds, tolerance, shape)
     return Rows(fetch, 0, len(seconds), shape, np.dtype(np.uint8))
 
 
-def _opened(path: Path, file: Any) -> Any:
+def _open(path: Path, file: Any) -> Any:
     try:
         import av
     except ImportError:
@@ -32,9 +32,9 @@ def _opened(path: Path, file: Any) -> Any:
     return av.open(file, format="mp4")
 
 
-def _decoded(path: Path, seconds: Seconds, tolerance: float, shape: tuple[int, ...], start: int, stop: int) -> Array:
+def _decode(path: Path, seconds: Seconds, tolerance: float, shape: tuple[int, ...], start: int, stop: int) -> Array:
     wanted, frames, count = seconds[start:stop], np.empty((stop - start, *shape), np.uint8), 0
-    with blaming(path), path.open("rb") as file, _opened(path, file) as container:
+    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
         stream = container.streams.video[0]
         stream.thread_type = "AUTO"
         container.seek(int(wanted[0] / stream.time_base), stream=stream)

@@ -97,9 +97,9 @@ class Chunks(Format[Arrays]):
                 yield chain
 
     def _new_tracks(self, chain: list[_Chunk]) -> Iterator[Track]:
-        observations = {key: Rows.joined([each.observations[key] for each in chain]) for key in chain[0].observations}
-        disturbances = {key: Rows.joined([each.disturbances[key] for each in chain]) for key in chain[0].disturbances}
-        actions, rewards = Rows.joined([each.actions for each in chain]), Rows.joined([each.rewards for each in chain])
+        observations = {key: Rows.join([each.observations[key] for each in chain]) for key in chain[0].observations}
+        disturbances = {key: Rows.join([each.disturbances[key] for each in chain]) for key in chain[0].disturbances}
+        actions, rewards = Rows.join([each.actions for each in chain]), Rows.join([each.rewards for each in chain])
         is_first = np.concatenate([each.is_first for each in chain])
         is_terminal = np.concatenate([each.is_terminal for each in chain])
         is_new = np.concatenate([np.arange(len(each.actions)) >= self._rows_taken.get(each.id, 0) for each in chain])

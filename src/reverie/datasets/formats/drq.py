@@ -22,7 +22,7 @@ class DrQ(Format[Arrays]):
         shape = opened["observation"].row_shape
         has_frames = len(shape) == 3 and shape[0] % 3 == 0
         if has_frames and shape[0] > 3:
-            others.rows["observation"] = opened["observation"].mapped(lambda stacks: stacks[:, -3:])
+            others.rows["observation"] = opened["observation"].map(lambda stacks: stacks[:, -3:])
             notes.drop("all but the newest frame of each stack, as the others repeat earlier rows")
         observations, disturbances = signals(others, ["observation"], count, self.scan)
         notes.formats["DrQ-v2 episodes" if has_frames else "ExORL episodes"] = ARRIVING

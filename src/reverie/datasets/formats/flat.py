@@ -10,11 +10,11 @@ from reverie.datasets.containers.rows import Rows
 from reverie.datasets.endings import ENDINGS, endings_of
 from reverie.datasets.formats.base import FLAT_OPTIONS, LEAVING, Format
 from reverie.datasets.formats.keys import Named, as_actions, as_rewards, cut, signals
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.pictures import is_picture
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
+from reverie.names import some
 
 _D3RLPY_ENDS = "episode_terminals"
 _NOW, _NEXT = "observations", "next_observations"
@@ -50,7 +50,7 @@ class Flat(Format[Arrays]):
             shown = slice(span.start, span.stop + (is_whole and span.stop == count))
             named = cut(observations | disturbances, shown)
             if following:
-                named = {key: Rows.joined([rows, following[key][span][-1:]]) for key, rows in named.items()}
+                named = {key: Rows.join([rows, following[key][span][-1:]]) for key, rows in named.items()}
             tracks.append(
                 Track(
                     path=opened.path,
@@ -72,7 +72,7 @@ class Flat(Format[Arrays]):
         if len(starts) and not marked[:-1].any():
             self.scan.notes.warn(
                 f"{opened.path} marks no reset in terminals or timeouts. It was split where {_D3RLPY_ENDS} says, "
-                f"at row {some(starts)}. To confirm the length, give {spelled('episode_length')}."
+                f"at row {some(starts)}. To confirm the length, give {with_flag('episode_length')}."
             )
 
     def _warn_if_stacked(self, opened: Arrays, observations: Named) -> None:

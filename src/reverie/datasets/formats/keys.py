@@ -7,12 +7,12 @@ import numpy as np
 
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.pictures import as_pictures, is_picture, levels_of
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
+from reverie.names import some
 
 Named = dict[str, Rows]
 
@@ -29,7 +29,7 @@ def named_keys(arrays: Arrays, usual: Sequence[str], scan: Scan) -> tuple[Named,
             raise Unreadable(f"{arrays.path} has no observation {name!r}. Choose from {some(arrays.rows, 30)}.")
     observed = reading.observations or [key for key in usual if key not in reading.disturbances]
     if not observed:
-        raise Unreadable(f"{arrays.path} has no array left to observe. Name one with {spelled('observations')}.")
+        raise Unreadable(f"{arrays.path} has no array left to observe. Name one with {with_flag('observations')}.")
     if unused := [key for key in arrays.rows if key not in (*observed, *reading.disturbances) and key in usual]:
         scan.notes.drop(f"the keys that were not named: {some(unused, 12)}")
     return {key: arrays[key] for key in observed}, {key: arrays[key] for key in reading.disturbances}
@@ -50,7 +50,7 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
     if aside := [key for key in rows if key not in (*usual, *reading.names)]:
         scan.notes.drop(f"the keys that are not observations: {some(aside, 12)}")
     for key in rows.keys() & {*(reading.observations or usual), *reading.disturbances, *usual[:1]}:
-        rows[key] = tidied(rows[key], key, scan)
+        rows[key] = tidy(rows[key], key, scan)
     if len(usual) == 1 and (lone := "image" if is_picture(rows[usual[0]]) else "state") not in rows:
         name = usual[0] if usual[0] in reading.disturbances else lone
         # A user may ask for it by either name.
@@ -61,13 +61,13 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
     return _sized(Arrays(arrays.path, rows, arrays.unusable), usual, count, scan)
 
 
-def tidied(rows: Rows, key: str, scan: Scan) -> Rows:
+def tidy(rows: Rows, key: str, scan: Scan) -> Rows:
     """What the first file shows about a key holds for the rest, as a dark episode says little of its range."""
     seen = (key, rows.row_shape, rows.dtype.str)
     if seen not in scan.ranges:
         scan.ranges[seen] = levels_of(rows)
     if (levels := scan.ranges[seen]) is None:
-        return widened(rows)
+        return widen(rows)
     pictures = as_pictures(rows, levels)
     if pictures is not rows:
         scan.converted[pictures.row_shape] = levels
@@ -76,27 +76,25 @@ def tidied(rows: Rows, key: str, scan: Scan) -> Rows:
     return pictures
 
 
-def widened(rows: Rows) -> Rows:
+def widen(rows: Rows) -> Rows:
     """Sums and squares of float16 overflow."""
-    return rows.mapped(_as_float32) if rows.dtype == np.float16 else rows
+    return rows.map(_as_float32) if rows.dtype == np.float16 else rows
 
 
 def as_rewards(rows: Rows) -> Rows:
-    return widened(rows) if rows.dtype.kind == "f" else rows.mapped(_as_float32)
+    return widen(rows) if rows.dtype.kind == "f" else rows.map(_as_float32)
 
 
 def as_actions(rows: Rows) -> Rows:
     """A continuous action always has a feature axis. A discrete one stays as it was saved."""
-    return widened(
-        rows.mapped(lambda values: values[:, None]) if rows.dtype.kind == "f" and not rows.row_shape else rows
-    )
+    return widen(rows.map(lambda values: values[:, None]) if rows.dtype.kind == "f" and not rows.row_shape else rows)
 
 
 def on_unit_scale(track: Track, scan: Scan) -> Track:
     if track.actions.dtype.kind != "f":
         return track
     scan.notes.remark("The actions are clipped to ±1, which stands for the bounds of the environment's actions.")
-    actions = track.actions.mapped(lambda samples: np.clip(samples, -1, 1))
+    actions = track.actions.map(lambda samples: np.clip(samples, -1, 1))
     return replace(track, actions=actions, details=track.details | {"has_unit_actions": True})
 
 

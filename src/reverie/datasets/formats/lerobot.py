@@ -18,7 +18,7 @@ from reverie.datasets.formats.base import LEAVING, Format
 from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.sources import is_lerobot
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.json_text import parse_json
 from reverie.names import element_names
 
@@ -35,7 +35,7 @@ class LeRobot(Format[Path]):
         import pyarrow
         import pyarrow.parquet
 
-        with blaming(opened):
+        with file_errors(opened):
             info = parse_json((opened / "meta/info.json").read_bytes())
             places = {
                 row["episode_index"]: row
@@ -102,7 +102,7 @@ def _rows_of(folder: Path, column: Any) -> Rows | None:
 
 
 def _pictures(folder: Path, column: Any, start: int, stop: int) -> Array:
-    with blaming(folder):
+    with file_errors(folder):
         files = (io.BytesIO(cell["bytes"]) for cell in column[start:stop].to_pylist())
         return np.stack([np.asarray(Image.open(file, formats=("PNG", "JPEG")).convert("RGB")) for file in files])
 

@@ -15,7 +15,7 @@ from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.pictures import is_picture
 from reverie.datasets.sources import is_minari
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
 from reverie.pictures import CENTRED_WHITES
 
@@ -92,7 +92,7 @@ def _storage(path: Path) -> Any:
     try:
         from minari.dataset.minari_storage import MinariStorage
 
-        with blaming(path):
+        with file_errors(path):
             # Without them, Minari would import and run whatever the data set names as its environment.
             if not {"observation_space", "action_space"} <= MinariStorage.read_raw_metadata(path).keys():
                 raise Unreadable(f"{path} does not state its spaces. Save the data set again with a current Minari.")
@@ -108,7 +108,7 @@ def _fetch(path: Path, storage: Any, number: int, key: str, start: int, stop: in
 
 @functools.lru_cache(maxsize=1)
 def _episode(path: Path, storage: Any, number: int) -> dict[str, Array]:
-    with blaming(path):
+    with file_errors(path):
         (stored,) = storage.get_episodes([number])
         actions = [values for _, values in _leaves("actions", stored["actions"])]
         if any(values.dtype.kind not in "buif" for values in actions):

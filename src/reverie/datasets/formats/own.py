@@ -18,9 +18,9 @@ class Own(Format[Arrays]):
         return isinstance(opened, Arrays) and VERSION_KEY in opened
 
     def tracks(self, opened: Arrays) -> list[Track]:
-        return [self._as_asked(opened, track) for track in tracks_in(opened)]
+        return [self._apply_options(opened, track) for track in tracks_in(opened)]
 
-    def _as_asked(self, opened: Arrays, track: Track) -> Track:
+    def _apply_options(self, opened: Arrays, track: Track) -> Track:
         reading = self.scan.reading
         everything = Arrays(opened.path, track.observations | track.disturbances)
         observed, disturbing = named_keys(everything, list(track.observations), self.scan)

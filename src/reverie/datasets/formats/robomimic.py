@@ -10,7 +10,7 @@ from reverie.datasets.containers.rows import Rows
 from reverie.datasets.formats.base import LEAVING, Format
 from reverie.datasets.formats.keys import as_actions, as_rewards, signals
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import blaming
+from reverie.datasets.unreadable import file_errors
 from reverie.json_text import parse_json
 
 _KEY = re.compile(r"data/demo_(\d+)/(.+)")
@@ -36,7 +36,7 @@ class Robomimic(Format[Arrays]):
         seen = {key: rows for key, rows in demo.rows.items() if key.startswith("obs/")}
         for key in seen:
             if f"next_{key}" in demo.rows and all(f"next_{other}" in demo.rows for other in seen):
-                seen[key] = Rows.joined([seen[key], demo[f"next_{key}"][-1:]])
+                seen[key] = Rows.join([seen[key], demo[f"next_{key}"][-1:]])
         is_whole = any(len(rows) > count for rows in seen.values())
         named = {key.removeprefix("obs/").replace("/", "."): rows for key, rows in seen.items()}
         # A raw recording holds only the simulator's states.
@@ -56,7 +56,7 @@ class Robomimic(Format[Arrays]):
 def _period(opened: Arrays) -> float | None:
     if not opened.path.is_file():
         return None
-    with blaming(opened.path), h5py_for(opened.path).File(opened.path, "r") as file:
+    with file_errors(opened.path), h5py_for(opened.path).File(opened.path, "r") as file:
         stated = file["data"].attrs.get("env_args", "{}")
     try:
         return 1 / parse_json(stated)["env_kwargs"]["control_freq"]

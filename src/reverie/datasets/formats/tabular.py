@@ -12,12 +12,12 @@ import numpy as np
 from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.endings import Flags
 from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import tidied
-from reverie.datasets.options import Reading, spelled
+from reverie.datasets.formats.keys import tidy
+from reverie.datasets.options import Reading, with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals.clocks import timed_parts
 from reverie.datasets.signals.episodes import in_order, long_gaps, marked_starts, restarts
-from reverie.datasets.signals.joining import adds_to, joined
+from reverie.datasets.signals.joining import adds_to, join_tables
 from reverie.datasets.signals.roles import Casting, NoActionsNamed, Roles
 from reverie.datasets.signals.sampling import Piece, Sampler
 from reverie.datasets.tables.table import Column, Table
@@ -47,7 +47,7 @@ class Tabular(Format[list[Table]]):
     def tracks(self, opened: list[Table]) -> list[Track]:
         if not self.scan.reading.actions:
             raise NoActionsNamed(opened[0])
-        self._new[opened[0].path] = [self._timed(table) for table in opened]
+        self._new[opened[0].path] = [self._find_clock(table) for table in opened]
         self.scan.rows_taken.setdefault(str(opened[0].path), 0)
         return []
 
@@ -78,7 +78,7 @@ class Tabular(Format[list[Table]]):
                     self.scan.failures[path] = error
             return None
 
-    def _timed(self, table: Table) -> Table:
+    def _find_clock(self, table: Table) -> Table:
         reading = self.scan.reading
         if table.is_cut:
             used = (
@@ -90,11 +90,11 @@ class Tabular(Format[list[Table]]):
                 self.scan.notes.warn(f"{table} is cut off in row {table.lines[-1]}. That row was left out.")
                 table = table.with_rows(slice(-1))
         if reading.rows and not len((table := table.with_rows(reading.row_range)).lines):
-            raise Unreadable(f"{table} has no row in {reading.rows}. Give other {spelled('rows')}.")
+            raise Unreadable(f"{table} has no row in {reading.rows}. Give other {with_flag('rows')}.")
         parts = timed_parts(table, self.scan)
         if len(parts) > 1 and all(part.clock for part in parts):
             self.scan.notes.remark("Signals that have a time column each are joined on time.")
-            return joined(parts, reading.names)
+            return join_tables(parts, reading.names)
         return parts[0] if len(parts) == 1 else table
 
     def _logs(self, folder: Path, files: dict[Path, list[Table]]) -> list[tuple[Table, list[Path]]]:
@@ -113,7 +113,7 @@ class Tabular(Format[list[Table]]):
         paths = list(dict.fromkeys(table.path for table in parts))
         self._joined |= {path: (earlier | files)[path] for path in paths}
         rest = [(table, [table.path]) for table in tables if table not in parts and table.path in files]
-        if (table := self._attempt(paths, joined, parts, self.scan.reading.names)) is None:
+        if (table := self._attempt(paths, join_tables, parts, self.scan.reading.names)) is None:
             return rest
         self.scan.notes.remark(f"The signals of {len(parts):,} tables in {table.path.name} are joined on time.")
         return [(table, paths), *rest]
@@ -159,14 +159,14 @@ class Tabular(Format[list[Table]]):
             # No action is taken from the other side of a gap.
             edges = [*(span.start for span in spans), *long_gaps(table, self.scan), len(table.lines)]
             spans = [slice(*pair) for pair in itertools.pairwise(sorted(set(edges)))]
-            roles, spans = _shifted(roles, spans, reading.shift_actions)
+            roles, spans = _shift_actions(roles, spans, reading.shift_actions)
         sampler, details = Sampler(table, roles, spans, self.scan), self._details(table, roles)
         clock: Any = "none" if not table.clock else "dates" if table.clock.are_dates else "running"
         for span in spans:
             for piece in sampler.pieces(span):
                 track = self._track(table, roles, piece, details | {"dt": sampler.seconds_per_row})
                 track = replace(track, marks_resets=marks_resets, clock=clock)
-                yield _ended(track, roles, terminal, span) if piece.ends_span else track
+                yield _mark_ending(track, roles, terminal, span) if piece.ends_span else track
         sampler.report()
 
     def _details(self, table: Table, roles: Roles) -> dict[str, Any]:
@@ -175,7 +175,7 @@ class Tabular(Format[list[Table]]):
                 if len(rows := np.argwhere(column.values % 1 > 0)):
                     raise ReverieError(
                         f"{table}, row {table.lines[rows[0, 0]]}, column {column.name!r} holds a fraction, which is no "
-                        f"choice. Leave {spelled('discrete')} out."
+                        f"choice. Leave {with_flag('discrete')} out."
                     )
         sizes = {name: column.values[:1].size for name, column in roles.actions.items()}
         names = tuple(each for name, size in sizes.items() for each in element_names(name, size))
@@ -185,7 +185,7 @@ class Tabular(Format[list[Table]]):
         def named(columns: dict[str, Column]) -> dict[str, Rows]:
             rows = {name: Rows.holding(piece.values[column]) for name, column in columns.items()}
             return {
-                name: tidied(each, name, self.scan) if len(each.row_shape) > 1 else each for name, each in rows.items()
+                name: tidy(each, name, self.scan) if len(each.row_shape) > 1 else each for name, each in rows.items()
             }
 
         actions: Array = np.column_stack([piece.values[column] for column in roles.actions.values()])
@@ -203,7 +203,7 @@ class Tabular(Format[list[Table]]):
         )
 
 
-def _shifted(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles, list[slice]]:
+def _shift_actions(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles, list[slice]]:
     """With each action taken from a later row of its episode, and without the steps that then have none."""
     actions, kept = {name: np.full(each.values.shape, np.nan) for name, each in roles.actions.items()}, []
     for span in spans:
@@ -219,7 +219,7 @@ def _shifted(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles, list[
     ), kept
 
 
-def _ended(track: Track, roles: Roles, terminal: Flags, span: slice) -> Track:
+def _mark_ending(track: Track, roles: Roles, terminal: Flags, span: slice) -> Track:
     """The mark lies on the last row, or on the one before a row that holds only the outcome."""
     last = span.stop - 1
     if last > span.start and terminal[last - 1] and track.rewards is not None and not terminal[last]:

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.datasets.tables.table import Column, Table
-from reverie.names import folded
+from reverie.names import fold
 
 Times = Float[np.ndarray, " rows"]
 
@@ -18,7 +18,7 @@ _SECONDS = {"day": _DAY, "doy": _DAY, "hour": 3600, "minute": 60, "min": 60, "se
 def with_calendar(table: Table, taken: Collection[Column]) -> tuple[Table, list[Column]]:
     """The table with a column of dates before any such as Year, Month, Day and Hour; and those."""
     free = (column for column in table.columns if column not in taken and column.kind == "numbers")
-    parts = {name: each for each in free if (name := folded(each.name)) in ("year", "month", *_SECONDS)}
+    parts = {name: each for each in free if (name := fold(each.name)) in ("year", "month", *_SECONDS)}
     parts = {name: each for name, each in parts.items() if each.values.ndim == 1 and each.is_complete}
     if len(parts) < 2:
         return table, []

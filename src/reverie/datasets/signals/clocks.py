@@ -7,12 +7,12 @@ from dataclasses import replace
 import numpy as np
 from jaxtyping import Float
 
-from reverie.datasets.options import TIME_UNITS, spelled
+from reverie.datasets.options import TIME_UNITS, with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals.calendar import date_with_time, with_calendar
 from reverie.datasets.tables.table import Clock, Column, Table
 from reverie.errors import ReverieError
-from reverie.names import folded
+from reverie.names import fold
 
 Times = Float[np.ndarray, " rows"]
 
@@ -64,7 +64,7 @@ def usual_step(times: Times) -> float:
 
 @functools.lru_cache(maxsize=2**15)
 def _words(name: str) -> str:
-    return folded(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
+    return fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def _is_plainly_time(column: Column) -> bool:
@@ -90,8 +90,8 @@ def _is_counter(column: Column) -> bool:
     rises = len(forward) > 9 * len(back) and len(forward) >= min(_FEWEST_EVEN_ROWS, len(steps) / 2)
     if _is_plainly_time(column):
         is_shuffled = len(values) > _FEWEST_EVEN_ROWS and np.allclose(np.diff(np.sort(values), 2), 0, atol=1e-6)
-        continuation = is_steady or rises or (len(forward) > len(back) and name != "t")
-        return continuation or len(back) > 4 * len(forward) or len(values) < 2 or (is_shuffled and steps.any())
+        runs_on = is_steady or rises or (len(forward) > len(back) and name != "t")
+        return runs_on or len(back) > 4 * len(forward) or len(values) < 2 or (is_shuffled and steps.any())
     if name.startswith("unnamed:") or re.search(r"(\b|time)stamp\b", name):
         return True
     is_whole = not np.any(values % 1)
@@ -134,7 +134,7 @@ def _parts(table: Table, clocks: list[Column], counters: list[Column]) -> list[T
         return [table]
     first, *others = filter(None, leads)
     for other in others:
-        is_twin = folded(other.name) == folded(first.name)
+        is_twin = fold(other.name) == fold(first.name)
         differs = not np.array_equal(other.values, first.values, equal_nan=True)
         # A slower signal has fewer rows, so its clock ends before the table does.
         if differs and (is_twin or other.is_filled[-2:].any() != first.is_filled[-2:].any()):
@@ -151,7 +151,7 @@ def _with_clock(table: Table, clocks: list[Column], counters: set[Column], scan:
         for column in clocks:
             table.check_cells(column, "a number or a date")
         raise ReverieError(
-            f"{table}: time never moves in {scan.reading.time!r}. Name another column, or give {spelled('dt')}."
+            f"{table}: time never moves in {scan.reading.time!r}. Name another column, or give {with_flag('dt')}."
         )
     columns = [replace(column, kind="counter") if column in counters else column for column in table.columns]
     return replace(table, columns=columns, clock=clock)
@@ -166,9 +166,9 @@ def _stated_period(table: Table, scan: Scan) -> Clock | None:
         if count > 2 and column.values.ndim == 1 and np.isnan(column.values[1]) and not column.is_filled[1:].any()
     }
     for name, value in (table.constants | lone).items():
-        is_named = reading.time is not None and folded(name) == folded(reading.time)
-        if value > 0 and (is_named or (not reading.time and folded(name) in (*_PERIODS, *_RATES))):
-            period = 1 / value if folded(name) in _RATES else value * TIME_UNITS[reading.time_unit or "s"]
+        is_named = reading.time is not None and fold(name) == fold(reading.time)
+        if value > 0 and (is_named or (not reading.time and fold(name) in (*_PERIODS, *_RATES))):
+            period = 1 / value if fold(name) in _RATES else value * TIME_UNITS[reading.time_unit or "s"]
             scan.notes.remark(f"{name!r} is one number, which is taken to give the period: {period:g} s.")
             return Clock(period * np.arange(count), are_seconds=True)
     return None
@@ -191,11 +191,11 @@ def _clock(table: Table, candidates: list[Column], scan: Scan) -> Clock:
     if days and hours and column in (days, hours):
         times, name = date_with_time(days.values, hours.values), f"{days.name!r} with {hours.name!r}"
         # Times of day that run on through midnight show which of day and month comes first.
-        used = [days if np.any(np.abs(np.diff(days.values)) > _DAY) else replace(days, doubt=""), hours]
+        used = [days if np.any(np.abs(np.diff(days.values)) > _DAY) else replace(days, ambiguity=""), hours]
     for each in used:
         table.check_cells(each, "a number or a date like those around it")
     if reading.time_unit and column.kind != "numbers":
-        raise ReverieError(f"{spelled('time_unit')} does not apply to the dates in {table}. Leave it out.")
+        raise ReverieError(f"{with_flag('time_unit')} does not apply to the dates in {table}. Leave it out.")
     scale = TIME_UNITS[reading.time_unit] if reading.time_unit else _seconds_per_tick(column, bool(reading.time))
     counts_in_ones = usual_step(times) == 1
     if scale is None and counts_in_ones and (reading.time or reading.resample) and not reading.dt:
@@ -203,12 +203,12 @@ def _clock(table: Table, candidates: list[Column], scan: Scan) -> Clock:
     if scale is not None:
         is_told = reading.time_unit or column.kind != "numbers" or _stated_unit(column)
         unit = next(name for name, seconds in TIME_UNITS.items() if seconds == scale)
-        guess = f" Going by its size, it is in {unit}. If not, give {spelled('time_unit')}."
+        guess = f" Going by its size, it is in {unit}. If not, give {with_flag('time_unit')}."
         scan.notes.remark(f"Time is in the column {name}.{'' if is_told or reading.dt else guess}")
     elif not reading.dt:
         scan.notes.remark(
             f"The column {name} rises by {usual_step(times):g} a row, and does not say in what unit, so the period is "
-            f"unknown. Give {spelled('time_unit')}, such as s, ms or us, or give {spelled('dt')}."
+            f"unknown. Give {with_flag('time_unit')}, such as s, ms or us, or give {with_flag('dt')}."
         )
     is_epoch = scale is not None and np.nanmax(times) * scale > 9e8
     # Dates that are counted in days have lost their last digits.

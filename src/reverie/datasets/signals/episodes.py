@@ -4,14 +4,14 @@ import numpy as np
 from jaxtyping import Int
 
 from reverie.datasets.endings import Flags, endings_of
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals.clocks import Times, usual_step
 from reverie.datasets.signals.gaps import LONGEST_FILLED, is_regular
 from reverie.datasets.signals.roles import Roles
 from reverie.datasets.tables.table import Column, Table
 from reverie.errors import ReverieError
+from reverie.names import some
 
 Starts = Int[np.ndarray, " starts"]
 
@@ -33,7 +33,7 @@ def in_order(table: Table, scan: Scan) -> Table:
             if np.mean(np.diff(column.values)[steps == 0] != 0) > 0.9:
                 raise ReverieError(
                     f"{table} has a row for each {column.name!r} at each time. Give each signal a column of its own; "
-                    f"or, for several systems, sort by {column.name!r} and name it with {spelled('episode')}."
+                    f"or, for several systems, sort by {column.name!r} and name it with {with_flag('episode')}."
                 )
     if len(steps) > 1 and np.sum(steps < 0) > 4 * np.sum(steps > 0):
         scan.notes.remark("The newest row comes first, so the table is read from the bottom.")
@@ -75,7 +75,7 @@ def restarts(table: Table, spans: list[slice], scan: Scan) -> Starts:
     if not _are_restarts(times, rows):
         raise ReverieError(
             f"{table}: time goes back at row {some(table.lines[rows])}. Put the rows in order; or, if episodes start "
-            f"there, give {spelled('episode')} or {spelled('episode_length')}."
+            f"there, give {with_flag('episode')} or {with_flag('episode_length')}."
         )
     scan.notes.warn(f"{table}: time starts again at row {some(table.lines[rows])}, so a new episode starts there.")
     return rows

@@ -25,10 +25,10 @@ def period_of(steps: Steps, latest: float = 0.0) -> float:
         return 0.0
     median = np.quantile(steps, 0.5, method="lower")
     usual = steps[np.abs(steps - median) <= UNEVEN * median]
-    return rounded(usual.mean(), min(max(2 * np.spacing(latest), usual.std() / len(usual) ** 0.5), 0.01 * median))
+    return round_within(usual.mean(), min(max(2 * np.spacing(latest), usual.std() / len(usual) ** 0.5), 0.01 * median))
 
 
-def rounded(value: float, noise: float) -> float:
+def round_within(value: float, noise: float) -> float:
     shortest = (float(f"{value:.{digits}g}") for digits in range(1, 18))
     return next(each for each in shortest if abs(each - value) <= max(noise, 1e-12 * value))
 
@@ -48,12 +48,12 @@ def period_behind(steps: Steps, period: float) -> float | None:
         rows_per_tick = np.diff(np.flatnonzero(steps > 0))
         usual = rows_per_tick.mean() if len(rows_per_tick) else len(steps)
         is_steady = np.sum(np.abs(rows_per_tick - usual) > max(1, UNEVEN * usual)) <= 0.1 * len(rows_per_tick)
-        return rounded(period / usual, period / usual / len(steps)) if is_steady else None
+        return round_within(period / usual, period / usual / len(steps)) if is_steady else None
     steps = steps[steps < LONGEST_FILLED * period]
     if len(steps) < _FEWEST_JITTERY_ROWS or np.mean(np.abs(steps - period) > 0.2 * period) <= _MOST_UNEVEN_SHARE:
         return None
     mean = float(steps.mean())
-    return rounded(mean, mean / len(steps)) if np.ptp(np.cumsum(steps - mean)) < 1.2 * mean else None
+    return round_within(mean, mean / len(steps)) if np.ptp(np.cumsum(steps - mean)) < 1.2 * mean else None
 
 
 def periods_in(steps: Steps, period: float) -> Int[np.ndarray, " steps"]:

@@ -5,21 +5,21 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.tables.table import Clock, Column, Table
 from reverie.errors import ReverieError
-from reverie.names import folded
+from reverie.names import fold
 
 Samples = tuple[Table, Column]
 
 
-def joined(tables: Sequence[Table], wanted: Collection[str]) -> Table:
+def join_tables(tables: Sequence[Table], wanted: Collection[str]) -> Table:
     """A row for every time that any of them has. A signal is blank where it has no sample."""
     clocks = {table: table.clock for table in tables if table.clock}
     if len({clock.are_seconds for clock in clocks.values()}) > 1:
         unsure = next(table for table, clock in clocks.items() if not clock.are_seconds)
         raise ReverieError(
-            f"{unsure} does not give its times' unit, so it cannot be joined. Give {spelled('time_unit')}."
+            f"{unsure} does not give its times' unit, so it cannot be joined. Give {with_flag('time_unit')}."
         )
     times = np.unique(np.concatenate([clock.times[np.isfinite(clock.times)] for clock in clocks.values()]))
     first, columns, dropped = next(iter(clocks.values())), [], [what for table in tables for what in table.dropped]
@@ -30,7 +30,7 @@ def joined(tables: Sequence[Table], wanted: Collection[str]) -> Table:
         if 10 * (repeats := len(stamps) - len(np.unique(stamps))) > len(stamps):
             raise ReverieError(f"{table} has several rows for one time, so it cannot be joined. Give each its own.")
         dropped += [f"{repeats:,} rows of {table.path.name} whose time comes again"] if repeats else []
-    for name, parts in _by_name(tables, set(map(folded, wanted))).items():
+    for name, parts in _by_name(tables, set(map(fold, wanted))).items():
         values = np.full((len(times), *parts[0][1].values.shape[1:]), np.nan)
         for table, column in parts:
             if column.kind != "text":
@@ -49,7 +49,7 @@ def joined(tables: Sequence[Table], wanted: Collection[str]) -> Table:
 
 
 def adds_to(log: Table, other: Table) -> bool:
-    own, new = ({folded(each.name) for each in table.columns if each.kind == "numbers"} for table in (log, other))
+    own, new = ({fold(each.name) for each in table.columns if each.kind == "numbers"} for table in (log, other))
     are_timed = all(table.clock and table.clock.are_seconds for table in (log, other))
     return are_timed and own.isdisjoint(new) and overlap(log, other)
 
@@ -67,7 +67,7 @@ def _by_name(tables: Sequence[Table], wanted: set[str]) -> dict[str, list[Sample
     signals = {table: [each for each in table.columns if each.kind != "counter" and each.name] for table in tables}
     for table, columns in signals.items():
         for column in columns:
-            alike[folded(column.name)].append((table, column))
+            alike[fold(column.name)].append((table, column))
     for parts in alike.values():
         clashes = any(
             overlap(table, other) for at, (table, _) in enumerate(parts) for other, _ in parts[at + 1 : at + 3]
@@ -75,9 +75,9 @@ def _by_name(tables: Sequence[Table], wanted: set[str]) -> dict[str, list[Sample
         for table, column in parts:
             source, name = table.sheet or table.path.stem, parts[0][1].name
             is_lone = column.kind == "numbers" and sum(each.kind == "numbers" for each in signals[table]) == 1
-            if is_lone and folded(name) not in wanted and (clashes or folded(source) in wanted):
+            if is_lone and fold(name) not in wanted and (clashes or fold(source) in wanted):
                 name = source
-            elif clashes or folded(f"{source}.{name}") in wanted:
+            elif clashes or fold(f"{source}.{name}") in wanted:
                 name = f"{source}.{name}"
             named[name].append((table, column))
     return named

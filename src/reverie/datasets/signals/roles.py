@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from reverie.datasets.endings import ENDINGS, next_of_others
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals.gaps import covered_share
 from reverie.datasets.tables.table import Column, Table
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
-from reverie.names import folded
+from reverie.names import fold, some
 
 _EPISODE = re.compile(r"(episode|trial|run|trajectory)( id| index| number)?")
 _REWARD = re.compile(r"rewards?")
@@ -24,7 +23,7 @@ _REWARD = re.compile(r"rewards?")
 class NoActionsNamed(Unreadable):
     def __init__(self, table: Table) -> None:
         super().__init__(
-            f"{table} is a table, so say which columns are actions, with {spelled('actions')}. "
+            f"{table} is a table, so say which columns are actions, with {with_flag('actions')}. "
             f"Its columns are {table.listing}."
         )
         self.table = table
@@ -71,7 +70,7 @@ class Casting:
         named = {name: table.column(name) for name in reading.names if name != reading.time}
         if len(taken := set(named.values())) < len(named):
             raise ReverieError(f"Two of {some(named, 40)} mean one column of {table}. Give each column one use.")
-        endings = {folded(each.name): each for each in table.columns if each not in taken and _marks_endings(each)}
+        endings = {fold(each.name): each for each in table.columns if each not in taken and _marks_endings(each)}
         free = [column for column in table.columns if column not in taken and column not in endings.values()]
         observations = {name: named[name] for name in reading.observations} or self._measurements(table, free)
         if not observations:
@@ -89,10 +88,10 @@ class Casting:
         )
 
     def _measurements(self, table: Table, free: list[Column]) -> dict[str, Column]:
-        counts = Counter(folded(column.name) for column in table.columns)
+        counts = Counter(fold(column.name) for column in table.columns)
         repeats, found = next_of_others([column.name for column in table.columns]), {}
         for column in free:
-            name = folded(column.name)
+            name = fold(column.name)
             has_other_use = not name or _EPISODE.fullmatch(name) or _REWARD.fullmatch(name) or column.name in repeats
             if self._is_measurement[column.name] and not has_other_use:
                 spelling = self._spellings.setdefault(name, column.name) if counts[name] == 1 else column.name
@@ -115,18 +114,18 @@ def _why_none(table: Table, free: list[Column]) -> str:
         if re.search(r"\d", example := str(next(iter(column.texts.dropna()), ""))):
             return f"{column.name!r} holds text such as {example[:40]!r}. Save bare numbers, with units in the header."
     return (
-        f"One that rises evenly is taken for a clock, so name it with {spelled('observations')} if it is not. "
+        f"One that rises evenly is taken for a clock, so name it with {with_flag('observations')} if it is not. "
         f"The columns are {table.listing}."
     )
 
 
 def _is_label(column: Column) -> bool:
-    return bool(_EPISODE.fullmatch(folded(column.name))) and column.values.ndim == 1 and column.is_complete
+    return bool(_EPISODE.fullmatch(fold(column.name))) and column.values.ndim == 1 and column.is_complete
 
 
 def _marks_endings(column: Column) -> bool:
     """A status, such as done for a job that has finished, stays raised for longer than a last step and its outcome."""
-    if folded(column.name) not in ENDINGS or column.kind != "numbers" or column.values.ndim > 1:
+    if fold(column.name) not in ENDINGS or column.kind != "numbers" or column.values.ndim > 1:
         return False
     raised, is_flag = column.values == 1, np.isin(column.values, (0, 1)) | ~column.is_filled
     return bool(is_flag.all()) and not np.any(raised[:-2] & raised[1:-1] & raised[2:])
@@ -139,10 +138,10 @@ def _tell_of_unused(table: Table, columns: list[Column], scan: Scan) -> None:
     if names := [column.name or "an index" for column in columns if column.kind == "counter"]:
         scan.notes.remark(f"These columns only count or tell the time, and are observed only if named: {some(names)}.")
     for column in columns:
-        name = folded(column.name)
+        name = fold(column.name)
         if column.kind == "numbers" and not reading.observations and 0.5 < column.is_filled.mean() < 1:
             scan.notes.remark(
                 f"The column {column.name!r} is blank in row {some(table.lines[~column.is_filled])}, and is left out."
             )
         if _REWARD.fullmatch(name) and not reading.reward:
-            scan.notes.remark(f"To use the column {column.name!r} as the reward, name it with {spelled('reward')}.")
+            scan.notes.remark(f"To use the column {column.name!r} as the reward, name it with {with_flag('reward')}.")

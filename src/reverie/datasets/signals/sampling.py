@@ -7,8 +7,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reverie.datasets.containers.rows import Array
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals import gaps
 from reverie.datasets.signals.clocks import Times
@@ -16,6 +15,7 @@ from reverie.datasets.signals.gaps import LONGEST_FILLED, UNEVEN
 from reverie.datasets.signals.roles import Roles
 from reverie.datasets.tables.table import Column, Table
 from reverie.errors import ReverieError
+from reverie.names import some
 
 MOST_RESAMPLED_ROWS, MOST_RESAMPLED_CELLS = 20_000_000, 2**28
 _MOSTLY_FILLED, _MOST_SPREAD, _FEWEST_SAMPLES, _MOST_LEVELS, _MOST_WARNINGS = 0.6, 4, 10, 8, 12
@@ -130,12 +130,12 @@ class Sampler:
         if reading.resample:
             if not self._are_seconds:
                 remedy = (
-                    f"Give {spelled('time_unit')}"
+                    f"Give {with_flag('time_unit')}"
                     if table.clock
-                    else f"Name one of {table.listing} with {spelled('time')}"
+                    else f"Name one of {table.listing} with {with_flag('time')}"
                 )
                 lack = "no unit for its times" if table.clock else "no time column"
-                raise ReverieError(f"{table} has {lack} to resample by. {remedy}, or give {spelled('dt')}.")
+                raise ReverieError(f"{table} has {lack} to resample by. {remedy}, or give {with_flag('dt')}.")
             self._scan.notes.remark(
                 f"Resampled to {reading.resample:g} s a row: observations are interpolated, and actions held."
             )
@@ -149,11 +149,11 @@ class Sampler:
         uneven = f"{table} has uneven timestamps: most steps take from {low:.4g} to {high:.4g}{unit}."
         if not high < _MOST_SPREAD * usual:
             raise ReverieError(
-                f"{uneven} Choose a period with {spelled('resample')}; or give {spelled('dt')}, if the rows are "
+                f"{uneven} Choose a period with {with_flag('resample')}; or give {with_flag('dt')}, if the rows are "
                 "evenly spaced and only their stamps are not."
             )
-        usual = gaps.rounded(usual, 0.02 * usual)
-        self._scan.notes.warn(f"{uneven} It was resampled to {usual:g}{unit}. To choose, give {spelled('resample')}.")
+        usual = gaps.round_within(usual, 0.02 * usual)
+        self._scan.notes.warn(f"{uneven} It was resampled to {usual:g}{unit}. To choose, give {with_flag('resample')}.")
         return usual, usual
 
     def _gaps_of(self, column: Column, times: Times) -> gaps.Gaps:

@@ -13,7 +13,7 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.containers.rows import Array
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 
@@ -55,7 +55,7 @@ def episodes_in(path: Path) -> list[Episode]:
 def tracks_in(arrays: Arrays) -> list[Track]:
     if VERSION_KEY not in arrays:
         raise Unreadable(f"{arrays.path} is not one of Reverie's episodes. Move it elsewhere.")
-    with blaming(arrays.path):
+    with file_errors(arrays.path):
         version = int(arrays[VERSION_KEY].read()[0])
         if version <= FORMAT_VERSION:
             return _from_arrays(arrays)
@@ -69,11 +69,11 @@ def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
     def of_each(field: str) -> Array:
         return np.repeat([getattr(episode, field) for episode in episodes], lengths)
 
-    def joined(field: str) -> Array | None:
+    def join(field: str) -> Array | None:
         return None if getattr(first, field) is None else np.concatenate([getattr(each, field) for each in episodes])
 
     def arriving(field: str) -> Array | None:
-        return None if (rows := joined(field)) is None else np.insert(rows, starts - np.arange(len(starts)), 0, axis=0)
+        return None if (rows := join(field)) is None else np.insert(rows, starts - np.arange(len(starts)), 0, axis=0)
 
     rows = np.arange(lengths.sum()) - np.repeat(starts, lengths)
     is_last = rows == np.repeat(lengths - 1, lengths)
@@ -100,8 +100,8 @@ def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
         "is_trial_start": (rows == 0) & of_each("starts_trial"),
         **{name: of_each(name) for name in _FLAGS if any(getattr(each, name) for each in episodes)},
         "dense_reward": arriving("dense_rewards"),
-        "player": joined("players"),
-        "legal_moves": joined("legal_moves"),
+        "player": join("players"),
+        "legal_moves": join("legal_moves"),
     }
     arrays |= {_ACTION_NAME + name: np.full(len(rows), place) for place, name in enumerate(first.action_names)}
     arrays |= {_EXTRA + key: values for key, values in extras.items()}

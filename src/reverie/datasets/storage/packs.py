@@ -1,14 +1,19 @@
-"""Gathering quick episodes into one file, without losing any to a kill in the meantime."""
+"""Gathering quick episodes into one file, and recovering those that a killed run had not yet moved to their place."""
 
 import contextlib
 import time
+import warnings
 from pathlib import Path
 from typing import IO
 
+import filelock
+
 from reverie.core import Episode
-from reverie.datasets.storage.episode_file import write_episode
+from reverie.datasets.storage.episode_file import episodes_in, write_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder
+from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
-from reverie.files import cannot_write, remove
+from reverie.files import cannot_write, remove, remove_partial_files
 from reverie.messages import read_message, write_message
 
 _SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
@@ -64,3 +69,31 @@ def seal_leftovers(folder: Path) -> None:
         if pack.episodes and not pack.file.exists():
             pack.seal()
         remove(log)
+
+
+def recover(run: Path) -> None:
+    """Before a run's episodes are read. A live run holds the lock, and moves its episodes itself."""
+    if any((run / "arriving_episodes").glob("*")):
+        try:
+            with filelock.FileLock(run / ".training", blocking=False):
+                adopt_leftovers(run / "arriving_episodes", run / "episodes")
+        except filelock.Timeout:
+            return
+        except OSError as error:
+            warnings.warn(
+                f"{run} was killed, and its last episodes cannot be put in place: {error.strerror}. "
+                "Copy it to a folder that can be written, and read that.",
+                stacklevel=2,
+            )
+
+
+def adopt_leftovers(arriving: Path, episodes: Path) -> None:
+    """Only while no run is training there. Each step leaves every episode in exactly one place."""
+    stored = EpisodeFolder(episodes)
+    remove_partial_files(arriving)
+    seal_leftovers(arriving)
+    for file in sorted(arriving.glob("*.npz")):
+        try:
+            stored.adopt(file, episodes_in(file))
+        except Unreadable as error:
+            warnings.warn(f"{str(error).rstrip('.')}. It was skipped.", stacklevel=2)

@@ -47,10 +47,13 @@ def decimal_mark(cells: pd.Series) -> str | None:
     return None if point == comma else "." if point > comma else ","
 
 
-def _column(name: str, text: pd.Series, kind: str, values: Values, doubt: tuple[int, str] | None = None) -> Column:
+def _column(name: str, text: pd.Series, kind: str, values: Values, ambiguity: tuple[int, str] | None = None) -> Column:
     values = np.where(np.isnan(values) & text.notna(), np.inf, values)
-    said = doubt and f"row {text.index[doubt[0]]}, column {name!r} holds {text.iloc[doubt[0]]!r}, {doubt[1]}"
-    return Column(name, values, kind, texts=text[np.isinf(values)], doubt=said or "")  # type: ignore[arg-type]
+    said = (
+        ambiguity
+        and f"row {text.index[ambiguity[0]]}, column {name!r} holds {text.iloc[ambiguity[0]]!r}, {ambiguity[1]}"
+    )
+    return Column(name, values, kind, texts=text[np.isinf(values)], ambiguity=said or "")  # type: ignore[arg-type]
 
 
 def _plain(text: pd.Series) -> pd.Series:
@@ -90,7 +93,7 @@ def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
     if days_late.any() or re.search(r",\d|[A-Z]{3}$", text.dropna().iloc[0]):
         text = text.str.replace(r"(:\d\d),", r"\1.", regex=True).str.replace(r" [A-Z]{3,4}$", "", regex=True)
         text = text.str.replace(" 24:00", " 00:00")
-    first, readings = text.dropna().iloc[0], []
+    first, parses = text.dropna().iloc[0], []
     orders = 1 + bool(re.match(r"\d\d?[-./]\d", first)) + bool(re.match(r"\d\d[-./]\d\d[-./]\d\d\b", first))
     with ignoring_warnings(message=".*(Parsing dates|Could not infer)"):
         for order in [(False, False), (True, False), (False, True)][:orders]:
@@ -101,13 +104,13 @@ def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
             # In the wrong order some dates do not exist, or time leaps by a month and back.
             steps = np.nan_to_num(np.diff(seconds))
             faults = np.isnan(seconds).sum(), min(np.sum(steps > 0), np.sum(steps < 0))
-            readings.append((faults, np.abs(steps).max(initial=0), order, seconds, steps))
-        (faults, leap, order, seconds, steps), *others = sorted(readings)
+            parses.append((faults, np.abs(steps).max(initial=0), order, seconds, steps))
+        (faults, leap, order, seconds, steps), *others = sorted(parses)
         rest = np.isnan(seconds)
         seconds[rest] = _seconds(pd.to_datetime(text[rest], "coerce", *order, utc=True, format="mixed"))
     differs = np.any([np.abs(steps - other[-1]) > 1e-3 for other in others if other[0] == faults], axis=0)
-    doubt = "in which either the day or the month may come first. Write dates like 2024-01-31."
-    return seconds, (int(differs.argmax()) + 1, doubt) if leap >= _DAY and differs.any() else None
+    ambiguity = "in which either the day or the month may come first. Write dates like 2024-01-31."
+    return seconds, (int(differs.argmax()) + 1, ambiguity) if leap >= _DAY and differs.any() else None
 
 
 def _seconds(times: pd.Series) -> Values:

@@ -20,14 +20,14 @@ from reverie.datasets.options import Reading
 from reverie.datasets.tables.cells import column_of
 from reverie.datasets.tables.table import Column, Table, check_size
 from reverie.datasets.tables.text import table_in
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.quiet import ignoring_warnings
 
 
 def frame_table(path: Path, frame: Any) -> Table:
     """From pandas, or from any library that hands over Arrow's columns, as Polars does."""
     if not isinstance(frame, pd.DataFrame):
-        with blaming(path):
+        with file_errors(path):
             frame = pyarrow.table(frame).to_pandas()
     check_size(path, columns=frame.shape[1])
     frame = frame.to_timestamp() if isinstance(frame.index, pd.PeriodIndex) else frame
@@ -67,7 +67,7 @@ def arrays_table(path: Path, arrays: Mapping[str, Array], reading: Reading) -> T
 
 
 def open_parquet(path: Path) -> Table:
-    with blaming(path), pyarrow.parquet.ParquetFile(path) as file:
+    with file_errors(path), pyarrow.parquet.ParquetFile(path) as file:
         check_size(path, 8 * file.metadata.num_rows * file.metadata.num_columns, file.metadata.num_columns)
         return frame_table(path, file.read().flatten().to_pandas())
 
@@ -77,7 +77,7 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> list[Table]:
     import openpyxl
 
     tables, failures = [], []
-    with blaming(path), path.open("rb") as file, ignoring_warnings(module="openpyxl"):
+    with file_errors(path), path.open("rb") as file, ignoring_warnings(module="openpyxl"):
         check_size(path, sum(entry.file_size for entry in zipfile.ZipFile(file).infolist()))
         with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from reverie.datasets.signals.clocks import UNITS
 from reverie.datasets.tables.cells import BLANKS, TIME
-from reverie.names import folded
+from reverie.names import fold
 
 _DELIMITERS, _JUDGED_CELLS = "\t;,| ", 24
 _VALUE = re.compile(
@@ -43,7 +43,7 @@ def layout_of(text: str, wanted: Sequence[str], delimiters: str = _DELIMITERS) -
     """The `wanted` names help to tell the header from notes. None where there are no rows of numbers."""
     # Line by line, so that a stray quote in a title swallows nothing.
     lines = _BROKEN_CELL.sub(lambda cell: cell[0].replace("\n", "\v"), text).split("\n")
-    found = [_layout(_rows(lines, each), each, set(map(folded, wanted))) for each in delimiters if each in text]
+    found = [_layout(_rows(lines, each), each, set(map(fold, wanted))) for each in delimiters if each in text]
     # Splitting at spaces also parts a date from its time, which must not count as a further column.
     rivals = [each for each in found if each and each.delimiter != " " and each.score[1] >= 2]
     least = max((each.score[0] for each in rivals), default=-1)
@@ -79,7 +79,7 @@ def _layout(rows: list[Row], delimiter: str, wanted: set[str]) -> Layout | None:
     start = next((row.line for row in data if len(row.cells) >= width), data[0].line)
 
     def fitness(row: Row) -> tuple[int, int, bool, int, int]:
-        names = set(map(folded, _names(row, delimiter))) - {""}
+        names = set(map(fold, _names(row, delimiter))) - {""}
         return len(names & wanted), min(len(names), width), not any(map(_unit, names)), len(row.words), row.line
 
     above = [row for row in rows if row.line < start or (row.line < bulk[0].line and not row.values)]
@@ -101,7 +101,7 @@ def _layout(rows: list[Row], delimiter: str, wanted: set[str]) -> Layout | None:
     if len(names) + 1 == width and [row.cells[0] for row in data[:3]] in (["0", "1", "2"], ["1", "2", "3"]):
         names, units = ["", *names], ["", *units]
     uncut = statistics.mean(sum(bool(re.search(r"[\t;,|]", row.cells[at])) for at in row.words) for row in data)
-    score = len(wanted & set(map(folded, names))) * bool(header), len(numeric) - uncut
+    score = len(wanted & set(map(fold, names))) * bool(header), len(numeric) - uncut
     return Layout(delimiter, names, units, [row for row in rows if row.line < start], data, score)
 
 
@@ -120,4 +120,4 @@ def _names(row: Row, delimiter: str) -> list[str]:
 
 
 def _unit(cell: str) -> str:
-    return unit if (unit := folded(cell).strip("()[]")) in UNITS else ""
+    return unit if (unit := fold(cell).strip("()[]")) in UNITS else ""

@@ -10,11 +10,10 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from reverie.datasets.containers.rows import Array
-from reverie.datasets.notes import some
-from reverie.datasets.options import spelled
+from reverie.datasets.options import with_flag
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
-from reverie.names import folded
+from reverie.names import fold, some
 
 MOST_BYTES, MOST_COLUMNS = 2**31, 20_000
 
@@ -28,7 +27,7 @@ class Column:
     unit: str = ""
     texts: Any = None
     """For messages: what the cells hold, by row number."""
-    doubt: str = ""
+    ambiguity: str = ""
     """Why the cells have two readings. It matters only if the column is used."""
 
     @cached_property
@@ -67,7 +66,7 @@ class Table:
         return some((column.name for column in self.columns if column.name), 40)
 
     def find(self, name: str) -> list[Column]:
-        alike = self._by_name.get(folded(name), [])
+        alike = self._by_name.get(fold(name), [])
         return [column for column in alike if column.name == name] or alike
 
     def column(self, name: str) -> Column:
@@ -75,7 +74,7 @@ class Table:
             hint = (
                 ""
                 if name.isascii() or self.listing.isascii()
-                else f" If those are garbled, give {spelled('encoding')}."
+                else f" If those are garbled, give {with_flag('encoding')}."
             )
             raise Unreadable(f"{self} has no column {name!r}. Choose from {self.listing}.{hint}")
         if len(found) > 1:
@@ -88,8 +87,8 @@ class Table:
         return replace(self, columns=columns, lines=self.lines[rows], clock=clock)
 
     def check_cells(self, column: Column, wanted: str = "a number") -> None:
-        if column.doubt:
-            raise ReverieError(f"{self}, {column.doubt}")
+        if column.ambiguity:
+            raise ReverieError(f"{self}, {column.ambiguity}")
         if column.kind == "text" or not column.is_complete:
             bad = np.argwhere(column.is_filled if column.kind == "text" else np.isinf(column.values))
             if len(bad):
@@ -110,7 +109,7 @@ class Table:
     def _by_name(self) -> dict[str, list[Column]]:
         alike = defaultdict(list)
         for column in self.columns:
-            alike[folded(column.name)].append(column)
+            alike[fold(column.name)].append(column)
         return alike
 
 

@@ -14,11 +14,11 @@ import charset_normalizer
 import numpy as np
 import pandas as pd
 
-from reverie.datasets.options import Reading, spelled
+from reverie.datasets.options import Reading, with_flag
 from reverie.datasets.tables.cells import column_of, decimal_mark
 from reverie.datasets.tables.header import Layout, layout_of
 from reverie.datasets.tables.table import Table, check_size
-from reverie.datasets.unreadable import Unreadable, blaming
+from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
 from reverie.quiet import ignoring_warnings
 
@@ -29,13 +29,13 @@ _SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average)\b", re.IGNORECAS
 
 
 def open_text(path: Path, reading: Reading, is_unfinished: bool) -> Table:
-    with blaming(path), path.open("rb") as file:
+    with file_errors(path), path.open("rb") as file:
         check_size(path, path.stat().st_size)
         start = file.read(_SAMPLED_BYTES).rstrip(bytes(range(128, 256)))
         found = charset_normalizer.from_bytes(start, cp_isolation=_ENCODINGS).best()
         if not (encoding := reading.encoding or (found and found.encoding)):
             raise Unreadable(
-                f"{path} is neither Unicode nor Western text. Give its {spelled('encoding')}, as in cp932."
+                f"{path} is neither Unicode nor Western text. Give its {with_flag('encoding')}, as in cp932."
             )
         with path.open(encoding=encoding.replace("ascii", "utf_8"), errors="replace") as text:
             return table_in(text, path, reading.names, is_unfinished=is_unfinished)

@@ -7,7 +7,7 @@ import numpy as np
 
 from reverie.envs.rendering import sdl
 from reverie.envs.rendering.mujoco_renderers import adopt_renderers
-from reverie.envs.spaces.frames import Frame, format_of_rendering, resized, without_alpha
+from reverie.envs.spaces.frames import Frame, format_of_rendering, resize, without_alpha
 from reverie.envs.spaces.results import newest_frame
 from reverie.quiet import ignoring_warnings
 
@@ -34,14 +34,14 @@ def clip_frame(rendering: Any) -> Frame | None:
         return None
     full = picture.to_frame(without_alpha(np.asarray(rendering)))
     zoom = CLIP_SIZE / max(full.shape[:2])
-    return resized(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
+    return resize(full, max(1, round(zoom * full.shape[0])), max(1, round(zoom * full.shape[1])))
 
 
 def rendering_of(env: Any) -> Any:
-    return newest_frame(drawn_by(env))
+    return newest_frame(render(env))
 
 
-def drawn_by(env: Any) -> Any:
+def render(env: Any) -> Any:
     """What `render` returns, also where there is no screen."""
     # An environment may build a new simulator for each episode, so this is not done only once.
     adopt_renderers(env)

@@ -144,7 +144,7 @@ class ActionCodec:
     @cached_property
     def rest(self) -> Values:
         """What is safe to hold, and where a rate limit starts from. By default, as near to zero as the bounds allow."""
-        return np.array(self.rest_action) if self.rest_action else self._switched(np.clip(0, self.low, self.high))
+        return np.array(self.rest_action) if self.rest_action else self._snap_switches(np.clip(0, self.low, self.high))
 
     @cached_property
     def controls(self) -> Controls:
@@ -173,11 +173,11 @@ class ActionCodec:
                 "diverged: go back to an earlier checkpoint, or lower learning_rate."
             )
         values = np.clip(self.from_agent(decisions).reshape(-1, len(self.low)), self.low, self.high)
-        return self._limited(values, previous)
+        return self._limit_rate(values, previous)
 
     def towards(self, wanted: Action, previous: Action | None) -> Action:
         """As far from the previous action to the wanted one as a decision may go."""
-        return self._limited(wanted.reshape(1, -1).astype(float), [previous])[0]
+        return self._limit_rate(wanted.reshape(1, -1).astype(float), [previous])[0]
 
     def action_of(self, member: Any) -> Action:
         """A member of the action space as episodes hold it. A flat vector stands for a Dict or a Tuple too."""
@@ -290,14 +290,14 @@ class ActionCodec:
         )
         return f"{self.names[place] + ': ' if self.names else ''}{form.format(self.low[place], self.high[place])}"
 
-    def _switched(self, values: Float[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
+    def _snap_switches(self, values: Float[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
         if not self.switches:
             return values
         nearest = np.where(values > (self.low + self.high) / 2, self.high, self.low)
         return np.where(np.isin(np.arange(len(self.low)), self.switches), nearest, values)
 
-    def _limited(self, values: Float[np.ndarray, "rows values"], previous: Sequence[Action | None]) -> list[Action]:
-        last = values = self._switched(values)
+    def _limit_rate(self, values: Float[np.ndarray, "rows values"], previous: Sequence[Action | None]) -> list[Action]:
+        last = values = self._snap_switches(values)
         reach = np.full(len(self.low), np.inf)
         if self.max_change:
             last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
@@ -309,7 +309,7 @@ class ActionCodec:
         return [row.reshape(self.shape) for row in joined]
 
     def _nearest(self, action: Action) -> Values:
-        values = self._switched(np.clip(action.ravel(), self.low, self.high))
+        values = self._snap_switches(np.clip(action.ravel(), self.low, self.high))
         return np.where(self._is_whole, np.rint(values), values)
 
     @cached_property

@@ -66,7 +66,7 @@ class Cloud:
             np.add.at(picture, (size - 1 - pixels[:, up], view * size + pixels[:, across]), colours)
         return np.round(255 * np.sqrt(np.minimum(picture / (_WHITE_SHARE * len(points)), 1))).astype(np.uint8)
 
-    def sampled(self, points: Points) -> UInt8[np.ndarray, "voxels kept values"]:
+    def sample(self, points: Points) -> UInt8[np.ndarray, "voxels kept values"]:
         """A kept point is its place within the voxel, its further values, and 255. Empty slots are zeros.
 
         The points are sorted first, so their order never matters. A full voxel keeps evenly spaced ones.

@@ -169,7 +169,7 @@ class EnvironmentSpec:
         return self.action_repeat, repeat, "steps"
 
     def record(self, observation: Any) -> Recorded:
-        observation = self._arranged(observation)
+        observation = self._by_name(observation)
         return {codec.name: codec.record(observation, self.image_size) for codec in self.observation_codecs}
 
     def named_like(self, other: "EnvironmentSpec") -> "EnvironmentSpec":
@@ -340,7 +340,7 @@ class EnvironmentSpec:
             else set()
         )
 
-    def _arranged(self, observation: Any) -> Any:
+    def _by_name(self, observation: Any) -> Any:
         """Sensors that logs named also take a lone array, or one vector of all their values in order."""
         if not self._names or (type(observation) is dict and observation.keys() >= self._names):
             return observation

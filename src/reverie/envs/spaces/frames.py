@@ -123,7 +123,7 @@ def without_alpha(frame: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]
     return frame[..., :3] if frame.ndim == 3 and frame.shape[-1] == 4 and height_axis_of(frame.shape) == 0 else frame
 
 
-def resized(frame: Frame, height: int, width: int) -> Frame:
+def resize(frame: Frame, height: int, width: int) -> Frame:
     """Each new pixel is the mean of those that it covers, so thin lines survive."""
     if frame.shape[:2] == (height, width):
         return frame.copy()

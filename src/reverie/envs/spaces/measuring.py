@@ -12,7 +12,7 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.envs.adapter import Env
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.spaces.frames import BlackAtFirst, format_of_space
 from reverie.envs.spaces.results import as_numbers, reset_result
 from reverie.pictures import (
@@ -38,16 +38,16 @@ class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 def with_pictures_measured(env: Env) -> Env:
     """The environment is reset only if its space leaves a doubt."""
-    if not _has_doubts(env.observation_space):
+    if not _is_ambiguous(env.observation_space):
         return env
-    with blaming_the_environment("reset"):
+    with environment_errors("reset"):
         observation, _ = reset_result(env.reset(seed=0))
-    return _Redeclared(env, _measured(env.observation_space, observation))
+    return _Redeclared(env, _measure(env.observation_space, observation))
 
 
-def _has_doubts(space: spaces.Space[Any]) -> bool:
+def _is_ambiguous(space: spaces.Space[Any]) -> bool:
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_has_doubts, space.values() if isinstance(space, spaces.Dict) else space))
+        return any(map(_is_ambiguous, space.values() if isinstance(space, spaces.Dict) else space))
     if not isinstance(space, spaces.Box):
         return False
     if picture := format_of_space(space):
@@ -56,15 +56,15 @@ def _has_doubts(space: spaces.Space[Any]) -> bool:
     return is_unbounded and has_a_pictures_shape(space.shape)
 
 
-def _measured(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
+def _measure(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
     try:
         if isinstance(space, spaces.Dict):
-            return spaces.Dict({key: _measured(part, value[key]) for key, part in space.items()})
+            return spaces.Dict({key: _measure(part, value[key]) for key, part in space.items()})
         if isinstance(space, spaces.Tuple):
-            return spaces.Tuple([_measured(part, value[index]) for index, part in enumerate(space)])
+            return spaces.Tuple([_measure(part, value[index]) for index, part in enumerate(space)])
     except (LookupError, TypeError):
         return space  # Recording will name what is missing.
-    if not _has_doubts(space) or (values := as_numbers(value)) is None or not values.size:
+    if not _is_ambiguous(space) or (values := as_numbers(value)) is None or not values.size:
         return space
     assert isinstance(space, spaces.Box)
     declared = format_of_space(space)

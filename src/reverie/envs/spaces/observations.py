@@ -17,7 +17,7 @@ from reverie.envs.spaces.frames import (
     FrameFormat,
     format_of_rendering,
     format_of_space,
-    resized,
+    resize,
     without_alpha,
 )
 from reverie.envs.spaces.results import as_numbers, newest_frame
@@ -68,7 +68,7 @@ class ObservationCodec:
     def to_inputs(self, rows: Shaped[np.ndarray, "rows ..."], image_size: int) -> dict[str, Shaped[np.ndarray, "..."]]:
         if not self.cloud:
             return {self.name: self.to_input(rows)}
-        voxels = np.stack([self.cloud.sampled(points).ravel() for points in rows])
+        voxels = np.stack([self.cloud.sample(points).ravel() for points in rows])
         return {
             self.name: np.stack([self.cloud.views(points, image_size) for points in rows]),
             voxels_name(self.name): voxels,
@@ -95,7 +95,7 @@ class ObservationCodec:
             )
         if self.picture:
             if (frame := self._frame_of(values)) is not None:
-                return resized(frame, image_size, image_size)
+                return resize(frame, image_size, image_size)
         elif values.size == math.prod(self.shape):
             return values.reshape(self.shape).copy()
         raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")

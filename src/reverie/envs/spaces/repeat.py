@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 
 from reverie.core import Controls
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 
 _LONGEST_HOLD_SECONDS, _FEWEST_DECISIONS = 0.1, 100
 # Several actuators have to be timed against each other, and a lone one does not.
-_LONGEST_HOLD_OF_SEVERAL_AMOUNTS = 0.05
+_LONGEST_HOLD_OF_SEVERAL = 0.05
 _MOST_REPEAT, _MOST_REPEAT_OF_ONE_ACTION = 4, 8
 # A frame rate is only a hint at the time step, so it is trusted for long episodes alone.
 _FEWEST_DECISIONS_BY_FRAME_RATE = 300
@@ -49,8 +49,8 @@ def repeat_for(
     """The largest repeat that holds an action briefly enough and leaves enough decisions an episode, up to a cap."""
     if dt is None or episode_steps is None:
         return 1
-    is_lone, are_amounts = controls.size == controls.continuous == 1, controls.continuous > 1
-    by_time = math.floor((_LONGEST_HOLD_OF_SEVERAL_AMOUNTS if are_amounts else _LONGEST_HOLD_SECONDS) / dt + 1e-6)
+    is_lone, are_several = controls.size == controls.continuous == 1, controls.continuous > 1
+    by_time = math.floor((_LONGEST_HOLD_OF_SEVERAL if are_several else _LONGEST_HOLD_SECONDS) / dt + 1e-6)
     most = _MOST_REPEAT_OF_ONE_ACTION if is_lone else _MOST_REPEAT
     return max(1, min(most, by_time, episode_steps // fewest_decisions))
 
@@ -59,7 +59,7 @@ def _survivable(env: gymnasium.Env[Any, Any], repeat: int) -> int:
     """A system that falls over within a few random steps needs a decision at each."""
     space, most = copy.deepcopy(env.action_space), repeat * _FEWEST_DECISIONS_TO_FAIL
     space.seed(0)
-    with blaming_the_environment("step"):
+    with environment_errors("step"):
         env.reset(seed=0)
         survived = next((step for step in range(1, most) if any(env.step(space.sample())[2:4])), most)
     return max(1, survived // _FEWEST_DECISIONS_TO_FAIL)

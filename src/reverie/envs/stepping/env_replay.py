@@ -11,7 +11,7 @@ from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 
 
 @dataclass
-class Script:
+class Replayable:
     """An episode's orders, from its reset on, and what came of each."""
 
     orders: list[Order] = field(default_factory=list)
@@ -23,9 +23,9 @@ class Script:
         self.outcomes.append(simulator.receive())
         return self.outcomes[-1]
 
-    def repeated_in(self, simulator: Simulator, rows: int | None = None, *, observe: bool = True) -> "Script | None":
+    def repeat_in(self, simulator: Simulator, rows: int | None = None, *, observe: bool = True) -> "Replayable | None":
         """None if its rewards or its end come out differently."""
-        again = Script()
+        again = Replayable()
         for order, before in zip(self.orders[:rows], self.outcomes, strict=False):
             now = again.play(simulator, replace(order, observe=observe))
             if (now.reward, now.steps, now.terminated) != (before.reward, before.steps, before.terminated):
@@ -34,7 +34,7 @@ class Script:
 
     def is_repeated_by(self, simulator: Simulator) -> bool:
         """Observations included, as equal rewards may hide different states."""
-        again = self.repeated_in(simulator)
+        again = self.repeat_in(simulator)
         return again is not None and all(
             np.array_equal(rows, now.observation[name])
             for before, now in zip(self.outcomes, again.outcomes, strict=True)
@@ -43,10 +43,10 @@ class Script:
 
 
 def return_of(
-    script: Script, row: int, actions: Sequence[Action], simulator: Simulator, env_spec: EnvironmentSpec
+    script: Replayable, row: int, actions: Sequence[Action], simulator: Simulator, env_spec: EnvironmentSpec
 ) -> float:
     """The rewards for taking these actions from that row on. NaN if the episode cannot be repeated up to there."""
-    if (branch := script.repeated_in(simulator, row + 1, observe=False)) is None:
+    if (branch := script.repeat_in(simulator, row + 1, observe=False)) is None:
         return np.nan
     left = (env_spec.episode_steps or FALLBACK_EPISODE_STEPS) - sum(each.steps for each in branch.outcomes)
     for action in actions:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from reverie.envs.adapter import Env
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.global_randomness import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
 from reverie.envs.spaces.actions import Action
@@ -91,7 +91,7 @@ class LocalSimulator(Simulator):
                 return outcome
             simulated = time.monotonic()
             if self._env_spec.from_pixels:
-                with blaming_the_environment("render"):
+                with environment_errors("render"):
                     observation = rendering_of(self._env)
             outcome.observation = self._env_spec.record(observation)
         outcome.seconds = time.monotonic() - started
@@ -104,7 +104,7 @@ class LocalSimulator(Simulator):
     def _simulate(self, order: Order, outcome: Outcome) -> Any:
         if order.action is None:
             options = {} if order.options is None else {"options": order.options}
-            with blaming_the_environment("reset"):
+            with environment_errors("reset"):
                 return reset_result(self._env.reset(seed=order.seed, **options))[0]
         while True:
             result = self._step(order.action)
@@ -113,5 +113,5 @@ class LocalSimulator(Simulator):
                 return result.observation
 
     def _step(self, action: Action) -> Result:
-        with blaming_the_environment("step"):
+        with environment_errors("step"):
             return step_result(self._env.step(self._env_spec.action_codec.member(action)))

@@ -12,7 +12,7 @@ from gymnasium.vector import AutoresetMode
 from jaxtyping import Float
 
 from reverie.core import Episode
-from reverie.envs.errors import blaming_the_environment
+from reverie.envs.errors import environment_errors
 from reverie.envs.global_randomness import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, try_to_render
 from reverie.envs.spaces.env_spec import EnvironmentSpec
@@ -44,7 +44,7 @@ class VectorBatch(EnvBatch):
             return
         vector = self._vector
         unready = [row for row in rows if row not in vector.starts]
-        with self._stopwatch.timing("simulation"), self._randomness, blaming_the_environment("reset"):
+        with self._stopwatch.timing("simulation"), self._randomness, environment_errors("reset"):
             if self._unused_seed is not None or (unready and not self.running):
                 vector.reset(seed=self._unused_seed)
             elif unready:
@@ -79,7 +79,7 @@ class VectorBatch(EnvBatch):
     def _complete(self, observations: Mapping[int, Any]) -> Iterator[Episode]:
         from_pixels = self._env_spec.from_pixels
         if from_pixels and observations:
-            with self._stopwatch.timing("rendering"), blaming_the_environment("render"):
+            with self._stopwatch.timing("rendering"), environment_errors("render"):
                 frames = self._vector.frames()
             observations = {row: frames[row] for row in observations}
         for row in sorted(observations):

@@ -38,11 +38,11 @@ class Learner(eqx.Module):
         self.backbone, self.settings = Backbone(rng, settings, channels), settings
 
     @abc.abstractmethod
-    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Any]:
+    def fit(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Any]:
         """The backbone for these classes, the examples' moments in it, and a head."""
 
     @abc.abstractmethod
-    def compared(self, head: Any, features: Float[Array, "images ..."]) -> Logits:
+    def compare(self, head: Any, features: Float[Array, "images ..."]) -> Logits:
         """Each row depends on its own features alone."""
 
     @property
@@ -50,11 +50,11 @@ class Learner(eqx.Module):
         return None
 
     def adapt(self, examples: Images, members: Members, testing: bool = False) -> Adapted:
-        return Adapted(*self.fitted(examples, members, testing), members.any(axis=1))
+        return Adapted(*self.fit(examples, members, testing), members.any(axis=1))
 
     def logits(self, adapted: Adapted, queries: Images, present: Present) -> Logits:
         features, _ = adapted.backbone(queries, present, None if self.settings.transductive else adapted.moments)
-        return jnp.where(adapted.has_examples, self.compared(adapted.head, features), NEVER)
+        return jnp.where(adapted.has_examples, self.compare(adapted.head, features), NEVER)
 
 
 def cross_entropy(logits: Logits, members: Members) -> Float[Array, ""]:

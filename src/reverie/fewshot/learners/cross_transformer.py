@@ -26,11 +26,11 @@ class CrossTransformer(Learner):
         self.backbone, self.settings = Backbone(rng, settings, channels, last_side=4), settings
         self.keys_and_values = Linear(rng, self.backbone.channels, 2 * settings.width)
 
-    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
+    def fit(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
         features, moments = self.backbone(examples, members.any(axis=0))
         return self.backbone, moments, (self._maps(features), members)
 
-    def compared(self, head: Head, features: Float[Array, "images features"]) -> Logits:
+    def compare(self, head: Head, features: Float[Array, "images features"]) -> Logits:
         def of_one(query: Float[Array, "positions size"]) -> Float[Array, " ways"]:
             return _aligned_logits(*head, query)
 

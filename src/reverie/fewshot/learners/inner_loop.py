@@ -34,37 +34,37 @@ class InnerLoop(Learner):
     @abc.abstractmethod
     def first_head(self, examples: Images, members: Members) -> Head: ...
 
-    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
+    def fit(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
         settings, weights = self.settings, (self.backbone, self.first_head(examples, members))
         test_steps = 2 * settings.inner_steps if settings.test_inner_steps is None else settings.test_inner_steps
         steps = test_steps if testing else settings.inner_steps
         if steps and settings.second_order:
-            weights = self._descended(weights, examples, members, steps)
+            weights = self._descend(weights, examples, members, steps)
         elif steps:
             start = jax.lax.stop_gradient(weights)
-            end = self._descended(start, examples, members, steps)
+            end = self._descend(start, examples, members, steps)
             # The values are the end's, and the gradient goes to the start as if the steps were constants.
             weights = jax.tree.map(lambda own, first, last: last + (own - first), weights, start, end)
         backbone, head = weights
         return backbone, backbone(examples, members.any(axis=0))[1], head
 
-    def compared(self, head: Head, features: Float[Array, "images size"]) -> Logits:
+    def compare(self, head: Head, features: Float[Array, "images size"]) -> Logits:
         return features @ head[0] + head[1]
 
-    def _descended(self, weights: Weights, examples: Images, members: Members, steps: int) -> Weights:
+    def _descend(self, weights: Weights, examples: Images, members: Members, steps: int) -> Weights:
         settings, rule = self.settings, inner_rule(self.settings)
         adapts = jax.tree.map(lambda node: settings.adapt_norms or not _is_norm(node), weights, is_leaf=_is_norm)
         moving, fixed = eqx.partition(weights, adapts)
         # Optax takes a module that can be called for a schedule or a mask, so it gets plain lists.
         start, layout = jax.tree.flatten(moving)
 
-        def joined(leaves: list[Array]) -> Weights:
+        def combine(leaves: list[Array]) -> Weights:
             whole: Weights = eqx.combine(jax.tree.unflatten(layout, leaves), fixed)
             return whole
 
         def loss(leaves: list[Array]) -> Float[Array, ""]:
-            backbone, head = joined(leaves)
-            logits = self.compared(head, backbone(examples, members.any(axis=0))[0])
+            backbone, head = combine(leaves)
+            logits = self.compare(head, backbone(examples, members.any(axis=0))[0])
             return cross_entropy(jnp.where(members.any(axis=1), logits, NEVER), members)
 
         def step(carry: tuple[list[Array], Any], _: None) -> tuple[tuple[list[Array], Any], None]:
@@ -76,7 +76,7 @@ class InnerLoop(Learner):
             moves, state = rule.update(slopes, state, leaves)
             return (optax.apply_updates(leaves, moves), state), None
 
-        return joined(jax.lax.scan(step, (start, rule.init(start)), length=steps)[0][0])
+        return combine(jax.lax.scan(step, (start, rule.init(start)), length=steps)[0][0])
 
 
 def inner_rule(settings: FewShotSettings) -> Any:

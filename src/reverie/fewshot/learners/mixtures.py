@@ -15,11 +15,11 @@ _LEAST_VARIANCE = 0.5
 
 @final
 class Mixtures(Learner):
-    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Mixture]:
+    def fit(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Mixture]:
         features, moments = self.backbone(examples, members.any(axis=0))
         components, steps = self.settings.components, self.settings.em_steps
         mixtures = jax.vmap(lambda own: fit_mixture(features, own, components, steps, _LEAST_VARIANCE))(members)
         return self.backbone, moments, mixtures
 
-    def compared(self, head: Mixture, features: Float[Array, "images size"]) -> Logits:
+    def compare(self, head: Mixture, features: Float[Array, "images size"]) -> Logits:
         return jax.vmap(log_likelihood, (0, None), 1)(head, features)

@@ -13,9 +13,9 @@ Head = Float[Array, "ways size"]
 
 @final
 class Prototypes(Learner):
-    def fitted(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
+    def fit(self, examples: Images, members: Members, testing: bool) -> tuple[Backbone, Moments, Head]:
         features, moments = self.backbone(examples, members.any(axis=0))
         return self.backbone, moments, prototypes_of(features, members)
 
-    def compared(self, head: Head, features: Float[Array, "images size"]) -> Logits:
+    def compare(self, head: Head, features: Float[Array, "images size"]) -> Logits:
         return prototype_logits(head, features)
