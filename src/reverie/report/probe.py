@@ -24,6 +24,19 @@ _HELD_OUT_SHARE, _FEWEST_ROWS = 0.25, 20
 _PENALTIES = np.logspace(-6, 2, 9)
 
 
+class Probed(NamedTuple):
+    size: int
+    r_squared: float | None
+    """The mean over the dimensions that vary in the held-out rows. None where none does."""
+
+
+class Probe(NamedTuple):
+    source: str
+    quantities: dict[str, Probed]
+    fitted_rows: int
+    held_out_rows: int
+
+
 def probe_run(snapshot: Snapshot, source: str, episodes: LazyEpisodes) -> Probe:
     env_spec = snapshot.belief_env_spec
     most_rows = _PICTURE_ROWS if env_spec.has_pictures else _ROWS
@@ -63,19 +76,6 @@ def _unread(env_spec: EnvironmentSpec, source: str, episode: Episode) -> Recorde
         if not np.isfinite(rows).all():
             raise ReverieError(f"{name!r} in {source} holds NaN or infinity. Leave it out with --observations.")
     return unread
-
-
-class Probed(NamedTuple):
-    size: int
-    r_squared: float | None
-    """The mean over the dimensions that vary in the held-out rows. None where none does."""
-
-
-class Probe(NamedTuple):
-    source: str
-    quantities: dict[str, Probed]
-    fitted_rows: int
-    held_out_rows: int
 
 
 def probe(source: str, features: Sequence[Table], quantities: Mapping[str, Sequence[Table]]) -> Probe:
