@@ -5,15 +5,15 @@ PYTEST_ARGS ?= -m "not slow" --numprocesses auto --maxprocesses 4 --dist loadfil
 # The tests start Reverie in many processes, which would each compile its source.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-all test-versions test-lowest test-newest lint pytest format
+.PHONY: demo docs test test-all test-versions test-lowest test-newest lint pytest format
 
 demo: .venv/has-base
 	$(BIN)/reverie train Pendulum-v1 --observe pixels --steps 6000 --out runs/demo
 
 test: .venv/has-all
-	$(MAKE) --no-print-directory --jobs 2 lint pytest MARKS="not slow"
+	$(MAKE) --no-print-directory --jobs 2 pytest lint docs MARKS="not slow"
 
-test-all: lint pytest
+test-all: lint docs pytest
 
 test-versions: test-lowest test-newest
 
@@ -37,6 +37,10 @@ lint: .venv/has-all
 
 pytest: .venv/has-all
 	$(BIN)/pytest -m "$(MARKS)" --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+# Builds build/site, and fails on a broken link or anchor.
+docs: .venv/has-all
+	$(BIN)/mkdocs build
 
 format: .venv/has-all
 	$(BIN)/ruff check --fix .
