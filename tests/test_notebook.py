@@ -23,7 +23,7 @@ def test_it_is_stored_without_outputs():
 @pytest.mark.usefixtures("reader")
 def test_it_shows_an_animation_and_names_the_report(monkeypatch, capsys):
     shown, names = [], {"__name__": "__main__"}
-    monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(display=SimpleNamespace(Image=shown.append)))
+    monkeypatch.setitem(sys.modules, "IPython.display", SimpleNamespace(Image=shown.append))
     for cell in code_cells():
         source = "".join(line for line in cell["source"] if not line.startswith("%pip "))
         exec(compile(source, f"<cell {cell['id']}>", "exec"), names)
