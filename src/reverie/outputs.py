@@ -14,7 +14,7 @@ from pathlib import Path
 
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
-from reverie.json_text import parse_json
+from reverie.json_text import json_object_in
 
 _LIST = ".reverie-outputs.json"
 
@@ -72,11 +72,8 @@ def is_forecast(path: Path) -> bool:
 
 
 def _listed(folder: Path) -> dict[str, list[str]]:
-    try:
-        stored = parse_json((folder / _LIST).read_bytes())
-        return {name: list(map(str, hashes)) for name, hashes in stored.items()}
-    except (OSError, ValueError, TypeError, AttributeError):
-        return {}
+    stored = json_object_in(folder / _LIST)
+    return {name: list(map(str, hashes)) for name, hashes in stored.items() if isinstance(hashes, list)}
 
 
 def _hash_of(path: Path) -> str | None:

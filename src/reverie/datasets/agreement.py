@@ -31,9 +31,7 @@ def check_agreement(track: Track, typical: Track) -> None:
             f"{track.path} holds {track.layout}, but {typical.path} holds {typical.layout}. "
             f"Read them apart, or name what they share with {with_flag('observations')}."
         )
-    first, second = (
-        (each.details.get("dt") or 0) * (each.details.get("action_repeat") or 1) for each in (track, typical)
-    )
+    first, second = ((one.details.get("dt") or 0) * (one.details.get("action_repeat") or 1) for one in (track, typical))
     if first and second and not math.isclose(first, second, rel_tol=RATE_TOLERANCE):
         raise ReverieError(
             f"A row lasts {first:.4g} s in {track.path}, but {second:.4g} s in {typical.path}. "

@@ -69,7 +69,8 @@ class Detector:
         """A reader gives the seconds of a whole row as `dt`. Without those, the steps in a row are unknown."""
         reading, row = self._scan.reading, track.details.get("dt")
         repeat = reading.action_repeat or (1 if row or reading.dt else None)
-        dt = reading.dt if reading.dt and not reading.resample else row and row / (repeat or 1)
+        logged_dt = row / (repeat or 1) if row else row
+        dt = reading.dt if reading.dt and not reading.resample else logged_dt
         details = track.details | {"dt": dt, "action_repeat": repeat}
         if converted := self._scan.converted:
             shapes = {name: rows.row_shape for name, rows in track.observations.items()}

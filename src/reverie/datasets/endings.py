@@ -27,6 +27,5 @@ def next_of_others(names: Collection[str]) -> set[str]:
     """Such as next_x beside x. Observing it would show the model each action's outcome before the action."""
     words = {name: tuple(re.findall(r"[^\W_]+", name.casefold())) for name in names}
     known = set(words.values())
-    return {
-        name for name, own in words.items() if "next" in own and tuple(word for word in own if word != "next") in known
-    }
+    bare = {name: tuple(word for word in own if word != "next") for name, own in words.items() if "next" in own}
+    return {name for name, own in bare.items() if own in known}

@@ -2,7 +2,7 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from reverie.datasets.containers.rows import Array
 from reverie.datasets.options import Reading
 from reverie.datasets.tables.table import Table, check_size
 from reverie.datasets.unreadable import Unreadable, file_errors
+from reverie.envs.spaces.nesting import join_keys, leaves_of
 
 Opened = Arrays | dict[str, Array] | list[Table] | Path
 """A dict holds arrays that are in memory, and a path is a data set's folder."""
@@ -26,7 +27,9 @@ def open_file(path: Path, reading: Reading) -> Opened:
     """pandas is imported only for a table, as it takes longer than reading most episodes."""
     if path.is_dir():
         return path
-    if not (start := _start_of(path)):
+    with file_errors(path), path.open("rb") as file:
+        start = file.read(512)
+    if not start:
         raise Unreadable(f"{path} is empty. Copy or record it again.")
     if start.startswith(hdf5.MAGIC):
         return hdf5.open_hdf5(path)
@@ -55,7 +58,7 @@ def open_file(path: Path, reading: Reading) -> Opened:
 def open_object(name: Path, source: Any) -> Opened:
     if isinstance(source, Mapping):
         try:
-            return dict(_leaves(source, ""))
+            return {join_keys(path, "/"): _as_array(value) for path, value in leaves_of(source, Mapping)}
         except ValueError as error:
             raise Unreadable(f"{name} holds rows of unlike shapes ({error}). Give an array for each key.") from None
     from reverie.datasets.tables.containers import frame_table
@@ -91,11 +94,6 @@ def _is_text(start: bytes) -> bool:
     return start.startswith(_MARKS_OF_WIDE_TEXT) or 20 * len(re.findall(rb"[\0-\x08\x0e-\x1f]", start)) <= len(start)
 
 
-def _start_of(path: Path) -> bytes:
-    with file_errors(path), path.open("rb") as file:
-        return file.read(512)
-
-
 def _open_npy(path: Path) -> dict[str, Array]:
     with file_errors(path), path.open("rb") as file:
         check_size(path, path.stat().st_size)
@@ -106,9 +104,5 @@ def _open_npy(path: Path) -> dict[str, Array]:
     return {name: values[name] for name in values.dtype.names} if values.dtype.names else {path.stem: values}
 
 
-def _leaves(named: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Array]]:
-    for key, value in named.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}/")
-        else:
-            yield f"{prefix}{key}", value.astype(float).filled(np.nan) if np.ma.is_masked(value) else np.array(value)
+def _as_array(value: Any) -> Array:
+    return value.astype(float).filled(np.nan) if np.ma.is_masked(value) else np.array(value)

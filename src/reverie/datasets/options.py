@@ -43,7 +43,7 @@ class Reading:
     leaps: str | None = None
     """Where observations leap as at a reset that is not marked: split or keep."""
     discrete: bool = False
-    """A table's actions are choices among whole numbers, and not amounts."""
+    """A table's actions are choices among whole numbers, and not continuous values."""
     encoding: str | None = None
     """That of a text file which is neither Unicode nor Western, such as cp932."""
 

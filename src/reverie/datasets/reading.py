@@ -43,7 +43,7 @@ def read_data(sources: Any, reading: Reading | None = None, *, may_be_empty: boo
     paths, in_memory = [], {}
     for number, source in enumerate(given):
         if is_in_memory(source):
-            paths.append(Path(f"the {type(source).__name__}" + f" at {number}" * (len(given) > 1)))
+            paths.append(Path(f"the {type(source).__name__}" + (f" at {number}" if len(given) > 1 else "")))
             in_memory[paths[-1]] = source
         else:
             paths += checked_paths([source])
@@ -116,8 +116,9 @@ class Recordings(LazyEpisodes):
         for path, error in failures.items():
             self._skip(path, error)
         # Reverie's own episodes are aligned by construction.
-        if self.notes.formats.keys() != {Own.name}:
-            self._look_for_mistakes()
+        is_own = self.notes.formats.keys() == {Own.name}
+        if not is_own and (warning := shifted_actions_warning(sample_of(self._tracks), reading.shift_actions)):
+            self.notes.warn(warning)
 
     @property
     def paths(self) -> list[Path]:
@@ -150,9 +151,8 @@ class Recordings(LazyEpisodes):
         for source in self.sources:
             files = [source] if source in self._in_memory else list(map(first_name, files_in(source)))
             if copies := copies_among(files):
-                self.notes.drop(
-                    f"the files named as another is, but for the suffix: {some(sorted(each.name for each in copies))}"
-                )
+                names = some(sorted(each.name for each in copies))
+                self.notes.drop(f"the files named as another is, but for the suffix: {names}")
             listed[source] = [file for file in files if file not in copies]
         return listed
 
@@ -192,7 +192,7 @@ class Recordings(LazyEpisodes):
                 raise failure
             failures[path] = failure
             self._taken.discard(path)
-        files = [list(tracks) for path, tracks in itertools.groupby(found, _path_of) if path not in late]
+        files = [list(tracks) for path, tracks in itertools.groupby(found, lambda each: each.path) if path not in late]
         if not files:
             return failures
         typical = self._tracks[0] if self._tracks else most_typical(files)
@@ -209,16 +209,12 @@ class Recordings(LazyEpisodes):
                 self._taken.discard(path)
         return failures
 
-    def _look_for_mistakes(self) -> None:
-        if warning := shifted_actions_warning(sample_of(self._tracks), self.reading.shift_actions):
-            self.notes.warn(warning)
-
     def _hold(self, track: Track) -> Track | Episode:
         self._held_bytes += track.nbytes
         return track.load() if self._held_bytes <= MOST_HELD_BYTES else track
 
     def _is_meant_as_data(self, path: Path) -> bool:
-        """A licence or a plot beside the logs deserves no warning."""
+        """Other files, such as a licence or a plot beside the logs, are skipped without a warning."""
         return path.suffix.lower() in DATA_SUFFIXES or path in self.sources or path.is_dir()
 
     def _refuse_unless_skippable(self, source: Path, errors: list[ReverieError]) -> None:
@@ -232,7 +228,3 @@ class Recordings(LazyEpisodes):
         if path not in self._warned and self._is_meant_as_data(path):
             self._warned.add(path)
             self.notes.warn(f"Skipped: {error}")
-
-
-def _path_of(track: Track) -> Path:
-    return track.path

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import ReverieError
-from reverie.json_text import parse_json
+from reverie.json_text import json_object_in
 from reverie.outputs import is_forecast, outputs_in
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -49,17 +49,16 @@ def checked_paths(sources: Sources) -> list[Path]:
 def is_run(folder: Path) -> bool:
     """A rig's logs may have a settings.json of their own."""
     settings = folder / "settings.json"
-    return {"format_version", "preset"} <= _keys_of(settings) or (
-        settings.is_file() and (folder / "checkpoints").is_dir()
-    )
+    has_checkpoints = settings.is_file() and (folder / "checkpoints").is_dir()
+    return has_checkpoints or {"format_version", "preset"} <= json_object_in(settings).keys()
 
 
 def is_minari(folder: Path) -> bool:
-    return "total_episodes" in _keys_of(folder / "metadata.json")
+    return "total_episodes" in json_object_in(folder / "metadata.json")
 
 
 def is_lerobot(folder: Path) -> bool:
-    return "codebase_version" in _keys_of(folder / "meta/info.json")
+    return "codebase_version" in json_object_in(folder / "meta/info.json")
 
 
 def is_in_memory(source: Any) -> bool:
@@ -114,11 +113,3 @@ def _is_listed(name: str) -> bool:
 
 def _natural_order(path: Path) -> list[str | int]:
     return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path.name))]
-
-
-def _keys_of(file: Path) -> set[str]:
-    try:
-        content = parse_json(file.read_bytes())
-    except (OSError, ValueError):
-        return set()
-    return set(content) if isinstance(content, dict) else set()

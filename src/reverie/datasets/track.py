@@ -1,5 +1,6 @@
 """An episode that has been found and lined up, but not yet read."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -47,11 +48,7 @@ class Track:
     def ordered_like(self, other: "Track") -> "Track":
         """A vector may stand for the named parts in their order, so every file must give the same one."""
         places = {name: place for place, name in enumerate(other.observations | other.disturbances)}
-        observations, disturbances = (
-            {name: named[name] for name in sorted(named, key=places.__getitem__)}
-            for named in (self.observations, self.disturbances)
-        )
-        return replace(self, observations=observations, disturbances=disturbances)
+        return self._with_signals(lambda named: {name: named[name] for name in sorted(named, key=places.__getitem__)})
 
     def part(self, start: int, stop: int) -> "Track":
         """These observations, with the action and reward of each."""
@@ -76,12 +73,8 @@ class Track:
         """A task's last reward counts, even where no observation follows it."""
         count = len(self)
         if self.terminated and len(self.actions) > count and (self.rewards is None or len(self.rewards) > count):
-            observations, disturbances = (
-                {name: Rows.join([rows, rows[-1:]]) for name, rows in named.items()}
-                for named in (self.observations, self.disturbances)
-            )
-            details = self.details | {"lacks_last_observation": True}
-            return replace(self, observations=observations, disturbances=disturbances, details=details)
+            track = self._with_signals(lambda named: {key: Rows.join([rows, rows[-1:]]) for key, rows in named.items()})
+            return replace(track, details=self.details | {"lacks_last_observation": True})
         if self.terminated and count and self.rewards is not None and len(self.rewards) > count:
             last = Rows.holding(self.rewards[count - 1 :].read().sum(keepdims=True))
             return replace(self, rewards=Rows.join([self.rewards[: count - 1], last]))
@@ -96,6 +89,9 @@ class Track:
             terminated=self.terminated,
             **self.details,
         )
+
+    def _with_signals(self, change: Callable[[dict[str, Rows]], dict[str, Rows]]) -> "Track":
+        return replace(self, observations=change(self.observations), disturbances=change(self.disturbances))
 
     def _read(self, name: str, rows: Rows) -> Array:
         values = rows.read()

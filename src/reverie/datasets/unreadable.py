@@ -8,6 +8,8 @@ from pathlib import Path
 
 from reverie.errors import ReverieError
 
+_BUILT_IN = (OSError, EOFError, ValueError, TypeError, LookupError, MemoryError, RuntimeError)
+
 
 class Unreadable(ReverieError):
     """A file that is cut off, foreign or too large."""
@@ -18,9 +20,6 @@ def file_errors(path: Path) -> Iterator[None]:
     """Turn whatever libraries raise for a damaged file into one line that names it."""
     try:
         yield
-    except (
-        *(OSError, EOFError, ValueError, TypeError, LookupError, MemoryError, RuntimeError),
-        *(zipfile.BadZipFile, zlib.error),
-    ) as error:
+    except (*_BUILT_IN, zipfile.BadZipFile, zlib.error) as error:
         reason = getattr(error, "strerror", None) or str(error).rstrip(".")
         raise Unreadable(f"{path} is cut off, damaged or out of reach ({reason}). Copy or record it again.") from error

@@ -138,10 +138,8 @@ class Evaluation:
         """With a partner, the run takes each seat about as often."""
         count, players = self._trials(snapshot.config), snapshot.env_spec.players if partner else 1
         for player in range(players):
-            seat, share = (
-                Seat(player, partner.agent, partner.state) if partner else None,
-                len(range(player, count, players)),
-            )
+            seat = Seat(player, partner.agent, partner.state) if partner else None
+            share = len(range(player, count, players))
             yield from play(snapshot.agent, snapshot.state, batch, share, self.seed, _PURPOSE, seat=seat)
 
     def _score(self, snapshot: Snapshot, env_pool: EnvPool, partner: Snapshot | None) -> Score:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reverie.errors import ReverieError
-from reverie.json_text import parse_json
+from reverie.json_text import json_object_in
 from reverie.outputs import Outputs
 
 FORMATS = ("onnx", "stablehlo")
@@ -46,8 +46,4 @@ class Destination:
 
 
 def _is_manifest(path: Path) -> bool:
-    try:
-        stored = parse_json(path.read_bytes())
-    except (OSError, ValueError):
-        return False
-    return isinstance(stored, dict) and {"format_version", "initial_carry", "env_kwargs"} <= stored.keys()
+    return {"format_version", "initial_carry", "env_kwargs"} <= json_object_in(path).keys()

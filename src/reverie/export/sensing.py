@@ -17,10 +17,8 @@ def port_of(codec: ObservationCodec) -> Port:
     if codec.cloud:
         raise ReverieError("A policy that reads point clouds cannot be exported. Run it with agent.policy().")
     if codec.picture:
-        dtype, meaning = (
-            "uint8" if codec.picture.white == 255 else "float32",
-            f"A picture in {codec.picture.describe()}",
-        )
+        dtype = "uint8" if codec.picture.white == 255 else "float32"
+        meaning = f"A picture in {codec.picture.describe()}"
     elif codec.categories:
         dtype, meaning = "int32", "Categories, numbered as the environment numbers them"
     elif codec.are_codes:

@@ -179,10 +179,8 @@ class Reloading(Loader):
 
     def _next_episode(self, rng: np.random.Generator) -> list[Rows]:
         self._unread = self._unread or rng.permutation(len(self)).tolist()
-        rows, places = (
-            pack_steps(self._rereads[self._unread.pop()]()),
-            Places(self._needs.window, self._needs.favour_ends),
-        )
+        rows = pack_steps(self._rereads[self._unread.pop()]())
+        places = Places(self._needs.window, self._needs.favour_ends)
         places.add(0, len(rows))
         draws = rng.integers(len(places), size=-(-len(rows) // self._needs.window)).tolist()
         return [rows[places[draw].start :][: places[draw].rows] for draw in draws]

@@ -49,10 +49,8 @@ class Places:
         if index == len(self._episodes) or self._episodes[index][0] != place.episode:
             return range(0)
         first, stop = self._first_draws[index : index + 2]
-        draw, is_last = (
-            first + self._overhang(place.rows) + place.start,
-            place.start + place.rows == self._episodes[index][1],
-        )
+        draw = first + self._overhang(place.rows) + place.start
+        is_last = place.start + place.rows == self._episodes[index][1]
         return range(draw if place.start else first, stop if is_last else draw + 1)
 
     def _overhang(self, rows: int) -> int:

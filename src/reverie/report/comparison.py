@@ -60,10 +60,8 @@ def _curves(groups: Sequence[Group]) -> bytes:
             for run in group.runs if len(group.runs) > 1 else ():
                 places, returns, _ = Group("", [run]).band(axis)
                 axes.plot(places / unit, returns, color=colour, linewidth=0.6, alpha=0.5)
-            style, name = (
-                ["-", "--", ":"][number // _COLOURS % 3],
-                "".join(filter(str.isprintable, group.label))[:_LONGEST_LABEL],
-            )
+            style = ["-", "--", ":"][number // _COLOURS % 3]
+            name = "".join(filter(str.isprintable, group.label))[:_LONGEST_LABEL]
             marker = "." if band.places[0] == band.places[-1] else ""
             axes.plot(band.places / unit, band.mean, style + marker, color=colour, label=f"{number + 1}: {name}")
             bands += [(band.places / unit, band.interval, colour)] if band.interval is not None else []

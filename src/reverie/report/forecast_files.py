@@ -86,10 +86,8 @@ def _plot(result: Backtest, name: str) -> bytes:
 
 def _surprise_plot(surprises: Surprises, name: str) -> bytes:
     figure, (axes,) = figure_of(1, columns=1, height=3.0)
-    values, starts = (
-        np.concatenate(list(map(smoothed, surprises.episodes))),
-        np.cumsum([0, *map(len, surprises.episodes)]),
-    )
+    values = np.concatenate(list(map(smoothed, surprises.episodes)))
+    starts = np.cumsum([0, *map(len, surprises.episodes)])
     axes.plot(np.arange(len(values)) + 1, values, color=BLUE, linewidth=0.8, label="over five rows")
     axes.axhline(surprises.threshold, color=INK, linewidth=0.8, label="threshold")
     for span in surprises.to_json()["spans"]:

@@ -41,11 +41,9 @@ class Test(NamedTuple):
     """What it was measured on. Only tests of one basis compare."""
 
     def is_clearly_below(self, other: "Test") -> bool:
-        ours, theirs, count = (
-            np.array(self.returns),
-            np.array(other.returns),
-            min(len(self.returns), len(other.returns)),
-        )
+        ours = np.array(self.returns)
+        theirs = np.array(other.returns)
+        count = min(len(self.returns), len(other.returns))
         fall = theirs.mean() - ours.mean()
         if count < 2:
             return bool(fall > _LEAST_FALL_OF_ONE * abs(theirs.mean()))

@@ -66,12 +66,10 @@ def check_env_spec(stored: Any) -> None:
 
 
 def _check_observation(stored: dict[str, Any], place: str) -> None:
-    shape, picture, categories, cloud = (
-        stored["shape"],
-        stored.get("picture"),
-        stored["categories"],
-        stored.get("cloud"),
-    )
+    shape = stored["shape"]
+    picture = stored.get("picture")
+    categories = stored["categories"]
+    cloud = stored.get("cloud")
     if picture is not None:
         has_axes = len(picture) in (2, 3) and whole(0).holds(picture[0]) and picture[0] + 2 <= len(shape)
         _require(has_axes, f"{place}.picture", "hold the axis of the height within the shape, and the value of white")

@@ -19,7 +19,7 @@ _STANDS_OUT, _SMALLEST_LEAP = 6, 0.3
 
 
 class Leaps(NamedTuple):
-    """Those of one track."""
+    """The leaps in one track."""
 
     rows: Places
     """Where each lands."""
@@ -77,11 +77,8 @@ def leaps_in(tracks: Sequence[Track]) -> list[Leaps]:
     owners = np.searchsorted(edges, rows, "right") - 1
     from_start = np.linalg.norm((_at(flows, rows) - _at(flows, edges[owners])) / spread, axis=1)
     are_to_start = from_start < 0.1 * np.linalg.norm(leap / spread, axis=1)
-    places = itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows, edges)))
-    return [
-        Leaps(rows[own] - start, shares[own], are_to_start[own], len(flows))
-        for own, start in zip(places, edges, strict=False)
-    ]
+    places = zip(itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows, edges))), edges, strict=False)
+    return [Leaps(rows[own] - start, shares[own], are_to_start[own], len(flows)) for own, start in places]
 
 
 def _inputs_of(track: Track) -> list[Series]:
@@ -111,8 +108,7 @@ def _answer_steps(
             continue
         for delay in range(-1, _LONGEST_DELAY):
             before = sizes[np.maximum(leaps - delay, 0)]
-            if (follows := before > 0).any() and np.sum(
-                sizes[is_inner] >= np.median(before[follows])
-            ) <= 2 * follows.sum():
+            follows = before > 0
+            if follows.any() and np.sum(sizes[is_inner] >= np.median(before[follows])) <= 2 * follows.sum():
                 answers |= follows
     return answers

@@ -1,4 +1,4 @@
-"""Resets that a table or flat log does not mark. Certain ones start an episode, and doubtful ones stop the reading."""
+"""Resets that a table or flat log does not mark. Certain ones start an episode, and uncertain ones are an error."""
 
 import itertools
 from collections import Counter, defaultdict

@@ -41,7 +41,7 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
             sizes = ((vectors, steps + 1), ([track.actions], steps), (track.disturbances.values(), steps + 1))
             parts = [_matrix(columns, count) for columns, count in sizes]
             if all(np.all(np.abs(part) < 1e100) for part in parts):
-                sample.append(Series(track, parts[0], parts[1], parts[2]))
+                sample.append(Series(track, *parts))
                 rows_left -= steps
     if not sample:
         return []

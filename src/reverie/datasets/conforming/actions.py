@@ -1,4 +1,4 @@
-"""Logged actions: the actuators that they show, and their order."""
+"""Logged actions: the action codec that they imply, and their order."""
 
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,10 +10,11 @@ from gymnasium import spaces
 
 from reverie.core import Episode
 from reverie.envs.spaces.actions import LARGEST_BOUND, Action, ActionCodec, Values
+from reverie.envs.spaces.nesting import leaves_of
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 
-# Whole numbers are choices, unless they have gaps or span so many values that they must be amounts.
+# Whole numbers are choices, unless they have gaps or span so many values that they must be continuous.
 _MOST_LOGGED_OPTIONS = 32
 
 
@@ -43,7 +44,7 @@ def action_codec_of_logs(
     has_logged_bounds = False
     if bounds is not None:
         space = _box(shape, *(given := _checked_bounds(bounds, low.size)))
-        # Bounds have to be given for all actions, so those of a relay beside amounts say nothing about it.
+        # Bounds have to be given for all actions, so those of a relay beside continuous actions say nothing about it.
         is_switch &= np.all((ends == [[0], [1]]) & (ends == given), axis=0) & (not is_switch.all())
     elif _is_usable(first.action_space):
         space, is_switch = first.action_space, is_switch[:0]
@@ -82,7 +83,7 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
 
 
 def rescale(actions: Action, codec: ActionCodec) -> Action:
-    """From a scale of ±1 to the actuators' own."""
+    """From a scale of ±1 to the codec's own bounds."""
     low, high = codec.low.reshape(codec.shape), codec.high.reshape(codec.shape)
     is_as_it_is = codec.has_logged_bounds or codec.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
     return actions if is_as_it_is else (low + (actions + 1) / 2 * (high - low)).astype(actions.dtype)
@@ -98,7 +99,7 @@ def ordered_like(stored: ActionCodec, found: ActionCodec) -> ActionCodec:
 
 
 def check_same_order(stored: ActionCodec, found: ActionCodec) -> None:
-    """For weights that are to drive other actuators than they learned with."""
+    """For weights that are to act in another action space than they learned in."""
     if len(stored.names) > 1 and found.names and places_of(stored.names, found.names) != list(range(len(stored.names))):
         raise ReverieError(
             f"The run's actions are {', '.join(stored.names)}, and these are {', '.join(found.names)}. "
@@ -115,11 +116,8 @@ def _places(names: Sequence[str], given: Sequence[str]) -> list[int]:
 
 
 def _is_usable(space: spaces.Space[Any] | None) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return all(map(_is_usable, space.values() if isinstance(space, spaces.Dict) else space))
-    if isinstance(space, spaces.Box):
-        return bool(np.abs([space.low, space.high], dtype=float).max() <= LARGEST_BOUND)
-    return space is not None
+    boxes = (part for _, part in leaves_of(space) if isinstance(part, spaces.Box))
+    return space is not None and all(np.abs([box.low, box.high], dtype=float).max() <= LARGEST_BOUND for box in boxes)
 
 
 def _checked_bounds(bounds: Any, size: int) -> tuple[Values, Values]:

@@ -20,7 +20,7 @@ _CLEAN_SHARE = 0.02
 
 
 def periods_of(observations: Sequence[Table], inputs: Sequence[Table]) -> list[float]:
-    """For each column, a full turn in its unit, or 0. Each episode gives T + 1 readings and T drives.
+    """For each column, a full turn in its unit, or 0. Each episode gives T + 1 observations and T inputs.
 
     A column is an angle if its sine and cosine explain some column's changes far better than any other wave of it.
     """
@@ -54,7 +54,7 @@ def _periods_over(stride: int, observations: Sequence[Table], inputs: Sequence[T
 
 
 def are_noisy(observations: Sequence[Table], drives: Sequence[Table]) -> bool:
-    """Whether a quadratic in a row's readings and drives leaves more than a trace of the changes unexplained."""
+    """Whether a quadratic in a row's observations and inputs leaves more than a trace of the changes unexplained."""
     inputs = np.vstack([np.hstack([each[:-1], drive]) for each, drive in zip(observations, drives, strict=True)])
     changes = np.vstack([np.diff(each, axis=0) for each in observations])
     stride = -(-len(inputs) // _MOST_ROWS)

@@ -1,4 +1,4 @@
-"""Logs in place of an environment: measuring an interface from them, and fitting them to one."""
+"""Logs in place of an environment: measuring an environment spec from them, and conforming them to one."""
 
 import itertools
 import math
@@ -61,14 +61,13 @@ def env_spec_of_logs(
 
 
 def tables_of(env_spec: EnvironmentSpec, episodes: Sequence[Episode]) -> tuple[list[Table], list[Table]]:
-    """The readings and the drives of the first episodes, which are enough to tell what kind of logs these are."""
+    """The observations and inputs of the first episodes, which are enough to tell what kind of logs these are."""
     observations, inputs = [], []
     for episode in episodes[:_EPISODES_TO_STUDY]:
         steps = env_spec.steps_of(conform_episode(env_spec, episode))
         observations.append(np.hstack([steps.observation[each.name] for each in env_spec.spec.predicted], dtype=float))
-        inputs.append(
-            np.hstack([steps.action[1:], *(steps.observation[name][:-1] for name in env_spec.spec.disturbances)])
-        )
+        disturbances = (steps.observation[name][:-1] for name in env_spec.spec.disturbances)
+        inputs.append(np.hstack([steps.action[1:], *disturbances]))
     return observations, inputs
 
 
@@ -80,12 +79,11 @@ def with_angles(env_spec: EnvironmentSpec, observations: Sequence[Table], inputs
 
 
 def conform_episode(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
-    """The episode as if it had been recorded through the interface."""
+    """The episode as if it had been recorded with this spec."""
     if rates := env_spec.differing_rates(episode):
         ours, theirs, unit = rates
-        verb, remedy = (
-            ("lasts", "Resample the data (resample)") if unit == "seconds" else ("holds", "Use data of one rate")
-        )
+        verb = "lasts" if unit == "seconds" else "holds"
+        remedy = "Resample the data (resample)" if unit == "seconds" else "Use data of one rate"
         raise ReverieError(
             f"A row of the data {verb} {theirs:g} {unit}, and a row of this run {ours:g}. "
             f"{remedy}, or change action_repeat."
@@ -125,27 +123,23 @@ def conform_episode(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
 def recorded_rows(
     env_spec: EnvironmentSpec, arrays: Mapping[str, Any], codecs: Iterable[ObservationCodec] | None = None
 ) -> Recorded:
-    """Each sensor's rows as episodes hold them. Arrays that the interface does not read are left out."""
+    """Each observation's rows as episodes hold them. Arrays that the spec does not read are left out."""
     codecs = env_spec.observation_codecs if codecs is None else tuple(codecs)
     named = _match_names(codecs, {name: np.asarray(rows) for name, rows in arrays.items()})
     return {codec.name: _observation_rows(codec, named[codec.name], env_spec.image_size) for codec in codecs}
 
 
 def action_rows(env_spec: EnvironmentSpec, actions: Any) -> Action:
-    action_codec = env_spec.action_codec
+    codec = env_spec.action_codec
     if isinstance(actions, Mapping) or hasattr(actions, "columns"):
-        actions = side_by_side(action_codec.names, named_arrays(actions))
+        actions = side_by_side(codec.names, named_arrays(actions))
     actions = _numbers("The actions", actions)
-    if not actions.ndim or (len(actions) and actions[0].size != action_codec.low.size):
-        raise ReverieError(
-            f"The actions have shape {actions.shape}. Give one row of shape {action_codec.shape} for each."
-        )
-    flat = actions.reshape(len(actions), action_codec.low.size)
-    if np.any(
-        action_codec.is_choice & (flat != np.clip(np.rint(flat.astype(float)), action_codec.low, action_codec.high))
-    ):
-        raise ReverieError(f"An action is none of the choices. Give {action_codec.describe()}.")
-    return flat.reshape(len(actions), *action_codec.shape)
+    if not actions.ndim or (len(actions) and actions[0].size != codec.low.size):
+        raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {codec.shape} for each.")
+    flat = actions.reshape(len(actions), codec.low.size)
+    if np.any(codec.is_choice & (flat != np.clip(np.rint(flat.astype(float)), codec.low, codec.high))):
+        raise ReverieError(f"An action is none of the choices. Give {codec.describe()}.")
+    return flat.reshape(len(actions), *codec.shape)
 
 
 def named_arrays(given: Any) -> Recorded:
@@ -162,16 +156,10 @@ def _match_names(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Reco
     names = [codec.name for codec in codecs]
     if set(names) <= set(arrays):
         return arrays
-    is_plain = 1 in (len(codecs), len(arrays))
-    is_plain &= (
-        not any(codec.picture or codec.cloud for codec in codecs)
-        and len({rows.shape[:1] for rows in arrays.values()}) == 1
-    )
-    if (
-        is_plain
-        and not set(names) & set(arrays)
-        and sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(codecs)
-    ):
+    is_plain = 1 in (len(codecs), len(arrays)) and not any(codec.picture or codec.cloud for codec in codecs)
+    are_as_long = len({rows.shape[:1] for rows in arrays.values()}) == 1
+    is_as_wide = sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(codecs)
+    if is_plain and are_as_long and is_as_wide and set(names).isdisjoint(arrays):
         return split_among(codecs, np.hstack([rows.reshape(len(rows), -1) for rows in arrays.values()]))
     raise ReverieError(
         f"The data has {', '.join(map(repr, arrays)) or 'nothing'}, but this run reads {', '.join(map(repr, names))}. "
@@ -216,9 +204,8 @@ def _codecs_of(episode: Episode, settings: EnvSettings) -> tuple[ObservationCode
     codecs: list[ObservationCodec] = []
     for name, rows in (episode.observations | episode.disturbances).items():
         if name in settings.point_clouds and name in episode.observations:
-            codecs += codecs_of_space(
-                spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])}), settings, {name: rows}
-            )
+            cloud = spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])})
+            codecs += codecs_of_space(cloud, settings, {name: rows})
             continue
         rows = _numbers(f"Observation {name!r}", rows)
         space: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, rows.shape[1:])

@@ -11,6 +11,7 @@ from reverie.datasets.containers.hdf5 import h5py_for
 from reverie.datasets.containers.rows import Array
 from reverie.datasets.tables.table import check_size
 from reverie.datasets.unreadable import file_errors
+from reverie.envs.spaces.nesting import join_keys, leaves_of
 
 _HDF5_VERSION = b"MATLAB 7.3"
 
@@ -39,15 +40,10 @@ def _of_version_5(path: Path) -> Iterator[tuple[str, Array]]:
         variables = scipy.io.loadmat(path, appendmat=False, simplify_cells=True)
     except scipy.io.matlab.MatReadError as error:
         raise ValueError(error) from error
-    return _leaves({name: value for name, value in variables.items() if not name.startswith("__")}, "")
-
-
-def _leaves(struct: dict[str, Any], prefix: str) -> Iterator[tuple[str, Array]]:
-    for name, value in struct.items():
-        if isinstance(value, dict):
-            yield from _leaves(value, f"{prefix}{name}/")
-        elif isinstance(value, np.ndarray | int | float) and np.asarray(value).dtype.kind in "buif":
-            yield prefix + name, np.asarray(value)
+    for path_within, value in leaves_of(variables, dict):
+        is_array = isinstance(value, np.ndarray | int | float) and np.asarray(value).dtype.kind in "buif"
+        if is_array and not str(path_within[0]).startswith("__"):
+            yield join_keys(path_within, "/"), np.asarray(value)
 
 
 def _of_hdf5(path: Path) -> list[tuple[str, Array]]:

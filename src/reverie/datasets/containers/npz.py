@@ -53,11 +53,10 @@ def open_npz(path: Path) -> Arrays:
 
 
 def header_of(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    is_first_version = np.lib.format.read_magic(stream) == (1, 0)
+    npy = np.lib.format
+    read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
     try:
-        return (np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0)(
-            stream
-        )
+        return read(stream)
     except (SyntaxError, tokenize.TokenError) as error:
         raise ValueError("an array's header is garbled") from error
 

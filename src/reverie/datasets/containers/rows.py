@@ -53,6 +53,4 @@ class Rows:
     def map(self, change: Callable[[Array], Array]) -> "Rows":
         """`change` must treat each row alone, and take an array of no rows."""
         none = change(self[:0].read())
-        return Rows(
-            lambda start, stop: change(self.fetch(start, stop)), self.start, self.stop, none.shape[1:], none.dtype
-        )
+        return replace(self, fetch=lambda *span: change(self.fetch(*span)), row_shape=none.shape[1:], dtype=none.dtype)

@@ -1,18 +1,16 @@
-"""One reader to a file. The first in the table that matches a file's content reads it."""
+"""The readers. The first in the table that matches a file's content reads it."""
 
 from typing import Any
 
 from reverie.datasets.formats.base import Format
 from reverie.datasets.formats.chunks import Chunks
-from reverie.datasets.formats.dreamer import Dreamer
-from reverie.datasets.formats.drq import DrQ
+from reverie.datasets.formats.dreamer import Dreamer, DrQ
 from reverie.datasets.formats.flat import Flat
-from reverie.datasets.formats.imitation import Imitation
+from reverie.datasets.formats.imitation import Imitation, StableBaselines
 from reverie.datasets.formats.lerobot import LeRobot
 from reverie.datasets.formats.minari import Minari
 from reverie.datasets.formats.own import Own
 from reverie.datasets.formats.robomimic import Robomimic
-from reverie.datasets.formats.stable_baselines import StableBaselines
 from reverie.datasets.formats.tabular import Tabular
 
 FORMATS: tuple[type[Format[Any]], ...] = (

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar, Generic, TypeVar
 
+from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 
@@ -20,15 +21,17 @@ class Format(ABC, Generic[Opened]):
     options: ClassVar[tuple[str, ...]] = KEY_OPTIONS
     """The fields of `Reading` that it applies. Any other is refused."""
     name: ClassVar[str]
+    keys: ClassVar[tuple[str, ...]]
+    """The arrays by which a file is known, unless `matches` is overridden."""
     shifts_actions: ClassVar[bool] = False
     """It applies `shift_actions` itself."""
 
     def __init__(self, scan: Scan) -> None:
         self.scan = scan
 
-    @abstractmethod
     def matches(self, opened: Any) -> bool:
         """Whether this is its format, by content. `opened` is `Arrays`, a list of `Table`, or a folder's `Path`."""
+        return isinstance(opened, Arrays) and opened.has(*self.keys)
 
     @abstractmethod
     def tracks(self, opened: Opened) -> list[Track]:

@@ -4,7 +4,6 @@ import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,29 +13,30 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Rows
 from reverie.datasets.formats.base import Format
 from reverie.datasets.formats.dreamer import STEP_KEYS
-from reverie.datasets.formats.keys import Named, as_actions, as_rewards, cut, on_unit_scale, signals
+from reverie.datasets.formats.keys import (
+    cut,
+    on_unit_scale,
+    rewards_in,
+    track_of,
+)
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
 
 _NAME = re.compile(r"[^-]+-(?P<id>[^-]+)-(?P<successor>[^-]+)-(?P<length>\d+)")
+_ALIGNMENT = "a row's reward led to that row's observation, and its action is taken there"
 _BOOKKEEPING = re.compile(r"stepid|id|reset|consec|log_.*|(log|dyn|enc|dec)/.*")
 
 
 @dataclass(frozen=True)
 class _Chunk:
-    path: Path
     id: str
     successor: str | None
-    observations: Named
-    disturbances: Named
-    actions: Rows
-    rewards: Rows
+    rows: Track
     is_first: Bool[np.ndarray, " rows"]
     is_terminal: Bool[np.ndarray, " rows"]
 
-    @property
-    def shapes(self) -> dict[str, tuple[int, ...]]:
-        return {key: rows.row_shape for key, rows in (self.observations | {"action": self.actions}).items()}
+    def __len__(self) -> int:
+        return len(self.is_first)
 
 
 class Chunks(Format[Arrays]):
@@ -59,31 +59,25 @@ class Chunks(Format[Arrays]):
         count, others = len(opened["action"]), opened.without(STEP_KEYS)
         name = _NAME.fullmatch(opened.path.stem)
         # Older files have an uninitialised tail.
-        written = slice(0, min(int(name["length"]), count) if name else count)
+        written = min(int(name["length"]), count) if name else count
         usual = [key for key in others.names if not _BOOKKEEPING.fullmatch(key)]
-        observations, disturbances = signals(others, usual, count, self.scan)
+        rows = track_of(others, usual, count, self.scan, opened["action"], rewards_in(opened, "reward", count))
         chunk = _Chunk(
-            path=opened.path,
             id=name["id"] if name else str(opened.path),
             successor=name["successor"] if name else None,
-            observations=cut(observations, written),
-            disturbances=cut(disturbances, written),
-            actions=as_actions(opened["action"])[written],
-            rewards=as_rewards(opened.numbers("reward", count))[written],
-            is_first=opened.flags("is_first", count)[written],
-            is_terminal=opened.flags("is_terminal", count)[written],
+            rows=rows.part(0, written),
+            is_first=opened.flags("is_first", count)[:written],
+            is_terminal=opened.flags("is_terminal", count)[:written],
         )
         # A chunk is saved again, under a new name, as it fills.
-        if len(chunk.actions) >= len(self._chunks.get(chunk.id, chunk).actions):
+        if len(chunk) >= len(self._chunks.get(chunk.id, chunk)):
             self._chunks[chunk.id] = chunk
-        self.scan.notes.formats[self.name] = (
-            "a row's reward led to that row's observation, and its action is taken there"
-        )
+        self.scan.notes.formats[self.name] = _ALIGNMENT
         return []
 
     def tracks_across_files(self) -> list[Track]:
         tracks = [on_unit_scale(track, self.scan) for chain in self._chains() for track in self._new_tracks(chain)]
-        self._rows_taken = {chunk.id: len(chunk.actions) for chunk in self._chunks.values()}
+        self._rows_taken = {chunk.id: len(chunk) for chunk in self._chunks.values()}
         return tracks
 
     def _chains(self) -> Iterator[list[_Chunk]]:
@@ -91,26 +85,28 @@ class Chunks(Format[Arrays]):
         successors = {chunk.successor for chunk in left.values()}
         for head in sorted(left, key=lambda each: each in successors):
             chain = [left.pop(head)] if head in left else []
-            while chain and (after := left.get(chain[-1].successor or "")) and after.shapes == chain[0].shapes:
-                chain.append(left.pop(after.id))
-            if any(len(chunk.actions) > self._rows_taken.get(chunk.id, 0) for chunk in chain):
+            while chain and (key := chain[-1].successor) in left and left[key].rows.layout == chain[0].rows.layout:
+                chain.append(left.pop(key))
+            if any(len(chunk) > self._rows_taken.get(chunk.id, 0) for chunk in chain):
                 yield chain
 
     def _new_tracks(self, chain: list[_Chunk]) -> Iterator[Track]:
-        observations = {key: Rows.join([each.observations[key] for each in chain]) for key in chain[0].observations}
-        disturbances = {key: Rows.join([each.disturbances[key] for each in chain]) for key in chain[0].disturbances}
-        actions, rewards = Rows.join([each.actions for each in chain]), Rows.join([each.rewards for each in chain])
+        parts = [each.rows for each in chain]
+        observations = {key: Rows.join([each.observations[key] for each in parts]) for key in parts[0].observations}
+        disturbances = {key: Rows.join([each.disturbances[key] for each in parts]) for key in parts[0].disturbances}
+        actions = Rows.join([each.actions for each in parts])
+        rewards = Rows.join([each.rewards for each in parts if each.rewards is not None])
         is_first = np.concatenate([each.is_first for each in chain])
         is_terminal = np.concatenate([each.is_terminal for each in chain])
-        is_new = np.concatenate([np.arange(len(each.actions)) >= self._rows_taken.get(each.id, 0) for each in chain])
-        ends = np.cumsum([len(each.actions) for each in chain])
+        is_new = np.concatenate([np.arange(len(each)) >= self._rows_taken.get(each.id, 0) for each in chain])
+        ends = np.cumsum(list(map(len, chain)))
         for start, stop in itertools.pairwise(sorted({0, *np.flatnonzero(is_first).tolist(), len(is_first)})):
             if not (new := np.flatnonzero(is_new[start:stop]).tolist()):
                 continue
             # An episode that was unfinished at the last look goes on from its last row.
             span = slice(start + max(new[0] - 1, 0), start + new[-1] + 1)
             yield Track(
-                path=chain[ends.searchsorted(span.start, "right")].path,
+                path=parts[ends.searchsorted(span.start, "right")].path,
                 observations=cut(observations, span),
                 disturbances=cut(disturbances, span),
                 actions=actions[span][:-1],

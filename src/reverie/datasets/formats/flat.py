@@ -9,7 +9,7 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Rows
 from reverie.datasets.endings import ENDINGS, endings_of
 from reverie.datasets.formats.base import FLAT_OPTIONS, LEAVING, Format
-from reverie.datasets.formats.keys import Named, as_actions, as_rewards, cut, signals
+from reverie.datasets.formats.keys import Named, as_actions, cut, rewards_in, signals
 from reverie.datasets.options import with_flag
 from reverie.datasets.pictures import is_picture
 from reverie.datasets.scan import Scan
@@ -36,7 +36,7 @@ class Flat(Format[Arrays]):
     def tracks(self, opened: Arrays) -> list[Track]:
         count, notes = len(opened["actions"]), self.scan.notes
         actions = as_actions(opened["actions"])
-        rewards = as_rewards(opened.numbers("rewards", count)) if "rewards" in opened else None
+        rewards = rewards_in(opened, "rewards", count)
         marked, terminal = endings_of({key: opened.flags(key, count) for key in ENDINGS if key in opened}, count)
         observations, disturbances, following = self._signals(opened, count)
         is_whole = len(next(iter(observations.values()))) > count

@@ -61,6 +61,13 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
     return _sized(Arrays(arrays.path, rows, arrays.unusable), usual, count, scan)
 
 
+def track_of(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan, actions: Rows, reward: Rows | None) -> Track:
+    """The `signals` of these arrays, with their actions and rewards."""
+    observed, others = signals(arrays, usual, count, scan)
+    actions = as_actions(actions)
+    return Track(path=arrays.path, observations=observed, disturbances=others, actions=actions, rewards=reward)
+
+
 def tidy(rows: Rows, key: str, scan: Scan) -> Rows:
     """What the first file shows about a key holds for the rest, as a dark episode says little of its range."""
     seen = (key, rows.row_shape, rows.dtype.str)
@@ -81,13 +88,17 @@ def widen(rows: Rows) -> Rows:
     return rows.map(_as_float32) if rows.dtype == np.float16 else rows
 
 
-def as_rewards(rows: Rows) -> Rows:
+def rewards_in(arrays: Arrays, key: str, count: int) -> Rows | None:
+    if key not in arrays:
+        return None
+    rows = arrays.numbers(key, count)
     return widen(rows) if rows.dtype.kind == "f" else rows.map(_as_float32)
 
 
 def as_actions(rows: Rows) -> Rows:
     """A continuous action always has a feature axis. A discrete one stays as it was saved."""
-    return widen(rows.map(lambda values: values[:, None]) if rows.dtype.kind == "f" and not rows.row_shape else rows)
+    is_flat = rows.dtype.kind == "f" and not rows.row_shape
+    return widen(rows.map(lambda values: values[:, None]) if is_flat else rows)
 
 
 def on_unit_scale(track: Track, scan: Scan) -> Track:

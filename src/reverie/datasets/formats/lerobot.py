@@ -5,6 +5,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.containers.video import frames_of
 from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import as_actions, as_rewards, signals
+from reverie.datasets.formats.keys import as_actions, rewards_in, track_of
 from reverie.datasets.sources import is_lerobot
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, file_errors
@@ -62,27 +63,21 @@ class LeRobot(Format[Path]):
         acting = [key for key in columns.rows if re.fullmatch(r"actions?", key)]
         acting = acting or [key for key in columns.rows if key.startswith("action.")] or ["action"]
         videos = [key for key, feature in features.items() if feature.get("dtype") == "video"]
-        usual = [
-            key
-            for key in (*columns.rows, *videos)
-            if key.startswith(_OBSERVATION) or key in (*videos, "state", "image")
-        ]
+        plain = (*videos, "state", "image")
+        usual = [key for key in (*columns.rows, *videos) if key.startswith(_OBSERVATION) or key in plain]
         # A key goes by its name without the prefix, unless the user gives it in full.
         names = {key: key if key in reading.names else key.removeprefix(_OBSERVATION) for key in usual}
         for key in (key for key in videos if not reading.observations or names[key] in reading.names):
             columns.rows[key] = _video(folder, info, key, frames, place)
         rest = columns.without([key for key in columns.rows if key not in (*usual, *reading.names)])
         observed = Arrays(folder, {names.get(key, key): rows for key, rows in rest.rows.items()})
-        observations, disturbances = signals(observed, list(names.values()), count, self.scan)
         parts = [as_actions(columns[key]) for key in acting]
         side_by_side = [each.read().reshape(count, -1) for each in parts]
         is_success, is_done = (columns.flags(f"next.{key}", count)[-1] for key in ("success", "done"))
-        return Track(
-            path=folder,
-            observations=observations,
-            disturbances=disturbances,
-            actions=parts[0] if len(parts) == 1 else Rows.holding(np.hstack(side_by_side)),
-            rewards=as_rewards(columns.numbers("next.reward", count)) if "next.reward" in columns else None,
+        actions = parts[0] if len(parts) == 1 else Rows.holding(np.hstack(side_by_side))
+        rewards = rewards_in(columns, "next.reward", count)
+        return replace(
+            track_of(observed, list(names.values()), count, self.scan, actions, rewards),
             terminated=bool(is_success or is_done),
             # LeRobot marks every episode's last frame as done.
             may_be_time_limit=not is_success,

@@ -1,7 +1,7 @@
 """Minari data sets, through Minari's own storage classes."""
 
 import functools
-from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +11,12 @@ from gymnasium import spaces
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import as_actions, as_rewards, signals
+from reverie.datasets.formats.keys import rewards_in, track_of
 from reverie.datasets.pictures import is_picture
 from reverie.datasets.sources import is_minari
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, file_errors
+from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
 from reverie.pictures import CENTRED_WHITES
 
@@ -49,35 +50,18 @@ class Minari(Format[Path]):
                 observed.unusable[name] = "not rows of numbers"
         count, terminated = len(parts["actions"]), bool(parts["terminations"][-1:].any())
         is_whole = any(len(rows) > count for rows in observed.rows.values())
-        declared = {
-            key.removeprefix("observations."): space
-            for key, space in _spaces("observations", storage.observation_space)
-        }
+        declared = {join_keys(keys) or "observations": space for keys, space in leaves_of(storage.observation_space)}
         for key, rows in observed.rows.items():
             if not _may_hold_pictures(declared.get(key)):
                 self.scan.ranges[key, rows.row_shape, rows.dtype.str] = None
-        observations, disturbances = signals(observed, observed.names, count + is_whole, self.scan)
+        rewards = rewards_in(Arrays(path, {"rewards": lazily("rewards")}), "rewards", count)
+        track = track_of(observed, observed.names, count + is_whole, self.scan, lazily("actions"), rewards)
         if len(declared) == 1:
-            declared = dict.fromkeys(observations | disturbances, *declared.values())
-        if getattr(storage, "jpeg_encoding", True) and any(map(is_picture, observations.values())):
+            declared = dict.fromkeys(track.observations | track.disturbances, *declared.values())
+        if getattr(storage, "jpeg_encoding", True) and any(map(is_picture, track.observations.values())):
             notes.remark("Minari may store pictures as JPEG, in which case they are not exact.")
-        return Track(
-            path=path,
-            observations=observations,
-            disturbances=disturbances,
-            actions=as_actions(lazily("actions")),
-            rewards=as_rewards(Arrays(path, {"rewards": lazily("rewards")}).numbers("rewards", count)),
-            terminated=terminated,
-            details={"action_space": storage.action_space, "observation_spaces": declared},
-        )
-
-
-def _spaces(name: str, space: spaces.Space[Any]) -> Iterator[tuple[str, spaces.Space[Any]]]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
-            yield from _spaces(f"{name}.{key}", part)
-    else:
-        yield name, space
+        details = {"action_space": storage.action_space, "observation_spaces": declared}
+        return replace(track, terminated=terminated, details=details)
 
 
 def _may_hold_pictures(space: spaces.Space[Any] | None) -> bool:
@@ -110,18 +94,14 @@ def _fetch(path: Path, storage: Any, number: int, key: str, start: int, stop: in
 def _episode(path: Path, storage: Any, number: int) -> dict[str, Array]:
     with file_errors(path):
         (stored,) = storage.get_episodes([number])
-        actions = [values for _, values in _leaves("actions", stored["actions"])]
+        actions = list(_arrays_in("actions", stored["actions"]).values())
         if any(values.dtype.kind not in "buif" for values in actions):
             raise Unreadable(f"{path} has actions that are not numbers. Save them as numbers.")
         side_by_side = actions[0] if len(actions) == 1 else np.hstack([each.reshape(len(each), -1) for each in actions])
         plain = {key: np.asarray(stored[key]) for key in ("rewards", "terminations")}
-        return dict(_leaves("observations", stored["observations"])) | plain | {"actions": side_by_side}
+        return _arrays_in("observations", stored["observations"]) | plain | {"actions": side_by_side}
 
 
-def _leaves(name: str, value: Any) -> Iterator[tuple[str, Array]]:
+def _arrays_in(name: str, value: Any) -> dict[str, Array]:
     """Sorted and named as an environment's nested keys are."""
-    if isinstance(value, dict | tuple):
-        for key, part in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
-            yield from _leaves(f"{name}.{key}", part)
-    else:
-        yield name, np.asarray(value)
+    return {join_keys(path): np.asarray(part) for path, part in sorted(dict(leaves_of(value, path=(name,))).items())}

@@ -1,7 +1,6 @@
 """Reverie's own episode files."""
 
 from dataclasses import replace
-from typing import Any
 
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.formats.base import ARRIVING, Format
@@ -12,10 +11,8 @@ from reverie.datasets.track import Track
 
 class Own(Format[Arrays]):
     name = "Reverie episodes"
+    keys = (VERSION_KEY,)
     options = ("observations", "disturbances")
-
-    def matches(self, opened: Any) -> bool:
-        return isinstance(opened, Arrays) and VERSION_KEY in opened
 
     def tracks(self, opened: Arrays) -> list[Track]:
         return [self._apply_options(opened, track) for track in tracks_in(opened)]

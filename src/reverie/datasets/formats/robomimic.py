@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from reverie.datasets.containers.arrays import Arrays
 from reverie.datasets.containers.hdf5 import h5py_for
 from reverie.datasets.containers.rows import Rows
 from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import as_actions, as_rewards, signals
+from reverie.datasets.formats.keys import rewards_in, track_of
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import file_errors
 from reverie.json_text import parse_json
@@ -41,16 +42,9 @@ class Robomimic(Format[Arrays]):
         named = {key.removeprefix("obs/").replace("/", "."): rows for key, rows in seen.items()}
         # A raw recording holds only the simulator's states.
         observed = Arrays(demo.path, named or {"states": demo["states"]})
-        observations, disturbances = signals(observed, observed.names, count + is_whole, self.scan)
-        return Track(
-            path=demo.path,
-            observations=observations,
-            disturbances=disturbances,
-            actions=as_actions(demo["actions"]),
-            rewards=as_rewards(demo.numbers("rewards", count)) if "rewards" in demo else None,
-            terminated=bool(demo.flags("dones", count)[-1:].any()),
-            details={"dt": dt},
-        )
+        rewards = rewards_in(demo, "rewards", count)
+        track = track_of(observed, observed.names, count + is_whole, self.scan, demo["actions"], rewards)
+        return replace(track, terminated=bool(demo.flags("dones", count)[-1:].any()), details={"dt": dt})
 
 
 def _period(opened: Arrays) -> float | None:

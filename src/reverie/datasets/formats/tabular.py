@@ -60,9 +60,8 @@ class Tabular(Format[list[Table]]):
         self._casting.study([table for table, _ in logs])
         found = [self._attempt(paths, self._new_tracks, table) for table, paths in logs]
         # A workbook's other sheets may hold anything.
-        for path in {
-            path for (_, paths), tracks in zip(logs, found, strict=True) if tracks is not None for path in paths
-        }:
+        read = (paths for (_, paths), tracks in zip(logs, found, strict=True) if tracks is not None)
+        for path in set(itertools.chain(*read)):
             if isinstance(self.scan.failures.get(path), Unreadable):
                 self.scan.notes.drop(f"a sheet that holds no log: {self.scan.failures.pop(path)}".rstrip("."))
         places = {path: place for place, path in enumerate(new)}
@@ -81,11 +80,8 @@ class Tabular(Format[list[Table]]):
     def _find_clock(self, table: Table) -> Table:
         reading = self.scan.reading
         if table.is_cut:
-            used = (
-                [column for name in reading.names for column in table.find(name)]
-                if reading.observations
-                else table.columns
-            )
+            named = [column for name in reading.names for column in table.find(name)]
+            used = named if reading.observations else table.columns
             if any(column.is_filled[-2] and not column.is_filled[-1] for column in used):
                 self.scan.notes.warn(f"{table} is cut off in row {table.lines[-1]}. That row was left out.")
                 table = table.with_rows(slice(-1))
@@ -105,9 +101,8 @@ class Tabular(Format[list[Table]]):
         # Files with other signals for the same seconds belong to the one that holds the actions.
         if len(whole) == 1 and not self.scan.reading.observations:
             others = [table for table in parts if table is not whole[0] and adds_to(whole[0], table)]
-            whole, parts = (
-                ([], [table for table in parts if table in (whole[0], *others)]) if others else (whole, parts)
-            )
+            if others:
+                whole, parts = [], [table for table in parts if table in (whole[0], *others)]
         if whole or len(parts) < 2:
             return [(table, [path]) for path, own in files.items() for table in own]
         paths = list(dict.fromkeys(table.path for table in parts))
@@ -183,10 +178,8 @@ class Tabular(Format[list[Table]]):
 
     def _track(self, table: Table, roles: Roles, piece: Piece, details: dict[str, Any]) -> Track:
         def named(columns: dict[str, Column]) -> dict[str, Rows]:
-            rows = {name: Rows.holding(piece.values[column]) for name, column in columns.items()}
-            return {
-                name: tidy(each, name, self.scan) if len(each.row_shape) > 1 else each for name, each in rows.items()
-            }
+            held = ((name, Rows.holding(piece.values[column])) for name, column in columns.items())
+            return {name: tidy(rows, name, self.scan) if len(rows.row_shape) > 1 else rows for name, rows in held}
 
         actions: Array = np.column_stack([piece.values[column] for column in roles.actions.values()])
         actions = actions[:-1] if np.isnan(actions[-1]).any() else actions
@@ -214,9 +207,8 @@ def _shift_actions(roles: Roles, spans: list[slice], shift: int) -> tuple[Roles,
             for name, column in roles.actions.items():
                 taken = column.values[rows.start + shift : min(rows.stop + shift, span.stop)]
                 actions[name][rows.start : rows.start + len(taken)] = taken
-    return replace(
-        roles, actions={name: replace(each, values=actions[name]) for name, each in roles.actions.items()}
-    ), kept
+    columns = {name: replace(each, values=actions[name]) for name, each in roles.actions.items()}
+    return replace(roles, actions=columns), kept
 
 
 def _mark_ending(track: Track, roles: Roles, terminal: Flags, span: slice) -> Track:

@@ -40,9 +40,7 @@ def timed_parts(table: Table, scan: Scan) -> list[Table]:
     reading = scan.reading
     named = {column for name in reading.names if name != reading.time for column in table.find(name)}
     table, calendar = with_calendar(table, named)
-    counters = [
-        column for column in table.columns if column not in named and column not in calendar and _is_counter(column)
-    ]
+    counters = [each for each in table.columns if each not in named and each not in calendar and _is_counter(each)]
     clocks = [column for column in counters if _may_be_clock(column, column is table.columns[0])]
     if reading.time and table.find(reading.time):
         chosen = table.find(reading.time)
@@ -74,9 +72,8 @@ def _is_plainly_time(column: Column) -> bool:
 
 def _is_named_as_time(column: Column) -> bool:
     name = _words(column.name)
-    return (
-        _is_plainly_time(column) or bool(_TIME_NAME.search(name)) or (name in UNITS and len(name) > 1 and name != "min")
-    )
+    is_a_unit = name in UNITS and len(name) > 1 and name != "min"
+    return _is_plainly_time(column) or bool(_TIME_NAME.search(name)) or is_a_unit
 
 
 def _is_counter(column: Column) -> bool:
@@ -236,9 +233,7 @@ def _seconds_per_tick(column: Column, is_named: bool = False) -> float | None:
             return scale
     # Spreadsheets count days from 1900, and MATLAB from the year 0. They come to whole seconds.
     if 30_000 < values[0] < 70_000 or 720_000 < values[0] < 760_000:
-        is_round, is_round_as_days = (
-            np.abs(each - np.rint(each)).max() < 0.01 for each in (values * 1e4, values * _DAY)
-        )
+        is_round, is_round_as_days = (np.abs(at - np.rint(at)).max() < 0.01 for at in (values * 1e4, values * _DAY))
         if "date" in _words(column.name) or (is_round_as_days and not is_round):
             return _DAY
     # Nobody logs in fractions of a millisecond, or counts rows in fractions.

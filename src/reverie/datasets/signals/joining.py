@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from reverie.datasets.options import with_flag
-from reverie.datasets.tables.table import Clock, Column, Table
+from reverie.datasets.tables.table import Column, Table
 from reverie.errors import ReverieError
 from reverie.names import fold
 
@@ -38,14 +38,8 @@ def join_tables(tables: Sequence[Table], wanted: Collection[str]) -> Table:
             rows = np.isfinite(clocks[table].times) & column.is_filled
             values[rows if is_by_row else np.searchsorted(times, clocks[table].times[rows])] = column.values[rows]
         columns.append(Column(name, values, parts[0][1].kind))
-    is_one_file = len({table.path for table in tables}) == 1
-    return Table(
-        tables[0].path if is_one_file else tables[0].path.parent,
-        columns,
-        np.arange(len(times)),
-        dropped=tuple(dropped),
-        clock=Clock(times, first.are_seconds, first.are_dates),
-    )
+    path = tables[0].path if len({table.path for table in tables}) == 1 else tables[0].path.parent
+    return Table(path, columns, np.arange(len(times)), dropped=tuple(dropped), clock=first._replace(times=times))
 
 
 def adds_to(log: Table, other: Table) -> bool:
@@ -69,9 +63,7 @@ def _by_name(tables: Sequence[Table], wanted: set[str]) -> dict[str, list[Sample
         for column in columns:
             alike[fold(column.name)].append((table, column))
     for parts in alike.values():
-        clashes = any(
-            overlap(table, other) for at, (table, _) in enumerate(parts) for other, _ in parts[at + 1 : at + 3]
-        )
+        clashes = any(overlap(one, other) for at, (one, _) in enumerate(parts) for other, _ in parts[at + 1 : at + 3])
         for table, column in parts:
             source, name = table.sheet or table.path.stem, parts[0][1].name
             is_lone = column.kind == "numbers" and sum(each.kind == "numbers" for each in signals[table]) == 1

@@ -56,7 +56,7 @@ class Casting:
         self._is_measurement: dict[str, bool] = {}
 
     def study(self, tables: Sequence[Table]) -> None:
-        """A column that nobody named is observed if it gives readings for most rows of all the tables."""
+        """A column that nobody named is observed if it has values for most rows of all the tables."""
         votes = Counter[str]()
         for table in () if self._scan.reading.observations else tables:
             for column in table.columns:

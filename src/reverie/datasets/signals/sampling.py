@@ -49,9 +49,8 @@ class Sampler:
         needed = {each: starts_step if each in roles.actions.values() else True for each in roles.signals}
         self._blanks = {each: ~each.is_filled & needed[each] for each in roles.signals if not each.is_complete}
         self._blanks = {column: blank for column, blank in self._blanks.items() if blank.any()}
-        lead = min(
-            roles.observations.values(), key=lambda each: self._blanks[each].sum() if each in self._blanks else 0
-        )
+        counts = {column: blank.sum() for column, blank in self._blanks.items()}
+        lead = min(roles.observations.values(), key=lambda each: counts.get(each, 0))
         self._leads_all = lead not in self._blanks or lead.is_filled.mean() > _MOSTLY_FILLED
         self._is_lead = np.ones(count, bool) if self._leads_all else lead.is_filled
         self._period, self._target = self._rate()
@@ -79,7 +78,8 @@ class Sampler:
         for start, end in gaps.between(np.concatenate(found)):
             grid, before = self._grid(times, self._is_lead[span], start, end)
             if len(grid) > 1:
-                self._splits += [lines[before[0]]] * bool(kept)
+                if kept:
+                    self._splits.append(lines[before[0]])
                 kept += int(np.searchsorted(times, end, "right") - np.searchsorted(times, start))
                 yield self._piece(span, grid, before, ends_span=bool(times[-1] - end <= self._longest))
         self._lost += len(times) - kept
@@ -129,12 +129,9 @@ class Sampler:
             self._times, period, self._are_seconds = self._times * (row / (period or 1)), row, True
         if reading.resample:
             if not self._are_seconds:
-                remedy = (
-                    f"Give {with_flag('time_unit')}"
-                    if table.clock
-                    else f"Name one of {table.listing} with {with_flag('time')}"
-                )
-                lack = "no unit for its times" if table.clock else "no time column"
+                lack, remedy = "no unit for its times", f"Give {with_flag('time_unit')}"
+                if not table.clock:
+                    lack, remedy = "no time column", f"Name one of {table.listing} with {with_flag('time')}"
                 raise ReverieError(f"{table} has {lack} to resample by. {remedy}, or give {with_flag('dt')}.")
             self._scan.notes.remark(
                 f"Resampled to {reading.resample:g} s a row: observations are interpolated, and actions held."
@@ -144,7 +141,7 @@ class Sampler:
             if np.any((np.abs(steps - period) > UNEVEN * period) & (steps < 1.5 * period)):
                 self._scan.notes.remark("A few timestamps are early or late, by too little to be a missing sample.")
             return period or 1.0, None
-        usual, unit = float(np.median(steps)), " s" * self._are_seconds
+        usual, unit = float(np.median(steps)), " s" if self._are_seconds else ""
         low, high = np.quantile(steps, (0.1, 0.9))
         uneven = f"{table} has uneven timestamps: most steps take from {low:.4g} to {high:.4g}{unit}."
         if not high < _MOST_SPREAD * usual:
@@ -207,9 +204,8 @@ class Sampler:
         rewards = None
         if self._rewards is not None:
             # A reward is spread over its step, so the return stays what it was.
-            earned = np.concatenate(
-                [[0], np.cumsum(self._rewards[span][before[0] : None if ends_span else before[-1] + 1])]
-            )
+            own_rows = slice(before[0], None if ends_span else before[-1] + 1)
+            earned = np.concatenate([[0], np.cumsum(self._rewards[span][own_rows])])
             so_far = np.interp(grid, times[before[0] :][: len(earned) - 1], earned[:-1])
             rewards = np.diff(so_far, append=earned[-1])
         return Piece(values, rewards, lines[before], ends_span)

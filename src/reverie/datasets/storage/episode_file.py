@@ -27,6 +27,8 @@ _DISTURBANCE = f"{_EXTRA}disturbance:"
 _CONSTANTS = ("action_repeat", "dt", "task")
 _FLAGS = ("is_partial", "lacks_last_observation", "has_unit_actions")
 _ACTION_NAME = f"{_EXTRA}action:"
+# For each field of Episode, its key and its first row. A reward has none in row 0.
+_SERIES = {"dense_rewards": ("dense_reward", 1), "players": ("player", 0), "legal_moves": ("legal_moves", 0)}
 _OPTIONAL = (*_CONSTANTS, *_FLAGS, "dense_reward", "player", "legal_moves")
 VERSION_KEY = f"{_EXTRA}format_version"
 
@@ -78,14 +80,11 @@ def _to_arrays(episodes: Sequence[Episode]) -> dict[str, Array]:
     rows = np.arange(lengths.sum()) - np.repeat(starts, lengths)
     is_last = rows == np.repeat(lengths - 1, lengths)
     is_terminal = is_last & of_each("terminated")
-    keys = {_key_of(name): name for name in first.observations} | {
-        _DISTURBANCE + name: name for name in first.disturbances
-    }
+    keys = {_key_of(name): name for name in first.observations}
+    keys |= {_DISTURBANCE + name: name for name in first.disturbances}
     recorded = [episode.observations | episode.disturbances for episode in episodes]
     arrays: dict[str, Array | None] = {
-        key: np.concatenate([each[name] for each in recorded]) for key, name in keys.items()
-    }
-    arrays |= {
+        **{key: np.concatenate([each[name] for each in recorded]) for key, name in keys.items()},
         "action": arriving("actions"),
         "discount": (~is_terminal).astype(np.float32),
         "is_first": rows == 0,
@@ -119,18 +118,11 @@ def _from_arrays(arrays: Arrays) -> list[Track]:
     naming = sorted((columns[key][:1].read().item(), key) for key in columns if key.startswith(_ACTION_NAME))
     action_names = tuple(key.removeprefix(_ACTION_NAME) for _, key in naming)
     steps, starts_trial = arrays[f"{_EXTRA}step"].read(), arrays[f"{_EXTRA}is_trial_start"].read()
-    rewards, is_terminal = (
-        arrays.numbers("reward", count) if "reward" in columns else None,
-        arrays["is_terminal"].read(),
-    )
+    rewards = arrays.numbers("reward", count) if "reward" in columns else None
+    is_terminal = arrays["is_terminal"].read()
 
     def track(start: int, stop: int) -> Track:
         rows, moves = slice(start, stop), slice(start + 1, stop)
-        series = {
-            "dense_rewards": ("dense_reward", moves),
-            "players": ("player", rows),
-            "legal_moves": ("legal_moves", rows),
-        }
         return Track(
             path=arrays.path,
             observations={key.removeprefix(_ESCAPE): columns[key][rows] for key in observed},
@@ -140,7 +132,7 @@ def _from_arrays(arrays: Arrays) -> list[Track]:
             terminated=bool(is_terminal[stop - 1]),
             details={"action_repeat": None, "action_names": action_names}
             | {name: extras[name][start].item() for name in (*_CONSTANTS, *_FLAGS) if name in extras}
-            | {field: extras[name][part] for field, (name, part) in series.items() if name in extras}
+            | {field: extras[name][start + lag : stop] for field, (name, lag) in _SERIES.items() if name in extras}
             | {"steps": int(steps[stop - 1]), "starts_trial": bool(starts_trial[start])},
         )
 

@@ -76,7 +76,5 @@ def stored_episodes(
         if env_spec.fits(episode):
             yield file, episode
         else:
-            warnings.warn(
-                f"{file} has other observations, actions or timing than this run. It was skipped.",
-                stacklevel=2,
-            )
+            difference = "other observations, actions or timing than this run"
+            warnings.warn(f"{file} has {difference}. It was skipped.", stacklevel=2)

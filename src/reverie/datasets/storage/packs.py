@@ -59,18 +59,6 @@ class Pack:
         remove(self.file.with_suffix(_LOG))
 
 
-def seal_leftovers(folder: Path) -> None:
-    """The logs of packs whose process was killed. Only an episode that was being appended can be cut off."""
-    for log in folder.glob(f"*{_LOG}"):
-        pack = Pack(log.with_suffix(".npz"), is_logged=False)
-        with log.open("rb") as stream, contextlib.suppress(EOFError, ValueError, TypeError, ReverieError):
-            while True:
-                pack.add(Episode(**read_message(stream)))
-        if pack.episodes and not pack.file.exists():
-            pack.seal()
-        remove(log)
-
-
 def recover(run: Path) -> None:
     """Before a run's episodes are read. A live run holds the lock, and moves its episodes itself."""
     if any((run / "arriving_episodes").glob("*")):
@@ -91,7 +79,15 @@ def adopt_leftovers(arriving: Path, episodes: Path) -> None:
     """Only while no run is training there. Each step leaves every episode in exactly one place."""
     stored = EpisodeFolder(episodes)
     remove_partial_files(arriving)
-    seal_leftovers(arriving)
+    for log in arriving.glob(f"*{_LOG}"):
+        pack = Pack(log.with_suffix(".npz"), is_logged=False)
+        # Only the episode that was being appended can be cut off.
+        with log.open("rb") as stream, contextlib.suppress(EOFError, ValueError, TypeError, ReverieError):
+            while True:
+                pack.add(Episode(**read_message(stream)))
+        if pack.episodes and not pack.file.exists():
+            pack.seal()
+        remove(log)
     for file in sorted(arriving.glob("*.npz")):
         try:
             stored.adopt(file, episodes_in(file))

@@ -49,11 +49,10 @@ def decimal_mark(cells: pd.Series) -> str | None:
 
 def _column(name: str, text: pd.Series, kind: str, values: Values, ambiguity: tuple[int, str] | None = None) -> Column:
     values = np.where(np.isnan(values) & text.notna(), np.inf, values)
-    said = (
-        ambiguity
-        and f"row {text.index[ambiguity[0]]}, column {name!r} holds {text.iloc[ambiguity[0]]!r}, {ambiguity[1]}"
-    )
-    return Column(name, values, kind, texts=text[np.isinf(values)], ambiguity=said or "")  # type: ignore[arg-type]
+    said = ""
+    if ambiguity:
+        said = f"row {text.index[ambiguity[0]]}, column {name!r} holds {text.iloc[ambiguity[0]]!r}, {ambiguity[1]}"
+    return Column(name, values, kind, texts=text[np.isinf(values)], ambiguity=said)  # type: ignore[arg-type]
 
 
 def _plain(text: pd.Series) -> pd.Series:
@@ -88,7 +87,7 @@ def _durations(text: pd.Series, is_stopwatch: bool) -> Values:
 
 
 def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
-    """Only the time between rows matters, so the order of day and month may be in doubt as long as that is not."""
+    """Only the time between rows matters, so the order of day and month may be ambiguous as long as that is not."""
     days_late = text.str.contains(" 24:00", regex=False).to_numpy()
     if days_late.any() or re.search(r",\d|[A-Z]{3}$", text.dropna().iloc[0]):
         text = text.str.replace(r"(:\d\d),", r"\1.", regex=True).str.replace(r" [A-Z]{3,4}$", "", regex=True)
@@ -98,9 +97,8 @@ def _dates(text: pd.Series) -> tuple[Values, tuple[int, str] | None]:
     with ignoring_warnings(message=".*(Parsing dates|Could not infer)"):
         for order in [(False, False), (True, False), (False, True)][:orders]:
             form = (not order[1] and guess_datetime_format(first, order[0])) or "mixed"
-            seconds = (
-                _seconds(pd.to_datetime(text, "coerce", *order, utc=True, format=form, cache=False)) + _DAY * days_late
-            )
+            dates = pd.to_datetime(text, "coerce", *order, utc=True, format=form, cache=False)
+            seconds = _seconds(dates) + _DAY * days_late
             # In the wrong order some dates do not exist, or time leaps by a month and back.
             steps = np.nan_to_num(np.diff(seconds))
             faults = np.isnan(seconds).sum(), min(np.sum(steps > 0), np.sum(steps < 0))

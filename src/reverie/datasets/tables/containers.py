@@ -40,9 +40,7 @@ def frame_table(path: Path, frame: Any) -> Table:
 
 def arrays_table(path: Path, arrays: Mapping[str, Array], reading: Reading) -> Table:
     """The arrays that are as long as the actions. A lone matrix is a table with no header."""
-    constants = {
-        name: float(each.item()) for name, each in arrays.items() if each.size == 1 and each.dtype.kind in "uif"
-    }
+    constants = {name: float(one.item()) for name, one in arrays.items() if one.size == 1 and one.dtype.kind in "uif"}
     arrays = {name: each for name, each in arrays.items() if each.size > 1}
     if len(arrays) == 1 and (lone := next(iter(arrays.values()))).ndim == 2:
         check_size(path, columns=min(lone.shape))
@@ -82,9 +80,8 @@ def open_workbook(path: Path, wanted: Sequence[str]) -> list[Table]:
         with contextlib.closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
             for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
                 sheet.reset_dimensions()
-                csv.writer(text := io.StringIO(), lineterminator="\n").writerows(
-                    map(_cell, row) for row in sheet.values
-                )
+                writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+                writer.writerows(map(_cell, row) for row in sheet.values)
                 text.seek(0)
                 try:
                     tables.append(table_in(text, path, wanted, sheet.title))
@@ -117,9 +114,8 @@ def _column(name: str, cells: pd.Series) -> Column:
 def _array_column(name: str, values: Array, count: int) -> Column:
     """An action may lack its last row."""
     if values.size == len(values):
-        return column_of(
-            name, pd.Series(values.ravel(), dtype=float if values.dtype.kind == "f" else None).reindex(range(count))
-        )
+        cells = pd.Series(values.ravel(), dtype=float if values.dtype.kind == "f" else None)
+        return column_of(name, cells.reindex(range(count)))
     if values.dtype.kind not in "buif":
         return Column(name, np.zeros(count), "text", texts=pd.Series(list(values)))
     if values.ndim == 2 or len(values) < count:

@@ -28,7 +28,7 @@ class Column:
     texts: Any = None
     """For messages: what the cells hold, by row number."""
     ambiguity: str = ""
-    """Why the cells have two readings. It matters only if the column is used."""
+    """Why the cells can be read in two ways. It matters only if the column is used."""
 
     @cached_property
     def is_complete(self) -> bool:
@@ -71,11 +71,8 @@ class Table:
 
     def column(self, name: str) -> Column:
         if not (found := self.find(name)):
-            hint = (
-                ""
-                if name.isascii() or self.listing.isascii()
-                else f" If those are garbled, give {with_flag('encoding')}."
-            )
+            is_plain = name.isascii() or self.listing.isascii()
+            hint = "" if is_plain else f" If those are garbled, give {with_flag('encoding')}."
             raise Unreadable(f"{self} has no column {name!r}. Choose from {self.listing}.{hint}")
         if len(found) > 1:
             raise ReverieError(f"{self} has {len(found)} columns called {name!r}. Rename all but one.")
@@ -95,11 +92,8 @@ class Table:
                 raise self.bad_cell(bad[0, 0], column, wanted)
 
     def bad_cell(self, row: int, column: Column, wanted: str) -> ReverieError:
-        text = (
-            ("text" if column.kind == "text" else "inf")
-            if column.texts is None
-            else str(column.texts.get(self.lines[row]))
-        )
+        unknown = "text" if column.kind == "text" else "inf"
+        text = unknown if column.texts is None else str(column.texts.get(self.lines[row]))
         return ReverieError(
             f"{self}, row {self.lines[row]}, column {column.name!r} "
             f"{f'holds {text[:40]!r}' if column.is_filled[row] else 'is blank'}. Put {wanted} there, or remove the row."

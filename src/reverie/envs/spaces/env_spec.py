@@ -106,10 +106,8 @@ class EnvironmentSpec:
 
     @cached_property
     def spec(self) -> Spec:
-        angles, each_input = (
-            dict(self.angles),
-            (each for codec in self.observation_codecs for each in codec.inputs(self.image_size)),
-        )
+        angles = dict(self.angles)
+        each_input = (each for codec in self.observation_codecs for each in codec.inputs(self.image_size))
         inputs = {each.name: replace(each, periods=angles.get(each.name, ())) for each in each_input}
         for name, codecs in self.packs.items():
             parts = [inputs.pop(codec.name) for codec in codecs]
@@ -201,10 +199,8 @@ class EnvironmentSpec:
     def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
         """One row for each. Converting many at once costs about as much as one."""
         observations, actions, rewards, keeps_belief, is_terminal = zip(*arrivals, strict=True)
-        is_first, rest = (
-            np.array([each is None for each in actions]),
-            self.action_codec.rest.reshape(self.action_codec.shape),
-        )
+        is_first = np.array([each is None for each in actions])
+        rest = self.action_codec.rest.reshape(self.action_codec.shape)
         taken = self.action_codec.to_agent(np.array([rest if each is None else each for each in actions]))
         taken[is_first] = 0
         step = Step(
