@@ -1,0 +1,30 @@
+"""The meld preset on held-out tasks of each family, beside two controls.
+
+One control does not read the reward, so it cannot infer its task. The other observes the task.
+"""
+
+from benchmarks.common.tasks import Task, jobs_for
+
+_PIXELS, _BLIND, _TOLD = "--observe pixels", "--no-reads-reward", """--env-kwargs '{"show_task": true}'"""
+
+
+def goals(flags: str, minutes: float, seeds: tuple[int, ...] = (20,)) -> Task:
+    return Task("reverie/Goal2D-v0", f"--preset meld {flags}", minutes, seeds, episodes=200, info_key="distance")
+
+
+def cheetah(minutes: float) -> Task:
+    return Task("reverie/HalfCheetahVel-v0", "--preset meld", minutes, episodes=100, info_key="speed_error")
+
+
+TASKS = {
+    "state, meld": goals("", 3.5, (20, 21, 22)),
+    "state, no reward input": goals(_BLIND, 3.5),
+    "state, task given": goals(_TOLD, 3.5),
+    "pixels, meld": goals(_PIXELS, 12),
+    "pixels, no reward input": goals(f"{_PIXELS} {_BLIND}", 5.25),
+    "pixels, task given": goals(f"{_PIXELS} {_TOLD}", 5.25),
+    "sparse, meld": Task("reverie/SparseGoal2D-v0", "--preset meld", 8, episodes=200, info_key="success"),
+    "cheetah, meld in 6 minutes": cheetah(6),
+    "cheetah, meld": cheetah(13.5),
+}
+jobs = jobs_for(TASKS)

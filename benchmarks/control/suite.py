@@ -1,0 +1,88 @@
+"""PlaNet's six dm_control tasks, from pixels and from state.
+
+It needs the dm-control extra and an idle core, and takes over four hours in all. It ends by plotting every stored run
+of the six tasks: in docs/images/, or beside a results file of your own.
+"""
+
+import statistics
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.common.commands import Usage
+from benchmarks.common.results import Result
+from benchmarks.common.tasks import Task, jobs_for
+from reverie.runs.checkpoints import CheckpointFolder
+from reverie.runs.folder import RunFolder
+from reverie.runs.metrics import Row, read_metrics
+
+NAMES = ("cartpole-swingup", "reacher-easy", "cheetah-run", "finger-spin", "ball_in_cup-catch", "walker-walk")
+CARTPOLE, PIXELS = NAMES[0], "--observe pixels"
+_MOST_POINTS = 30
+
+
+def task(name: str, flags: str, minutes: float | None, seeds: tuple[int, ...]) -> Task:
+    return Task(f"dm_control/{name}-v0", flags, minutes, seeds, episodes=10)
+
+
+TASKS = {
+    **{f"pixels {name}": task(name, PIXELS, 15, (20, 21) if name == CARTPOLE else (22, 23)) for name in NAMES},
+    **{f"state {name}": task(name, "", 5, (22,)) for name in NAMES},
+    f"short {CARTPOLE}": task(CARTPOLE, PIXELS, 7, (24, 25)),
+    f"default-rendering {CARTPOLE}": task(CARTPOLE, f"{PIXELS} --no-cheap-rendering", 9, (22,)),
+    "memory walker-walk": task("walker-walk", f"{PIXELS} --steps 100000", None, (22,)),
+}
+
+
+def history(run: Path, usage: Usage) -> Result:
+    """The learning curves, and where the main thread's time went."""
+    folder = RunFolder.existing(run)
+    rows, seconds = read_metrics(folder.metrics), CheckpointFolder(folder.checkpoints).chosen("latest").seconds
+    # The last checkpoint comes before the report.
+    seconds = seconds | {"report and exit": max(usage.seconds - sum(seconds.values()), 0)}
+    return {
+        "seconds": {activity: round(spent, 1) for activity, spent in sorted(seconds.items())},
+        "curves": {kind: curve(rows, f"{kind}/return") for kind in ("train", "test")},
+    }
+
+
+def curve(rows: list[Row], name: str) -> dict[str, list[float]]:
+    """Thinned by averaging neighbours, so that no episode is left out."""
+    rows = [row for row in rows if name in row]
+    count = min(len(rows), _MOST_POINTS)
+    groups = [rows[index * len(rows) // count : (index + 1) * len(rows) // count] for index in range(count)]
+    columns = {"seconds": "seconds", "steps": "step", "returns": name}
+    return {
+        column: [round(statistics.fmean(row[key] for row in group)) for group in groups]
+        for column, key in columns.items()
+    }
+
+
+jobs = jobs_for(TASKS, history)
+
+
+def draw(saved: dict[str, Result], folder: Path) -> None:
+    for observe in ("pixels", "state"):
+        if any(name.startswith(observe) for name in saved):
+            folder.mkdir(parents=True, exist_ok=True)
+            learning_curves(saved, observe).savefig(path := folder / f"suite-{observe}.png", dpi=90)
+            print(f"Wrote {path}")
+
+
+def learning_curves(saved: dict[str, Result], observe: str) -> Figure:
+    figure = Figure(figsize=(10, 5.5), layout="constrained")
+    for name, panel in zip(NAMES, figure.subplots(2, 3, sharex=True, sharey=True).flat, strict=True):
+        prefix = f"{observe} {name}, "
+        runs = {key.removeprefix(prefix): run for key, run in saved.items() if key.startswith(prefix)}
+        for label, run in sorted(runs.items()):
+            training = run["curves"]["train"]
+            (line,) = panel.plot([each / 60 for each in training["seconds"]], training["returns"], label=label)
+            panel.plot(run["minutes_taken"], run["mean_return"], "o", color=line.get_color(), clip_on=False)
+        panel.set(title=name, ylim=(0, 1000))
+        panel.grid(alpha=0.3)
+        if runs:
+            panel.legend(loc="best", frameon=False)
+    figure.suptitle(f"From {observe}. Lines: training episodes, with exploration. Dots: fresh episodes at the end.")
+    figure.supxlabel("Minutes of wall time")
+    figure.supylabel("Return")
+    return figure

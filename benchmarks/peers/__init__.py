@@ -1,0 +1,1 @@
+"""Reverie beside other tools."""
