@@ -53,6 +53,7 @@ theme:
   name: readthedocs
   highlightjs: false  # It would be fetched from the web. Pygments colours the code instead.
   navigation_depth: 2
+extra_css: [docs/site.css]
 
 markdown_extensions:
   - pymdownx.highlight:
@@ -72,13 +73,15 @@ plugins:
           options:
             allow_inspection: false
             heading_level: 3
+            line_length: 110
             members_order: source
-            filters: ["!^_"]
+            filters: ["!^_", "!^part$"]  # Episode.part is internal.
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_labels: false
             show_root_full_path: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
-            docstring_section_style: list

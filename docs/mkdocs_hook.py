@@ -36,15 +36,15 @@ class Listing(File):
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
-    def stored(name: str) -> File:
-        return File(name, str(ROOT), config.site_dir, use_directory_urls=False)
-
-    site = Files(file for file in files if file.src_dir != config.docs_dir)
-    pages = [*ROOT_PAGES, *(f"docs/{file.src_uri}" for file in files.documentation_pages())]
-    for name in pages:
-        site.append(stored(name))
-    for name in sorted({name for page in pages for name in linked_from(page)} - set(pages)):
-        site.append(Listing(name, config) if name.endswith(".py") or (ROOT / name).is_dir() else stored(name))
+    site = Files(file for file in files if file.src_dir != config.docs_dir)  # The theme's own.
+    docs = (file.src_uri for file in files if file.src_dir == config.docs_dir)
+    names = {*ROOT_PAGES, *(f"docs/{name}" for name in docs if not name.endswith((".py", ".pyc")))}
+    names |= {name for page in names if page.endswith(".md") for name in linked_from(page)}
+    for name in sorted(names):
+        if name.endswith(".py") or (ROOT / name).is_dir():
+            site.append(Listing(name, config))
+        else:
+            site.append(File(name, str(ROOT), config.site_dir, use_directory_urls=False))
     return site
 
 
