@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import reverie
 from reverie.runs.metrics import read_metrics
 from reverie.training import collector
-from reverie.training.pieces import pieces_of
+from reverie.training.replay_feeder import pieces_of
 
 ENDLESS = {"env_kwargs": {"length": 10**9}}
 

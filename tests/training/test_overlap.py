@@ -85,7 +85,7 @@ def test_given_logs_are_learned_from_before_the_first_episode(rows_of):
     assert rows_of("train/return", steps=28, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
 
 
-def test_a_callbacks_stop_lets_the_round_end(rows_of, tmp_path, monkeypatch):
+def test_a_callbacks_stop_lets_the_block_end(rows_of, tmp_path, monkeypatch):
     monkeypatch.setattr(compiled, "update", lambda agent, state, *_: time.sleep(0.03) or (state, {}, None))
     rows_of("step", stop=lambda row: row["episodes"] > 2, envs=2, updates_per_decision=1)
     assert latest_checkpoint(tmp_path).updates == 14
@@ -104,7 +104,7 @@ def test_a_slow_test_is_followed_by_a_rest_but_the_last_one_is_still_played(rows
     assert [row["step"] for row in rows_of("test/return", steps=70, envs=1, test_every=7, workers=0)] == [14, 70]
 
 
-def test_a_stopped_round_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):
+def test_a_stopped_block_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):
     asked = threading.Event()
 
     def count(agent, state, *_):

@@ -10,7 +10,6 @@ import numpy as np
 import optax
 from jaxtyping import Array, Float, Int
 
-from reverie.nn.layers import filled
 from reverie.nn.naming import stored
 from reverie.nn.parts import with_parts_of
 from reverie.optim.optax_rules import rule_named
@@ -43,12 +42,10 @@ class Optimiser:
         if self.settings.uses_optax:
             arrays = jax.tree.leaves(self._rule.init(jax.tree.leaves(weights)))
             return OptimiserState(count, None, None, [jax.device_put(np.array(each)) for each in arrays], plateau)
-        if self.settings.optimiser == "shampoo":
-            moments = scale_by_shampoo().init(weights)
-            return OptimiserState(count, moments.mu, moments.nu, [], plateau)
-        # Optax's own `init` would compile a kernel for each shape.
-        first, second = (jax.tree.map(lambda each: filled(each.shape), weights) for _ in range(2))
-        return OptimiserState(count, first, second, [], plateau)
+        # With no axis to precondition, Shampoo is Adam.
+        shampoo = scale_by_shampoo() if self.settings.optimiser == "shampoo" else scale_by_shampoo(longest_axis=0)
+        moments = shampoo.init(weights)
+        return OptimiserState(count, moments.mu, moments.nu, [], plateau)
 
     def step(self, weights: Any, gradients: Any, state: OptimiserState) -> tuple[Any, OptimiserState, Float[Array, ""]]:
         """The new weights and state, and the gradient's norm before clipping. Frozen parts count in neither."""
@@ -65,9 +62,8 @@ class Optimiser:
             moved = jax.tree.unflatten(jax.tree.structure(weights), optax.apply_updates(leaves, steps))
             state = OptimiserState(state.count + 1, None, None, jax.tree.leaves(rule), state.plateau)
         else:
-            scale_by = scale_by_shampoo if self.settings.optimiser == "shampoo" else optax.scale_by_adam
             moments = optax.ScaleByAdamState(state.count, state.first_moment, state.second_moment)
-            directions, moments = scale_by(eps=self.epsilon).update(gradients, moments)
+            directions, moments = scale_by_shampoo(self.epsilon).update(gradients, moments)
             moved = optax.tree.add_scale(weights, -self.rate, directions)
             state = OptimiserState(moments.count, moments.mu, moments.nu, [], state.plateau)
         return self._with_frozen(weights, moved), state, norm

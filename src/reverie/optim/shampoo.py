@@ -19,7 +19,6 @@ from reverie.nn.layers import filled
 from reverie.nn.naming import static, stored
 from reverie.nn.stacked import Stacked
 
-_LONGEST_AXIS = 320
 # In updates. Both cost more than applying the preconditioner, and what they measure changes slowly.
 _SAMPLE_EVERY, _INVERT_EVERY = 4, 64
 _DECAY, _DAMPING = 0.93, 1e-3
@@ -38,13 +37,6 @@ class Preconditioner(eqx.Module):
     inverse_root: Squares = stored("inverse_root")
     of_inputs: bool = static()
 
-    @staticmethod
-    def empty(shape: tuple[int, ...]) -> "Preconditioner":
-        *copies, inputs, outputs = shape
-        side = inputs if inputs <= _LONGEST_AXIS else outputs
-        identity = np.tile(np.eye(side, dtype=np.float32), (*copies, 1, 1))
-        return Preconditioner(filled(identity.shape), jax.device_put(identity), inputs <= _LONGEST_AXIS)
-
     def precondition(self, gradient: Matrices) -> Matrices:
         return self.inverse_root @ gradient if self.of_inputs else gradient @ self.inverse_root
 
@@ -52,22 +44,21 @@ class Preconditioner(eqx.Module):
         return gradient @ gradient.mT if self.of_inputs else gradient.mT @ gradient
 
 
-def scale_by_shampoo(eps: float = 1e-8) -> optax.GradientTransformation:
-    """Shampoo for matrices, and Adam with this `eps` for all other arrays. Chain it with a learning rate.
+def scale_by_shampoo(eps: float = 1e-8, longest_axis: int = 320) -> optax.GradientTransformation:
+    """Shampoo for matrices with an axis of at most `longest_axis`, and Adam with this `eps` for all other arrays.
 
-    The state is Adam's, with a `Preconditioner` in place of each matrix's second moment.
+    Chain it with a learning rate. The state is Adam's, with a `Preconditioner` in place of each matrix's second moment.
     """
+    adam = optax.scale_by_adam(eps=eps)
 
     def init(weights: Any) -> optax.ScaleByAdamState:
         first = jax.tree.map(lambda each: filled(each.shape), weights)
-        return optax.ScaleByAdamState(jax.device_put(np.int32(0)), first, _empty_second_moments(weights))
+        return optax.ScaleByAdamState(jax.device_put(np.int32(0)), first, _empty_moments(weights, longest_axis))
 
     def scale(gradient: Array, first: Array, second: Any, count: Int[Array, ""]) -> tuple[Array, Array, Any]:
         if not isinstance(second, Preconditioner):
-            direction, adam = optax.scale_by_adam(eps=eps).update(
-                gradient, optax.ScaleByAdamState(count, first, second)
-            )
-            return direction, adam.mu, adam.nu
+            direction, moments = adam.update(gradient, optax.ScaleByAdamState(count, first, second))
+            return direction, moments.mu, moments.nu
         # Nesterov's momentum, and a step of fixed size.
         first = _MOMENTUM * first + (1 - _MOMENTUM) * gradient
         direction = second.precondition(_MOMENTUM * first + (1 - _MOMENTUM) * gradient)
@@ -75,7 +66,8 @@ def scale_by_shampoo(eps: float = 1e-8) -> optax.GradientTransformation:
         return unit * (_STEP_SIZE * (gradient.shape[-2] * gradient.shape[-1]) ** 0.5), first, second
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
-        leaves, tree = jax.tree.leaves(gradients), jax.tree.structure(gradients)
+        tree: Any
+        leaves, tree = jax.tree.flatten(gradients)
         seconds = _update_preconditioners(tree.flatten_up_to(state.nu), leaves, state.count)
         results = map(partial(scale, count=state.count), leaves, jax.tree.leaves(state.mu), seconds)
         directions, first, second = map(tree.unflatten, zip(*results, strict=True))
@@ -84,13 +76,16 @@ def scale_by_shampoo(eps: float = 1e-8) -> optax.GradientTransformation:
     return optax.GradientTransformation(init, update)
 
 
-def _empty_second_moments(weights: Any, stacked_axes: int = 0) -> Any:
+def _empty_moments(weights: Any, longest_axis: int, stacked_axes: int = 0) -> Any:
     def empty(node: Any) -> Any:
         if isinstance(node, Stacked):
-            return Stacked(_empty_second_moments(node.copies, stacked_axes + 1))
+            return Stacked(_empty_moments(node.copies, longest_axis, stacked_axes + 1))
         shape = node.shape[stacked_axes:]
-        is_matrix = len(shape) == 2 and 1 < min(shape) <= _LONGEST_AXIS
-        return Preconditioner.empty(node.shape) if is_matrix else filled(node.shape)
+        if len(shape) != 2 or not 1 < min(shape) <= longest_axis:
+            return filled(node.shape)
+        of_inputs = shape[0] <= longest_axis
+        identity = np.tile(np.eye(shape[0] if of_inputs else shape[1], dtype=np.float32), (*node.shape[:-2], 1, 1))
+        return Preconditioner(filled(identity.shape), jax.device_put(identity), of_inputs)
 
     return jax.tree.map(empty, weights, is_leaf=lambda node: isinstance(node, Stacked))
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.envs.rendering.camera import Camera
-from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.evaluation.playing import deal_test_tasks, episodes_in_trial, play, test_metrics
@@ -16,12 +15,11 @@ from reverie.files import write_atomically
 from reverie.report.pictures import gif
 from reverie.runs.checkpoints import Test
 from reverie.runs.config import RunConfig
-from reverie.runs.folder import RunFolder
-from reverie.training.learner import Learner
-from reverie.training.logger import RunLogger
-from reverie.training.pieces import piece_size
+from reverie.runs.metrics import Row
+from reverie.training.parts import RunParts
+from reverie.training.replay_feeder import piece_size
 
-# Nothing is learned during a test, and a long run changes slowly.
+# A test needs this many times the decisions of the one before, as it pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
 # Each second of a test beyond the first few is followed by this many without one.
 _FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
@@ -29,28 +27,18 @@ _FEWEST_DECISIONS = 200
 
 
 class PeriodicEvaluator:
-    def __init__(
-        self,
-        folder: RunFolder,
-        config: RunConfig,
-        env_spec: EnvironmentSpec,
-        env_pool: EnvPool,
-        collecting: EnvBatch,
-        learner: Learner,
-        logger: RunLogger,
-    ) -> None:
-        self._folder, self._config, self._env_spec = folder, config, env_spec
+    def __init__(self, parts: RunParts, config: RunConfig, env_pool: EnvPool, collecting: EnvBatch) -> None:
+        self._folder, self._config, self._env_spec = parts.folder, config, parts.env_spec
         self._env_pool, self._collecting = env_pool, collecting
-        self._learner, self._logger = learner, logger
-        self._settings = config.settings.run
-        self._episodes = EpisodeFolder(folder.test_episodes)
-        self._decisions_at_last = logger.decisions * logger.steps_at_last_test // max(logger.steps, 1)
+        self._learner, self._counters, self._settings = parts.learner, parts.counters, config.settings.run
+        self._episodes = EpisodeFolder(parts.folder.test_episodes)
+        steps = parts.logger.steps_at_last_test
+        self._decisions_at_last = parts.counters.decisions * steps // max(parts.counters.steps, 1)
         self._updates_at_last = 0
         self._rests_until = 0.0
 
     @property
-    def has_news(self) -> bool:
-        """Whether the agent has changed since its last test."""
+    def has_new_weights(self) -> bool:
         return self._settings.test_every > 0 and self._learner.updates > self._updates_at_last
 
     @property
@@ -59,7 +47,7 @@ class PeriodicEvaluator:
 
     @property
     def is_overdue(self) -> bool:
-        return self._logger.decisions >= 2 * (self._decisions_at_last + self._settings.test_every)
+        return self._counters.decisions >= 2 * (self._decisions_at_last + self._settings.test_every)
 
     @property
     def is_waiting(self) -> bool:
@@ -75,45 +63,35 @@ class PeriodicEvaluator:
         """Roughly how many batched decisions a test takes."""
         if not self._settings.test_every:
             return 0
-        rounds = -(-self._settings.test_episodes // self._config.settings.env.envs)
-        usual = min(self._most_decisions or math.inf, self._logger.decisions / max(self._logger.episodes, 1))
-        return rounds * episodes_in_trial(self._config) * usual
+        batches = math.ceil(self._settings.test_episodes / self._config.settings.env.envs)
+        usual = min(self._most_decisions or math.inf, self._counters.decisions / max(self._counters.episodes, 1))
+        return batches * episodes_in_trial(self._config) * usual
 
-    def run(self, carry_on: Callable[[], bool]) -> None:
-        learner, logger, env_spec, seed = (
-            self._learner,
-            self._logger,
-            self._env_spec,
-            self._config.seed,
-        )
+    def run(self, carry_on: Callable[[], bool]) -> tuple[Test, Row] | None:
+        """The test and its metrics, or None if it was stopped."""
+        learner, counters, env_spec, seed = self._learner, self._counters, self._env_spec, self._config.seed
+        episodes = self._settings.test_episodes
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
-        with logger.stopwatch.timing("testing"):
+        with counters.stopwatch.timing("testing"):
             batch = self._env_pool.test_batch(seed, purpose)
-            deal_test_tasks(batch, self._config, self._settings.test_episodes)
+            deal_test_tasks(batch, self._config, episodes)
             if most := self._most_decisions:
                 for recorder in batch.recorders:
                     recorder.limit = min(recorder.limit, most * env_spec.action_repeat)
             camera = batch.recorders[0].camera = Camera()
-            for episode in play(
-                learner.agent, learner.stored_state, batch, self._settings.test_episodes, seed, purpose, carry_on
-            ):
+            for episode in play(learner.agent, learner.stored_state, batch, episodes, seed, purpose, carry_on):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)
-            if len(returns) < self._settings.test_episodes * episodes_in_trial(self._config):
-                return
+            if len(returns) < episodes * episodes_in_trial(self._config):
+                return None
             if camera.frames:
-                write_atomically(
-                    self._folder.clip,
-                    gif(camera.frames, env_spec.seconds_per_row),
-                )
-        self._decisions_at_last, self._updates_at_last = logger.decisions, learner.updates
+                write_atomically(self._folder.clip, gif(camera.frames, env_spec.seconds_per_row))
+        self._decisions_at_last, self._updates_at_last = counters.decisions, learner.updates
         # Tests in the collector's environments change its episodes, which must not depend on the clock.
         if not self._env_pool.tests_share_envs:
             ended = time.monotonic()
             self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
-        logger.last_test = Test(learner.updates, returns, self._basis(most))
-        logger.save()
-        logger.log(test_metrics(returns, self._config))
+        return Test(learner.updates, returns, self._basis(most)), test_metrics(returns, self._config)
 
     def _basis(self, most_decisions: int | None) -> str:
         """Tests of another length, or on other tasks, do not compare."""
@@ -122,16 +100,16 @@ class PeriodicEvaluator:
 
     @property
     def _most_decisions(self) -> int | None:
-        """Of a test's episode, where the limit is unknown or far off. It grows in leaps, so that most tests compare."""
+        """A limit for test episodes that may never end. It grows in leaps, so that most tests stay comparable."""
         if piece_size(self._env_spec, self._config.settings) is None:
             return None
         most = _FEWEST_DECISIONS
-        while most < 2 * self._logger.longest_ended:
+        while most < 2 * self._counters.longest_ended:
             most *= 4
         return most
 
     @property
     def _is_time(self) -> bool:
-        every, now, last = self._settings.test_every, self._logger.decisions, self._decisions_at_last
+        every, now, last = self._settings.test_every, self._counters.decisions, self._decisions_at_last
         has_rested = time.monotonic() >= self._rests_until
-        return self.has_news and has_rested and now // every > last // every and now >= _LEAST_GROWTH * last
+        return self.has_new_weights and has_rested and now // every > last // every and now >= _LEAST_GROWTH * last

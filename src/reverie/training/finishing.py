@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
+from reverie.agents import Agent
 from reverie.core import Episode
 from reverie.evaluation.calibration import calibration_of, needs_calibration
 from reverie.evaluation.sampled_heads import last_layers_of
@@ -14,12 +15,14 @@ from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.progress import say
 from reverie.runtime.averaging import Arrays
-from reverie.settings import DataSettings, Settings
+from reverie.settings import DataSettings
 
 
-def finishing_seconds(settings: Settings, compiling_seconds: float) -> float:
-    """All of it compiles, so its cost on this machine is guessed from the cost of compiling."""
-    jobs = 1 + 0.4 * (settings.has_model and settings.doubt.calibrate) + 0.6 * (settings.doubt.last_layer != "none")
+def finishing_seconds(agent: Agent, compiling_seconds: float) -> float:
+    """Finishing is mostly compiling, so its time is estimated from how long the agent took to compile."""
+    jobs = 1.4 if agent.settings.doubt.calibrate and agent.needs.calibration else 1.0
+    if agent.settings.doubt.last_layer != "none":
+        jobs += 0.6
     return jobs * (6.0 + 0.25 * compiling_seconds)
 
 
@@ -29,9 +32,9 @@ def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> 
     settings, has_learned = snapshot.agent.settings.doubt, snapshot.checkpoint.updates > 0
     if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not snapshot.has_sampled_heads:
         say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
-        snapshot = _extended(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
+        snapshot = _add_to_checkpoint(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")
     if needs_calibration(snapshot) and (calibration := calibration_of(snapshot, learned_from())):
-        snapshot = _extended(snapshot, calibration)
+        snapshot = _add_to_checkpoint(snapshot, calibration)
     write_report_if_stale(snapshot)
     return snapshot
 
@@ -45,12 +48,9 @@ def _last_layers(snapshot: Snapshot, episodes: Iterable[Episode]) -> Arrays:
         return last_layers_of(snapshot, loader)
 
 
-def _extended(snapshot: Snapshot, arrays: Arrays, replacing: str | None = None) -> Snapshot:
-    kept = {
-        name: each
-        for name, each in snapshot.checkpoint.arrays.items()
-        if not replacing or not name.startswith(replacing)
-    }
+def _add_to_checkpoint(snapshot: Snapshot, arrays: Arrays, replacing: str | None = None) -> Snapshot:
+    stored = snapshot.checkpoint.arrays
+    kept = {name: each for name, each in stored.items() if not (replacing and name.startswith(replacing))}
     checkpoint = replace(snapshot.checkpoint, arrays=kept | arrays)
     CheckpointFolder(snapshot.folder.checkpoints).rewrite(checkpoint)
     return Snapshot.of(snapshot.folder, snapshot.config, checkpoint)

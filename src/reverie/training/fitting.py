@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 
 from reverie.agents import AGENTS
@@ -12,7 +12,6 @@ from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import Recordings
 from reverie.distributed.process_group import ProcessGroup
-from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import Validator, remove_held_out
 from reverie.inference.snapshot import Snapshot
@@ -26,13 +25,15 @@ from reverie.runtime.interrupts import Interrupts
 from reverie.settings.shares import on_mesh, shares_in_words
 from reverie.setup.budget import Budget
 from reverie.setup.resolve import env_spec_of, open_run
+from reverie.training.checkpointer import Checkpointer
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
 from reverie.training.learner import Learner
-from reverie.training.logger import Callback, RunLogger
-from reverie.training.provenance import Parts, Provenance
+from reverie.training.logger import Callback
+from reverie.training.parts import RunParts
+from reverie.training.provenance import Provenance, Stretches
 
-_UPDATES_PER_CHECK, _UPDATES_PER_ROUND = 50, 10
+_UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
 _PATIENCE = 1000
 
@@ -52,8 +53,8 @@ def fit_in(
     with contextlib.ExitStack() as cleanup:
         config, episodes = open_run(folder, cleanup, request.describe, budget, process_group), request.episodes
         settings, env_spec = on_mesh(config.settings, process_group.mesh), env_spec_of(folder, config)
-        checkpoints, provenance = CheckpointFolder(folder.checkpoints), Provenance(folder, config)
-        checkpoint, new = checkpoints.latest(), provenance.check(episodes, env_spec)
+        provenance = Provenance(folder, config)
+        checkpoint, new = CheckpointFolder(folder.checkpoints).latest(), provenance.check(episodes, env_spec)
         is_done = checkpoint and budget.updates and checkpoint.updates >= budget.updates
         if checkpoint and is_done and (rows := provenance.rows_beyond(checkpoint, new)):
             raise ReverieError(
@@ -69,19 +70,16 @@ def fit_in(
             process_group.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
             agent = AGENTS[settings.agent](env_spec.spec, settings)
-            learner = Learner(
-                agent, config.seed, loader_for(agent.needs, settings.data, folder.path), checkpoint, process_group
-            )
-            cleanup.callback(learner.close)
+            loader = loader_for(agent.needs, settings.data, folder.path)
+            learner = Learner(agent, config.seed, loader, checkpoint, process_group)
+            parts = RunParts(folder, env_spec, learner, checkpoint, budget, callback)
+            cleanup.callback(parts.close)
             if request.pretrained:
                 request.pretrained.start(learner, env_spec, is_resumed=checkpoint is not None)
-            logger = RunLogger(folder, settings.run, learner, checkpoints, callback, budget.started)
-            cleanup.enter_context(contextlib.closing(logger))
-            logger.resume_clock(checkpoint)
-            fit = _Fit(episodes, provenance, env_spec, learner, logger, checkpoints, budget, interrupts)
+            fit = _Fit(parts, episodes, provenance, interrupts)
             fit.take(range(len(episodes)))
             if not process_group.any(interrupts.received):
-                process_group.check_agrees("its logs", (logger.episodes, logger.decisions, learner.updates))
+                process_group.check_agrees("its logs", (fit.counters.episodes, fit.counters.decisions, learner.updates))
             _announce(folder, config, fit)
             fit.run(has_new_data=bool(new))
         held_out = provenance.held_out
@@ -93,51 +91,44 @@ def fit_in(
             return finish(folder, learned_from) if process_group.is_rank_zero else Snapshot.load(folder)
 
 
-@dataclass
 class _Fit:
-    episodes: Sequence[Episode]
-    provenance: Provenance
-    env_spec: EnvironmentSpec
-    learner: Learner
-    logger: RunLogger
-    checkpoints: CheckpointFolder
-    budget: Budget
-    interrupts: Interrupts
-    best_ratio: float = float("inf")
-    best_updates: int = 0
-    _news_at: int = 0
-    """The update at which the data last grew."""
-    _validator: Validator | None = None
-    _progress: Progress = field(default_factory=Progress)
-    _last_scan: float = field(default_factory=time.monotonic)
+    def __init__(self, parts: RunParts, logs: Sequence[Episode], known: Provenance, interrupts: Interrupts) -> None:
+        self.episodes, self.provenance, self.interrupts, self.budget = logs, known, interrupts, parts.budget
+        self.env_spec, self.learner, self.replay = parts.env_spec, parts.learner, parts.replay
+        self.counters, self.logger, self.checkpointer = parts.counters, parts.logger, Checkpointer(parts)
+        self.best_ratio, self.best_updates = math.inf, 0
+        self._grew_at = 0
+        """The update at which the data last grew."""
+        self._validator: Validator | None = None
+        self._progress, self._last_scan = Progress(), time.monotonic()
 
     def take(self, indices: Iterable[int]) -> None:
-        with self.logger.stopwatch.timing("reading"):
+        with self.counters.stopwatch.timing("reading"):
             for index in indices:
                 if self.interrupts.received:
                     return
                 for part, episode in enumerate(self._for_training(index)):
-                    self.logger.count(episode, self.env_spec, partial(self._reread, index, part))
+                    self.counters.add_episode(episode)
+                    self.replay.add_episode(episode, partial(self._reread, index, part))
 
     def run(self, has_new_data: bool) -> None:
-        learner, logger, say = self.learner, self.logger, self.learner.process_group.say
+        learner, stopwatch, say = self.learner, self.counters.stopwatch, self.learner.process_group.say
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
-        self._news_at = learner.updates if has_new_data else 0
-        with logger.saving_at_exit(), contextlib.closing(self._progress):
+        self._grew_at = learner.updates if has_new_data else 0
+        with self.checkpointer.saving_at_exit(), contextlib.closing(self._progress):
             self._choose_best_again()
             checked = learner.updates
             while learner.process_group.all(self._may_go_on()):
                 left = (self.budget.updates or math.inf) - learner.updates
-                count = min(left, _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND) if learner.updates else 1
-                learner.start(int(count), logger.stopwatch, lambda done: self.budget.position(0, done, logger.seconds))
-                learner.finish(logger.stopwatch, self._may_go_on)
+                count = min(left, _UPDATES_PER_BLOCK - learner.updates % _UPDATES_PER_BLOCK) if learner.updates else 1
+                learner.start(int(count), stopwatch, lambda done: self.budget.position(0, done, self.counters.seconds))
+                learner.finish(stopwatch, self._may_go_on)
                 if learner.updates % _UPDATES_PER_CHECK == 0:
                     self._check()
                     checked = learner.updates
                 self._rescan()
-                if logger.save_is_due:
-                    logger.save()
+                self.checkpointer.save_if_due()
             if learner.updates > checked:
                 self._check()
         say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
@@ -154,12 +145,12 @@ class _Fit:
         return self._for_training(index)[part]
 
     def _choose_best_again(self) -> None:
-        """Among the old best and the present weights, where the held-out data is no longer what they were scored on."""
+        """If the held-out data has changed, score the old best checkpoint and the present weights on it anew."""
         learner, held_out, basis = self.learner, self.provenance.held_out, self.provenance.basis
         if not held_out:
             return
         self._validator = Validator(held_out, self.env_spec, learner.agent.settings, basis)
-        best = self.checkpoints.best()
+        best = self.checkpointer.folder.best()
         learner.process_group.wait()
         if not (best and best.test and best.score is not None):
             return
@@ -169,33 +160,32 @@ class _Fit:
             if learner.process_group.is_rank_zero:
                 test = Test(best.updates, [-self.best_ratio], basis)
                 arrays = {name: each for name, each in best.arrays.items() if not name.startswith("doubt/")}
-                self.checkpoints.rewrite(replace(best, arrays=arrays, score=-self.best_ratio, test=test))
+                self.checkpointer.folder.rewrite(replace(best, arrays=arrays, score=-self.best_ratio, test=test))
             self._check()
 
     def _check(self) -> None:
-        learner, logger, metrics = self.learner, self.logger, self.learner.take_metrics()
+        learner, checkpointer, metrics = self.learner, self.checkpointer, self.learner.take_metrics()
         if self._validator:
-            with logger.stopwatch.timing("testing"):
-                ratio = metrics["held_out/error_ratio"] = self._validator.error_ratio(
-                    learner.agent, learner.stored_state
-                )
-            is_new_basis = not logger.last_test or logger.last_test.basis != self._validator.basis
-            logger.last_test = Test(learner.updates, [-ratio], self._validator.basis)
+            with self.counters.stopwatch.timing("testing"):
+                ratio = self._validator.error_ratio(learner.agent, learner.stored_state)
+            metrics["held_out/error_ratio"] = ratio
+            is_new_basis = not checkpointer.last_test or checkpointer.last_test.basis != self._validator.basis
+            checkpointer.last_test = Test(learner.updates, [-ratio], self._validator.basis)
             if ratio < self.best_ratio:
                 self.best_ratio, self.best_updates = ratio, learner.updates
             if is_new_basis or self.best_updates == learner.updates:
-                logger.save()
-        logger.log(metrics)
+                checkpointer.save()
+        self.logger.log(metrics)
 
     def _rescan(self) -> None:
-        every = self.learner.agent.settings.data.rescan_seconds * (self.learner.process_group.size == 1)
+        every = self.learner.agent.settings.data.rescan_seconds if self.learner.process_group.size == 1 else 0
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known, held = len(self.episodes), len(self.provenance.held_out)
             if new := self.episodes.rescan():
-                self.provenance.add(Parts(new, self.env_spec))
+                self.provenance.add(Stretches(new, self.env_spec))
                 self.provenance.write()
                 self.take(range(known, len(self.episodes)))
-                self._news_at = self.learner.updates
+                self._grew_at = self.learner.updates
             if len(self.provenance.held_out) > held:
                 self._choose_best_again()
             self._last_scan = time.monotonic()
@@ -203,15 +193,15 @@ class _Fit:
     def _may_go_on(self) -> bool:
         budget, updates = self.budget, self.learner.updates
         if self._progress.is_due and self.learner.process_group.is_rank_zero:
-            parts = [f"{updates:,}{f'/{budget.updates:,}' if budget.updates else ''} updates"]
-            parts += [f"best held-out error {self.best_ratio:.3g}"] * bool(self.best_updates)
-            parts += [] if budget.seconds is None else [f"{clock(budget.seconds_left)} left"]
-            self._progress.show(" | ".join(parts))
+            line = f"{updates:,}/{budget.updates:,} updates" if budget.updates else f"{updates:,} updates"
+            if self.best_updates:
+                line += f" | best held-out error {self.best_ratio:.3g}"
+            self._progress.show(line if budget.seconds is None else f"{line} | {clock(budget.seconds_left)} left")
         if self.interrupts.received or self.logger.stop_was_asked or (budget.updates and updates >= budget.updates):
             return False
         if not budget.has_limit:
-            return updates - max(self.best_updates, self._news_at) < max(_PATIENCE, updates // 2)
-        reserve = finishing_seconds(self.learner.agent.settings, self.logger.stopwatch.seconds["compiling"])
+            return updates - max(self.best_updates, self._grew_at) < max(_PATIENCE, updates // 2)
+        reserve = finishing_seconds(self.learner.agent, self.counters.stopwatch.seconds["compiling"])
         return not updates or budget.seconds_left > reserve
 
 
@@ -219,7 +209,7 @@ def _announce(folder: RunFolder, config: RunConfig, fit: _Fit) -> None:
     held, say = sum(map(len, fit.provenance.held_out)), fit.learner.process_group.say
     facts = fit.env_spec.describe(has_env=False) | {
         **shares_in_words(fit.learner.agent.settings),
-        "data": f"{fit.logger.decisions:,} rows to learn from, and {held:,} rows held out",
+        "data": f"{fit.counters.decisions:,} rows to learn from, and {held:,} rows held out",
         "run": str(folder.path),
     }
     for line in fit.episodes.notes.lines() if isinstance(fit.episodes, Recordings) else ():

@@ -1,141 +1,215 @@
-"""The one loop: collect while updating, then log, test or save when due. It never asks which agent it has.
+"""The training loop: collect while updating, then log, test or save when due. It never asks which agent it has.
 
-Whatever depends on one process's clock or episodes goes through the team, so that all take the same branch.
+Whatever depends on one process's clock or episodes is agreed in the process group, so that all take the same branch.
 """
 
 import contextlib
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 
+from reverie.core import Episode
+from reverie.datasets.storage.episode_file import read_episode
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.runs.progress import Progress, Status
 from reverie.runtime.background_compiler import BackgroundCompiler
 from reverie.runtime.interrupts import Interrupts
-from reverie.setup.budget import Budget
-from reverie.training.collector import Collector
+from reverie.training.checkpointer import Checkpointer
+from reverie.training.collector import Collector, Finished
 from reverie.training.evaluator import PeriodicEvaluator
 from reverie.training.finishing import finishing_seconds
-from reverie.training.learner import Learner
-from reverie.training.logger import RunLogger
-from reverie.training.update_ratio import UpdateRatio
+from reverie.training.parts import RunParts
 
-_UPDATES_PER_ROUND = 25
+_UPDATES_PER_BLOCK = 25
+# Several processes synchronise only after so many decisions.
+_DECISIONS_PER_TURN = 16
 _LARGEST_TEST_SHARE = 0.15
 
 
-@dataclass
 class Loop:
-    learner: Learner
-    env_pool: EnvPool
-    collector: Collector
-    evaluator: PeriodicEvaluator
-    logger: RunLogger
-    budget: Budget
-    interrupts: Interrupts
-    compiler: BackgroundCompiler = field(default_factory=BackgroundCompiler)
-    progress: Progress = field(default_factory=Progress)
-    _first_step: int = 0
-    _seconds_without_steps: float = 0.0
-
-    def __post_init__(self) -> None:
-        self._update_ratio, self._process_group = (
-            UpdateRatio(self.learner, self.collector, self.logger),
-            self.learner.process_group,
-        )
+    def __init__(
+        self, parts: RunParts, envs: EnvPool, collector: Collector, evaluator: PeriodicEvaluator, interrupts: Interrupts
+    ) -> None:
+        self.env_pool, self.collector, self.evaluator, self.interrupts = envs, collector, evaluator, interrupts
+        self.store, self.counters, self.replay, self.logger = parts.store, parts.counters, parts.replay, parts.logger
+        self.learner, self.update_ratio, self.budget = parts.learner, parts.update_ratio, parts.budget
+        self.checkpointer = Checkpointer(parts)
+        self._group, self._stopwatch = self.learner.process_group, self.counters.stopwatch
+        self._compiler, self._progress = BackgroundCompiler(), Progress()
+        self._first_step, self._seconds_without_steps = self.counters.steps, self.budget.elapsed
 
     def run(self) -> None:
-        self._first_step, self._seconds_without_steps = self.logger.steps, self.budget.elapsed
-        with self.logger.saving_at_exit(), contextlib.closing(self.progress), contextlib.closing(self.compiler):
-            with self.collector.keeping_steps_in_flight():
+        with self.checkpointer.saving_at_exit(), contextlib.closing(self._progress), contextlib.closing(self._compiler):
+            try:
                 self._collect_before_compiling()
-                self.compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
+                self._compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
                 self._train()
-            self.collector.share(is_last=True)
+            finally:
+                self._hand_over(self.collector.cut())
+            self._share_episodes(is_urgent=True)
             self.logger.log(self.learner.take_metrics())
             has_time = self._test_seconds < self.budget.seconds_left - self._finishing_seconds
-            if self._process_group.is_rank_zero and self.evaluator.has_news and has_time and not self._must_stop:
+            if self._group.is_rank_zero and self.evaluator.has_new_weights and has_time and not self._must_stop:
                 self._test(lambda: self._may_go_on("testing", reserve=self._finishing_seconds))
+
+    def _train(self) -> None:
+        group = self._group
+        while group.all(self._may_train(self._activity)):
+            if group.any(job := self._uncompiled):
+                self._wait_for(job)
+            elif group.any(group.is_rank_zero and self._is_time_to_test):
+                if group.is_rank_zero:
+                    self._test(lambda: self._may_train("testing"))
+            elif self.update_ratio.is_due:
+                self._learn()
+            elif group.any(self.collector.has_work or self.store.exchange.steps):
+                self._collect()
+            else:
+                return
+            self._share_episodes(is_urgent=self.collector.is_idle)
+            self.checkpointer.save_if_due()
+            with self._stopwatch.timing("saving"):
+                self.store.flush_if_due()
+            self.logger.flush()
+
+    # Collecting
+
+    def _collect(self) -> None:
+        collector = self.collector
+        if self.learner.agent.settings.env.hardware:
+            # A real plant plays its episode out, so that it is at rest during whatever else the run does.
+            while collector.has_work and self._may_train("collecting"):
+                self._step()
+                if collector.is_idle:
+                    break
+            self._hand_over(self.collector.cut())
+        else:
+            for _ in range(1 if self._group.size == 1 else _DECISIONS_PER_TURN):
+                if collector.has_work and not collector.unrolls:
+                    self._step()
+        collector.queue_unrolls(on_each=self.update_ratio.earn_for_unroll)
+
+    def _step(self) -> None:
+        """One decision in every environment."""
+        self._hand_over(self.collector.step(may_begin=self._may_begin_episodes))
+        if self.collector.must_cut:
+            self._hand_over(self.collector.cut())
+        for piece, is_first in self.collector.take_pieces():
+            self.counters.add_piece(piece)
+            self.replay.add_piece(piece, is_first)
+            self.update_ratio.earn()
+            self.logger.log_episode(piece, is_piece=True)
+        for row, episodes in self.collector.unfinished_to_keep():
+            with self._stopwatch.timing("saving"):
+                self.store.keep_unfinished(row, episodes)
+        self.collector.set_unroll_aside()
+
+    def _hand_over(self, finished: Iterable[Finished]) -> None:
+        """Finished episodes go to storage first, so that nothing is learned from one that a kill could lose."""
+        errors: list[BaseException] = []
+        for row, episodes, start in finished:
+            try:
+                with self._stopwatch.timing("saving"):
+                    stored = self.store.add(row, episodes)
+                for file, episode in stored:
+                    self._take_stored(file, episode, start)
+            except BaseException as error:
+                # An error in a callback must not lose the other episodes that ended in the same step.
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _take_stored(self, file: Path | None, episode: Episode, start: int = 0) -> None:
+        """A stored episode is counted, enters replay, earns its updates and is logged."""
+        self.counters.add_episode(episode, start)
+        with self._stopwatch.timing("saving"):
+            self.replay.add_episode(episode, partial(read_episode, file) if file else lambda: episode, start)
+        self.update_ratio.earn()
+        self.logger.log_episode(episode)
+
+    def _share_episodes(self, is_urgent: bool) -> None:
+        """With several processes, an episode counts only once all of them have it."""
+        if self._group.size > 1:
+            with self._stopwatch.timing("waiting"):
+                shared = self.store.exchange.share(is_urgent)
+            for file, episode in shared:
+                self._take_stored(file, episode)
+
+    def _may_begin_episodes(self) -> bool:
+        return not (self._group.is_rank_zero and self.evaluator.is_waiting)
+
+    # Learning and testing
+
+    def _learn(self) -> None:
+        """One block of updates, which runs in a thread while this one collects."""
+        learner, collector, update_ratio = self.learner, self.collector, self.update_ratio
+        most = min(int(update_ratio.owed), _UPDATES_PER_BLOCK - learner.updates % _UPDATES_PER_BLOCK)
+        position = self.budget.position(self.counters.steps, learner.updates, self.counters.seconds)
+        begun = learner.start(most, self._stopwatch, lambda _: position)
+        goal = collector.decisions + update_ratio.decisions_beside(begun)
+        try:
+            if not learner.can_act_meanwhile:
+                learner.wait(self._stopwatch, self._may_finish_block)
+            while collector.decisions < goal and collector.has_work and self._may_collect_beside:
+                self._step()
+        finally:
+            update_ratio.spend(learner.finish(self._stopwatch, self._may_finish_block))
+        if learner.updates % learner.needs.updates_per_log == 0:
+            self.logger.log(learner.take_metrics())
+            self.logger.log_histograms()
+
+    def _may_finish_block(self) -> bool:
+        """When a callback asks to stop, the block still runs to its end, so the weights do not depend on timing."""
+        return self._may_train("learning") or (self.logger.stop_was_asked and not self.interrupts.received)
+
+    @property
+    def _may_collect_beside(self) -> bool:
+        return not (self._group.is_rank_zero and self.evaluator.needs_the_envs) and self._may_train("learning")
+
+    def _test(self, carry_on: Callable[[], bool]) -> None:
+        while not self._compiler.testing.done():
+            if not carry_on():
+                return
+            self._wait_for(self._compiler.testing)
+        self._compiler.testing.result()
+        if result := self.evaluator.run(carry_on):
+            self.checkpointer.last_test, metrics = result
+            self.checkpointer.save()
+            self.logger.log(metrics)
+
+    @property
+    def _is_time_to_test(self) -> bool:
+        """A test waits until the backlog of updates is paid, but not for ever."""
+        if not (self.evaluator.is_due and self.collector.has_work):
+            return False
+        return self.evaluator.is_overdue or not (self.update_ratio.is_due and self.update_ratio.backlog > 0)
+
+    # Compiling
 
     def _collect_before_compiling(self) -> None:
         """The compiler needs a batch's length. It also holds the interpreter, which would delay a real plant's
         commands, and make quick environments look slow."""
-        collector, learner, process_group = self.collector, self.learner, self._process_group
-        while process_group.any(collector.has_work(self.budget)):
+        while self._group.any(self.collector.has_work):
             is_delicate = self.env_pool.is_being_timed or self.env_pool.is_real
-            if learner.loader.window and process_group.all(learner.can_act or not is_delicate):
+            if self.learner.loader.window and self._group.all(self.learner.can_act or not is_delicate):
                 return
-            if not process_group.all(self._may_train("collecting")):
+            if not self._group.all(self._may_train("collecting")):
                 return
-            collector.take_turn(self.budget, lambda: self._may_train("collecting"))
-            collector.share()
-
-    def _train(self) -> None:
-        learner, collector, process_group = self.learner, self.collector, self._process_group
-        while process_group.all(self._may_train(self._activity)):
-            if process_group.any(needed := self._uncompiled):
-                self._wait_for(needed)
-            elif process_group.any(process_group.is_rank_zero and self._is_time_to_test):
-                if process_group.is_rank_zero:
-                    self._test(lambda: self._may_train("testing"))
-            elif learner.is_due:
-                self._learn()
-            elif process_group.any(collector.has_work(self.budget) or self.logger.exchange.steps):
-                collector.take_turn(self.budget, lambda: self._may_train("collecting"))
-            else:
-                return
-            collector.share()
-            self.logger.keep_up()
-
-    def _test(self, carry_on: Callable[[], bool]) -> None:
-        while not self.compiler.testing.done():
-            if not carry_on():
-                return
-            self._wait_for(self.compiler.testing)
-        self.compiler.testing.result()
-        self.evaluator.run(carry_on)
-
-    def _learn(self) -> None:
-        learner, logger, collector, update_ratio = self.learner, self.logger, self.collector, self._update_ratio
-        most = min(int(learner.updates_owed), _UPDATES_PER_ROUND - learner.updates % _UPDATES_PER_ROUND)
-        position = self.budget.position(logger.steps, learner.updates, logger.seconds)
-        goal = update_ratio.decisions + update_ratio.decisions_beside(
-            learner.start(most, logger.stopwatch, lambda _: position)
-        )
-        try:
-            if not learner.can_act_meanwhile:
-                learner.wait(logger.stopwatch, self._may_end_the_round)
-            while update_ratio.decisions < goal and collector.has_work(self.budget) and self._may_collect_beside:
-                collector.advance(self.budget)
-        finally:
-            learner.finish(logger.stopwatch, self._may_end_the_round)
-        if learner.updates % learner.agent.needs.updates_per_log == 0:
-            logger.log(learner.take_metrics())
-            logger.log_histograms()
-
-    def _may_end_the_round(self) -> bool:
-        """A callback's stop waits for it, and so leaves the same weights on any machine."""
-        return self._may_train("learning") or (self.logger.stop_was_asked and not self.interrupts.received)
-
-    @property
-    def _is_time_to_test(self) -> bool:
-        """A backlog is paid first, unless it never ends."""
-        has_waited = self.evaluator.is_overdue or not self._update_ratio.is_behind
-        return self.evaluator.is_due and has_waited and self.collector.has_work(self.budget)
-
-    @property
-    def _may_collect_beside(self) -> bool:
-        return not (self._process_group.is_rank_zero and self.evaluator.needs_the_envs) and self._may_train("learning")
+            self._collect()
+            self._share_episodes(is_urgent=self.collector.is_idle)
 
     @property
     def _uncompiled(self) -> Future[None] | None:
-        """What the next step has to wait for."""
-        learner, compiler = self.learner, self.compiler
-        only_learns = learner.is_due and self._update_ratio.backlog >= _UPDATES_PER_ROUND
-        needed = [compiler.update] if only_learns else [compiler.update, compiler.collecting] * learner.can_act
+        """What the loop's next turn has to wait for."""
+        compiler = self._compiler
         if self.env_pool.is_real:
             needed = [compiler.update, compiler.collecting, compiler.testing]
+        elif self.update_ratio.is_due and self.update_ratio.backlog >= _UPDATES_PER_BLOCK:
+            needed = [compiler.update]
+        else:
+            needed = [compiler.update, compiler.collecting] if self.learner.can_act else []
         for job in needed:
             if not job.done():
                 return job
@@ -144,13 +218,22 @@ class Loop:
 
     def _wait_for(self, job: Future[None] | None) -> None:
         started = self.budget.elapsed
-        with self.logger.stopwatch.timing("compiling"):
+        with self._stopwatch.timing("compiling"):
             wait([job] if job else [], timeout=0.1)
         self._seconds_without_steps += self.budget.elapsed - started
 
-    @property
-    def _activity(self) -> str:
-        return "compiling" if self._uncompiled else "learning" if self.learner.is_due else "collecting"
+    # When to stop, and the progress line
+
+    def _may_train(self, activity: str) -> bool:
+        """Training stops early enough for a last test and the report, unless that test would take too long."""
+        test = 1.5 * self._test_seconds + 1
+        fits = self.budget.seconds is None or test <= _LARGEST_TEST_SHARE * self.budget.seconds
+        return self._may_go_on(activity, reserve=self._finishing_seconds + (test if fits else 0))
+
+    def _may_go_on(self, activity: str, reserve: float) -> bool:
+        if self._progress.is_due and self._group.is_rank_zero:
+            self._progress.show(self._status(activity))
+        return not self._must_stop and self.budget.seconds_left > reserve
 
     @property
     def _must_stop(self) -> bool:
@@ -158,30 +241,27 @@ class Loop:
 
     @property
     def _finishing_seconds(self) -> float:
-        return finishing_seconds(self.learner.agent.settings, self.compiler.seconds)
+        return finishing_seconds(self.learner.agent, self._compiler.seconds)
 
     @property
     def _test_seconds(self) -> float:
-        return self.evaluator.decisions_needed * (self.collector.seconds_per_decision + self.compiler.seconds_per_plan)
+        return self.evaluator.decisions_needed * (self.collector.seconds_per_decision + self._compiler.seconds_per_plan)
 
-    def _may_train(self, activity: str) -> bool:
-        """Training stops early enough for a last test and the report, unless that test would take too long."""
-        test = 1.5 * self._test_seconds + 1
-        fits = self.budget.seconds is None or test <= _LARGEST_TEST_SHARE * self.budget.seconds
-        return self._may_go_on(activity, self._finishing_seconds + test * fits)
-
-    def _may_go_on(self, activity: str, reserve: float) -> bool:
-        if self.progress.is_due and self._process_group.is_rank_zero:
-            self.progress.show(self._status(activity))
-        return not self._must_stop and self.budget.seconds_left > reserve
+    @property
+    def _activity(self) -> str:
+        return "compiling" if self._uncompiled else "learning" if self.update_ratio.is_due else "collecting"
 
     def _status(self, activity: str) -> Status:
-        budget, logger = self.budget, self.logger
-        steps = logger.steps + self.collector.steps_in_flight
+        budget, counters, collector = self.budget, self.counters, self.collector
+        steps = counters.steps + collector.steps_in_flight
         speed = (steps - self._first_step) / max(budget.elapsed - self._seconds_without_steps, 1.0)
         left = [] if budget.seconds is None else [budget.seconds_left]
-        if budget.steps and self.learner.seconds_per_update and logger.steps:
-            work = self._update_ratio.seconds_for(max(0, budget.steps - logger.steps), self.collector.steps_in_flight)
+        if budget.steps and self.learner.seconds_per_update and counters.steps:
+            growth = max(0, budget.steps - counters.steps) / counters.steps
+            learning = self.update_ratio.forecast(growth * counters.decisions, growth) * self.learner.seconds_per_update
+            decisions = max(0, budget.steps - steps) * counters.decisions / counters.steps / self.update_ratio.envs
+            collecting = decisions * collector.seconds_per_decision
+            work = max(learning, collecting) if self.update_ratio.overlaps else learning + collecting
             left.append(work + self._test_seconds + self._finishing_seconds)
-        recent = statistics.fmean(logger.recent_returns) if logger.recent_returns else None
+        recent = statistics.fmean(counters.recent_returns) if counters.recent_returns else None
         return Status(activity, steps, budget.steps, speed, recent, min(left, default=None))

@@ -6,12 +6,13 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from reverie.core import Episode
+from reverie.core import Episode, Step
 from reverie.datasets.conforming.episodes import conform_episode, reward_rows
 from reverie.datasets.fingerprints import Fingerprint
 from reverie.datasets.storage.episode_file import read_episode
@@ -19,14 +20,12 @@ from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episod
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
+from reverie.replay.loaders import Loader
 from reverie.replay.trials import Relabelled, TrialLoader
 from reverie.runs.folder import RunFolder
-from reverie.training.learner import Learner
 
 _REWARDS = "given_rewards"
-MOST_RELABELLED_REWARDS = 2**26
-# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
-_MOST_UPDATES_FOR_LOGS = 2000
+_MOST_RELABELLED_REWARDS = 2**26
 
 
 @dataclass(frozen=True)
@@ -38,10 +37,10 @@ class Relabelling:
         return np.array([self._for_task(episode, task) for task in self.tasks], np.float32)
 
     def check_room(self, lengths: Sequence[int]) -> None:
-        if sum(lengths) * len(self.tasks) > MOST_RELABELLED_REWARDS:
+        if sum(lengths) * len(self.tasks) > _MOST_RELABELLED_REWARDS:
             raise ReverieError(
                 f"{sum(lengths):,} rows for each of {len(self.tasks):,} tasks is past the limit of "
-                f"{MOST_RELABELLED_REWARDS:,} relabelled rewards. Give less data or fewer tasks."
+                f"{_MOST_RELABELLED_REWARDS:,} relabelled rewards. Give less data or fewer tasks."
             )
 
     def _for_task(self, episode: Episode, task: Any) -> Any:
@@ -57,31 +56,31 @@ class Relabelling:
         return np.broadcast_to(rewards, (2, len(episode)))
 
 
-def take_given(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, learner: Learner) -> float:
-    """Gives the updates that new ones earn."""
-    stored, earned = EpisodeFolder(folder.given), 0.0
-    known = Counter[str]()
+def prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, loader: Loader) -> int:
+    """Put the run's stored logs into replay, and then store and add the new ones. Returns how many were new."""
+    stored, known, new = EpisodeFolder(folder.given), Counter[str](), 0
 
-    def remember(episode: Episode, file: Path) -> float:
-        return learner.remember(env_spec.steps_of(episode), lambda: env_spec.steps_of(read_episode(file)))
+    def reread(file: Path) -> Step:
+        return env_spec.steps_of(read_episode(file))
 
     for file, episode in stored_episodes(stored, env_spec):
         known[Fingerprint.of(episode).digest] += 1
-        remember(episode, file)
+        loader.add(env_spec.steps_of(episode), partial(reread, file))
     for episode in (conform_episode(env_spec, each) for each in data):
         known[digest := Fingerprint.of(episode).digest] -= 1
         if known[digest] < 0:
-            earned += remember(episode, stored.add(episode))
-    return min(earned, _MOST_UPDATES_FOR_LOGS)
+            loader.add(env_spec.steps_of(episode), partial(reread, stored.add(episode)))
+            new += 1
+    return new
 
 
-def check_given(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec) -> None:
-    """New logs in place of old ones may be more data, or the same data mended, which the old would go on spoiling."""
+def check_prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec) -> None:
+    """Refuse new logs in place of old ones. They may be the same logs mended, and the old would stay in replay."""
     stored = stored_episodes(EpisodeFolder(folder.given), env_spec) if len(data) else ()
     if known := {Fingerprint.of(episode).digest for _, episode in stored}:
         conform = without_task if env_spec.tasks else conform_episode
-        given = {Fingerprint.of(conform(env_spec, episode)).digest for episode in data}
-        if known - given and given - known:
+        offered = {Fingerprint.of(conform(env_spec, episode)).digest for episode in data}
+        if known - offered and offered - known:
             raise ReverieError(
                 f"The run has learned from logs that are changed or gone in this data, and it cannot unlearn them. "
                 f"If they were mended, train in another out. To add to them, give {folder.given} as data too."
@@ -104,7 +103,7 @@ def store_relabelled(
             stored.add(episode)
 
 
-def take_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader) -> None:
+def prefill_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader) -> None:
     for file, episode in stored_episodes(EpisodeFolder(folder.given), env_spec):
         try:
             rewards = np.load(_rewards_file(folder, episode)).reshape(env_spec.tasks, 2, len(episode))

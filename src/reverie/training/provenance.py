@@ -1,11 +1,10 @@
-"""What a fit has been given, by content: which logs it has learned from, and which parts of them it holds out."""
+"""Which logs a fit has learned from, and which parts of them it holds out. Both are known by their content."""
 
 import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import overload
 
 from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
@@ -21,13 +20,13 @@ from reverie.runs.config import RunConfig, check_version, damaged_settings
 from reverie.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
-# Less new data than this is only learned from.
+# Of less new data than this, none is held out.
 _FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 20, 0.05
 _OPTIONS_THAT_MOVE_ROWS = ("shift_actions", "resample", "episode", "episode_length", "leaps")
 _REMEDY = "Give all the logs that it has had, read as before; or fit in another out, with init_from if you like."
 
 
-class Parts(Sequence[Episode]):
+class Stretches(Sequence[Episode]):
     """Stretches of logs as the run reads them. Each is made when it is asked for."""
 
     def __init__(
@@ -39,19 +38,13 @@ class Parts(Sequence[Episode]):
         self._logs, self._env_spec, self.places = logs, env_spec, places
         self.lengths = [stop - start for _, start, stop in places]
 
-    def at(self, places: Sequence[Place]) -> "Parts":
-        return Parts(self._logs, self._env_spec, places)
+    def at(self, places: Sequence[Place]) -> "Stretches":
+        return Stretches(self._logs, self._env_spec, places)
 
     def __len__(self) -> int:
         return len(self.places)
 
-    @overload
-    def __getitem__(self, index: int) -> Episode: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Parts": ...
-    def __getitem__(self, index: int | slice) -> "Episode | Parts":
-        if isinstance(index, slice):
-            return self.at(self.places[index])
+    def __getitem__(self, index: int) -> Episode:  # type: ignore[override]
         number, start, stop = self.places[index]
         episode = conform_episode(self._env_spec, self._logs[number])
         return episode if stop - start == len(episode) else episode.part(start, stop)
@@ -69,9 +62,9 @@ class Provenance:
         """Scores compare only on the same held-out data."""
         return hashlib.sha256("".join(Fingerprint.of(each).digest for each in self.held_out).encode()).hexdigest()[:16]
 
-    def check(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec) -> Parts:
-        """Find all that the run has had among these logs, and give what is new. Nothing is written."""
-        logs, before = Parts(episodes, env_spec), self.config.reading
+    def check(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec) -> Stretches:
+        """Find all that the run has had among these logs, and return what is new. Nothing is written."""
+        logs, before = Stretches(episodes, env_spec), self.config.reading
         now = vars(episodes.reading) if isinstance(episodes, Recordings) and before else {}
         changed = [name for name in _OPTIONS_THAT_MOVE_ROWS if name in now and now[name] != before.get(name)]
         if not self._file.exists():
@@ -88,21 +81,22 @@ class Provenance:
             raise self._changed(f"{lost:,} of the {rows:,} rows that it has had are different or gone{cause}")
         if changed and not is_whole:
             raise self._changed(f"{changed[0]} has changed, and now joins what were separate episodes")
-        self.held_out = [logs.at(each[:1])[0] for each in self._located(held, logs)]
+        self.held_out = [logs.at(each[:1])[0] for each in self._locate(held, logs)]
         return logs.at(gaps_between(found, logs.lengths))
 
-    def rows_beyond(self, checkpoint: Checkpoint, new: Parts) -> int:
+    def rows_beyond(self, checkpoint: Checkpoint, new: Stretches) -> int:
         """For a run of format 1 everything seems new, so only the count of its steps can tell."""
         if self.known:
             return sum(new.lengths)
         learned_from = (part for episode in new for part in remove_held_out(self.held_out, episode))
         return max(0, sum(part.steps for part in learned_from) - checkpoint.steps)
 
-    def add(self, new: Parts) -> None:
+    def add(self, new: Stretches) -> None:
         """A share of it is held out too, so that the best checkpoint is best on all the data."""
         rows, share = sum(each.decisions for each in self.known), self.config.settings.data.holdout
         is_enough = sum(new.lengths) >= max(_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE * rows)
-        if is_enough if self.known else not self.held_out:
+        needs_more = is_enough if self.known else not self.held_out
+        if needs_more:
             self.held_out += choose_held_out(new, share, self.config.seed)
         self.known += map(Fingerprint.of, new)
 
@@ -123,18 +117,18 @@ class Provenance:
     def _file(self) -> Path:
         return self.folder.path / "fitted_data.json"
 
-    def _located(self, held: list[Fingerprint], logs: Parts) -> list[list[Place]]:
+    def _locate(self, held: list[Fingerprint], logs: Stretches) -> list[list[Place]]:
         places = locate(held, logs) if held else {}
         if not all(places.values()):
             raise self._changed("its held-out rows are not among them")
         return [places[each] for each in held]
 
-    def _check_unrecorded(self, logs: Parts) -> Parts:
+    def _check_unrecorded(self, logs: Stretches) -> Stretches:
         """A new run, or one of format 1, whose only record of its logs is the held-out part."""
         held_out = EpisodeFolder(self.folder.test_episodes).read_whole()
         if held_out is None:
             raise ReverieError(f"A file in {self.folder.test_episodes} is damaged. Restore it, or fit in another out.")
-        self._located(list(map(Fingerprint.of, held_out)), logs)
+        self._locate(list(map(Fingerprint.of, held_out)), logs)
         self.held_out = held_out
         return logs
 

@@ -1,14 +1,17 @@
 """One call to `train`: open or start the run, put its parts together, and run the loop."""
 
 import contextlib
-from collections.abc import Callable
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
 
 from reverie.agents import AGENTS
-from reverie.core import DataNeeds
-from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
+from reverie.core import DataNeeds, Episode
+from reverie.datasets.storage.episode_file import read_episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder, number_of, stored_episodes
 from reverie.datasets.storage.packs import adopt_leftovers
 from reverie.distributed.process_group import ProcessGroup
-from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.hardware import describe_resting
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
@@ -29,9 +32,10 @@ from reverie.training.collector import Collector
 from reverie.training.evaluator import PeriodicEvaluator
 from reverie.training.finishing import finish
 from reverie.training.learner import Learner
-from reverie.training.logger import Callback, RunLogger
+from reverie.training.logger import Callback
 from reverie.training.loop import Loop
-from reverie.training.prefill import check_given, store_relabelled, take_given, take_relabelled
+from reverie.training.parts import RunParts
+from reverie.training.prefill import check_prefill, prefill, prefill_relabelled, store_relabelled
 from reverie.training.train_request import Request
 
 
@@ -49,36 +53,36 @@ def train_in(
         with process_group.rank_zero_first():
             if process_group.is_rank_zero:
                 adopt_leftovers(folder.arriving, folder.episodes)
-                check_given(folder, request.data, env_spec_of(folder, config))
-        checkpoints = CheckpointFolder(folder.checkpoints)
-        checkpoint = checkpoints.latest()
+                check_prefill(folder, request.data, env_spec_of(folder, config))
+        checkpoint = CheckpointFolder(folder.checkpoints).latest()
         if process_group.all(checkpoint and _is_finished(folder, config, checkpoint, budget)):
             process_group.say(f"This run has already made its {budget.steps:,} steps. Raise steps to go on.")
             if len(request.data):
                 process_group.say("Any data that is new to it will be taken only then.")
         else:
-            _run_loop(folder, config, request, checkpoints, checkpoint, budget, interrupts, callback, process_group)
+            _run_loop(folder, config, request, checkpoint, budget, interrupts, callback, process_group)
         with process_group.rank_zero_first():
-            return _finished(folder, config, interrupts) if process_group.is_rank_zero else Snapshot.load(folder)
+            return _finish(folder, config, interrupts) if process_group.is_rank_zero else Snapshot.load(folder)
 
 
-def _finished(folder: RunFolder, config: RunConfig, interrupts: Interrupts) -> Snapshot:
+def _finish(folder: RunFolder, config: RunConfig, interrupts: Interrupts) -> Snapshot:
     if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
         return snapshot
     # Logs that are relabelled have no rewards of their own.
-    stored = [EpisodeFolder(path) for path in (folder.episodes, folder.given)[: 2 - bool(config.tasks)]]
-    env_spec = env_spec_of(folder, config)
-    return finish(
-        folder,
-        lambda: (episode for each in stored for _, episode in stored_episodes(each, env_spec, newest_first=True)),
-    )
+    paths = [folder.episodes] if config.tasks else [folder.episodes, folder.given]
+
+    def learned_from() -> Iterator[Episode]:
+        for path in paths:
+            for _, episode in stored_episodes(EpisodeFolder(path), env_spec_of(folder, config), newest_first=True):
+                yield episode
+
+    return finish(folder, learned_from)
 
 
 def _run_loop(
     folder: RunFolder,
     config: RunConfig,
     request: Request,
-    checkpoints: CheckpointFolder,
     checkpoint: Checkpoint | None,
     budget: Budget,
     interrupts: Interrupts,
@@ -102,39 +106,21 @@ def _run_loop(
     if request.pretrained:
         request.pretrained.start(learner, env_spec, is_resumed=checkpoint is not None)
     assert request.first_env is not None
-    logger = RunLogger(folder, settings.run, learner, checkpoints, callback, budget.started)
-    with (
-        contextlib.closing(learner),
-        contextlib.closing(logger),
-        contextlib.closing(
-            training_env_pool(request.source, request.first_env, env_spec, settings, process_group.is_rank_zero)
-        ) as env_pool,
-    ):
-        with process_group.rank_zero_first():
-            earned = _take_logs(folder, request, env_spec, learner)
-        learner.updates_owed += process_group.all_gather(earned)[0].item()
-        logger.resume(env_spec, checkpoint, settings.env.envs * process_group.size)
-        process_group.check_agrees(
-            "what it found in the run", (logger.steps, logger.last_episode_file, learner.updates)
-        )
-        if logger.episodes:
-            say(f"Resuming after {logger.steps:,} steps and {learner.updates:,} updates")
-        batch = env_pool.batch(seed, f"envs from {logger.last_episode_file}{process_group.stream}", logger.stopwatch)
-        deal_training_tasks(batch, config, logger.episodes, slice(process_group.rank, None, process_group.size))
-        evaluator = PeriodicEvaluator(folder, config, env_spec, env_pool, batch, learner, logger)
-        collector = Collector(
-            batch,
-            env_spec,
-            learner,
-            logger,
-            seed,
-            may_begin=lambda: not (process_group.is_rank_zero and evaluator.is_waiting),
-        )
-        logger.stopwatch.seconds["starting"] += budget.elapsed
-        Loop(learner, env_pool, collector, evaluator, logger, budget, interrupts).run()
+    parts = RunParts(folder, env_spec, learner, checkpoint, budget, callback)
+    counters, store = parts.counters, parts.store
+    with contextlib.closing(parts), contextlib.ExitStack() as cleanup:
+        env_pool = training_env_pool(request.source, request.first_env, env_spec, settings, process_group.is_rank_zero)
+        cleanup.callback(env_pool.close)
+        _prefill(parts, request)
+        _resume(parts)
+        batch = env_pool.batch(seed, f"envs from {store.folder.last_number}{process_group.stream}", counters.stopwatch)
+        deal_training_tasks(batch, config, counters.episodes, slice(process_group.rank, None, process_group.size))
+        collector, evaluator = Collector(parts, batch, seed), PeriodicEvaluator(parts, config, env_pool, batch)
+        counters.stopwatch.seconds["starting"] += budget.elapsed
+        Loop(parts, env_pool, collector, evaluator, interrupts).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
-    say(f"{verb} after {logger.steps:,} steps, {logger.episodes:,} episodes and {learner.updates:,} updates")
-    if logger.steps < settings.doubt.explore_steps:
+    say(f"{verb} after {counters.steps:,} steps, {counters.episodes:,} episodes and {learner.updates:,} updates")
+    if counters.steps < settings.doubt.explore_steps:
         say(f"The agent explores until step {settings.doubt.explore_steps:,} (explore_steps), and knows no reward yet.")
     if not learner.updates and not interrupts.received and agent.needs.learns:
         say(
@@ -143,15 +129,42 @@ def _run_loop(
         )
 
 
-def _take_logs(folder: RunFolder, request: Request, env_spec: EnvironmentSpec, learner: Learner) -> float:
-    """Gives the updates that new ones earn. The leader stores them, and the others read its copies."""
-    data = request.data if learner.process_group.is_rank_zero else ()
-    if request.relabelling and learner.process_group.is_rank_zero:
-        store_relabelled(folder, data, env_spec, request.relabelling)
-    if isinstance(learner.loader, TrialLoader):
-        take_relabelled(folder, env_spec, learner.loader)
-        return 0.0
-    return take_given(folder, data, env_spec, learner)
+def _prefill(parts: RunParts, request: Request) -> None:
+    """Rank 0 stores the logs, and the others read its copies."""
+    group, loader, new_logs = parts.learner.process_group, parts.learner.loader, 0
+    data = request.data if group.is_rank_zero else ()
+    with group.rank_zero_first():
+        if request.relabelling and group.is_rank_zero:
+            store_relabelled(parts.folder, data, parts.env_spec, request.relabelling)
+        if isinstance(loader, TrialLoader):
+            prefill_relabelled(parts.folder, parts.env_spec, loader)
+        else:
+            new_logs = prefill(parts.folder, data, parts.env_spec, loader)
+    parts.update_ratio.earn_for_prefill(new_logs)
+
+
+def _resume(parts: RunParts) -> None:
+    """Take in the episodes of earlier calls, and make up for the updates and rows of metrics that a kill has lost."""
+    learner, counters, stored, checkpoint = parts.learner, parts.counters, parts.store.folder, parts.resumed
+    # Only the last episode of each environment, or the warm-up, is made up for, so that no burst of updates follows.
+    unpaid: deque[int] = deque(maxlen=max(parts.update_ratio.envs, learner.needs.warmup_episodes))
+    for file, episode in stored_episodes(stored, parts.env_spec):
+        if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
+            unpaid.append(len(learner.loader))
+        counters.add_episode(episode)
+        parts.replay.add_episode(episode, partial(read_episode, file))
+        parts.logger.log_if_missing(episode)
+    parts.update_ratio.resume(first_unpaid=unpaid[0] if unpaid else len(learner.loader))
+    if checkpoint and counters.episodes < checkpoint.episodes:
+        warnings.warn(
+            f"{stored.path} holds {counters.episodes} of the {checkpoint.episodes} episodes that the "
+            "checkpoint learned from. Its weights are kept, and steps count from the episodes that remain.",
+            stacklevel=2,
+        )
+    found = counters.steps, stored.last_number, learner.updates
+    learner.process_group.check_agrees("what it found in the run", found)
+    if counters.episodes:
+        learner.process_group.say(f"Resuming after {counters.steps:,} steps and {learner.updates:,} updates")
 
 
 def _first_needs(needs: DataNeeds) -> str:

@@ -1,4 +1,4 @@
-"""A round of updates, which runs beside whatever the caller does next."""
+"""A block of updates, which runs beside whatever the caller does next."""
 
 import time
 from collections.abc import Callable
@@ -40,12 +40,12 @@ class UpdateBlock:
 
     @property
     def numbers(self) -> list[dict[str, float]]:
-        """Those among each update's metrics."""
+        """Each update's scalar metrics."""
         return [{name: float(value) for name, value in row.items() if not value.ndim} for row in self._metrics]
 
     @property
     def arrays(self) -> list[dict[str, Shaped[np.ndarray, "..."]]]:
-        """Those among each update's metrics."""
+        """Each update's other metrics."""
         return [{name: np.asarray(value) for name, value in row.items() if value.ndim} for row in self._metrics]
 
     def _update(self, batch: Batch, key: compiled.RawKey, position: Position) -> None:

@@ -1,65 +1,86 @@
 """How collecting and updating keep step. Only counters decide, so a run does not depend on the machine's speed."""
 
-from dataclasses import dataclass
-
-from reverie.training.collector import Collector
+from reverie.runs.checkpoints import Checkpoint
 from reverie.training.learner import Learner
-from reverie.training.logger import RunLogger
+
+# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
+_MOST_UPDATES_FOR_PREFILL = 2000
 
 
-@dataclass
 class UpdateRatio:
-    learner: Learner
-    collector: Collector
-    logger: RunLogger
+    """Data earns updates as it enters replay, and the learner spends them. An entry is an episode or a piece of one."""
+
+    def __init__(self, learner: Learner, checkpoint: Checkpoint | None) -> None:
+        self._learner, self._needs = learner, learner.needs
+        self.envs = learner.agent.settings.env.envs * learner.process_group.size
+        # Unrolls are not stored, so a resume has nothing to spend their updates on.
+        self._owed = checkpoint.updates_owed if checkpoint and not self._needs.unroll else 0.0
+        self._entries = self._prefilled = self._rows = 0
 
     @property
-    def decisions(self) -> int:
-        return self.logger.decisions + self.collector.decisions_in_flight
+    def owed(self) -> float:
+        return self._owed
+
+    @property
+    def is_due(self) -> bool:
+        return self._learner.is_warm and self._owed >= 1
+
+    def earn(self) -> None:
+        """For what has entered replay since the last call."""
+        self._owed += self._count_new_entries()
+
+    def earn_for_unroll(self) -> None:
+        self._owed += 1
+
+    def earn_for_prefill(self, new_logs: int) -> None:
+        """Only the last `new_logs` entries earn. Rank 0 alone knows which are new, so its count holds for all."""
+        self._prefilled = len(self._learner.loader)
+        earned = min(self._count_new_entries(first=self._prefilled - new_logs), _MOST_UPDATES_FOR_PREFILL)
+        self._owed += self._learner.process_group.all_gather(float(earned))[0].item()
+
+    def resume(self, first_unpaid: int) -> None:
+        """Replay has been refilled from the run's files. A kill lost the updates of the entries from this one on."""
+        self._owed = max(self._owed, self._count_new_entries(first=first_unpaid))
+
+    def spend(self, updates: int) -> None:
+        self._owed = max(self._owed - updates, 0.0)
 
     @property
     def overlaps(self) -> bool:
-        """A lone environment may be hardware, which must not be kept waiting within an episode."""
-        needs = self.learner.agent.needs
-        return (
-            self.collector.envs > self.learner.process_group.size
-            and needs.updates_per_decision > 0
-            and not needs.updates_per_episode
-        )
+        """Whether collecting goes on during updates. A lone environment may be hardware, which must not wait."""
+        is_per_decision = self._needs.updates_per_decision > 0 and not self._needs.updates_per_episode
+        return is_per_decision and self.envs > self._learner.process_group.size
 
     @property
     def backlog(self) -> float:
         """The updates owed beyond those of the last episode in each environment, which can wait for the next ones."""
-        learner = self.learner
-        collected = (
-            min(self.collector.envs * (learner.agent.needs.episodes_per_trial or 1), self.logger.pieces)
-            if self.overlaps
-            else 0
-        )
-        rows = sum(learner.loader.lengths[len(learner.loader) - collected :]) - collected
-        return learner.updates_owed - (self._earned(learner.rows - rows, learner.rows) if rows else 0)
-
-    @property
-    def is_behind(self) -> bool:
-        return self.learner.is_due and self.backlog > 0
+        if not self.overlaps:
+            return self._owed
+        newest = min(self.envs * (self._needs.episodes_per_trial or 1), self._entries - self._prefilled)
+        rows = sum(self._learner.loader.lengths[self._entries - newest :]) - newest
+        return self._owed - self._earned(self._rows - rows, self._rows)
 
     def decisions_beside(self, updates: int) -> float:
-        """Those that earn as many, once the backlog is paid."""
+        """How many to collect during so many updates: those that earn as many again, once the backlog is paid."""
         if not self.overlaps:
             return 0
-        return (updates - max(self.backlog, 0)) / self._earned(self.learner.rows, self.learner.rows + 1)
+        return (updates - max(self.backlog, 0)) / self._earned(self._rows, self._rows + 1)
 
-    def seconds_for(self, steps: int, steps_in_flight: int) -> float:
-        """To collect and learn from this many more, going by the cost of an update and of a decision."""
-        logger, learner = self.logger, self.learner
-        rows = steps * logger.decisions / logger.steps
-        episodes = steps * logger.pieces / logger.steps if learner.agent.needs.updates_per_episode else 1
-        earned = episodes * self._earned(learner.rows, learner.rows + rows)
-        earned += rows / (unroll * self.collector.envs) if (unroll := learner.agent.needs.unroll) else 0
-        learning = (learner.updates_owed + earned) * learner.seconds_per_update
-        decisions = max(0, steps - steps_in_flight) * logger.decisions / logger.steps / self.collector.envs
-        collecting = decisions * self.collector.seconds_per_decision
-        return max(learning, collecting) if self.overlaps else learning + collecting
+    def forecast(self, rows: float, growth: float) -> float:
+        """The updates owed after so many more rows, which are `growth` times as many as the run has collected."""
+        episodes = growth * (self._entries - self._prefilled) if self._needs.updates_per_episode else 1
+        unrolls = rows / (self._needs.unroll * self.envs) if self._needs.unroll else 0
+        return self._owed + episodes * self._earned(self._rows, self._rows + rows) + unrolls
 
     def _earned(self, rows_before: float, rows_after: float) -> float:
-        return self.learner.agent.needs.updates_earned(self.logger.pieces, rows_before, rows_after)
+        return self._needs.updates_earned(self._entries - self._prefilled, rows_before, rows_after)
+
+    def _count_new_entries(self, first: int = 0) -> float:
+        """Returns the updates that they earn, from the entry `first` on."""
+        needs, earned = self._needs, 0.0
+        for length in self._learner.loader.lengths[self._entries :]:
+            before, self._rows, self._entries = self._rows, self._rows + length - 1, self._entries + 1
+            if self._entries > first:
+                pretraining = needs.pretrain_updates if self._entries == needs.warmup_episodes else 0
+                earned += needs.updates_earned(self._entries, before, self._rows) + pretraining
+        return earned

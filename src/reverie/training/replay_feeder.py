@@ -1,14 +1,43 @@
-"""Replay takes an episode that may never end in pieces, so that learning need not wait for it."""
+"""Putting episodes into replay. One that may never end goes in pieces, so that learning need not wait for it."""
 
 import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
-from reverie.core import Step
+from reverie.core import Episode, Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.settings import Settings
+from reverie.training.counters import Counters
+from reverie.training.learner import Learner
 
 _SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4
 # Episodes that are sure to end within so many decisions stay whole.
 _LONGEST_WAIT = 1000
+
+
+@dataclass
+class ReplayFeeder:
+    learner: Learner
+    env_spec: EnvironmentSpec
+    counters: Counters
+
+    def add_episode(self, episode: Episode, reread: Callable[[], Episode], start: int = 0) -> None:
+        """The decisions before `start` are in replay already. `reread` is for loaders that keep nothing in memory."""
+
+        def reread_rows(rows: slice) -> Step:
+            return _rows_of(self.env_spec.steps_of(reread()), rows)
+
+        steps = self.env_spec.steps_of(episode)
+        for rows in pieces_of(len(episode), piece_size(self.env_spec, self.learner.agent.settings), start):
+            self.learner.loader.add(_rows_of(steps, rows), partial(reread_rows, rows))
+            self.learner.loader.reach(self.counters.steps)
+
+    def add_piece(self, piece: Episode, is_first: bool) -> None:
+        steps = self.env_spec.steps_of(piece)
+        steps.is_first[0] = is_first
+        self.learner.loader.add(steps, lambda: steps)
+        self.learner.loader.reach(self.counters.steps)
 
 
 def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:
@@ -32,7 +61,7 @@ def pieces_of(decisions: int, size: int | None, start: int = 0) -> list[slice]:
     return [slice(first, last + 1) for first, last in itertools.pairwise([*starts, decisions])]
 
 
-def rows_of(steps: Step, rows: slice) -> Step:
+def _rows_of(steps: Step, rows: slice) -> Step:
     if rows.start == 0 and rows.stop >= len(steps.reward):
         return steps
     return Step.from_columns({name: column[rows] for name, column in steps.columns().items()})
