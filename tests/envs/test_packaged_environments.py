@@ -19,6 +19,7 @@ from reverie.datasets.conforming.episodes import env_spec_of_logs
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.results import numbers_in
+from reverie.runs.env_spec_form import check_env_spec
 from reverie.settings import EnvSettings, Settings
 from reverie.setup.compatibility import played_through
 from reverie.setup.resolve import check_same_env_spec, probe
@@ -80,6 +81,14 @@ def test_fractions_declared_as_bytes_are_not_read_as_black():
     stored = json.loads(json.dumps(env_spec_of(showing(0 * frame)).to_json()))
     with pytest.raises(ReverieError, match="Declare them as floats"):
         EnvironmentSpec.from_json(stored).record(frame)
+
+
+def test_a_run_whose_first_frame_was_black_opens_again():
+    stored = json.loads(json.dumps(env_spec_of(showing(np.zeros((32, 32, 3), np.uint8))).to_json()))
+    check_env_spec(stored)
+    stored["observations"][0]["picture"][-1] = "yes"
+    with pytest.raises(ValueError, match="true or false"):
+        check_env_spec(stored)
 
 
 def test_a_run_that_read_codes_as_a_picture_goes_on_doing_so():

@@ -1,4 +1,4 @@
-"""What the interface in settings.json must look like."""
+"""What the environment spec in settings.json must look like. Its key there is "interface"."""
 
 import math
 from typing import Any
@@ -14,7 +14,7 @@ _OBSERVATION = {
     "name": TEXT,
     "path": _PATH,
     "shape": [whole(0)],
-    "picture?": [NUMBER],
+    "picture?": LIST,
     "logged_range?": [NUMBER],
     "categories": [[INTEGER]],
     "cloud?": LIST,
@@ -66,12 +66,12 @@ def check_env_spec(stored: Any) -> None:
 
 
 def _check_observation(stored: dict[str, Any], place: str) -> None:
-    shape = stored["shape"]
-    picture = stored.get("picture")
-    categories = stored["categories"]
-    cloud = stored.get("cloud")
+    shape, categories = stored["shape"], stored["categories"]
+    picture, cloud = stored.get("picture"), stored.get("cloud")
     if picture is not None:
-        has_axes = len(picture) in (2, 3) and whole(0).holds(picture[0]) and picture[0] + 2 <= len(shape)
+        check_form(picture[:3], [NUMBER], f"{place}.picture")
+        check_form(picture[3:], [FLAG], f"{place}.picture")
+        has_axes = len(picture) in (2, 3, 4) and whole(0).holds(picture[0]) and picture[0] + 2 <= len(shape)
         _require(has_axes, f"{place}.picture", "hold the axis of the height within the shape, and the value of white")
     if (levels := stored.get("logged_range")) is not None:
         _require(len(levels) == 2 and levels[0] < levels[1], f"{place}.logged_range", "hold black and then white")
