@@ -10,12 +10,12 @@ Range = tuple[float, float]
 
 # Frames in [0, 1] often overshoot a little.
 PAST_UNIT_RANGE, _OVERSHOOT = 2, 0.05
-# Fractions that stay below this are readings, such as metres of depth, which a few grey levels would ruin.
+# Fractions that stay below this are measurements, such as metres of depth, which a few grey levels would ruin.
 _DIMMEST_WHITE = 32
 CENTRED_WHITES = (0.5, 1.0)
 DEEP_WHITES = (1023, 4095, 16_383, 65_535)
 _FEWEST_GREYS = 8
-# Smaller arrays are grids of codes or readings. Floats are pictures less often than bytes are.
+# Smaller arrays are grids of codes or measurements. Floats are pictures less often than bytes are.
 SMALLEST_BYTE_SIDE, SMALLEST_OTHER_SIDE = 8, 16
 _MOST_CHANNELS, _SURE_SIDE, _SURE_GREY_SIDE = 16, 24, 64
 LARGEST_CODE = 31
@@ -23,12 +23,12 @@ _MOST_KINDS_OF_CELL, _LEAST_SHARE_ALIKE = 48, 0.4
 
 
 def range_of(values: Shaped[np.ndarray, "..."]) -> Range | None:
-    """Going by the values alone. None where they look like readings."""
+    """Going by the values alone. None where they look like measurements."""
     low, high = float(values.min()), float(values.max())
     if values.dtype.kind in "ui":
         return (0, 255) if low >= 0 and high <= 256 else None
     if low < -_OVERSHOOT:
-        # A picture fills much of its range. A field of small readings does not.
+        # A picture fills much of its range. A field of small measurements does not.
         white = next((white for white in CENTRED_WHITES if max(-low, high) <= white + _OVERSHOOT), None)
         return (-white, white) if white and high - low >= white / 2 else None
     if high < PAST_UNIT_RANGE:
@@ -88,5 +88,5 @@ def height_axis_of(shape: tuple[int, ...], smallest_side: int = 0) -> int | None
 
 
 def has_a_pictures_shape(shape: tuple[int, ...]) -> bool:
-    """Where the range is unusual, the shape must leave no doubt: a table of readings has two axes as well."""
+    """Where the range is unusual, the shape must be unambiguous: a table of measurements has two axes as well."""
     return height_axis_of(shape, _SURE_GREY_SIDE if len(shape) == 2 else _SURE_SIDE) is not None

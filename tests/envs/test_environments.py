@@ -16,7 +16,7 @@ from reverie.envs.source import EnvSource
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.envs.spaces.observations import codec_of_rendering, codecs_of_space
-from reverie.envs.spaces.repeat import repeat_for
+from reverie.envs.spaces.timing import repeat_for
 from reverie.envs.stepping.env_pool import batch_of, simulators_of
 from reverie.settings import EnvSettings
 

@@ -13,9 +13,9 @@ PLAY = """
 import os
 given = set(os.environ)
 import numpy as np
-from rigs import fleet_of, random_play
+from rigs import env_pool_of, random_play
 def frames(workers):
-    fleet = fleet_of("InvertedPendulum-v5", pixels=True, action_repeat=1, episode_steps=4, workers=workers)
+    fleet = env_pool_of("InvertedPendulum-v5", pixels=True, action_repeat=1, episode_steps=4, workers=workers)
     episodes = list(random_play(fleet.batch(0, ""), 2))
     fleet.close()
     return np.concatenate([episode.observations["image"] for episode in episodes])
@@ -32,7 +32,7 @@ class Holder(gymnasium.Env):
     def reset(self, *, seed=None, options=None): return self.parts["cart"].reset(seed=seed)
     def step(self, action): return self.parts["cart"].step(action)
     def render(self): return self.parts["cart"].render()
-held = fleet_of(Holder, pixels=True, action_repeat=1, episode_steps=4, workers=0)
+held = env_pool_of(Holder, pixels=True, action_repeat=1, episode_steps=4, workers=0)
 gc.collect()
 episodes = list(random_play(held.batch(0, ""), 2))
 assert np.array_equal(together, np.concatenate([each.observations["image"] for each in episodes]))

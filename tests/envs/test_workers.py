@@ -68,11 +68,11 @@ import os, sys, rigs, importlib, pytest, reverie.envs.stepping.worker_pool as po
 sys.platform, os.fork = "darwin", None
 pool.CAN_FORK = importlib.reload(sys.modules["reverie.envs.stepping.processes"]).CAN_FORK
 sys.platform = "linux"
-batch, infos = rigs.fleet_of(rigs.Slow, workers=1).batch(0, ""), []
+batch, infos = rigs.env_pool_of(rigs.Slow, workers=1).batch(0, ""), []
 list(rigs.random_play(batch, 1, infos))
 assert infos[0][0]["pid"] != os.getpid()
 with pytest.raises(Exception, match="module:Class"):
-    rigs.fleet_of(lambda: rigs.Slow(), workers=1)
+    rigs.env_pool_of(lambda: rigs.Slow(), workers=1)
 """
     done = run_process([sys.executable, "-c", script.replace('"linux"', repr(sys.platform))])
     assert done.returncode == 0, done.stderr
@@ -148,7 +148,7 @@ def test_a_failure_in_one_worker_loses_no_finished_episode(fault, words):
 
 SCRIPT = """
 import os, signal, time
-from rigs import Slow, fleet_of, random_play
+from rigs import Slow, env_pool_of, random_play
 print("started", flush=True)
 class Chatty(Slow):
     def step(self, action):
@@ -156,7 +156,7 @@ class Chatty(Slow):
             os.write(1, b"stuck\\n")
             time.sleep(600)
         return super().step(action)
-batch, infos = fleet_of(Chatty, workers=2).batch(0, ""), []
+batch, infos = env_pool_of(Chatty, workers=2).batch(0, ""), []
 list(random_play(batch, 2, infos))
 pids = [int(each[0]["pid"]) for each in infos]
 for pid in pids:

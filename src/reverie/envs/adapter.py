@@ -32,9 +32,8 @@ class Adapter(gymnasium.Env[Any, Any]):
         # Old Gym's wrappers take any keyword, and pass it to an environment that does not.
         self._keywords = [name for name in self._keywords if accepts(getattr(self.unwrapped, "reset", env.reset), name)]
         spec = getattr(env, "spec", None)
-        self.spec = stand_in_spec(
-            getattr(spec, "id", None) or type(self.unwrapped).__name__, getattr(spec, "max_episode_steps", None)
-        )
+        name = getattr(spec, "id", None) or type(self.unwrapped).__name__
+        self.spec = stand_in_spec(name, getattr(spec, "max_episode_steps", None))
 
     @property
     def unwrapped(self) -> Any:

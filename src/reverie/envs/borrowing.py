@@ -3,10 +3,14 @@
 import contextlib
 import logging
 import os
+import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from importlib.machinery import ModuleSpec, PathFinder
+from pathlib import Path
+from typing import Any, NamedTuple
 
 _variables_lock = threading.RLock()
 
@@ -54,3 +58,32 @@ def logging_and_warnings_kept() -> Iterator[None]:
             is_general = message is None and module is None and category.__module__ == "builtins"
             if is_general and entry not in before:
                 filters.remove(entry)
+
+
+class _LateImports(NamedTuple):
+    """Finds the folder's modules for code in that folder, as when `step` imports one, and for no other code."""
+
+    folder: str
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        callers = (Path(frame.f_code.co_filename) for frame, _ in traceback.walk_stack(sys._getframe()))
+        if path is None and any(caller.is_relative_to(self.folder) for caller in callers):
+            return PathFinder.find_spec(name, [self.folder])
+        return None
+
+
+@contextlib.contextmanager
+def importable(folder: Path) -> Iterator[None]:
+    """Lets a file import the modules beside it. Processes that are started within this inherit the folder too."""
+    entry = str(folder)
+    if _LateImports(entry) not in sys.meta_path:
+        sys.meta_path.append(_LateImports(entry))
+    sys.path.append(entry)
+    try:
+        yield
+    finally:
+        # The caller may have the same folder, and so may the file have added it.
+        for index in reversed(range(len(sys.path))):
+            if sys.path[index] is entry:
+                del sys.path[index]
+                break

@@ -9,6 +9,7 @@ from typing import Any
 
 import gymnasium
 
+from reverie.envs.adapter import Env
 from reverie.envs.borrowing import logging_and_warnings_kept
 from reverie.envs.rendering import opengl
 from reverie.errors import ReverieError
@@ -50,10 +51,8 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
             logger.removeFilter(_is_for_the_user)
 
 
-def _make_to_render(
-    env_id: str, kwargs: dict[str, Any], render_size: int, cheap: bool, backend: str
-) -> gymnasium.Env[Any, Any]:
-    side = max(render_size, _CHEAP_SIDE) if cheap else render_size
+def _make_to_render(env_id: str, kwargs: dict[str, Any], size: int, cheap: bool, backend: str) -> Env:
+    side = max(size, _CHEAP_SIDE) if cheap else size
     camera = {"height": side, "width": side, "camera_id": 0} | kwargs.get("render_kwargs", {})
     kwargs = kwargs | {"render_mode": "rgb_array", "render_kwargs": camera}
     env = gymnasium.make(env_id, **kwargs)

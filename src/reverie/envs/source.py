@@ -11,12 +11,10 @@ import gymnasium
 
 from reverie.envs import dm_control, installed
 from reverie.envs.adapter import Env, accepts, adapt, adapt_within
-from reverie.envs.borrowing import logging_and_warnings_kept
+from reverie.envs.borrowing import importable, logging_and_warnings_kept
 from reverie.envs.errors import environment_errors
-from reverie.envs.neighbours import importable
-from reverie.envs.rendering import sdl
 from reverie.envs.rendering.camera import CLIP_SIZE, rendering_of
-from reverie.envs.rendering.mujoco_renderers import adopt_renderers
+from reverie.envs.rendering.headless import adopt_renderers, video_driver
 from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
@@ -93,8 +91,8 @@ class EnvSource:
                 self._open.pop().close()
 
     def _make_new(self, render_size: int | None, cheap_rendering: bool) -> Env:
-        with environment_errors("start"), sdl.video_driver(), _beside_its_file(self.id or ""):
-            env = self._construct(render_size and max(render_size, _SMALLEST_RENDERING), cheap_rendering)
+        with environment_errors("start"), video_driver(), _beside_its_file(self.id or ""):
+            env = self._construct(max(render_size, _SMALLEST_RENDERING) if render_size else None, cheap_rendering)
         core = getattr(env, "unwrapped", env)
         if any(core is earlier for earlier in self._ever_made):
             raise ReverieError("The function returned the same environment twice. Pass that environment itself.")

@@ -1,6 +1,7 @@
 """A run's tasks: reading and checking them, and an environment that always has one."""
 
 import copy
+import itertools
 import json
 import os
 import re
@@ -27,7 +28,7 @@ def checked_tasks(name: str, given: Any) -> list[Any]:
         given = _read(name, Path(given))
     if isinstance(given, Mapping | bytes | set | frozenset) or not isinstance(given, Iterable):
         raise ReverieError(f"{name} is a {type(given).__name__}. Give a list of tasks, or a file that holds one.")
-    tasks = [task for task, _ in zip(given, range(MOST_TASKS + 1), strict=False)]
+    tasks = list(itertools.islice(given, MOST_TASKS + 1))
     try:
         text = json.dumps(tasks, allow_nan=False, default=lambda each: each.tolist())
     except (AttributeError, TypeError, ValueError, RecursionError):

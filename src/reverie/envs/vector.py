@@ -1,7 +1,10 @@
 """Gymnasium's vector environments, whose copies all step at once and may reset by themselves."""
 
+import copy
+import functools
 import math
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -12,11 +15,12 @@ from gymnasium.vector.utils import concatenate, create_empty_array
 from reverie.envs.adapter import Env, adapt, check_depth, stand_in_spec
 from reverie.envs.errors import environment_errors
 from reverie.envs.rendering.camera import render
-from reverie.envs.rendering.mujoco_renderers import adopt_renderers
+from reverie.envs.rendering.headless import adopt_renderers
 from reverie.envs.spaces.results import Result, flag, newest_frame
 from reverie.envs.spaces.timing import Timing, seconds_or_none, timing_of
-from reverie.envs.vector_copies import keep_last_observations, on_each_copy
 from reverie.errors import ReverieError
+
+_ATTRIBUTE = "_reverie_call"
 
 
 class Vector(gymnasium.Env[Any, Any]):
@@ -39,9 +43,9 @@ class Vector(gymnasium.Env[Any, Any]):
         self._ended: set[int] = set()
         self.timing = _timing_of_copies(env)
         self.dt, self.spec = self.timing.dt, stand_in_spec(_name_of(env), self.timing.episode_steps)
-        on_each_copy(env, adopt_renderers)
+        _on_each_copy(env, adopt_renderers)
         if self.mode == AutoresetMode.SAME_STEP and self.copies is None:
-            on_each_copy(env, keep_last_observations)
+            _on_each_copy(env, _keep_last_observations)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         observations, _ = self.env.reset(seed=seed)
@@ -135,7 +139,7 @@ def _info_of(info: Any, row: int) -> dict[str, Any]:
 
 def _timing_of_copies(env: VectorEnv) -> Timing:
     """With the longest of their limits."""
-    copies = on_each_copy(env, timing_of)
+    copies = _on_each_copy(env, timing_of)
     if not (copies and all(copies)):
         base = env.unwrapped
         limit = getattr(base, "_max_episode_steps", None) or getattr(base, "max_episode_steps", None)
@@ -147,3 +151,37 @@ def _timing_of_copies(env: VectorEnv) -> Timing:
 def _name_of(env: VectorEnv) -> str:
     described = env.unwrapped.envs[0] if isinstance(env.unwrapped, SyncVectorEnv) else env
     return getattr(env.spec or described.spec, "id", None) or type(described.unwrapped).__name__
+
+
+def _on_each_copy(env: VectorEnv, function: Callable[[Any], Any]) -> list[Any]:
+    """What the function returns for each. The list is empty where the copies are no environments of their own."""
+    base = env.unwrapped
+    if isinstance(base, SyncVectorEnv):
+        return [function(each) for each in base.envs]
+    if not isinstance(base, AsyncVectorEnv):
+        return []
+    base.set_attr(_ATTRIBUTE, _in_its_worker)
+    results = base.call(_ATTRIBUTE, function)
+    base.set_attr(_ATTRIBUTE, None)
+    return list(results)
+
+
+def _keep_last_observations(env: Any) -> None:
+    """Gymnasium resets a copy before it reads `final_obs`, so a copy that reuses its arrays would overwrite it."""
+    if getattr(env.step, "func", None) is not _step_and_keep:
+        env.step = functools.partial(_step_and_keep, env.step)
+
+
+def _step_and_keep(step: Callable[[Any], Any], action: Any) -> Any:
+    observation, reward, terminated, truncated, info = step(action)
+    if terminated or truncated:
+        return copy.deepcopy(observation), reward, terminated, truncated, copy.copy(info)
+    return observation, reward, terminated, truncated, info
+
+
+def _in_its_worker(function: Callable[[Any], Any]) -> Any:
+    """Gymnasium's worker calls an attribute without its environment, which is a variable of that worker."""
+    for value in list(sys._getframe(1).f_locals.values()):
+        if not isinstance(value, type) and hasattr(value, "get_wrapper_attr"):
+            return function(value)
+    return None

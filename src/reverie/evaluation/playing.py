@@ -10,7 +10,7 @@ import numpy as np
 from reverie.agents import Agent
 from reverie.core import Episode
 from reverie.envs.stepping.batch import EnvBatch
-from reverie.envs.stepping.trials import Trials
+from reverie.envs.stepping.recorder import Trials
 from reverie.envs.tasks import spread_over
 from reverie.runs.config import RunConfig
 from reverie.runs.metrics import Row

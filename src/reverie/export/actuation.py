@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Shaped
 
-from reverie.envs.spaces.actions import ActionCodec, Part, Values
+from reverie.envs.spaces.action_parts import Part
+from reverie.envs.spaces.actions import ActionCodec, Values
 from reverie.export.ports import Port
 
 Continuous = Float[Array, " continuous"]

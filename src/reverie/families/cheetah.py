@@ -39,4 +39,4 @@ class HalfCheetahVel(HalfCheetahEnv):
         return observation, reward, False, False, {"speed": info["x_velocity"], "speed_error": error}
 
     def _get_obs(self) -> Any:
-        return np.append(super()._get_obs(), [self._speed] * self._shows_task)
+        return np.append(super()._get_obs(), self._speed if self._shows_task else [])

@@ -51,7 +51,8 @@ class Goal2D(gymnasium.Env[Any, Any]):
 
     def render(self) -> UInt8[np.ndarray, "side side 3"]:
         frame = np.full((_SIDE, _SIDE, 3), 255.0)
-        for centre, colour in [(self._goal, (27, 158, 119))] * self._shows_task + [(self._position, (33, 60, 172))]:
+        dots = [(self._goal, (27, 158, 119)), (self._position, (33, 60, 172))]
+        for centre, colour in dots if self._shows_task else dots[1:]:
             across = (np.arange(_SIDE) + 0.5) / _SIDE * 2 * (EDGE + _DOT) - EDGE - _DOT
             inside = _DOT - np.hypot(across - centre[0], across[::-1, None] - centre[1])
             # A soft rim shows movements of less than a pixel.
@@ -67,7 +68,7 @@ class Goal2D(gymnasium.Env[Any, Any]):
         return -distance
 
     def _observation(self) -> Float[np.ndarray, " size"]:
-        return np.concatenate([self._position, *[self._goal] * self._shows_task], dtype=np.float32)
+        return np.concatenate([self._position, self._goal if self._shows_task else []], dtype=np.float32)
 
 
 class SparseGoal2D(Goal2D):

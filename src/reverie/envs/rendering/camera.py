@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.envs.rendering import sdl
-from reverie.envs.rendering.mujoco_renderers import adopt_renderers
+from reverie.envs.rendering.headless import adopt_renderers, video_driver
 from reverie.envs.spaces.frames import Frame, format_of_rendering, resize, without_alpha
 from reverie.envs.spaces.results import newest_frame
 from reverie.quiet import ignoring_warnings
@@ -45,7 +44,7 @@ def render(env: Any) -> Any:
     """What `render` returns, also where there is no screen."""
     # An environment may build a new simulator for each episode, so this is not done only once.
     adopt_renderers(env)
-    with sdl.video_driver(is_first_use=id(env) not in _have_drawn):
+    with video_driver(is_first_use=id(env) not in _have_drawn):
         _have_drawn[id(env)] = env
         return env.render()
 

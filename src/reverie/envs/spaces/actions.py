@@ -5,10 +5,9 @@ Episodes hold one array in the environment's units. The environment gets a membe
 """
 
 import itertools
-import math
 import operator
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -17,40 +16,15 @@ from gymnasium import spaces
 from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Controls
+from reverie.envs.spaces.action_parts import LARGEST_BOUND, Action, Part, parts_of
+from reverie.envs.spaces.nesting import join_keys, nest
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 
-LARGEST_BOUND = 1e6
 MOST_OPTIONS = 4096
 _LARGEST_APPLIED = 10 * LARGEST_BOUND
 
-Action = Shaped[np.ndarray, "..."]
-Path = tuple[str | int, ...]
 Values = Float[np.ndarray, " values"]
-
-
-@dataclass(frozen=True)
-class Part:
-    """One array in an action. A Dict's keys are text in its path, and a Tuple's positions are numbers."""
-
-    path: Path
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...]
-    high: tuple[float, ...]
-    is_choice: bool = False
-    """Each element is one of the whole numbers from low to high, in no order."""
-
-    def member(self, values: Action) -> Any:
-        array = values.astype(self.dtype).reshape(self.shape)
-        return array[()] if self.is_choice else array
-
-    def describe(self) -> str:
-        form = "{{{:g}..{:g}}}" if self.is_choice else "[{:g}, {:g}]"
-        ranges = [form.format(low, high) for low, high in zip(self.low, self.high, strict=True)]
-        count = f"{len(ranges)} choice{'s' * (len(ranges) > 1)}" if self.is_choice else len(ranges)
-        name = f"{'.'.join(map(str, self.path))}: " if self.path else ""
-        return f"{name}{count} in {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}"
 
 
 @dataclass(frozen=True)
@@ -64,7 +38,7 @@ class ActionCodec:
     """A setting that may change between calls, so it is not stored with the rest."""
     logged_names: tuple[str, ...] = ()
     switches: tuple[int, ...] = ()
-    """The places of the amounts that logs showed at two values only. They are given no value between."""
+    """The places of the continuous values that logs showed at two values only. They are given no value between."""
     is_relative: bool = False
     """Logs gave its bounds as ±1, which stand for those of whatever it drives."""
     has_logged_bounds: bool = field(default=False, compare=False)
@@ -72,7 +46,7 @@ class ActionCodec:
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "ActionCodec":
-        parts = tuple(_parts(space, ()))
+        parts = tuple(parts_of(space))
         free = ActionCodec(parts)
         if not free.low.size:
             raise ReverieError(f"The action space {space} is empty. Give the environment something to choose.")
@@ -99,7 +73,7 @@ class ActionCodec:
         return ActionCodec(parts, max_change)
 
     def with_switches(self, places: Sequence[int]) -> "ActionCodec":
-        for place in places if self.max_change else ():
+        for place in places:
             if self.max_change and self.max_change[place] < self.high[place] - self.low[place]:
                 raise ReverieError(
                     f"The logs show {self.names[place] if self.names else 'an action'} only at {self.low[place]:g} and "
@@ -113,7 +87,7 @@ class ActionCodec:
         """Of each value: as the logs name it, or by its keys in a Dict. Other spaces have no names."""
         if self.logged_names or not all(part.path and isinstance(part.path[0], str) for part in self.parts):
             return self.logged_names
-        keys = (element_names(".".join(map(str, part.path)), len(part.low)) for part in self.parts)
+        keys = (element_names(join_keys(part.path), len(part.low)) for part in self.parts)
         return tuple(itertools.chain(*keys))
 
     def resting_at(self, rest_action: tuple[float, ...] | None) -> "ActionCodec":
@@ -161,7 +135,7 @@ class ActionCodec:
         return self.low.shape if self.parts[0].path else self.parts[0].shape
 
     def execute(self, decision: Float[np.ndarray, " action"], previous: Action | None = None) -> Action:
-        """What the actuators do for an agent's decision, as episodes hold it."""
+        """The action that is sent for an agent's decision, as episodes hold it."""
         return self.execute_all(decision[None], [previous])[0]
 
     def execute_all(
@@ -202,7 +176,7 @@ class ActionCodec:
         if not self.parts[0].path:
             return self.parts[0].member(action)
         pieces = zip(self.parts, self._split(action.ravel()), strict=True)
-        return _nested({part.path: part.member(values) for part, values in pieces})
+        return nest({part.path: part.member(values) for part, values in pieces})
 
     def to_agent(self, actions: Shaped[np.ndarray, "rows ..."]) -> Float[np.ndarray, "rows action"]:
         flat, chosen = actions.reshape(len(actions), len(self.low)), self.is_choice
@@ -240,17 +214,6 @@ class ActionCodec:
         return " A table's actions are fitted as amounts. To fit them as choices, give discrete (--discrete)."
 
     def to_json(self) -> dict[str, Any]:
-        parts = [
-            {
-                "path": part.path,
-                "shape": part.shape,
-                "dtype": part.dtype,
-                "low": part.low,
-                "high": part.high,
-                "is_choice": part.is_choice,
-            }
-            for part in self.parts
-        ]
         receiver = {"receiver": self.receiver.to_json()} if self.receiver else {}
         logged = {
             "names": self.logged_names,
@@ -258,25 +221,14 @@ class ActionCodec:
             "is_relative": self.is_relative,
             "has_logged_bounds": self.has_logged_bounds,
         }
-        return {"parts": parts, "max_change": self.max_change} | logged | receiver
+        return {"parts": list(map(asdict, self.parts)), "max_change": self.max_change} | logged | receiver
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "ActionCodec":
-        parts = tuple(
-            Part(
-                tuple(each["path"]),
-                tuple(each["shape"]),
-                each["dtype"],
-                tuple(each["low"]),
-                tuple(each["high"]),
-                each["is_choice"],
-            )
-            for each in stored["parts"]
-        )
         receiver = ActionCodec.from_json(stored["receiver"]) if "receiver" in stored else None
         return ActionCodec(
-            parts,
-            stored["max_change"] and tuple(stored["max_change"]),
+            tuple(map(Part.from_json, stored["parts"])),
+            None if stored["max_change"] is None else tuple(stored["max_change"]),
             receiver,
             logged_names=tuple(stored.get("names", ())),
             switches=tuple(stored.get("switches", ())),
@@ -285,9 +237,8 @@ class ActionCodec:
         )
 
     def _describe_value(self, place: int) -> str:
-        form = (
-            "{{{:g}..{:g}}}" if self.is_choice[place] else "{:g} or {:g}" if place in self.switches else "[{:g}, {:g}]"
-        )
+        continuous = "{:g} or {:g}" if place in self.switches else "[{:g}, {:g}]"
+        form = "{{{:g}..{:g}}}" if self.is_choice[place] else continuous
         return f"{self.names[place] + ': ' if self.names else ''}{form.format(self.low[place], self.high[place])}"
 
     def _snap_switches(self, values: Float[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
@@ -334,50 +285,3 @@ def _within_reach(dtype: np.dtype[Any], wanted: Action, last: Action, reach: Val
         return np.clip(np.rint(wanted), np.ceil(last - reach), np.floor(last + reach)).astype(dtype)
     values = np.clip(wanted, last - reach, last + reach).astype(dtype)
     return np.where(np.abs(values - last) > reach, np.nextafter(values, last.astype(dtype)), values)
-
-
-def _nested(values: Mapping[Path, Any]) -> Any:
-    if () in values:
-        return values[()]
-    keys = dict.fromkeys(path[0] for path in values)
-    children = {key: _nested({path[1:]: each for path, each in values.items() if path[0] == key}) for key in keys}
-    return children if isinstance(next(iter(keys)), str) else tuple(children.values())
-
-
-def _parts(space: spaces.Space[Any], path: Path) -> Iterator[Part]:
-    place = f" at {'.'.join(map(str, path))!r}" if path else ""
-    if path and isinstance(space, spaces.Dict | spaces.Tuple) and not len(space):
-        raise ReverieError(f"The action space has an empty {type(space).__name__}{place}. Remove it.")
-    if isinstance(space, spaces.Dict):
-        if not all(isinstance(key, str) for key in space.spaces):
-            raise ReverieError(f"The Dict of actions{place} has a key that is not text. Rename it, or use a Tuple.")
-        # Sorted, as the order of a Dict's keys has changed between versions of Gymnasium.
-        for key in sorted(space.spaces):
-            yield from _parts(space[key], (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from _parts(part, (*path, index))
-    elif isinstance(space, spaces.Discrete):
-        yield _part(space, path, space.start, space.start + space.n - 1, is_choice=True)
-    elif isinstance(space, spaces.MultiDiscrete):
-        yield _part(space, path, space.start, space.start.astype(int) + space.nvec - 1, is_choice=True)
-    elif isinstance(space, spaces.MultiBinary):
-        yield _part(space, path, np.zeros(space.shape), np.ones(space.shape), is_choice=True)
-    elif not isinstance(space, spaces.Box):
-        raise ReverieError(
-            f"Reverie cannot act in the {type(space).__name__} space{place}. Wrap the environment so that its "
-            "actions are numbers or choices."
-        )
-    elif np.all(np.abs([space.low, space.high], dtype=float) <= LARGEST_BOUND):
-        yield _part(space, path, space.low, space.high, is_choice=False)
-    else:
-        raise ReverieError(
-            f"The action space {space}{place} needs bounds within ±{LARGEST_BOUND:g}. "
-            "Set its low and high to the range that the actuators really have."
-        )
-
-
-def _part(space: spaces.Space[Any], path: Path, low: Any, high: Any, *, is_choice: bool) -> Part:
-    shape = tuple(int(size) for size in space.shape or ())
-    low, high = (tuple(np.asarray(each, float).reshape(math.prod(shape)).tolist()) for each in (low, high))
-    return Part(path, shape, str(space.dtype), low, high, is_choice)

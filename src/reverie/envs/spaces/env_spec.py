@@ -12,8 +12,6 @@ from jaxtyping import Shaped
 
 from reverie.core import LEGAL_MOVES, PLAYER, RATE_TOLERANCE, Episode, Input, Spec, Step
 from reverie.envs.spaces.actions import ActionCodec
-from reverie.envs.spaces.clouds import Cloud
-from reverie.envs.spaces.frames import FrameFormat
 from reverie.envs.spaces.observations import (
     ObservationCodec,
     check_has_clouds,
@@ -23,8 +21,7 @@ from reverie.envs.spaces.observations import (
     split_among,
     texts_in,
 )
-from reverie.envs.spaces.repeat import repeat_of
-from reverie.envs.spaces.timing import timing_of
+from reverie.envs.spaces.timing import repeat_of, timing_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 
@@ -34,6 +31,24 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 FALLBACK_EPISODE_STEPS = 10_000
 LARGEST_REWARD = 1e12
 _PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
+# The fields that settings.json holds under their own names, so none of them can be renamed.
+_STORED_FIELDS = [
+    "image_size",
+    "action_repeat",
+    "dt",
+    "episode_steps",
+    "disturbances",
+    "has_rewards",
+    "angles",
+    "tasks",
+    "masks_moves",
+    "players",
+    "texts",
+    "counts_repeats",
+    "knows_repeat",
+    "packs_vectors",
+]
+_MISSING_IN_FORMAT_1 = {"texts": (), "counts_repeats": False, "knows_repeat": True, "packs_vectors": False}
 
 
 class Arrival(NamedTuple):
@@ -57,10 +72,10 @@ class EnvironmentSpec:
     episode_steps: int | None
     """The longest episode, where that is known."""
     disturbances: tuple[str, ...] = ()
-    """The sensors that measure what acts on the system, and are not predicted."""
+    """The observations that measure what acts on the system, and are not predicted."""
     has_rewards: bool = True
     angles: tuple[tuple[str, tuple[float, ...]], ...] = ()
-    """The sensors that hold unwrapped angles, each with its `Input.periods`."""
+    """The observations that hold unwrapped angles, each with its `Input.periods`."""
     tasks: int = 0
     """How many the run trains on, if its episodes come in trials."""
     masks_moves: bool = False
@@ -86,21 +101,20 @@ class EnvironmentSpec:
                 f"at {timing.episode_steps}. Raise its own limit, such as max_episode_steps in env_kwargs."
             )
         dt, limit = timing.dt, settings.episode_steps or timing.episode_steps
-        codecs = (
-            (codec_of_rendering(frame),) if from_pixels else codecs_of_space(env.observation_space, settings, frame)
-        )
+        space = env.observation_space
+        codecs = (codec_of_rendering(frame),) if from_pixels else codecs_of_space(space, settings, frame)
         check_has_clouds(codecs, settings)
         action_codec = ActionCodec.of_space(env.action_space, settings.max_action_change)
+        repeat = settings.action_repeat or repeat_of(env, action_codec.controls, dt, limit, bool(settings.hardware))
         return EnvironmentSpec(
             from_pixels=from_pixels,
             observation_codecs=codecs,
             action_codec=action_codec,
             image_size=settings.image_size,
-            action_repeat=settings.action_repeat
-            or repeat_of(env, action_codec.controls, dt, limit, bool(settings.hardware)),
+            action_repeat=repeat,
             dt=dt,
             episode_steps=limit,
-            texts=() if from_pixels else texts_in(env.observation_space),
+            texts=() if from_pixels else texts_in(space),
             inner_dt=timing.inner_dt,
         )
 
@@ -126,7 +140,7 @@ class EnvironmentSpec:
 
     @cached_property
     def packs(self) -> dict[str, list[ObservationCodec]]:
-        """Each input that holds several sensors side by side."""
+        """Each input that holds several observations side by side."""
         packs, disturbances = dict[str, list[ObservationCodec]](), set(self.disturbances)
         for each in self.observation_codecs if self.packs_vectors else ():
             if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
@@ -134,7 +148,7 @@ class EnvironmentSpec:
         return packs
 
     def pack(self, inputs: Mapping[str, Any], concatenate: Callable[..., Any] = np.concatenate) -> dict[str, Any]:
-        """From each sensor's input to the agent's."""
+        """From an input for each observation to the agent's inputs."""
         inputs = dict(inputs)
         for name, codecs in self.packs.items():
             if codecs[0].name in inputs:
@@ -142,7 +156,7 @@ class EnvironmentSpec:
         return inputs
 
     def unpack(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
-        """Back under the sensors' own names."""
+        """The inverse of `pack`."""
         inputs = dict(inputs)
         for name in self.packs.keys() & inputs.keys():
             inputs |= split_among(self.packs[name], inputs.pop(name))
@@ -154,7 +168,7 @@ class EnvironmentSpec:
 
     @property
     def seconds_per_row(self) -> float | None:
-        return self.dt and self.dt * self.action_repeat
+        return self.dt * self.action_repeat if self.dt else None
 
     def differing_rates(self, other: "EnvironmentSpec | Episode") -> tuple[float, float, str] | None:
         """How long this one's rows and the other's last, with the unit: seconds where both know them. None if alike."""
@@ -171,25 +185,19 @@ class EnvironmentSpec:
         return {codec.name: codec.record(observation, self.image_size) for codec in self.observation_codecs}
 
     def named_like(self, other: "EnvironmentSpec") -> "EnvironmentSpec":
-        """With the other's sensors, where they read the same: a vector may stand for a table's columns, in order."""
-        codecs = tuple(each.measured_like(other.observation_codecs) for each in self.observation_codecs)
+        """With the other's codecs, where they read the same: a vector may stand for a table's columns, in order."""
+        theirs, packed = other.observation_codecs, replace(self, packs_vectors=other.packs_vectors)
+        codecs = tuple(each.measured_like(theirs) for each in self.observation_codecs)
         if codecs != self.observation_codecs or any(each.cloud for each in codecs):
-            return replace(self, observation_codecs=codecs, packs_vectors=other.packs_vectors)
-        theirs = other.observation_codecs
+            return replace(packed, observation_codecs=codecs)
         are_plain = not any(each.picture or each.categories or each.cloud for each in (*codecs, *theirs))
         has_same_names = {each.name for each in codecs} == {each.name for each in theirs}
         if are_plain and size_of(codecs) == size_of(theirs) and (has_same_names or not codecs[0].path):
-            return replace(
-                self,
-                observation_codecs=other.observation_codecs,
-                disturbances=other.disturbances,
-                angles=other.angles,
-                packs_vectors=other.packs_vectors,
-            )
-        return replace(self, packs_vectors=other.packs_vectors)
+            return replace(packed, observation_codecs=theirs, disturbances=other.disturbances, angles=other.angles)
+        return packed
 
     def timed_like(self, stored: "EnvironmentSpec") -> "EnvironmentSpec":
-        """A run whose timing was measured less fully keeps the one that it learned with."""
+        """Format 1 did not count the repeats of wrappers. Such a run keeps the timing that it learned with."""
         if stored.counts_repeats:
             return self
         dt = stored.dt if stored.dt == self.inner_dt else self.dt
@@ -218,10 +226,10 @@ class EnvironmentSpec:
         """An episode as its T + 1 arrivals."""
         rows = np.arange(len(episode) + 1)
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
-        recorded = episode.observations | episode.disturbances
+        no_action = np.zeros((1, self.action_codec.controls.size), np.float32)
         steps = Step(
-            observation=self._inputs(recorded),
-            action=np.concatenate([self._no_action(), self.action_codec.to_agent(episode.actions)]),
+            observation=self._inputs(episode.observations | episode.disturbances),
+            action=np.concatenate([no_action, self.action_codec.to_agent(episode.actions)]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
             is_terminal=(rows == len(episode)) & episode.terminated,
@@ -232,18 +240,16 @@ class EnvironmentSpec:
         return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
 
     def fits(self, episode: Episode) -> bool:
-        """Whether the episode could have been recorded through this interface."""
-        wanted = {
-            each.name: each.input(self.image_size).shape if each.picture else each.shape
-            for each in self.observation_codecs
-        }
+        """Whether the episode could have been recorded with this spec."""
+        codecs = self.observation_codecs
+        wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in codecs}
         found = {name: rows.shape[1:] for name, rows in (episode.observations | episode.disturbances).items()}
         same_actions = episode.actions.shape[1:] == self.action_codec.shape
         return found == wanted and same_actions and episode.action_repeat == self.action_repeat
 
     def describe(self, has_env: bool = True) -> dict[str, str]:
         held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
-        unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps"
+        unknown = f"no stated limit; cut off at {FALLBACK_EPISODE_STEPS:,} steps" if has_env else ""
         texts = {codec.name: codec.describe(self.image_size) for codec in self.observation_codecs}
         facts = {
             "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
@@ -251,93 +257,36 @@ class EnvironmentSpec:
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.action_codec.describe(),
-            "legal moves": f"those that {LEGAL_MOVES} allows" * self.masks_moves,
-            "players": f"{self.players}, who take turns and share their rewards" * (self.players > 1),
+            "legal moves": f"those that {LEGAL_MOVES} allows" if self.masks_moves else "",
+            "players": f"{self.players}, who take turns and share their rewards" if self.players > 1 else "",
             "rewards": "" if self.has_rewards else "none",
             "action repeat": f"{self.action_repeat}{held}" if self.knows_repeat else "not stated in the logs",
-            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown * has_env,
+            "episode length": f"at most {self.episode_steps:,} steps" if self.episode_steps else unknown,
         }
         return {name: text for name, text in facts.items() if text}
 
     def to_json(self) -> dict[str, Any]:
-        """Spelled out, so that renaming an attribute cannot change the stored form."""
-        return {
-            "from_pixels": self.from_pixels,
-            "observations": [
-                {
-                    "name": codec.name,
-                    "path": codec.path,
-                    "shape": [int(size) for size in codec.shape],
-                    "picture": codec.picture and _stored_picture(codec.picture),
-                    "logged_range": codec.picture and codec.picture.logged,
-                    "categories": codec.categories,
-                    "cloud": codec.cloud and _stored_cloud(codec.cloud),
-                    "codes": codec.are_codes,
-                }
-                for codec in self.observation_codecs
-            ],
-            "actions": self.action_codec.to_json(),
-            "image_size": self.image_size,
-            "action_repeat": self.action_repeat,
-            "dt": self.dt,
-            "episode_steps": self.episode_steps,
-            "disturbances": self.disturbances,
-            "has_rewards": self.has_rewards,
-            "angles": dict(self.angles),
-            "tasks": self.tasks,
-            "masks_moves": self.masks_moves,
-            "players": self.players,
-            "texts": self.texts,
-            "counts_repeats": self.counts_repeats,
-            "knows_repeat": self.knows_repeat,
-            "packs_vectors": self.packs_vectors,
-        }
+        observations = [codec.to_json() for codec in self.observation_codecs]
+        stored = {"from_pixels": self.from_pixels, "observations": observations, "actions": self.action_codec.to_json()}
+        return stored | {key: getattr(self, key) for key in _STORED_FIELDS} | {"angles": dict(self.angles)}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "EnvironmentSpec":
-        codecs = tuple(
-            ObservationCodec(
-                each["name"],
-                tuple(each["path"]),
-                tuple(each["shape"]),
-                each["picture"] and _picture_of(each),
-                tuple((first, count) for first, count in each["categories"]),
-                each.get("cloud") and Cloud(tuple(each["cloud"][0]), tuple(each["cloud"][1]), *each["cloud"][2:]),
-                each.get("codes", False),
-            )
-            for each in stored["observations"]
-        )
-        return EnvironmentSpec(
-            stored["from_pixels"],
-            codecs,
-            ActionCodec.from_json(stored["actions"]),
-            stored["image_size"],
-            stored["action_repeat"],
-            stored["dt"],
-            stored["episode_steps"],
-            tuple(stored["disturbances"]),
-            stored["has_rewards"],
-            tuple((name, tuple(periods)) for name, periods in stored["angles"].items()),
-            stored["tasks"],
-            stored["masks_moves"],
-            stored["players"],
-            texts=tuple(stored.get("texts", ())),
-            counts_repeats=stored.get("counts_repeats", False),
-            knows_repeat=stored.get("knows_repeat", True),
-            packs_vectors=stored.get("packs_vectors", False),
-        )
+        stored = {**_MISSING_IN_FORMAT_1, **stored}
+        values = {key: stored[key] for key in _STORED_FIELDS}
+        values |= {key: tuple(stored[key]) for key in ("disturbances", "texts")}
+        values["angles"] = tuple((name, tuple(periods)) for name, periods in stored["angles"].items())
+        codecs = tuple(map(ObservationCodec.from_json, stored["observations"]))
+        return EnvironmentSpec(stored["from_pixels"], codecs, ActionCodec.from_json(stored["actions"]), **values)
 
     @cached_property
     def _names(self) -> set[str]:
-        """Those of the sensors, if each is found under its own."""
-        return (
-            {each.name for each in self.observation_codecs}
-            if all(each.path == (each.name,) for each in self.observation_codecs)
-            else set()
-        )
+        """Those of the observations, if each is a key of one flat dict."""
+        codecs = self.observation_codecs
+        return {each.name for each in codecs} if all(each.path == (each.name,) for each in codecs) else set()
 
     def _by_name(self, observation: Any) -> Any:
-        """Sensors that logs named also take a lone array, or one vector of all their values in order."""
+        """Observations that logs named may also come as a lone array, or one vector of all their values in order."""
         if not self._names or (type(observation) is dict and observation.keys() >= self._names):
             return observation
         if isinstance(observation, Mapping | tuple):
@@ -358,23 +307,6 @@ class EnvironmentSpec:
     def _inputs(self, recorded: Recorded) -> Recorded:
         inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.observation_codecs)
         return self.pack({name: rows for each in inputs for name, rows in each.items()})
-
-    def _no_action(self) -> Shaped[np.ndarray, "1 action"]:
-        return np.zeros((1, self.action_codec.controls.size), np.float32)
-
-
-def _stored_picture(picture: FrameFormat) -> list[float]:
-    if picture.is_unconfirmed:
-        return [picture.height_axis, picture.white, picture.black, True]
-    return [picture.height_axis, picture.white, *([picture.black] if picture.black else [])]
-
-
-def _picture_of(stored: Mapping[str, Any]) -> FrameFormat:
-    return replace(FrameFormat(*stored["picture"]), logged=stored.get("logged_range") and tuple(stored["logged_range"]))
-
-
-def _stored_cloud(cloud: Cloud) -> list[Any]:
-    return [cloud.low, cloud.high, cloud.voxels, cloud.points_per_voxel]
 
 
 def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:

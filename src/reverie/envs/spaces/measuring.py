@@ -11,19 +11,12 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
 
+from reverie import pictures
 from reverie.envs.adapter import Env
 from reverie.envs.errors import environment_errors
 from reverie.envs.spaces.frames import BlackAtFirst, format_of_space
+from reverie.envs.spaces.nesting import leaves_of
 from reverie.envs.spaces.results import as_numbers, reset_result
-from reverie.pictures import (
-    DEEP_WHITES,
-    LARGEST_CODE,
-    PAST_UNIT_RANGE,
-    are_codes,
-    has_a_pictures_shape,
-    is_faint,
-    range_of,
-)
 
 
 class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
@@ -37,8 +30,8 @@ class _Redeclared(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 def with_pictures_measured(env: Env) -> Env:
-    """The environment is reset only if its space leaves a doubt."""
-    if not _is_ambiguous(env.observation_space):
+    """The environment is reset only if its space is ambiguous."""
+    if not any(_is_ambiguous(part) for _, part in leaves_of(env.observation_space)):
         return env
     with environment_errors("reset"):
         observation, _ = reset_result(env.reset(seed=0))
@@ -46,14 +39,12 @@ def with_pictures_measured(env: Env) -> Env:
 
 
 def _is_ambiguous(space: spaces.Space[Any]) -> bool:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        return any(map(_is_ambiguous, space.values() if isinstance(space, spaces.Dict) else space))
     if not isinstance(space, spaces.Box):
         return False
     if picture := format_of_space(space):
         return not picture.black
     is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
-    return is_unbounded and has_a_pictures_shape(space.shape)
+    return is_unbounded and pictures.has_a_pictures_shape(space.shape)
 
 
 def _measure(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
@@ -69,17 +60,22 @@ def _measure(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
     assert isinstance(space, spaces.Box)
     declared = format_of_space(space)
     if declared and declared.white == 255:
-        if values.shape == space.shape and are_codes(values):
-            return spaces.Box(0, LARGEST_CODE, space.shape, np.uint8)
+        if values.shape == space.shape and pictures.are_codes(values):
+            return spaces.Box(0, pictures.LARGEST_CODE, space.shape, np.uint8)
         if not values.any():
             return BlackAtFirst(0, 255, space.shape, np.uint8)
     if space.dtype == np.uint8 and not np.any(values % 1):
         return space
     found = _corrected_range(values, declared.white if declared else None)
-    if declared and declared.white == DEEP_WHITES[-1] and (peak := values.max()) <= DEEP_WHITES[1]:
+    if declared and declared.white == pictures.DEEP_WHITES[-1] and (peak := values.max()) <= pictures.DEEP_WHITES[1]:
         # The type's own bound says nothing of a camera's depth. Ten bits show by their highlights.
-        found = 0, DEEP_WHITES[0] if 0.75 * DEEP_WHITES[0] < peak <= DEEP_WHITES[0] else DEEP_WHITES[1]
-    if (levels := found or (declared and (declared.black, declared.white))) and is_faint(values[None], levels):
+        found = (
+            0,
+            pictures.DEEP_WHITES[0]
+            if 0.75 * pictures.DEEP_WHITES[0] < peak <= pictures.DEEP_WHITES[0]
+            else pictures.DEEP_WHITES[1],
+        )
+    if (levels := found or (declared and (declared.black, declared.white))) and pictures.is_faint(values[None], levels):
         return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
     if found is None or (declared and found == (declared.black, declared.white)):
         return space
@@ -89,11 +85,11 @@ def _measure(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
 
 def _corrected_range(values: Shaped[np.ndarray, "..."], declared: float | None) -> tuple[float, float] | None:
     """`declared` is the space's white. None leaves the space as it is."""
-    found = range_of(values)
-    if declared not in (None, 1, 255) or (found and found[0] < 0 and not has_a_pictures_shape(values.shape)):
+    found = pictures.range_of(values)
+    if declared not in (None, 1, 255) or (found and found[0] < 0 and not pictures.has_a_pictures_shape(values.shape)):
         return None
-    if values.max() >= PAST_UNIT_RANGE:
-        # Without bounds, fractions up to some other height are a field of readings.
+    if values.max() >= pictures.PAST_UNIT_RANGE:
+        # Without bounds, fractions up to some other height are a field of measurements.
         if declared:
             return (0, 255) if values.min() >= 0 and values.max() <= 255 else None
         return None if np.any(values % 1) else found

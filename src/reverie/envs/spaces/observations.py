@@ -1,8 +1,8 @@
 """From an environment's observations to named arrays, and from those to an agent's inputs."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ from reverie.envs.spaces.frames import (
     resize,
     without_alpha,
 )
+from reverie.envs.spaces.nesting import Keys, join_keys, leaves_of
 from reverie.envs.spaces.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
 from reverie.pictures import DEEP_WHITES, height_axis_of
@@ -34,7 +35,7 @@ class ObservationCodec:
     """One array in an observation: a picture, a point cloud, a set of categories, or plain numbers."""
 
     name: str
-    path: tuple[str | int, ...]
+    path: Keys
     shape: tuple[int, ...]
     picture: FrameFormat | None = None
     categories: tuple[tuple[int, int], ...] = ()
@@ -44,7 +45,7 @@ class ObservationCodec:
     """A grid of small whole numbers. They are kept exactly, as other numbers are."""
 
     def measured_like(self, others: Sequence["ObservationCodec"]) -> "ObservationCodec":
-        """What a first observation decides may differ from one look to the next, so a run's own reading holds."""
+        """What a first observation decides may differ from one look to the next, so a run keeps its own codec."""
         for other in others:
             if self.cloud and other.cloud and other.name == self.name:
                 return replace(self, cloud=other.cloud)
@@ -69,10 +70,8 @@ class ObservationCodec:
         if not self.cloud:
             return {self.name: self.to_input(rows)}
         voxels = np.stack([self.cloud.sample(points).ravel() for points in rows])
-        return {
-            self.name: np.stack([self.cloud.views(points, image_size) for points in rows]),
-            voxels_name(self.name): voxels,
-        }
+        views = np.stack([self.cloud.views(points, image_size) for points in rows])
+        return {self.name: views, voxels_name(self.name): voxels}
 
     def input(self, image_size: int) -> Input:
         if self.picture:
@@ -80,7 +79,7 @@ class ObservationCodec:
         return Input(self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),))
 
     def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
-        """This sensor's part of a raw observation, as episodes hold it. It is always a copy."""
+        """This codec's part of a raw observation, as episodes hold it. It is always a copy."""
         values = self._pick(observation)
         if self.cloud:
             if values.size and (values.ndim < 2 or values.shape[-1] != self.shape[1]):
@@ -118,9 +117,8 @@ class ObservationCodec:
     def describe(self, image_size: int) -> str:
         shape = "x".join(map(str, self.shape)) or "1"
         if self.cloud:
-            bounds = ", ".join(
-                f"[{low:.3g}, {high:.3g}]" for low, high in zip(self.cloud.low, self.cloud.high, strict=True)
-            )
+            ends = zip(self.cloud.low, self.cloud.high, strict=True)
+            bounds = ", ".join(f"[{low:.3g}, {high:.3g}]" for low, high in ends)
             return f"{self.name}: cloud of {self.shape[0]:,} points in {bounds}, read as {self.cloud.voxels**3} voxels"
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
@@ -128,6 +126,31 @@ class ObservationCodec:
         if self.are_codes:
             return f"{self.name}: grid of {shape} codes"
         return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "path": self.path,
+            "shape": [int(size) for size in self.shape],
+            "picture": self.picture.to_json() if self.picture else None,
+            "logged_range": self.picture.logged if self.picture else None,
+            "categories": self.categories,
+            "cloud": list(astuple(self.cloud)) if self.cloud else None,
+            "codes": self.are_codes,
+        }
+
+    @staticmethod
+    def from_json(stored: Mapping[str, Any]) -> "ObservationCodec":
+        picture, logged, cloud = stored["picture"], stored.get("logged_range"), stored.get("cloud")
+        return ObservationCodec(
+            stored["name"],
+            tuple(stored["path"]),
+            tuple(stored["shape"]),
+            replace(FrameFormat(*picture), logged=tuple(logged) if logged else None) if picture else None,
+            tuple((first, count) for first, count in stored["categories"]),
+            Cloud(tuple(cloud[0]), tuple(cloud[1]), *cloud[2:]) if cloud else None,
+            stored.get("codes", False),
+        )
 
     def _channels(self, shape: tuple[int, ...]) -> int:
         assert self.picture
@@ -170,7 +193,8 @@ def codecs_of_space(
 
     `seen` is an observation, from which point clouds get the bounds that the space leaves open.
     """
-    codecs = sorted(_leaves(space, (), settings or EnvSettings(), seen), key=lambda codec: codec.name)
+    found = (_codec_of(part, path, settings or EnvSettings(), seen) for path, part in leaves_of(space))
+    codecs = sorted(filter(None, found), key=lambda codec: codec.name)
     if not codecs:
         holds = "holds only text" if texts_in(space) else "is empty"
         raise ReverieError(f"The observation space {holds}. Observe numbers or pictures, or learn from pixels.")
@@ -187,12 +211,9 @@ def codecs_of_space(
     return tuple(codecs)
 
 
-def texts_in(space: spaces.Space[Any], path: tuple[str | int, ...] = ()) -> tuple[str, ...]:
+def texts_in(space: spaces.Space[Any]) -> tuple[str, ...]:
     """The names of the parts that are text."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        return tuple(name for key, part in parts for name in texts_in(part, (*path, key)))
-    return (".".join(map(str, path)),) if _is_text(space) else ()
+    return tuple(join_keys(path) for path, part in leaves_of(space) if _is_text(part))
 
 
 def _is_text(space: spaces.Space[Any]) -> bool:
@@ -207,7 +228,7 @@ def size_of(codecs: Sequence[ObservationCodec]) -> int:
 def split_among(
     codecs: Sequence[ObservationCodec], values: Shaped[np.ndarray, "*rows values"]
 ) -> dict[str, Shaped[np.ndarray, "..."]]:
-    """One vector stands for the values of all the sensors, in order."""
+    """One vector stands for the values of all the codecs, in order."""
     parts = np.split(values, np.cumsum([math.prod(codec.shape) for codec in codecs])[:-1], axis=-1)
     return {codec.name: part for codec, part in zip(codecs, parts, strict=True)}
 
@@ -226,39 +247,32 @@ def _nesting(value: Any) -> int:
     return 1 + _nesting(value[-1]) if isinstance(value, list) and value else getattr(value, "ndim", 0)
 
 
-def _leaves(
-    space: spaces.Space[Any], path: tuple[str | int, ...], settings: EnvSettings, seen: Any
-) -> Iterator[ObservationCodec]:
-    name = ".".join(map(str, path))
-    if isinstance(space, spaces.Dict):
-        for key, part in space.spaces.items():
-            if not isinstance(key, str | int):
-                raise ReverieError(f"The Dict of observations has the key {key!r}, which is not text. Rename it.")
-            yield from _leaves(part, (*path, key), settings, seen)
-    elif isinstance(space, spaces.Tuple):
-        for index, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, index), settings, seen)
-    elif (name or "state") in settings.point_clouds:
-        yield _cloud(space, ObservationCodec(name or "state", path, ()), settings, seen)
-    elif isinstance(space, spaces.Discrete):
-        yield ObservationCodec(name, path, (), categories=((int(space.start), int(space.n)),))
-    elif isinstance(space, spaces.MultiDiscrete):
+def _codec_of(space: spaces.Space[Any], path: Keys, settings: EnvSettings, seen: Any) -> ObservationCodec | None:
+    """None for a part that is text, or empty."""
+    name = join_keys(path)
+    for key in path:
+        if not isinstance(key, str | int):
+            raise ReverieError(f"The Dict of observations has the key {key!r}, which is not text. Rename it.")
+    if (name or "state") in settings.point_clouds:
+        return _cloud(space, ObservationCodec(name or "state", path, ()), settings, seen)
+    if isinstance(space, spaces.Discrete):
+        return ObservationCodec(name, path, (), categories=((int(space.start), int(space.n)),))
+    if isinstance(space, spaces.MultiDiscrete):
         pairs = zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True)
-        yield ObservationCodec(name, path, space.shape, categories=tuple(pairs))
-    elif isinstance(space, spaces.MultiBinary):
-        yield ObservationCodec(name, path, space.shape)
-    elif _is_text(space):
-        return
-    elif not isinstance(space, spaces.Box):
+        return ObservationCodec(name, path, space.shape, categories=tuple(pairs))
+    if isinstance(space, spaces.MultiBinary):
+        return ObservationCodec(name, path, space.shape)
+    if _is_text(space) or (isinstance(space, spaces.Box) and not math.prod(space.shape)):
+        return None
+    if not isinstance(space, spaces.Box):
         raise ReverieError(
             f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
             "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
         )
-    elif math.prod(space.shape):
-        picture = format_of_space(space)
-        is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
-        are_codes = not picture and is_grid and space.high.max() <= 255
-        yield ObservationCodec(name, path, space.shape, picture, are_codes=bool(are_codes))
+    picture = format_of_space(space)
+    is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
+    are_codes = not picture and is_grid and space.high.max() <= 255
+    return ObservationCodec(name, path, space.shape, picture, are_codes=bool(are_codes))
 
 
 def _cloud(space: spaces.Space[Any], codec: ObservationCodec, settings: EnvSettings, seen: Any) -> ObservationCodec:

@@ -66,7 +66,7 @@ def as_numbers(value: Any) -> Shaped[np.ndarray, "..."] | None:
     try:
         array = np.asarray(on_host(value))
     except (TypeError, ValueError, RuntimeError):
-        # A list may mix numbers with arrays, as when one reading was computed from the action.
+        # A list may mix numbers with arrays, as when one value was computed from the action.
         parts = [as_numbers(part) for part in value] if isinstance(value, list | tuple) else [None]
         whole = [part.ravel() for part in parts if part is not None]
         return np.concatenate(whole) if len(whole) == len(parts) else None

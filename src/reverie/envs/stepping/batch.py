@@ -10,9 +10,8 @@ from jaxtyping import Bool, Float
 
 from reverie.core import Episode, Step
 from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
-from reverie.envs.stepping.recorder import Played, Recorder
+from reverie.envs.stepping.recorder import Played, Recorder, TrialRecorder, Trials
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
-from reverie.envs.stepping.trials import TrialRecorder, Trials
 from reverie.errors import ReverieError
 from reverie.stopwatch import Stopwatch
 
@@ -26,12 +25,10 @@ class EnvBatch(abc.ABC):
         """Rows in the middle of an action's repeat, which take no decision now."""
         self.phase = 0
         """Which set of rows decides now. An episode belongs to one set throughout."""
-        self.last_infos: list[dict[str, float]] = []
+        self.last_row, self.last_infos = 0, list[dict[str, float]]()
         """Of the episode that was last handed over."""
-        self.last_row = 0
-        """Likewise."""
         self._env_spec, self._stopwatch = env_spec, stopwatch
-        self._spec, self._width = env_spec.spec, width
+        self._width = width
 
     @property
     def running(self) -> list[Recorder]:
@@ -52,7 +49,7 @@ class EnvBatch(abc.ABC):
         steps = self._env_spec.steps_for(list(waiting.values())) if waiting else None
         if steps and len(waiting) == self._width:
             return steps
-        batch = self._spec.blank_step(self._width)
+        batch = self._env_spec.spec.blank_step(self._width)
         batch.is_first[:] = batch.starts_belief[:] = True
         columns = batch.columns()
         for name, values in steps.columns().items() if steps else ():
@@ -87,9 +84,6 @@ class EnvBatch(abc.ABC):
         previous = [each.action for each in waiting.values()]
         actions = self._env_spec.action_codec.execute_all(decisions[list(waiting)], previous) if waiting else []
         return {row: self.recorders[row].order_for(action) for row, action in zip(waiting, actions, strict=True)}
-
-    def _record(self, row: int, order: Order, outcome: Outcome) -> Iterator[Episode]:
-        return self._hand_over(row, self.recorders[row].take(order, outcome))
 
     def _hand_over(self, row: int, played: Sequence[Played]) -> Iterator[Episode]:
         for episode, infos in played:

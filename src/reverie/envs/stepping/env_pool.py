@@ -107,10 +107,8 @@ def batch_of(
     stopwatch = stopwatch or Stopwatch()
     if isinstance(simulators, Vector):
         return VectorBatch(simulators, integer_for(seed, purpose, 0), env_spec, stopwatch)
-    seeds = [
-        [integer_for(seed, purpose, index + reset * len(simulators)) for reset in range(_SEEDED_RESETS)]
-        for index in range(len(simulators))
-    ]
+    count = len(simulators)
+    seeds = [[integer_for(seed, purpose, row + at * count) for at in range(_SEEDED_RESETS)] for row in range(count)]
     return IndependentBatch(simulators, seeds, env_spec, width, stopwatch)
 
 

@@ -88,7 +88,7 @@ def steps_to_rest(codec: ActionCodec) -> bool:
 
 
 def describe_resting(codec: ActionCodec) -> str:
-    """So that no command comes as a surprise."""
+    """Tells the user which commands the plant will get between episodes."""
     if not steps_to_rest(codec):
         return "one copy, which is reset after each episode and at any stop"
     rest = ", ".join(f"{value:g}" for value in codec.rest)

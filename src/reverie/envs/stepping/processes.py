@@ -63,7 +63,7 @@ def recipe_for(source: EnvSource, env_spec: EnvironmentSpec) -> dict[str, Any] |
         "kwargs": source.kwargs,
         "tasks": source.tasks[:1],
         "spec": spec,
-        "interface": env_spec.to_json(),
+        "env_spec": env_spec.to_json(),
         "backends": sorted(opengl.proven_backends),
     }
 

@@ -69,7 +69,7 @@ class Simulator(abc.ABC):
     def receive(self) -> Outcome: ...
 
     def rest(self) -> None:  # noqa: B027
-        """No order will follow for a while. Only a real plant minds."""
+        """No order will follow for a while, so a real plant is brought to a safe state."""
 
 
 class LocalSimulator(Simulator):

@@ -1,7 +1,7 @@
 """Recording episodes from a vector environment.
 
 Its copies cannot wait for each other. One that starts an episode in the middle of the others' action repeat therefore
-decides at other times than they do, and one that has no episode to play is stepped with its actuators at rest.
+decides at other times than they do, and one that has no episode to play is stepped with the rest action.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -88,7 +88,7 @@ class VectorBatch(EnvBatch):
             outcome.observation = self._env_spec.record(observations[row])
             if order.film:
                 outcome.frame = clip_frame(observations[row] if from_pixels else try_to_render(self._vector))
-            yield from self._record(row, order, outcome)
+            yield from self._hand_over(row, self.recorders[row].take(order, outcome))
 
 
 def check_can_be_recorded(vector: Vector, from_pixels: bool) -> None:

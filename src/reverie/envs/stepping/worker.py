@@ -36,12 +36,8 @@ def serve_afresh() -> NoReturn:
     if recipe["spec"]:
         spec = EnvSpec.from_json(recipe["spec"])
         gymnasium.registry[spec.id] = spec
-    serve(
-        EnvSource(recipe["id"], recipe["kwargs"], recipe["tasks"]),
-        EnvironmentSpec.from_json(recipe["interface"]),
-        orders,
-        replies,
-    )
+    source = EnvSource(recipe["id"], recipe["kwargs"], recipe["tasks"])
+    serve(source, EnvironmentSpec.from_json(recipe["env_spec"]), orders, replies)
 
 
 def serve(source: EnvSource, env_spec: EnvironmentSpec, orders: IO[bytes], replies: IO[bytes]) -> NoReturn:
@@ -63,9 +59,7 @@ def serve(source: EnvSource, env_spec: EnvironmentSpec, orders: IO[bytes], repli
         os._exit(status)
 
 
-def _reply(
-    message: dict[str, Any], source: EnvSource, env_spec: EnvironmentSpec, simulators: list[LocalSimulator]
-) -> Any:
+def _reply(message: Any, source: EnvSource, env_spec: EnvironmentSpec, simulators: list[LocalSimulator]) -> Any:
     try:
         if "make" in message:
             simulators.append(LocalSimulator(source.make_for(**message["make"]), env_spec))
