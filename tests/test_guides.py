@@ -23,7 +23,7 @@ from reverie.runtime import compiled
 from reverie.settings.options import with_values
 
 DOCS = Path(__file__).parents[1] / "docs"
-GUIDES = [name for name in ("deploying.md", "own-environment.md", "own-logs.md") if (DOCS / name).exists()]
+GUIDES = ["deploying.md", "own-environment.md", "own-logs.md"]
 BLOCK = re.compile(r"^(<!-- not run -->\s+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # `train` ends within its warm-up, as compiling an update takes longer than all the rest of a guide.
 BUDGETS = {"train": {"steps": 1, "minutes": None}, "fit": {"updates": 2, "minutes": None}}
@@ -47,11 +47,15 @@ def reader(tmp_path, monkeypatch):
 
 
 def shrunk(preset):
-    changes = {name: values for name, values in vars(preset).items() if name.startswith(("for_", "without_"))}
-    kept = {
-        name: {key: values[key] for key in values.keys() - {*SMALL, "calibrate"}} for name, values in changes.items()
-    }
-    return replace(preset, settings=with_values(preset.settings, SMALL | {"test_every": 0}), **kept)
+    def without_sizes(changes):
+        return {name: value for name, value in changes.items() if name not in SMALL}
+
+    return replace(
+        preset,
+        settings=with_values(preset.settings, SMALL | {"test_every": 0}),
+        recipes={name: without_sizes(changes) for name, changes in preset.recipes.items()},
+        without_value=without_sizes(preset.without_value),
+    )
 
 
 def with_budget(function, budget):

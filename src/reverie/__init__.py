@@ -1,6 +1,6 @@
 """Reverie learns a model of a system from pixels or sensor readings, and controls it by planning.
 
-The names in `__all__` are the public surface. Every submodule but `fewshot` is internal.
+The names in `__all__` are the public surface. Every submodule but `extend` and `fewshot` is internal.
 """
 
 import importlib
@@ -10,7 +10,7 @@ from reverie.api import fit, load, make_env, read_episodes, train
 from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
-    from reverie import fewshot
+    from reverie import extend, fewshot
     from reverie.core import Episode
     from reverie.metrics import ClassificationMetrics, RegressionMetrics
     from reverie.uncertainty.layer import sample_last_layer
@@ -21,6 +21,7 @@ __all__ = [
     "Episode",
     "RegressionMetrics",
     "ReverieError",
+    "extend",
     "fewshot",
     "fit",
     "load",
@@ -40,8 +41,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name == "fewshot":
-        return importlib.import_module("reverie.fewshot")
+    if name in ("extend", "fewshot"):
+        return importlib.import_module(f"reverie.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'reverie' has no attribute {name!r}")

@@ -13,8 +13,10 @@ from reverie.datasets.options import Reading
 from reverie.distributed.cluster import Cluster, make_room_for_virtual_devices
 from reverie.errors import ReverieError
 from reverie.runtime.interrupts import Interrupts
+from reverie.settings.code import Permission
 from reverie.settings.options import checked_choice, checked_number
 from reverie.setup.budget import Budget
+from reverie.setup.code import codes_in, permission_from
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,6 +39,7 @@ def train(
     *,
     observe: str = "state",
     preset: str = "fast",
+    recipe: str | None = None,
     steps: int | None = None,
     minutes: float | None = None,
     seed: int = 0,
@@ -44,6 +47,7 @@ def train(
     env_kwargs: Mapping[str, Any] | None = None,
     data: "Logs | None" = None,
     init_from: "PathLike | TrainedAgent | None" = None,
+    allow_code: bool = False,
     callback: Callable[[dict[str, float]], Any] | None = None,
     tasks: "Iterable[Any] | PathLike | None" = None,
     test_tasks: "Iterable[Any] | PathLike | None" = None,
@@ -61,6 +65,7 @@ def train(
         env: A Gymnasium id, an environment, or a function or class that makes one.
         observe: "state" for what the environment returns, or "pixels" for its rendered frames alone.
         preset: "fast", "ensemble", "explore", "meld", "planet", "a2c", "ppo", "rainbow" or "rainbow-hanabi".
+        recipe: One of the preset's recipes, such as "latent". By default it is chosen from the problem.
         steps: Environment steps in all, over resumes.
         minutes: Wall time for this call, compilation and report included.
         seed: Fixes the weights, the environments and every sample.
@@ -68,6 +73,7 @@ def train(
         env_kwargs: Keywords for making the environment.
         data: Logs to learn from as well: a path, or episodes.
         init_from: A run, fitted or trained, whose weights this one starts from.
+        allow_code: Import any cell, encoder, planner or loss that the run in `out` or `init_from` names.
         callback: Gets each logged row of metrics, and ends the run by returning False.
         tasks: For "meld": JSON values, or a file of them, each for `reset(options={"task": task})`.
         test_tasks: Others, which only tests are played on.
@@ -77,13 +83,15 @@ def train(
         coordinator: For several processes: "host:port" of process 0. SLURM and Open MPI need none.
         num_processes: How many were started by hand.
         process_id: Which of them this is, from 0.
-        settings: Changes to the preset, named as in `reverie train --help`.
+        settings: Changes to the preset, named as in `reverie train --help-all`. `cell`, `encoder`, `planner` and
+            `losses` take code of your own.
 
     With no limit, training goes on until Ctrl-C, which saves and returns. SIGTERM and SIGHUP save and exit.
     """
     budget = _budget(minutes, steps=steps)
     observe = checked_choice("observe", observe, ("state", "pixels"))
     seed = _checked_seed(seed, callback)
+    permission = permission_from(allow_code, settings)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
     with cluster.join(out) as process_group, Interrupts() as interrupts:
         from reverie.envs.source import EnvSource, function_named
@@ -94,11 +102,12 @@ def train(
         from reverie.training.train_request import Request
 
         episodes = () if data is None else as_episodes(data)
-        request = Request(EnvSource(env, env_kwargs), observe, preset, seed, settings, episodes, _pretrained(init_from))
+        pretrained, permission = _pretrained(init_from, permission)
+        request = Request(EnvSource(env, env_kwargs), observe, preset, recipe, seed, settings, episodes, pretrained)
         request.tasks = None if tasks is None else checked_tasks("tasks", tasks)
         request.test_tasks = None if test_tasks is None else checked_tasks("test_tasks", test_tasks)
         request.relabel = function_named(relabel) if isinstance(relabel, str) else relabel
-        folder = RunFolder.at(_unused_folder(env) if out is None else out)
+        folder = RunFolder.at(_unused_folder(env) if out is None else out, permission)
         snapshot = train_in(folder, request, budget, interrupts, callback, process_group)
     return _finished(snapshot, interrupts)
 
@@ -107,12 +116,14 @@ def fit(
     episodes: "Logs",
     *,
     preset: str = "fast",
+    recipe: str | None = None,
     minutes: float | None = None,
     updates: int | None = None,
     seed: int = 0,
     out: "PathLike | None" = None,
     action_bounds: Any = None,
     init_from: "PathLike | TrainedAgent | None" = None,
+    allow_code: bool = False,
     callback: Callable[[dict[str, float]], Any] | None = None,
     mesh: str | Mapping[str, int] | None = None,
     layout: str | Mapping[str, str] | None = None,
@@ -126,23 +137,26 @@ def fit(
     Args:
         episodes: What `read_episodes` takes or returns, or a list of `Episode`.
         preset: "fast", "ensemble" or "planet".
+        recipe: One of the preset's recipes, such as "latent-logs". By default it is chosen from the logs.
         minutes: Wall time for this call, compilation and report included.
         updates: Updates in all, over resumes.
         seed: Fixes the weights, the held-out episodes and every sample.
         out: The run's folder. The same one resumes; None makes a new one under `runs/`.
         action_bounds: (low, high), each one number or one for each action. By default, the logged range.
         init_from: A run whose weights this one starts from.
+        allow_code: Import any cell, encoder, planner or loss that the run in `out` or `init_from` names.
         callback: Gets each logged row of metrics, and ends the run by returning False.
         mesh: Axes of devices to learn on, such as "data=2,model=2".
         layout: The axis for each of batch, units, members and candidates, such as "batch=data,units=model".
         coordinator: For several processes: "host:port" of process 0. SLURM and Open MPI need none.
         num_processes: How many were started by hand.
         process_id: Which of them this is, from 0.
-        settings: The keywords of `read_episodes`, and changes to the preset, named as in `reverie fit --help`.
+        settings: The keywords of `read_episodes`, and changes to the preset, named as in `reverie fit --help-all`.
 
     With no limit, it ends when the held-out error has stopped falling.
     """
     budget, seed = _budget(minutes, updates=updates), _checked_seed(seed, callback)
+    permission = permission_from(allow_code, settings)
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
     with cluster.join(out) as process_group, Interrupts() as interrupts:
         from reverie.runs.folder import RunFolder
@@ -150,26 +164,32 @@ def fit(
         from reverie.training.fitting import fit_in
 
         reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}
+        pretrained, permission = _pretrained(init_from, permission)
         request = FitRequest(
             as_episodes(episodes, Reading.checked(**reading)),
             preset,
+            recipe,
             seed,
             action_bounds,
-            _pretrained(init_from),
+            pretrained,
             settings,
         )
-        folder = RunFolder.at(_unused_folder("fit") if out is None else out)
+        folder = RunFolder.at(_unused_folder("fit") if out is None else out, permission)
         snapshot = fit_in(folder, request, budget, interrupts, callback, process_group)
     return _finished(snapshot, interrupts)
 
 
-def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAgent":
+def load(
+    run: "PathLike", *, checkpoint: str | int | None = None, allow_code: bool = False, **code: Any
+) -> "TrainedAgent":
     """The agent in one of a run's checkpoints. It needs neither the environment nor the episodes.
 
     Args:
         run: The run's folder.
         checkpoint: "latest", "best", or a step for the nearest that is kept. By default a fit's best, and otherwise
             the latest, unless that has tested clearly worse than the best.
+        allow_code: Import any cell, encoder or planner that the run names. Allow it only for a run that you trust.
+        code: `cell`, `encoder` or `planner`, to stand for the code that the run names. Then nothing else is imported.
     """
     which: Any = checkpoint
     if isinstance(checkpoint, str):
@@ -178,13 +198,15 @@ def load(run: "PathLike", *, checkpoint: str | int | None = None) -> "TrainedAge
         which = checked_number("checkpoint", checkpoint, whole=True, least=0)
     from reverie.runs.folder import RunFolder
 
-    folder = RunFolder.existing(run)
+    folder = RunFolder.existing(run, permission_from(allow_code, code))
     from reverie.inference.snapshot import Snapshot
     from reverie.runs.progress import say
     from reverie.runs.selection import describe_checkpoint
     from reverie.trained import TrainedAgent
 
     snapshot = Snapshot.load(folder, which)
+    for name in code.keys() - (folder.permission.given.keys() & codes_in(snapshot.agent.settings).keys()):
+        raise ReverieError(f"load takes {name} only in place of code that the run was given. Leave it out.")
     say(f"Loaded {describe_checkpoint(snapshot.checkpoint)}")
     return TrainedAgent(snapshot)
 
@@ -277,17 +299,24 @@ def _checked_seed(seed: int, callback: Any) -> int:
     return int(checked_number("seed", seed, whole=True, least=0))
 
 
-def _pretrained(init_from: "PathLike | TrainedAgent | None") -> "Pretrained | None":
+def _pretrained(
+    init_from: "PathLike | TrainedAgent | None", permission: Permission
+) -> "tuple[Pretrained | None, Permission]":
+    """The new run may use the code that comes with the weights."""
     from reverie.inference.snapshot import Snapshot
     from reverie.runs.folder import RunFolder
     from reverie.trained import TrainedAgent
     from reverie.training.pretrained import Pretrained
 
     if init_from is None:
-        return None
-    if isinstance(init_from, TrainedAgent):
-        return Pretrained(init_from._snapshot)
-    return Pretrained(Snapshot.load(RunFolder.existing(init_from)))
+        return None, permission
+    snapshot = (
+        init_from._snapshot
+        if isinstance(init_from, TrainedAgent)
+        else Snapshot.load(RunFolder.existing(init_from, permission))
+    )
+    inherited = {name: code for name, code in codes_in(snapshot.agent.settings).items() if name != "planner"}
+    return Pretrained(snapshot), permission._replace(given={**inherited, **permission.given})
 
 
 def _finished(snapshot: "Snapshot", interrupts: Interrupts) -> "TrainedAgent":

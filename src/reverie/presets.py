@@ -1,91 +1,109 @@
-"""Named settings."""
+"""Named settings. A preset is an agent with its settings, and has a recipe for each kind of problem."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.settings import Settings
+from reverie.settings.declaring import Problem
 from reverie.settings.options import with_values
+
+Changes = dict[str, Any]
+
+_LARGEST_DIRECT_STATE = 256
 
 
 @dataclass(frozen=True)
 class Preset:
     settings: Settings
+    recipes: dict[str, Changes] = field(default_factory=lambda: {"standard": {}})
+    choose: Callable[[Problem, Changes], str] = lambda problem, inherited: "standard"
+    """The recipe for a problem, and for the cell and the learner of any weights that the run starts from."""
     published_repeats: dict[str, int] = field(default_factory=dict)
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
-    for_readings: dict[str, Any] = field(default_factory=dict)
-    """Changes where all that is observed is a few numbers."""
-    for_imagined_latents: dict[str, Any] = field(default_factory=dict)
-    """Changes where the policy learns in a latent cell's imagination, from an environment."""
-    for_replay: dict[str, Any] = field(default_factory=dict)
-    """Changes where the policy learns from real transitions, as it does for several continuous actions."""
-    for_replayed_readings: dict[str, Any] = field(default_factory=dict)
-    for_pictures: dict[str, Any] = field(default_factory=dict)
-    for_turns: dict[str, Any] = field(default_factory=dict)
-    """Changes for a game of several players."""
-    for_logs: dict[str, Any] = field(default_factory=dict)
-    for_logged_readings: dict[str, Any] = field(default_factory=dict)
-    for_noisy_logs: dict[str, Any] = field(default_factory=dict)
-    """Rollouts see through noise. On clean logs of an unstable system under feedback, they teach that it is stable."""
-    without_value: dict[str, Any] = field(default_factory=dict)
+    without_value: Changes = field(default_factory=dict)
     """Changes for planning against a user's reward, where no learned value sees past the horizon."""
 
-    @property
-    def changed_by_problem(self) -> set[str]:
-        return {name for kind, changes in vars(self).items() if kind.startswith("for_") for name in changes}
 
+def _choose_cell(problem: Problem, inherited: Changes) -> str:
+    is_small = not problem.has_pictures and problem.vector_size <= _LARGEST_DIRECT_STATE
+    is_direct = inherited["cell"] == "direct" if "cell" in inherited else is_small
+    return "direct" if is_direct else "latent"
+
+
+def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
+    cell = _choose_cell(problem, inherited)
+    if problem.from_logs:
+        return "direct-noisy-logs" if cell == "direct" and problem.is_noisy else f"{cell}-logs"
+    # Imagination needs less data, but with several actuators the policy finds and exploits the model's errors.
+    has_several_actuators = problem.continuous_actions > 1 and not problem.has_discrete_actions
+    from_replay = inherited["policy_from"] == "replay" if "policy_from" in inherited else has_several_actuators
+    return f"{cell}-replay" if from_replay else cell
+
+
+_DIRECT = {
+    "cell": "direct",
+    "actor_gradient": "step",
+    "horizon": 10,
+    "memory_size": 32,
+    "batch_size": 12,
+    "window": 16,
+    "discount": 0.985,
+    "imagined_rollouts": 48,
+    "imagined_steps": 10,
+    "collect_with_planner": True,
+}
+_REPLAY = {
+    "policy_from": "replay",
+    "batch_size": 16,
+    "window": 12,
+    "updates_per_decision": 0.125,
+    "early_updates": 1000,
+    "exploration_noise": 0.5,
+    "exploration_smoothing": 0.9,
+    "search_after": 30,
+    "eventful_share": 0.25,
+    "rate_halves_after": 2500,
+    "behaviour_learning_rate": 1e-3,
+    "collect_with_planner": False,
+}
+# Logs give a policy no practice, so the planner searches on its own.
+_LOGS = {
+    "frame_detail": 1.0,
+    "coarse_emphasis": 0.0,
+    "balance_colours": False,
+    "buckets": 3,
+    "plan_around_policy": False,
+    "horizon": 10,
+    "candidates": 64,
+    "elites": 8,
+    "iterations": 3,
+}
+_DIRECT_LOGS = {
+    **_DIRECT,
+    **_LOGS,
+    "optimiser": "adam",
+    "learning_rate": 3e-3,
+    "rate_halves_after": 500,
+    "averaged_share": 0.3,
+    "behaviour_learning_rate": 1e-3,
+}
 
 PRESETS = {
     "fast": Preset(
         Settings(),
-        for_readings={
-            "cell": "direct",
-            "actor_gradient": "step",
-            "horizon": 10,
-            "memory_size": 32,
-            "batch_size": 12,
-            "window": 16,
-            "discount": 0.985,
-            "imagined_rollouts": 48,
-            "imagined_steps": 10,
-            "collect_with_planner": True,
+        recipes={
+            "direct": _DIRECT,
+            "direct-replay": _DIRECT | _REPLAY | {"value_weight": 0.0, "discount": 0.98},
+            "latent": {"rate_halves_after": 5000, "averaged_share": 0.1},
+            "latent-replay": _REPLAY,
+            "direct-logs": _DIRECT_LOGS,
+            # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.
+            "direct-noisy-logs": _DIRECT_LOGS | {"window": 48, "rollout_weight": 1.0},
+            "latent-logs": _LOGS,
         },
-        for_imagined_latents={"rate_halves_after": 5000, "averaged_share": 0.1},
-        for_replay={
-            "policy_from": "replay",
-            "batch_size": 16,
-            "window": 12,
-            "updates_per_decision": 0.125,
-            "early_updates": 1000,
-            "exploration_noise": 0.5,
-            "exploration_smoothing": 0.9,
-            "search_after": 30,
-            "eventful_share": 0.25,
-            "rate_halves_after": 2500,
-            "behaviour_learning_rate": 1e-3,
-            "collect_with_planner": False,
-        },
-        for_replayed_readings={"value_weight": 0.0, "discount": 0.98},
-        # Logs give a policy no practice, so the planner searches on its own.
-        for_logs={
-            "frame_detail": 1.0,
-            "coarse_emphasis": 0.0,
-            "balance_colours": False,
-            "buckets": 3,
-            "plan_around_policy": False,
-            "horizon": 10,
-            "candidates": 64,
-            "elites": 8,
-            "iterations": 3,
-        },
-        for_logged_readings={
-            "optimiser": "adam",
-            "learning_rate": 3e-3,
-            "rate_halves_after": 500,
-            "averaged_share": 0.3,
-            "behaviour_learning_rate": 1e-3,
-        },
-        for_noisy_logs={"window": 48, "rollout_weight": 1.0},
+        choose=_choose_for_fast,
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(
@@ -145,7 +163,8 @@ PRESETS["meld"] = Preset(
             "test_every": 10_000,
         },
     ),
-    for_readings={"cell": "direct", "memory_size": 48},
+    recipes={"direct": {"cell": "direct", "memory_size": 48}, "latent": {}},
+    choose=_choose_cell,
     without_value=PRESETS["fast"].without_value,
 )
 PRESETS |= {
@@ -166,25 +185,22 @@ _ON_POLICY = _MODEL_FREE | {
     "clip_norm": 1.0,
     "averaged_share": 0.1,
 }
-PRESETS["a2c"] = Preset(
-    with_values(
-        Settings(agent="on_policy"),
-        _ON_POLICY
-        | {
-            "unroll": 16,
-            "epochs": 1,
-            "minibatches": 1,
-            "clip_ratio": 0.0,
-            "learning_rate": 4e-3,
-            "rate_halves_after": 1000,
-        },
-    ),
-    for_pictures={"recurrent": True},
-)
-PRESETS["ppo"] = Preset(
-    with_values(Settings(agent="on_policy"), _ON_POLICY | {"learning_rate": 1.5e-3, "rate_halves_after": 4000}),
-    for_pictures={"recurrent": True},
-)
+_A2C = {
+    "unroll": 16,
+    "epochs": 1,
+    "minibatches": 1,
+    "clip_ratio": 0.0,
+    "learning_rate": 4e-3,
+    "rate_halves_after": 1000,
+}
+PRESETS |= {
+    name: Preset(
+        with_values(Settings(agent="on_policy"), _ON_POLICY | changes),
+        recipes={"standard": {}, "recurrent": {"recurrent": True}},
+        choose=lambda problem, _: "recurrent" if problem.has_pictures else "standard",
+    )
+    for name, changes in {"a2c": _A2C, "ppo": {"learning_rate": 1.5e-3, "rate_halves_after": 4000}}.items()
+}
 PRESETS["rainbow"] = Preset(
     with_values(
         Settings(agent="rainbow"),
@@ -200,7 +216,11 @@ PRESETS["rainbow"] = Preset(
             "averaged_share": 0.1,
         },
     ),
-    for_turns={"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64, "hidden_size": 256},
+    recipes={
+        "standard": {},
+        "turns": {"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64, "hidden_size": 256},
+    },
+    choose=lambda problem, _: "turns" if problem.players > 1 else "standard",
 )
 PRESETS["rainbow-hanabi"] = Preset(
     with_values(
@@ -228,7 +248,7 @@ PRESETS["rainbow-hanabi"] = Preset(
 )
 
 
-MODEL_SIZES: dict[str, dict[str, Any]] = {
+MODEL_SIZES: dict[str, Changes] = {
     name: {
         "cell": "transformer",
         "memory_size": width,

@@ -15,6 +15,7 @@ from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.inference.goals import examples_of, seeking
 from reverie.inference.policy import Policy
 from reverie.inference.snapshot import Snapshot
+from reverie.models.world_model import WorldModel
 from reverie.runtime.compiled import Actor
 from reverie.settings.options import OPTIONS, checked_choice, checked_number
 
@@ -37,12 +38,17 @@ class TrainedAgent:
         """Environment steps collected when these weights were saved."""
         return self._snapshot.checkpoint.steps
 
+    @property
+    def world_model(self) -> WorldModel:
+        """The learned model as an Equinox module, to take gradients through or to build on."""
+        return self._snapshot.agent.world_model(self._snapshot.state)
+
     def policy(
         self,
         seed: int = 0,
         *,
         deterministic: bool = True,
-        planner: str | bool | None = None,
+        planner: str | bool | Callable[..., Any] | None = None,
         reward_fn: Callable[..., Any] | None = None,
         setpoint: Any = None,
         goal: Any = None,
@@ -53,7 +59,7 @@ class TrainedAgent:
         Args:
             seed: Fixes the planner's samples.
             deterministic: False adds training's exploration noise.
-            planner: "cem", "mppi" or "policy"; None follows the run.
+            planner: "cem", "mppi", "policy" or a planner of your own. None follows the run.
             reward_fn: What to plan for in place of the learned reward. It takes a dict of predicted observations,
                 optionally the actions that led to them, and optionally the setpoint.
             setpoint: The first value of `policy.setpoint`, which may change at any time.
@@ -74,6 +80,7 @@ class TrainedAgent:
                 raise ReverieError("reward_fn and goal each say what to plan for. Give one of them.")
             reward = UserReward(reward_fn, setpoint)
             snapshot = self._snapshot.without_value("reward_fn", planner, planning)
+            snapshot.check_samples_plans("reward_fn")
             actor = CustomRewardActor(snapshot.agent, snapshot.env_spec, reward, seed, explore=explore)
             return Policy(actor, snapshot.state, snapshot.env_spec, reward, has_logged_bounds=is_fit)
         if goal is not None:

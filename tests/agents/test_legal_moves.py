@@ -88,7 +88,7 @@ def test_imagination_takes_the_likeliest_option_where_none_seems_legal():
     _, state = agent_for("guided")
     model = predicting(state, [0.1, 0.3, 0.2, 0.9, 0.8]).model
     noise, last = np.random.default_rng(0).normal(size=(2, 50, 6)), jnp.zeros((50, 6))
-    given = model, state.behaviour, model.dynamics.initial(50), last, last == 0, noise, jnp.zeros((2, 50, 2))
+    given = model, state.actor_critic, model.dynamics.initial(50), last, last == 0, noise, jnp.zeros((2, 50, 2))
     tried = np.asarray(jax.jit(roll_out)(*given).actions)[..., 1:].any(axis=1)
     np.testing.assert_array_equal(tried, [[1, 1, 1, 1, 1], [0, 1, 0, 1, 1]])
 
@@ -106,8 +106,8 @@ def test_a_policy_learns_nothing_about_an_option_that_is_never_legal(name):
     state, batch = predicting(state, 100 * NOW - 50), random_batch(agent.spec, [4, 2, 4, 3])
     batch.steps.observation["action_mask"][:] = NOW
     batch = batch._replace(steps=agent.spec.with_turns(batch.steps))
-    before, carry = np.array(state.behaviour.actor.output.bias), agent.first_update_carry(state)
+    before, carry = np.array(state.actor_critic.actor.output.bias), agent.first_update_carry(state)
     for count in range(3):
         state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
     assert all(np.isfinite(value).all() for value in metrics.values())
-    np.testing.assert_array_equal((state.behaviour.actor.output.bias != before)[1:4], NOW[:3])
+    np.testing.assert_array_equal((state.actor_critic.actor.output.bias != before)[1:4], NOW[:3])

@@ -9,7 +9,7 @@ from toys import Additive
 
 import reverie
 from reverie.cli.main import main
-from reverie.settings.options import OPTIONS
+from reverie.settings.options import OPTIONS, USUAL_NAMES
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def test_reading_data_and_environments_needs_no_jax(finished_run):
 
 def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
     with pytest.raises(SystemExit) as leaving:
-        main(["train", "--help"])
+        main(["train", "--help-all"])
     text, manual = capsys.readouterr().out, (Path(__file__).parents[2] / "docs/settings.md").read_text()
     assert leaving.value.code == 0
     assert [
@@ -44,7 +44,18 @@ def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
         for name in OPTIONS.keys() - {"holdout", "find_angles", "rescan_seconds"}
         if f"--{name.replace('_', '-')}" not in text
     ] == []
-    assert [name for name in OPTIONS if f"| `{name}` |" not in manual] == []
+    rows = {line.split("`")[1]: line for line in manual.splitlines() if line.startswith("| `")}
+    assert [name for name, option in OPTIONS.items() if option.meaning not in rows[name]] == []
+    assert [usual for usual, name in USUAL_NAMES.items() if f"`{usual}`" not in rows[name]] == []
+
+
+@pytest.mark.parametrize(("command", "usual"), [("train", "--observe"), ("fit", "--actions")])
+def test_the_plain_help_is_short(command, usual, capsys):
+    with pytest.raises(SystemExit):
+        main([command, "--help"])
+    text = capsys.readouterr().out
+    assert usual in text and "--help-all" in text and "--free-nats" not in text
+    assert text.count("\n") < 70
 
 
 def test_only_the_flags_that_are_given_reach_train(monkeypatch):
@@ -55,7 +66,7 @@ def test_only_the_flags_that_are_given_reach_train(monkeypatch):
     assert calls == [
         given
         | {"observe": "state", "preset": "fast", "steps": None, "seed": 0, "out": None, "data": None, "init_from": None}
-        | {"tasks": None, "test_tasks": None, "relabel": None}
+        | {"recipe": None, "allow_code": False, "tasks": None, "test_tasks": None, "relabel": None}
         | dict.fromkeys(("mesh", "layout", "coordinator", "num_processes", "process_id"))
     ]
 
@@ -93,6 +104,8 @@ def test_info_counts_data_and_parameters(finished_run, output):
         (["train"], "ENV"),
         (["train", "X", "--stps", "3"], "--steps"),
         (["train", "X", "--steps", "many"], "many"),
+        (["train", "X", "--seq-len", "3"], "Use window"),
+        (["train", "X", "--losses", '{"smooth": "toys:smooth"}'], "has no weight"),
         (["train", "X", "--env-kwargs", "g=9"], "not a JSON object"),
         (["eval", "nowhere"], "nowhere does not exist"),
         (["eval", ".", "--episodes", "0"], "at least 1"),

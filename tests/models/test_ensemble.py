@@ -191,7 +191,7 @@ def test_a_weight_on_disagreement_makes_the_collector_plan():
     env_spec = probe(gymnasium.make("toys:Additive-v0"), Settings(), "state")
     preset = PRESETS["ensemble"]
     plans = [
-        resolve_settings(preset, preset.settings, env_spec, {}, options).behaviour.collect_with_planner
+        resolve_settings(preset.settings, env_spec, options).behaviour.collect_with_planner
         for options in ({}, {"disagreement_weight": 1.0})
     ]
     assert plans == [False, True]

@@ -14,8 +14,10 @@ from reverie.core import Controls, Input, Position, Spec
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics.base import Belief, floored_kl
 from reverie.models.learning import first_optimiser, learn_model
+from reverie.models.loss import weighted
+from reverie.models.objectives.batches import Memory, ModelBatch
 from reverie.models.objectives.overshooting import overshooting_losses
-from reverie.models.objectives.total import Memory, model_loss
+from reverie.models.objectives.total import model_loss
 from reverie.settings import LearningSettings, LossSettings, ModelSettings, Settings
 
 LENGTHS, LATENT, KEY = [5, 2, 4], 4, jax.random.key(0)
@@ -29,9 +31,14 @@ CELLS = [(t, window) for window, length in enumerate(LENGTHS) for t in range(len
 
 
 @partial(jax.jit, static_argnums=3)
-def loss_of(*arguments):
-    loss = model_loss(*arguments)
-    return loss.total, (loss.posteriors, loss.metrics)
+def loss_of(model, batch, key, settings):
+    loss = model_loss(model, ModelBatch(batch, batch), key, Settings(loss=settings))
+    return sum(weighted(loss.terms, Settings(loss=settings)).values()), (loss.posteriors, loss.metrics)
+
+
+def test_a_term_with_no_weight_is_an_error():
+    with pytest.raises(ValueError, match="'novel' has no weight"):
+        weighted({"reward": jnp.ones(()), "novel": jnp.ones(())}, Settings())
 
 
 def kl(mean, std, other_mean, other_std):

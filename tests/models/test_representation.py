@@ -10,10 +10,12 @@ from scipy.special import logsumexp
 from reverie.core import Controls, Input, Position, Spec
 from reverie.models import learning
 from reverie.models.assembly import build_world_model
+from reverie.models.objectives.batches import Memory, prepare_batch
 from reverie.models.objectives.contrastive import Queue, contrastive_loss
 from reverie.models.objectives.gating import gated
 from reverie.models.objectives.ranking import ranking_loss
 from reverie.models.objectives.reconstruction import balancing_weights
+from reverie.models.objectives.total import model_loss
 from reverie.models.objectives.windows import Windows, in_views, resampled, with_shifted_frames
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.naming import named_arrays
@@ -106,14 +108,15 @@ def test_an_unshifted_target_shares_the_inputs_noise(monkeypatch):
     settings = with_values(Settings(), TINY | {"networks": "planet", "frame_shift": 3, "decode_shifted": False})
     model, batch = build_world_model(np.random.default_rng(0), spec, settings), random_batch(spec, [2] * 4)
 
-    def stop(_, given, settings):
-        calls.extend(np.asarray(each["image"]) for each in (given.inputs, given.targets))
+    def stop(_, embeddings, given, settings):
+        calls.extend(np.asarray(each["image"]) for each in (given.observations, given.targets))
         raise StopIteration
 
     monkeypatch.setattr("reverie.models.objectives.total.elbo_terms", stop)
-    optimiser, memory = learning.first_optimiser(model, settings.learning), learning.first_memory(model, settings)
+    memory = Memory.first(model, settings)
+    model, inputs = prepare_batch(model, batch, memory, KEY, Position(), settings)
     with pytest.raises(StopIteration):
-        learning.learn_model(model, optimiser, memory, batch, KEY, Position(), settings, only_watches=True)
+        model_loss(model, inputs, KEY, settings)
     (seen, its_noise), (target, same_noise) = (np.divmod(32 * (each + 0.5), 1) for each in calls)
     np.testing.assert_array_equal(target, batch.steps.observation["image"] // 8)
     assert not np.array_equal(seen, target)
@@ -124,7 +127,7 @@ def test_all_the_objectives_combine_with_an_ensemble():
     objectives = {"frame_shift": 1, "views": 2, "contrastive_weight": 1, "ranking_weight": 1, "balance_pixels": True}
     settings = with_values(Settings(), TINY | objectives | {"gate_gradients": True, "members": 2, "carry_belief": True})
     first = model = build_world_model(np.random.default_rng(0), SPEC, settings)
-    optimiser, memory = learning.first_optimiser(model, settings.learning), learning.first_memory(model, settings)
+    optimiser, memory = learning.first_optimiser(model, settings.learning), Memory.first(model, settings)
     learn, rows = jax.jit(learning.learn_model, static_argnums=6), []
     for number in range(150):
         arguments = random_batch(SPEC, [4, 4]), jax.random.key(number), Position(), settings

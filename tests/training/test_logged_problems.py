@@ -19,6 +19,7 @@ from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.measuring import with_pictures_measured
 from reverie.envs.spaces.observations import codecs_of_space
 from reverie.evaluation.holdout import choose_held_out
+from reverie.models.objectives.batches import ModelBatch
 from reverie.models.objectives.total import model_loss
 from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.fonts import fonts_for
@@ -174,7 +175,7 @@ def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path)
     for last in (0.0, 5.0):
         first.observations["x"] = np.append(first.observations["x"][:-1], last)
         batch = jax.device_put(pad_windows([pack_steps(snapshot.env_spec.steps_of(first))], 12))
-        losses.append(model_loss(model, batch, jax.random.key(0), snapshot.agent.settings.loss).total)
+        losses.append(model_loss(model, ModelBatch(batch, batch), jax.random.key(0), snapshot.agent.settings).terms)
     assert losses[0] == losses[1]
 
 

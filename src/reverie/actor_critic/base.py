@@ -1,4 +1,4 @@
-"""What every behaviour is: a policy and a value on the world model's features, with a way to learn them."""
+"""A policy and a value on the world model's features, with a way to learn them."""
 
 from abc import abstractmethod
 from typing import Any
@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Controls
 from reverie.models.disagreement import aim
-from reverie.models.objectives.total import Metrics
+from reverie.models.loss import Metrics
 from reverie.models.world_model import Features, PosteriorBatch, WorldModel
 from reverie.nn.heads import Numbers
 from reverie.ops.controls import Actions, Legal, by_kind, likeliest, only_legal
@@ -47,10 +47,6 @@ class ActorCritic(eqx.Module):
     def first_carry(self, features: int, rows: int) -> Any:
         """What `update` starts from, for batches of up to so many rows."""
         return None
-
-    def terms_for_model(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Metrics:
-        """What the behaviour adds to the world model's loss, as a function of the posteriors."""
-        return {}
 
     def action(self, features: Features, legal: Legal = None) -> Actions:
         return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, self.drive(features)[0], legal))

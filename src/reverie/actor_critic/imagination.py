@@ -11,7 +11,7 @@ from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.rollouts import outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
-from reverie.models.objectives.total import Metrics
+from reverie.models.loss import Metrics
 from reverie.models.world_model import Features, PosteriorBatch, WorldModel, merge_time
 from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP

@@ -1,6 +1,6 @@
 """An actor and action values that learn from real transitions (TD3: Fujimoto et al., 2018), on the model's features.
 
-A small model gets contacts wrong, and a policy that practises in it learns its errors. A lesson here costs a sixth
+A small model gets contacts wrong, and a policy that practises in it learns its errors. A step here costs a sixth
 of an update of the model, so the latest features are kept and used several times. Normalised layers keep the values
 stable without target networks (Gallici et al., 2025).
 """
@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_in
 from reverie.core import Controls
-from reverie.models.objectives.total import Metrics
+from reverie.models.loss import Metrics
 from reverie.models.world_model import Features, PosteriorBatch
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP
@@ -60,17 +60,11 @@ class ReplayedActorCritic(ActorCritic):
     def first_carry(self, features: int, rows: int) -> LatentBuffer:
         return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size)
 
-    def terms_for_model(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Metrics:
-        """The critics' error, so that the features keep what matters to the task even where it covers few pixels.
-
-        With the log, it pulls no harder where the value is hard to predict.
-        """
-        if not settings.value_weight:
-            return {}
+    def log_value_error(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Float[Array, ""]:
+        """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
         fresh = transitions_in(posterior_batch, self.controls, settings)
         errors = self._errors(fresh, jnp.zeros_like(fresh.action))
-        weights = fresh.weight * fresh.importance
-        return {"value": settings.value_weight * jnp.log(jnp.average(errors, weights=weights) + _SMALL_ERROR)}
+        return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR)
 
     def update(
         self,

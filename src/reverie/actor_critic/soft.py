@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.transitions import LatentBuffer, Transitions
 from reverie.core import Controls
-from reverie.models.objectives.total import Metrics
+from reverie.models.loss import Metrics
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored

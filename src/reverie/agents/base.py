@@ -13,14 +13,14 @@ from reverie.core import Batch, DataNeeds, Position, Spec, Step
 from reverie.errors import ReverieError
 from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
-from reverie.models.learning import first_memory
+from reverie.models.objectives.batches import Memory
 from reverie.models.world_model import WorldModel
 from reverie.nn.layout import Layout
 from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.optim.schedules import scheduled
-from reverie.planners import PLANNERS, Planner
-from reverie.planners.base import MakeLegal
+from reverie.planners import build_planner
+from reverie.planners.base import BasePlanner, MakeLegal
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 
@@ -28,7 +28,7 @@ Actions = Float[Array, "envs action"]
 Metrics = dict[str, Float[Array, "..."]]
 
 NO_MODEL = "This agent learns no model, so it cannot forecast or plan. For that, train with the preset fast."
-_RANDOM_CHOICES_PER_NOISE = 1 / 3
+_EPSILON_PER_NOISE = 1 / 3
 
 
 class Decision(NamedTuple):
@@ -73,7 +73,7 @@ class Agent(ABC):
 
     def first_update_carry(self, state: Any) -> Any:
         """What updates hand on to each other and no checkpoint holds."""
-        return first_memory(self.world_model(state), self.settings)
+        return Memory.first(self.world_model(state), self.settings)
 
     @abstractmethod
     def update(
@@ -99,8 +99,8 @@ class Agent(ABC):
         """The planner's part of `act`, in one environment. The candidates are actions, as [horizon, count, action]."""
 
     @property
-    def planner(self) -> Planner:
-        return PLANNERS[self.settings.planner.planner](self.settings.planner, self.spec.controls, self.layout)
+    def planner(self) -> BasePlanner:
+        return build_planner(self.settings.planner, self.spec.controls, self.layout)
 
     @property
     def layout(self) -> Layout:
@@ -120,21 +120,21 @@ class Agent(ABC):
         noises: Float[Array, "2 envs action"],
         explore: Float[Array, "..."] | None,
     ) -> Actions:
-        """Legal, within bounds and within reach of the last. One noise moves it; the other picks random choices."""
+        """The action to send: legal, within its bounds and rate limits, and with any exploration noise."""
         controls = self.spec.controls
         if explore is None:
             return within_reach(controls, best_legal(controls, wanted, legal), last)
         std = explore * self.settings.learning.exploration_noise
 
-        def amount(values: Array, noise: Array, _: Array) -> Array:
+        def continuous(values: Array, noise: Array, _: Array) -> Array:
             return jnp.clip(values + std * noise, -1, 1)
 
-        def choice(shares: Array, noise: Array, luck: Array) -> Array:
-            is_random = jax.scipy.special.ndtr(luck[..., :1]) < _RANDOM_CHOICES_PER_NOISE * std
+        def discrete(shares: Array, noise: Array, luck: Array) -> Array:
+            is_random = jax.scipy.special.ndtr(luck[..., :1]) < _EPSILON_PER_NOISE * std
             return likeliest(jnp.where(is_random, noise, shares))
 
         wanted, noise = only_legal(controls, wanted, legal), only_legal(controls, noises[0], legal)
-        return within_reach(controls, by_kind(controls, amount, choice, wanted, noise, noises[1]), last)
+        return within_reach(controls, by_kind(controls, continuous, discrete, wanted, noise, noises[1]), last)
 
 
 class ModelFreeAgent(Agent):

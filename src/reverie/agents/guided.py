@@ -1,4 +1,7 @@
-"""The default agent: a planner guided by a policy and a value that are learned on the model."""
+"""The default agent: a world model, a policy and a value on its features, and a planner that the two guide.
+
+`update` goes from a batch to new weights, and `act` from an observation to an action. docs/method.md has the equations.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -12,16 +15,19 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic import ACTOR_CRITICS, ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
+from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.agents.exploration import Exploration
 from reverie.core import Batch, Controls, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.learning import first_optimiser, learn_model
-from reverie.models.objectives.total import Memory
+from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
+from reverie.models.loss import weighted
+from reverie.models.objectives.batches import Memory, prepare_batch
+from reverie.models.objectives.total import Loss, model_loss
 from reverie.models.predictions import predict_steps
-from reverie.models.world_model import WorldModel
+from reverie.models.world_model import Networks, WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import discounted_return
@@ -29,15 +35,15 @@ from reverie.ops.transforms import select_rows
 from reverie.optim.optimiser import OptimiserState
 from reverie.optim.schedules import scheduled
 
-# In standard deviations of the policy's noise.
+# The most that a plan may leave the policy, in standard deviations of its noise.
 _NOISE_REACH = 2.0
 
 
 class State(eqx.Module):
     model: WorldModel = stored("model")
     model_optimiser: OptimiserState = stored("model_optimiser")
-    behaviour: ActorCritic = stored("behaviour/weights")
-    behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
+    actor_critic: ActorCritic = stored("behaviour/weights")
+    actor_critic_optimiser: OptimiserState = stored("behaviour_optimiser")
 
 
 class Carry(NamedTuple):
@@ -48,7 +54,8 @@ class Carry(NamedTuple):
 
 class UpdateCarry(NamedTuple):
     model: Memory
-    behaviour: Any
+    buffer: Any
+    """The latest transitions, for an actor-critic that learns from replay."""
 
 
 @final
@@ -56,32 +63,60 @@ class GuidedAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         sizes = model.dynamics.feature_size, self.settings.model.hidden_size
-        behaviour = ACTOR_CRITICS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
-        moments = optimiser_for(self.settings).init(behaviour)
-        return State(model, first_optimiser(model, self.settings.learning), behaviour, moments)
+        actor_critic = ACTOR_CRITICS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
+        moments = optimiser_for(self.settings).init(actor_critic)
+        return State(model, first_optimiser(model, self.settings.learning), actor_critic, moments)
 
     def first_update_carry(self, state: State) -> UpdateCarry:
         rows = (self.needs.window - 1) * self.settings.learning.batch_size
-        for_behaviour = state.behaviour.first_carry(state.model.dynamics.feature_size, rows)
-        return UpdateCarry(super().first_update_carry(state), for_behaviour)
+        buffer = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows)
+        return UpdateCarry(super().first_update_carry(state), buffer)
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry, position: Position
     ) -> tuple[State, Metrics, UpdateCarry]:
-        settings, behaviour, moments = self.settings, state.behaviour, state.behaviour_optimiser
-        model_key, behaviour_key = jax.random.split(key)
-        model, model_optimiser, memory, metrics, posterior_batch = learn_model(
-            *(state.model, state.model_optimiser, carry.model, batch, model_key, position, settings),
-            partial(behaviour.terms_for_model, settings=settings.behaviour),
+        """One gradient step of the world model on a batch of real sequences, and then of the policy and the value."""
+        settings, actor_critic = self.settings, state.actor_critic
+        model_key, actor_critic_key = jax.random.split(key)
+
+        # 1. The running means and variances of observations and rewards take in the batch.
+        model, inputs = prepare_batch(state.model, batch, carry.model, model_key, position, settings)
+        model = update_normalisers(model, inputs, model_key, settings)
+
+        # 2. Each sequence is encoded and filtered into priors and posteriors. The loss asks the prior to match the
+        # posterior, and the posterior to predict the observation, the reward and termination (models/loss.py).
+        def objective(networks: Networks) -> tuple[Metrics, Loss]:
+            loss = model_loss(model.with_networks(networks), inputs, model_key, settings)
+            terms = dict(loss.terms)
+            if isinstance(actor_critic, ReplayedActorCritic) and settings.behaviour.value_weight:
+                # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
+                terms["value"] = actor_critic.log_value_error(
+                    inputs.with_posteriors(model, loss.posteriors), settings.behaviour
+                )
+            return weighted(terms, settings), loss
+
+        # 3. The encoder, the cell and the heads take one step down the sum of those terms.
+        learned = gradient_step(objective, model, state.model_optimiser, inputs, position, settings)
+        state_after = replace(state, model=learned.model, model_optimiser=learned.optimiser)
+        if not self.spec.has_rewards:
+            return state_after, learned.metrics, carry._replace(model=learned.memory)
+
+        # 4. The policy and the value learn on those posteriors, and leave the model as it is. By `policy_from`:
+        # - imagination: the policy is rolled out in the model. The value regresses on the rollouts' lambda returns,
+        #   and the policy climbs them, as in Dreamer (actor_critic/imagination.py).
+        # - replay: the posteriors join a buffer of real transitions. Two critics regress on n-step returns, and the
+        #   policy climbs the critics, as in TD3 (actor_critic/replay.py).
+        optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
+        actor_critic, moments, metrics, buffer = actor_critic.update(
+            optimiser,
+            state.actor_critic_optimiser,
+            learned.posterior_batch,
+            carry.buffer,
+            actor_critic_key,
+            settings.behaviour,
         )
-        for_behaviour = carry.behaviour
-        if self.spec.has_rewards:
-            optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
-            behaviour, moments, more, for_behaviour = behaviour.update(
-                optimiser, moments, posterior_batch, for_behaviour, behaviour_key, settings.behaviour
-            )
-            metrics |= more
-        return State(model, model_optimiser, behaviour, moments), metrics, UpdateCarry(memory, for_behaviour)
+        state_after = replace(state_after, actor_critic=actor_critic, actor_critic_optimiser=moments)
+        return state_after, learned.metrics | metrics, UpdateCarry(learned.memory, buffer)
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
@@ -91,25 +126,31 @@ class GuidedAgent(Agent):
     def act(
         self, state: State, carry: Carry, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Carry, Actions]:
+        """One decision in each environment."""
         model, envs = self._acting_model(state), len(carry.plan)
         keys = jax.random.split(key, 2 + envs)
-        belief = model.track(carry.belief, step, keys[0], jnp.zeros((envs, model.dynamics.latent_size)))
-        warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         last, legal = last_action(self.spec.controls, step.action, step.is_first), step.legal_moves
+
+        # 1. The cell predicts the belief from the last action, and corrects it with the new observation.
+        belief = model.track(carry.belief, step, keys[0], jnp.zeros((envs, model.dynamics.latent_size)))
+
+        # 2. The policy acts on that belief, or the planner improves on it, starting from its last plan.
+        plan = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         if self.settings.planner.planner == "policy":
-            actions = state.behaviour.action(model.dynamics.features(belief), legal)
+            actions = state.actor_critic.action(model.dynamics.features(belief), legal)
         else:
-            actions, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[2:])
-        carry = carry._replace(belief=belief, plan=warm)
+            actions, plan, _, _ = jax.vmap(partial(self.decide, state))(belief, plan, last, legal, keys[2:])
         if explore is None:
-            return carry, self.execute(actions, last, legal, jnp.zeros((2, *last.shape)), None)
-        usual_reward, settings = model.statistics.reward.unscale(jnp.zeros(1))[0], self.settings.behaviour
-        # No reward is poor to an explorer, so it never searches for one.
-        usual_reward = model.while_exploring(-jnp.inf, usual_reward)
-        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], settings)
-        wanted = exploration.searched(actions, explore * self.settings.learning.exploration_noise, settings)
-        actions = self.execute(wanted, last, legal, noises, explore * exploration.boldness[:, None])
-        return carry._replace(exploration=exploration), actions
+            actions = self.execute(actions, last, legal, jnp.zeros((2, *last.shape)), None)
+            return Carry(belief, plan, carry.exploration), actions
+
+        # 3. While collecting, noise is added. After a long time with no reward, random actions take over for a while.
+        usual_reward = model.while_exploring(-jnp.inf, model.statistics.reward.unscale(jnp.zeros(1))[0])
+        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.behaviour)
+        noise_size = explore * self.settings.learning.exploration_noise
+        actions = exploration.searched(actions, noise_size, self.settings.behaviour)
+        actions = self.execute(actions, last, legal, noises, explore * exploration.boldness[:, None])
+        return Carry(belief, plan, exploration), actions
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
@@ -126,7 +167,7 @@ class GuidedAgent(Agent):
     def _plan_actions(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
     ) -> Decision:
-        """Candidates follow the latent means, and the value stands in for all that lies past the horizon."""
+        """A candidate is a sequence of actions, as in TD-MPC. The policy proposes some of them."""
         settings, (proposal_key, plan_key) = self.settings, jax.random.split(key)
         shape = (settings.planner.horizon, settings.behaviour.policy_candidates, self.spec.action_size)
         proposals = _rollout(state, belief, last, legal, jax.random.normal(proposal_key, shape).at[:, 0].set(0)).actions
@@ -144,12 +185,15 @@ class GuidedAgent(Agent):
     def _plan_noise(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
     ) -> Decision:
-        """The policy acts in every candidate, which keeps an unstable system upright and the value on known ground."""
+        """The default. A candidate is a sequence of noise on the policy, which acts at each imagined step.
+
+        So plans have feedback, which keeps an unstable system upright and the value where it was trained.
+        """
         settings = self.settings.behaviour
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
             imagined = _rollout(state, belief, last, legal, _NOISE_REACH * noise)
-            # Where the model sees little to choose, its errors would otherwise decide.
+            # Leaving the policy has a cost, or the model's errors would decide between nearly equal plans.
             cost = settings.departure_cost * (1 - settings.discount) * jnp.mean(noise**2, axis=-1).sum(axis=0)
             known = imagined.features[None] if state.model.dynamics.members == 1 else None
             return self._estimated_return(state, belief, imagined.actions, known) - cost
@@ -169,7 +213,7 @@ class GuidedAgent(Agent):
         actions: Float[Array, "horizon candidates action"],
         next_features: Float[Array, "members horizon candidates features"] | None = None,
     ) -> Float[Array, " candidates"]:
-        """Every member takes the same actions, unless it is known where they arrive."""
+        """The discounted rewards that the model predicts along its latent means, plus the value at the horizon."""
         model, discount = state.model, self.settings.behaviour.discount
         next_features = model.dynamics.next_features(belief, actions) if next_features is None else next_features
         before = model.dynamics.features_before(belief, next_features)
@@ -177,7 +221,7 @@ class GuidedAgent(Agent):
         rewards, discounts = normalised_steps(
             model, before, actions, steps.rewards + steps.bonus, steps.continuation, discount
         )
-        return discounted_return(rewards, discounts, state.behaviour.value(next_features[0, -1], actions[-1]))
+        return discounted_return(rewards, discounts, state.actor_critic.value(next_features[0, -1], actions[-1]))
 
 
 def _rollout(
@@ -187,4 +231,4 @@ def _rollout(
     model = state.model.lead
     starts, lasts, legal = repeated((state.model.dynamics.of_lead(belief), last, legal), noise.shape[1])
     still = jnp.zeros((*noise.shape[:2], model.dynamics.latent_size))
-    return roll_out(model, state.behaviour, starts, lasts, legal, noise, still)
+    return roll_out(model, state.actor_critic, starts, lasts, legal, noise, still)

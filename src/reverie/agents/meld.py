@@ -18,8 +18,9 @@ from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.learning import Learned, first_optimiser, learn_model, learn_model_if
-from reverie.models.objectives.total import Memory
+from reverie.models.learning import Learned, first_optimiser, learn_model
+from reverie.models.objectives.batches import Memory, prepare_batch
+from reverie.models.objectives.total import model_loss
 from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
@@ -137,8 +138,8 @@ class MeldAgent(Agent):
             origin, previous, mask = now
             wanted = behaviour.action(self._inputs(model.lead, origin, None), mask, noise)
             action = within_reach(self.spec.controls, wanted, previous)
-            arrival = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
-            return (arrival, action, mask_at(dynamics.lead.features(arrival))), action
+            following = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
+            return (following, action, mask_at(dynamics.lead.features(following))), action
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:
             still = jnp.zeros((*actions.shape[:2], dynamics.latent_size))
@@ -146,12 +147,12 @@ class MeldAgent(Agent):
             next_features = dynamics.all_features(beliefs)
             before = dynamics.features_before(belief, next_features)
             steps = predict_steps(model, before, actions, next_features, settings.planner)
-            worth = normalised_steps(
+            steps_ahead = normalised_steps(
                 model, before, actions, steps.rewards + steps.bonus, steps.continuation, settings.behaviour.discount
             )
             inputs = self._inputs(model.lead, dynamics.of_lead(jax.tree.map(lambda each: each[-1], beliefs)), None)
             then, _ = behaviour.tried(inputs, actions[-1], mask_at(next_features[0, -1]), jnp.zeros_like(actions[-1]))
-            return discounted_return(*worth, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
+            return discounted_return(*steps_ahead, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
 
         count = settings.behaviour.policy_candidates
         noise = jax.random.normal(proposal_key, (len(warm), count, len(last))).at[:, 0].set(0)
@@ -169,12 +170,22 @@ class MeldAgent(Agent):
         since_pretraining: Array,
     ) -> Learned:
         trial = self.settings.trial
-        arguments = (state.model, state.model_optimiser, memory, batch, key, position, self.settings)
+
+        def learn() -> Learned:
+            return learn_model(state.model, state.model_optimiser, memory, batch, key, position, self.settings)
+
+        def only_filter() -> Learned:
+            model, inputs = prepare_batch(state.model, batch, memory, key, position, self.settings)
+            loss = model_loss(model, inputs, key, self.settings)
+            # Both branches must log the same names.
+            metrics = dict.fromkeys(jax.eval_shape(lambda: learn().metrics), jnp.zeros(())) | loss.metrics
+            return Learned.of(model, state.model_optimiser, inputs, loss._replace(metrics=metrics))
+
         if trial.model_period == 1 and not trial.freeze_model_after:
-            return learn_model(*arguments)
+            return learn()
         is_frozen = (jnp.asarray(position.steps) >= trial.freeze_model_after) & (trial.freeze_model_after > 0)
         is_due = (since_pretraining % trial.model_period == 0) & ~is_frozen
-        return learn_model_if((since_pretraining < 0) | is_due, *arguments)
+        return jax.lax.cond((since_pretraining < 0) | is_due, learn, only_filter)
 
     @property
     def _read_alike(self) -> bool:
@@ -195,12 +206,15 @@ class MeldAgent(Agent):
     def _view(self, model: WorldModel, belief: Belief, steps: Step | None, view: View) -> Inputs:
         if view == "state":
             assert steps
-            readings = {each.name: steps.observation[each.name] for each in self.spec.inputs}
-            rows = model.scale(jax.tree.map(lambda each: each.reshape(-1, each.shape[-1]), readings), jax.random.key(0))
+            observations = {each.name: steps.observation[each.name] for each in self.spec.inputs}
+            rows = model.scale(
+                jax.tree.map(lambda each: each.reshape(-1, each.shape[-1]), observations), jax.random.key(0)
+            )
             return jnp.concatenate(jax.tree.leaves(rows), axis=-1).reshape(*steps.reward.shape, -1)
         features = model.dynamics.features(belief if view == "sample" else belief.likeliest)
         code = [model.networks.task.code(features)] if model.networks.task else []
-        return jnp.concatenate([features, *[belief.std] * (view == "moments"), *code], axis=-1)
+        spread = [belief.std] if view == "moments" else []
+        return jnp.concatenate([features, *spread, *code], axis=-1)
 
     def _size(self, model: WorldModel, view: View, has_task: bool) -> int:
         if view == "state":

@@ -16,7 +16,7 @@ from reverie.models.assembly import build_world_model
 from reverie.models.disagreement import aim
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
-from reverie.models.objectives.total import Memory
+from reverie.models.objectives.batches import Memory
 from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
@@ -110,3 +110,9 @@ class PlanetAgent(Agent):
 
     def _noise(self, key: PRNGKeyArray, shape: tuple[int, ...]) -> Array:
         return jnp.zeros(shape) if self.follows_means else jax.random.normal(key, shape)
+
+
+def planning_alone(agent: Agent, model: WorldModel) -> tuple[Agent, State]:
+    """An agent that plans on this model's rewards, with no policy or value."""
+    settings = replace(agent.settings, agent="planet", planner=replace(agent.settings.planner, reward_doubt_weight=0.0))
+    return PlanetAgent(agent.spec, settings, follows_means=True), State(model, None)

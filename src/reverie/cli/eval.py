@@ -5,14 +5,15 @@ import json
 import re
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.checkpoint_flag import which_checkpoint
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
+from reverie.cli.run_flags import AllowCodeFlag, PlannerFlag, which_checkpoint
 from reverie.errors import ReverieError
+from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Arguments:
     """Also score this number in the environment's info, such as success, as each episode last gave it."""
     seed: int = 0
     """Fixes the episodes. No seed repeats those of training."""
-    planner: Annotated[Literal["cem", "mppi", "policy"] | None, tyro.conf.arg(help_behavior_hint="")] = None
+    planner: PlannerFlag = None
     """Choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
     env: Annotated[str | None, tyro.conf.arg(metavar="ID", help_behavior_hint="")] = None
     """An id, module:Id or module:Class to play in, where the run did not store one."""
@@ -58,6 +59,7 @@ class Arguments:
     """With hardware, the action that is safe to hold, in place of the run's."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
+    allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -91,7 +93,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
     if parsed.watch:
         wait_for_start(RunFolder.at(parsed.run))
-    folder = RunFolder.existing(parsed.run)
+    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
     checkpoints = watch_checkpoints(folder) if parsed.watch else select_checkpoints(folder, choices)
 
     from reverie.evaluation.scoring import Evaluation

@@ -7,9 +7,10 @@ from typing import Annotated, Literal
 
 import tyro
 
-from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.parsing import parse
+from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, PlannerFlag, which_checkpoint
 from reverie.export.destination import Destination
+from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 _NO_HINT = tyro.conf.arg(help_behavior_hint="")
@@ -27,10 +28,11 @@ class Arguments:
     """A folder, or a file that ends in .onnx or .stablehlo. By default RUN/export."""
     checkpoint: CheckpointFlag = None
     """The weights to export. A step stands for the nearest checkpoint that is kept."""
-    planner: Annotated[Literal["cem", "mppi", "policy"] | None, _NO_HINT] = None
+    planner: PlannerFlag = None
     """For StableHLO, choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
     seed: Annotated[int | None, _NO_HINT] = None
     """For StableHLO, fixes the planner's samples. By default 0."""
+    allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -40,7 +42,7 @@ def run(arguments: Sequence[str]) -> None:
     if parsed.seed is not None:
         checked_number("seed", parsed.seed, whole=True, least=0)
     which = which_checkpoint(parsed.checkpoint)
-    folder = RunFolder.existing(parsed.run)
+    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
     out = folder.path / "export" if parsed.out is None else Path(parsed.out).expanduser()
     destination = Destination.choose(out, parsed.format)
     destination.outputs.check()

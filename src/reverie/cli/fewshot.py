@@ -13,7 +13,7 @@ from reverie.cli.parsing import check_keywords, parse
 from reverie.cli.setting_flags import NO_HINT, Folder
 from reverie.errors import ReverieError
 from reverie.fewshot.settings import ONLY_FOR, OPTIONS, LearnerName
-from reverie.settings.groups import Keywords
+from reverie.settings import Keywords
 
 if TYPE_CHECKING:
     from reverie.fewshot.model import FewShotModel

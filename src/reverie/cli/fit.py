@@ -9,9 +9,26 @@ import tyro
 import reverie
 from reverie.cli.devices import Devices
 from reverie.cli.reading import Reading, from_flags
+from reverie.cli.run_flags import AllowCodeFlag
 from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
 from reverie.errors import ReverieError
-from reverie.settings.consistency import COLLECTING_OPTIONS
+from reverie.settings.declaring import COLLECTING
+
+_USUAL = (
+    "data",
+    "actions",
+    "observations",
+    "disturbances",
+    "reward",
+    "time",
+    "episode",
+    "preset",
+    "minutes",
+    "seed",
+    "out",
+    "action_bounds",
+    "init_from",
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +40,8 @@ class _Main:
     reading: Reading = field(default_factory=Reading)
     preset: Preset = "fast"
     """The named settings that other flags change."""
+    recipe: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
+    """One of the preset's recipes. By default it is chosen from the problem, and printed."""
     minutes: Annotated[float | None, NO_HINT] = None
     """Wall time for this call, compilation and report included."""
     updates: Annotated[int | None, NO_HINT] = None
@@ -35,11 +54,12 @@ class _Main:
     """One pair for all actions, or a pair for each. By default, the logged range."""
     init_from: Folder = None
     """A run whose weights this one starts from."""
+    allow_code: AllowCodeFlag = False
     devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
-    parsed, settings = parse_with_settings(_Main, "fit", arguments, leave_out=COLLECTING_OPTIONS)
+    parsed, settings = parse_with_settings(_Main, "fit", arguments, _USUAL, leave_out=COLLECTING)
     parsed |= asdict(parsed.pop("devices"))
     if (bounds := parsed["action_bounds"]) is not None:
         if not bounds or len(bounds) % 2:

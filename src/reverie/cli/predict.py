@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
 from reverie.cli.parsing import parse
 from reverie.cli.reading import Reading, from_flags
+from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, which_checkpoint
 from reverie.cli.setting_flags import NO_HINT
 from reverie.errors import ReverieError
+from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Arguments:
     reading: Reading = field(default_factory=Reading)
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
+    allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -66,7 +68,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     from reverie.runs.config import RunConfig
     from reverie.runs.folder import RunFolder
 
-    folder = RunFolder.existing(parsed.run)
+    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
     config = RunConfig.read(folder.settings)
     out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
     has_pictures = any(each.get("picture") or each.get("cloud") for each in config.env_spec["observations"])

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.data_sets import read_like_fit, typed_flags
 from reverie.cli.parsing import parse
 from reverie.cli.reading import Reading, from_flags
+from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, which_checkpoint
 from reverie.errors import ReverieError
+from reverie.settings.code import Permission
 
 if TYPE_CHECKING:
     from reverie.inference.snapshot import Snapshot
@@ -31,6 +32,7 @@ class Arguments:
     probe: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="DATA ...", help_behavior_hint="")] = None
     """Logs with columns or arrays that the run does not read. The report shows which the belief has captured."""
     reading: Reading = field(default_factory=Reading)
+    allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -52,7 +54,10 @@ def run(arguments: Sequence[str]) -> None:
     from reverie.report.markup import is_own_page
     from reverie.runs.folder import RunFolder
 
-    folder, which = RunFolder.existing(parsed.runs[0]), which_checkpoint(parsed.checkpoint)
+    folder, which = (
+        RunFolder.existing(parsed.runs[0], Permission(parsed.allow_code)),
+        which_checkpoint(parsed.checkpoint),
+    )
     if folder.report.is_file() and folder.report.stat().st_size and not is_own_page(folder.report):
         raise ReverieError(f"{folder.report} would be replaced, and Reverie did not write it. Move it away.")
     from reverie.inference.snapshot import Snapshot

@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.checkpoint_flag import CheckpointFlag, which_checkpoint
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
+from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, which_checkpoint
+from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ class Arguments:
     """Keywords for making the environment, over RUN's own."""
     json: tyro.conf.FlagCreatePairsOff[bool] = False
     """Print one JSON document."""
+    allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -61,7 +63,7 @@ def run(arguments: Sequence[str]) -> None:
 
     from reverie.runs.folder import RunFolder
 
-    folders = [RunFolder.existing(each) for each in (parsed.run, parsed.rival)]
+    folders = [RunFolder.existing(each, Permission(parsed.allow_code)) for each in (parsed.run, parsed.rival)]
 
     from reverie.evaluation.rival import RivalScoring
     from reverie.inference.snapshot import Snapshot
@@ -69,6 +71,7 @@ def run(arguments: Sequence[str]) -> None:
     own, rival = map(Snapshot.load, folders, choices)
     own.check_has_model()
     rival.check_has_model()
+    own.with_planner(True).check_samples_plans("rival")
     sizes, planner = (parsed.episodes, parsed.decisions, parsed.candidates), own.agent.settings.planner
     with output_to_standard_error() as results:
         judged = list(RivalScoring(*sizes, parsed.seed, parsed.simulate, parsed.env, env_kwargs).judge(own, rival))

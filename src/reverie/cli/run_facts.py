@@ -24,6 +24,7 @@ def describe(folder: "RunFolder") -> dict[str, Any]:
         "env": config.env_name,
         "observe": config.observe,
         "preset": config.preset,
+        "recipe": config.recipe,
         "seed": config.seed,
         "read_as": env_spec_of(folder, config).describe(config.settings.learns_from != "logs"),
         "settings": config.shown_settings,

@@ -10,9 +10,27 @@ import reverie
 from reverie.cli.devices import Devices
 from reverie.cli.parsing import json_object
 from reverie.cli.reading import Reading, from_flags
+from reverie.cli.run_flags import AllowCodeFlag
 from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
 from reverie.errors import ReverieError
-from reverie.settings.consistency import FITTING_OPTIONS
+from reverie.settings.declaring import FITTING
+
+_USUAL = (
+    "env",
+    "observe",
+    "preset",
+    "recipe",
+    "steps",
+    "minutes",
+    "seed",
+    "out",
+    "env_kwargs",
+    "data",
+    "init_from",
+    "action_repeat",
+    "envs",
+    "hardware",
+)
 
 _File = Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")]
 
@@ -35,6 +53,8 @@ class _Main:
     """What the environment returns, or its rendered frames alone."""
     preset: Preset = "fast"
     """The named settings that other flags change."""
+    recipe: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
+    """One of the preset's recipes. By default it is chosen from the problem, and printed."""
     steps: Annotated[int | None, NO_HINT] = None
     """Environment steps in all, over resumes."""
     minutes: Annotated[float | None, NO_HINT] = None
@@ -56,11 +76,12 @@ class _Main:
     """Others, which only tests are played on."""
     relabel: Annotated[str | None, tyro.conf.arg(metavar="MODULE:FUNCTION", help_behavior_hint="")] = None
     """For meld with --data: from (episode, task) to that task's rewards. Without it, the environment's own."""
+    allow_code: AllowCodeFlag = False
     devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
-    parsed, settings = parse_with_settings(_Main, "train", arguments, leave_out=FITTING_OPTIONS)
+    parsed, settings = parse_with_settings(_Main, "train", arguments, _USUAL, leave_out=FITTING)
     parsed |= asdict(parsed.pop("devices"))
     reading = from_flags(parsed.pop("reading"))
     if reading.given and not parsed["data"]:

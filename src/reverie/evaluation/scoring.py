@@ -79,7 +79,7 @@ class Evaluation:
             env_pool = cleanup.enter_context(contextlib.closing(EnvPool(source, first, env_spec, settings, tell=say)))
             planner = self.planner or config.settings.planner.planner
             planner = PlannerSettings.planner if self.goal and planner == "policy" else planner
-            conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": planner}
+            conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": str(planner)}
             conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
             conditions |= {"partner": self.partner} if self.partner else {}
             partner = self._partner(env_spec)

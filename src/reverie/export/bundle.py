@@ -74,7 +74,7 @@ def _manifest(snapshot: Snapshot, policy: PolicyGraph, format_name: str) -> dict
         "observe": config.observe,
         "steps": snapshot.checkpoint.steps,
         "updates": snapshot.checkpoint.updates,
-        "planner": snapshot.agent.settings.planner.planner,
+        "planner": str(snapshot.agent.settings.planner.planner),
         "seed": policy.seed,
         "dt": env_spec.dt,
         "action_repeat": env_spec.action_repeat,

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Literal, get_args
 
 from reverie.errors import ReverieError
-from reverie.settings.groups import Keywords, setting
+from reverie.settings.declaring import Keywords, setting
 from reverie.settings.options import Option
 
 LearnerName = Literal["prototypes", "maml", "proto-maml", "mixtures", "cross-transformer"]

@@ -25,6 +25,7 @@ from reverie.models.predictions import predict_steps
 from reverie.models.world_model import merge_time
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.returns import reach_weights
+from reverie.planners.sampling import SamplingPlanner
 from reverie.runtime.compiled import RawKey, typed_key
 from reverie.seeding import key_for
 
@@ -145,6 +146,11 @@ class CustomRewardActor:
         return self._reward(observations, actions)
 
 
+def _sampler(agent: Agent) -> SamplingPlanner:
+    assert isinstance(agent.planner, SamplingPlanner)
+    return agent.planner
+
+
 @jit(static_argnums=0)
 def _start(agent: Agent, state: Any) -> tuple[Belief, Array]:
     return agent.world_model(state).dynamics.initial(1), agent.planner.initial()
@@ -155,7 +161,7 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
     model, (scale_key, noise_key) = agent.world_model(state), jax.random.split(typed_key(key))
     belief = model.track(belief, step, scale_key, jnp.zeros((1, model.dynamics.latent_size)))
     last = last_action(agent.spec.controls, step.action, step.is_first)[0]
-    return belief, last, agent.planner.noise(noise_key, agent.settings.planner.candidates)
+    return belief, last, _sampler(agent).noise(noise_key, agent.settings.planner.candidates)
 
 
 @jit(static_argnums=0)
@@ -164,7 +170,7 @@ def _imagine(
 ) -> tuple[Array, dict[str, Array], Array, Array]:
     """Candidates; for each member, the observations that they lead to and the chance of reaching each; and a bonus."""
     model, start = agent.world_model(state), jax.tree.map(lambda each: each[0], belief)
-    candidates = agent.planner.sample(mean, std, noise, last, as_preferences=legal is not None)
+    candidates = _sampler(agent).sample(mean, std, noise, last, as_preferences=legal is not None)
     if legal is not None:
         candidates = legal_plans(model, agent.spec.controls, start, legal, candidates)
     next_features = model.dynamics.next_features(start, candidates)
@@ -178,7 +184,7 @@ def _imagine(
 
 @jit(static_argnums=0)
 def _refit(agent: Agent, candidates: Array, scores: Array, mean: Array, std: Array) -> tuple[Array, Array]:
-    return agent.planner.refit(candidates, scores, mean, std)
+    return _sampler(agent).refit(candidates, scores, mean, std)
 
 
 @jit(static_argnums=0)

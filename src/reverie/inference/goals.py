@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from PIL import Image
 
-from reverie.agents.planet import PlanetAgent, State
+from reverie.agents.planet import planning_alone
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import BYTES
 from reverie.envs.spaces.observations import ObservationCodec, size_of
@@ -44,10 +44,8 @@ def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
         {name: jnp.asarray(each) for name, each in counted.items()},
     )
     statistics = replace(model.statistics, reward=Unscaled(), curiosity=None)
-    state = State(WorldModel(replace(model.networks, reward=head), statistics), None)
-    settings = replace(snapshot.agent.settings, agent="planet")
-    settings = replace(settings, planner=replace(settings.planner, reward_doubt_weight=0.0))
-    return replace(snapshot, agent=PlanetAgent(snapshot.agent.spec, settings, follows_means=True), state=state)
+    agent, state = planning_alone(snapshot.agent, WorldModel(replace(model.networks, reward=head), statistics))
+    return replace(snapshot, agent=agent, state=state)
 
 
 def examples_of(env_spec: EnvironmentSpec, goal: Any) -> Recorded:

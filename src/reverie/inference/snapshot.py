@@ -14,8 +14,9 @@ from reverie.errors import ReverieError
 from reverie.jax_settings import jax_defaults
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.heads import SampledHead
-from reverie.nn.naming import with_arrays
+from reverie.nn.naming import named_arrays, with_arrays
 from reverie.optim.optax_rules import check_rule
+from reverie.planners.sampling import SamplingPlanner
 from reverie.presets import preset_named
 from reverie.runs.checkpoints import Checkpoint, Which
 from reverie.runs.config import RunConfig
@@ -25,9 +26,10 @@ from reverie.runtime.averaging import Arrays
 from reverie.runtime.code_cache import keep_compiled_code
 from reverie.seeding import generator_for
 from reverie.settings import PlannerSettings
-from reverie.settings.consistency import check_consistent
-from reverie.settings.options import with_values
+from reverie.settings.code import Permission
+from reverie.settings.options import check_consistent, with_values
 from reverie.settings.shares import with_total_batch
+from reverie.setup.code import with_code
 from reverie.setup.resolve import env_spec_of
 
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
@@ -35,7 +37,7 @@ _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampl
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Snapshot:
-    """A run's description with the learned state of one checkpoint."""
+    """A run's configuration with the learned state of one checkpoint."""
 
     folder: RunFolder
     config: RunConfig
@@ -55,8 +57,15 @@ class Snapshot:
         env_spec = env_spec_of(folder, config)
         if (learning := config.settings.learning).uses_optax:
             check_rule(learning.optimiser, learning.optimiser_kwargs.text)
-        agent = AGENTS[config.settings.agent](env_spec.spec, with_total_batch(config.settings))
-        state = with_arrays(agent.init(generator_for(config.seed, "weights")), checkpoint.arrays)
+        # The user's losses are needed only to learn, so they and their part of the optimiser's state are left out.
+        settings = with_code(with_values(config.settings, {"losses": {}}), folder.permission)
+        agent = AGENTS[settings.agent](env_spec.spec, with_total_batch(settings))
+        state, arrays = agent.init(generator_for(config.seed, "weights")), checkpoint.arrays
+        if config.settings.loss.losses:
+            arrays = arrays | {
+                name: each for name, each in named_arrays(state).items() if name.startswith("model_optimiser/")
+            }
+        state = with_arrays(state, arrays)
         if agent.settings.has_model:
             networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, agent.settings.doubt)
             state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
@@ -88,7 +97,7 @@ class Snapshot:
         )
         return {name: self.checkpoint.arrays[name] for name in names} if self.agent.settings.doubt.calibrate else {}
 
-    def with_planner(self, planner: str | bool | None) -> "Snapshot":
+    def with_planner(self, planner: Any) -> "Snapshot":
         """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""
         settings = self.agent.settings
         if planner is None or (planner is True and settings.planner.planner != "policy"):
@@ -98,7 +107,7 @@ class Snapshot:
             planner = (usual if usual != "policy" else PlannerSettings.planner) if planner else "policy"
         return self.with_settings({"planner": planner})
 
-    def without_value(self, aim: str, planner: str | bool | None, planning: Mapping[str, Any]) -> "Snapshot":
+    def without_value(self, aim: str, planner: Any, planning: Mapping[str, Any]) -> "Snapshot":
         """For planning toward the user's own `aim`, of which no learned reward, value or policy knows."""
         self.check_has_model()
         if planner in ("policy", False):
@@ -109,11 +118,17 @@ class Snapshot:
         return self.with_planner(planner or True).with_settings(values, planning)
 
     def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":
-        settings = with_values(self.agent.settings, values)
+        settings = with_code(with_values(self.agent.settings, values), Permission(may_import=True))
         check_consistent(settings, chosen)
         if "reward_doubt_weight" in chosen and not self.has_sampled_heads:
             raise ReverieError(f"{_UNSAMPLED} Let the run end, or repeat its command.")
         return replace(self, agent=replace(self.agent, settings=settings))
+
+    def check_samples_plans(self, subject: str) -> None:
+        if not isinstance(self.agent.planner, SamplingPlanner):
+            raise ReverieError(
+                f"{subject} needs cem, mppi or another SamplingPlanner, and not {self.agent.settings.planner.planner}."
+            )
 
     def check_has_model(self) -> None:
         if not self.agent.settings.has_model:

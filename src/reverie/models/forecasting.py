@@ -32,9 +32,7 @@ class Futures(NamedTuple):
 def expected_by_members(model: WorldModel, beliefs: Belief) -> Outcome:
     """With a leading axis of members."""
     features = model.dynamics.all_features(beliefs)
-    rows = model.observations(features.reshape(-1, features.shape[-1]))
-    observations = {name: values.reshape(*features.shape[:-1], *values.shape[1:]) for name, values in rows.items()}
-    return Outcome(observations, model.reward(features))
+    return Outcome(model.observations(features), model.reward(features))
 
 
 def beliefs_along(model: WorldModel, steps: Step, key: PRNGKeyArray) -> Belief:
@@ -98,6 +96,6 @@ def _futures(
     drawn = jax.tree.map(lambda each: each[:samples], drawn or jax.tree.map(lambda each: each[None], mean))
     if dynamics.members == 1 and not model.networks.probes:
         return Futures(mean, std, drawn, None)
-    arrivals = dynamics.all_features(likeliest)
-    before = jnp.concatenate([dynamics.features(start)[None], arrivals[0, :-1]])
-    return Futures(mean, std, drawn, disagreement(model, before, jnp.asarray(actions), arrivals))
+    next_features = dynamics.all_features(likeliest)
+    before = jnp.concatenate([dynamics.features(start)[None], next_features[0, :-1]])
+    return Futures(mean, std, drawn, disagreement(model, before, jnp.asarray(actions), next_features))

@@ -9,18 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from reverie.core import Batch, Step, voxels_name
-from reverie.models.dynamics import Belief, Dynamics
+from reverie.models.dynamics import Belief, Cell
 from reverie.nn.coders import EncoderDecoder
 from reverie.nn.heads import Head
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
-from reverie.nn.scalers import Scaler
+from reverie.nn.scalers import PictureScaler, Scaler
 from reverie.nn.stacked import Stacked
 from reverie.nn.task_head import TaskHead
 from reverie.ops.transforms import select_rows
 
 Features = Float[Array, "*batch features"]
-Observations = dict[str, Shaped[Array, "rows ..."]]
+Observations = dict[str, Shaped[Any, "..."]]
 
 FEEDBACK = "(feedback)"
 """The observation that a model of trials makes of each step's reward, and of whether an episode starts there."""
@@ -31,13 +31,15 @@ class Networks(eqx.Module):
     """The part of the model that gradients train."""
 
     coders: dict[str, EncoderDecoder] = stored("observations")
-    dynamics: Dynamics = stored("dynamics")
+    dynamics: Cell = stored("dynamics")
     reward: Head = stored("reward")
     continuation: Head | None = stored("continuation")
     probes: Stacked | None = stored("probes")
     contrast: Linear | None = stored("contrast")
     """From a prior's features to the embedding that they should pick."""
     task: TaskHead | None = stored("task")
+    losses: dict[str, Any] = stored("losses")
+    """Those of the user's losses that have weights of their own."""
 
 
 class Curiosity(eqx.Module):
@@ -74,17 +76,43 @@ class Statistics(eqx.Module):
 
 
 class WorldModel(eqx.Module):
+    """A plain Equinox module, which can be differentiated, vectorised and compiled.
+
+    Observations and rewards are in the environment's units. An action is one vector: the continuous values, scaled
+    from their bounds to [-1, 1], and then a one-hot group for each discrete action.
+    """
+
     networks: Networks = stored("weights")
     statistics: Statistics = stored("statistics")
 
     @property
-    def dynamics(self) -> Dynamics:
+    def dynamics(self) -> Cell:
         return self.networks.dynamics
+
+    @property
+    def observation_names(self) -> list[str]:
+        return sorted(self.statistics.observations)
+
+    def observe(self, observations: Observations, actions: Float[Any, "time-1 batch action"]) -> Belief:
+        """The belief after sequences of observations, each [time, batch, ...], and the actions between them."""
+        (steps, batch, _), cell = actions.shape, self.dynamics
+        embeddings = split_time(self.embed(self.scale(merge_time(observations), jax.random.key(0))), steps + 1)
+        actions = jnp.pad(actions, ((1, 0), (0, 0), (0, 0)))
+        return cell.at(cell.filter(embeddings, actions, jnp.zeros((steps + 1, batch, cell.latent_size)))[1], -1)
+
+    def imagine(
+        self, belief: Belief, actions: Float[Any, "horizon batch action"]
+    ) -> Float[Array, "horizon batch features"]:
+        """The features after each action, along the latent means."""
+        cell = self.dynamics
+        return cell.features(
+            cell.imagine(belief, jnp.asarray(actions), jnp.zeros((*actions.shape[:2], cell.latent_size)))
+        )
 
     def with_networks(self, networks: Networks) -> "WorldModel":
         return replace(self, networks=networks)
 
-    def with_dynamics(self, dynamics: Dynamics) -> "WorldModel":
+    def with_dynamics(self, dynamics: Cell) -> "WorldModel":
         return self.with_networks(replace(self.networks, dynamics=dynamics))
 
     @property
@@ -92,7 +120,9 @@ class WorldModel(eqx.Module):
         return self.with_dynamics(self.dynamics.lead)
 
     def exploring_if(self, condition: Bool[Array, ""]) -> "WorldModel":
-        curiosity = self.statistics.curiosity and Curiosity(condition.astype(float), self.statistics.curiosity.usual)
+        if self.statistics.curiosity is None:
+            return self
+        curiosity = Curiosity(condition.astype(float), self.statistics.curiosity.usual)
         return replace(self, statistics=replace(self.statistics, curiosity=curiosity))
 
     def while_exploring(self, these: Any, others: Any) -> Any:
@@ -126,8 +156,16 @@ class WorldModel(eqx.Module):
         }
 
     def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:
-        coders = sorted(self.networks.coders.items())
-        encoded = [coder.encode(scaled.get(voxels_name(name), scaled[name])) for name, coder in coders]
+        encoded = []
+        for name, coder in sorted(self.networks.coders.items()):
+            source = voxels_name(name) if voxels_name(name) in scaled else name
+            values, scaler = (
+                scaled[source],
+                self.statistics.observations[name],
+            )
+            if coder.reads_frames and isinstance(scaler, PictureScaler):
+                values = scaler.as_frames(values)
+            encoded.append(coder.encode(values))
         return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
 
     def drives(
@@ -152,13 +190,15 @@ class WorldModel(eqx.Module):
         prior = self.dynamics.predict(belief, step.action, noise)
         return self.dynamics.correct(prior, self.embed(self.scale(self.with_feedback(step).observation, key)), noise)
 
-    def observations(self, features: Float[Array, "rows features"]) -> Observations:
-        """Expected observations, in the data's units."""
-        scalers, coders = self.statistics.observations, self.networks.coders.items()
-        return {name: scalers[name].unscale(coder.decode(features)) for name, coder in coders if name != FEEDBACK}
+    def observations(self, features: Features) -> Observations:
+        """The expected observations, by name."""
+        rows, scalers = features.reshape(-1, features.shape[-1]), self.statistics.observations
+        coders = {name: coder for name, coder in self.networks.coders.items() if name != FEEDBACK}
+        decoded = {name: scalers[name].unscale(coder.decode(rows)) for name, coder in coders.items()}
+        return {name: each.reshape(*features.shape[:-1], *each.shape[1:]) for name, each in decoded.items()}
 
     def reward(self, features: Features) -> Float[Array, "*batch"]:
-        """The expected reward on arriving, in the data's units."""
+        """The expected reward for the step that led to these features."""
         return self.statistics.reward.unscale(self.networks.reward.mean(features))
 
     def continuation(self, features: Features) -> Float[Array, "*batch"]:
@@ -179,12 +219,6 @@ class PosteriorBatch(NamedTuple):
     batch: Batch
     posteriors: Belief
     start: Belief | None = None
-
-    @staticmethod
-    def of(model: WorldModel, batch: Batch, posteriors: Belief, start: Belief | None) -> "PosteriorBatch":
-        return PosteriorBatch(
-            model.lead, batch, model.dynamics.of_lead(posteriors), start and model.dynamics.of_lead(start)
-        )
 
     @property
     def start_weights(self) -> Float[Array, "time batch"]:

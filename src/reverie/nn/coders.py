@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import abstractmethod
-from typing import final
+from typing import ClassVar, final
 
 import equinox as eqx
 import jax
@@ -19,6 +19,8 @@ class EncoderDecoder(eqx.Module):
     """The encoder and decoder of one observation."""
 
     embedding_size: eqx.AbstractVar[int]
+    reads_frames: ClassVar[bool] = False
+    """Whether it takes a picture as pixels, even where the normaliser gives DCT coefficients."""
 
     @abstractmethod
     def encode(self, observations: Float[Array, "rows ..."]) -> Float[Array, "rows embedding"]: ...

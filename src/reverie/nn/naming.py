@@ -1,6 +1,5 @@
 """Stable names for learned state, so that renaming an attribute cannot break a stored run."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -53,8 +52,9 @@ def _name(node: Any, path: tuple[Any, ...]) -> str:
     parts = []
     for key in path:
         if isinstance(key, jax.tree_util.GetAttrKey):
-            field = next(each for each in dataclasses.fields(node) if each.name == key.name)
-            parts.append(field.metadata["stored_as"])
+            # The user's own modules are stored by their attributes' names.
+            field = getattr(node, "__dataclass_fields__", {}).get(key.name)
+            parts.append(field.metadata.get("stored_as", key.name) if field else key.name)
             node = getattr(node, key.name)
         else:
             index = key.idx if isinstance(key, jax.tree_util.SequenceKey) else key.key

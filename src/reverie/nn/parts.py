@@ -9,7 +9,7 @@ import jax
 from reverie.nn.naming import stored_names
 
 # An observation's name may hold anything, so its layers are known by how a stored name ends.
-_ENCODER = re.compile(r"/encoder/(layers/)?\d+/\w+$")
+_ENCODER = re.compile(r"/encoder/(layers/)?\d+/\w+$|/own_encoder/")
 _PARTS = {
     "contrast": "encoder",
     "can_terminate": "continuation",
@@ -40,5 +40,7 @@ def with_parts_of(source: Any, tree: Any, parts: Collection[str], prefix: str) -
         return tree
     return jax.tree.map(
         lambda name, theirs, ours: theirs if part_of(f"{prefix}/{name}") in parts else ours,
-        *(stored_names(tree), source, tree),
+        stored_names(tree),
+        source,
+        tree,
     )

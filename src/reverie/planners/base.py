@@ -1,4 +1,4 @@
-"""What every planner does: sample action sequences, score them, and refit the sampler."""
+"""What every planner does: find the sequence of actions with the highest score. It never sees a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -7,20 +7,21 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Controls
+from reverie.errors import ReverieError
 from reverie.nn.layout import Layout
-from reverie.ops.controls import by_kind, feasible, likeliest, with_gumbel_noise
+from reverie.ops.controls import by_kind, feasible, likeliest
 from reverie.settings import PlannerSettings
 from reverie.settings.mesh import MeshPlan
 
 Plan = Float[Array, "horizon action"]
 Candidates = Float[Array, "horizon candidates action"]
-Score = Callable[[Candidates, PRNGKeyArray], Float[Array, " candidates"]]
+Scores = Float[Array, " candidates"]
+Score = Callable[[Candidates, PRNGKeyArray], Scores]
 MakeLegal = Callable[[Candidates, PRNGKeyArray], Candidates]
-"""From preferences among the options to plans of legal ones. It gets the key that their score will get."""
+"""From preferences among discrete actions to plans of legal ones. It gets the key that their score will get."""
 
 
 class Search(NamedTuple):
@@ -28,27 +29,50 @@ class Search(NamedTuple):
     carry: Plan
     candidates: Candidates
     """Of all the iterations. Compiled code that does not return them does not keep them."""
-    scores: Float[Array, " candidates"]
+    scores: Scores
 
 
 @dataclass(frozen=True)
-class Planner(ABC):
-    """Maximises a score over action sequences. It never sees a model.
-
-    Continuous values are sampled from a Gaussian, and choices from their shares among the elites.
-    """
-
+class BasePlanner(ABC):
     settings: PlannerSettings
     controls: Controls
     layout: Layout = field(default=Layout(MeshPlan()))
 
     @abstractmethod
-    def weigh(self, scores: Float[Array, " elites"]) -> Float[Array, " elites"]:
-        """Weights of the elites, up to a factor, from finite scores sorted best first."""
+    def plan(
+        self,
+        score: Score,
+        carry: Plan,
+        last: Float[Array, " action"],
+        key: PRNGKeyArray,
+        proposals: Float[Array, "horizon proposed action"] | None = None,
+        make_legal: MakeLegal | None = None,
+    ) -> Search:
+        """The best sequence found after the `last` action, and the next decision's carry."""
 
     def initial(self) -> Plan:
         """The carry at the start of an episode."""
         return jnp.zeros((self.settings.horizon, self.controls.size))
+
+    def carried(self, best: Plan) -> Plan:
+        return jnp.concatenate([best[1:], best[-1:]]) if self.settings.warm_start else self.initial()
+
+
+class Planner(BasePlanner):
+    """Any search over plans. Bounds, rate limits, discrete actions and action masks are enforced around it."""
+
+    @abstractmethod
+    def search(
+        self, score: Callable[[Candidates], Scores], start: Plan, proposals: Candidates, key: PRNGKeyArray
+    ) -> Plan:
+        """The best plan that it can find.
+
+        Args:
+            score: The estimated return of each of any number of candidates. It can be differentiated.
+            start: The last decision's plan, moved on by one step, or zeros at the start of an episode.
+            proposals: Candidates from the learned policy. An agent with no policy proposes none.
+            key: For any sampling.
+        """
 
     def plan(
         self,
@@ -59,68 +83,23 @@ class Planner(ABC):
         proposals: Float[Array, "horizon proposed action"] | None = None,
         make_legal: MakeLegal | None = None,
     ) -> Search:
-        """The best sequence found after the `last` action, and the next decision's carry.
+        search_key, score_key = jax.random.split(key)
 
-        Proposals compete in every iteration.
-        """
-        if proposals is None:
-            proposals = jnp.zeros((len(carry), 0, len(last)))
-        keys = jax.random.split(key, self.settings.iterations + 1)
+        def allowed(wanted: Candidates) -> Candidates:
+            discrete = jax.nn.softmax if make_legal else likeliest
+            bounded = feasible(
+                self.controls, by_kind(self.controls, lambda each: jnp.clip(each, -1, 1), discrete, wanted), last
+            )
+            return make_legal(bounded, score_key) if make_legal else bounded
 
-        def refine(
-            sampler: tuple[Array, Array], inputs: tuple[Array, Array]
-        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-            sampled = self.sample(*sampler, inputs[0], last, as_preferences=make_legal is not None)
-            candidates = jnp.concatenate([jnp.nan_to_num(proposals), sampled], axis=1)
-            if make_legal:
-                candidates = self.layout.whole(make_legal(self.layout.split(candidates, "candidates", 1), inputs[1]))
-            scores = self.layout.whole(score(self.layout.split(candidates, "candidates", 1), inputs[1]))
-            return self.refit(candidates, scores, *sampler), (candidates, scores)
+        def safe_score(wanted: Candidates) -> Scores:
+            if wanted.ndim != 3 or wanted.shape[::2] != carry.shape:
+                raise ReverieError(f"score got the shape {wanted.shape}. Give it [horizon, candidates, action].")
+            scores = score(allowed(wanted), score_key)
+            return jnp.where(jnp.isfinite(scores), scores, -jnp.inf)
 
-        noise = self.noise(keys[0], self.settings.candidates - proposals.shape[1])
-        (mean, _), (tried, scores) = jax.lax.scan(refine, (carry, jnp.ones_like(carry)), (noise, keys[1:]))
-        return Search(mean, self.carried(mean), tried.swapaxes(0, 1).reshape(len(mean), -1, len(last)), scores.ravel())
-
-    def noise(self, key: PRNGKeyArray, count: int) -> Float[Array, "iterations horizon count action"]:
-        shape = (self.settings.iterations, self.settings.horizon, count, self.controls.size)
-        return jnp.einsum("its,isca->itca", _smoothers(self.settings), jax.random.normal(key, shape))
-
-    def sample(
-        self, mean: Plan, std: Plan, noise: Candidates, last: Float[Array, " action"], as_preferences: bool = False
-    ) -> Candidates:
-        """With `as_preferences`, the most preferred of any subset of the options is a sample from that subset."""
-
-        def amount(mean: Array, std: Array, noise: Array) -> Array:
-            return jnp.clip(mean + std * noise, -1, 1)
-
-        def choice(shares: Array, std: Array, noise: Array) -> Array:
-            perturbed = with_gumbel_noise(jnp.log(shares + std / shares.shape[-1] + 1e-6), noise)
-            return jax.nn.softmax(perturbed) if as_preferences else likeliest(perturbed)
-
-        return feasible(self.controls, by_kind(self.controls, amount, choice, mean[:, None], std[:, None], noise), last)
-
-    def carried(self, mean: Plan) -> Plan:
-        return jnp.concatenate([mean[1:], mean[-1:]]) if self.settings.warm_start else self.initial()
-
-    def refit(
-        self, candidates: Candidates, scores: Float[Array, " candidates"], mean: Plan, std: Plan
-    ) -> tuple[Plan, Plan]:
-        best, chosen = jax.lax.top_k(jnp.where(jnp.isfinite(scores), scores, -jnp.inf), self.settings.elites)
-        usable = jnp.isfinite(best)
-        worst = jnp.min(jnp.where(usable, best, best[0]))
-        weights = jnp.where(usable, self.weigh(jnp.where(usable, best, worst)), 0)
-        weights = (weights / jnp.sum(weights))[:, None]
-        elites = candidates[:, chosen]
-        new_mean = jnp.sum(weights * elites, axis=1)
-        new_std = jnp.sqrt(jnp.sum(weights * (elites - new_mean[:, None]) ** 2, axis=1))
-        return jnp.where(usable[0], new_mean, mean), jnp.where(usable[0], new_std, std)
-
-
-def _smoothers(settings: PlannerSettings) -> Float[np.ndarray, "iterations horizon horizon"]:
-    """The matrices that turn white noise into an autoregression of unit variance.
-
-    The correlation halves with each iteration. Otherwise the sampler narrows before it can find a sharp turn.
-    """
-    steps = np.arange(settings.horizon)
-    correlations = settings.plan_smoothing * 0.5 ** np.arange(settings.iterations)
-    return np.linalg.cholesky(correlations[:, None, None] ** np.abs(steps[:, None] - steps)).astype(np.float32)
+        best = self.search(safe_score, carry, carry[:, None][:, :0] if proposals is None else proposals, search_key)
+        if jnp.shape(best) != carry.shape:
+            raise ReverieError(f"search returned the shape {jnp.shape(best)}. Return one plan, as {carry.shape}.")
+        plans = allowed(jnp.nan_to_num(best)[:, None])
+        return Search(plans[:, 0], self.carried(plans[:, 0]), plans, safe_score(plans))

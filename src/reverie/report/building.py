@@ -56,7 +56,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
     contents = Contents(
         title=f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}",
-        facts=results | env_spec.describe(has_env=not is_fit) | config.facts_of_tasks,
+        facts=results | env_spec.describe(has_env=not is_fit) | config.facts,
         settings=config.shown_settings,
         rows=rows,
         seconds=latest.seconds,

@@ -15,8 +15,7 @@ from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 from reverie.runs.scores import confidence_interval
-from reverie.settings.consistency import options_in_use
-from reverie.settings.options import OPTIONS
+from reverie.settings.options import OPTIONS, options_in_use
 
 Series = Float[np.ndarray, " points"]
 Axis = Literal["step", "seconds"]

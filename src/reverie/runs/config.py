@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
@@ -13,9 +13,8 @@ from reverie.json_text import parse_json
 from reverie.runs.env_spec_form import check_env_spec
 from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
 from reverie.settings import Settings
-from reverie.settings.consistency import options_in_use
-from reverie.settings.groups import AgentName
-from reverie.settings.options import checked_choice, values_of, with_values
+from reverie.settings.agents import ABILITIES
+from reverie.settings.options import checked_choice, options_in_use, values_of, with_values
 
 FORMAT_VERSION = 2
 
@@ -36,6 +35,7 @@ _FORM = {
     "env_kwargs": OBJECT,
     "env_kwargs_are_exact": FLAG,
     "preset": TEXT,
+    "recipe?": TEXT,
     "seed": whole(0),
     "agent": TEXT,
     "learns_from": TEXT,
@@ -68,6 +68,8 @@ class RunConfig:
     """The name of the run whose weights this one started from."""
     tasks: list[Any] = field(default_factory=list)
     test_tasks: list[Any] = field(default_factory=list)
+    recipe: str | None = None
+    """Format 1 has none."""
 
     @property
     def shown_settings(self) -> dict[str, object]:
@@ -78,15 +80,16 @@ class RunConfig:
         return self.settings.learning.warmup_episodes * self.settings.has_model
 
     @property
-    def facts_of_tasks(self) -> dict[str, str]:
-        count, held_out = (
-            self.settings.trial.episodes_per_trial,
-            f"{len(self.test_tasks):,}" if self.test_tasks else "none",
-        )
-        text = (
-            f"{len(self.tasks):,} to train on and {held_out} held out, in trials of {count} episode{'s' * (count > 1)}"
-        )
-        return {"tasks": text} if self.tasks else {}
+    def facts(self) -> dict[str, str]:
+        facts, values = {}, values_of(self.settings)
+        if self.recipe:
+            shown = [name for name in ("cell", "policy_from", "planner") if name in options_in_use(self.settings)]
+            facts["recipe"] = f"{self.recipe} ({', '.join(f'{name} {values[name]}' for name in shown)})"
+        if self.tasks:
+            count, held_out = values["episodes_per_trial"], f"{len(self.test_tasks):,}" if self.test_tasks else "none"
+            episodes = "1 episode" if count == 1 else f"{count} episodes"
+            facts["tasks"] = f"{len(self.tasks):,} to train on and {held_out} held out, in trials of {episodes}"
+        return facts
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -97,6 +100,7 @@ class RunConfig:
             "env_kwargs_are_exact": self.env_kwargs_are_exact,
             "observe": self.observe,
             "preset": self.preset,
+            "recipe": self.recipe,
             "seed": self.seed,
             "agent": self.settings.agent,
             "learns_from": self.settings.learns_from,
@@ -123,7 +127,7 @@ class RunConfig:
         with stored_json(path, FORMAT_VERSION) as stored:
             check_form(stored, _FORM)
             check_env_spec(stored["interface"])
-            agent = checked_choice("agent", stored["agent"], get_args(AgentName))
+            agent = checked_choice("agent", stored["agent"], tuple(ABILITIES))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             return RunConfig(
                 env_name=stored["env"],
@@ -132,6 +136,7 @@ class RunConfig:
                 env_kwargs_are_exact=stored["env_kwargs_are_exact"],
                 observe=checked_choice("observe", stored["observe"], ("state", "pixels")),
                 preset=stored["preset"],
+                recipe=stored.get("recipe"),
                 seed=stored["seed"],
                 settings=with_values(Settings(agent, learns_from), stored["settings"]),
                 env_spec=stored["interface"],

@@ -12,6 +12,7 @@ import filelock
 from reverie.errors import ReverieError
 from reverie.files import cannot_write, remove_partial_files
 from reverie.runs.foreign_logs import first_log_in
+from reverie.settings.code import Permission
 
 PathLike = str | os.PathLike[str]
 
@@ -21,17 +22,18 @@ _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    permission: Permission = Permission()
 
     @staticmethod
-    def at(path: PathLike) -> "RunFolder":
+    def at(path: PathLike, permission: Permission = Permission()) -> "RunFolder":
         if not isinstance(path, str | os.PathLike):
             raise ReverieError(f"A {type(path).__name__} is not a folder. Give the run's path.")
         # Absolute, as a callback or an environment may change the working directory.
-        return RunFolder(Path(path).expanduser().absolute())
+        return RunFolder(Path(path).expanduser().absolute(), permission)
 
     @staticmethod
-    def existing(path: PathLike) -> "RunFolder":
-        folder = RunFolder.at(path)
+    def existing(path: PathLike, permission: Permission = Permission()) -> "RunFolder":
+        folder = RunFolder.at(path, permission)
         if not folder.settings.is_file():
             reason = "has no settings.json" if folder.path.exists() else "does not exist"
             raise ReverieError(f"{path} {reason}. Give the folder that training wrote, its --out.")

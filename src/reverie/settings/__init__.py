@@ -1,35 +1,16 @@
 """Frozen settings. Nothing here imports NumPy, so that the command line's help is quick."""
 
-from reverie.settings.groups import (
-    BehaviourSettings,
-    DataSettings,
-    DoubtSettings,
-    EnvSettings,
-    Keywords,
-    LastLayerMethod,
-    LearningSettings,
-    LossSettings,
-    ModelSettings,
-    PlannerSettings,
-    RunSettings,
-    Settings,
-    TrialSettings,
-    View,
-)
-
-__all__ = [
-    "BehaviourSettings",
-    "DataSettings",
-    "DoubtSettings",
-    "EnvSettings",
-    "Keywords",
-    "LastLayerMethod",
-    "LearningSettings",
-    "LossSettings",
-    "ModelSettings",
-    "PlannerSettings",
-    "RunSettings",
-    "Settings",
-    "TrialSettings",
-    "View",
-]
+from reverie.settings.acting import BehaviourSettings as BehaviourSettings
+from reverie.settings.acting import PlannerSettings as PlannerSettings
+from reverie.settings.agents import TrialSettings as TrialSettings
+from reverie.settings.agents import View as View
+from reverie.settings.declaring import Keywords as Keywords
+from reverie.settings.env import EnvSettings as EnvSettings
+from reverie.settings.env import RunSettings as RunSettings
+from reverie.settings.groups import Settings as Settings
+from reverie.settings.learning import DataSettings as DataSettings
+from reverie.settings.learning import LearningSettings as LearningSettings
+from reverie.settings.model import LossSettings as LossSettings
+from reverie.settings.model import ModelSettings as ModelSettings
+from reverie.settings.uncertainty import DoubtSettings as DoubtSettings
+from reverie.settings.uncertainty import LastLayerMethod as LastLayerMethod

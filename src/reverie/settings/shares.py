@@ -1,9 +1,10 @@
-"""Settling how large a batch is, and refusing sizes that a mesh cannot share out."""
+"""Working out how large a batch is, and refusing sizes that a mesh cannot share out."""
 
 from dataclasses import replace
 
 from reverie.errors import ReverieError
-from reverie.settings.groups import LearningSettings, Settings
+from reverie.settings.groups import Settings
+from reverie.settings.learning import LearningSettings
 from reverie.settings.mesh import MeshPlan
 
 
@@ -72,7 +73,7 @@ def _sizes(settings: Settings, processes: int) -> dict[str, dict[str, int]]:
     """For each dimension, the settings that give its lengths."""
     model, planner = settings.model, settings.planner
     batch = {"batch_size, in windows,": settings.learning.batch_size}
-    if settings.agent == "on_policy":
+    if settings.abilities.is_on_policy:
         batch = {"envs, over all processes,": settings.env.envs * processes}
     return {
         "batch": batch,

@@ -1,7 +1,7 @@
 """Finding legal moves and turns among the observations, and refusing agents that could not keep to them."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -65,14 +65,12 @@ def check_can_keep_to_mask(env_spec: EnvironmentSpec, env: Env) -> None:
         raise ReverieError("A move that is repeated may be illegal. Leave action_repeat out.")
 
 
-def check_can_play(settings: Settings, env_spec: EnvironmentSpec, chosen: Collection[str]) -> None:
+def check_can_play(settings: Settings, env_spec: EnvironmentSpec) -> None:
     controls = env_spec.spec.controls
-    if settings.agent == "rainbow" and controls.continuous:
-        raise ReverieError("Rainbow needs actions that are all choices. For continuous ones, choose the preset ppo.")
-    if settings.agent == "on_policy" and settings.on_policy.recurrent and env_spec.players > 1:
+    if controls.continuous and not settings.abilities.takes_continuous_actions:
+        raise ReverieError("Rainbow needs actions that are all discrete. For continuous ones, choose the preset ppo.")
+    if settings.on_policy.recurrent and env_spec.players > 1:
         raise ReverieError("One memory would show each player what the others saw. Leave recurrent out.")
-    if "entropy_weight" in chosen and not controls.choices:
-        raise ReverieError("entropy_weight has no effect, as no action is a choice. Leave it out.")
 
 
 def _check_mask_is_read(env_spec: EnvironmentSpec) -> None:

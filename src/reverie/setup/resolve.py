@@ -1,11 +1,10 @@
-"""Settling what a run is: its settings and its interface, checked against the stored ones."""
+"""Resolving what a run is: its settings and its environment's spec, checked against the stored ones."""
 
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from reverie.core import Controls
 from reverie.envs.adapter import Env
 from reverie.envs.errors import environment_errors
 from reverie.envs.rendering.camera import rendering_of
@@ -18,97 +17,84 @@ from reverie.presets import MODEL_SIZES, Preset
 from reverie.runs.config import RunConfig, damaged_settings
 from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
-from reverie.settings.consistency import (
-    FRAME_OPTIONS,
-    IMAGINATION_OPTIONS,
-    LATENT_OPTIONS,
-    REPLAY_OPTIONS,
-    REWARD_OPTIONS,
-    check_consistent,
-)
-from reverie.settings.options import OPTIONS, values_of, with_values
+from reverie.settings.declaring import Problem
+from reverie.settings.options import OPTIONS, check_consistent, checked_choice, values_of, with_values
 from reverie.settings.shares import on_mesh
 from reverie.setup.action_masks import check_can_play, with_mask, with_rules
 from reverie.setup.budget import Budget
+from reverie.setup.code import with_code
 
 if TYPE_CHECKING:
     from reverie.distributed.process_group import ProcessGroup
 
-_MOST_READINGS = 256
+
+def problem_of(env_spec: EnvironmentSpec, from_logs: bool = False) -> Problem:
+    inputs, controls = env_spec.spec.predicted, env_spec.spec.controls
+    pictures = [each for each in inputs if each.kind == "image"]
+    return Problem(
+        vector_size=sum(each.shape[0] for each in inputs if each.kind != "image"),
+        has_pictures=bool(pictures),
+        has_camera=any(each.picture for each in env_spec.observation_codecs),
+        has_colour=any(each.shape[-1] > 1 for each in pictures),
+        has_rewards=env_spec.has_rewards,
+        continuous_actions=controls.continuous,
+        has_discrete_actions=bool(controls.choices),
+        players=env_spec.players,
+        from_logs=from_logs,
+    )
 
 
-def resolve_settings(
-    preset: Preset | None,
+def apply_recipe(
+    preset: Preset,
+    recipe: str | None,
     base: Settings,
-    env_spec: EnvironmentSpec,
+    problem: Problem,
     inherited: Mapping[str, Any],
     options: Mapping[str, Any],
-) -> Settings:
-    """The preset's changes for this kind of problem, then those from another run, then the user's; all checked."""
-    inputs, given = env_spec.spec.predicted, {**inherited, **options}
-    if preset:
-        given = MODEL_SIZES.get(with_values(base, given).model.model_size, {}) | given
-    pictures = [each for each in inputs if each.kind == "image"]
-    has_pictures = bool(pictures)
-    if preset:
-        are_few = not has_pictures and sum(each.shape[0] for each in inputs) <= _MOST_READINGS
-        asks_for_latent = any(name in options for name in LATENT_OPTIONS)
-        as_readings = given["cell"] == "direct" if "cell" in given else are_few and not asks_for_latent
-        from_logs = base.learns_from == "logs"
-        from_replay = _learns_from_replay(env_spec.spec.controls, from_logs, given)
-        for changes, applies in [
-            (preset.for_readings, as_readings),
-            (preset.for_imagined_latents, not (as_readings or from_replay or from_logs)),
-            (preset.for_replay, from_replay),
-            (preset.for_replayed_readings, as_readings and from_replay),
-            (preset.for_pictures, has_pictures),
-            (preset.for_turns, env_spec.players > 1),
-            (preset.for_logs, from_logs),
-            (preset.for_logged_readings, as_readings and from_logs),
-        ]:
-            base = with_values(base, changes if applies else {})
-    if options.get("disagreement_weight") and base.agent != "planet":
+) -> tuple[str, Settings]:
+    """For a new run: the recipe's name, and its settings under those that come with the weights of another run."""
+    if recipe is None:
+        recipe = preset.choose(problem, dict(inherited))
+    else:
+        checked_choice("recipe", recipe, tuple(preset.recipes))
+        if "cell" in inherited and (inherited["cell"] == "direct") != (preset.recipes[recipe].get("cell") == "direct"):
+            raise ReverieError(
+                f"The recipe {recipe} does not suit the {inherited['cell']} cell of init_from. Leave recipe out."
+            )
+        inherited = {name: value for name, value in inherited.items() if name != "policy_from"}
+    sizes = MODEL_SIZES.get(with_values(base, {**inherited, **options}).model.model_size, {})
+    return recipe, with_values(base, {**preset.recipes[recipe], **sizes, **inherited})
+
+
+def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping[str, Any]) -> Settings:
+    """The settings with the user's options, checked against each other and against the problem."""
+    if options.get("disagreement_weight"):
         # The policy knows nothing of the weight, so it would otherwise change no training episode.
         base = with_values(base, {"collect_with_planner": True})
-    settings = with_values(base, given)
+    settings, problem = with_values(base, options), problem_of(env_spec)
     if settings.model.cell == "transformer" and not settings.model.context:
         settings = with_values(settings, {"context": settings.learning.window})
-    check_consistent(settings, options)
+    check_consistent(settings, options, problem)
     if settings.learning.uses_optax:
         # Making a run's environment again needs this module, and must not wait for JAX.
         from reverie.optim.optax_rules import check_rule
 
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
-    for names, have_effect, reason in [
-        (("image_size", "balance_pixels", *FRAME_OPTIONS), has_pictures, "no picture is observed"),
-        (("frame_shift",), any(each.picture for each in env_spec.observation_codecs), "no picture is observed"),
-        (("balance_colours",), any(each.shape[-1] > 1 for each in pictures), "the pictures are grey"),
-        (REWARD_OPTIONS, env_spec.has_rewards, "the logs have no rewards"),
-    ]:
-        for name in options:
-            if name in names and not have_effect:
-                raise ReverieError(f"{name} has no effect, as {reason}. Leave it out.")
-    if env_spec.spec.controls.choices and settings.behaviour.policy_from == "replay":
+    if problem.has_discrete_actions and settings.behaviour.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
-    check_can_play(settings, env_spec, options)
-    if has_pictures and "state" in (settings.trial.actor_input, settings.trial.critic_input):
-        raise ReverieError(
-            "An agent that sees pictures has no state to read. Let its actor and critics read the belief."
-        )
-    if has_pictures and settings.model.cell == "direct":
-        raise ReverieError("The direct cell cannot read pictures. Choose the cell rssm.")
-    if has_pictures and settings.model.networks == "planet" and settings.env.image_size != 64:
-        raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
+    check_can_play(settings, env_spec)
+    if problem.has_pictures:
+        if "state" in (settings.trial.actor_input, settings.trial.critic_input):
+            raise ReverieError(
+                "An agent that sees pictures has no state to read. Let its actor and critics read the belief."
+            )
+        if settings.model.cell == "direct":
+            raise ReverieError("The direct cell cannot read pictures. Choose the cell rssm.")
+        if settings.model.networks == "planet" and settings.env.image_size != 64:
+            raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
+    if "encoder" in options and len(settings.env.point_clouds) == len(env_spec.spec.predicted):
+        raise ReverieError("encoder has no effect, as point clouds keep their own. Leave it out.")
     return settings
-
-
-def _learns_from_replay(controls: Controls, from_logs: bool, given: Mapping[str, Any]) -> bool:
-    """Imagination needs less data, but with several actuators the policy finds and exploits the model's errors."""
-    if "policy_from" in given:
-        return bool(given["policy_from"] == "replay")
-    if from_logs or controls.choices or given.keys() & IMAGINATION_OPTIONS:
-        return False
-    return controls.continuous > 1 or bool(given.keys() & REPLAY_OPTIONS)
 
 
 def check_resumes(
@@ -129,10 +115,11 @@ def open_run(
     budget: Budget,
     process_group: "ProcessGroup",
 ) -> RunConfig:
-    """The leader holds the folder. The others find in it what the leader has written."""
+    """Rank 0 holds the folder. The other processes find in it what rank 0 has written."""
 
     def checked(stored: RunConfig | None) -> RunConfig:
         config = describe(stored)
+        config = replace(config, settings=with_code(config.settings, folder.permission))
         _check_learning(config, stored is not None, budget)
         on_mesh(config.settings, process_group.mesh)
         return config
@@ -160,7 +147,7 @@ def _opened(
     if not is_resumed:
         cleanup.enter_context(folder.locked())
         folder.check_is_unused()
-    if config != stored:
+    if not stored or config.to_json() != stored.to_json():
         config.write(folder.settings)
     return config
 

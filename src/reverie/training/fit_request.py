@@ -1,4 +1,4 @@
-"""Settling what a fit is: a new description measured from the logs, or the stored one checked against this call."""
+"""Resolving what a fit is: a new configuration measured from the logs, or the stored one checked against this call."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,7 +19,7 @@ from reverie.presets import preset_named
 from reverie.runs.config import RunConfig
 from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
-from reverie.setup.resolve import check_resumes, refuse_differences, resolve_settings
+from reverie.setup.resolve import apply_recipe, check_resumes, problem_of, refuse_differences, resolve_settings
 from reverie.training.pretrained import Pretrained, pretrained_of
 
 
@@ -29,6 +29,7 @@ class FitRequest:
 
     episodes: Sequence[Episode]
     preset: str
+    recipe: str | None
     seed: int
     action_bounds: Any
     pretrained: Pretrained | None
@@ -49,16 +50,16 @@ class FitRequest:
             env_spec = with_logged_mask(env_spec, self.episodes)
         if self.pretrained:
             env_spec = self.pretrained.adopted_by(env_spec)
-        settings = resolve_settings(preset, base, env_spec, inherited, self.options)
+        self._check_conforms(env_spec)
+        problem = problem_of(env_spec, from_logs=True)
+        if preset.choose(problem, inherited) != preset.choose(replace(problem, is_noisy=True), inherited):
+            problem = replace(problem, is_noisy=are_noisy(*tables_of(env_spec, self.episodes)))
+        recipe, base = apply_recipe(preset, self.recipe, base, problem, inherited, self.options)
+        settings = resolve_settings(base, env_spec, self.options)
         if self.pretrained:
             self.pretrained.check_offers(settings)
-        self._check_conforms(env_spec)
-        if settings.model.cell == "direct":
-            tables = tables_of(env_spec, self.episodes)
-            if settings.data.find_angles and not self.pretrained:
-                env_spec = with_angles(env_spec, *tables)
-            if are_noisy(*tables):
-                settings = with_values(settings, preset.for_noisy_logs | dict(self.options))
+        elif settings.model.cell == "direct" and settings.data.find_angles:
+            env_spec = with_angles(env_spec, *tables_of(env_spec, self.episodes))
         held_out = choose_held_out(self.episodes, settings.data.holdout, self.seed)
         if not any(remove_held_out(held_out, episode) for episode in self.episodes):
             raise ReverieError("Every episode is the same as one that is held out. Give different ones, or holdout=0.")
@@ -75,13 +76,13 @@ class FitRequest:
             env_spec=env_spec.to_json(),
             reading=asdict(recordings.reading) if recordings else {},
             init_from=self.pretrained.name if self.pretrained else None,
+            recipe=recipe,
         )
 
     def _resumed(self, stored: RunConfig) -> RunConfig:
         """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""
-        check_resumes(
-            stored, "logs", {"preset": self.preset, "seed": self.seed} | pretrained_of(self.pretrained), self.options
-        )
+        arguments = {"preset": self.preset, "recipe": self.recipe or stored.recipe, "seed": self.seed}
+        check_resumes(stored, "logs", arguments | pretrained_of(self.pretrained), self.options)
         env_spec, first = EnvironmentSpec.from_json(stored.env_spec), self.episodes[0]
         before: dict[str, Any] = {"observations": sorted(codec.name for codec in env_spec.observation_codecs)}
         now: dict[str, Any] = (
@@ -99,7 +100,7 @@ class FitRequest:
             bounds = [{"actions": ActionCodec(each.action_codec.parts).describe()} for each in (env_spec, found)]
             refuse_differences(bounds[0], bounds[1])
         self._check_conforms(env_spec)
-        return replace(stored, settings=resolve_settings(None, stored.settings, env_spec, {}, self.options))
+        return replace(stored, settings=resolve_settings(stored.settings, env_spec, self.options))
 
     def _check_conforms(self, env_spec: EnvironmentSpec) -> None:
         """Before anything is written. A reader has already checked that its episodes agree with each other."""

@@ -31,10 +31,6 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "task_size",
     "actor_input",
     "critic_input",
-    "model_size",
-    "layers",
-    "heads",
-    "context",
     "recurrent",
     "atoms",
     "largest_value",
@@ -66,13 +62,13 @@ class Pretrained:
         takes_dynamics = "dynamics" in (asked.learning.init_parts if "init_parts" in options else ["dynamics"])
         inherited = {name: before[name] for name in _INHERITED if takes_dynamics or name != "members"}
         _refuse(inherited, {name: now[name] for name in inherited})
-        if ours.agent != theirs.settings.agent:
+        if ours.abilities != theirs.settings.abilities:
             _refuse({"preset": theirs.preset}, {"preset": preset})
         camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
         return inherited | camera | {"action_repeat": before["action_repeat"]}
 
     def adopted_by(self, found: EnvironmentSpec) -> EnvironmentSpec:
-        """The new run's interface, with observations named as the weights know them."""
+        """The new run's spec, with observations named as the weights know them."""
         theirs = self.snapshot.env_spec
         adopted = found.named_like(theirs)
         if self.snapshot.agent.settings.trial.critic_input == "state":
@@ -99,7 +95,7 @@ class Pretrained:
     def start(self, learner: Learner, env_spec: EnvironmentSpec, *, is_resumed: bool) -> None:
         parts = self._parts_for(learner.agent.settings)
         learner.knows_the_task = {"encoder", "dynamics", "reward"} <= parts and (
-            "policy" in parts or (learner.agent.settings.agent == "planet" and self.snapshot.knows_rewards)
+            "policy" in parts or (not learner.agent.settings.has_policy and self.snapshot.knows_rewards)
         )
         if not is_resumed:
             learner.state = self._state_for(learner.agent, learner.state, env_spec, parts)
@@ -130,6 +126,8 @@ class Pretrained:
         size, continuous = ours.controls.size, np.arange(ours.controls.size) < ours.controls.continuous
         offset, one = theirs.to_agent(ours.from_agent(np.stack([np.zeros(size), np.ones(size)])))
         scale, offset = jnp.asarray(np.where(continuous, one - offset, 1)), jnp.asarray(np.where(continuous, offset, 0))
+        if np.allclose(scale, 1) and np.allclose(offset, 0, atol=1e-6):
+            return state
         dynamics = agent.world_model(state).dynamics.for_actions(scale, offset)
         return eqx.tree_at(lambda each: agent.world_model(each).dynamics, state, dynamics)
 

@@ -93,7 +93,7 @@ def _run_loop(
     settings = with_values(settings, {"hardware": request.is_real})
     env_spec = env_spec_of(folder, config)
     say(f"Training on {config.env_name} from {config.observe} with the {config.preset} preset")
-    facts = env_spec.describe() | config.facts_of_tasks | shares_in_words(settings) | {"run": str(folder.path)}
+    facts = env_spec.describe() | config.facts | shares_in_words(settings) | {"run": str(folder.path)}
     if request.is_real:
         interrupts.stop_on_suspend()
         facts["hardware"] = describe_resting(env_spec.action_codec)

@@ -1,4 +1,4 @@
-"""Settling what a training run is: a new description, or the stored one checked against this call."""
+"""Resolving what a training run is: a new configuration, or the stored one checked against this call."""
 
 import json
 import warnings
@@ -22,10 +22,12 @@ from reverie.settings.options import with_values
 from reverie.setup.action_masks import check_can_keep_to_mask
 from reverie.setup.environments import fitted_to, is_real
 from reverie.setup.resolve import (
+    apply_recipe,
     check_resumes,
     check_same_env_spec,
     make_for,
     probe,
+    problem_of,
     refuse_differences,
     resolve_settings,
     resting,
@@ -43,6 +45,7 @@ class Request:
     source: EnvSource
     observe: str
     preset: str
+    recipe: str | None
     seed: int
     options: Mapping[str, Any]
     data: Sequence[Episode] = ()
@@ -61,12 +64,8 @@ class Request:
         preset, (kwargs, is_exact) = preset_named(self.preset), _as_json(self.source.kwargs)
         if stored:
             now = {"observe": self.observe, "preset": self.preset, "seed": self.seed, "env_kwargs": kwargs}
-            check_resumes(
-                stored,
-                "environment",
-                now | pretrained_of(self.pretrained) | {"env": self.source.id or stored.env_name},
-                self.options,
-            )
+            now |= {"env": self.source.id or stored.env_name, "recipe": self.recipe or stored.recipe}
+            check_resumes(stored, "environment", now | pretrained_of(self.pretrained), self.options)
         for option in ("cheap_rendering", "camera"):
             if option in self.options and not self.source.suite_domain:
                 raise ReverieError(f"{option} has no effect outside dm_control. Leave it out.")
@@ -98,13 +97,15 @@ class Request:
             base = with_values(base, {"test_episodes": min(len(test_tasks or tasks), _MOST_TEST_TRIALS)})
         if self.pretrained and not stored:
             env_spec = self.pretrained.adopted_by(env_spec)
-        settings = resolve_settings(None if stored else preset, base, env_spec, inherited, self.options)
+        if not stored:
+            recipe, base = apply_recipe(preset, self.recipe, base, problem_of(env_spec), inherited, self.options)
+        settings = resolve_settings(base, env_spec, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         resting(env_spec, settings)
         settings = with_values(settings, {"action_repeat": env_spec.action_repeat})
-        if settings.agent == "on_policy" and not stored and "unroll" not in self.options:
+        if settings.abilities.is_on_policy and not stored and "unroll" not in self.options:
             settings = _with_as_many_rows(settings, preset.settings.env.envs)
-        if settings.agent == "on_policy" and len(self.data):
+        if settings.abilities.is_on_policy and len(self.data):
             raise ReverieError(f"{self.preset} learns only from its own latest steps. Leave data out.")
         if tasks and len(self.data) and not settings.trial.offline_share:
             raise ReverieError("data has no effect when offline_share is 0. Leave one of them out.")
@@ -138,11 +139,12 @@ class Request:
             init_from=self.pretrained.name if self.pretrained else None,
             tasks=tasks,
             test_tasks=test_tasks,
+            recipe=recipe,
         )
 
     def _tasks(self, stored: RunConfig | None, settings: Settings, env: Env) -> tuple[list[Any], list[Any]]:
         """Those given; or else the stored run's, or the environment's own."""
-        if settings.agent != "meld":
+        if not settings.abilities.infers_tasks:
             if self.tasks or self.test_tasks:
                 raise ReverieError(f"The {self.preset} preset has one task. For several, choose the preset meld.")
             return [], []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from reverie.models.dynamics.base import Belief, Dynamics
+from reverie.models.dynamics.base import Belief, Cell
 from reverie.models.dynamics.deterministic import DeterministicCell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.rssm import RSSM
@@ -10,7 +10,7 @@ from reverie.models.dynamics.stochastic import StochasticCell
 from reverie.models.dynamics.transformer import TransformerCell
 from reverie.models.dynamics.two_layer import TwoLayerCell
 
-CELLS: dict[str, Callable[..., Dynamics]] = {
+CELLS: dict[str, Callable[..., Cell]] = {
     "direct": DirectCell,
     "rssm": RSSM,
     "stochastic": StochasticCell,
@@ -19,4 +19,4 @@ CELLS: dict[str, Callable[..., Dynamics]] = {
     "transformer": TransformerCell,
 }
 
-__all__ = ["CELLS", "Belief", "Dynamics"]
+__all__ = ["CELLS", "Belief", "Cell"]

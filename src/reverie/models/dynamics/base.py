@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
+from reverie.errors import ReverieError
 from reverie.nn.layers import Linear
 from reverie.ops.gaussian import Gaussian, kl_divergence
 from reverie.ops.transforms import scale_gradient
@@ -21,7 +22,7 @@ _SMALLEST_STD = 0.1
 
 
 class Belief(NamedTuple):
-    """A cell's state. Only cells look inside; others treat it as a tree of arrays with batch axes first."""
+    """A cell's state: a Gaussian latent, a sample of it, and a deterministic memory. Batch axes come first."""
 
     mean: Float[Array, "*batch latent"]
     std: Float[Array, "*batch latent"]
@@ -36,16 +37,17 @@ class Belief(NamedTuple):
 
     @staticmethod
     def drawn(outputs: Float[Array, "*batch both"], noise: Noise, memory: Float[Array, "*batch memory"]) -> "Belief":
-        """A sample from the Gaussian that a network's outputs describe."""
+        """A sample from the Gaussian that a network's outputs describe: first the means, then the raw deviations."""
         mean, raw_std = jnp.split(outputs, 2, axis=-1)
         std = jax.nn.softplus(raw_std) + _SMALLEST_STD
         return Belief(mean, std, mean + std * noise, memory)
 
 
-class Dynamics(eqx.Module):
+class Cell(eqx.Module):
     """A latent state that actions move and observations correct.
 
-    Callers supply standard normal noise, so that it is drawn once outside loops. Zero noise follows the means.
+    It is made as `MyCell(rng, settings, action, embedding, activation)`, where `action` and `embedding` are sizes.
+    Its methods take any batch axes. Callers supply standard normal noise, and zero noise follows the means.
     """
 
     latent_size: eqx.AbstractVar[int]
@@ -59,7 +61,6 @@ class Dynamics(eqx.Module):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         """The posterior once the step's observation is known."""
 
-    @abstractmethod
     def filter(
         self,
         embeddings: Float[Array, "time batch embedding"],
@@ -72,15 +73,24 @@ class Dynamics(eqx.Module):
         Of a cache, each holds only its own row. So they can be read, and `at` gives those that can be moved on.
         """
 
-    @abstractmethod
+        def advance(belief: Belief, inputs: tuple[Array, Array, Array]) -> tuple[Belief, tuple[Belief, Belief]]:
+            embedding, action, step_noise = inputs
+            prior = self.predict(belief, action, step_noise)
+            posterior = self.correct(prior, embedding, step_noise)
+            return posterior, (prior, posterior)
+
+        start = self.initial(actions.shape[1]) if start is None else start
+        return jax.lax.scan(advance, start, (embeddings, actions, noise))[1]
+
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         """What teaches the prior to match the posterior. `pull` scales the gradient into the posterior."""
+        return floored_kl(prior, posterior, free_nats, pull)
 
-    @abstractmethod
     def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
         """Where the action starts among their inputs, and the layers that read it."""
+        raise ReverieError(f"{type(self).__name__} cannot adapt to other action bounds. Give it action_layers().")
 
-    def for_actions(self, scale: Float[Array, " action"], offset: Float[Array, " action"]) -> "Dynamics":
+    def for_actions(self, scale: Float[Array, " action"], offset: Float[Array, " action"]) -> "Cell":
         """The cell that does for an action a what this one does for scale * a + offset."""
         first, layers = self.action_layers()
         changed = tuple(layer.absorbing(first, scale, offset) for layer in layers)
@@ -115,7 +125,7 @@ class Dynamics(eqx.Module):
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([belief.sample, belief.memory], axis=-1)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> "Dynamics":
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> "Cell":
         """The cell after it has taken any statistics that it keeps from one more batch."""
         return self
 
@@ -123,7 +133,7 @@ class Dynamics(eqx.Module):
         """False where the belief cannot know the step that led to it, and so cannot know its reward."""
         return jnp.ones(belief.mean.shape[:-1], bool)
 
-    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch innovation"]:
         """What each step reveals, in units that suit a network's outputs."""
         return embeddings[1:]
 
@@ -133,7 +143,7 @@ class Dynamics(eqx.Module):
         return 1
 
     @property
-    def lead(self) -> "Dynamics":
+    def lead(self) -> "Cell":
         """The first member. Policies and values read its features."""
         return self
 
@@ -193,22 +203,3 @@ def floored_kl(
     """KL(posterior || prior) in excess of the free nats, for each step."""
     target = Gaussian(scale_gradient(posterior.mean, pull), scale_gradient(posterior.std, pull))
     return jnp.maximum(kl_divergence(target, Gaussian(prior.mean, prior.std)) - free_nats, 0)
-
-
-def filter_by_steps(
-    cell: Dynamics,
-    embeddings: Float[Array, "time batch embedding"],
-    actions: Float[Array, "time batch action"],
-    noise: Float[Array, "time batch latent"],
-    start: Belief | None,
-) -> tuple[Belief, Belief]:
-    """`Dynamics.filter` for a cell with no quicker way."""
-
-    def advance(belief: Belief, inputs: tuple[Array, Array, Array]) -> tuple[Belief, tuple[Belief, Belief]]:
-        embedding, action, step_noise = inputs
-        prior = cell.predict(belief, action, step_noise)
-        posterior = cell.correct(prior, embedding, step_noise)
-        return posterior, (prior, posterior)
-
-    start = cell.initial(actions.shape[1]) if start is None else start
-    return jax.lax.scan(advance, start, (embeddings, actions, noise))[1]

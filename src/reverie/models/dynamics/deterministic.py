@@ -7,14 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, filter_by_steps
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
 
 
 @final
-class DeterministicCell(Dynamics):
+class DeterministicCell(Cell):
     entry: Stack = stored("entry")
     gru: GRU = stored("gru")
     prior: MLP = stored("prior")
@@ -45,15 +45,6 @@ class DeterministicCell(Dynamics):
 
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         return _point(self.posterior(jnp.concatenate([prior.memory, embedding], -1)), prior.memory)
-
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
-        return filter_by_steps(self, embeddings, actions, noise, start)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         """With no KL, nothing else would teach the prior, so it is regressed on the corrected point."""

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, filled
 from reverie.nn.naming import static, stored
 from reverie.ops.gaussian import tempered_log_loss
@@ -24,7 +24,7 @@ _MEMORY_BATCHES = 1000
 
 
 @final
-class DirectCell(Dynamics):
+class DirectCell(Cell):
     """Nothing is lost in a latent, so a forecast starts exactly at the last reading.
 
     The belief's memory holds a GRU's, for what the readings do not show; then the readings of the row before; then
@@ -69,7 +69,7 @@ class DirectCell(Dynamics):
         """The unit of the networks' outputs, so that quickly sampled readings are learned as well as slow ones."""
         return jnp.maximum(jnp.sqrt(jax.lax.stop_gradient(self.mean_square_change)), _SMALLEST_CHANGE)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
         weights = mask[1:] / jnp.sum(mask[1:])
         square = jnp.tensordot(weights, jnp.diff(embeddings, axis=0) ** 2, 2)
         batches = jnp.minimum(self.batches + 1, _MEMORY_BATCHES)

@@ -6,25 +6,25 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 
 
 @final
-class Disturbed(Dynamics):
+class Disturbed(Cell):
     """The latest disturbances end the belief's memory and each embedding, and act on the next step like an action.
 
     They stay as they are through a prediction, unless the action is followed by the values that they move to.
     """
 
-    cell: Dynamics = stored("cell")
+    cell: Cell = stored("cell")
     action_size: int = static()
     size: int = static()
     latent_size: int = static()
     memory_size: int = static()
 
-    def __init__(self, cell: Dynamics, action_size: int, size: int) -> None:
+    def __init__(self, cell: Cell, action_size: int, size: int) -> None:
         self.cell, self.action_size, self.size = cell, action_size, size
         self.latent_size, self.memory_size = cell.latent_size, cell.memory_size + size
 
@@ -36,7 +36,7 @@ class Disturbed(Dynamics):
     def cache_shape(self) -> tuple[int, int] | None:
         return self.cell.cache_shape
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
         return eqx.tree_at(lambda each: each.cell, self, self.cell.measured(embeddings[..., : -self.size], mask))
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:

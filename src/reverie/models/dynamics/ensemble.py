@@ -8,14 +8,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.stacked import Stacked
 
 
 @final
-class Ensemble(Dynamics):
+class Ensemble(Cell):
     """The members' beliefs, and their noise, lie side by side on the last axis. Its features are the lead's."""
 
     cells: Stacked = stored("members")
@@ -23,7 +23,7 @@ class Ensemble(Dynamics):
     memory_size: int = static()
 
     @staticmethod
-    def of(cells: Sequence[Dynamics]) -> "Ensemble":
+    def of(cells: Sequence[Cell]) -> "Ensemble":
         latent, memory = len(cells) * cells[0].latent_size, len(cells) * cells[0].memory_size
         return Ensemble(cells=Stacked.of(cells), latent_size=latent, memory_size=memory)
 
@@ -32,7 +32,7 @@ class Ensemble(Dynamics):
         return self.cells.count
 
     @property
-    def lead(self) -> Dynamics:
+    def lead(self) -> Cell:
         return self.cells.first
 
     @property
@@ -70,13 +70,13 @@ class Ensemble(Dynamics):
     def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
         return self.lead.innovations(embeddings)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Dynamics:
+    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
         return replace(self, cells=Stacked(self.each(lambda cell: cell.measured(embeddings, mask))))
 
     def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
         return self.cells.copies.action_layers()
 
-    def for_actions(self, scale: Float[Array, " action"], offset: Float[Array, " action"]) -> Dynamics:
+    def for_actions(self, scale: Float[Array, " action"], offset: Float[Array, " action"]) -> Cell:
         return replace(self, cells=Stacked(self.each(lambda cell: cell.for_actions(scale, offset))))
 
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:

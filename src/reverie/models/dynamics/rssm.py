@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, activate
 from reverie.nn.naming import static, stored
 from reverie.ops.loops import scan_keeping_products
@@ -14,7 +14,7 @@ from reverie.settings import ModelSettings
 
 
 @final
-class RSSM(Dynamics):
+class RSSM(Cell):
     entry: Stack = stored("entry")
     gru: GRU = stored("gru")
     prior: MLP = stored("prior")
@@ -70,9 +70,6 @@ class RSSM(Dynamics):
         start = self.initial(actions.shape[1]) if start is None else start
         posteriors = scan_keeping_products(advance, start, (evidence, actions, noise))
         return Belief.drawn(self.prior(posteriors.memory), noise, posteriors.memory), posteriors
-
-    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        return floored_kl(prior, posterior, free_nats, pull)
 
     def _remember(self, belief: Belief, action: Action) -> Float[Array, "*batch memory"]:
         return self.gru(belief.memory, self.entry(jnp.concatenate([belief.sample, action], -1)))

@@ -4,16 +4,13 @@ from typing import final
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import (
     Action,
     Belief,
-    Dynamics,
+    Cell,
     Embedding,
     Noise,
-    filter_by_steps,
-    floored_kl,
 )
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
@@ -21,7 +18,7 @@ from reverie.settings import ModelSettings
 
 
 @final
-class StochasticCell(Dynamics):
+class StochasticCell(Cell):
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
     latent_size: int = static()
@@ -49,15 +46,3 @@ class StochasticCell(Dynamics):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         outputs = self.posterior(jnp.concatenate([prior.mean, prior.std, embedding], -1))
         return Belief.drawn(outputs, noise, prior.memory)
-
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
-        return filter_by_steps(self, embeddings, actions, noise, start)
-
-    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        return floored_kl(prior, posterior, free_nats, pull)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, floored_kl
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.attention import Transformer
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
@@ -17,7 +17,7 @@ from reverie.settings import ModelSettings
 
 
 @final
-class TransformerCell(Dynamics):
+class TransformerCell(Cell):
     entry: MLP = stored("entry")
     transformer: Transformer = stored("transformer")
     prior: MLP = stored("prior")
@@ -65,6 +65,3 @@ class TransformerCell(Dynamics):
         )
         prior = Belief.drawn(self.prior(memory), noise, memory)._replace(cache=entries[:, :, None])
         return prior, seen._replace(memory=memory, cache=prior.cache)
-
-    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        return floored_kl(prior, posterior, free_nats, pull)

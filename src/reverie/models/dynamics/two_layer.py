@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Dynamics, Embedding, Noise, filter_by_steps, floored_kl
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise, floored_kl
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
 from reverie.ops.gaussian import Gaussian
@@ -14,7 +14,7 @@ from reverie.settings import ModelSettings
 
 
 @final
-class TwoLayerCell(Dynamics):
+class TwoLayerCell(Cell):
     """u follows the last v and the action, and in the posterior the observation. v follows those two and u.
 
     The latent is [u, v]. The memory holds the last v and the action, which a correction needs again.
@@ -66,7 +66,7 @@ class TwoLayerCell(Dynamics):
         start: Belief | None = None,
     ) -> tuple[Belief, Belief]:
         # Priors that nothing reads are dropped from the loop, and are one large product here.
-        _, posteriors = filter_by_steps(self, embeddings, actions, noise, start)
+        _, posteriors = super().filter(embeddings, actions, noise, start)
         return self._drawn(self.prior(posteriors.memory), posteriors.memory, noise), posteriors
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:

@@ -1,10 +1,28 @@
 """Gating auxiliary gradients by their cosine with the main one (Du et al., 2018)."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+_MAIN_TERMS = ("reward", "overshoot_reward", "task")
+
+
+def gated_gradients(objective: Callable[[Any], Any], weights: Any) -> tuple[Any, Any, dict[str, Array]]:
+    """For an objective whose first result is its terms: the gradients, its results, and the cosines to log."""
+
+    def stacked_terms(weights: Any) -> tuple[Array, Any]:
+        results = objective(weights)
+        terms = results[0]
+        main = sum(terms.get(name, 0.0) for name in _MAIN_TERMS)
+        return jnp.stack([main, *(terms[name] for name in sorted(terms.keys() - _MAIN_TERMS))]), results
+
+    separate, results = jax.jacrev(stacked_terms, has_aux=True)(weights)
+    gradients, cosines = gated(separate)
+    named = zip(sorted(results[0].keys() - _MAIN_TERMS), cosines, strict=True)
+    return gradients, results, {f"cosine/{name}": each for name, each in named if name != "probes"}
 
 
 def gated(gradients: Any) -> tuple[Any, Float[Array, " auxiliaries"]]:

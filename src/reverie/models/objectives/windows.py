@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 
 from reverie.core import Batch, voxels_name
-from reverie.models.dynamics import Belief, Dynamics
+from reverie.models.dynamics import Belief, Cell
 from reverie.models.world_model import Observations
 from reverie.ops.shifts import random_shift
 from reverie.settings import LossSettings
@@ -27,7 +27,7 @@ class Windows(NamedTuple):
     start: Belief | None = None
 
 
-def open_loop(dynamics: Dynamics, posteriors: Belief, windows: Windows) -> Float[Array, "ahead batch features"]:
+def open_loop(dynamics: Cell, posteriors: Belief, windows: Windows) -> Float[Array, "ahead batch features"]:
     """The last three quarters of each window, forecast from the first along the latent means."""
     context = max(len(windows.counts) // 4, 1)
     start = dynamics.at(posteriors, context - 1, windows.start)

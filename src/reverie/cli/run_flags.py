@@ -1,4 +1,4 @@
-"""The flag that chooses one of a run's checkpoints."""
+"""The flags of the commands that open a run."""
 
 import contextlib
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,14 @@ if TYPE_CHECKING:
 
 CheckpointFlag = Annotated[
     str | None, tyro.conf.arg(metavar="{latest,best,STEP}", help_behavior_hint="(default: as reverie.load chooses)")
+]
+PlannerFlag = Annotated[str | None, tyro.conf.arg(metavar="{cem,mppi,policy,MODULE:NAME}", help_behavior_hint="")]
+AllowCodeFlag = Annotated[
+    tyro.conf.FlagCreatePairsOff[bool],
+    tyro.conf.arg(
+        help="Import any code of the user's own that the run names. Allow it only for a run that you trust.",
+        help_behavior_hint="",
+    ),
 ]
 
 

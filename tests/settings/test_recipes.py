@@ -1,0 +1,81 @@
+"""A recipe follows from the problem alone, and a setting changes nothing but itself."""
+
+import json
+
+import pytest
+from helpers import train_small
+
+import reverie
+from reverie import ReverieError
+from reverie.presets import PRESETS
+from reverie.settings.declaring import Problem
+from reverie.settings.options import OPTIONS, USUAL_NAMES, check_consistent, with_values
+
+
+def stored(run):
+    return json.loads((run / "settings.json").read_text())
+
+
+@pytest.mark.parametrize(
+    ("problem", "recipe"),
+    [
+        (Problem(vector_size=256), "direct"),
+        (Problem(vector_size=257), "latent"),
+        (Problem(continuous_actions=2), "direct-replay"),
+        (Problem(continuous_actions=2, has_discrete_actions=True), "direct"),
+        (Problem(continuous_actions=6, has_pictures=True), "latent-replay"),
+        (Problem(continuous_actions=6, from_logs=True), "direct-logs"),
+        (Problem(from_logs=True, is_noisy=True), "direct-noisy-logs"),
+        (Problem(from_logs=True, is_noisy=True, has_pictures=True), "latent-logs"),
+    ],
+)
+def test_the_problem_chooses(problem, recipe):
+    assert PRESETS["fast"].choose(problem, {}) == recipe
+
+
+def test_every_recipe_is_consistent():
+    for preset in PRESETS.values():
+        for changes in preset.recipes.values():
+            check_consistent(with_values(preset.settings, changes))
+
+
+def test_a_setting_changes_only_itself(tmp_path, capsys):
+    def settings(name, **changes):
+        return stored(
+            reverie.train("toys:Additive-v0", out=tmp_path / name, steps=1, test_every=0, hidden_size=8, **changes).run
+        )
+
+    plain = settings("plain")
+    assert "recipe: direct-replay (cell direct, policy_from replay" in capsys.readouterr().err
+    changes = {"cell": "rssm", "latent_size": 5, "policy_from": "imagination", "return_lambda": 0.5}
+    changed = settings("changed", **changes)
+    assert changed["recipe"] == plain["recipe"] == "direct-replay"
+    assert {name: value for name, value in changed["settings"].items() if value != plain["settings"][name]} == changes
+    assert settings("named", recipe="latent")["settings"]["cell"] == "rssm"
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"latent_size": 8}, 'add cell="rssm"'),
+        ({"return_lambda": 0.5}, 'add policy_from="imagination"'),
+        ({"recipe": "direct", "lessons": 2}, 'add policy_from="replay"'),
+        ({"recipe": "quick"}, "'direct', 'direct-replay'"),
+        ({"gamma": 0.9}, "Use discount"),
+        ({"lr": 0.1}, "Use learning_rate"),
+        ({"train_ratio": 2}, "Use updates_per_decision"),
+    ],
+)
+def test_a_stray_setting_is_refused_with_the_one_to_use(changes, words, tmp_path):
+    with pytest.raises(ReverieError, match=words):
+        train_small(tmp_path, steps=1, **changes)
+
+
+def test_a_resume_keeps_its_recipe(run_copy):
+    with pytest.raises(ReverieError, match="recipe was 'direct-replay' and is now 'latent'"):
+        train_small(run_copy, steps=140, recipe="latent")
+    assert train_small(run_copy, steps=140, recipe="direct-replay").steps == 140
+
+
+def test_no_usual_name_hides_a_setting():
+    assert not USUAL_NAMES.keys() & OPTIONS.keys()
