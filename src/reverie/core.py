@@ -329,7 +329,7 @@ class DataNeeds:
     pretrain_updates: int = 0
     """Further updates that the warm-up earns."""
     unroll: int = 0
-    """If not 0, there is no replay: a batch is the last `window` arrivals in each environment, and is used once."""
+    """If not 0, there is no replay: a batch is the last `window` steps in each environment, and is used once."""
     ring_rows: int = 0
     """If not 0, windows come from so many of the newest rows, by the priorities that updates give back."""
     warmup_rows: int = 0

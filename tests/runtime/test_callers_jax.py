@@ -19,7 +19,7 @@ def x64():
 
 def test_64_bits_change_no_weight_and_stay_on_for_the_environment(finished_run, x64, tmp_path, monkeypatch):
     types, step = set(), Additive.step
-    monkeypatch.setattr(Additive, "step", lambda *given: types.add(jax.numpy.zeros(()).dtype.name) or step(*given))
+    monkeypatch.setattr(Additive, "step", lambda *args: types.add(jax.numpy.zeros(()).dtype.name) or step(*args))
     train_small(tmp_path, steps=140)
     assert types == {"float64"} and episode_files(tmp_path) == episode_files(finished_run)
     np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))

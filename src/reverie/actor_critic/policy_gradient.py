@@ -154,9 +154,7 @@ class ValueScale(eqx.Module):
     def unit(self) -> Float[Array, ""]:
         return jnp.sqrt(self.variance + (1e-3 * self.mean) ** 2 + 1e-24)
 
-    def update_preconditioners(
-        self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]
-    ) -> "ValueScale":
+    def updated(self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]) -> "ValueScale":
         shift = masked_mean(returns, counts) - self.mean
         spread = masked_mean((returns - self.mean - shift) ** 2, counts)
         return ValueScale(self.mean + rate * shift, (1 - rate) * (self.variance + rate * shift**2) + rate * spread)

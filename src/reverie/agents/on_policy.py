@@ -87,7 +87,7 @@ class OnPolicyAgent(ModelFreeAgent):
         rollout, carry = self.estimate_advantages(state, steps, mask, carry)
         counts, is_fresh = rollout.counts, state.scale.variance < _TINY**2
         rate = jnp.where(is_fresh, 1.0, jnp.minimum(counts.sum() / _ROWS_IN_SCALE, 1))
-        scale = state.scale.update_preconditioners(rollout.value, counts, rate)
+        scale = state.scale.updated(rollout.value, counts, rate)
         normaliser = state.normaliser.updated(steps.observation, mask)
         centred = rollout.advantage - masked_mean(rollout.advantage, counts)
         error = jnp.sqrt(masked_mean(centred**2, counts))
@@ -108,9 +108,8 @@ class OnPolicyAgent(ModelFreeAgent):
     def estimate_advantages(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
         behaviour, last = self.settings.behaviour, last_action(self.spec.controls, steps.action, steps.is_first)
-        moves = Moves(
-            state.normaliser(steps.observation), last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0)
-        )
+        observations = state.normaliser(steps.observation)
+        moves = Moves(observations, last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0))
         memories = state.networks.memories(memory, moves)
         likelihood, _, values = state.networks.judge(memories, moves)
         values, lengths = values * state.scale.unit + state.scale.mean, mask.sum(axis=0)
@@ -135,9 +134,8 @@ class OnPolicyAgent(ModelFreeAgent):
     ) -> tuple[ActorCritic, OptimiserState, Metrics]:
         """Several epochs of minibatch steps, at `share` of the learning rate."""
         ours, counts = self.settings.on_policy, rollout.counts
-        sequences = _cut_into_sequences(
-            rollout, min(self.settings.learning.window, len(counts)) if ours.recurrent else 1
-        )
+        length = min(self.settings.learning.window, len(counts)) if ours.recurrent else 1
+        sequences = _cut_into_sequences(rollout, length)
         sequences, total = self.layout.whole(sequences), len(sequences.counts)
         parts = min(ours.minibatches, total)
 
@@ -167,7 +165,7 @@ def _cut_into_sequences(rollout: Judged, length: int) -> Judged:
     """The leading axes become [sequence, time]. The last sequences are padded with rows that do not count."""
 
     def cut(column: Array) -> Array:
-        (time, batch, *rest), pieces = column.shape, -(-len(column) // length)
+        (time, batch, *rest), pieces = column.shape, math.ceil(len(column) / length)
         column = jnp.pad(column, [(0, pieces * length - time), *[(0, 0)] * (column.ndim - 1)])
         return column.reshape(pieces, length, batch, *rest).swapaxes(1, 2).reshape(pieces * batch, length, *rest)
 

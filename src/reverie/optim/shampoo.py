@@ -4,7 +4,6 @@ The inputs of a layer are strongly correlated, so plain gradients move it in a f
 a matrix's gradient by the inverse root of its covariance along one axis evens those directions out.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -66,11 +65,11 @@ def scale_by_shampoo(eps: float = 1e-8, longest_axis: int = 320) -> optax.Gradie
         return unit * (_STEP_SIZE * (gradient.shape[-2] * gradient.shape[-1]) ** 0.5), first, second
 
     def update(gradients: Any, state: Any, params: Any = None) -> tuple[Any, optax.ScaleByAdamState]:
-        tree: Any
         leaves, tree = jax.tree.flatten(gradients)
-        seconds = _update_preconditioners(tree.flatten_up_to(state.nu), leaves, state.count)
+        seconds = jax.tree.leaves(state.nu, is_leaf=lambda node: isinstance(node, Preconditioner))
+        seconds = _update_preconditioners(seconds, leaves, state.count)
         results = map(partial(scale, count=state.count), leaves, jax.tree.leaves(state.mu), seconds)
-        directions, first, second = map(tree.unflatten, zip(*results, strict=True))
+        directions, first, second = (jax.tree.unflatten(tree, each) for each in zip(*results, strict=True))
         return directions, optax.ScaleByAdamState(state.count + 1, first, second)
 
     return optax.GradientTransformation(init, update)
@@ -90,11 +89,11 @@ def _empty_moments(weights: Any, longest_axis: int, stacked_axes: int = 0) -> An
     return jax.tree.map(empty, weights, is_leaf=lambda node: isinstance(node, Stacked))
 
 
-def _update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], count: Int[Array, ""]) -> list[Any]:
+def _update_preconditioners(moments: list[Any], gradients: list[Array], count: Int[Array, ""]) -> list[Any]:
     """All of them share two conditionals, which compile sooner than two for each."""
     chosen = {index: each for index, each in enumerate(moments) if isinstance(each, Preconditioner)}
     if not chosen:
-        return list(moments)
+        return moments
     covariances = jax.lax.cond(
         count % _SAMPLE_EVERY == 0,
         lambda: {index: _DECAY * each.covariance + each.square(gradients[index]) for index, each in chosen.items()},
@@ -106,10 +105,8 @@ def _update_preconditioners(moments: Sequence[Any], gradients: Sequence[Array], 
         lambda: jax.tree.map(partial(_inverse_root, damping=damping), covariances),
         lambda: {index: each.inverse_root for index, each in chosen.items()},
     )
-    return [
-        Preconditioner(covariances[index], roots[index], each.of_inputs) if index in chosen else each
-        for index, each in enumerate(moments)
-    ]
+    new = {index: Preconditioner(covariances[index], roots[index], each.of_inputs) for index, each in chosen.items()}
+    return [new.get(index, each) for index, each in enumerate(moments)]
 
 
 def _inverse_root(covariance: Squares, damping: Float[Array, ""]) -> Squares:

@@ -47,8 +47,9 @@ class Checkpointer:
         except BaseException:
             # The first error is the one to show, even if saving fails for the same reason.
             with contextlib.suppress(ReverieError):
-                self._flush()
-                if not self._parts.learner.has_diverged:
+                if self._parts.learner.has_diverged:
+                    self._flush()
+                else:
                     self.save()
             raise
         self._parts.logger.log(self._parts.logger.take_episode_means())

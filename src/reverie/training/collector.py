@@ -140,20 +140,20 @@ class Collector:
         ):
             self.unrolls.append(self._unroll(loader))
 
-    def queue_unrolls(self, on_each: Callable[[], None]) -> None:
-        """For on-policy agents: each process's unroll joins the others' as one batch, once all have theirs."""
-        loader, group = self._learner.loader, self._group
+    def queue_unrolls(self) -> int:
+        """For on-policy agents: once every process has an unroll, they become a batch. Returns how many batches."""
+        loader, group, batches = self._learner.loader, self._group, 0
         if isinstance(loader, UnrollQueue):
             while group.any(self.unrolls) and group.all(self.unrolls or not self.has_work):
                 loader.put(group.all_gather(self.unrolls.popleft() if self.unrolls else self._unroll(loader)))
-                on_each()
+                batches += 1
+        return batches
 
     def _unroll(self, loader: UnrollQueue) -> Batch:
         trails = []
         for each in self._batch.recorders:
             trails.append(self._env_spec.steps_for(each.trail) if each.trail else None)
-            if each.trail:
-                each.trail = each.trail[-1:]
+            each.trail = None if each.trail is None else each.trail[-1:]
         return loader.unroll_of(trails, self._env_spec.spec)
 
     def _by_trial(self, episodes: Iterable[Episode]) -> Iterator[Finished]:

@@ -80,7 +80,7 @@ def fit_in(
             fit.take(range(len(episodes)))
             if not process_group.any(interrupts.received):
                 process_group.check_agrees("its logs", (fit.counters.episodes, fit.counters.decisions, learner.updates))
-            _announce(folder, config, fit)
+            fit.announce(folder, config)
             fit.run(has_new_data=bool(new))
         held_out = provenance.held_out
 
@@ -110,6 +110,16 @@ class _Fit:
                 for part, episode in enumerate(self._for_training(index)):
                     self.counters.add_episode(episode)
                     self.replay.add_episode(episode, partial(self._reread, index, part))
+
+    def announce(self, folder: RunFolder, config: RunConfig) -> None:
+        held, say = sum(map(len, self.provenance.held_out)), self.learner.process_group.say
+        facts = self.env_spec.describe(has_env=False) | shares_in_words(self.learner.agent.settings)
+        facts["data"] = f"{self.counters.decisions:,} rows to learn from, and {held:,} rows held out"
+        for line in self.episodes.notes.lines() if isinstance(self.episodes, Recordings) else ():
+            say(line)
+        say(f"Fitting {config.env_name} with the {config.preset} preset")
+        for name, text in (facts | {"run": str(folder.path)}).items():
+            say(f"  {name}: {text}")
 
     def run(self, has_new_data: bool) -> None:
         learner, stopwatch, say = self.learner, self.counters.stopwatch, self.learner.process_group.say
@@ -203,17 +213,3 @@ class _Fit:
             return updates - max(self.best_updates, self._grew_at) < max(_PATIENCE, updates // 2)
         reserve = finishing_seconds(self.learner.agent, self.counters.stopwatch.seconds["compiling"])
         return not updates or budget.seconds_left > reserve
-
-
-def _announce(folder: RunFolder, config: RunConfig, fit: _Fit) -> None:
-    held, say = sum(map(len, fit.provenance.held_out)), fit.learner.process_group.say
-    facts = fit.env_spec.describe(has_env=False) | {
-        **shares_in_words(fit.learner.agent.settings),
-        "data": f"{fit.counters.decisions:,} rows to learn from, and {held:,} rows held out",
-        "run": str(folder.path),
-    }
-    for line in fit.episodes.notes.lines() if isinstance(fit.episodes, Recordings) else ():
-        say(line)
-    say(f"Fitting {config.env_name} with the {config.preset} preset")
-    for name, text in facts.items():
-        say(f"  {name}: {text}")

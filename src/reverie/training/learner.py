@@ -123,7 +123,8 @@ class Learner:
         """Take over the block's weights. Returns how many updates it made."""
         self.wait(stopwatch, carry_on)
         assert self._block
-        done, rows, self._block = self._block, self._block.numbers, None
+        done, self._block = self._block, None
+        rows, arrays = done.numbers, done.arrays
         for number, row in enumerate(rows, self.updates + 1):
             if broken := [name for name, value in row.items() if not math.isfinite(value)]:
                 self.has_diverged = True
@@ -133,9 +134,9 @@ class Learner:
                 )
             for name, value in row.items():
                 self._unlogged[name].append(value)
-        self.loader.take_back([each[PRIORITIES] for each in done.arrays if PRIORITIES in each])
-        for arrays in done.arrays[-1:]:
-            self.histograms = {name: each for name, each in arrays.items() if name != PRIORITIES}
+        self.loader.take_back([each[PRIORITIES] for each in arrays if PRIORITIES in each])
+        if arrays:
+            self.histograms = {name: each for name, each in arrays[-1].items() if name != PRIORITIES}
         self._shapes |= done.shapes
         self.state, self._carry = self._sharding.gather_after_updates(done.state), done.carry
         self.updates += len(rows)

@@ -32,8 +32,7 @@ class RunLogger:
         self._updates_at_histograms = 0
         self._episodes_logged = max((row.get("episodes", 0) for row in rows if row.keys() & _OF_EPISODES), default=0)
         self.steps_at_last_test = next((int(row["step"]) for row in reversed(rows) if "test/return" in row), 0)
-        # After a kill, the rows may be later than the checkpoint, and their time must not run backwards.
-        counters.earlier_seconds = max([counters.earlier_seconds, *(row.get("seconds", 0) for row in rows)])
+        self.seconds_logged = max((row.get("seconds", 0) for row in rows), default=0)
 
     def log(self, metrics: Row) -> None:
         if metrics:

@@ -89,7 +89,7 @@ class Loop:
             for _ in range(1 if self._group.size == 1 else _DECISIONS_PER_TURN):
                 if collector.has_work and not collector.unrolls:
                     self._step()
-        collector.queue_unrolls(on_each=self.update_ratio.earn_for_unroll)
+        self.update_ratio.earn_for_unrolls(collector.queue_unrolls())
 
     def _step(self) -> None:
         """One decision in every environment."""

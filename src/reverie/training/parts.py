@@ -28,6 +28,8 @@ class RunParts:
         self.replay = ReplayFeeder(learner, env_spec, self.counters)
         self.update_ratio = UpdateRatio(learner, resumed)
         self.logger = RunLogger(folder, self.counters, learner, self.store, callback)
+        # After a kill, the metrics may be later than the checkpoint, and their time must not run backwards.
+        self.counters.earlier_seconds = max(self.counters.earlier_seconds, self.logger.seconds_logged)
 
     def close(self) -> None:
         self.logger.close()

@@ -29,8 +29,8 @@ class UpdateRatio:
         """For what has entered replay since the last call."""
         self._owed += self._count_new_entries()
 
-    def earn_for_unroll(self) -> None:
-        self._owed += 1
+    def earn_for_unrolls(self, batches: int) -> None:
+        self._owed += batches
 
     def earn_for_prefill(self, new_logs: int) -> None:
         """Only the last `new_logs` entries earn. Rank 0 alone knows which are new, so its count holds for all."""
