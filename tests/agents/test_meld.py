@@ -13,7 +13,7 @@ from reverie.cli.main import main
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.export import example
 from reverie.inference.snapshot import Snapshot
-from reverie.report.trial_results import adaptation_of
+from reverie.report.adaptation import adaptation_of
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
 

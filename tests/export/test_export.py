@@ -19,7 +19,7 @@ from reverie.agents import AGENTS
 from reverie.cli.main import main
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.frames import FrameFormat
-from reverie.export import example, pictures
+from reverie.export import example, observations
 from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
 from reverie.inference.snapshot import Snapshot
@@ -137,7 +137,7 @@ def test_the_other_cells_with_named_columns_and_a_disturbance(untrained, tmp_pat
 def test_a_frame_that_is_centred_on_zero_gives_the_same_levels():
     picture, frame = FrameFormat(0, 1.0, -1.0), np.linspace(-1, 1, 48, dtype=np.float32).reshape(4, 4, 3)
     np.testing.assert_array_equal(
-        jax.jit(pictures.to_levels, static_argnums=1)(frame, picture), picture.to_frame(frame)
+        jax.jit(observations.to_levels, static_argnums=1)(frame, picture), picture.to_frame(frame)
     )
 
 

@@ -12,7 +12,7 @@ from onnx import helper
 
 from reverie.envs.spaces import frames
 from reverie.envs.spaces.actions import ActionCodec
-from reverie.export import actuation, pictures
+from reverie.export import actions, observations
 from reverie.export.keys import traced_key
 from reverie.export.onnx_builder import Builder, Untranslatable, onnx_type
 from reverie.export.onnx_format import translate
@@ -36,7 +36,7 @@ def in_onnx(function, example):
 @pytest.mark.parametrize("shape", [(400, 600, 3), (700, 100, 3), (84, 84, 4), (24, 40, 1), (32, 32, 3)])
 def test_frames_round_to_the_same_bytes(shape):
     def prepare(frame):
-        return [pictures.resize(frame.astype(jnp.float32), 32)]
+        return [observations.resize(frame.astype(jnp.float32), 32)]
 
     rng, blank = np.random.default_rng(0), np.zeros(shape, np.uint8)
     noisy = rng.integers(256, size=(3, *shape), dtype=np.uint8)
@@ -60,7 +60,7 @@ def test_a_rate_limit_holds_after_rounding():
     action_codec = ActionCodec.of_space(spaces.Box(-1000, 1000, (2000,)), tuple(limits))
 
     def move(last):
-        return [actuation.execute(action_codec, jnp.resize(jnp.array([-1.0, 1.0]), 2000), last)[0]]
+        return [actions.execute(action_codec, jnp.resize(jnp.array([-1.0, 1.0]), 2000), last)[0]]
 
     for runtime in (jax.jit(move), in_onnx(move, last)):
         moved = np.abs(np.asarray(runtime(last)[0], float) - last)
@@ -72,7 +72,7 @@ def test_a_receiver_gets_the_nearest_action_that_it_accepts():
     receiver = ActionCodec.of_space(spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.Discrete(4, start=1)]))
     action_codec = replace(ActionCodec.of_space(spaces.Box(-3, 3, (3,))), receiver=receiver)
     action = np.float32([0.5, -2, 2.7])
-    run = in_onnx(lambda amounts: list(actuation.outputs(action_codec, amounts, jnp.zeros(0)).values()), action)
+    run = in_onnx(lambda continuous: list(actions.outputs(action_codec, continuous, jnp.zeros(0)).values()), action)
     np.testing.assert_equal(tuple(run(action)), action_codec.member(action))
 
 

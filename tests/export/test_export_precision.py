@@ -8,7 +8,6 @@ from reverie.agents import AGENTS
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.observations import codecs_of_space
-from reverie.export import stablehlo_format
 from reverie.export.graph import PolicyGraph
 from reverie.presets import PRESETS
 from reverie.settings.options import with_values
@@ -22,6 +21,6 @@ def test_planet_is_exported_in_float32_from_a_gpu(monkeypatch):
     agent = AGENTS["planet"](env_spec.spec, with_values(PRESETS["planet"].settings, TINY))
     policy = PolicyGraph(agent, agent.init(np.random.default_rng(0)), env_spec)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    exported = jax.export.deserialize(bytearray(stablehlo_format.serialise(policy)))
+    exported = jax.export.deserialize(bytearray(policy.to_stablehlo()))
     has_bfloat16 = "xbf16>" in exported.mlir_module()
     assert not has_bfloat16

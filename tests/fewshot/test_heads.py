@@ -7,8 +7,8 @@ from scipy.special import softmax
 from scipy.stats import multivariate_normal
 
 from reverie.fewshot.learners.cross_transformer import _aligned_logits
-from reverie.fewshot.mixtures import fit_mixture, log_likelihood
-from reverie.fewshot.prototypes import prototype_logits, prototypes_of
+from reverie.fewshot.learners.mixtures import fit_mixture, log_likelihood
+from reverie.fewshot.learners.prototypes import prototype_logits, prototypes_of
 
 
 def test_a_logit_is_minus_the_squared_distance_to_the_class_mean():

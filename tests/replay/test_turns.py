@@ -8,8 +8,7 @@ import pytest
 
 import reverie
 from reverie.core import Controls, DataNeeds, Input, Spec
-from reverie.replay.prioritised import Priorities, Prioritised
-from reverie.replay.turns import own_turns
+from reverie.replay.prioritised import Priorities, Prioritised, own_turns
 from reverie.replay.windows import pack_steps
 from reverie.settings import DataSettings
 

@@ -22,7 +22,7 @@ from reverie.evaluation.holdout import choose_held_out
 from reverie.models.objectives.batches import ModelBatch
 from reverie.models.objectives.total import model_loss
 from reverie.replay.windows import pack_steps, pad_windows
-from reverie.report.fonts import fonts_for
+from reverie.report.charts import fonts_for
 from reverie.settings import EnvSettings
 from reverie.setup.compatibility import played_through
 

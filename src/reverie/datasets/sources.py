@@ -9,14 +9,14 @@ from typing import Any
 from reverie.errors import ReverieError
 from reverie.json_text import json_object_in
 from reverie.outputs import is_forecast, outputs_in
+from reverie.runs.foreign_logs import LOG_SUFFIXES
 
 Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
-# Formats are told by content. A suffix only says that a file was meant as data, so that skipping it deserves a warning.
-_LOG_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
 # A file of these kinds may as well be a summary or a copy of the logs, so it hides no subfolder.
 _COPY_SUFFIXES = (".parquet", ".mat", ".xlsx", ".npy")
-DATA_SUFFIXES = (*_LOG_SUFFIXES, *_COPY_SUFFIXES)
+# Formats are told by content. A suffix only says that a file was meant as data, so skipping it gives a warning.
+DATA_SUFFIXES = (*LOG_SUFFIXES, *_COPY_SUFFIXES)
 _UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", "~")
 _MINARI_ID = re.compile(r"([\w-]+/)*[\w.-]+-v\d+")
 
@@ -93,7 +93,7 @@ def files_in(source: Path) -> list[Path]:
         raise ReverieError(f"Cannot list {source}: {error.strerror}. Check the folder's permissions.") from error
     results = outputs_in(source) | _forecasts_among(entries)
     files = [entry for entry in entries if entry not in results and entry.is_file()]
-    if any(file.suffix.lower() in _LOG_SUFFIXES for file in files):
+    if any(file.suffix.lower() in LOG_SUFFIXES for file in files):
         return files
     folders = [entry for entry in entries if entry.is_dir() and not source.resolve().is_relative_to(entry.resolve())]
     if source / "episodes" in folders and not is_run(source / "episodes"):

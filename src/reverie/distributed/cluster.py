@@ -10,7 +10,7 @@ import socket
 import sys
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from reverie.errors import ReverieError
@@ -151,14 +151,13 @@ class Cluster:
         found = min(len([each for each in jax.devices() if each.process_index == rank]) for rank in range(processes))
         found = found if processes > 1 else jax.local_device_count()
         if not mesh.axes:
-            return replace(
-                self, mesh=MeshPlan.checked({"data": found * processes}, None)._replace(processes=processes)
-            )._process_group()
+            mesh = MeshPlan.checked({"data": found * processes}, None)._replace(processes=processes)
         if mesh.devices_per_process > found:
+            where = " in each process" if processes > 1 else ""
             virtual = f", or make virtual ones with JAX_NUM_CPU_DEVICES={mesh.devices_per_process}"
             raise ReverieError(
-                f"The mesh {mesh} needs {mesh.devices_per_process} devices{' in each process' * (processes > 1)}, and "
-                f"JAX sees {found}. Choose a smaller mesh{virtual * (jax.default_backend() == 'cpu')}."
+                f"The mesh {mesh} needs {mesh.devices_per_process} devices{where}, and JAX sees {found}. "
+                f"Choose a smaller mesh{virtual if jax.default_backend() == 'cpu' else ''}."
             )
         return ProcessGroup(mesh, self.rank)
 

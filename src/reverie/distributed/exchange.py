@@ -16,7 +16,7 @@ _ROWS_TO_SHARE = 1000
 
 
 class Exchange:
-    """Episodes are written as a lone process would write them. The leader later moves their files, so none repeats."""
+    """Episodes are written as a lone process would write them. Rank 0 later moves their files, so none repeats."""
 
     def __init__(self, folder: RunFolder, stored: EpisodeFolder, process_group: ProcessGroup, packs: bool) -> None:
         self.steps = self.decisions = 0

@@ -18,7 +18,7 @@ from reverie.settings.mesh import MeshPlan
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """One process alone is a team too, in which nothing waits."""
+    """One process alone is a group too, in which nothing waits."""
 
     mesh: MeshPlan = field(default=MeshPlan())
     rank: int = 0
@@ -29,7 +29,7 @@ class ProcessGroup:
 
     @property
     def is_rank_zero(self) -> bool:
-        """The leader tests, and writes all but the others' episodes."""
+        """Rank 0 runs the tests, and writes all files but the others' episodes."""
         return self.rank == 0
 
     @property
@@ -54,7 +54,7 @@ class ProcessGroup:
 
     @contextlib.contextmanager
     def rank_zero_first(self) -> Iterator[None]:
-        """The others enter once the leader has left, and find what it wrote."""
+        """The others enter once rank 0 has left, and find what it wrote."""
         if not self.is_rank_zero:
             self.wait()
         yield

@@ -57,9 +57,8 @@ class Compared:
 
     def squared_errors(self) -> Float[np.ndarray, "2 horizon dimensions"]:
         """The model's and those of repeating the last value, as means over windows. A picture is one dimension."""
-        means = [
-            np.mean(np.square(guess.astype(float) - self.target), axis=0) for guess in (self.mean, self.context[:, -1:])
-        ]
+        guesses = (self.mean, self.context[:, -1:])
+        means = [np.mean(np.square(guess.astype(float) - self.target), axis=0) for guess in guesses]
         squares = np.reshape(means, (2, self.target.shape[1], -1))
         return squares.mean(axis=2, keepdims=True) if self.is_picture else squares
 
@@ -72,9 +71,8 @@ class Compared:
     @cached_property
     def _metrics_by_horizon(self) -> list[RegressionMetrics]:
         """Of the numbers that have a finite forecast and a spread; where they are many, of a fixed sample."""
-        mean, std, target = (
-            np.moveaxis(each, 1, 0).reshape(each.shape[1], -1) for each in (self.mean, self.std, self.target)
-        )
+        arrays = (self.mean, self.std, self.target)
+        mean, std, target = (np.moveaxis(each, 1, 0).reshape(each.shape[1], -1) for each in arrays)
         few = np.random.default_rng(0).permutation(mean.shape[1])[: max(_MOST_SCORED // len(mean), 1024)]
         rows = zip(mean[:, few], std[:, few], target[:, few], strict=True)
         return [RegressionMetrics(*row, mask=np.isfinite(row[0] + row[1]) & (row[1] > 0)) for row in rows]
@@ -117,7 +115,7 @@ class Backtest:
             "episodes": len(set(self.starts[:, 0].tolist())),
             "observations": {name: compared.to_json() for name, compared in self.observations.items()},
             "actions": list(self.actions),
-            "reward": self.reward and self.reward.to_json(),
+            "reward": self.reward.to_json() if self.reward else None,
         }
 
     def arrays(self) -> dict[str, Shaped[np.ndarray, "..."]]:

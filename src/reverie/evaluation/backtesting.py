@@ -48,10 +48,8 @@ def backtest(
 
 
 def _by_observation(result: Backtest, env_spec: EnvironmentSpec) -> Backtest:
-    arrays = [
-        {name: vars(each)[field.name] for name, each in result.observations.items()} for field in fields(Compared)
-    ]
-    unpacked = list(map(env_spec.unpack, arrays))
+    parts = result.observations.items()
+    unpacked = [env_spec.unpack({name: vars(each)[key.name] for name, each in parts}) for key in fields(Compared)]
     return replace(result, observations={name: Compared(*(each[name] for each in unpacked)) for name in unpacked[0]})
 
 
@@ -89,9 +87,8 @@ def backtest_on(
     reward = compare(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
     planned = env_spec.action_codec.from_agent(np.concatenate([each.action for each in ahead]))
-    actions = dict(
-        zip(env_spec.action_codec.names, planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1), strict=False)
-    )
+    by_name = planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1)
+    actions = dict(zip(env_spec.action_codec.names, by_name, strict=False))
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
 
 

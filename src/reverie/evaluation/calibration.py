@@ -25,7 +25,7 @@ _FEWEST_ROWS = 10
 
 
 def held_out(snapshot: Snapshot) -> list[Episode]:
-    """The newest of them."""
+    """The newest of the test episodes, which in a fit are the held-out logs."""
     stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.env_spec, newest_first=True)
     return [episode for _, episode in itertools.islice(stored, _MOST_EPISODES)]
 
@@ -48,9 +48,8 @@ def with_calibration(snapshot: Snapshot) -> Snapshot:
 
 def needs_calibration(snapshot: Snapshot) -> bool:
     settings = snapshot.agent.settings
-    return (
-        settings.has_model and settings.doubt.calibrate and snapshot.checkpoint.updates > 0 and not snapshot.calibration
-    )
+    has_learned = settings.has_model and snapshot.checkpoint.updates > 0
+    return has_learned and settings.doubt.calibrate and not snapshot.calibration
 
 
 def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
@@ -66,7 +65,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     sources = [each for each in sources if max(observed_lengths(each)) + 1 >= context + horizon]
     for stage, source in enumerate(sources):
         results = dict[str, Compared]()
-        # Pictures are dear, and have errors enough in a few windows. The rest need many.
+        # Pictures are slow to forecast, and a few windows give enough pixels. Vectors need many windows.
         for with_pictures in (True, False) if snapshot.env_spec.has_pictures else (False,):
             results |= _backtest(snapshot, source, context, horizon, with_pictures).by_name()
         for name, each in results.items():
@@ -75,11 +74,8 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
 
     rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)
-    parts = (
-        each.part(0, min(rows, length))
-        for each, length in zip(episodes, observed_lengths(episodes), strict=True)
-        if length
-    )
+    lengths = zip(episodes, observed_lengths(episodes), strict=True)
+    parts = (each.part(0, min(rows, length)) for each, length in lengths if length)
     misses = [misses_in(snapshot, snapshot.env_spec.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))

@@ -38,16 +38,12 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> lis
         raise ReverieError(f"{len(episode)} steps are too few to hold some out. Give a longer log, or holdout=0.")
     # A log often ends at rest, where any forecast is right. Then the latest stretch that moves is taken.
     parts = (episode.part(stop - rows, stop) for stop in range(len(episode), rows, -max(1, rows // 2)))
-    return [
-        next(
-            (part for part in parts if not _is_still(part, episode)),
-            episode.part(len(episode) - rows, len(episode)),
-        )
-    ]
+    last = episode.part(len(episode) - rows, len(episode))
+    return [next((part for part in parts if not _is_still(part, episode)), last)]
 
 
 def _is_still(part: Episode, whole: Episode) -> bool:
-    """Whether all the readings that vary in the whole hardly do in the part. Pictures are not judged."""
+    """Whether all the observations that vary in the whole hardly do in the part. Pictures are not judged."""
     if len(part) < _ROWS_TO_TELL or any(rows.ndim > 2 for rows in whole.observations.values()):
         return False
     within, overall = (
@@ -60,9 +56,8 @@ def _is_still(part: Episode, whole: Episode) -> bool:
 def remove_held_out(held_out: Sequence[Episode], episode: Episode) -> list[Episode]:
     """What is left for training. Matching by content keeps the same rows out when a fit resumes with more data."""
     for index, held in enumerate(held_out):
-        for start in np.flatnonzero(
-            (episode.actions == held.actions[0]).reshape(len(episode), -1).all(axis=1)
-        ).tolist():
+        may_start = (episode.actions == held.actions[0]).reshape(len(episode), -1).all(axis=1)
+        for start in np.flatnonzero(may_start).tolist():
             if start + len(held) <= len(episode) and _is_at(held, episode, start):
                 spans = (0, start), (start + len(held), len(episode))
                 parts = [episode.part(first, last) for first, last in spans if first < last]
@@ -98,7 +93,8 @@ class Validator:
         steps, context = self._batch.steps, self._context
         model = jax.device_get(compiled.diagnostics(agent, state, self._batch, context, key_for(0, "")))
         pairs = [(steps.observation[name], values, self._batch.observed) for name, values in model.open_loop.items()]
-        pairs += [(steps.reward, model.open_loop_reward, self._batch.mask)] * self._has_rewards
+        if self._has_rewards:
+            pairs.append((steps.reward, model.open_loop_reward, self._batch.mask))
         errors, trivial = [], []
         for truth, predicted, mask in (each for each in pairs if each[2][context:].any()):
             truth, axes = truth.astype(np.float32), None if truth.ndim > 3 else 0

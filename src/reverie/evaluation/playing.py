@@ -58,14 +58,14 @@ def deal_training_tasks(batch: EnvBatch, config: RunConfig, episodes_so_far: int
     """Each pass takes every task once, in a new order. A process plays its `own` part of them."""
     tasks, settings = config.tasks, config.settings.trial
 
-    def dealt() -> Iterator[tuple[int, Any]]:
+    def deal() -> Iterator[tuple[int, Any]]:
         first_pass, skipped = divmod(episodes_so_far // settings.episodes_per_trial, len(tasks))
         for number in itertools.count(first_pass):
             order = generator_for(config.seed, "tasks", number).permutation(len(tasks)).tolist()
-            yield from ((index, tasks[index]) for index in order[skipped * (number == first_pass) :])
+            yield from ((index, tasks[index]) for index in order[skipped if number == first_pass else 0 :])
 
     if tasks:
-        batch.play_trials(Trials(itertools.islice(dealt(), own.start, None, own.step), settings))
+        batch.play_trials(Trials(itertools.islice(deal(), own.start, None, own.step), settings))
 
 
 def deal_test_tasks(batch: EnvBatch, config: RunConfig, trials: int) -> None:
@@ -82,6 +82,6 @@ def episodes_in_trial(config: RunConfig) -> int:
 
 def test_metrics(returns: Sequence[float], config: RunConfig) -> Row:
     """A trial's episodes follow each other in `returns`."""
-    count = episodes_in_trial(config) * bool(config.tasks)
+    count = episodes_in_trial(config) if config.tasks else 0
     by_position = {f"test/return_{place + 1}": statistics.fmean(returns[place::count]) for place in range(count)}
     return {"test/return": statistics.fmean(returns)} | by_position

@@ -69,9 +69,8 @@ class Evaluation:
             # A lone copy may be hardware, whatever the run was trained on.
             is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
             envs = min(self._trials(config), settings.envs)
-            settings = replace(
-                settings, envs=envs, hardware=is_alone if settings.hardware is None else settings.hardware
-            )
+            hardware = is_alone if settings.hardware is None else settings.hardware
+            settings = replace(settings, envs=envs, hardware=hardware)
             if settings.hardware:
                 env_spec = _resting_as_the_plant_does(env_spec)
                 say(f"Playing in {describe_resting(env_spec.action_codec)}")
@@ -129,9 +128,8 @@ class Evaluation:
         if env_spec.players == 1:
             raise ReverieError("--partner has no effect, as this is no game of turns. Leave it out.")
         partner = Snapshot.load(RunFolder.existing(self.partner))
-        refuse_differences(
-            partner.env_spec.describe(), env_spec.describe(), "the partner's game", "Choose another run."
-        )
+        theirs = partner.env_spec.describe()
+        refuse_differences(theirs, env_spec.describe(), "the partner's game", "Choose another run.")
         return partner
 
     def _play(self, snapshot: Snapshot, batch: EnvBatch, partner: Snapshot | None) -> Iterator[Episode]:
@@ -178,7 +176,7 @@ def _resting_as_the_plant_does(env_spec: EnvironmentSpec) -> EnvironmentSpec:
 
 
 def env_to_play_in(source: EnvSource, config: RunConfig, stored: EnvironmentSpec) -> tuple[Env, EnvironmentSpec]:
-    """An environment, and the interface to play in it through."""
+    """An environment, and the spec to play in it with."""
     settings, observe = config.settings, config.observe
     env = make_for(source, settings, observe)
     if isinstance(env, Vector) and settings.env.hardware:

@@ -38,9 +38,7 @@ def write_bundle(
 
         model = onnx_format.serialise(policy, {"reverie": text})
     else:
-        from reverie.export import stablehlo_format
-
-        model = stablehlo_format.serialise(policy)
+        model = policy.to_stablehlo()
     example = importlib.resources.files(__package__).joinpath("example.py").read_text(encoding="utf-8")
     example = example.replace(_NAME_IN_EXAMPLE, repr(destination.model.name))
     destination.outputs.write(

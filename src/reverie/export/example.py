@@ -145,7 +145,7 @@ def main() -> None:
         import gymnasium
 
         rendering = {"render_mode": "rgb_array"} if about["observe"] == "pixels" else {}
-        module = "reverie.families:" * (about["env_id"] or "").startswith("reverie/")
+        module = "reverie.families:" if (about["env_id"] or "").startswith("reverie/") else ""
         env = gymnasium.make(module + (about["env_id"] or ""), **about["env_kwargs"] | rendering)
     except Exception as error:
         reason = error if about["env_id"] else "it has no id"

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Int, Shaped
 from reverie.agents import Agent
 from reverie.core import Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.export import actuation, sensing
+from reverie.export import actions, observations
 from reverie.export.keys import traced_key
 from reverie.export.ports import Port
 from reverie.nn.convolutions import portable
@@ -31,8 +31,8 @@ class Carry(NamedTuple):
     steps_to_hold: Int[Array, ""]
     decisions: Int[Array, "2"]
     reward: Float[Array, ""]
-    continuous: actuation.Continuous
-    discrete: actuation.Discrete
+    continuous: actions.Continuous
+    discrete: actions.Discrete
     agent: Any
 
 
@@ -51,14 +51,14 @@ class PolicyGraph:
             Port("keep_belief", (), "bool", "True at the start of a trial's later episodes, with the last next_carry"),
             Port("is_last", (), "bool", "True for an episode's last observation, whose action is not used"),
         ]
-        others = [reward] * self._reads_reward + in_trials * bool(self.env_spec.tasks)
-        return [*map(sensing.port_of, self.env_spec.observation_codecs), *others, carry]
+        others = ([reward] if self._reads_reward else []) + (in_trials if self.env_spec.tasks else [])
+        return [*map(observations.port_of, self.env_spec.observation_codecs), *others, carry]
 
     @cached_property
     def outputs(self) -> list[Port]:
         ok = "False where an input or the decision was not an ordinary number. The action and carry are then unchanged"
         return [
-            *actuation.ports_of(self.env_spec.action_codec),
+            *actions.ports_of(self.env_spec.action_codec),
             Port("next_carry", self._carry_shape, "float32", "The carry for the next environment step"),
             Port("ok", (), "bool", ok),
         ]
@@ -80,39 +80,39 @@ class PolicyGraph:
         decide = partial(self._decide, inputs=inputs, keeps_belief=keeps_belief)
         after, ok = jax.lax.cond(before.steps_to_hold > 0, _hold, decide, arrived)
         after = _choose(ok, after, before)
-        actions = actuation.outputs(self.env_spec.action_codec, after.continuous, after.discrete)
-        return actions | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
+        outputs = actions.outputs(self.env_spec.action_codec, after.continuous, after.discrete)
+        return outputs | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
+
+    def to_stablehlo(self) -> bytes:
+        """In the container that `jax.export.deserialize` reads."""
+        exported = jax.export.export(jax.jit(self.step), platforms=("cpu", "cuda"))(self.example_inputs)
+        return bytes(exported.serialize())
 
     def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
         env_spec, action_codec = self.env_spec, self.env_spec.action_codec
-        raw = {codec: inputs[sensing.port_of(codec).name] for codec in env_spec.observation_codecs}
+        raw = {codec: inputs[observations.port_of(codec).name] for codec in env_spec.observation_codecs}
+        named = {codec.name: observations.to_input(codec, values, env_spec.image_size) for codec, values in raw.items()}
         arrival = Step(
-            observation=env_spec.pack(
-                {codec.name: sensing.to_input(codec, values, env_spec.image_size) for codec, values in raw.items()},
-                jnp.concatenate,
-            ),
-            action=jnp.where(carry.has_started, actuation.to_agent(action_codec, carry.continuous, carry.discrete), 0),
+            observation=env_spec.pack(named, jnp.concatenate),
+            action=jnp.where(carry.has_started, actions.to_agent(action_codec, carry.continuous, carry.discrete), 0),
             reward=carry.reward,
             is_first=~carry.has_started,
             is_terminal=jnp.array(False),
             is_trial_start=~(carry.has_started | keeps_belief) if env_spec.tasks else None,
         )
         high, low = carry.decisions
-        agent_carry, decisions = self._act(
-            carry.agent,
-            jax.tree.map(lambda each: each[None], env_spec.spec.with_turns(arrival)),
-            high.astype(jnp.uint32) * _BASE + low.astype(jnp.uint32),
-        )
+        step = jax.tree.map(lambda each: each[None], env_spec.spec.with_turns(arrival))
+        agent_carry, decisions = self._act(carry.agent, step, high.astype(jnp.uint32) * _BASE + low.astype(jnp.uint32))
         wraps = low == _BASE - 1
         after = Carry(
             jnp.array(True),
             jnp.int32(env_spec.action_repeat - 1),
             jnp.stack([jnp.where(wraps, high + 1, high), jnp.where(wraps, 0, low + 1)]),
             jnp.float32(0),
-            *actuation.execute(action_codec, decisions[0], carry.continuous),
+            *actions.execute(action_codec, decisions[0], carry.continuous),
             agent_carry,
         )
-        checks = [sensing.is_readable(codec, values) for codec, values in raw.items()]
+        checks = [observations.is_readable(codec, values) for codec, values in raw.items()]
         return after, jnp.all(jnp.stack([*checks, jnp.isfinite(carry.reward), jnp.all(jnp.isfinite(decisions))]))
 
     def _act(self, carry: Any, step: Step, decisions: Int[Array, ""]) -> tuple[Any, Float[Array, "1 action"]]:
@@ -125,7 +125,7 @@ class PolicyGraph:
             jnp.int32(0),
             jnp.zeros(2, jnp.int32),
             jnp.float32(0),
-            *actuation.at_rest(self.env_spec.action_codec),
+            *actions.at_rest(self.env_spec.action_codec),
             self.agent.initial(self.state, 1),
         )
 

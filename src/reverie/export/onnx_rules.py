@@ -15,35 +15,9 @@ OPSET = 17
 Rule = Callable[..., Value | list[Value]]
 """Takes the builder, the equation and the equation's inputs."""
 
-_RENAMED = {
-    "abs": "Abs",
-    "add": "Add",
-    "add_any": "Add",
-    "ceil": "Ceil",
-    "cos": "Cos",
-    "div": "Div",
-    "eq": "Equal",
-    "erf": "Erf",
-    "exp": "Exp",
-    "floor": "Floor",
-    "ge": "GreaterOrEqual",
-    "gt": "Greater",
-    "le": "LessOrEqual",
-    "log": "Log",
-    "logistic": "Sigmoid",
-    "lt": "Less",
-    "max": "Max",
-    "min": "Min",
-    "mul": "Mul",
-    "neg": "Neg",
-    "pow": "Pow",
-    "sign": "Sign",
-    "sin": "Sin",
-    "sqrt": "Sqrt",
-    "sub": "Sub",
-    "tanh": "Tanh",
-}
-_LOGICAL = {"and": "And", "or": "Or", "xor": "Xor", "not": "Not"}
+_SAME_NAME = "abs add ceil cos div erf exp floor log max min mul neg pow sign sin sqrt sub tanh"
+_COMPARISONS = {"eq": "Equal", "ge": "GreaterOrEqual", "gt": "Greater", "le": "LessOrEqual", "lt": "Less"}
+_OPERATORS = {name: name.title() for name in _SAME_NAME.split()} | {"add_any": "Add", "logistic": "Sigmoid"}
 
 
 def shape_of(variable: Any) -> tuple[int, ...]:
@@ -58,7 +32,7 @@ def _number(equation: JaxprEqn, value: float) -> Value:
     return np.array(value, dtype_of(equation.invars[0]))
 
 
-def _renamed(operator: str) -> Rule:
+def _operator(operator: str) -> Rule:
     return lambda graph, _, *inputs: graph.add(operator, *inputs)
 
 
@@ -97,9 +71,8 @@ def where(graph: Builder, dtype: Any, condition: Value, if_true: Value, if_false
     """Runtimes select floats and int32 everywhere, but not always booleans."""
     if dtype != np.bool_:
         return graph.add("Where", condition, if_true, if_false)
-    return graph.cast(
-        graph.add("Where", condition, graph.cast(if_true, np.int32), graph.cast(if_false, np.int32)), dtype
-    )
+    cases = graph.cast(if_true, np.int32), graph.cast(if_false, np.int32)
+    return graph.cast(graph.add("Where", condition, *cases), dtype)
 
 
 def _select(graph: Builder, equation: JaxprEqn, which: Value, *cases: Value) -> Value:
@@ -154,13 +127,12 @@ def _product(graph: Builder, equation: JaxprEqn, left: Value, right: Value) -> V
     def as_matrices(value: Value, side: int) -> Value:
         shape, inner, batch = shape_of(equation.invars[side]), contracted[side], batched[side]
         free = [axis for axis in range(len(shape)) if axis not in (*inner, *batch)]
-        groups = [*[batch] * bool(batch), *((inner, free) if side else (free, inner))]
+        groups = ([batch] if batch else []) + ([inner, free] if side else [free, inner])
         value = graph.transpose(value, itertools.chain(*groups))
         return graph.reshape(value, [math.prod(shape[axis] for axis in group) for group in groups])
 
-    return graph.reshape(
-        graph.add("MatMul", as_matrices(left, 0), as_matrices(right, 1)), shape_of(equation.outvars[0])
-    )
+    product = graph.add("MatMul", as_matrices(left, 0), as_matrices(right, 1))
+    return graph.reshape(product, shape_of(equation.outvars[0]))
 
 
 def _round(graph: Builder, equation: JaxprEqn, value: Value) -> Value:
@@ -170,8 +142,8 @@ def _round(graph: Builder, equation: JaxprEqn, value: Value) -> Value:
 
 
 RULES: dict[str, Rule] = {
-    **{name: _renamed(operator) for name, operator in _RENAMED.items()},
-    **{name: _logical(operator) for name, operator in _LOGICAL.items()},
+    **{name: _operator(operator) for name, operator in (_OPERATORS | _COMPARISONS).items()},
+    **{name: _logical(name.title()) for name in ("and", "or", "xor", "not")},
     "argmax": _position("ArgMax"),
     "argmin": _position("ArgMin"),
     "broadcast_in_dim": _broadcast,

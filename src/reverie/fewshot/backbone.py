@@ -4,7 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, UInt8
 
 from reverie.fewshot.settings import FewShotSettings
 from reverie.fewshot.sliding import slide
@@ -96,3 +96,7 @@ class Backbone(eqx.Module):
         mean = shares @ rows
         moments = jnp.stack([mean, shares @ (rows - mean) ** 2])
         return jax.lax.stop_gradient(moments) if self.stops_moment_gradients else moments
+
+
+def as_images(pictures: UInt8[Array, "images side side channels"]) -> Images:
+    return pictures.astype(jnp.float32) / 127.5 - 1

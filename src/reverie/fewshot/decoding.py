@@ -67,8 +67,7 @@ def with_channels(pictures: Pictures, channels: int) -> Pictures:
         return pictures
     if channels == 3:
         return pictures.repeat(3, axis=-1)
-    grey: Pictures = np.rint(pictures @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
-    return grey
+    return np.rint(pictures @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
 
 
 class _Damaged(ReverieError):

@@ -59,8 +59,7 @@ def label_and_pad(classes: Sequence[Pictures], ways: int, images: int) -> Labell
 def _share_out(wanted: Int[np.ndarray, " ways"], total: int) -> Int[np.ndarray, " ways"]:
     """One to each class in turn, until it has what it wants or none is left."""
     turns = np.arange(min(wanted.max(), total))[:, None] < wanted
-    given: Int[np.ndarray, " ways"] = (turns & (turns.cumsum().reshape(turns.shape) <= total)).sum(axis=0)
-    return given
+    return (turns & (turns.cumsum().reshape(turns.shape) <= total)).sum(axis=0)
 
 
 def _draw(

@@ -1,13 +1,14 @@
-"""One update of a learner, on one episode."""
+"""One update of a learner, on one episode whose pictures are warped a little at random."""
 
 from collections.abc import Sequence
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.fewshot.distortions import apply_warps, as_images, random_warps
+from reverie.fewshot.backbone import Images, as_images
 from reverie.fewshot.episodes import Episode, Pictures, training_episode
 from reverie.fewshot.learners.base import Learner, cross_entropy
 from reverie.fewshot.settings import FewShotSettings
@@ -20,6 +21,8 @@ from reverie.settings import LearningSettings
 _EPSILON, _CLIP_NORM = 1e-8, 5.0
 # The average covers about this share of the updates so far. So the rate needs no schedule, and a run may end anywhere.
 _AVERAGED_SHARE = 0.1
+# The most by which a warp moves a point: as a share of its distance from the centre, and as a share of the side.
+_STRETCH, _SHIFT = 0.2, 0.08
 
 
 class Learned(eqx.Module):
@@ -38,8 +41,7 @@ def update(learned: Learned, classes: Sequence[Pictures], seed: int, number: int
     settings, rng = learned.latest.settings, generator_for(seed, "few-shot episode", number)
     episode = training_episode(rng, classes, settings)
     warps = random_warps(rng, settings.examples + settings.queries, settings.size, settings.distortion)
-    result: tuple[Learned, Float[Array, "2"]] = _update(learned, episode, warps)
-    return result
+    return _update(learned, episode, warps)
 
 
 @jit()
@@ -62,3 +64,21 @@ def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"
 
 def _optimiser(settings: FewShotSettings) -> Optimiser:
     return Optimiser(LearningSettings(optimiser="adam"), settings.learning_rate, _EPSILON, _CLIP_NORM)
+
+
+def random_warps(rng: np.random.Generator, images: int, side: int, strength: float) -> Float[np.ndarray, "images 2 3"]:
+    """Affine maps from a pixel's place, counted from the centre, to where it is read."""
+    most = strength * np.array([_STRETCH, _STRETCH, _SHIFT * side])
+    return (np.eye(2, 3) + most * rng.uniform(-1, 1, (images, 2, 3))).astype(np.float32)
+
+
+def apply_warps(images: Images, warps: Float[Array, "images 2 3"]) -> Images:
+    """Edges are repeated into the gaps."""
+    side = images.shape[1]
+    centre = (side - 1) / 2
+    places = np.vstack([np.indices((side, side)).reshape(2, -1) - centre, np.ones(side**2)]).astype(np.float32)
+
+    def read(plane: Float[Array, "side side"], warp: Float[Array, "2 3"]) -> Float[Array, " pixels"]:
+        return jax.scipy.ndimage.map_coordinates(plane, list(warp @ places + centre), order=1, mode="nearest")
+
+    return jax.vmap(jax.vmap(read, (2, None), 1))(images, warps).reshape(images.shape)

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from reverie.errors import ReverieError
+from reverie.names import some
 
 MOST_FILES, MOST_FILE_BYTES, MOST_ZIP_BYTES = 200_000, 2**28, 2**33
 
 _PICTURE = re.compile(r".*\.(png|jpe?g|jfif|bmp|gif|tiff?|webp|avif|p[bgpn]m)", re.IGNORECASE | re.DOTALL)
 _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
-_MOST_NAMED = 5
 
 
 class Entry(NamedTuple):
@@ -69,8 +69,7 @@ def lone_file(path: Path) -> Entry:
 
 def warn_of_skipped(what: str, names: Sequence[str]) -> None:
     if names:
-        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
-        warnings.warn(f"Skipped {what}: {', '.join(sorted(names)[:_MOST_NAMED])}{more}.", stacklevel=2)
+        warnings.warn(f"Skipped {what}: {some(sorted(names))}.", stacklevel=2)
 
 
 def _in_folder(root: Path) -> Iterator[Entry]:

@@ -1,6 +1,6 @@
 """A trained learner as users get it."""
 
-import math
+import contextlib
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,13 +10,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy.special import softmax, stdtrit
+from scipy.special import softmax
 
 from reverie.errors import ReverieError
-from reverie.fewshot.backbone import Present
+from reverie.fewshot.backbone import Present, as_images
 from reverie.fewshot.classes import as_classes, fingerprints, has_colour, with_at_least
 from reverie.fewshot.decoding import as_pictures, with_channels
-from reverie.fewshot.distortions import as_images
 from reverie.fewshot.episodes import Labelled, Pictures, label_and_pad, scoring_episode
 from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learners.base import Adapted, Learner, Logits
@@ -27,6 +26,7 @@ from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
 from reverie.runs.progress import Progress
+from reverie.runs.scores import confidence_interval
 from reverie.seeding import generator_for
 from reverie.settings.options import checked_choice, checked_number
 
@@ -102,25 +102,22 @@ class FewShotModel:
         trained = {} if include_trained else {name: None for name, each in given.items() if self._knows(name, each)}
         usable = with_at_least(shots + 1, {name: each for name, each in given.items() if name not in trained})
         if len(usable) < ways:
-            other = f", or include the {len(trained):,} that the model was trained on (include_trained)"
+            new = "new " if trained else ""
+            other = f", or include the {len(trained):,} that the model was trained on (include_trained)" if new else ""
             raise ReverieError(
-                f"Only {len(usable):,} {'new ' * bool(trained)}classes have {shots + 1} pictures or more. "
-                f"Give more classes or fewer ways or shots{other * bool(trained)}."
+                f"Only {len(usable):,} {new}classes have {shots + 1} pictures or more. "
+                f"Give more classes or fewer ways or shots{other}."
             )
-        pool, accuracies, progress = list(usable.values()), [], Progress()
-        try:
+        pool, accuracies = list(usable.values()), list[float]()
+        with contextlib.closing(Progress()) as progress:
             for number in range(episodes):
                 if progress.is_due:
                     progress.show(f"Scoring: {number:,}/{episodes:,} episodes")
                 examples, (queries, members) = scoring_episode(rng, pool, ways, shots, _QUERIES_PER_CLASS)
                 logits = _finite(_logits(self._learner, _adapt(self._learner, examples), queries, members.any(axis=0)))
                 accuracies.append(members[logits.argmax(axis=1), np.arange(len(queries))].sum() / members.sum())
-        finally:
-            progress.close()
-        mean = float(np.mean(accuracies))
-        margin = float(stdtrit(episodes - 1, 0.975) * np.std(accuracies, ddof=1) / math.sqrt(episodes))
-        interval = (max(0.0, mean - margin), min(1.0, mean + margin))
-        return Score(mean, interval, ways, shots, episodes, len(usable), tuple(trained))
+        low, high = np.clip(confidence_interval(accuracies) or (0, 1), 0, 1).tolist()
+        return Score(float(np.mean(accuracies)), (low, high), ways, shots, episodes, len(usable), tuple(trained))
 
     def classify(self, examples: Any, images: Any) -> Classification:
         """Tell which of the examples' classes each image belongs to.

@@ -12,21 +12,14 @@ from reverie.settings.options import Option
 
 LearnerName = Literal["prototypes", "maml", "proto-maml", "mixtures", "cross-transformer"]
 
-DEFAULT_SIZE, SMALLEST_SIZE, LARGEST_SIZE = 32, 8, 128
-MOST_WAYS, MOST_EXAMPLES = 200, 1000
+DEFAULT_SIZE, MOST_WAYS, MOST_EXAMPLES = 32, 200, 1000
 
 
 @dataclass(frozen=True)
 class FewShotSettings:
     learner: LearnerName = "prototypes"
 
-    size: int = setting(
-        DEFAULT_SIZE,
-        "Pictures are resized to squares of this side.",
-        least=SMALLEST_SIZE,
-        most=LARGEST_SIZE,
-        fixed=True,
-    )
+    size: int = setting(DEFAULT_SIZE, "Pictures are resized to squares of this side.", least=8, most=128, fixed=True)
     width: int = setting(64, "Channels of the convolutions; the first two have fewer.", least=4, most=512, fixed=True)
     ways: int = setting(20, "The most classes in a training episode.", least=2, most=MOST_WAYS, fixed=True)
     shots: int = setting(5, "The most examples of a class in a training episode.", least=1, most=MOST_EXAMPLES)

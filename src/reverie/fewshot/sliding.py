@@ -24,7 +24,7 @@ def _to_images(slopes: Maps, kernel: Kernel, padding: int) -> Images:
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
 def _to_kernel(images: Images, slopes: Maps, padding: int) -> Kernel:
     """It has gradients of its own: those of `slide` would have a kernel larger than the image, which XLA swaps."""
-    swapped: Kernel = _apart(slide(*_apart((images.transpose(3, 1, 2, 0), slopes.transpose(1, 2, 0, 3))), padding))
+    swapped = _apart(slide(*_apart((images.transpose(3, 1, 2, 0), slopes.transpose(1, 2, 0, 3))), padding))
     return swapped.transpose(1, 2, 0, 3)
 
 

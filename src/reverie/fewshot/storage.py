@@ -51,12 +51,9 @@ class RunConfig:
         with stored_json(path, FORMAT_VERSION) as stored:
             check_form(stored, _FORM)
             learner = checked_choice("learner", stored["learner"], LEARNER_NAMES)
-            return RunConfig(
-                with_changes(FewShotSettings(learner), stored["settings"]),
-                stored["seed"],
-                checked_choice("channels", stored["channels"], (1, 3)),
-                tuple(stored["classes"]),
-            )
+            settings = with_changes(FewShotSettings(learner), stored["settings"])
+            channels = checked_choice("channels", stored["channels"], (1, 3))
+            return RunConfig(settings, stored["seed"], channels, tuple(stored["classes"]))
 
 
 def save(checkpoints: CheckpointFolder, learned: Any, updates: int, fingerprints: set[bytes]) -> None:

@@ -138,7 +138,7 @@ def _train_in(
                 rates = " or ".join(name for name in values_of(config.settings) if name.endswith("_rate"))
                 raise ReverieError(f"Update {done + 1:,} gave NaN or infinity, and was not saved. Lower {rates}.")
             # The first update's time is mostly compilation, which the next will not need.
-            needed = _FINISHING_SECONDS + (time.monotonic() - began) * bool(accuracies)
+            needed = _FINISHING_SECONDS + (time.monotonic() - began if accuracies else 0)
             done += 1
             accuracies.append(accuracy)
             if interrupts.received or done == budget.updates or budget.seconds_left < needed:
@@ -149,9 +149,8 @@ def _train_in(
                 left = "" if budget.seconds is None else f" | {clock(budget.seconds_left)} left"
                 progress.show(f"{done:,} updates | training accuracy {np.mean(accuracies):.1%}{left}")
     keep()
-    return say(
-        f"{'Interrupted, and saved' if interrupts.received else 'Saved'} after {done:,} updates in {folder.path}"
-    )
+    ending = "Interrupted, and saved" if interrupts.received else "Saved"
+    return say(f"{ending} after {done:,} updates in {folder.path}")
 
 
 def _check_enough(usable: Mapping[str, Pictures], given: Mapping[str, Any]) -> None:

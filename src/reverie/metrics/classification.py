@@ -7,8 +7,16 @@ from jaxtyping import Float, Int
 
 from reverie.arrays import as_floats, as_labels
 from reverie.errors import ReverieError
-from reverie.metrics.base import Streaming, kept_by
-from reverie.metrics.tally import KEYS_PER_SCALE, Tally, Values, area_under_risk, key_of_chance, risk_curve
+from reverie.metrics.base import (
+    KEYS_PER_SCALE,
+    Streaming,
+    Tally,
+    Values,
+    area_under_risk,
+    kept_by,
+    key_of_chance,
+    risk_curve,
+)
 from reverie.settings.options import checked_number
 
 PerClass = Float[np.ndarray, " classes"]
@@ -126,11 +134,8 @@ def _checked(
     probabilities: Any, labels: Any, mask: Any
 ) -> tuple[Float[np.ndarray, "rows classes"], Int[np.ndarray, " rows"]]:
     chances, truth = as_floats("probabilities", probabilities), as_floats("labels", labels)
-    if (
-        chances.shape == truth.shape
-        and _is_one_hot(truth)
-        and np.all(np.abs(chances.sum(axis=-1) - 1) <= _SUM_TOLERANCE)
-    ):
+    has_one_hot_labels = chances.shape == truth.shape and _is_one_hot(truth)
+    if has_one_hot_labels and np.all(np.abs(chances.sum(axis=-1) - 1) <= _SUM_TOLERANCE):
         truth = truth.argmax(axis=-1)
     elif chances.shape == truth.shape:
         chances = np.stack([1 - chances, chances], axis=-1)
@@ -147,11 +152,8 @@ def _checked(
 
 
 def _is_one_hot(labels: Float[np.ndarray, "..."]) -> bool:
-    return (
-        labels.ndim > 1
-        and labels.shape[-1] > 1
-        and bool(np.isin(labels, (0, 1)).all() & np.all(labels.sum(axis=-1) == 1))
-    )
+    has_classes = labels.ndim > 1 and labels.shape[-1] > 1
+    return has_classes and bool(np.isin(labels, (0, 1)).all() & np.all(labels.sum(axis=-1) == 1))
 
 
 def _ratio(above: PerClass, below: PerClass) -> PerClass:

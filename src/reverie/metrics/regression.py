@@ -9,8 +9,7 @@ from scipy.special import ndtr, ndtri
 
 from reverie.arrays import as_floats, check_finite
 from reverie.errors import ReverieError
-from reverie.metrics.base import Streaming, kept_by
-from reverie.metrics.tally import Tally, Values, area_under_risk, key_of_size, risk_curve
+from reverie.metrics.base import Streaming, Tally, Values, area_under_risk, kept_by, key_of_size, risk_curve
 from reverie.settings.options import checked_number
 
 

@@ -21,7 +21,7 @@ def by_kind(
     controls: Controls, continuous: Callable[..., Array], choice: Callable[..., Array], *arrays: Array
 ) -> Shaped[Array, "..."]:
     """Apply one function to the arrays' continuous values and another to each of their choices; join the results."""
-    parts = [(continuous, slice(controls.continuous))] * (controls.continuous > 0)
+    parts = [(continuous, slice(controls.continuous))] if controls.continuous else []
     parts += [(choice, group) for group in controls.groups]
     return jnp.concatenate([apply(*(each[..., part] for each in arrays)) for apply, part in parts], axis=-1)
 
@@ -46,14 +46,14 @@ def with_gumbel_noise(
 
 
 def last_action(controls: Controls, action: Actions, is_first: Bool[Array, "*batch"]) -> Actions:
-    """The action that the next may differ from. An episode starts from the actuators' rest."""
+    """The action that the next may differ from. An episode starts from the rest action."""
     if controls.rest is None:
         return action
     return jnp.where(is_first[..., None], jnp.pad(jnp.array(controls.rest), (0, sum(controls.choices))), action)
 
 
 def within_reach(controls: Controls, wanted: Actions, last: Actions) -> Actions:
-    """The nearest action to the wanted one that the actuators can take. Gradients pass as if they could take any."""
+    """The nearest action to the wanted one within the rate limit. Gradients pass as if there were none."""
     if controls.max_change is None and not controls.switches:
         return wanted
     taken = wanted
@@ -69,7 +69,7 @@ def within_reach(controls: Controls, wanted: Actions, last: Actions) -> Actions:
 def feasible(
     controls: Controls, wanted: Float[Array, "time *batch action"], last: Float[Array, " action"]
 ) -> Float[Array, "time *batch action"]:
-    """What rate-limited actuators make of sequences of actions."""
+    """Sequences of actions after the rate limit."""
     if controls.max_change is None:
         return within_reach(controls, wanted, wanted)
 

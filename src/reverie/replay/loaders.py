@@ -219,10 +219,8 @@ class Streaming(Loader):
         """Always near an episode's start, as a stream runs to its end and would otherwise see the end more often."""
         episode = int(rng.integers(len(self)))
         length, window = self.lengths[episode], self._needs.window
-        is_first_batch = not any(self._next)
-        start = int(
-            rng.integers(max(length - window, 0) + 1 if is_first_batch else min(window, max(length - window, 0) + 1))
-        )
+        starts = max(length - window, 0) + 1
+        start = int(rng.integers(min(window, starts) if any(self._next) else starts))
         return Place(episode, start, min(window, length - start))
 
     def _following(self, place: Place) -> Place | None:

@@ -9,7 +9,6 @@ from jaxtyping import Float, Int
 
 from reverie.core import Batch, DataNeeds, Step
 from reverie.replay.loaders import Loader, Reread
-from reverie.replay.turns import own_turns
 from reverie.replay.windows import Rows, pack_steps, unpack_steps
 from reverie.settings import DataSettings
 
@@ -80,3 +79,21 @@ class Prioritised(Loader):
         count = max(min(self._needs.ring_rows, fitting), self._needs.window)
         self._dtype, self._ring = rows.dtype, np.zeros((count, rows.itemsize), np.uint8)
         self._left, self._priorities = np.zeros(count, np.int32), Priorities(count)
+
+
+def own_turns(rows: Rows) -> list[Rows]:
+    """For each player who moved: their turns, each arriving with their last move and all that was earned since.
+
+    The end of the game is everyone's last row. A game that was cut off ends for each at their last turn.
+    """
+    if "player" not in (rows.dtype.names or ()):
+        return [rows]
+    earned, games = np.cumsum(rows["reward"], dtype=float), []
+    for player in np.unique(rows["player"][:-1]):
+        places = np.flatnonzero((rows["player"] == player) | rows["is_terminal"])
+        own = rows[places]
+        own["reward"] = np.diff(earned[places], prepend=earned[places[0]])
+        own["action"][0], own["action"][1:] = 0, rows["action"][places[:-1] + 1]
+        own["is_first"] = places == places[0]
+        games.append(own)
+    return [own for own in games if len(own) > 1]

@@ -1,10 +1,62 @@
 """How an agent adapts to a task within a trial: its returns, and its belief narrowing."""
 
+import itertools
+from collections.abc import Iterator
+
 import numpy as np
 from jaxtyping import Float
 
+from reverie.core import Episode
+from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
+from reverie.envs.tasks import shared_tasks
+from reverie.inference.snapshot import Snapshot
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.charts import BLUE, INK, ORANGE, figure_of, svg_of
 from reverie.report.contents import Adaptation, Curves
+from reverie.runtime import compiled
+from reverie.seeding import key_for
+
+_MOST_TRIALS, _LONGEST_TRIAL, _MOST_ROWS, _MOST_PICTURES = 100, 1024, 8192, 1536
+
+
+def adaptation_of(snapshot: Snapshot) -> Adaptation | None:
+    config, env_spec = snapshot.config, snapshot.env_spec
+    if not config.tasks:
+        return None
+    returns, windows, ends = [], [], []
+    are_held_out = not shared_tasks(config.tasks, config.test_tasks)
+    room = _MOST_PICTURES if env_spec.has_pictures else _MOST_ROWS
+    for trial in itertools.islice(_newest_trials(snapshot), min(config.settings.run.test_episodes, _MOST_TRIALS)):
+        returns.append([episode.total_reward for episode in trial])
+        are_held_out &= (trial[0].task or 0) >= len(config.tasks)
+        if room > 0:
+            windows.append(np.concatenate([pack_steps(env_spec.steps_of(each)) for each in trial])[:_LONGEST_TRIAL])
+            ends.append(np.cumsum([len(episode) + 1 for episode in trial[:-1]]))
+            room -= len(windows[-1])
+    if not returns:
+        return None
+    batch, key = pad_windows(windows, max(map(len, windows))), key_for(config.seed, "report")
+    error, spread = map(np.asarray, compiled.doubts_of_task(snapshot.agent, snapshot.state, batch, key))
+    return Adaptation(
+        returns=np.array(returns),
+        rewards=np.where(batch.mask & ~batch.steps.is_first, batch.steps.reward, np.nan),
+        squared_errors=error,
+        variances=spread,
+        restarts=np.median(ends, axis=0),
+        are_held_out=are_held_out,
+        is_of_whole_trial=config.settings.trial.task_size > 0,
+    )
+
+
+def _newest_trials(snapshot: Snapshot) -> Iterator[list[Episode]]:
+    """Only whole ones."""
+    trial, count = list[Episode](), snapshot.config.settings.trial.episodes_per_trial
+    for _, episode in stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.env_spec, True):
+        trial.insert(0, episode)
+        if episode.starts_trial:
+            if len(trial) == count:
+                yield trial
+            trial = []
 
 
 def adaptation_chart(trials: Adaptation) -> bytes:

@@ -38,8 +38,8 @@ def write_report_if_stale(snapshot: Snapshot) -> None:
 
 def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     # Matplotlib takes a second or more to import, and only these need it.
+    from reverie.report.adaptation import adaptation_of
     from reverie.report.page import render
-    from reverie.report.trial_results import adaptation_of
 
     snapshot = with_calibration(snapshot)
     folder, config, env_spec = snapshot.folder, snapshot.config, snapshot.env_spec
@@ -49,10 +49,7 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     # The snapshot may be the best checkpoint, which knows nothing of what has happened since.
     latest = CheckpointFolder(folder.checkpoints).latest() or snapshot.checkpoint
     results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
-    results |= {
-        "time": clock(sum(latest.seconds.values())),
-        "preset": f"{config.preset}, seed {config.seed}",
-    }
+    results |= {"time": clock(sum(latest.seconds.values())), "preset": f"{config.preset}, seed {config.seed}"}
     history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
     contents = Contents(
         title=f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}",
@@ -97,10 +94,9 @@ def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dic
     shown, facts = snapshot.checkpoint.updates, {}
     for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
         facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
-    return facts | {
-        "data": f"{latest.steps:,} steps in {latest.episodes:,} episode{'s' * (latest.episodes != 1)}",
-        "updates": f"{latest.updates:,}" + f"; the checkpoint shown here is that of update {shown:,}" * bool(facts),
-    }
+    updates = f"{latest.updates:,}" + (f"; the checkpoint shown here is that of update {shown:,}" if facts else "")
+    episodes = "1 episode" if latest.episodes == 1 else f"{latest.episodes:,} episodes"
+    return facts | {"data": f"{latest.steps:,} steps in {episodes}", "updates": updates}
 
 
 def _history(snapshot: Snapshot, rows: list[Row]) -> History:

@@ -10,6 +10,7 @@ from typing import Any
 import matplotlib.style
 import numpy as np
 from jaxtyping import Float
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
@@ -17,7 +18,7 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 from reverie.evaluation.backtest import LEVEL, Backtest
 from reverie.quiet import ignoring_warnings
 from reverie.report.contents import Predictions
-from reverie.report.fonts import fonts_for
+from reverie.runs.comparison import Axis
 from reverie.runs.metrics import Row
 
 Series = Float[np.ndarray, " points"]
@@ -25,6 +26,7 @@ Series = Float[np.ndarray, " points"]
 BLUE, ORANGE, INK, CONTEXT_SHADE = "#2166ac", "#d95f02", "#222222", "#e8e8e8"
 _MOST_POINTS, _MOST_PANELS, _COLUMNS, _MOST_CURVES = 600, 12, 4, 8
 _WIDTH, _PANEL_HEIGHT = 10.0, 2.1
+RETURN_AXES: dict[Axis, tuple[int, str]] = {"step": (1, "environment steps"), "seconds": (60, "minutes")}
 _STYLE = {
     "svg.fonttype": "none",
     "text.parse_math": False,
@@ -60,9 +62,7 @@ def _settings() -> dict[Any, Any]:
 
 def learning_curve(rows: Sequence[Row]) -> bytes:
     figure, panels = figure_of(2, columns=2, height=3.2)
-    for axes, key, unit, label in zip(
-        panels, ("step", "seconds"), (1, 60), ("environment steps", "minutes"), strict=True
-    ):
+    for axes, (key, (unit, label)) in zip(panels, RETURN_AXES.items(), strict=True):
         x, returns = _series(rows, key, "train/return")
         axes.plot(x / unit, returns, ".", color=BLUE, alpha=0.35, label="training episodes")
         if len(returns) > 2:
@@ -205,3 +205,18 @@ def svg_of(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
     return buffer.getvalue()
+
+
+def fonts_for(text: str) -> list[str]:
+    """Families for the letters that Matplotlib's own font lacks. Its list of the machine's fonts may be stale."""
+    usual = font_manager.get_font(font_manager.findfont("DejaVu Sans"))
+    missing, families = set(map(ord, filter(str.isprintable, text))) - usual.get_charmap().keys(), []
+    files = sorted(font_manager.findSystemFonts(), key=lambda file: ("Regular" not in file, file)) if missing else []
+    for file in files:
+        # A font of coloured bitmaps cannot be drawn at any size.
+        with contextlib.suppress(OSError, RuntimeError, NotImplementedError):
+            if missing and (found := missing & (font := font_manager.get_font(file)).get_charmap().keys()):
+                font_manager.fontManager.addfont(file)
+                families.append(font.family_name)
+                missing -= found
+    return families

@@ -8,11 +8,10 @@ from matplotlib import colormaps
 from matplotlib.ticker import EngFormatter
 
 from reverie.report import charts, markup
-from reverie.runs.comparison import Axis, Curve, Group, group_runs
+from reverie.runs.comparison import Curve, Group, group_runs
 from reverie.runs.progress import clock, short_number
 from reverie.runs.scores import confidence_interval
 
-_AXES: dict[Axis, tuple[int, str]] = {"step": (1, "environment steps"), "seconds": (60, "minutes")}
 _COLOURS, _LONGEST_LABEL = 10, 50
 
 
@@ -53,7 +52,7 @@ def _line(run: Curve) -> list[object]:
 
 def _curves(groups: Sequence[Group]) -> bytes:
     figure, panels = charts.figure_of(2, columns=2, height=3.6)
-    for axes, (axis, (unit, label)) in zip(panels, _AXES.items(), strict=True):
+    for axes, (axis, (unit, label)) in zip(panels, charts.RETURN_AXES.items(), strict=True):
         bands = []
         for number, group in enumerate(groups):
             colour, band = colormaps["tab10"](number % _COLOURS), group.band(axis)

@@ -27,11 +27,8 @@ def save_backtest(
     arrays = io.BytesIO()
     np.savez(arrays, **result.arrays(), **surprises.arrays())  # type: ignore[arg-type]
     with report_style([name, *result.observations]):
-        contents = {
-            "npz": arrays.getvalue(),
-            "png": _plot(result, name),
-            "surprise.png": _surprise_plot(surprises, name),
-        }
+        contents = {"png": _plot(result, name), "surprise.png": _surprise_plot(surprises, name)}
+    contents = {"npz": arrays.getvalue()} | contents
     if cameras := [each for each in result.observations.values() if each.is_picture]:
         contents["gif"] = _clip(cameras, _shown(result), seconds_per_row)
     files = {folder / f"{name}.{suffix}": content for suffix, content in contents.items()}

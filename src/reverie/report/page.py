@@ -15,6 +15,7 @@ from reverie.report.probe import Probe
 from reverie.report.verdict import Finding
 
 _SHEET_COLUMNS, _MOST_SCORES = 12, 30
+_CONDITIONS = ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
 _SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
 
 
@@ -85,9 +86,8 @@ def _held_out_curve(contents: Contents) -> Iterator[str]:
 def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
     if not any(each.spread_metrics().count for _, each in result.labelled()):
         return
-    state = (
-        "were calibrated on these same episodes" if is_calibrated else "are the model's own: set calibrate to fit them"
-    )
+    uncalibrated = "are the model's own: set calibrate to fit them"
+    state = "were calibrated on these same episodes" if is_calibrated else uncalibrated
     yield (
         "<h2>Is the spread of forecasts honest?</h2>"
         f"<p>Over {len(result.starts):,} windows that the model never trained on. An honest spread follows the black "
@@ -103,7 +103,7 @@ def _scores(scores: Sequence[Mapping[str, Any]]) -> str:
         with contextlib.suppress(LookupError, TypeError, ValueError, OverflowError):
             whole.append(((int(score["step"]), int(score["updates"])), _score_line(score)))
     lines = [line for _, line in sorted(whole[-_MOST_SCORES:], key=lambda pair: pair[0])]
-    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" * (len(whole) > len(lines))
+    left_out = f"<p>{len(whole) - len(lines)} earlier scores are not shown.</p>" if len(whole) > len(lines) else ""
     if damaged := len(scores) - len(whole):
         left_out += f"<p>Damaged scores are not shown ({damaged}). Run reverie eval again to replace them.</p>"
     return markup.grid(["step", "updates", "episodes", "mean return (95% interval)", "played with"], lines) + left_out
@@ -118,11 +118,7 @@ def _score_line(score: Mapping[str, Any]) -> list[object]:
         result += f"; by episode {', '.join(f'{mean:.4g}' for mean in means)}"
     if info := score.get("info"):
         result += f"; {info['key']} {estimate(info['mean'], info['confidence_interval'])}"
-    conditions = [
-        f"{key} {score[key]}"
-        for key in ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
-        if score.get(key)
-    ]
+    conditions = [f"{key} {score[key]}" for key in _CONDITIONS if score.get(key)]
     return [f"{score['step']:,}", f"{score['updates']:,}", len(score["returns"]), result, ", ".join(conditions)]
 
 

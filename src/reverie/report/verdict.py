@@ -71,9 +71,8 @@ def _no_rise(case: Case, reason: str) -> Finding:
     if case.has_model:
         return _unless_early(case, _RETURN_UPDATES, reason, _RETURN_ADVICE)
     if case.decisions < _MODEL_FREE_DECISIONS:
-        return Finding(
-            "Too early to tell", f"{reason} There have been only {case.decisions:,} decisions.", "Run longer."
-        )
+        reason += f" There have been only {case.decisions:,} decisions."
+        return Finding("Too early to tell", reason, "Run longer.")
     return Finding("No", reason, _MODEL_FREE_ADVICE)
 
 
@@ -89,7 +88,7 @@ def _model(case: Case, predictions: Predictions) -> Finding:
             else "Check that the right readings are observed, and that each step updates them.",
         )
     aside = f" These never change: {', '.join(still)}." if still else ""
-    # An unstable system is predictable only nearby, and a slow one with noisy readings only further ahead.
+    # An unstable system is predictable only nearby, and a slow one with noisy observations only further ahead.
     reaches = dict.fromkeys(min(reach, predictions.horizon) for reach in (*_REACHES, predictions.horizon))
     ratios = {reach: ratio for reach in reaches if (ratio := evidence.forecast_ratio(predictions, reach)) is not None}
     if not ratios:
@@ -101,7 +100,7 @@ def _model(case: Case, predictions: Predictions) -> Finding:
         f"of repeating the last value and guessing the mean.{aside}"
     )
     if ratios[shown] < _GOOD_FORECAST:
-        return Finding("Yes", reason + " Further ahead it is no better than those." * (shown < usual))
+        return Finding("Yes", reason + (" Further ahead it is no better than those." if shown < usual else ""))
     remedy = "Train for longer" if case.history else "Fit more logs"
     advice = (
         f"{remedy}. If rows barely differ, {'raise action_repeat' if case.history else 'resample to longer rows'}. "

@@ -22,6 +22,8 @@ from reverie.files import remove, write_atomically
 from reverie.runs.config import check_version
 
 FORMAT_VERSION = 2
+# The fields that a file holds under their own names, so none of them can be renamed.
+_COUNTERS = ("steps", "episodes", "last_episode_file", "updates", "updates_owed", "seconds")
 
 Which = Literal["latest", "best"] | int
 
@@ -41,10 +43,8 @@ class Test(NamedTuple):
     """What it was measured on. Only tests of one basis compare."""
 
     def is_clearly_below(self, other: "Test") -> bool:
-        ours = np.array(self.returns)
-        theirs = np.array(other.returns)
-        count = min(len(self.returns), len(other.returns))
-        fall = theirs.mean() - ours.mean()
+        ours, theirs = np.array(self.returns), np.array(other.returns)
+        count, fall = min(len(ours), len(theirs)), theirs.mean() - ours.mean()
         if count < 2:
             return bool(fall > _LEAST_FALL_OF_ONE * abs(theirs.mean()))
         margin = _POOLED_ERRORS * math.sqrt((ours.var(ddof=1) + theirs.var(ddof=1)) / count)
@@ -166,18 +166,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
         arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         if header["format_version"] > 1 and header.pop("checksum") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
-        return Checkpoint(
-            arrays=arrays,
-            steps=header["steps"],
-            episodes=header["episodes"],
-            last_episode_file=header["last_episode_file"],
-            updates=header["updates"],
-            updates_owed=header["updates_owed"],
-            seconds=header["seconds"],
-            score=header.get("score"),
-            test=_test_in(header),
-            file=path,
-        )
+        counters = {key: header[key] for key in _COUNTERS}
+        return Checkpoint(arrays, **counters, score=header.get("score"), test=_test_in(header), file=path)
 
 
 def _content(checkpoint: Checkpoint) -> bytes:
@@ -187,17 +177,9 @@ def _content(checkpoint: Checkpoint) -> bytes:
                 f"{name} holds NaN or infinity, so it was not saved and the last checkpoint is kept. "
                 "Resume with a lower learning_rate."
             )
-    header = {
-        "format_version": FORMAT_VERSION,
-        "steps": checkpoint.steps,
-        "episodes": checkpoint.episodes,
-        "last_episode_file": checkpoint.last_episode_file,
-        "updates": checkpoint.updates,
-        "updates_owed": checkpoint.updates_owed,
-        "seconds": checkpoint.seconds,
-        "score": checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None,
-        "test": checkpoint.test,
-    }
+    score = checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None
+    counters = {key: getattr(checkpoint, key) for key in _COUNTERS}
+    header = {"format_version": FORMAT_VERSION, **counters, "score": score, "test": checkpoint.test}
     # safetensors would write a transposed array's memory as it lies.
     arrays = {name: np.asarray(array, order="C") for name, array in checkpoint.arrays.items()}
     header["checksum"] = _checksum(header, arrays)

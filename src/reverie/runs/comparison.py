@@ -38,7 +38,7 @@ class Curve:
     episodes: Series
     """How many each return is the mean of."""
     last_test: float | None
-    given_episodes: int
+    prefill_episodes: int
     variant: int = 1
 
     @staticmethod
@@ -51,16 +51,8 @@ class Curve:
         step, seconds, returns, episodes = columns[np.isfinite(columns).all(axis=1)].T
         tests = [row["test/return"] for row in rows if "test/return" in row]
         counts = np.maximum(np.diff(episodes, prepend=0), 1)
-        return Curve(
-            name,
-            config,
-            step,
-            seconds,
-            returns,
-            counts,
-            tests[-1] if tests else None,
-            len(list(folder.given.glob("*.npz"))),
-        )
+        prefilled = len(list(folder.given.glob("*.npz")))
+        return Curve(name, config, step, seconds, returns, counts, tests[-1] if tests else None, prefilled)
 
     @property
     def final_return(self) -> float:
@@ -130,7 +122,9 @@ def _kind(run: Curve) -> tuple[str, str]:
 def _traits(run: Curve) -> dict[str, Any]:
     config = run.config
     settings = {name: value for name, value in options_in_use(config.settings).items() if name not in _INCIDENTAL}
-    tasks = config.tasks and f"{len(config.tasks)} #{zlib.crc32(json.dumps(config.tasks).encode()):08x}"
+    tasks = (
+        f"{len(config.tasks)} #{zlib.crc32(json.dumps(config.tasks).encode()):08x}" if config.tasks else config.tasks
+    )
     problem: dict[str, Any] = {"observe": config.observe, "env_kwargs": config.env_kwargs}
-    problem |= {"given episodes": run.given_episodes, "variant": run.variant}
+    problem |= {"given episodes": run.prefill_episodes, "variant": run.variant}
     return {"preset": config.preset, "init_from": config.init_from, "tasks": tasks} | problem | settings

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from reverie.outputs import outputs_in
 
-_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
+LOG_SUFFIXES = (".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv")
 _NUMBER = re.compile(rb"[-+]?\.?\d[\d.:/TZeE+-]*")
 _SAMPLE_BYTES, _FEWEST_ROWS = 2**16, 2
 
@@ -23,7 +23,7 @@ def first_log_in(folder: Path) -> Path | None:
 
 def _may_be_log(path: Path) -> bool:
     """A table can have any suffix, so its rows of numbers tell it from a script, a note or a job's output."""
-    if path.suffix.lower() in _SUFFIXES:
+    if path.suffix.lower() in LOG_SUFFIXES:
         return True
     try:
         with path.open("rb") as file:

@@ -48,9 +48,8 @@ class MetricsLog:
 
         with self._writing():
             for name, values in named.items():
-                self._events.write_event(
-                    Event(wall_time=time.time(), step=step, summary=histogram(name, values, _BINS))
-                )
+                summary = histogram(name, values, _BINS)
+                self._events.write_event(Event(wall_time=time.time(), step=step, summary=summary))
             self._events.flush()
 
     def close(self) -> None:
@@ -81,7 +80,7 @@ def read_rows(path: Path) -> list[dict[str, Any]]:
         elif line.strip() and line.endswith(b"\n"):
             damaged.append(number)
     if damaged:
-        others = f" and {len(damaged) - 1:,} more" * (len(damaged) > 1)
+        others = f" and {len(damaged) - 1:,} more" if len(damaged) > 1 else ""
         warnings.warn(
             f"Line {damaged[0]}{others} of {path} cannot be read. Mend or delete what is damaged.", stacklevel=1
         )

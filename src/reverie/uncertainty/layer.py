@@ -12,14 +12,14 @@ from reverie.errors import ReverieError
 from reverie.seeding import generator_for
 from reverie.settings import LastLayerMethod
 from reverie.settings.options import checked_choice, checked_number
-from reverie.uncertainty import chains, fits
+from reverie.uncertainty import samplers
 from reverie.uncertainty.posterior import Posterior, Table
 
 Kind = Literal["regression", "classification"]
 
 MOST_FEATURES, MOST_OUTPUTS, MOST_NUMBERS = 4096, 10_000, 2**27
-_CHAINS = {"sgd": chains.sgd, "sgld": chains.sgld, "preconditioned": chains.preconditioned_sgld}
-_FITS = {"bootstrap": fits.bootstrap, "variational": fits.variational}
+_CHAINS = {"sgd": samplers.sgd, "sgld": samplers.sgld, "preconditioned": samplers.preconditioned_sgld}
+_FITS = {"bootstrap": samplers.bootstrap, "variational": samplers.variational}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,7 +97,7 @@ def sample_last_layer(
     checked_choice("method", method, get_args(LastLayerMethod))
     samples = checked_number("samples", samples, whole=True, least=2)
     rng = generator_for(checked_number("seed", seed, whole=True, least=0), "last layer")
-    stepping = chains.Stepping(
+    stepping = samplers.Stepping(
         None if rate is None else checked_number("rate", rate, whole=False, above=0),
         None if batch_size is None else checked_number("batch_size", batch_size, whole=True, least=1, most=2**20),
         None if keep_every is None else checked_number("keep_every", keep_every, whole=True, least=1),

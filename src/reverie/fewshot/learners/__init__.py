@@ -2,9 +2,8 @@
 
 from reverie.fewshot.learners.base import Learner
 from reverie.fewshot.learners.cross_transformer import CrossTransformer
-from reverie.fewshot.learners.maml import Maml
+from reverie.fewshot.learners.maml import Maml, ProtoMaml
 from reverie.fewshot.learners.mixtures import Mixtures
-from reverie.fewshot.learners.proto_maml import ProtoMaml
 from reverie.fewshot.learners.prototypes import Prototypes
 from reverie.fewshot.settings import FewShotSettings, LearnerName
 from reverie.seeding import generator_for

@@ -35,8 +35,7 @@ class CrossTransformer(Learner):
             return _aligned_logits(*head, query)
 
         step = jax.checkpoint(of_one) if self.settings.recompute else of_one
-        logits: Logits = jax.lax.map(step, self._maps(features))
-        return logits
+        return jax.lax.map(step, self._maps(features))
 
     def _maps(self, features: Float[Array, "images features"]) -> Maps:
         return self.keys_and_values(features.reshape(len(features), -1, self.backbone.channels))

@@ -2,11 +2,11 @@
 
 from typing import final
 
-from jaxtyping import Array, Float
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float
 
 from reverie.fewshot.backbone import Backbone, Images, Moments
 from reverie.fewshot.learners.base import Learner, Logits, Members
-from reverie.fewshot.prototypes import prototype_logits, prototypes_of
 
 Head = Float[Array, "ways size"]
 
@@ -19,3 +19,18 @@ class Prototypes(Learner):
 
     def compare(self, head: Head, features: Float[Array, "images size"]) -> Logits:
         return prototype_logits(head, features)
+
+
+def prototypes_of(
+    features: Float[Array, "examples size"], members: Bool[Array, "ways examples"]
+) -> Float[Array, "ways size"]:
+    """The mean of each class's members, or 0 where it has none."""
+    shares = members.astype(features.dtype)
+    return shares @ features / jnp.maximum(shares.sum(axis=1, keepdims=True), 1)
+
+
+def prototype_logits(
+    prototypes: Float[Array, "ways size"], features: Float[Array, "*batch size"]
+) -> Float[Array, "*batch ways"]:
+    """-|x - c|²."""
+    return -jnp.sum((features[..., None, :] - prototypes) ** 2, axis=-1)

@@ -1,6 +1,6 @@
-"""`envs/actions.py` as array operations.
+"""The action codec as array operations.
 
-An action's values lie side by side here: amounts in the environment's units, and choices counted from 0.
+An action's values lie side by side here: continuous ones in the environment's units, and discrete ones from 0.
 """
 
 from dataclasses import replace
