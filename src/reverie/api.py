@@ -98,6 +98,7 @@ def train(
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import as_episodes
+        from reverie.training.parts import Call
         from reverie.training.run import train_in
         from reverie.training.train_request import Request
 
@@ -108,7 +109,7 @@ def train(
         request.test_tasks = None if test_tasks is None else checked_tasks("test_tasks", test_tasks)
         request.relabel = function_named(relabel) if isinstance(relabel, str) else relabel
         folder = RunFolder.at(_unused_folder(env) if out is None else out, permission)
-        snapshot = train_in(folder, request, budget, interrupts, callback, process_group)
+        snapshot = train_in(Call(folder, budget, interrupts, callback, process_group), request)
     return _finished(snapshot, interrupts)
 
 
@@ -162,6 +163,7 @@ def fit(
         from reverie.runs.folder import RunFolder
         from reverie.training.fit_request import FitRequest, as_episodes
         from reverie.training.fitting import fit_in
+        from reverie.training.parts import Call
 
         reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}
         pretrained, permission = _pretrained(init_from, permission)
@@ -175,7 +177,7 @@ def fit(
             settings,
         )
         folder = RunFolder.at(_unused_folder("fit") if out is None else out, permission)
-        snapshot = fit_in(folder, request, budget, interrupts, callback, process_group)
+        snapshot = fit_in(Call(folder, budget, interrupts, callback, process_group), request)
     return _finished(snapshot, interrupts)
 
 

@@ -14,6 +14,7 @@ import reverie
 from reverie.cli.main import main
 from reverie.export import example
 from reverie.families.hanabi import _GAMES
+from reverie.inference.snapshot import Snapshot
 from reverie.replay.unrolls import UnrollQueue
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
@@ -163,6 +164,14 @@ def test_self_play_scores_and_needs_its_partner(hanabi, capsys):
     assert crossed["mean_return"] < 0.8
     assert alone["perfect_games"] == alone["returns"].count(3)
     assert len(crossed["returns"]) == 200
+
+
+def test_allow_code_reaches_the_partner(hanabi, monkeypatch):
+    folders, load = [], Snapshot.load
+    monkeypatch.setattr(Snapshot, "load", lambda folder: folders.append(folder) or load(folder))
+    for flags in ([], ["--allow-code"]):
+        main(["eval", str(hanabi / "skilled"), "--episodes", "2", "--partner", str(hanabi / "clueless"), *flags])
+    assert [folder.permission.may_import for folder in folders] == [False, True]
 
 
 def test_stored_games_keep_turns_and_legal_moves(hanabi):

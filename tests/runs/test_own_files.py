@@ -133,7 +133,7 @@ def test_a_comparison_replaces_an_earlier_one(runs, monkeypatch):
 
 @pytest.mark.parametrize("name", ["rig.csv", "rig.txt", "monday/rig.dat"])
 def test_a_run_is_not_started_among_logs(name, runs, monkeypatch):
-    monkeypatch.setattr("reverie.training.fitting.Learner", None)
+    monkeypatch.setattr("reverie.training.parts.Learner", None)
     put(f"logs/{name}", TABLE)
     before = contents("logs")
     with pytest.raises(ReverieError, match="would hide them"):

@@ -240,3 +240,8 @@ def test_a_fit_takes_the_model_of_a_run_that_learned_from_replay_and_starts_its_
     assert origin.policy_settings == {"policy_from": "replay"} and not learner.knows_the_task
     np.testing.assert_equal(named_arrays(learner.state.actor_critic), fresh)
     np.testing.assert_equal(*(named_arrays(each.model.networks.reward) for each in (learner.state, theirs.state)))
+
+
+def test_a_fit_prints_its_recipe(tmp_path, capsys, no_reports):
+    reverie.fit([episode_of(60, 0)], updates=1, out=tmp_path, calibrate=False, **SIZES)
+    assert "\n  recipe: direct-" in capsys.readouterr().err

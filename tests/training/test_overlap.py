@@ -16,7 +16,7 @@ from reverie.agents import AGENTS
 from reverie.runtime import compiled
 from reverie.runtime.sharding import Sharding
 from reverie.settings import Settings
-from reverie.training.update_block import UpdateBlock
+from reverie.training.learner import UpdateBlock
 
 
 def before_each_update(monkeypatch, action):

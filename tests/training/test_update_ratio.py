@@ -60,7 +60,7 @@ def test_a_resume_owes_the_larger_of_what_was_saved_and_what_was_lost():
     for saved, owed in [(3.0, 7), (9.0, 9)]:
         ratio, replay = ratio_and_replay(saved, updates_per_decision=1)
         replay.add(100, 7)
-        ratio.resume(first_unpaid=1)
+        ratio.resume(unsaved=[0, 1])
         assert ratio.owed == owed
 
 

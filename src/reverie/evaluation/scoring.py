@@ -26,6 +26,7 @@ from reverie.runs.progress import say, short_number
 from reverie.runs.scores import Score, ScoreLog
 from reverie.runtime.interrupts import Interrupts
 from reverie.settings import PlannerSettings
+from reverie.settings.code import Permission
 from reverie.settings.options import with_values
 from reverie.setup.compatibility import played_through
 from reverie.setup.rebuilding import source_of
@@ -81,7 +82,7 @@ class Evaluation:
             conditions = {"env": source.id, "env_kwargs": source.kwargs, "seed": self.seed, "planner": str(planner)}
             conditions |= {name: Path(path).name for name, path in [("tasks", self.tasks), ("goal", self.goal)] if path}
             conditions |= {"partner": self.partner} if self.partner else {}
-            partner = self._partner(env_spec)
+            partner = self._partner(env_spec, folder.permission)
             examples = None if self.goal is None else examples_of(env_spec, self.goal)
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
@@ -122,12 +123,12 @@ class Evaluation:
             return _USUAL_GAMES
         return min(len(config.test_tasks or config.tasks), _MOST_USUAL_TRIALS) or _USUAL_EPISODES
 
-    def _partner(self, env_spec: EnvironmentSpec) -> Snapshot | None:
+    def _partner(self, env_spec: EnvironmentSpec, permission: Permission) -> Snapshot | None:
         if self.partner is None:
             return None
         if env_spec.players == 1:
             raise ReverieError("--partner has no effect, as this is no game of turns. Leave it out.")
-        partner = Snapshot.load(RunFolder.existing(self.partner))
+        partner = Snapshot.load(RunFolder.existing(self.partner, permission))
         theirs = partner.env_spec.describe()
         refuse_differences(theirs, env_spec.describe(), "the partner's game", "Choose another run.")
         return partner

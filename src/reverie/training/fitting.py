@@ -7,30 +7,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from reverie.agents import AGENTS
 from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import Recordings
-from reverie.distributed.process_group import ProcessGroup
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import Validator, remove_held_out
 from reverie.inference.snapshot import Snapshot
 from reverie.nn.naming import with_arrays
-from reverie.replay.loaders import loader_for
 from reverie.runs.checkpoints import CheckpointFolder, Test
 from reverie.runs.config import RunConfig
-from reverie.runs.folder import RunFolder
 from reverie.runs.progress import Progress, clock
-from reverie.runtime.interrupts import Interrupts
-from reverie.settings.shares import on_mesh, shares_in_words
-from reverie.setup.budget import Budget
+from reverie.settings.shares import on_mesh
 from reverie.setup.resolve import env_spec_of, open_run
-from reverie.training.checkpointer import Checkpointer
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
-from reverie.training.learner import Learner
-from reverie.training.logger import Callback
-from reverie.training.parts import RunParts
+from reverie.training.parts import Call, Checkpointer, RunParts
 from reverie.training.provenance import Provenance, Stretches
 
 _UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
@@ -38,14 +29,8 @@ _UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
 _PATIENCE = 1000
 
 
-def fit_in(
-    folder: RunFolder,
-    request: FitRequest,
-    budget: Budget,
-    interrupts: Interrupts,
-    callback: Callback | None,
-    process_group: ProcessGroup,
-) -> Snapshot:
+def fit_in(call: Call, request: FitRequest) -> Snapshot:
+    folder, budget, process_group = call.folder, call.budget, call.process_group
     if request.options.get("holdout") == 0 and not budget.has_limit:
         raise ReverieError("With holdout=0, nothing tells a fit when to end. Give minutes or updates.")
     if request.options.get("rescan_seconds") and process_group.size > 1:
@@ -69,18 +54,14 @@ def fit_in(
         if is_done:
             process_group.say(f"This run has already made its {budget.updates:,} updates. Raise updates to go on.")
         else:
-            agent = AGENTS[settings.agent](env_spec.spec, settings)
-            loader = loader_for(agent.needs, settings.data, folder.path)
-            learner = Learner(agent, config.seed, loader, checkpoint, process_group)
-            parts = RunParts(folder, env_spec, learner, checkpoint, budget, callback)
+            parts = RunParts(call, replace(config, settings=settings), checkpoint, request.pretrained)
             cleanup.callback(parts.close)
-            if request.pretrained:
-                request.pretrained.start(learner, env_spec, is_resumed=checkpoint is not None)
-            fit = _Fit(parts, episodes, provenance, interrupts)
+            fit = _Fit(parts, episodes, provenance)
             fit.take(range(len(episodes)))
-            if not process_group.any(interrupts.received):
-                process_group.check_agrees("its logs", (fit.counters.episodes, fit.counters.decisions, learner.updates))
-            fit.announce(folder, config)
+            if not process_group.any(call.interrupts.received):
+                found = fit.counters.episodes, fit.counters.decisions, fit.learner.updates
+                process_group.check_agrees("its logs", found)
+            fit.announce(call, config)
             fit.run(has_new_data=bool(new))
         held_out = provenance.held_out
 
@@ -92,8 +73,8 @@ def fit_in(
 
 
 class _Fit:
-    def __init__(self, parts: RunParts, logs: Sequence[Episode], known: Provenance, interrupts: Interrupts) -> None:
-        self.episodes, self.provenance, self.interrupts, self.budget = logs, known, interrupts, parts.budget
+    def __init__(self, parts: RunParts, logs: Sequence[Episode], known: Provenance) -> None:
+        self.episodes, self.provenance, self.interrupts, self.budget = logs, known, parts.interrupts, parts.budget
         self.env_spec, self.learner, self.replay = parts.env_spec, parts.learner, parts.replay
         self.counters, self.logger, self.checkpointer = parts.counters, parts.logger, Checkpointer(parts)
         self.best_ratio, self.best_updates = math.inf, 0
@@ -111,15 +92,13 @@ class _Fit:
                     self.counters.add_episode(episode)
                     self.replay.add_episode(episode, partial(self._reread, index, part))
 
-    def announce(self, folder: RunFolder, config: RunConfig) -> None:
-        held, say = sum(map(len, self.provenance.held_out)), self.learner.process_group.say
-        facts = self.env_spec.describe(has_env=False) | shares_in_words(self.learner.agent.settings)
+    def announce(self, call: Call, config: RunConfig) -> None:
+        held, settings = sum(map(len, self.provenance.held_out)), self.learner.agent.settings
+        facts = self.env_spec.describe(has_env=False) | config.facts
         facts["data"] = f"{self.counters.decisions:,} rows to learn from, and {held:,} rows held out"
         for line in self.episodes.notes.lines() if isinstance(self.episodes, Recordings) else ():
-            say(line)
-        say(f"Fitting {config.env_name} with the {config.preset} preset")
-        for name, text in (facts | {"run": str(folder.path)}).items():
-            say(f"  {name}: {text}")
+            call.process_group.say(line)
+        call.announce(f"Fitting {config.env_name} with the {config.preset} preset", facts, settings)
 
     def run(self, has_new_data: bool) -> None:
         learner, stopwatch, say = self.learner, self.counters.stopwatch, self.learner.process_group.say

@@ -15,12 +15,10 @@ from reverie.datasets.storage.episode_file import read_episode
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.runs.progress import Progress, Status
 from reverie.runtime.background_compiler import BackgroundCompiler
-from reverie.runtime.interrupts import Interrupts
-from reverie.training.checkpointer import Checkpointer
 from reverie.training.collector import Collector, Finished
 from reverie.training.evaluator import PeriodicEvaluator
 from reverie.training.finishing import finishing_seconds
-from reverie.training.parts import RunParts
+from reverie.training.parts import Checkpointer, RunParts
 
 _UPDATES_PER_BLOCK = 25
 # Several processes synchronise only after so many decisions.
@@ -29,10 +27,8 @@ _LARGEST_TEST_SHARE = 0.15
 
 
 class Loop:
-    def __init__(
-        self, parts: RunParts, envs: EnvPool, collector: Collector, evaluator: PeriodicEvaluator, interrupts: Interrupts
-    ) -> None:
-        self.env_pool, self.collector, self.evaluator, self.interrupts = envs, collector, evaluator, interrupts
+    def __init__(self, parts: RunParts, envs: EnvPool, collector: Collector, evaluator: PeriodicEvaluator) -> None:
+        self.env_pool, self.collector, self.evaluator, self.interrupts = envs, collector, evaluator, parts.interrupts
         self.store, self.counters, self.replay, self.logger = parts.store, parts.counters, parts.replay, parts.logger
         self.learner, self.update_ratio, self.budget = parts.learner, parts.update_ratio, parts.budget
         self.checkpointer = Checkpointer(parts)
@@ -192,8 +188,8 @@ class Loop:
         """The compiler needs a batch's length. It also holds the interpreter, which would delay a real plant's
         commands, and make quick environments look slow."""
         while self._group.any(self.collector.has_work):
-            is_delicate = self.env_pool.is_being_timed or self.env_pool.is_real
-            if self.learner.loader.window and self._group.all(self.learner.can_act or not is_delicate):
+            is_time_critical = self.env_pool.is_being_timed or self.env_pool.is_real
+            if self.learner.loader.window and self._group.all(self.learner.can_act or not is_time_critical):
                 return
             if not self._group.all(self._may_train("collecting")):
                 return

@@ -2,51 +2,38 @@
 
 import contextlib
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
-from reverie.agents import AGENTS
 from reverie.core import DataNeeds, Episode
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, number_of, stored_episodes
 from reverie.datasets.storage.packs import adopt_leftovers
-from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.stepping.hardware import describe_resting
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
-from reverie.replay.loaders import Loader, loader_for
-from reverie.replay.prioritised import Prioritised
 from reverie.replay.trials import TrialLoader
-from reverie.replay.unrolls import UnrollQueue
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runtime.interrupts import Interrupts
 from reverie.settings.options import with_values
-from reverie.settings.shares import on_mesh, shares_in_words
+from reverie.settings.shares import on_mesh
 from reverie.setup.budget import Budget
 from reverie.setup.environments import training_env_pool
 from reverie.setup.resolve import env_spec_of, open_run
 from reverie.training.collector import Collector
 from reverie.training.evaluator import PeriodicEvaluator
 from reverie.training.finishing import finish
-from reverie.training.learner import Learner
-from reverie.training.logger import Callback
 from reverie.training.loop import Loop
-from reverie.training.parts import RunParts
+from reverie.training.parts import Call, RunParts
 from reverie.training.prefill import check_prefill, prefill, prefill_relabelled, store_relabelled
 from reverie.training.train_request import Request
 
 
-def train_in(
-    folder: RunFolder,
-    request: Request,
-    budget: Budget,
-    interrupts: Interrupts,
-    callback: Callback | None,
-    process_group: ProcessGroup,
-) -> Snapshot:
+def train_in(call: Call, request: Request) -> Snapshot:
+    folder, budget, process_group = call.folder, call.budget, call.process_group
     with contextlib.ExitStack() as cleanup:
         cleanup.callback(request.source.close)
         config = open_run(folder, cleanup, request.describe, budget, process_group)
@@ -60,9 +47,9 @@ def train_in(
             if len(request.data):
                 process_group.say("Any data that is new to it will be taken only then.")
         else:
-            _run_loop(folder, config, request, checkpoint, budget, interrupts, callback, process_group)
+            _run_loop(call, config, request, checkpoint)
         with process_group.rank_zero_first():
-            return _finish(folder, config, interrupts) if process_group.is_rank_zero else Snapshot.load(folder)
+            return _finish(folder, config, call.interrupts) if process_group.is_rank_zero else Snapshot.load(folder)
 
 
 def _finish(folder: RunFolder, config: RunConfig, interrupts: Interrupts) -> Snapshot:
@@ -79,35 +66,21 @@ def _finish(folder: RunFolder, config: RunConfig, interrupts: Interrupts) -> Sna
     return finish(folder, learned_from)
 
 
-def _run_loop(
-    folder: RunFolder,
-    config: RunConfig,
-    request: Request,
-    checkpoint: Checkpoint | None,
-    budget: Budget,
-    interrupts: Interrupts,
-    callback: Callback | None,
-    process_group: ProcessGroup,
-) -> None:
-    settings, seed, say = on_mesh(config.settings, process_group.mesh), config.seed, process_group.say
-    settings = with_values(settings, {"hardware": request.is_real})
-    env_spec = env_spec_of(folder, config)
-    say(f"Training on {config.env_name} from {config.observe} with the {config.preset} preset")
-    facts = env_spec.describe() | config.facts | shares_in_words(settings) | {"run": str(folder.path)}
+def _run_loop(call: Call, config: RunConfig, request: Request, checkpoint: Checkpoint | None) -> None:
+    process_group, interrupts, seed, say = call.process_group, call.interrupts, config.seed, call.process_group.say
+    settings = with_values(on_mesh(config.settings, process_group.mesh), {"hardware": request.is_real})
+    env_spec = env_spec_of(call.folder, config)
+    facts = env_spec.describe() | config.facts
     if request.is_real:
         interrupts.stop_on_suspend()
         facts["hardware"] = describe_resting(env_spec.action_codec)
-    for name, text in facts.items():
-        say(f"  {name}: {text}")
+    call.announce(
+        f"Training on {config.env_name} from {config.observe} with the {config.preset} preset", facts, settings
+    )
 
-    agent = AGENTS[settings.agent](env_spec.spec, settings)
-    loader = _kind_of_loader(agent.needs)(agent.needs, settings.data, folder.path)
-    learner = Learner(agent, seed, loader, checkpoint, process_group)
-    if request.pretrained:
-        request.pretrained.start(learner, env_spec, is_resumed=checkpoint is not None)
     assert request.first_env is not None
-    parts = RunParts(folder, env_spec, learner, checkpoint, budget, callback)
-    counters, store = parts.counters, parts.store
+    parts = RunParts(call, replace(config, settings=settings), checkpoint, request.pretrained)
+    counters, store, learner = parts.counters, parts.store, parts.learner
     with contextlib.closing(parts), contextlib.ExitStack() as cleanup:
         env_pool = training_env_pool(request.source, request.first_env, env_spec, settings, process_group.is_rank_zero)
         cleanup.callback(env_pool.close)
@@ -116,15 +89,15 @@ def _run_loop(
         batch = env_pool.batch(seed, f"envs from {store.folder.last_number}{process_group.stream}", counters.stopwatch)
         deal_training_tasks(batch, config, counters.episodes, slice(process_group.rank, None, process_group.size))
         collector, evaluator = Collector(parts, batch, seed), PeriodicEvaluator(parts, config, env_pool, batch)
-        counters.stopwatch.seconds["starting"] += budget.elapsed
-        Loop(parts, env_pool, collector, evaluator, interrupts).run()
+        counters.stopwatch.seconds["starting"] += call.budget.elapsed
+        Loop(parts, env_pool, collector, evaluator).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
     say(f"{verb} after {counters.steps:,} steps, {counters.episodes:,} episodes and {learner.updates:,} updates")
     if counters.steps < settings.doubt.explore_steps:
         say(f"The agent explores until step {settings.doubt.explore_steps:,} (explore_steps), and knows no reward yet.")
-    if not learner.updates and not interrupts.received and agent.needs.learns:
+    if not learner.updates and not interrupts.received and learner.needs.learns:
         say(
-            f"The agent has not learned yet: it first needs {_first_needs(agent.needs)} and time to compile. "
+            f"The agent has not learned yet: it first needs {_first_needs(learner.needs)} and time to compile. "
             "Go on with more steps or minutes."
         )
 
@@ -146,15 +119,14 @@ def _prefill(parts: RunParts, request: Request) -> None:
 def _resume(parts: RunParts) -> None:
     """Take in the episodes of earlier calls, and make up for the updates and rows of metrics that a kill has lost."""
     learner, counters, stored, checkpoint = parts.learner, parts.counters, parts.store.folder, parts.resumed
-    # Only the last episode of each environment, or the warm-up, is made up for, so that no burst of updates follows.
-    unpaid: deque[int] = deque(maxlen=max(parts.update_ratio.envs, learner.needs.warmup_episodes))
+    unsaved = []
     for file, episode in stored_episodes(stored, parts.env_spec):
         if checkpoint is None or number_of(file) > checkpoint.last_episode_file:
-            unpaid.append(len(learner.loader))
+            unsaved.append(len(learner.loader))
         counters.add_episode(episode)
         parts.replay.add_episode(episode, partial(read_episode, file))
         parts.logger.log_if_missing(episode)
-    parts.update_ratio.resume(first_unpaid=unpaid[0] if unpaid else len(learner.loader))
+    parts.update_ratio.resume(unsaved)
     if checkpoint and counters.episodes < checkpoint.episodes:
         warnings.warn(
             f"{stored.path} holds {counters.episodes} of the {checkpoint.episodes} episodes that the "
@@ -173,12 +145,6 @@ def _first_needs(needs: DataNeeds) -> str:
     if needs.ring_rows:
         return f"{needs.warmup_rows:,} decisions (warmup_rows)"
     return f"{needs.unroll:,} decisions in one environment (unroll)"
-
-
-def _kind_of_loader(needs: DataNeeds) -> Callable[..., Loader]:
-    if needs.episodes_per_trial:
-        return TrialLoader
-    return UnrollQueue if needs.unroll else Prioritised if needs.ring_rows else loader_for
 
 
 def _is_finished(folder: RunFolder, config: RunConfig, checkpoint: Checkpoint, budget: Budget) -> bool:

@@ -1,9 +1,9 @@
-"""How collecting and updating keep step. Only counters decide, so a run does not depend on the machine's speed."""
+"""The ratio of updates to collected data. Only counters decide, so a run does not depend on the machine's speed."""
 
 from reverie.runs.checkpoints import Checkpoint
 from reverie.training.learner import Learner
 
-# More would delay the first episode by minutes. A long study of logs is what `fit` is for.
+# More would delay the first episode by minutes. For long training on logs, there is `fit`.
 _MOST_UPDATES_FOR_PREFILL = 2000
 
 
@@ -38,9 +38,11 @@ class UpdateRatio:
         earned = min(self._count_new_entries(first=self._prefilled - new_logs), _MOST_UPDATES_FOR_PREFILL)
         self._owed += self._learner.process_group.all_gather(float(earned))[0].item()
 
-    def resume(self, first_unpaid: int) -> None:
-        """Replay has been refilled from the run's files. A kill lost the updates of the entries from this one on."""
-        self._owed = max(self._owed, self._count_new_entries(first=first_unpaid))
+    def resume(self, unsaved: list[int]) -> None:
+        """Replay has been refilled. `unsaved` holds the first entry of each episode newer than the checkpoint."""
+        # Only the last episode of each environment, or the warm-up, earns again, so that no burst of updates follows.
+        first = min(unsaved[-max(self.envs, self._needs.warmup_episodes) :], default=len(self._learner.loader))
+        self._owed = max(self._owed, self._count_new_entries(first))
 
     def spend(self, updates: int) -> None:
         self._owed = max(self._owed - updates, 0.0)
