@@ -13,9 +13,9 @@ _LEAST_TURNS = 1.25
 _RIVAL_FREQUENCIES = (0.5, 0.75, 1.3, 2.0)
 # Changes are taken over several rows, as noise drowns those of one.
 _STRIDES = (3, 25)
-_MOST_ROWS, _MOST_COLUMNS, _ROWS_PER_INPUT = 4000, 64, 30
+_MOST_ROWS, _MOST_COLUMNS, _ROWS_PER_WEIGHT = 4000, 64, 30
 _LARGEST_ERROR_SHARE = 0.75
-_MOST_ROWS, _ROWS_PER_INPUT, _MOST_INPUTS = 4000, 10, 400
+_ROWS_PER_QUADRATIC_TERM, _MOST_QUADRATIC_TERMS = 10, 400
 _CLEAN_SHARE = 0.02
 
 
@@ -31,7 +31,7 @@ def periods_of(observations: Sequence[Table], inputs: Sequence[Table]) -> list[f
 def _periods_over(stride: int, observations: Sequence[Table], inputs: Sequence[Table]) -> list[float]:
     width = observations[0].shape[1]
     places = [(episode, start) for episode, rows in enumerate(inputs) for start in range(len(rows) - stride + 1)]
-    if width > _MOST_COLUMNS or len(places) < _ROWS_PER_INPUT * (width + inputs[0].shape[1] + 3):
+    if width > _MOST_COLUMNS or len(places) < _ROWS_PER_WEIGHT * (width + inputs[0].shape[1] + 3):
         return [0.0] * width
     places = places[:: -(-len(places) // _MOST_ROWS)]
     paths = np.stack([observations[episode][start : start + stride + 1] for episode, start in places])
@@ -62,7 +62,7 @@ def are_noisy(observations: Sequence[Table], drives: Sequence[Table]) -> bool:
     changes = changes[:, changes.std(axis=0) > 0]
     inputs = np.column_stack([(inputs - inputs.mean(axis=0)) / (inputs.std(axis=0) + 1e-30), np.ones(len(inputs))])
     first, second = np.triu_indices(inputs.shape[1])
-    if len(first) <= min(_MOST_INPUTS, len(inputs) // _ROWS_PER_INPUT):
+    if len(first) <= min(_MOST_QUADRATIC_TERMS, len(inputs) // _ROWS_PER_QUADRATIC_TERM):
         inputs = inputs[:, first] * inputs[:, second]
     errors = inputs @ np.linalg.lstsq(inputs, changes)[0] - changes
     return bool(changes.size) and np.mean(errors.var(axis=0) / changes.var(axis=0)) > _CLEAN_SHARE
