@@ -18,7 +18,7 @@ from benchmarks.common import machine
 from benchmarks.common.commands import in_new_process
 from benchmarks.common.results import Jobs, Result
 from reverie.core import Step
-from reverie.replay.buffer import Replay
+from reverie.replay.windows import Replay
 
 SIDE, EPISODE_ROWS, WINDOW = 64, 500, 50
 Layout = Literal["npz", "hdf5"]

@@ -15,7 +15,7 @@ from reverie.cli.main import main
 from reverie.export import example
 from reverie.families.hanabi import _GAMES
 from reverie.inference.snapshot import Snapshot
-from reverie.replay.unrolls import UnrollQueue
+from reverie.replay.loaders import UnrollQueue
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.metrics import read_metrics
 

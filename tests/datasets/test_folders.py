@@ -56,22 +56,29 @@ def test_only_a_run_may_have_no_episodes(tmp_path):
     assert len(reverie.read_episodes(tmp_path)) == 0
 
 
-def test_a_rescan_gives_what_is_new_and_waits_for_what_is_half_written(tmp_path):
-    recordings = read_data(tmp_path, may_be_empty=True)
-    fill(tmp_path, {"b.npz": npz(1), "c.npz": npz(2)[:100], "dead.npz": b""})
+@pytest.fixture
+def episodes(tmp_path):
+    """Where a run that has no episodes yet will put them."""
+    fill(tmp_path, {"settings.json": json.dumps({"format_version": 1, "preset": "fast"})})
+    return tmp_path / "episodes"
+
+
+def test_a_rescan_gives_what_is_new_and_waits_for_what_is_half_written(episodes):
+    recordings = read_data(episodes.parent)
+    fill(episodes, {"b.npz": npz(1), "c.npz": npz(2)[:100], "dead.npz": b""})
     assert recordings.rescan().lengths == [1]
-    fill(tmp_path, {"a.npz": npz(3), "c.npz": npz(2)})
+    fill(episodes, {"a.npz": npz(3), "c.npz": npz(2)})
     with pytest.warns(UserWarning, match="dead.npz") as caught:
         assert recordings.rescan().lengths == [3, 2]
     assert (len(caught), len(recordings.rescan()), recordings.lengths) == (1, 0, [1, 3, 2])
 
 
-def test_a_table_that_grows_is_read_on_from_its_last_row(tmp_path):
-    text, recordings = "x,a\n0,1\n1,10\n11,25\n36,1\n37,0", read_data(tmp_path, Reading(("a",)), may_be_empty=True)
+def test_a_table_that_grows_is_read_on_from_its_last_row(episodes):
+    text, recordings = "x,a\n0,1\n1,10\n11,25\n36,1\n37,0", read_data(episodes.parent, Reading(("a",)))
     found = []
     for written in (text.index("\n11") + 1, text.index("5\n"), len(text), None, None):
         if written:
-            fill(tmp_path, {"log.csv": text[:written]})
+            fill(episodes, {"log.csv": text[:written]})
         found.append([each.actions[:, 0].tolist() for each in recordings.rescan()])
     assert found == [[[1]], [], [], [[10, 25, 1]], []]
 

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 
 from reverie import Episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.datasets.storage.packs import Pack, adopt_leftovers
+from reverie.datasets.storage.episode_folder import EpisodeFolder, Pack, adopt_leftovers
 
 EPISODES = [
     Episode(observations={"x": np.full((rows + 1, 2), rows)}, actions=np.arange(rows), rewards=np.ones(rows, "f"))

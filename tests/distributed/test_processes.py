@@ -146,7 +146,7 @@ def test_a_port_that_is_taken_is_named(start, tmp_path):
 
 def test_a_quick_agents_episodes_reach_the_disk_within_a_second_though_they_are_shared_later(tmp_path, monkeypatch):
     folder, now = RunFolder(tmp_path), [0.0]
-    monkeypatch.setattr("reverie.datasets.storage.packs.time", SimpleNamespace(monotonic=lambda: now[0]))
+    monkeypatch.setattr("reverie.datasets.storage.episode_folder.time", SimpleNamespace(monotonic=lambda: now[0]))
     exchange = Exchange(folder, EpisodeFolder(folder.episodes), ProcessGroup(), packs=True)
     for _ in range(3):
         exchange.add(reverie.Episode(observations={"state": np.zeros((2, 1))}, actions=np.zeros((1, 1))))

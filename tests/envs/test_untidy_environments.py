@@ -18,7 +18,7 @@ from reverie import ReverieError
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.spaces.measuring import with_pictures_measured
+from reverie.envs.spaces.frames import with_pictures_measured
 from reverie.envs.spaces.observations import codecs_of_space
 from reverie.settings import EnvSettings
 

@@ -17,7 +17,6 @@ from rigs import Slow, Tidy, env_pool_of, random_play
 from reverie import Episode, ReverieError
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.stepping import env_pool as pools
-from reverie.envs.stepping import handover
 
 
 def played(env, kwargs=None, count=12, **settings):
@@ -36,7 +35,7 @@ def is_running(pid):
 
 @pytest.fixture
 def all_are_slow(monkeypatch):
-    monkeypatch.setattr(handover, "SLOW_DECISION_SECONDS", 0)
+    monkeypatch.setattr(pools, "SLOW_DECISION_SECONDS", 0)
     monkeypatch.setattr(pools, "cores", lambda: 2)
 
 
@@ -66,7 +65,7 @@ def test_on_macos_nothing_is_forked():
     script = """
 import os, sys, rigs, importlib, pytest, reverie.envs.stepping.worker_pool as pool
 sys.platform, os.fork = "darwin", None
-pool.CAN_FORK = importlib.reload(sys.modules["reverie.envs.stepping.processes"]).CAN_FORK
+importlib.reload(pool)
 sys.platform = "linux"
 batch, infos = rigs.env_pool_of(rigs.Slow, workers=1).batch(0, ""), []
 list(rigs.random_play(batch, 1, infos))
@@ -102,7 +101,7 @@ def test_a_slow_environment_moves_between_episodes_and_no_command_is_repeated(le
 
 
 def test_a_quick_environment_stays(monkeypatch):
-    monkeypatch.setattr(handover, "SLOW_DECISION_SECONDS", 60)
+    monkeypatch.setattr(pools, "SLOW_DECISION_SECONDS", 60)
     assert {step["pid"] for step in played(Slow, count=30)[1]} == {os.getpid()}
 
 
@@ -110,7 +109,7 @@ def test_a_quick_environment_stays(monkeypatch):
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])
 def test_an_environment_stays_where_it_does_not_work_in_a_worker(trouble, place, all_are_slow, monkeypatch):
     parent, said, method = os.getpid(), [], getattr(Slow, place)
-    monkeypatch.setattr(handover, "_PATIENCE_WITH_FORK", 0.1 if trouble == "hangs" else 60)
+    monkeypatch.setattr(pools, "_PATIENCE_WITH_FORK", 0.1 if trouble == "hangs" else 60)
 
     def troubled(*arguments, **keywords):
         time.sleep(600 * (trouble == "hangs" and os.getpid() != parent))

@@ -16,7 +16,7 @@ from reverie.cli.main import main
 from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs
 from reverie.datasets.storage.episode_file import read_episode, write_episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.spaces.measuring import with_pictures_measured
+from reverie.envs.spaces.frames import with_pictures_measured
 from reverie.envs.spaces.observations import codecs_of_space
 from reverie.evaluation.holdout import choose_held_out
 from reverie.models.objectives.batches import ModelBatch

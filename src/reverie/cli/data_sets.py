@@ -45,14 +45,13 @@ def typed_flags(reading: Reading, arguments: Sequence[str]) -> dict[str, Any]:
 def read_like_fit(paths: Sequence[Path], fitted: Mapping[str, Any], flags: Mapping[str, Any]) -> "Recordings":
     """`fitted` is how the run read its logs. It holds for data of the same kind, unless `flags` replaces it."""
     from reverie.datasets.reading import read_data
-    from reverie.datasets.sources import checked_paths, files_in, is_run
+    from reverie.datasets.sources import checked_path, files_in, is_run
     from reverie.runs.folder import RunFolder
     from reverie.runs.progress import say
 
     # A fitted run keeps only the episodes that it held out.
-    sources = [
-        RunFolder(path).test_episodes if is_run(path) and not files_in(path) else path for path in checked_paths(paths)
-    ]
+    checked = map(checked_path, paths)
+    sources = [RunFolder(path).test_episodes if is_run(path) and not files_in(path) else path for path in checked]
     given = Reading.checked(**flags)
     inherited = _inherited(Reading.checked(**fitted), given, flags)
     merged = replace(given, **inherited)

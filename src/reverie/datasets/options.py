@@ -83,12 +83,8 @@ def with_flag(option: str) -> str:
 
 
 def _checked(option: str, value: Any) -> Any:
-    if option == "episode_length":
-        return checked_number(option, value, whole=True, least=2)
-    if option == "shift_actions":
-        return checked_number(option, value, whole=True)
-    if option == "action_repeat":
-        return checked_number(option, value, whole=True, least=1)
+    if option in ("episode_length", "shift_actions", "action_repeat"):
+        return checked_number(option, value, whole=True, least={"episode_length": 2, "action_repeat": 1}.get(option))
     if option in ("resample", "dt"):
         return checked_number(option, value, whole=False, above=0)
     if choices := {"time_unit": tuple(TIME_UNITS), "leaps": ("split", "keep"), "discrete": (True, False)}.get(option):

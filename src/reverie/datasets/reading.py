@@ -8,23 +8,21 @@ from typing import Any, overload
 from reverie.core import Episode
 from reverie.datasets.agreement import OtherSystem, TimeLimit, check_agreement, most_typical
 from reverie.datasets.checks.resets import split_at_resets
-from reverie.datasets.checks.series import sample_of
-from reverie.datasets.checks.shifted_actions import shifted_actions_warning
-from reverie.datasets.detection import Detector, with_whole_steps
+from reverie.datasets.checks.series import sample_of, shifted_actions_warning
+from reverie.datasets.detection import KNOWN, Detector, stops_in_mid_line, with_whole_steps
 from reverie.datasets.formats.own import Own
-from reverie.datasets.opening import KNOWN, stops_in_mid_line
 from reverie.datasets.options import Reading
 from reverie.datasets.scan import Scan
 from reverie.datasets.sources import (
     DATA_SUFFIXES,
-    checked_paths,
+    checked_path,
     copies_among,
     files_in,
     is_in_memory,
     is_minari,
     is_run,
 )
-from reverie.datasets.storage.packs import recover
+from reverie.datasets.storage.episode_folder import recover
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
@@ -37,19 +35,21 @@ Failures = dict[Path, ReverieError]
 Stamp = tuple[int, int]
 
 
-def read_data(sources: Any, reading: Reading | None = None, *, may_be_empty: bool = False) -> "Recordings":
-    """`may_be_empty` is for a folder that others have yet to fill. A run's folder always may be."""
+def read_data(sources: Any, reading: Reading | None = None) -> "Recordings":
+    """From one source or several. Only a run's folder may hold no episodes yet."""
     given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
+    if not given:
+        raise ReverieError("No data was given. Give the path of a log, or of a folder of logs.")
     paths, in_memory = [], {}
     for number, source in enumerate(given):
         if is_in_memory(source):
             paths.append(Path(f"the {type(source).__name__}" + (f" at {number}" if len(given) > 1 else "")))
             in_memory[paths[-1]] = source
         else:
-            paths += checked_paths([source])
+            paths.append(checked_path(source))
             if is_run(run := paths[-1].parent if paths[-1].name == "episodes" else paths[-1]):
                 recover(run)
-    return Recordings(paths or checked_paths([]), reading or Reading(), may_be_empty, in_memory)
+    return Recordings(paths, reading or Reading(), in_memory)
 
 
 def observed_lengths(episodes: Sequence[Episode]) -> list[int]:
@@ -86,14 +86,13 @@ class LazyEpisodes(Sequence[Episode]):
 
 
 class Recordings(LazyEpisodes):
-    def __init__(self, sources: list[Path], reading: Reading, may_be_empty: bool, in_memory: dict[Path, Any]) -> None:
+    def __init__(self, sources: list[Path], reading: Reading, in_memory: dict[Path, Any]) -> None:
         super().__init__([])
-        scan = Scan(reading)
+        self._scan = scan = Scan(reading)
         self.sources, self.reading, self.notes = sources, reading, scan.notes
         self._detector = Detector(scan, in_memory)
         self._time_limit = TimeLimit(self.notes)
         self._in_memory = set(in_memory)
-        self._scan = scan
         self._first_names: dict[Path, Path] = {}
         self._tracks: list[Track] = []
         self._held_bytes = 0
@@ -106,10 +105,10 @@ class Recordings(LazyEpisodes):
         failures = self._take(self._changed_files(listed), forgiven=Unreadable)
         strays = [path for path in failures if not self._is_meant_as_data(path)]
         for source, files in listed.items():
-            if not (may_be_empty or is_run(source) or self._taken.intersection(files)):
+            if not (is_run(source) or self._taken.intersection(files)):
                 meant = [file for file in files if file in failures and self._is_meant_as_data(file)]
                 self._refuse_unless_skippable(source, [failures[file] for file in meant])
-        if not (self or may_be_empty or any(map(is_run, sources))):
+        if not (self or any(map(is_run, sources))):
             raise ReverieError(f"{some(sources)} holds no whole step. Give at least two rows for an episode.")
         if strays:
             self.notes.drop(f"the files that hold no episodes: {some(path.name for path in strays)}")

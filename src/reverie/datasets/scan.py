@@ -1,14 +1,25 @@
-"""What the readers of all formats share while they go through one set of sources."""
+"""What the readers of all formats share: the state of one pass over the sources, and the names of end flags."""
 
 import itertools
+import re
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+
+import numpy as np
+from jaxtyping import Bool
 
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.pictures import Range
+
+Flags = Bool[np.ndarray, " rows"]
+
+TERMINALS = ("terminals", "terminal", "terminations", "terminated")
+TIME_LIMITS = ("timeouts", "timeout", "truncations", "truncated")
+EITHER = ("dones", "done")
+ENDINGS = (*TERMINALS, *TIME_LIMITS, *EITHER)
 
 
 @dataclass
@@ -59,3 +70,20 @@ class Scan:
             length = self.reading.episode_length or stop - start
             spans = (slice(max(first, low), min(first + length, stop, high)) for first in range(start, stop, length))
             yield from (span for span in spans if span.start < span.stop)
+
+
+def endings_of(flags: Mapping[str, Flags], rows: int) -> tuple[Flags, Flags]:
+    """The rows whose step ends an episode, and those whose step ends its task."""
+    terminal, limit, either = (
+        np.logical_or.reduce([np.zeros(rows, bool), *(flags[name] for name in names if name in flags)])
+        for names in (TERMINALS, TIME_LIMITS, EITHER)
+    )
+    return terminal | limit | either, terminal | (either & ~limit)
+
+
+def next_of_others(names: Collection[str]) -> set[str]:
+    """Such as next_x beside x. Observing it would show the model each action's outcome before the action."""
+    words = {name: tuple(re.findall(r"[^\W_]+", name.casefold())) for name in names}
+    known = set(words.values())
+    bare = {name: tuple(word for word in own if word != "next") for name, own in words.items() if "next" in own}
+    return {name for name, own in bare.items() if own in known}

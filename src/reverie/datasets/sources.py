@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,6 @@ from reverie.errors import ReverieError
 from reverie.json_text import json_object_in
 from reverie.outputs import is_forecast, outputs_in
 from reverie.runs.foreign_logs import LOG_SUFFIXES
-
-Sources = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 # A file of these kinds may as well be a summary or a copy of the logs, so it hides no subfolder.
 _COPY_SUFFIXES = (".parquet", ".mat", ".xlsx", ".npy")
@@ -21,29 +19,22 @@ _UNFINISHED_SUFFIXES = (".tmp", ".part", ".partial", "~")
 _MINARI_ID = re.compile(r"([\w-]+/)*[\w.-]+-v\d+")
 
 
-def checked_paths(sources: Sources) -> list[Path]:
-    given = list(sources) if isinstance(sources, list | tuple | Iterator) else [sources]
-    if not given:
-        raise ReverieError("No data was given. Give the path of a log, or of a folder of logs.")
-    paths = []
-    for source in given:
-        if not isinstance(source, str | os.PathLike) or source == "":
+def checked_path(source: Any) -> Path:
+    if not isinstance(source, str | os.PathLike) or source == "":
+        raise ReverieError(f"A {type(source).__name__} like this is not a path. Give that of a log, or a DataFrame.")
+    # Absolute, as episodes are read later, perhaps from another working directory.
+    path = Path(source).expanduser().absolute()
+    if not path.exists() and _MINARI_ID.fullmatch(os.fspath(source)):
+        path = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets", source)
+        if not path.exists():
             raise ReverieError(
-                f"A {type(source).__name__} like this is not a path. Give that of a log, or a DataFrame."
+                f"{source} does not exist. If it is the id of a Minari data set, run: minari download {source}"
             )
-        # Absolute, as episodes are read later, perhaps from another working directory.
-        paths.append(Path(source).expanduser().absolute())
-        if not paths[-1].exists() and _MINARI_ID.fullmatch(os.fspath(source)):
-            paths[-1] = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari/datasets", source)
-            if not paths[-1].exists():
-                raise ReverieError(
-                    f"{source} does not exist. If it is the id of a Minari data set, run: minari download {source}"
-                )
-        if not paths[-1].exists():
-            raise ReverieError(f"{source} does not exist. Give a log, a folder of logs or a run's folder.")
-        if not (paths[-1].is_file() or paths[-1].is_dir()):
-            raise ReverieError(f"{source} is a pipe or a device. Save the log to a file, and give that.")
-    return paths
+    if not path.exists():
+        raise ReverieError(f"{source} does not exist. Give a log, a folder of logs or a run's folder.")
+    if not (path.is_file() or path.is_dir()):
+        raise ReverieError(f"{source} is a pipe or a device. Save the log to a file, and give that.")
+    return path
 
 
 def is_run(folder: Path) -> bool:

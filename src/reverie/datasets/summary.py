@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.datasets.containers.rows import Array
+from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import with_flag
 from reverie.datasets.reading import Recordings
 from reverie.datasets.tables.table import Column, Table

@@ -8,19 +8,19 @@ from typing import Any, Literal
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.containers.arrays import Array, Named, Rows
 from reverie.datasets.unreadable import Unreadable
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Track:
     path: Path
-    observations: dict[str, Rows]
+    observations: Named
     """T + 1 rows each."""
     actions: Rows
     """Row t is taken at observation t. A last action that has no outcome stays here, as a shift may need it."""
     rewards: Rows | None = None
-    disturbances: dict[str, Rows] = field(default_factory=dict)
+    disturbances: Named = field(default_factory=dict)
     terminated: bool = False
     may_be_time_limit: bool = False
     """The writer may mark a time limit just as it marks the end of the task."""
@@ -48,15 +48,13 @@ class Track:
     def ordered_like(self, other: "Track") -> "Track":
         """A vector may stand for the named parts in their order, so every file must give the same one."""
         places = {name: place for place, name in enumerate(other.observations | other.disturbances)}
-        return self._with_signals(lambda named: {name: named[name] for name in sorted(named, key=places.__getitem__)})
+        return self.with_signals(lambda named: {name: named[name] for name in sorted(named, key=places.__getitem__)})
 
     def part(self, start: int, stop: int) -> "Track":
         """These observations, with the action and reward of each."""
         rows = slice(start, stop)
         return replace(
-            self,
-            observations={name: each[rows] for name, each in self.observations.items()},
-            disturbances={name: each[rows] for name, each in self.disturbances.items()},
+            self.with_signals(lambda named: {name: each[rows] for name, each in named.items()}),
             actions=self.actions[rows],
             rewards=None if self.rewards is None else self.rewards[rows],
             terminated=self.terminated and stop > len(self),
@@ -69,11 +67,15 @@ class Track:
         part = self.part(steps.start, steps.stop + 1)
         return replace(part, actions=self.actions[steps.start + shift :][: len(part.actions)])
 
+    def followed_by(self, last: Named) -> "Track":
+        """With one more observation: the last row of each of these."""
+        return self.with_signals(lambda named: {key: Rows.join([rows, last[key][-1:]]) for key, rows in named.items()})
+
     def with_last_step(self) -> "Track":
         """A task's last reward counts, even where no observation follows it."""
         count = len(self)
         if self.terminated and len(self.actions) > count and (self.rewards is None or len(self.rewards) > count):
-            track = self._with_signals(lambda named: {key: Rows.join([rows, rows[-1:]]) for key, rows in named.items()})
+            track = self.followed_by(self.observations | self.disturbances)
             return replace(track, details=self.details | {"lacks_last_observation": True})
         if self.terminated and count and self.rewards is not None and len(self.rewards) > count:
             last = Rows.holding(self.rewards[count - 1 :].read().sum(keepdims=True))
@@ -90,7 +92,8 @@ class Track:
             **self.details,
         )
 
-    def _with_signals(self, change: Callable[[dict[str, Rows]], dict[str, Rows]]) -> "Track":
+    def with_signals(self, change: Callable[[Named], Named]) -> "Track":
+        """With the same change to the observations and to the disturbances."""
         return replace(self, observations=change(self.observations), disturbances=change(self.disturbances))
 
     def _read(self, name: str, rows: Rows) -> Array:

@@ -7,8 +7,7 @@ import numpy as np
 
 from reverie.core import Episode
 from reverie.datasets.storage.episode_file import episodes_in
-from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.datasets.storage.packs import Pack
+from reverie.datasets.storage.episode_folder import EpisodeFolder, Pack
 from reverie.distributed.process_group import ProcessGroup
 from reverie.runs.folder import RunFolder
 

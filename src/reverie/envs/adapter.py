@@ -23,8 +23,7 @@ class Adapter(gymnasium.Env[Any, Any]):
         self.env = env
         self.observation_space, self.action_space = (_convert_space(getattr(env, name, None), name) for name in _SPACES)
         self.metadata = getattr(env, "metadata", None) or {}
-        render = getattr(env, "render", None)
-        self._renders_by_mode = render is not None and "mode" in _parameters(render)
+        self._renders_by_mode = _has_mode(getattr(env, "render", None))
         modes = self.metadata.get("render.modes") or self.metadata.get("render_modes") or ()
         draws = self._renders_by_mode and "rgb_array" in modes
         self.render_mode = "rgb_array" if draws else getattr(env, "render_mode", None)
@@ -59,6 +58,14 @@ class Adapter(gymnasium.Env[Any, Any]):
     def close(self) -> None:
         if hasattr(self.env, "close"):
             self.env.close()
+
+
+class Wrapper(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Passes the spec on as it is. Gymnasium's adds itself to a copy, which a stand-in spec does not allow."""
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        return self.env.spec
 
 
 def adapt(env: Any) -> Env:
@@ -122,17 +129,17 @@ def accepts(function: Callable[..., Any], keyword: str) -> bool:
     return True
 
 
-def _parameters(function: Callable[..., Any]) -> list[str]:
+def _has_mode(render: Any) -> bool:
     try:
-        return list(inspect.signature(function).parameters)
+        return "mode" in inspect.signature(render).parameters
     except (TypeError, ValueError):
-        return []
+        return False
 
 
 def _is_conventional(env: Env) -> bool:
     if not (env.spec is None or hasattr(env.spec, "max_episode_steps")):
         return False
-    return accepts(env.reset, "seed") and accepts(env.reset, "options") and "mode" not in _parameters(env.render)
+    return accepts(env.reset, "seed") and accepts(env.reset, "options") and not _has_mode(env.render)
 
 
 def _convert_space(space: Any, role: str) -> spaces.Space[Any]:

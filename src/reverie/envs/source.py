@@ -12,9 +12,8 @@ import gymnasium
 from reverie.envs import dm_control, installed
 from reverie.envs.adapter import Env, accepts, adapt, adapt_within
 from reverie.envs.borrowing import importable, logging_and_warnings_kept
-from reverie.envs.errors import environment_errors
-from reverie.envs.rendering.camera import CLIP_SIZE, rendering_of
-from reverie.envs.rendering.headless import adopt_renderers, video_driver
+from reverie.envs.rendering.camera import CLIP_SIZE, adopt_renderers, rendering_of, video_driver
+from reverie.envs.spaces.results import environment_errors
 from reverie.envs.tasks import WithTask
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError

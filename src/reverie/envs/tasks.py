@@ -10,10 +10,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import gymnasium
-
-from reverie.envs.adapter import Env, accepts
-from reverie.envs.errors import environment_errors
+from reverie.envs.adapter import Env, Wrapper, accepts
+from reverie.envs.spaces.results import environment_errors
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 
@@ -87,7 +85,7 @@ def shared_tasks(tasks: Sequence[Any], test_tasks: Sequence[Any]) -> int:
     return sum(json.dumps(task, sort_keys=True) in known for task in test_tasks)
 
 
-class WithTask(gymnasium.Wrapper[Any, Any, Any, Any]):
+class WithTask(Wrapper):
     """A reset that names no task gets the last one, or at first this one, as the environment may insist on one."""
 
     def __init__(self, env: Env, task: Any) -> None:
@@ -102,10 +100,6 @@ class WithTask(gymnasium.Wrapper[Any, Any, Any, Any]):
             )
         super().__init__(env)
         self._task = task
-
-    @property
-    def spec(self) -> Any:  # type: ignore[override]
-        return self.env.spec
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         options = {"task": self._task} | (options or {})

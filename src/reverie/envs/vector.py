@@ -13,10 +13,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import concatenate, create_empty_array
 
 from reverie.envs.adapter import Env, adapt, check_depth, stand_in_spec
-from reverie.envs.errors import environment_errors
-from reverie.envs.rendering.camera import render
-from reverie.envs.rendering.headless import adopt_renderers
-from reverie.envs.spaces.results import Result, flag, newest_frame
+from reverie.envs.rendering.camera import adopt_renderers, render
+from reverie.envs.spaces.results import Result, environment_errors, flag, newest_frame
 from reverie.envs.spaces.timing import Timing, seconds_or_none, timing_of
 from reverie.errors import ReverieError
 

@@ -12,7 +12,7 @@ from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.env_pool import EnvPool
-from reverie.envs.stepping.hardware import describe_resting
+from reverie.envs.stepping.simulator import describe_resting
 from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError

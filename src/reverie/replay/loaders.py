@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import final
@@ -10,10 +11,9 @@ from typing import final
 import numpy as np
 from jaxtyping import Float, Int
 
-from reverie.core import Batch, DataNeeds, Step
-from reverie.replay.buffer import Replay
+from reverie.core import Batch, DataNeeds, Spec, Step
 from reverie.replay.places import Place, Places, RewardChanges, bucket_edges
-from reverie.replay.windows import Rows, pack_steps, pad_windows
+from reverie.replay.windows import Replay, Rows, pack_steps, pad_windows
 from reverie.settings import DataSettings
 
 Reread = Callable[[], Step]
@@ -239,3 +239,29 @@ LOADERS: dict[str, type[Loader]] = {"cache": Cached, "recent": Recent, "reload":
 
 def loader_for(needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -> Loader:
     return (Streaming if settings.carry_belief else LOADERS[settings.loader])(needs, settings, scratch_folder)
+
+
+@final
+class UnrollQueue(Loader):
+    """A column runs through the ends of episodes. It starts with the row that ended it in the batch before."""
+
+    def __init__(self, needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -> None:
+        super().__init__(needs, settings, scratch_folder)
+        self._batches: deque[Batch] = deque()
+
+    def add(self, steps: Step, reread: Reread) -> None:
+        self.lengths.append(len(steps.reward))
+
+    def unroll_of(self, trails: Sequence[Step | None], spec: Spec) -> Batch:
+        """None stands for an environment that has not begun."""
+        batch = pad_windows([pack_steps(trail or spec.blank_step(1)) for trail in trails], self._needs.window)
+        batch.mask[:, [each is None for each in trails]] = False
+        return batch
+
+    def put(self, unrolls: Batch) -> None:
+        """Those of all the processes, along a further first axis."""
+        columns = {name: np.concatenate(each, axis=1) for name, each in unrolls.steps.columns().items()}
+        self._batches.append(Batch(Step.from_columns(columns), np.concatenate(unrolls.mask, axis=1)))
+
+    def sample(self, rng: np.random.Generator) -> Batch:
+        return self._batches.popleft()

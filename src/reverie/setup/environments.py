@@ -6,8 +6,8 @@ from typing import Any
 from reverie.envs.adapter import Env
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.envs.stepping.batch import check_can_be_recorded
 from reverie.envs.stepping.env_pool import EnvPool
-from reverie.envs.stepping.vector_batch import check_can_be_recorded
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.runs.progress import say

@@ -6,12 +6,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from reverie.envs.adapter import Env
-from reverie.envs.errors import environment_errors
 from reverie.envs.rendering.camera import rendering_of
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.spaces.measuring import with_pictures_measured
-from reverie.envs.spaces.results import reset_result
+from reverie.envs.spaces.frames import with_pictures_measured
+from reverie.envs.spaces.results import environment_errors, reset_result
 from reverie.errors import ReverieError
 from reverie.presets import MODEL_SIZES, Preset
 from reverie.runs.config import RunConfig, damaged_settings

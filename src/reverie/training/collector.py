@@ -10,7 +10,7 @@ from jaxtyping import Float
 
 from reverie.core import Batch, Episode
 from reverie.envs.stepping.batch import EnvBatch
-from reverie.replay.unrolls import UnrollQueue
+from reverie.replay.loaders import UnrollQueue
 from reverie.runtime.driver import Driver
 from reverie.seeding import generator_for
 from reverie.training.parts import RunParts

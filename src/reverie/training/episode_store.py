@@ -5,8 +5,7 @@ from pathlib import Path
 
 from reverie.core import Episode
 from reverie.datasets.storage.episode_file import write_episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.datasets.storage.packs import Pack
+from reverie.datasets.storage.episode_folder import EpisodeFolder, Pack
 from reverie.distributed.exchange import Exchange
 from reverie.distributed.process_group import ProcessGroup
 from reverie.files import remove

@@ -10,10 +10,9 @@ from reverie.agents import AGENTS
 from reverie.core import DataNeeds
 from reverie.distributed.process_group import ProcessGroup
 from reverie.errors import ReverieError
-from reverie.replay.loaders import Loader, loader_for
+from reverie.replay.loaders import Loader, UnrollQueue, loader_for
 from reverie.replay.prioritised import Prioritised
 from reverie.replay.trials import TrialLoader
-from reverie.replay.unrolls import UnrollQueue
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder

@@ -8,9 +8,8 @@ from functools import partial
 
 from reverie.core import DataNeeds, Episode
 from reverie.datasets.storage.episode_file import read_episode
-from reverie.datasets.storage.episode_folder import EpisodeFolder, number_of, stored_episodes
-from reverie.datasets.storage.packs import adopt_leftovers
-from reverie.envs.stepping.hardware import describe_resting
+from reverie.datasets.storage.episode_folder import EpisodeFolder, adopt_leftovers, number_of, stored_episodes
+from reverie.envs.stepping.simulator import describe_resting
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.trials import TrialLoader

@@ -1,22 +1,77 @@
-"""A file of named arrays, of which only the headers have been read."""
+"""Arrays whose rows stay in their file until they are needed, and a file of such arrays by name."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from jaxtyping import Bool
+from jaxtyping import Bool, Shaped
 
-from reverie.datasets.containers.rows import Array, Rows
 from reverie.datasets.unreadable import Unreadable
 
+Array = Shaped[np.ndarray, "rows ..."]
 MOST_ROWS = 2**28
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    fetch: Callable[[int, int], Array]
+    """Gives the source's rows from a start to a stop."""
+    start: int
+    stop: int
+    row_shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @staticmethod
+    def holding(array: Array) -> "Rows":
+        return Rows(lambda start, stop: array[start:stop], 0, len(array), array.shape[1:], array.dtype)
+
+    @staticmethod
+    def join(parts: Sequence["Rows"]) -> "Rows":
+        if len(parts) == 1:
+            return parts[0]
+        edges = np.cumsum([0, *map(len, parts)])
+
+        def fetch(start: int, stop: int) -> Array:
+            touched = range(int(edges.searchsorted(start, "right")) - 1, int(edges.searchsorted(stop)))
+            return np.concatenate([parts[at][max(start - edges[at], 0) : stop - edges[at]].read() for at in touched])
+
+        return Rows(fetch, 0, int(edges[-1]), parts[0].row_shape, parts[0].dtype)
+
+    def __len__(self) -> int:
+        return self.stop - self.start
+
+    def __getitem__(self, part: slice) -> "Rows":
+        start, stop, _ = part.indices(len(self))
+        return replace(self, start=self.start + start, stop=self.start + max(start, stop))
+
+    @property
+    def nbytes(self) -> int:
+        return len(self) * math.prod(self.row_shape) * self.dtype.itemsize
+
+    def read(self) -> Array:
+        return self.fetch(self.start, self.stop) if len(self) else np.empty((0, *self.row_shape), self.dtype)
+
+    def map(self, change: Callable[[Array], Array]) -> "Rows":
+        """`change` must treat each row alone, and take an array of no rows."""
+        none = change(self[:0].read())
+        return replace(self, fetch=lambda *span: change(self.fetch(*span)), row_shape=none.shape[1:], dtype=none.dtype)
+
+    def astype(self, dtype: type) -> "Rows":
+        return self.map(lambda values: values.astype(dtype))
+
+
+Named = dict[str, Rows]
 
 
 @dataclass(frozen=True)
 class Arrays:
+    """A file of named arrays, of which only the headers have been read."""
+
     path: Path
-    rows: dict[str, Rows] = field(default_factory=dict)
+    rows: Named = field(default_factory=dict)
     unusable: dict[str, str] = field(default_factory=dict)
     """What each other key holds in place of rows of numbers."""
     constants: dict[str, float] = field(default_factory=dict)
@@ -60,12 +115,13 @@ class Arrays:
                 )
         return self
 
-    def without(self, keys: Collection[str]) -> "Arrays":
-        rows = {key: each for key, each in self.rows.items() if key not in keys}
-        return Arrays(self.path, rows, {key: what for key, what in self.unusable.items() if key not in keys})
+    def select(self, names: Mapping[str, str]) -> "Arrays":
+        """Only these keys, each under its new name."""
+        rows = {names[key]: each for key, each in self.rows.items() if key in names}
+        return Arrays(self.path, rows, {names[key]: what for key, what in self.unusable.items() if key in names})
 
-    def has(self, *keys: str) -> bool:
-        return all(key in self for key in keys)
+    def without(self, keys: Collection[str]) -> "Arrays":
+        return self.select({key: key for key in self.names if key not in keys})
 
     def sized(self, key: str, count: int) -> Rows:
         if len(self[key]) != count:

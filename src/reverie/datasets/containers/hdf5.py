@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.unreadable import file_errors
 from reverie.errors import ReverieError
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from reverie.datasets.containers.arrays import Array
 from reverie.datasets.containers.hdf5 import h5py_for
-from reverie.datasets.containers.rows import Array
 from reverie.datasets.tables.table import check_size
 from reverie.datasets.unreadable import file_errors
 from reverie.envs.spaces.nesting import join_keys, leaves_of

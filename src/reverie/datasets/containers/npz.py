@@ -14,8 +14,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.containers.rows import Array, Rows
+from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.unreadable import Unreadable, file_errors
 
 MAGIC = b"PK\x03\x04"

@@ -3,10 +3,8 @@
 from typing import Any
 
 from reverie.datasets.formats.base import Format
-from reverie.datasets.formats.chunks import Chunks
-from reverie.datasets.formats.dreamer import Dreamer, DrQ
-from reverie.datasets.formats.flat import Flat
-from reverie.datasets.formats.imitation import Imitation, StableBaselines
+from reverie.datasets.formats.dreamer import Chunks, Dreamer, DrQ
+from reverie.datasets.formats.flat import Flat, Imitation, StableBaselines
 from reverie.datasets.formats.lerobot import LeRobot
 from reverie.datasets.formats.minari import Minari
 from reverie.datasets.formats.own import Own

@@ -1,19 +1,27 @@
-"""Many episodes end to end, in the style of D4RL, in HDF5 or NPZ."""
+"""Many episodes end to end in one file, as D4RL, the imitation library and Stable Baselines write them."""
 
+import itertools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from jaxtyping import Bool
 
-from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.containers.rows import Rows
-from reverie.datasets.endings import ENDINGS, endings_of
-from reverie.datasets.formats.base import FLAT_OPTIONS, LEAVING, Format
-from reverie.datasets.formats.keys import Named, as_actions, cut, rewards_in, signals
+from reverie.datasets.containers.arrays import Arrays, Named
+from reverie.datasets.formats.base import (
+    FLAT_OPTIONS,
+    LEAVING,
+    Format,
+    as_actions,
+    is_picture,
+    rewards_in,
+    signals,
+    track_of,
+)
 from reverie.datasets.options import with_flag
-from reverie.datasets.pictures import is_picture
-from reverie.datasets.scan import Scan
+from reverie.datasets.scan import ENDINGS, Scan, endings_of
 from reverie.datasets.track import Track
+from reverie.datasets.unreadable import Unreadable
 from reverie.names import some
 
 _D3RLPY_ENDS = "episode_terminals"
@@ -45,24 +53,16 @@ class Flat(Format[Arrays]):
             self._warn_if_only_end_marks(opened, marked)
         if rewards is None:
             self._warn_if_stacked(opened, observations)
+        log = Track(
+            path=opened.path, observations=observations, disturbances=disturbances, actions=actions, rewards=rewards
+        )
         tracks, marks_resets = [], bool(following or ends[:-1].any())
         for span in self.scan.spans(np.flatnonzero(ends) + 1, count, self.scan.reading.row_range):
-            shown = slice(span.start, span.stop + (is_whole and span.stop == count))
-            named = cut(observations | disturbances, shown)
+            track = log.part(span.start, span.stop + (is_whole and span.stop == count))
             if following:
-                named = {key: Rows.join([rows, following[key][span][-1:]]) for key, rows in named.items()}
-            tracks.append(
-                Track(
-                    path=opened.path,
-                    observations={key: named[key] for key in observations},
-                    disturbances={key: named[key] for key in disturbances},
-                    actions=actions[span],
-                    rewards=None if rewards is None else rewards[span],
-                    terminated=bool(terminal[span.stop - 1]),
-                    marks_resets=marks_resets,
-                    row_numbers=range(span.start, span.stop + 1),
-                )
-            )
+                track = track.followed_by({key: each[span] for key, each in following.items()})
+            terminated, rows = bool(terminal[span.stop - 1]), range(span.start, span.stop + 1)
+            tracks.append(replace(track, terminated=terminated, marks_resets=marks_resets, row_numbers=rows))
         notes.formats[self.name] = LEAVING
         return tracks
 
@@ -103,11 +103,7 @@ class Flat(Format[Arrays]):
 def _group(arrays: Arrays, group: str) -> Arrays:
     """The array of that name, or those in the HDF5 group of that name, named as an environment's nested keys are."""
     names = {key: key.partition("/")[2].replace("/", ".") or _NOW for key in arrays.names if key.split("/")[0] == group}
-    return Arrays(
-        arrays.path,
-        {name: arrays.rows[key] for key, name in names.items() if key in arrays.rows},
-        {name: arrays.unusable[key] for key, name in names.items() if key in arrays.unusable},
-    )
+    return arrays.select(names)
 
 
 def _breaks(observations: Named, following: Named, count: int) -> Bool[np.ndarray, " rows"]:
@@ -119,3 +115,47 @@ def _breaks(observations: Named, following: Named, count: int) -> Bool[np.ndarra
             differs = ~np.isclose(following[key][start : start + len(after)].read(), after, 1e-3, 1e-6, equal_nan=True)
             breaks[start : start + len(after)] |= differs.reshape(len(after), -1).any(axis=1)
     return breaks
+
+
+class Imitation(Format[Arrays]):
+    """Each episode has one more observation than actions."""
+
+    name = "imitation rollouts"
+    keys = ("obs", "acts", "indices")
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        count = len(opened["acts"])
+        edges = [0, *map(int, opened.numbers("indices", len(opened["indices"])).read()), count]
+        if edges != sorted(edges):
+            raise Unreadable(f"{opened.path}: 'indices' does not rise from 0 to {count:,}. Save the rollouts again.")
+        rewards = rewards_in(opened, "rews", count)
+        terminal = opened.flags("terminal", len(edges) - 1)
+        others = opened.without(("acts", "rews", "indices", "terminal"))
+        log = track_of(others, ["obs"], count + len(edges) - 1, self.scan, opened["acts"], rewards)
+        self.scan.notes.formats[self.name] = LEAVING
+        return [
+            replace(
+                log.part(start + number, stop + number + 1),
+                actions=log.actions[start:stop],
+                rewards=None if rewards is None else rewards[start:stop],
+                terminated=bool(terminal[number]),
+                may_be_time_limit=True,
+            )
+            for number, (start, stop) in enumerate(itertools.pairwise(edges))
+        ]
+
+
+class StableBaselines(Format[Arrays]):
+    """Each episode lacks its last observation."""
+
+    name = "a Stable Baselines expert log"
+    keys = ("obs", "actions", "episode_starts")
+    options = FLAT_OPTIONS
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        count, scan = len(opened["actions"]), self.scan
+        others = opened.without(("actions", "rewards", "episode_starts", "episode_returns"))
+        log = track_of(others, ["obs"], count, scan, opened["actions"], rewards_in(opened, "rewards", count))
+        spans = scan.spans(np.flatnonzero(opened.flags("episode_starts", count)), count, scan.reading.row_range)
+        scan.notes.formats[self.name] = LEAVING
+        return [replace(log, row_numbers=range(count)).part(span.start, span.stop) for span in spans]

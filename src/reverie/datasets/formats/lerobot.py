@@ -10,20 +10,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 from PIL import Image
 
-from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.containers.video import frames_of
-from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import as_actions, rewards_in, track_of
+from reverie.datasets.containers.arrays import Array, Arrays, Rows
+from reverie.datasets.formats.base import LEAVING, Format, as_actions, rewards_in, track_of
 from reverie.datasets.sources import is_lerobot
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, file_errors
+from reverie.errors import ReverieError
 from reverie.json_text import parse_json
 from reverie.names import element_names
 
 _OBSERVATION = "observation."
+Seconds = Float[np.ndarray, " rows"]
 
 
 class LeRobot(Format[Path]):
@@ -69,8 +69,7 @@ class LeRobot(Format[Path]):
         names = {key: key if key in reading.names else key.removeprefix(_OBSERVATION) for key in usual}
         for key in (key for key in videos if not reading.observations or names[key] in reading.names):
             columns.rows[key] = _video(folder, info, key, frames, place)
-        rest = columns.without([key for key in columns.rows if key not in (*usual, *reading.names)])
-        observed = Arrays(folder, {names.get(key, key): rows for key, rows in rest.rows.items()})
+        observed = columns.select({key: names.get(key, key) for key in (*usual, *reading.names)})
         parts = [as_actions(columns[key]) for key in acting]
         side_by_side = [each.read().reshape(count, -1) for each in parts]
         is_success, is_done = (columns.flags(f"next.{key}", count)[-1] for key in ("success", "done"))
@@ -111,7 +110,7 @@ def _video(folder: Path, info: dict[str, Any], key: str, frames: Any, place: dic
     if Path(name).is_absolute() or ".." in Path(name).parts or not (folder / name).is_file():
         raise Unreadable(f"{folder} lacks the video {name}. Download it, or name other observations.")
     seconds = place.get(f"videos/{key}/from_timestamp", 0) + frames["timestamp"].to_numpy().astype(float)
-    return frames_of(folder / name, seconds, 0.5 / info["fps"])
+    return _frames_of(folder / name, seconds, 0.5 / info["fps"])
 
 
 def _action_names(keys: list[str], values: list[Array], features: dict[str, Any]) -> Iterator[str]:
@@ -122,3 +121,35 @@ def _action_names(keys: list[str], values: list[Array], features: dict[str, Any]
             yield from (f"{key}.{name}" if len(keys) > 1 else str(name) for name in names)
         elif len(keys) > 1:
             yield from element_names(key, rows.shape[1])
+
+
+def _frames_of(path: Path, seconds: Seconds, tolerance: float) -> Rows:
+    """A row for each of the rising times."""
+    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
+        stream = container.streams.video[0]
+        shape = (stream.height, stream.width, 3)
+    fetch = functools.partial(_decode, path, seconds, tolerance, shape)
+    return Rows(fetch, 0, len(seconds), shape, np.dtype(np.uint8))
+
+
+def _open(path: Path, file: Any) -> Any:
+    try:
+        import av
+    except ImportError:
+        raise ReverieError(f"{path} is a video, which needs PyAV. Run: pip install av") from None
+    # Left to guess, FFmpeg would also take a playlist, and fetch whatever it names.
+    return av.open(file, format="mp4")
+
+
+def _decode(path: Path, seconds: Seconds, tolerance: float, shape: tuple[int, ...], start: int, stop: int) -> Array:
+    wanted, frames, count = seconds[start:stop], np.empty((stop - start, *shape), np.uint8), 0
+    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
+        stream = container.streams.video[0]
+        stream.thread_type = "AUTO"
+        container.seek(int(wanted[0] / stream.time_base), stream=stream)
+        for frame in container.decode(stream):
+            while count < len(wanted) and abs(frame.time - wanted[count]) <= tolerance:
+                frames[count], count = frame.to_ndarray(format="rgb24"), count + 1
+            if count == len(wanted):
+                return frames
+        raise ValueError(f"it has no frame at {wanted[count]:.3f} s")

@@ -8,11 +8,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import rewards_in, track_of
-from reverie.datasets.pictures import is_picture
+from reverie.datasets.containers.arrays import Array, Arrays, Rows
+from reverie.datasets.formats.base import LEAVING, Format, is_picture, rewards_in, track_of
 from reverie.datasets.sources import is_minari
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, file_errors
@@ -39,7 +36,9 @@ class Minari(Format[Path]):
         parts, notes, observed = _episode(path, storage, number), self.scan.notes, Arrays(path)
 
         def lazily(key: str) -> Rows:
-            fetch = functools.partial(_fetch, path, storage, number, key)
+            def fetch(start: int, stop: int) -> Array:
+                return _episode(path, storage, number)[key][start:stop].copy()
+
             return Rows(fetch, 0, len(parts[key]), parts[key].shape[1:], parts[key].dtype)
 
         for key in (key for key in parts if key.startswith("observations")):
@@ -84,10 +83,6 @@ def _storage(path: Path) -> Any:
     except ImportError as error:
         remedy = "'minari[arrow]'" if "arrow" in str(error) else "'minari[hdf5]'"
         raise ReverieError(f"{path} is a Minari data set, which needs an extra. Run: pip install {remedy}") from None
-
-
-def _fetch(path: Path, storage: Any, number: int, key: str, start: int, stop: int) -> Array:
-    return _episode(path, storage, number)[key][start:stop].copy()
 
 
 @functools.lru_cache(maxsize=1)

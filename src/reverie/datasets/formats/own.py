@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from reverie.datasets.containers.arrays import Arrays
-from reverie.datasets.formats.base import ARRIVING, Format
-from reverie.datasets.formats.keys import named_keys
+from reverie.datasets.formats.base import ARRIVING, Format, named_keys
 from reverie.datasets.storage.episode_file import VERSION_KEY, tracks_in
 from reverie.datasets.track import Track
 

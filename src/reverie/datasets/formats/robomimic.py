@@ -5,11 +5,9 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.arrays import Arrays, Rows
 from reverie.datasets.containers.hdf5 import h5py_for
-from reverie.datasets.containers.rows import Rows
-from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import rewards_in, track_of
+from reverie.datasets.formats.base import LEAVING, Format, rewards_in, track_of
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import file_errors
 from reverie.json_text import parse_json

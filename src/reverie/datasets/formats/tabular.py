@@ -9,12 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from reverie.datasets.containers.rows import Array, Rows
-from reverie.datasets.endings import Flags
-from reverie.datasets.formats.base import LEAVING, Format
-from reverie.datasets.formats.keys import tidy
+from reverie.datasets.containers.arrays import Array, Rows
+from reverie.datasets.formats.base import LEAVING, Format, tidy
 from reverie.datasets.options import Reading, with_flag
-from reverie.datasets.scan import Scan
+from reverie.datasets.scan import Flags, Scan
 from reverie.datasets.signals.clocks import timed_parts
 from reverie.datasets.signals.episodes import in_order, long_gaps, marked_starts, restarts
 from reverie.datasets.signals.joining import adds_to, join_tables

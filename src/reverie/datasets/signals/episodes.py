@@ -3,9 +3,8 @@
 import numpy as np
 from jaxtyping import Int
 
-from reverie.datasets.endings import Flags, endings_of
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import Scan
+from reverie.datasets.scan import Flags, Scan, endings_of
 from reverie.datasets.signals.clocks import Times, usual_step
 from reverie.datasets.signals.gaps import LONGEST_FILLED, is_regular
 from reverie.datasets.signals.roles import Roles

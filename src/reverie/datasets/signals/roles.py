@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reverie.datasets.endings import ENDINGS, next_of_others
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import Scan
+from reverie.datasets.scan import ENDINGS, Scan, next_of_others
 from reverie.datasets.signals.gaps import covered_share
 from reverie.datasets.tables.table import Column, Table
 from reverie.datasets.unreadable import Unreadable

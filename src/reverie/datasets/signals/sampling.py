@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from reverie.datasets.containers.rows import Array
+from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.signals import gaps

@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from reverie.core import Episode
-from reverie.datasets.containers.arrays import Arrays
+from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.containers.npz import open_npz
-from reverie.datasets.containers.rows import Array
 from reverie.datasets.track import Track
 from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError

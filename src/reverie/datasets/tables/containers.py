@@ -15,7 +15,7 @@ import pandas as pd
 import pyarrow
 import pyarrow.parquet
 
-from reverie.datasets.containers.rows import Array
+from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import Reading
 from reverie.datasets.tables.cells import column_of
 from reverie.datasets.tables.table import Column, Table, check_size

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from reverie.datasets.containers.rows import Array
+from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import with_flag
 from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError

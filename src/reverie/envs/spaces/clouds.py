@@ -50,7 +50,8 @@ class Cloud:
 
     def with_count(self, points: Shaped[np.ndarray, "points values"], count: int) -> Points:
         """Without invalid points. Too few are repeated, which changes nothing, and too many are thinned evenly."""
-        points = np.unique(points[np.isfinite(points).all(axis=1)], axis=0) if _needs_work(points, count) else points
+        if len(points) != count or not np.isfinite(points).all():
+            points = np.unique(points[np.isfinite(points).all(axis=1)], axis=0)
         points = points if len(points) else np.array([self.low])
         return points[np.linspace(0, len(points) - 1, count).round().astype(int)].astype(np.float32)
 
@@ -88,7 +89,3 @@ class Cloud:
 
     def _shares(self, points: Float[np.ndarray, "... values"]) -> Float[np.ndarray, "... values"]:
         return np.clip((points - np.array(self.low)) / np.subtract(self.high, self.low), 0, 1 - 1e-9)
-
-
-def _needs_work(points: Shaped[np.ndarray, "points values"], count: int) -> bool:
-    return len(points) != count or not np.isfinite(points).all()

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -31,23 +31,8 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 FALLBACK_EPISODE_STEPS = 10_000
 LARGEST_REWARD = 1e12
 _PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
-# The fields that settings.json holds under their own names, so none of them can be renamed.
-_STORED_FIELDS = [
-    "image_size",
-    "action_repeat",
-    "dt",
-    "episode_steps",
-    "disturbances",
-    "has_rewards",
-    "angles",
-    "tasks",
-    "masks_moves",
-    "players",
-    "texts",
-    "counts_repeats",
-    "knows_repeat",
-    "packs_vectors",
-]
+# settings.json holds every other field under its own name, so none of those can be renamed.
+_NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inner_dt")
 _MISSING_IN_FORMAT_1 = {"texts": (), "counts_repeats": False, "knows_repeat": True, "packs_vectors": False}
 
 
@@ -268,12 +253,12 @@ class EnvironmentSpec:
     def to_json(self) -> dict[str, Any]:
         observations = [codec.to_json() for codec in self.observation_codecs]
         stored = {"from_pixels": self.from_pixels, "observations": observations, "actions": self.action_codec.to_json()}
-        return stored | {key: getattr(self, key) for key in _STORED_FIELDS} | {"angles": dict(self.angles)}
+        return stored | {key: getattr(self, key) for key in _stored_fields()} | {"angles": dict(self.angles)}
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "EnvironmentSpec":
         stored = {**_MISSING_IN_FORMAT_1, **stored}
-        values = {key: stored[key] for key in _STORED_FIELDS}
+        values = {key: stored[key] for key in _stored_fields()}
         values |= {key: tuple(stored[key]) for key in ("disturbances", "texts")}
         values["angles"] = tuple((name, tuple(periods)) for name, periods in stored["angles"].items())
         codecs = tuple(map(ObservationCodec.from_json, stored["observations"]))
@@ -307,6 +292,10 @@ class EnvironmentSpec:
     def _inputs(self, recorded: Recorded) -> Recorded:
         inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.observation_codecs)
         return self.pack({name: rows for each in inputs for name, rows in each.items()})
+
+
+def _stored_fields() -> list[str]:
+    return [each.name for each in fields(EnvironmentSpec) if each.name not in _NOT_STORED_BY_NAME]
 
 
 def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:

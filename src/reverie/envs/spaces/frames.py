@@ -1,4 +1,8 @@
-"""Recognising pictures, and turning them into small uint8 squares with channels last."""
+"""Recognising pictures, and turning them into small uint8 squares with channels last.
+
+A declared range is corrected from a first observation. The bounds of a float picture are often left infinite, or say
+[0, 255] of values in [0, 1]. Grids of codes are often declared just as pictures are.
+"""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +13,9 @@ from jaxtyping import Shaped, UInt8
 from PIL import Image
 
 from reverie import pictures
-from reverie.envs.spaces.results import as_numbers
+from reverie.envs.adapter import Env, Wrapper
+from reverie.envs.spaces.nesting import leaves_of
+from reverie.envs.spaces.results import as_numbers, environment_errors, reset_result
 from reverie.errors import ReverieError
 
 Frame = UInt8[np.ndarray, "height width channels"]
@@ -115,11 +121,8 @@ def format_of_rendering(frame: Any) -> FrameFormat | None:
 
 
 def without_alpha(frame: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
-    return (
-        frame[..., :3]
-        if frame.ndim == 3 and frame.shape[-1] == 4 and pictures.height_axis_of(frame.shape) == 0
-        else frame
-    )
+    has_alpha = frame.ndim == 3 and frame.shape[-1] == 4 and pictures.height_axis_of(frame.shape) == 0
+    return frame[..., :3] if has_alpha else frame
 
 
 def resize(frame: Frame, height: int, width: int) -> Frame:
@@ -129,3 +132,69 @@ def resize(frame: Frame, height: int, width: int) -> Frame:
     planes = [frame] if frame.shape[-1] == 3 else list(np.moveaxis(frame, -1, 0))
     images = (Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes)
     return np.dstack([np.asarray(image) for image in images])
+
+
+def with_pictures_measured(env: Env) -> Env:
+    """The environment is reset only if its space is ambiguous."""
+    if not any(_is_ambiguous(part) for _, part in leaves_of(env.observation_space)):
+        return env
+    with environment_errors("reset"):
+        observation, _ = reset_result(env.reset(seed=0))
+    measured = Wrapper(env)
+    measured.observation_space = _measure(env.observation_space, observation)
+    return measured
+
+
+def _is_ambiguous(space: spaces.Space[Any]) -> bool:
+    if not isinstance(space, spaces.Box):
+        return False
+    if picture := format_of_space(space):
+        return not picture.black
+    is_unbounded = not space.is_bounded() or space.high.max() >= 1e6
+    return is_unbounded and pictures.has_a_pictures_shape(space.shape)
+
+
+def _measure(space: spaces.Space[Any], value: Any) -> spaces.Space[Any]:
+    try:
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict({key: _measure(part, value[key]) for key, part in space.items()})
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple([_measure(part, value[index]) for index, part in enumerate(space)])
+    except (LookupError, TypeError):
+        return space  # Recording will name what is missing.
+    if not _is_ambiguous(space) or (values := as_numbers(value)) is None or not values.size:
+        return space
+    assert isinstance(space, spaces.Box)
+    declared = format_of_space(space)
+    if declared and declared.white == 255:
+        if values.shape == space.shape and pictures.are_codes(values):
+            return spaces.Box(0, pictures.LARGEST_CODE, space.shape, np.uint8)
+        if not values.any():
+            return BlackAtFirst(0, 255, space.shape, np.uint8)
+    if space.dtype == np.uint8 and not np.any(values % 1):
+        return space
+    found = _corrected_range(values, declared.white if declared else None)
+    ten_bits, twelve_bits, _, sixteen_bits = pictures.DEEP_WHITES
+    if declared and declared.white == sixteen_bits and (peak := values.max()) <= twelve_bits:
+        # The bound of uint16 does not tell a camera's bit depth. A peak near the top of ten bits does.
+        found = 0, ten_bits if 0.75 * ten_bits < peak <= ten_bits else twelve_bits
+    if (levels := found or (declared and (declared.black, declared.white))) and pictures.is_faint(values[None], levels):
+        return spaces.Box(-np.inf, np.inf, space.shape, np.float32)
+    if found is None or (declared and found == (declared.black, declared.white)):
+        return space
+    measured = spaces.Box(*found, space.shape, np.float32)
+    return measured if format_of_space(measured) or not declared else space
+
+
+def _corrected_range(values: Shaped[np.ndarray, "..."], declared: float | None) -> tuple[float, float] | None:
+    """`declared` is the space's white. None leaves the space as it is."""
+    found = pictures.range_of(values)
+    if declared not in (None, 1, 255) or (found and found[0] < 0 and not pictures.has_a_pictures_shape(values.shape)):
+        return None
+    if values.max() >= pictures.PAST_UNIT_RANGE:
+        # Without bounds, fractions up to some other height are a field of measurements.
+        if declared:
+            return (0, 255) if values.min() >= 0 and values.max() <= 255 else None
+        return None if np.any(values % 1) else found
+    # A frame that is black, or nearly so in whole numbers, says nothing against its space.
+    return None if declared and (values.dtype.kind in "ui" or not values.any()) else found

@@ -1,7 +1,9 @@
-"""Reading what `reset`, `step` and `render` return, in the many forms that environments give it."""
+"""Reading what `reset`, `step` and `render` return or raise, in the many forms that environments give it."""
 
 import math
+import traceback
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -103,3 +105,21 @@ def _number(value: Any) -> float | None:
 
 def _is_info(value: Any) -> bool:
     return value is None or isinstance(value, Mapping)
+
+
+class environment_errors:
+    """A class, as a generator would cost a tenth of a quick step."""
+
+    def __init__(self, action: str) -> None:
+        self._action = action
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if isinstance(error, Exception) and not isinstance(error, ReverieError):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            raise ReverieError(
+                f"The environment failed to {self._action}: {type(error).__name__}: {str(error).rstrip('.')} "
+                f"({Path(place.filename).name}, line {place.lineno}). Fix that and run again; saved work is kept."
+            ) from error

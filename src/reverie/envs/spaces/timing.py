@@ -14,7 +14,7 @@ import numpy as np
 from reverie.core import Controls
 from reverie.envs import dm_control
 from reverie.envs.adapter import Adapter
-from reverie.envs.errors import environment_errors
+from reverie.envs.spaces.results import environment_errors
 
 _USUAL_NAMES = ("skip", "frame_skip", "frameskip", "repeat", "repeats", "num_repeats", "n_repeats", "action_repeat")
 _LONGEST_HOLD_SECONDS, _FEWEST_DECISIONS = 0.1, 100

@@ -1,25 +1,30 @@
-"""The environments of one job, and where they are stepped: in this process, or in workers."""
+"""The environments of one job, and where they are stepped: in this process, or in workers if they are slow."""
 
+import contextlib
 import os
+import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
 from reverie.envs.adapter import Env
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.stepping.batch import EnvBatch, IndependentBatch
-from reverie.envs.stepping.handover import Handover
-from reverie.envs.stepping.hardware import Hardware
-from reverie.envs.stepping.simulator import LocalSimulator, Simulator
-from reverie.envs.stepping.vector_batch import VectorBatch
+from reverie.envs.stepping.batch import EnvBatch, IndependentBatch, VectorBatch
+from reverie.envs.stepping.simulator import Hardware, LocalSimulator, Order, Outcome, Simulator
 from reverie.envs.stepping.worker_pool import WorkerPool
 from reverie.envs.vector import Vector
+from reverie.errors import ReverieError
 from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
 from reverie.stopwatch import Stopwatch
 
 # The second is where an environment may move to a worker.
 _SEEDED_RESETS = 2
+# Below this, starting workers and exchanging messages with them cost about what they save.
+SLOW_DECISION_SECONDS = 0.01
+_ROUNDS_TO_TIME, _FEWEST_ROUNDS, _ENOUGH_SECONDS = 8, 2, 1.0
+_PATIENCE_WITH_FORK, _PATIENCE_AFRESH = 10.0, 60.0
 
 
 class EnvPool:
@@ -114,3 +119,125 @@ def batch_of(
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class Handover:
+    """Play starts in this process, where timing it costs no extra step.
+
+    An environment moves only at a reset with a seed, so the episodes are the same wherever they are played.
+    """
+
+    def __init__(
+        self,
+        local: Sequence[Simulator],
+        purposes: Sequence[Mapping[str, Any]],
+        playing: int,
+        pool: WorkerPool,
+        workers: int,
+        making_seconds: float,
+        close_local: Callable[[], None],
+        tell: Callable[[str], None],
+    ) -> None:
+        """The first `playing` of the environments collect, and the others are for tests."""
+        self.simulators = [_Movable(self, each) for each in local]
+        self.is_timing = True
+        self.is_proven = False
+        """Whether a worker has made a step. Until then, an environment can come back."""
+        self._purposes, self._playing, self._pool, self._workers = purposes, playing, pool, workers
+        self._close_local, self._tell = close_local, tell
+        self._costs: list[float] = []
+        self._seconds_spent = making_seconds
+
+    def note(self, order: Order, outcome: Outcome) -> None:
+        self._seconds_spent += outcome.seconds
+        if order.action is not None:
+            self._costs.append(outcome.seconds)
+        rounds = len(self._costs) / self._playing
+        if rounds >= _ROUNDS_TO_TIME or (rounds >= _FEWEST_ROUNDS and sum(self._costs) >= _ENOUGH_SECONDS):
+            self.decide()
+
+    def decide(self) -> None:
+        self.is_timing = False
+        # First frames and a busy processor only add time, so the quicker decisions are nearer the truth.
+        cost = sorted(self._costs)[len(self._costs) // 4]
+        if cost < SLOW_DECISION_SECONDS:
+            return
+        slow = f"A decision takes the environment {1000 * cost:.0f} ms"
+        try:
+            with self.deadline():
+                remote = self._pool.start(self._workers, self._purposes)
+        except ReverieError:
+            self._pool.close()
+            self._tell(f"{slow}, but it does not start in a worker, so it stays here. Set workers to see why.")
+            return
+        for movable, simulator in zip(self.simulators, remote, strict=True):
+            movable.remote = simulator
+        self._tell(f"{slow}, so from its next episodes on it runs in {self._workers} worker processes")
+
+    @contextlib.contextmanager
+    def deadline(self) -> Iterator[None]:
+        """A library that relies on threads may hang after a fork."""
+        patience = _PATIENCE_WITH_FORK if self._pool.forks else _PATIENCE_AFRESH
+        timer = threading.Timer(patience + 4 * self._seconds_spent, self._pool.kill)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+
+    def give_up(self) -> None:
+        if any(each.remote for each in self.simulators):
+            self._tell("The environment does not step in a worker, so it stays here. Set workers to see why.")
+        self._pool.kill()
+        for each in self.simulators:
+            each.remote = None
+
+    def release_local_copies(self) -> None:
+        """Those for tests are not needed again either, as each test starts with a seed."""
+        if self.is_proven and all(each.has_moved for each in self.simulators[: self._playing]):
+            self._close_local()
+
+
+class _Movable(Simulator):
+    def __init__(self, handover: Handover, local: Simulator) -> None:
+        self.remote: Simulator | None = None
+        self._handover, self._local, self._current = handover, local, local
+        self._order = self._last_reset = Order()
+
+    @property
+    def has_moved(self) -> bool:
+        return self._current is not self._local
+
+    def send(self, order: Order) -> None:
+        if order.action is None:
+            if order.seed is not None and self._handover.is_timing and self._order.action is not None:
+                self._handover.decide()
+            if order.seed is not None and self.remote:
+                self._current = self.remote
+                self._handover.release_local_copies()
+            self._last_reset = order
+        self._order = order
+        self._current.send(order)
+
+    def receive(self) -> Outcome:
+        if self.has_moved and not self._handover.is_proven:
+            return self._receive_on_trial()
+        outcome = self._current.receive()
+        if self._handover.is_timing:
+            self._handover.note(self._order, outcome)
+        return outcome
+
+    def _receive_on_trial(self) -> Outcome:
+        """If the worker fails or hangs, the episode starts again in this process."""
+        try:
+            with self._handover.deadline():
+                outcome = self._current.receive()
+        except ReverieError:
+            self._handover.give_up()
+            self._current = self._local
+            self._local.send(self._last_reset)
+            return self._local.receive()
+        if self._order.action is not None and self.remote:
+            self._handover.is_proven = True
+            self._handover.release_local_copies()
+        return outcome
