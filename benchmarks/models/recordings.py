@@ -13,7 +13,7 @@ from reverie.envs import dm_control
 from reverie.envs.spaces.frames import resize
 from reverie.models.assembly import build_world_model
 from reverie.models.learning import first_optimiser, learn_model
-from reverie.models.objectives.batches import Memory
+from reverie.models.objectives.batches import ModelCarry
 from reverie.models.world_model import WorldModel
 from reverie.settings import Settings
 
@@ -78,7 +78,7 @@ class Study:
     def learned(self) -> WorldModel:
         settings, learn = self.settings, jax.jit(learn_model, static_argnums=6)
         model = build_world_model(self.rng, self.spec, settings)
-        carry = model, first_optimiser(model, settings.learning), Memory.first(model, settings)
+        carry = model, first_optimiser(model, settings.learning), ModelCarry.first(model, settings)
         for number in range(UPDATES):
             steps, _ = self.windows(settings.learning.batch_size // settings.loss.views, held_out=False)
             batch = Batch(steps, np.ones(steps.reward.shape, bool))

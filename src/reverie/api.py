@@ -213,13 +213,15 @@ def load(
     return TrainedAgent(snapshot)
 
 
-def make_env(run: "PathLike") -> "Env":
-    """A run's environment, made from its id and rendering as it did in training. Actions are not repeated."""
-    from reverie.runs.config import RunConfig
+def make_env(run: "PathLike", *, allow_code: bool = False) -> "Env":
+    """A run's environment, made from its id and rendering as it did in training. Actions are not repeated.
+
+    `allow_code` is needed where the id names a file inside the run's folder, or a function of an installed library.
+    """
     from reverie.runs.folder import RunFolder
     from reverie.setup.rebuilding import rebuild
 
-    return rebuild(RunConfig.read(RunFolder.existing(run).settings))
+    return rebuild(RunFolder.existing(run, permission_from(allow_code, {})))
 
 
 def read_episodes(
@@ -260,7 +262,7 @@ def read_episodes(
         action_repeat: The environment steps in each row of the log.
         rows: (start, stop), the rows of a table or flat log to read. They count from 0, and stop is left out.
         leaps: "split" or "keep", where observations leap as at a reset that is not marked.
-        discrete: A table's actions are choices among whole numbers, and not amounts.
+        discrete: A table's actions are discrete: whole numbers with no values between them.
         encoding: That of a text file which is neither Unicode nor Western, such as "cp932".
     """
     from reverie.datasets.reading import read_data

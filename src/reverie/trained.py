@@ -12,7 +12,7 @@ from reverie.errors import ReverieError
 from reverie.evaluation.calibration import with_calibration
 from reverie.inference import forecasts
 from reverie.inference.custom_reward import CustomRewardActor, UserReward
-from reverie.inference.goals import examples_of, seeking
+from reverie.inference.goals import examples_of, with_goal
 from reverie.inference.policy import Policy
 from reverie.inference.snapshot import Snapshot
 from reverie.models.world_model import WorldModel
@@ -85,7 +85,7 @@ class TrainedAgent:
             return Policy(actor, snapshot.state, snapshot.env_spec, reward, has_logged_bounds=is_fit)
         if goal is not None:
             examples = examples_of(self._snapshot.env_spec, goal)
-            snapshot = seeking(self._snapshot.without_value("goal", planner, planning), examples)
+            snapshot = with_goal(self._snapshot.without_value("goal", planner, planning), examples)
         else:
             self._snapshot.check_has_a_goal("Give policy() a goal or a reward_fn.")
             # The search is for collecting. A policy is often given no rewards, and would take that for failure.

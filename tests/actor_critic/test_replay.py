@@ -16,9 +16,9 @@ from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.world_model import PosteriorBatch
 from reverie.ops.returns import returns_ahead
-from reverie.settings import BehaviourSettings, ModelSettings, Settings
+from reverie.settings import ActorCriticSettings, ModelSettings, Settings
 
-SETTINGS = BehaviourSettings(discount=0.9, return_steps=2)
+SETTINGS = ActorCriticSettings(discount=0.9, return_steps=2)
 
 
 def posterior_batch_of(batch):
@@ -53,8 +53,8 @@ def test_transitions_are_aligned_and_stop_at_padding_and_termination():
     )
     np.testing.assert_array_equal(found.action, batch.steps.action[1:])
     assert found.features[:, 1, :2].tolist() == [[0, 1], [1, 1], [2, 1], [3, 1]]
-    assert found.arrival[:, 1, :2].tolist() == [[2, 1], [3, 1], [4, 1], [4, 1]]
-    np.testing.assert_array_equal(found.arrival_action[:, 1], batch.steps.action[[2, 3, 4, 4], 1])
+    assert found.next_features[:, 1, :2].tolist() == [[2, 1], [3, 1], [4, 1], [4, 1]]
+    np.testing.assert_array_equal(found.next_last_action[:, 1], batch.steps.action[[2, 3, 4, 4], 1])
     np.testing.assert_allclose(found.discount[:, 1], [0.81, 0.81, 0.81, 0.9], rtol=1e-6)
     assert found.discount[:2, 2].tolist() == [0, 0]
     np.testing.assert_allclose(found.weight.T, [[1, 1, 1, 1], [0.01, 0.01, 1, 1], [0.01, 0.01, 0, 0]], rtol=1e-6)
@@ -69,22 +69,22 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
 
 
 def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
-    behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    actor_critic = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
     fresh = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
-    pool, weight = behaviour.first_carry(3, 4), jnp.array([0.0, 1, 3, 0])
+    buffer, weight = actor_critic.first_carry(3, 4), jnp.array([0.0, 1, 3, 0])
     for number in range(1, 41):
-        pool = pool.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
+        buffer = buffer.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
         if number in (1, 40):
-            drawn = np.array(pool.transitions.reward[pool.drawn(jax.random.key(0), (4000,))])
+            drawn = np.array(buffer.transitions.reward[buffer.drawn(jax.random.key(0), (4000,))])
             assert set(drawn // 1) == set(range(max(number - 31, 1), number + 1))
             assert set(drawn % 1) == {0.25, 0.5} and np.mean(drawn % 1 == 0.5) == pytest.approx(0.75, abs=0.03)
 
 
 def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
-    behaviour = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    actor_critic = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
     pull = jax.grad(
-        lambda beliefs: behaviour.terms_for_model(posterior_batch._replace(posteriors=beliefs), SETTINGS)["value"]
+        lambda beliefs: actor_critic.terms_for_model(posterior_batch._replace(posteriors=beliefs), SETTINGS)["value"]
     )
     assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 

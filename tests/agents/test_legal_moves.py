@@ -39,7 +39,7 @@ def predicting(state, mask):
     """The state, with a model that decodes this mask from any belief."""
 
     def output(state):
-        layer = state.model.networks.coders["action_mask"].decoder.output
+        layer = state.model.networks.autoencoders["action_mask"].decoder.output
         return layer.weight, layer.bias
 
     return eqx.tree_at(output, state, (0 * output(state)[0], jnp.asarray(mask)))
@@ -94,9 +94,9 @@ def test_imagination_takes_the_likeliest_option_where_none_seems_legal():
 
 
 def test_sac_wants_no_entropy_from_a_forced_move():
-    behaviour = SoftActorCritic(np.random.default_rng(0), 2, 2, 4, Controls(0, (3,)))
-    wanted = behaviour.wanted_entropy(jnp.array([[0, 1, 0], [1, 0, 1], [1, 1, 1]], bool))
-    np.testing.assert_allclose(wanted / behaviour.wanted_entropy(None), np.log([1, 2, 3]) / np.log(3), atol=1e-6)
+    actor_critic = SoftActorCritic(np.random.default_rng(0), 2, 2, 4, Controls(0, (3,)))
+    wanted = actor_critic.wanted_entropy(jnp.array([[0, 1, 0], [1, 0, 1], [1, 1, 1]], bool))
+    np.testing.assert_allclose(wanted / actor_critic.wanted_entropy(None), np.log([1, 2, 3]) / np.log(3), atol=1e-6)
 
 
 @SLOW

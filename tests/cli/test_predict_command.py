@@ -11,7 +11,7 @@ from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.evaluation.backtest import Backtest, Compared, window_sizes, window_starts
-from reverie.inference.surprises import Surprises
+from reverie.inference.surprise import Surprises
 from reverie.report.forecast_files import save_backtest
 
 

@@ -14,7 +14,7 @@ import reverie
 from reverie import ReverieError
 from reverie.envs.spaces.clouds import Cloud
 from reverie.envs.spaces.observations import codecs_of_space
-from reverie.nn.cloud_coder import CloudCoder
+from reverie.nn.cloud_autoencoder import CloudAutoencoder
 from reverie.settings import EnvSettings
 
 CLOUD = Cloud((0, 0, 0, -1), (2, 2, 2, 1), voxels=2, points_per_voxel=3)
@@ -37,11 +37,11 @@ def test_neither_order_nor_repeats_matter_even_where_a_voxel_overflows(seed, cou
 
 
 def test_the_embedding_ignores_the_order_of_slots_and_what_empty_ones_hold():
-    coder = CloudCoder(np.random.default_rng(0), (2, 3, 5), (1, 1), 2, 8)
+    autoencoder = CloudAutoencoder(np.random.default_rng(0), (2, 3, 5), (1, 1), 2, 8)
     grid = CLOUD.sample(np.random.default_rng(0).uniform(0, 2, (10, 4))).astype(float)
     littered, moved = np.where(grid[..., -1:] > 0, grid, [7, 7, 7, 7, 0]), np.roll(grid, 1, axis=0)
-    first, *same, other = jax.jit(CloudCoder.encode)(
-        coder, jnp.array([grid, grid[:, ::-1], littered, moved]).reshape(4, -1)
+    first, *same, other = jax.jit(CloudAutoencoder.encode)(
+        autoencoder, jnp.array([grid, grid[:, ::-1], littered, moved]).reshape(4, -1)
     )
     np.testing.assert_allclose(same, [first, first], atol=1e-5)
     assert np.abs(other - first).max() > 0.01

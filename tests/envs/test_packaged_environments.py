@@ -22,7 +22,7 @@ from reverie.envs.spaces.results import numbers_in
 from reverie.runs.env_spec_form import check_env_spec
 from reverie.settings import EnvSettings, Settings
 from reverie.setup.compatibility import played_through
-from reverie.setup.resolve import check_same_env_spec, probe
+from reverie.setup.probing import check_same_env_spec, probe
 
 
 def env_spec_of(env):

@@ -20,7 +20,8 @@ from reverie.models.predictions import predict_steps
 from reverie.nn.naming import with_arrays
 from reverie.presets import PRESETS
 from reverie.settings import PlannerSettings, Settings
-from reverie.setup.resolve import probe, resolve_settings
+from reverie.setup.probing import probe
+from reverie.setup.resolve import resolve_settings
 from reverie.trained import TrainedAgent
 from reverie.uncertainty.calibration import Stretch
 
@@ -191,7 +192,7 @@ def test_a_weight_on_disagreement_makes_the_collector_plan():
     env_spec = probe(gymnasium.make("toys:Additive-v0"), Settings(), "state")
     preset = PRESETS["ensemble"]
     plans = [
-        resolve_settings(preset.settings, env_spec, options).behaviour.collect_with_planner
+        resolve_settings(preset.settings, env_spec, options).actor_critic.collect_with_planner
         for options in ({}, {"disagreement_weight": 1.0})
     ]
     assert plans == [False, True]

@@ -15,7 +15,7 @@ from reverie.models.assembly import build_world_model
 from reverie.models.dynamics.base import Belief, floored_kl
 from reverie.models.learning import first_optimiser, learn_model
 from reverie.models.loss import weighted
-from reverie.models.objectives.batches import Memory, ModelBatch
+from reverie.models.objectives.batches import ModelBatch, ModelCarry
 from reverie.models.objectives.overshooting import overshooting_losses
 from reverie.models.objectives.total import model_loss
 from reverie.settings import LearningSettings, LossSettings, ModelSettings, Settings
@@ -62,7 +62,7 @@ def test_every_term_matches_a_plain_loop():
         kls.append(kl(posterior.mean, posterior.std, prior.mean, prior.std))
         to_normal.append(kl(posterior.mean, posterior.std, 0, 1))
         features = cell.features(posterior)
-        decoded = networks.coders["state"].decode(features[None])[0]
+        decoded = networks.autoencoders["state"].decode(features[None])[0]
         pixels.append(0.5 * np.sum((decoded - steps.observation["state"][t, window]) ** 2))
         if not steps.is_first[t, window]:
             rewards.append(0.5 * (networks.reward.mean(features) - steps.reward[t, window]) ** 2)
@@ -143,7 +143,9 @@ def test_the_rate_has_halved_after_so_many_updates():
 
     def stride(halves_after):
         settings = Settings(learning=LearningSettings(rate_halves_after=halves_after))
-        model, *_ = jax.jit(learn_model, static_argnums=6)(MODEL, optimiser, Memory(), BATCH, KEY, Position(), settings)
+        model, *_ = jax.jit(learn_model, static_argnums=6)(
+            MODEL, optimiser, ModelCarry(), BATCH, KEY, Position(), settings
+        )
         return ravel_pytree(model.networks)[0] - ravel_pytree(MODEL.networks)[0]
 
     steady = stride(0)
@@ -158,16 +160,16 @@ def test_an_update_learns_from_shifted_frames(monkeypatch):
     )
     batch = random_batch(spec, [2] * 16)
 
-    def measured(_, batch, key):
+    def with_statistics(_, batch, key):
         seen.append(batch.steps.observation)
         raise StopIteration
 
-    monkeypatch.setattr(type(model), "measured", measured)
+    monkeypatch.setattr(type(model), "with_statistics", with_statistics)
     with pytest.raises(StopIteration):
         learn_model(
             model,
             first_optimiser(model, LearningSettings()),
-            Memory(),
+            ModelCarry(),
             batch,
             KEY,
             Position(),

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from reverie.core import Controls, Input, Position, Spec
 from reverie.models import learning
 from reverie.models.assembly import build_world_model
-from reverie.models.objectives.batches import Memory, prepare_batch
+from reverie.models.objectives.batches import ModelCarry, prepare_batch
 from reverie.models.objectives.contrastive import Queue, contrastive_loss
 from reverie.models.objectives.gating import gated
 from reverie.models.objectives.ranking import ranking_loss
@@ -113,7 +113,7 @@ def test_an_unshifted_target_shares_the_inputs_noise(monkeypatch):
         raise StopIteration
 
     monkeypatch.setattr("reverie.models.objectives.total.elbo_terms", stop)
-    memory = Memory.first(model, settings)
+    memory = ModelCarry.first(model, settings)
     model, inputs = prepare_batch(model, batch, memory, KEY, Position(), settings)
     with pytest.raises(StopIteration):
         model_loss(model, inputs, KEY, settings)
@@ -127,7 +127,7 @@ def test_all_the_objectives_combine_with_an_ensemble():
     objectives = {"frame_shift": 1, "views": 2, "contrastive_weight": 1, "ranking_weight": 1, "balance_pixels": True}
     settings = with_values(Settings(), TINY | objectives | {"gate_gradients": True, "members": 2, "carry_belief": True})
     first = model = build_world_model(np.random.default_rng(0), SPEC, settings)
-    optimiser, memory = learning.first_optimiser(model, settings.learning), Memory.first(model, settings)
+    optimiser, memory = learning.first_optimiser(model, settings.learning), ModelCarry.first(model, settings)
     learn, rows = jax.jit(learning.learn_model, static_argnums=6), []
     for number in range(150):
         arguments = random_batch(SPEC, [4, 4]), jax.random.key(number), Position(), settings

@@ -12,7 +12,7 @@ from reverie import ReverieError
 from reverie.cli import export, fewshot, fit, predict, report, rival
 from reverie.evaluation.backtest import Backtest, Compared
 from reverie.inference.snapshot import Snapshot
-from reverie.inference.surprises import Surprises
+from reverie.inference.surprise import Surprises
 from reverie.report import forecast_files
 from reverie.runs.folder import RunFolder
 

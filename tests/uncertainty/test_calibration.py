@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from reverie import RegressionMetrics
-from reverie.inference.surprises import Surprises, threshold_from
+from reverie.inference.surprise import Surprises, threshold_from
 from reverie.metrics.rankings import agreement
 from reverie.uncertainty.calibration import Stretch
 

@@ -9,13 +9,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.core import Controls
-from reverie.models.disagreement import aim
+from reverie.models.disagreement import reward_or_novelty
 from reverie.models.loss import Metrics
 from reverie.models.world_model import Features, PosteriorBatch, WorldModel
 from reverie.nn.heads import Numbers
 from reverie.ops.controls import Actions, Legal, by_kind, likeliest, only_legal
 from reverie.optim.optimiser import Optimiser, OptimiserState
-from reverie.settings import BehaviourSettings, Settings
+from reverie.settings import ActorCriticSettings, Settings
 
 # Far out on the tanh the actor would get no gradient, so it is pushed back from there.
 _SATURATION, _SATURATION_WEIGHT = 1.5, 0.01
@@ -25,12 +25,12 @@ class ActorCritic(eqx.Module):
     controls: eqx.AbstractVar[Controls]
 
     @abstractmethod
-    def drive(self, features: Features) -> tuple[Actions, Actions]:
-        """Continuous values before their tanh and the logits of choices; and the size of the noise on each."""
+    def distribution(self, features: Features) -> tuple[Actions, Actions]:
+        """The means of continuous actions before their tanh and the logits of discrete ones; and the noise's std."""
 
     @abstractmethod
     def value(self, features: Features, last: Actions) -> Numbers:
-        """What following the policy from here is worth, in the units of `normalised_steps`."""
+        """What following the policy from here returns, in the units of `normalised_steps`."""
 
     @abstractmethod
     def update(
@@ -40,7 +40,7 @@ class ActorCritic(eqx.Module):
         posterior_batch: PosteriorBatch,
         carry: Any,
         key: PRNGKeyArray,
-        settings: BehaviourSettings,
+        settings: ActorCriticSettings,
     ) -> tuple["ActorCritic", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
@@ -49,12 +49,13 @@ class ActorCritic(eqx.Module):
         return None
 
     def action(self, features: Features, legal: Legal = None) -> Actions:
-        return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, self.drive(features)[0], legal))
+        outputs, _ = self.distribution(features)
+        return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, outputs, legal))
 
 
 def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> Optimiser:
     return Optimiser(
-        settings.learning, settings.behaviour.behaviour_learning_rate * share, epsilon=1e-8, clip_norm=10.0
+        settings.learning, settings.actor_critic.behaviour_learning_rate * share, epsilon=1e-8, clip_norm=10.0
     )
 
 
@@ -73,8 +74,8 @@ def normalised_steps(
     mean, one_up = model.statistics.reward.unscale(jnp.array([0.0, 1.0]))
     unit = jnp.hypot(one_up - mean, model.statistics.can_terminate * mean)
     rewards = ((1 - discount) * (one_up - mean) * scaled_rewards - discount * (1 - continuation) * mean) / unit
-    return aim(model, rewards, before, actions, 1 - discount), discount * continuation
+    return reward_or_novelty(model, rewards, before, actions, 1 - discount), discount * continuation
 
 
-def saturation(drives: Actions) -> Float[Array, ""]:
-    return _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(drives) - _SATURATION) ** 2)
+def saturation(outputs: Actions) -> Float[Array, ""]:
+    return _SATURATION_WEIGHT * jnp.mean(jax.nn.relu(jnp.abs(outputs) - _SATURATION) ** 2)

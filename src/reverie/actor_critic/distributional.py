@@ -17,7 +17,7 @@ from reverie.nn.naming import static, stored
 from reverie.ops.controls import Legal, by_kind, likeliest, only_legal
 from reverie.settings import Settings
 
-Readings = Float[Array, "rows readings"]
+Observations = Float[Array, "rows observations"]
 Options = Float[Array, "rows options"]
 Masses = Float[Array, "rows atoms"]
 
@@ -50,7 +50,7 @@ class Span(eqx.Module):
         return span
 
 
-class Outlook(NamedTuple):
+class ReturnDistribution(NamedTuple):
     """What follows each of some transitions."""
 
     values: Float[Array, "rows atoms"]
@@ -66,24 +66,25 @@ class Critic(eqx.Module):
     controls: Controls = static()
     atoms: int = static()
 
-    def __init__(self, rng: np.random.Generator, readings: int, controls: Controls, settings: Settings) -> None:
+    def __init__(self, rng: np.random.Generator, observations: int, controls: Controls, settings: Settings) -> None:
         self.controls, self.atoms = controls, settings.rainbow.atoms
-        self.network = perceptron(rng, [readings, *[settings.model.hidden_size] * 2, controls.size * self.atoms], 0.1)
+        width = settings.model.hidden_size
+        self.network = perceptron(rng, [observations, width, width, controls.size * self.atoms], 0.1)
 
-    def logits(self, readings: Readings) -> Float[Array, "rows options atoms"]:
-        return self.network(readings).reshape(len(readings), -1, self.atoms)
+    def logits(self, observations: Observations) -> Float[Array, "rows options atoms"]:
+        return self.network(observations).reshape(len(observations), -1, self.atoms)
 
-    def best(self, readings: Readings, legal: Legal) -> tuple[Options, Masses]:
+    def best(self, observations: Observations, legal: Legal) -> tuple[Options, Masses]:
         """The legal options of the highest mean, and the distribution of their return."""
-        masses = jax.nn.softmax(self.logits(readings))
+        masses = jax.nn.softmax(self.logits(observations))
         best = self.highest(masses @ np.linspace(-1, 1, self.atoms, dtype=np.float32), legal)
         return best, jnp.sum(masses * best[..., None], axis=1) / len(self.controls.choices)
 
     def highest(self, scores: Options, legal: Legal) -> Options:
         return by_kind(self.controls, likeliest, likeliest, only_legal(self.controls, scores, legal))
 
-    def losses(self, readings: Readings, action: Options, wanted: Masses) -> Float[Array, " rows"]:
+    def losses(self, observations: Observations, action: Options, wanted: Masses) -> Float[Array, " rows"]:
         """The cross-entropy, as a mean over the choices."""
-        logits = self.logits(readings) * action[..., None]
+        logits = self.logits(observations) * action[..., None]
         logs = [jax.nn.log_softmax(logits[:, group].sum(axis=1)) for group in self.controls.groups]
         return -jnp.sum(wanted * sum(logs), axis=-1) / len(logs)

@@ -19,11 +19,11 @@ from reverie.nn.naming import static, stored
 from reverie.ops.controls import Actions, Legal, last_action, only_legal
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.optim.optimiser import Optimiser, OptimiserState
-from reverie.settings import BehaviourSettings
+from reverie.settings import ActorCriticSettings
 
 # The actor learns the noise before its tanh within these, starting near 0.35.
 _LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
-# The weights of the entropy of choices and of continuous values, beside advantages of unit size.
+# The weights of the entropy of discrete and of continuous actions, beside advantages of unit size.
 _ENTROPY_WEIGHT, _NOISE_WEIGHT = 0.05, 0.01
 
 
@@ -40,10 +40,10 @@ class ImaginedActorCritic(ActorCritic):
         )
         self.critic = GaussianHead(MLP(rng, [features, width, width, 1], "normed_silu", output_scale=0.0))
 
-    def drive(self, features: Features) -> tuple[Actions, Actions]:
-        drive, raw = jnp.split(self.actor(features), [self.controls.size], axis=-1)
-        spread = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
-        return drive, jnp.concatenate([spread, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
+    def distribution(self, features: Features) -> tuple[Actions, Actions]:
+        outputs, raw = jnp.split(self.actor(features), [self.controls.size], axis=-1)
+        std = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
+        return outputs, jnp.concatenate([std, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
 
     def value(self, features: Features, last: Actions) -> Numbers:
         return self.critic.mean(features)
@@ -55,7 +55,7 @@ class ImaginedActorCritic(ActorCritic):
         posterior_batch: PosteriorBatch,
         carry: None,
         key: PRNGKeyArray,
-        settings: BehaviourSettings,
+        settings: ActorCriticSettings,
     ) -> tuple[ActorCritic, OptimiserState, Metrics, None]:
         start_key, noise_key = jax.random.split(key)
         steps, weights = posterior_batch.batch.steps, merge_time(posterior_batch.start_weights)
@@ -67,8 +67,8 @@ class ImaginedActorCritic(ActorCritic):
         gradients, metrics = self._gradients(
             posterior_batch.model, starts, last[times, columns], legal, noise_key, settings
         )
-        behaviour, moments, norm = optimiser.step(self, gradients, moments)
-        return behaviour, moments, metrics | {"behaviour/gradient_norm": norm}, None
+        actor_critic, moments, norm = optimiser.step(self, gradients, moments)
+        return actor_critic, moments, metrics | {"behaviour/gradient_norm": norm}, None
 
     def _gradients(
         self,
@@ -77,11 +77,11 @@ class ImaginedActorCritic(ActorCritic):
         last: Float[Array, "batch action"],
         legal: Legal,
         key: PRNGKeyArray,
-        settings: BehaviourSettings,
+        settings: ActorCriticSettings,
     ) -> tuple["ImaginedActorCritic", Metrics]:
         """The critic regresses on lambda returns, and the actor climbs them.
 
-        Continuous values get their gradient through the dynamics. Choices have none there, and use REINFORCE
+        Continuous actions get their gradient through the dynamics. Discrete ones have none, and use REINFORCE
         (Williams, 1992). The bonus for entropy follows the size of the advantages, so it suits any reward.
         """
         controls, first = self.controls, model.dynamics.features(starts)
@@ -104,27 +104,27 @@ class ImaginedActorCritic(ActorCritic):
             advantages = jax.lax.stop_gradient(targets - trained.critic.mean(visited))
             advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
             size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
-            drives, spreads = trained.drive(visited)
-            drives = only_legal(controls, drives, rollout.legal)
-            if amounts := controls.continuous:
-                total += saturation(drives[..., :amounts])
-                total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(spreads[..., :amounts]))
+            outputs, stds = trained.distribution(visited)
+            outputs = only_legal(controls, outputs, rollout.legal)
+            if continuous := controls.continuous:
+                total += saturation(outputs[..., :continuous])
+                total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(stds[..., :continuous]))
             if controls.continuous and not through_rollout:
-                arrived, taken = step_on(
-                    model, trained, rollout.origins, rollout.last_actions, rollout.legal, action_noise, latent_noise
+                following, taken = step_on(
+                    model, trained, rollout.beliefs, rollout.last_actions, rollout.legal, action_noise, latent_noise
                 )
-                features = model.dynamics.features(arrived)
+                features = model.dynamics.features(following)
                 reward, discount = outcomes(model, visited, taken, features, settings.discount)
                 total -= jnp.mean(weights * (reward + discount * self.critic.mean(features)))
             for group in controls.groups:
-                logs = jax.nn.log_softmax(drives[..., group])
+                logs = jax.nn.log_softmax(outputs[..., group])
                 taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
                 entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
                 total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
             return total, {
                 "loss/value": critic_loss,
                 "behaviour/imagined_return": value,
-                "behaviour/noise": spreads.mean(),
+                "behaviour/noise": stds.mean(),
             }
 
         gradients: tuple[ImaginedActorCritic, Metrics] = jax.grad(objective, has_aux=True)(self)

@@ -31,18 +31,18 @@ def _barrier(mean_log: Float[Array, "*batch"]) -> Float[Array, "*batch"]:
     return _BARRIER_SHARE * (mean_log - jax.lax.stop_gradient(mean_log))
 
 
-class Moves(NamedTuple):
+class Decisions(NamedTuple):
     """Runs of consecutive decisions, each with what it was made from."""
 
-    readings: Float[Array, "time batch readings"]
+    observations: Float[Array, "time batch observations"]
     last_action: Float[Array, "time batch action"]
     is_first: Bool[Array, "time batch"]
     legal: Bool[Array, "time batch options"] | None
     action: Float[Array, "time batch action"]
 
 
-class Judged(NamedTuple):
-    moves: Moves
+class Rollout(NamedTuple):
+    decisions: Decisions
     memory: Float[Array, "time batch memory"]
     """As the acting policy had it before each decision."""
     log_likelihood: Float[Array, "time batch"]
@@ -53,7 +53,7 @@ class Judged(NamedTuple):
 
 
 class ActorCritic(eqx.Module):
-    """Both read the readings, and the memory that they share if there is one."""
+    """Both read the observations, and the memory that they share if there is one."""
 
     memory: GRU | None = stored("memory")
     actor: MLP = stored("actor")
@@ -62,78 +62,77 @@ class ActorCritic(eqx.Module):
     controls: Controls = static()
     memory_size: int = static()
 
-    def __init__(self, rng: np.random.Generator, readings: int, controls: Controls, settings: Settings) -> None:
+    def __init__(self, rng: np.random.Generator, observations: int, controls: Controls, settings: Settings) -> None:
         self.controls, self.memory_size = controls, settings.model.memory_size * settings.on_policy.recurrent
-        self.memory = GRU(rng, readings + controls.size, self.memory_size) if self.memory_size else None
-        sizes = [
-            readings + self.memory_size + controls.size * bool(controls.max_change),
-            *[settings.model.hidden_size] * 2,
-        ]
+        self.memory = GRU(rng, observations + controls.size, self.memory_size) if self.memory_size else None
+        inputs = observations + self.memory_size + (controls.size if controls.max_change else 0)
+        sizes = [inputs, settings.model.hidden_size, settings.model.hidden_size]
         self.actor, self.critic = perceptron(rng, [*sizes, controls.size], 0.01), perceptron(rng, [*sizes, 1], 0.01)
         self.log_std = filled((controls.continuous,), math.log(_FIRST_STD)) if controls.continuous else None
 
     def remembered(
-        self, memory: Float[Array, "batch memory"], readings: Array, last: Actions, is_first: Bool[Array, " batch"]
+        self, memory: Float[Array, "batch memory"], observations: Array, last: Actions, is_first: Bool[Array, " batch"]
     ) -> Float[Array, "batch memory"]:
         if self.memory is None:
             return memory
-        return self.memory(select_rows(is_first, jnp.zeros_like(memory), memory), jnp.concatenate([readings, last], -1))
+        memory = select_rows(is_first, jnp.zeros_like(memory), memory)
+        return self.memory(memory, jnp.concatenate([observations, last], -1))
 
-    def memories(self, start: Float[Array, "batch memory"], moves: Moves) -> Float[Array, "time batch memory"]:
+    def memories(self, start: Float[Array, "batch memory"], decisions: Decisions) -> Float[Array, "time batch memory"]:
         """After each row."""
         if self.memory is None:
-            return jnp.zeros((*moves.is_first.shape, 0))
-        return jax.lax.scan(lambda memory, row: (self.remembered(memory, *row),) * 2, start, moves[:3])[1]
+            return jnp.zeros((*decisions.is_first.shape, 0))
+        return jax.lax.scan(lambda memory, row: (self.remembered(memory, *row),) * 2, start, decisions[:3])[1]
 
-    def features(self, readings: Array, memory: Array, last: Actions) -> Features:
+    def features(self, observations: Array, memory: Array, last: Actions) -> Features:
         """Where an actuator's rate is limited, its position is part of the state."""
-        return jnp.concatenate([readings, *[memory] * bool(self.memory), *[last] * bool(self.controls.max_change)], -1)
+        position = [last] if self.controls.max_change else []
+        return jnp.concatenate([observations, memory, *position] if self.memory else [observations, *position], -1)
 
     def action(self, features: Features, legal: Legal, noise: Actions | None) -> Actions:
         """A sample. With no noise, it is the likeliest."""
-        drive = only_legal(self.controls, self.actor(features), legal)
-        noise = jnp.zeros_like(drive) if noise is None else noise
+        outputs = only_legal(self.controls, self.actor(features), legal)
+        noise = jnp.zeros_like(outputs) if noise is None else noise
 
-        def amounts(mean: Array, noise: Array) -> Array:
+        def continuous(mean: Array, noise: Array) -> Array:
             return jnp.clip(mean + jnp.exp(self._log_std) * noise, -1, 1)
 
-        return by_kind(self.controls, amounts, sample_one_hot, drive, noise)
+        return by_kind(self.controls, continuous, sample_one_hot, outputs, noise)
 
-    def judge(self, memories: Array, moves: Moves) -> tuple[Numbers, Numbers, Numbers]:
+    def evaluate(self, memories: Array, decisions: Decisions) -> tuple[Numbers, Numbers, Numbers]:
         """Each action's log-likelihood, the entropy of the choices, and the value in the critic's units."""
-        controls, features = self.controls, self.features(moves.readings, memories, moves.last_action)
-        drive, likelihood = only_legal(controls, self.actor(features), moves.legal), jnp.zeros(moves.is_first.shape)
-        entropy = likelihood
+        controls, features = self.controls, self.features(decisions.observations, memories, decisions.last_action)
+        outputs = only_legal(controls, self.actor(features), decisions.legal)
+        entropy = likelihood = jnp.zeros(decisions.is_first.shape)
         for group in controls.groups:
-            logs = jax.nn.log_softmax(drive[..., group])
-            likelihood += jnp.sum(logs * moves.action[..., group], axis=-1)
+            logs = jax.nn.log_softmax(outputs[..., group])
+            likelihood += jnp.sum(logs * decisions.action[..., group], axis=-1)
             entropy -= jnp.sum(jnp.exp(logs) * logs, axis=-1)
-            is_legal = jnp.ones_like(logs, bool) if moves.legal is None else moves.legal[..., group]
+            is_legal = jnp.ones_like(logs, bool) if decisions.legal is None else decisions.legal[..., group]
             entropy += _barrier(jnp.sum(logs * is_legal, axis=-1) / jnp.maximum(is_legal.sum(axis=-1), 1))
         if count := controls.continuous:
-            last, reach = moves.last_action[..., :count], jnp.array(controls.max_change or 2.0)
+            last, reach = decisions.last_action[..., :count], jnp.array(controls.max_change or 2.0)
             bounds = jnp.maximum(last - reach, -1), jnp.minimum(last + reach, 1)
-            logs = clipped_log_likelihood(moves.action[..., :count], drive[..., :count], self._log_std, *bounds)
+            logs = clipped_log_likelihood(decisions.action[..., :count], outputs[..., :count], self._log_std, *bounds)
             likelihood += logs.sum(axis=-1)
         return likelihood, entropy, self.critic(features)[..., 0]
 
-    def loss(self, posterior_batch: Judged, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
-        likelihood, entropy, value = self.judge(
-            self.memories(posterior_batch.memory[0], posterior_batch.moves), posterior_batch.moves
-        )
+    def loss(self, rollout: Rollout, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
+        memories = self.memories(rollout.memory[0], rollout.decisions)
+        likelihood, entropy, value = self.evaluate(memories, rollout.decisions)
         # Rows that do not count may hold any action, an illegal one too.
-        change = jnp.where(posterior_batch.counts, likelihood - posterior_batch.log_likelihood, 0)
+        change = jnp.where(rollout.counts, likelihood - rollout.log_likelihood, 0)
         ratio, bound = jnp.exp(jnp.minimum(change, _LARGEST_LOG_RATIO)), settings.on_policy.clip_ratio
-        gain = ratio * posterior_batch.advantage
+        gain = ratio * rollout.advantage
         if bound:
-            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - bound, 1 + bound) * posterior_batch.advantage)
+            gain = jnp.minimum(gain, jnp.clip(ratio, 1 - bound, 1 + bound) * rollout.advantage)
         terms = {
             "loss/policy": -gain,
-            "loss/value": (value - posterior_batch.value) ** 2,
+            "loss/value": (value - rollout.value) ** 2,
             "policy/divergence": ratio - 1 - change,
         }
         terms |= {"policy/entropy": entropy} if self.controls.choices else {}
-        metrics = {name: masked_mean(each, posterior_batch.counts) for name, each in terms.items()}
+        metrics = {name: masked_mean(each, rollout.counts) for name, each in terms.items()}
         total = metrics["loss/policy"] + _VALUE_WEIGHT * metrics["loss/value"]
         total -= settings.on_policy.entropy_weight * metrics.get("policy/entropy", 0)
         return total, metrics | ({"policy/std": jnp.exp(self._log_std).mean()} if self.controls.continuous else {})
@@ -156,8 +155,8 @@ class ValueScale(eqx.Module):
 
     def updated(self, returns: Numbers, counts: Bool[Array, "*batch"], rate: Float[Array, ""]) -> "ValueScale":
         shift = masked_mean(returns, counts) - self.mean
-        spread = masked_mean((returns - self.mean - shift) ** 2, counts)
-        return ValueScale(self.mean + rate * shift, (1 - rate) * (self.variance + rate * shift**2) + rate * spread)
+        std = masked_mean((returns - self.mean - shift) ** 2, counts)
+        return ValueScale(self.mean + rate * shift, (1 - rate) * (self.variance + rate * shift**2) + rate * std)
 
     def converted(self, networks: ActorCritic, before: "ValueScale") -> ActorCritic:
         """The networks whose values are in these units what they were in those."""

@@ -22,7 +22,7 @@ from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
 from reverie.ops.controls import Actions, within_reach
 from reverie.optim.optimiser import Optimiser, OptimiserState
-from reverie.settings import BehaviourSettings
+from reverie.settings import ActorCriticSettings
 
 # Older features come from a model that has moved on.
 _BATCHES_KEPT = 32
@@ -50,9 +50,9 @@ class ReplayedActorCritic(ActorCritic):
             MLP(rng, [features + controls.size, width, width, 1], "normed_silu", output_scale=0.1) for _ in range(2)
         )
 
-    def drive(self, features: Features) -> tuple[Actions, Actions]:
-        drive = self.actor(features)
-        return drive, jnp.full_like(drive, _NOISE)
+    def distribution(self, features: Features) -> tuple[Actions, Actions]:
+        outputs = self.actor(features)
+        return outputs, jnp.full_like(outputs, _NOISE)
 
     def value(self, features: Features, last: Actions) -> Numbers:
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
@@ -60,7 +60,7 @@ class ReplayedActorCritic(ActorCritic):
     def first_carry(self, features: int, rows: int) -> LatentBuffer:
         return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size)
 
-    def log_value_error(self, posterior_batch: PosteriorBatch, settings: BehaviourSettings) -> Float[Array, ""]:
+    def log_value_error(self, posterior_batch: PosteriorBatch, settings: ActorCriticSettings) -> Float[Array, ""]:
         """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
         fresh = transitions_in(posterior_batch, self.controls, settings)
         errors = self._errors(fresh, jnp.zeros_like(fresh.action))
@@ -73,37 +73,37 @@ class ReplayedActorCritic(ActorCritic):
         posterior_batch: PosteriorBatch,
         carry: LatentBuffer,
         key: PRNGKeyArray,
-        settings: BehaviourSettings,
+        settings: ActorCriticSettings,
     ) -> tuple[ActorCritic, OptimiserState, Metrics, LatentBuffer]:
-        pool = carry.with_more(transitions_in(posterior_batch, self.controls, settings))
+        buffer = carry.with_more(transitions_in(posterior_batch, self.controls, settings))
         row_key, noise_key = jax.random.split(key)
-        rows = pool.drawn(row_key, (settings.lessons, settings.lesson_size))
+        rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = _NOISE * jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
 
         def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
-            transitions = jax.tree.map(lambda each: each[drawn[0]], pool.transitions)
+            transitions = jax.tree.map(lambda each: each[drawn[0]], buffer.transitions)
             gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(learner[0], transitions, drawn[1])
-            behaviour, moments, norm = optimiser.step(learner[0], gradients, learner[1])
-            return (behaviour, moments), metrics | {"behaviour/gradient_norm": norm}
+            actor_critic, moments, norm = optimiser.step(learner[0], gradients, learner[1])
+            return (actor_critic, moments), metrics | {"behaviour/gradient_norm": norm}
 
-        (behaviour, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
-        return behaviour, moments, jax.tree.map(jnp.mean, metrics), pool
+        (actor_critic, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
+        return actor_critic, moments, jax.tree.map(jnp.mean, metrics), buffer
 
     def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
         """The actor's part needs no importance weights, as it depends on no outcome."""
         error = jnp.mean(transitions.importance * self._errors(transitions, noise[0]))
-        drive = self.actor(transitions.features)
-        action = within_reach(self.controls, jnp.tanh(drive + noise[1]), transitions.last_action)
+        outputs = self.actor(transitions.features)
+        action = within_reach(self.controls, jnp.tanh(outputs + noise[1]), transitions.last_action)
         value = jax.lax.stop_gradient(self)._values(transitions.features, action).mean()
-        return error - value / _VALUE_UNIT + saturation(drive), {"loss/value": error, "behaviour/value": value}
+        return error - value / _VALUE_UNIT + saturation(outputs), {"loss/value": error, "behaviour/value": value}
 
     def _errors(self, transitions: Transitions, noise: Float[Array, "rows action"]) -> Float[Array, " rows"]:
         """Squared, and in the critics' own unit."""
-        frozen, arrival = jax.lax.stop_gradient((self, transitions.arrival))
+        frozen, next_features = jax.lax.stop_gradient((self, transitions.next_features))
         wanted = jnp.clip(
-            frozen.action(arrival) + jnp.clip(noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE), -1, 1
+            frozen.action(next_features) + jnp.clip(noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE), -1, 1
         )
-        later = frozen._values(arrival, within_reach(self.controls, wanted, transitions.arrival_action))
+        later = frozen._values(next_features, within_reach(self.controls, wanted, transitions.next_last_action))
         later = (1 - _PESSIMISM) * later.mean(axis=0) + _PESSIMISM * later.min(axis=0)
         errors = (
             self._values(transitions.features, transitions.action) - transitions.reward - transitions.discount * later

@@ -18,10 +18,10 @@ _Origin = tuple[Belief, Actions, Legal]
 
 
 class Rollout(NamedTuple):
-    origins: Belief
+    beliefs: Belief
     last_actions: Float[Array, "time batch action"]
     legal: Legal
-    """The mask at each origin."""
+    """The mask at each belief."""
     actions: Float[Array, "time batch action"]
     features: Float[Array, "time batch features"]
     """What each action leads to."""
@@ -38,7 +38,7 @@ def outcomes(
 
 def roll_out(
     model: WorldModel,
-    behaviour: ActorCritic,
+    actor_critic: ActorCritic,
     starts: Belief,
     last: Float[Array, "batch action"],
     legal: Legal,
@@ -48,9 +48,9 @@ def roll_out(
     """`legal` is the real mask at the starts. Later steps keep to the one that the model predicts."""
 
     def advance(origin: _Origin, noise: tuple[Array, Array]) -> tuple[_Origin, Rollout]:
-        belief, action = step_on(model, behaviour, *origin, *noise)
+        belief, action = step_on(model, actor_critic, *origin, *noise)
         features = model.dynamics.features(belief)
-        mask = None if legal is None else predicted_mask(model, behaviour.controls, features)
+        mask = None if legal is None else predicted_mask(model, actor_critic.controls, features)
         return (belief, action, mask), Rollout(*origin, action, features)
 
     rollout: Rollout = scan_keeping_products(advance, (starts, last, legal), (action_noise, latent_noise))
@@ -59,17 +59,17 @@ def roll_out(
 
 def step_on(
     model: WorldModel,
-    behaviour: ActorCritic,
+    actor_critic: ActorCritic,
     belief: Belief,
     last: Actions,
     legal: Legal,
     action_noise: Actions,
     latent_noise: Array,
 ) -> tuple[Belief, Actions]:
-    drive, spread = behaviour.drive(jax.lax.stop_gradient(model.dynamics.features(belief)))
-    drive = only_legal(behaviour.controls, drive, legal)
+    outputs, std = actor_critic.distribution(jax.lax.stop_gradient(model.dynamics.features(belief)))
+    outputs = only_legal(actor_critic.controls, outputs, legal)
     wanted = by_kind(
-        behaviour.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, drive, spread * action_noise
+        actor_critic.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, outputs, std * action_noise
     )
-    action = within_reach(behaviour.controls, wanted, last)
+    action = within_reach(actor_critic.controls, wanted, last)
     return model.dynamics.predict(belief, action, latent_noise), action

@@ -29,9 +29,9 @@ Critics = tuple[MLP, ...]
 _LEAST_STD, _MOST_STD = 0.01, 2.0
 _VALUE_UNIT = 0.3
 # In standard deviations of the reward. Its logarithm moves so many times as fast as a weight.
-_FIRST_TEMPERATURE, _TEMPERATURE_PACE = 0.1, 5.0
+_FIRST_TEMPERATURE, _TEMPERATURE_RATE = 0.1, 5.0
 # For each continuous value, and as a share of the most that each choice can have.
-_AMOUNT_ENTROPY, _CHOICE_ENTROPY = -1.0, 0.3
+_CONTINUOUS_ENTROPY, _DISCRETE_ENTROPY = -1.0, 0.3
 
 
 class SoftActorCritic(eqx.Module):
@@ -55,7 +55,7 @@ class SoftActorCritic(eqx.Module):
 
     @property
     def temperature(self) -> Float[Array, ""]:
-        return _FIRST_TEMPERATURE * jnp.exp(_TEMPERATURE_PACE * self.log_temperature)
+        return _FIRST_TEMPERATURE * jnp.exp(_TEMPERATURE_RATE * self.log_temperature)
 
     def wanted_entropy(self, legal: Legal) -> Numbers | float:
         """Only legal options count. A target that they cannot reach would raise the temperature without end."""
@@ -63,27 +63,27 @@ class SoftActorCritic(eqx.Module):
         if legal is not None:
             even = only_legal(self.controls, jnp.zeros(legal.shape), legal)
             most = sum(jax.nn.logsumexp(even[..., group], axis=-1) for group in self.controls.groups)
-        return _AMOUNT_ENTROPY * self.controls.continuous + _CHOICE_ENTROPY * most
+        return _CONTINUOUS_ENTROPY * self.controls.continuous + _DISCRETE_ENTROPY * most
 
     def action(self, inputs: Inputs, legal: Legal, noise: Actions) -> Actions:
         """A sample. With no noise, it is the likeliest."""
-        drive, std = self._drive(inputs, legal)
-        noise *= jnp.concatenate([std, jnp.ones_like(drive[..., self.controls.continuous :])], axis=-1)
-        return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, drive, noise)
+        outputs, std = self._distribution(inputs, legal)
+        noise *= jnp.concatenate([std, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
+        return by_kind(self.controls, lambda mean, noise: jnp.tanh(mean + noise), sample_one_hot, outputs, noise)
 
     def tried(self, inputs: Inputs, last: Actions, legal: Legal, noise: Actions) -> tuple[Actions, Numbers]:
         """Sampled continuous values with the chances of each choice; and an estimate of the policy's entropy."""
-        (drive, std), amounts = self._drive(inputs, legal), self.controls.continuous
-        before = drive[..., :amounts] + std * noise[..., :amounts]
+        (outputs, std), continuous = self._distribution(inputs, legal), self.controls.continuous
+        before = outputs[..., :continuous] + std * noise[..., :continuous]
         log_slope = 2 * (math.log(2) - before - jax.nn.softplus(-2 * before))
         entropy = jnp.sum(jnp.log(std) + 0.5 * math.log(2 * math.pi * math.e) + log_slope, axis=-1)
-        logs = [jax.nn.log_softmax(drive[..., group]) for group in self.controls.groups]
+        logs = [jax.nn.log_softmax(outputs[..., group]) for group in self.controls.groups]
         entropy -= sum(jnp.sum(jnp.exp(each) * each, axis=-1) for each in logs)
         return within_reach(self.controls, jnp.concatenate([jnp.tanh(before), *map(jnp.exp, logs)], -1), last), entropy
 
     def values(self, critics: Critics, inputs: Inputs, actions: Actions) -> Float[Array, "critics *batch"]:
-        amounts, shares = jnp.split(actions, [self.controls.continuous], axis=-1)
-        read = jnp.concatenate([inputs[..., -self.critic_inputs :], amounts], axis=-1)
+        continuous, shares = jnp.split(actions, [self.controls.continuous], axis=-1)
+        read = jnp.concatenate([inputs[..., -self.critic_inputs :], continuous], axis=-1)
         outputs = jnp.stack([critic(read) for critic in critics])
         return _VALUE_UNIT * (outputs[..., 0] + jnp.sum(outputs[..., 1:] * shares, axis=-1))
 
@@ -94,12 +94,11 @@ class SoftActorCritic(eqx.Module):
         frozen = jax.lax.stop_gradient(self)
         price = (1 - discount) * frozen.temperature
         action, entropy = frozen.tried(
-            transitions.arrival, transitions.arrival_action, transitions.arrival_legal, noise[0]
+            transitions.next_features, transitions.next_last_action, transitions.next_legal, noise[0]
         )
         # Less what the entropy should be, so that values do not drift with the temperature.
-        later = frozen.values(targets, transitions.arrival, action).min(axis=0) + price * (
-            entropy - self.wanted_entropy(transitions.arrival_legal)
-        )
+        bonus = price * (entropy - self.wanted_entropy(transitions.next_legal))
+        later = frozen.values(targets, transitions.next_features, action).min(axis=0) + bonus
         errors = self.values(self.critics, transitions.features, transitions.action)
         error = jnp.mean(((errors - transitions.reward - transitions.discount * later) / _VALUE_UNIT) ** 2)
 
@@ -112,40 +111,39 @@ class SoftActorCritic(eqx.Module):
         total = error - (value + price * entropy) / _VALUE_UNIT + tuning / self.controls.size
         return total, metrics | {"behaviour/temperature": frozen.temperature}
 
-    def _drive(self, inputs: Inputs, legal: Legal) -> tuple[Actions, Float[Array, "*batch amounts"]]:
-        drive, raw = jnp.split(self.actor(inputs[..., : self.actor_inputs]), [self.controls.size], axis=-1)
-        return only_legal(self.controls, drive, legal), _LEAST_STD * (_MOST_STD / _LEAST_STD) ** jax.nn.sigmoid(
-            raw + 1.5
-        )
+    def _distribution(self, inputs: Inputs, legal: Legal) -> tuple[Actions, Float[Array, "*batch continuous"]]:
+        outputs, raw = jnp.split(self.actor(inputs[..., : self.actor_inputs]), [self.controls.size], axis=-1)
+        std = _LEAST_STD * (_MOST_STD / _LEAST_STD) ** jax.nn.sigmoid(raw + 1.5)
+        return only_legal(self.controls, outputs, legal), std
 
 
-class Pupil(NamedTuple):
-    behaviour: SoftActorCritic
+class SoftState(NamedTuple):
+    actor_critic: SoftActorCritic
     targets: Critics
     moments: OptimiserState
 
 
-def after_lessons(
-    pupil: Pupil, optimiser: Optimiser, pool: LatentBuffer, key: PRNGKeyArray, settings: Settings, is_due: Array
-) -> tuple[Pupil, Metrics]:
-    """When they are not due, one lesson is only measured."""
-    lessons, size, discount = settings.behaviour.lessons, settings.behaviour.lesson_size, settings.behaviour.discount
+def update_soft(
+    soft: SoftState, optimiser: Optimiser, buffer: LatentBuffer, key: PRNGKeyArray, settings: Settings, is_due: Array
+) -> tuple[SoftState, Metrics]:
+    """Several gradient steps. When none is due, the loss is only measured."""
+    steps, size = settings.actor_critic.lessons, settings.actor_critic.lesson_size
     row_key, noise_key = jax.random.split(key)
-    rows = pool.drawn(row_key, (lessons, size))
-    noise = jax.random.normal(noise_key, (lessons, 2, size, pupil.behaviour.controls.size))
+    rows = buffer.drawn(row_key, (steps, size))
+    noise = jax.random.normal(noise_key, (steps, 2, size, soft.actor_critic.controls.size))
 
-    def loss(behaviour: SoftActorCritic, targets: Critics, rows: Array, noise: Array) -> tuple[Array, Metrics]:
-        return behaviour.loss(targets, jax.tree.map(lambda each: each[rows], pool.transitions), noise, discount)
+    def loss(actor_critic: SoftActorCritic, targets: Critics, rows: Array, noise: Array) -> tuple[Array, Metrics]:
+        transitions = jax.tree.map(lambda each: each[rows], buffer.transitions)
+        return actor_critic.loss(targets, transitions, noise, settings.actor_critic.discount)
 
-    def learn(pupil: Pupil, drawn: tuple[Array, Array]) -> tuple[Pupil, Metrics]:
-        gradients, metrics = jax.grad(loss, has_aux=True)(pupil.behaviour, pupil.targets, *drawn)
-        behaviour, moments, _ = optimiser.step(pupil.behaviour, gradients, pupil.moments)
-        targets = optax.incremental_update(behaviour.critics, pupil.targets, settings.trial.target_rate)
-        return Pupil(behaviour, targets, moments), metrics
+    def learn(soft: SoftState, drawn: tuple[Array, Array]) -> tuple[SoftState, Metrics]:
+        gradients, metrics = jax.grad(loss, has_aux=True)(soft.actor_critic, soft.targets, *drawn)
+        actor_critic, moments, _ = optimiser.step(soft.actor_critic, gradients, soft.moments)
+        targets = optax.incremental_update(actor_critic.critics, soft.targets, settings.trial.target_rate)
+        return SoftState(actor_critic, targets, moments), metrics
 
-    def study() -> tuple[Pupil, Metrics]:
-        taught, metrics = jax.lax.scan(learn, pupil, (rows, noise))
-        return taught, jax.tree.map(jnp.mean, metrics)
+    def learn_all() -> tuple[SoftState, Metrics]:
+        learned, metrics = jax.lax.scan(learn, soft, (rows, noise))
+        return learned, jax.tree.map(jnp.mean, metrics)
 
-    result: tuple[Pupil, Metrics] = jax.lax.cond(is_due, study, lambda: (pupil, loss(*pupil[:2], rows[0], noise[0])[1]))
-    return result
+    return jax.lax.cond(is_due, learn_all, lambda: (soft, loss(*soft[:2], rows[0], noise[0])[1]))

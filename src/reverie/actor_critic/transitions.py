@@ -1,4 +1,4 @@
-"""Real transitions between a model's beliefs, and a pool of the latest."""
+"""Real transitions between a model's beliefs, and a buffer of the latest."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.actor_critic.base import normalised_steps
 from reverie.core import Controls
-from reverie.models.world_model import PosteriorBatch, foreseeable, merge_time, split_time
+from reverie.models.world_model import PosteriorBatch, merge_time, predictable, split_time
 from reverie.nn.layers import filled
 from reverie.ops.controls import last_action
 from reverie.ops.returns import returns_ahead
-from reverie.settings import BehaviourSettings
+from reverie.settings import ActorCriticSettings
 
 _ENDING_WEIGHT = 0.03
 
@@ -23,15 +23,15 @@ class Transitions(NamedTuple):
     last_action: Float[Array, "rows action"]
     action: Float[Array, "rows action"]
     reward: Float[Array, " rows"]
-    """Discounted and summed until the arrival, which is several decisions on."""
+    """Discounted and summed up to the next features, which are several decisions on."""
     discount: Float[Array, " rows"]
-    arrival: Float[Array, "rows features"]
-    arrival_action: Float[Array, "rows action"]
+    next_features: Float[Array, "rows features"]
+    next_last_action: Float[Array, "rows action"]
     weight: Float[Array, " rows"]
     importance: Float[Array, " rows"]
-    """A pool draws by `weight`, so rare rewards are seen often. This weighs their errors, so values stay unbiased."""
+    """A buffer draws by `weight`, so rare rewards are seen often. This weighs their errors, so values stay unbiased."""
     legal: Bool[Array, "rows action"] | None = None
-    arrival_legal: Bool[Array, "rows action"] | None = None
+    next_legal: Bool[Array, "rows action"] | None = None
 
 
 class LatentBuffer(NamedTuple):
@@ -45,8 +45,8 @@ class LatentBuffer(NamedTuple):
         sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), (), ()]
         blank = Transitions(*(filled((rows, *size)) for size in sizes))
         if masks_moves:
-            legal, arrival_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
-            blank = blank._replace(legal=legal, arrival_legal=arrival_legal)
+            legal, next_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
+            blank = blank._replace(legal=legal, next_legal=next_legal)
         return LatentBuffer(blank, jax.device_put(np.int32(0)))
 
     def with_more(self, fresh: Transitions) -> "LatentBuffer":
@@ -63,7 +63,7 @@ class LatentBuffer(NamedTuple):
 def transitions_in(
     posterior_batch: PosteriorBatch,
     controls: Controls,
-    settings: BehaviourSettings,
+    settings: ActorCriticSettings,
     kept: Float[Array, "time batch kept"] | None = None,
 ) -> Transitions:
     """One from each row but a window's last, and none across a reset. Those near an end are shorter.
@@ -71,39 +71,47 @@ def transitions_in(
     They hold the beliefs' features, or else what is `kept` of each row.
     """
     model, (steps, mask) = posterior_batch.model, jax.tree.map(jnp.asarray, posterior_batch.batch)
-    features, follows = model.dynamics.features(posterior_batch.posteriors.likeliest), foreseeable(steps, mask)[1:]
+    features, follows = model.dynamics.features(posterior_batch.posteriors.likeliest), predictable(steps, mask)[1:]
     rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
     before, continuation = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
     rewards, discounts = normalised_steps(model, before, steps.action[1:], rewards, continuation, settings.discount)
     longest = max(settings.return_steps, settings.steady_return_steps)
     reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
-    arrival = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
+    later = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
     weight = posterior_batch.start_weights[:-1] * follows
     importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
-    moves = Transitions(
-        kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[arrival], last[arrival], weight, importance
+    transitions = Transitions(
+        kept[:-1],
+        last[:-1],
+        steps.action[1:],
+        reward,
+        discount,
+        kept[later],
+        last[later],
+        weight,
+        importance,
     )
     if steps.legal_moves is not None:
-        moves = moves._replace(legal=steps.legal_moves[:-1], arrival_legal=steps.legal_moves[arrival])
-    return Transitions(*merge_time(moves))
+        transitions = transitions._replace(legal=steps.legal_moves[:-1], next_legal=steps.legal_moves[later])
+    return Transitions(*merge_time(transitions))
 
 
-def with_endings(moves: Transitions, batch: int) -> Transitions:
+def with_endings(transitions: Transitions, batch: int) -> Transitions:
     """Where a run of transitions is cut off, adds a very light one whose value is the average, for any action.
 
     No real one starts there, so a belief that can tell such rows from others could otherwise get any value at all.
     """
-    moves = split_time(moves, len(moves.weight) // batch)
-    padded = jax.tree.map(lambda each: jnp.concatenate([each, jnp.zeros_like(each[:1])]), moves)
-    endings = moves._replace(
-        features=moves.arrival,
-        last_action=moves.arrival_action,
-        legal=moves.arrival_legal,
-        action=jnp.roll(moves.action, (1, 1), (0, 1)),
-        reward=jnp.zeros_like(moves.reward),
-        discount=jnp.zeros_like(moves.discount),
-        weight=_ENDING_WEIGHT * moves.weight * (moves.discount > 0),
+    transitions = split_time(transitions, len(transitions.weight) // batch)
+    padded = jax.tree.map(lambda each: jnp.concatenate([each, jnp.zeros_like(each[:1])]), transitions)
+    endings = transitions._replace(
+        features=transitions.next_features,
+        last_action=transitions.next_last_action,
+        legal=transitions.next_legal,
+        action=jnp.roll(transitions.action, (1, 1), (0, 1)),
+        reward=jnp.zeros_like(transitions.reward),
+        discount=jnp.zeros_like(transitions.discount),
+        weight=_ENDING_WEIGHT * transitions.weight * (transitions.discount > 0),
     )
     is_vacant = padded.weight[1:] == 0
 

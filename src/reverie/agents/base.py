@@ -13,7 +13,7 @@ from reverie.core import Batch, DataNeeds, Position, Spec, Step
 from reverie.errors import ReverieError
 from reverie.models.action_masks import legal_plans
 from reverie.models.dynamics import Belief
-from reverie.models.objectives.batches import Memory
+from reverie.models.objectives.batches import ModelCarry
 from reverie.models.world_model import WorldModel
 from reverie.nn.layout import Layout
 from reverie.ops.controls import Legal, best_legal, by_kind, likeliest, only_legal, within_reach
@@ -56,14 +56,14 @@ class Agent(ABC):
             learning.updates_per_episode,
             learning.updates_per_decision,
             early_updates=learning.early_updates if learning.updates_per_decision else 0,
-            explore_steps=self.settings.doubt.explore_steps,
-            newer_share=self.settings.doubt.newer_share,
+            explore_steps=self.settings.uncertainty.explore_steps,
+            newer_share=self.settings.uncertainty.newer_share,
         )
 
     @property
     def collecting(self) -> "Agent":
         """The agent that acts in training episodes, on the same state."""
-        if self.settings.behaviour.collect_with_planner:
+        if self.settings.actor_critic.collect_with_planner:
             return self
         return replace(self, settings=with_values(self.settings, {"planner": "policy"}))
 
@@ -73,7 +73,7 @@ class Agent(ABC):
 
     def first_update_carry(self, state: Any) -> Any:
         """What updates hand on to each other and no checkpoint holds."""
-        return Memory.first(self.world_model(state), self.settings)
+        return ModelCarry.first(self.world_model(state), self.settings)
 
     @abstractmethod
     def update(

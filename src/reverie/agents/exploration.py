@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.core import Step
-from reverie.settings import BehaviourSettings
+from reverie.settings import ActorCriticSettings
 
 # A search is so many times the exploration noise, and turns every few decisions.
 _SEARCH_SIZE, _SEARCH_SMOOTHING = 3.0, 0.8
@@ -16,10 +16,10 @@ _CALM = 0.125
 
 
 class Exploration(NamedTuple):
-    boldness: Float[Array, " envs"]
+    noise_scale: Float[Array, " envs"]
     """This episode's share of the exploration noise. Calm episodes reach states that noisy ones never would."""
-    drift: Float[Array, "envs action"]
-    """The last noise. Bold episodes keep more of it, as noise that cancels out never sets a heavy system swinging."""
+    noise: Float[Array, "envs action"]
+    """The last noise. Noisier episodes keep more of it, as white noise never sets a heavy system swinging."""
     reward: Float[Array, " envs"]
     unrewarded: Int[Array, " envs"]
     """Decisions in a row with the same poor reward."""
@@ -29,29 +29,29 @@ class Exploration(NamedTuple):
         return Exploration(jnp.zeros(envs), jnp.zeros((envs, actions)), jnp.zeros(envs), jnp.zeros(envs, int))
 
     def after(
-        self, step: Step, usual_reward: Float[Array, ""], key: PRNGKeyArray, settings: BehaviourSettings
+        self, step: Step, usual_reward: Float[Array, ""], key: PRNGKeyArray, settings: ActorCriticSettings
     ) -> tuple["Exploration", Float[Array, "2 envs action"]]:
         """With the noises for `Agent.execute`."""
         is_first, reward = jnp.asarray(step.is_first), jnp.asarray(step.reward)
         fresh = 2 * jax.random.uniform(jax.random.fold_in(key, 1), is_first.shape) ** 2
         # A steady positive reward may be for staying alive, and a steady 0 for staying at a goal.
         is_poor = (reward == self.reward) & (reward <= jnp.minimum(usual_reward, 0)) & ~is_first
-        boldness, unrewarded = jnp.where(is_first, fresh, self.boldness), jnp.where(is_poor, self.unrewarded + 1, 0)
-        moved = Exploration(boldness, self.drift, reward, unrewarded)
-        kept = jnp.where(is_first, 0, settings.exploration_smoothing * jnp.sqrt(boldness / 2))
+        noise_scale = jnp.where(is_first, fresh, self.noise_scale)
+        moved = Exploration(noise_scale, self.noise, reward, jnp.where(is_poor, self.unrewarded + 1, 0))
+        kept = jnp.where(is_first, 0, settings.exploration_smoothing * jnp.sqrt(noise_scale / 2))
         kept = jnp.where(moved.is_searching(settings), _SEARCH_SMOOTHING, kept)[:, None]
-        white, luck = jax.random.normal(key, (2, *self.drift.shape))
-        drift = kept * self.drift + jnp.sqrt(1 - kept**2) * white
-        return moved._replace(drift=drift), jnp.stack([drift, luck])
+        white, luck = jax.random.normal(key, (2, *self.noise.shape))
+        noise = kept * self.noise + jnp.sqrt(1 - kept**2) * white
+        return moved._replace(noise=noise), jnp.stack([noise, luck])
 
-    def is_searching(self, settings: BehaviourSettings) -> Bool[Array, " envs"]:
+    def is_searching(self, settings: ActorCriticSettings) -> Bool[Array, " envs"]:
         """The policy and the search take turns, so that the policy gets new places to try from."""
         has_turn = self.unrewarded // max(settings.search_after, 1) % 2 == 1
-        return has_turn & (self.boldness > _CALM) & bool(settings.search_after)
+        return has_turn & (self.noise_scale > _CALM) & bool(settings.search_after)
 
     def searched(
-        self, actions: Float[Array, "envs action"], noise_size: Float[Array, ""], settings: BehaviourSettings
+        self, actions: Float[Array, "envs action"], noise_size: Float[Array, ""], settings: ActorCriticSettings
     ) -> Float[Array, "envs action"]:
         """A policy that has found no reward tends to push against a limit, where noise on it changes little."""
         searches = self.is_searching(settings)[:, None] & (noise_size > 0)
-        return jnp.where(searches, _SEARCH_SIZE * noise_size * self.drift, actions)
+        return jnp.where(searches, _SEARCH_SIZE * noise_size * self.noise, actions)

@@ -24,7 +24,7 @@ from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
 from reverie.models.loss import weighted
-from reverie.models.objectives.batches import Memory, prepare_batch
+from reverie.models.objectives.batches import ModelCarry, prepare_batch
 from reverie.models.objectives.total import Loss, model_loss
 from reverie.models.predictions import predict_steps
 from reverie.models.world_model import Networks, WorldModel
@@ -53,7 +53,7 @@ class Carry(NamedTuple):
 
 
 class UpdateCarry(NamedTuple):
-    model: Memory
+    model: ModelCarry
     buffer: Any
     """The latest transitions, for an actor-critic that learns from replay."""
 
@@ -63,7 +63,7 @@ class GuidedAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         sizes = model.dynamics.feature_size, self.settings.model.hidden_size
-        actor_critic = ACTOR_CRITICS[self.settings.behaviour.policy_from](rng, *sizes, self.spec.controls)
+        actor_critic = ACTOR_CRITICS[self.settings.actor_critic.policy_from](rng, *sizes, self.spec.controls)
         moments = optimiser_for(self.settings).init(actor_critic)
         return State(model, first_optimiser(model, self.settings.learning), actor_critic, moments)
 
@@ -88,10 +88,10 @@ class GuidedAgent(Agent):
         def objective(networks: Networks) -> tuple[Metrics, Loss]:
             loss = model_loss(model.with_networks(networks), inputs, model_key, settings)
             terms = dict(loss.terms)
-            if isinstance(actor_critic, ReplayedActorCritic) and settings.behaviour.value_weight:
+            if isinstance(actor_critic, ReplayedActorCritic) and settings.actor_critic.value_weight:
                 # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
                 terms["value"] = actor_critic.log_value_error(
-                    inputs.with_posteriors(model, loss.posteriors), settings.behaviour
+                    inputs.with_posteriors(model, loss.posteriors), settings.actor_critic
                 )
             return weighted(terms, settings), loss
 
@@ -113,7 +113,7 @@ class GuidedAgent(Agent):
             learned.posterior_batch,
             carry.buffer,
             actor_critic_key,
-            settings.behaviour,
+            settings.actor_critic,
         )
         state_after = replace(state_after, actor_critic=actor_critic, actor_critic_optimiser=moments)
         return state_after, learned.metrics | metrics, UpdateCarry(learned.memory, buffer)
@@ -146,10 +146,10 @@ class GuidedAgent(Agent):
 
         # 3. While collecting, noise is added. After a long time with no reward, random actions take over for a while.
         usual_reward = model.while_exploring(-jnp.inf, model.statistics.reward.unscale(jnp.zeros(1))[0])
-        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.behaviour)
+        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
-        actions = exploration.searched(actions, noise_size, self.settings.behaviour)
-        actions = self.execute(actions, last, legal, noises, explore * exploration.boldness[:, None])
+        actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
+        actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions
 
     def world_model(self, state: State) -> WorldModel:
@@ -158,7 +158,7 @@ class GuidedAgent(Agent):
     def decide(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray
     ) -> Decision:
-        plan = self._plan_noise if self.settings.behaviour.plan_around_policy else self._plan_actions
+        plan = self._plan_noise if self.settings.actor_critic.plan_around_policy else self._plan_actions
         return plan(state, belief, warm, last, legal, key)
 
     def _acting_model(self, state: State) -> WorldModel:
@@ -169,7 +169,7 @@ class GuidedAgent(Agent):
     ) -> Decision:
         """A candidate is a sequence of actions, as in TD-MPC. The policy proposes some of them."""
         settings, (proposal_key, plan_key) = self.settings, jax.random.split(key)
-        shape = (settings.planner.horizon, settings.behaviour.policy_candidates, self.spec.action_size)
+        shape = (settings.planner.horizon, settings.actor_critic.policy_candidates, self.spec.action_size)
         proposals = _rollout(state, belief, last, legal, jax.random.normal(proposal_key, shape).at[:, 0].set(0)).actions
         make_legal = self.legal_along_means(state, belief, legal)
         search = self.planner.plan(
@@ -189,7 +189,7 @@ class GuidedAgent(Agent):
 
         So plans have feedback, which keeps an unstable system upright and the value where it was trained.
         """
-        settings = self.settings.behaviour
+        settings = self.settings.actor_critic
 
         def score(noise: Array, _: PRNGKeyArray) -> Array:
             imagined = _rollout(state, belief, last, legal, _NOISE_REACH * noise)
@@ -214,7 +214,7 @@ class GuidedAgent(Agent):
         next_features: Float[Array, "members horizon candidates features"] | None = None,
     ) -> Float[Array, " candidates"]:
         """The discounted rewards that the model predicts along its latent means, plus the value at the horizon."""
-        model, discount = state.model, self.settings.behaviour.discount
+        model, discount = state.model, self.settings.actor_critic.discount
         next_features = model.dynamics.next_features(belief, actions) if next_features is None else next_features
         before = model.dynamics.features_before(belief, next_features)
         steps = predict_steps(model, before, actions, next_features, self.settings.planner)

@@ -11,15 +11,15 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import normalised_steps, optimiser_for
-from reverie.actor_critic.soft import Critics, Inputs, Pupil, SoftActorCritic, after_lessons
+from reverie.actor_critic.soft import Critics, Inputs, SoftActorCritic, SoftState, update_soft
 from reverie.actor_critic.transitions import LatentBuffer, transitions_in, with_endings
 from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.learning import Learned, first_optimiser, learn_model
-from reverie.models.objectives.batches import Memory, prepare_batch
+from reverie.models.learning import ModelUpdate, first_optimiser, learn_model
+from reverie.models.objectives.batches import ModelCarry, prepare_batch
 from reverie.models.objectives.total import model_loss
 from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
@@ -38,7 +38,7 @@ _BATCHES_KEPT = 8
 class State(eqx.Module):
     model: WorldModel = stored("model")
     model_optimiser: OptimiserState = stored("model_optimiser")
-    behaviour: SoftActorCritic = stored("behaviour/weights")
+    actor_critic: SoftActorCritic = stored("behaviour/weights")
     targets: Critics = stored("targets/weights/critics")
     behaviour_optimiser: OptimiserState = stored("behaviour_optimiser")
 
@@ -49,8 +49,8 @@ class Carry(NamedTuple):
 
 
 class UpdateCarry(NamedTuple):
-    model: Memory
-    pool: LatentBuffer
+    model: ModelCarry
+    buffer: LatentBuffer
 
 
 @final
@@ -68,16 +68,16 @@ class MeldAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model, trial = build_world_model(rng, self.spec, self.settings), self.settings.trial
         sizes = self._size(model, trial.actor_input, False), self._size(model, trial.critic_input, True)
-        behaviour = SoftActorCritic(rng, *sizes, self.settings.model.hidden_size, self.spec.controls)
-        targets = jax.device_put(behaviour.critics, may_alias=False)
-        moments = optimiser_for(self.settings).init(behaviour)
-        return State(model, first_optimiser(model, self.settings.learning), behaviour, targets, moments)
+        actor_critic = SoftActorCritic(rng, *sizes, self.settings.model.hidden_size, self.spec.controls)
+        targets = jax.device_put(actor_critic.critics, may_alias=False)
+        moments = optimiser_for(self.settings).init(actor_critic)
+        return State(model, first_optimiser(model, self.settings.learning), actor_critic, targets, moments)
 
     def first_update_carry(self, state: State) -> UpdateCarry:
-        inputs = state.behaviour.actor_inputs + state.behaviour.critic_inputs * (not self._read_alike)
+        inputs = state.actor_critic.actor_inputs + state.actor_critic.critic_inputs * (not self._read_alike)
         rows = _BATCHES_KEPT * self.needs.window * self.settings.learning.batch_size
-        pool = LatentBuffer.empty(rows, inputs, self.spec.action_size, self.spec.masks_moves)
-        return UpdateCarry(super().first_update_carry(state), pool)
+        buffer = LatentBuffer.empty(rows, inputs, self.spec.action_size, self.spec.masks_moves)
+        return UpdateCarry(super().first_update_carry(state), buffer)
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry, position: Position
@@ -88,14 +88,14 @@ class MeldAgent(Agent):
             state, carry.model, batch, model_key, position, since
         )
         inputs = self._inputs(posterior_batch.model, posterior_batch.posteriors, posterior_batch.batch.steps)
-        returns = replace(settings.behaviour, steady_return_steps=1)
-        moves = transitions_in(posterior_batch, self.spec.controls, returns, inputs)
-        pool = carry.pool.with_more(with_endings(moves, posterior_batch.batch.mask.shape[1]))
+        returns = replace(settings.actor_critic, steady_return_steps=1)
+        transitions = transitions_in(posterior_batch, self.spec.controls, returns, inputs)
+        buffer = carry.buffer.with_more(with_endings(transitions, posterior_batch.batch.mask.shape[1]))
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.behaviour_optimiser.count, position))
-        pupil = Pupil(state.behaviour, state.targets, state.behaviour_optimiser)
+        soft = SoftState(state.actor_critic, state.targets, state.behaviour_optimiser)
         is_due = (since >= 0) & (since % settings.trial.policy_period == 0)
-        pupil, more = after_lessons(pupil, optimiser, pool, behaviour_key, settings, is_due)
-        return State(model, model_optimiser, *pupil), metrics | more, UpdateCarry(memory, pool)
+        soft, more = update_soft(soft, optimiser, buffer, behaviour_key, settings, is_due)
+        return State(model, model_optimiser, *soft), metrics | more, UpdateCarry(memory, buffer)
 
     def world_model(self, state: State) -> WorldModel:
         return state.model
@@ -119,7 +119,7 @@ class MeldAgent(Agent):
         warm = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
         if self.settings.planner.planner == "policy":
             inputs = self._view(model.lead, model.dynamics.of_lead(belief), step, trial.actor_input)
-            wanted = state.behaviour.action(inputs, legal, noises[2] * (0 if explore is None else explore))
+            wanted = state.actor_critic.action(inputs, legal, noises[2] * (0 if explore is None else explore))
         else:
             wanted, warm, _, _ = jax.vmap(partial(self.decide, state))(belief, warm, last, legal, keys[3:])
         return Carry(belief, warm), self.execute(wanted, last, legal, noises[:2], explore)
@@ -129,14 +129,14 @@ class MeldAgent(Agent):
     ) -> Decision:
         """The actor proposes, the model's rewards judge, and the critics stand in for all past the horizon."""
         settings, model, (proposal_key, plan_key) = self.settings, state.model, jax.random.split(key)
-        dynamics, behaviour = model.dynamics, state.behaviour
+        dynamics, actor_critic = model.dynamics, state.actor_critic
 
         def mask_at(features: Array) -> Legal:
             return None if legal is None else predicted_mask(model, self.spec.controls, features)
 
         def follow(now: tuple[Belief, Array, Legal], noise: Array) -> tuple[tuple[Belief, Array, Legal], Array]:
             origin, previous, mask = now
-            wanted = behaviour.action(self._inputs(model.lead, origin, None), mask, noise)
+            wanted = actor_critic.action(self._inputs(model.lead, origin, None), mask, noise)
             action = within_reach(self.spec.controls, wanted, previous)
             following = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
             return (following, action, mask_at(dynamics.lead.features(following))), action
@@ -148,13 +148,15 @@ class MeldAgent(Agent):
             before = dynamics.features_before(belief, next_features)
             steps = predict_steps(model, before, actions, next_features, settings.planner)
             steps_ahead = normalised_steps(
-                model, before, actions, steps.rewards + steps.bonus, steps.continuation, settings.behaviour.discount
+                model, before, actions, steps.rewards + steps.bonus, steps.continuation, settings.actor_critic.discount
             )
             inputs = self._inputs(model.lead, dynamics.of_lead(jax.tree.map(lambda each: each[-1], beliefs)), None)
-            then, _ = behaviour.tried(inputs, actions[-1], mask_at(next_features[0, -1]), jnp.zeros_like(actions[-1]))
-            return discounted_return(*steps_ahead, behaviour.values(behaviour.critics, inputs, then).mean(axis=0))
+            then, _ = actor_critic.tried(
+                inputs, actions[-1], mask_at(next_features[0, -1]), jnp.zeros_like(actions[-1])
+            )
+            return discounted_return(*steps_ahead, actor_critic.values(actor_critic.critics, inputs, then).mean(axis=0))
 
-        count = settings.behaviour.policy_candidates
+        count = settings.actor_critic.policy_candidates
         noise = jax.random.normal(proposal_key, (len(warm), count, len(last))).at[:, 0].set(0)
         _, proposals = jax.lax.scan(follow, repeated((dynamics.of_lead(belief), last, legal), count), noise)
         search = self.planner.plan(score, warm, last, plan_key, proposals, self.legal_along_means(state, belief, legal))
@@ -163,23 +165,23 @@ class MeldAgent(Agent):
     def _model_update(
         self,
         state: State,
-        memory: Memory,
+        memory: ModelCarry,
         batch: Batch,
         key: PRNGKeyArray,
         position: Position,
         since_pretraining: Array,
-    ) -> Learned:
+    ) -> ModelUpdate:
         trial = self.settings.trial
 
-        def learn() -> Learned:
+        def learn() -> ModelUpdate:
             return learn_model(state.model, state.model_optimiser, memory, batch, key, position, self.settings)
 
-        def only_filter() -> Learned:
+        def only_filter() -> ModelUpdate:
             model, inputs = prepare_batch(state.model, batch, memory, key, position, self.settings)
             loss = model_loss(model, inputs, key, self.settings)
             # Both branches must log the same names.
             metrics = dict.fromkeys(jax.eval_shape(lambda: learn().metrics), jnp.zeros(())) | loss.metrics
-            return Learned.of(model, state.model_optimiser, inputs, loss._replace(metrics=metrics))
+            return ModelUpdate.of(model, state.model_optimiser, inputs, loss._replace(metrics=metrics))
 
         if trial.model_period == 1 and not trial.freeze_model_after:
             return learn()

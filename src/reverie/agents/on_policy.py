@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.actor_critic.policy_gradient import ActorCritic, Judged, Moves, ValueScale
+from reverie.actor_critic.policy_gradient import ActorCritic, Decisions, Rollout, ValueScale
 from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.nn.layers import filled
@@ -92,7 +92,7 @@ class OnPolicyAgent(ModelFreeAgent):
         centred = rollout.advantage - masked_mean(rollout.advantage, counts)
         error = jnp.sqrt(masked_mean(centred**2, counts))
         rollout = rollout._replace(
-            moves=rollout.moves._replace(readings=normaliser(steps.observation)[:-1]),
+            decisions=rollout.decisions._replace(observations=normaliser(steps.observation)[:-1]),
             advantage=centred / (error + 1e-4 * scale.unit + _TINY),
             value=(rollout.value - scale.mean) / scale.unit,
         )
@@ -105,29 +105,29 @@ class OnPolicyAgent(ModelFreeAgent):
         networks, optimiser, metrics = self._optimise(networks, state.optimiser, rollout, key, position, share)
         return State(networks, normaliser, scale, peak, optimiser), metrics | {"value/mean": scale.mean}, carry
 
-    def estimate_advantages(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Judged, Memory]:
+    def estimate_advantages(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Rollout, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
-        behaviour, last = self.settings.behaviour, last_action(self.spec.controls, steps.action, steps.is_first)
+        actor_critic, last = self.settings.actor_critic, last_action(self.spec.controls, steps.action, steps.is_first)
         observations = state.normaliser(steps.observation)
-        moves = Moves(observations, last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0))
-        memories = state.networks.memories(memory, moves)
-        likelihood, _, values = state.networks.judge(memories, moves)
+        decisions = Decisions(observations, last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0))
+        memories = state.networks.memories(memory, decisions)
+        likelihood, _, values = state.networks.evaluate(memories, decisions)
         values, lengths = values * state.scale.unit + state.scale.mean, mask.sum(axis=0)
         counts = mask[1:] & ~steps.is_first[1:]
         if self.settings.on_policy.final_step == "skip":
             counts &= jnp.arange(len(counts))[:, None] < lengths - 2
-        discounts = behaviour.discount * ~steps.is_terminal[1:]
-        advantages = generalised_advantages(steps.reward[1:], discounts, values, counts, behaviour.return_lambda)
+        discounts = actor_critic.discount * ~steps.is_terminal[1:]
+        advantages = generalised_advantages(steps.reward[1:], discounts, values, counts, actor_critic.return_lambda)
         before = jnp.concatenate([memory[None], memories[:-1]])
-        moves = jax.tree.map(lambda each: each[:-1], moves)
-        rollout = Judged(moves, before[:-1], likelihood[:-1], advantages, advantages + values[:-1], counts)
+        decisions = jax.tree.map(lambda each: each[:-1], decisions)
+        rollout = Rollout(decisions, before[:-1], likelihood[:-1], advantages, advantages + values[:-1], counts)
         return rollout, before[jnp.maximum(lengths - 1, 0), jnp.arange(len(lengths))]
 
     def _optimise(
         self,
         networks: ActorCritic,
         moments: OptimiserState,
-        rollout: Judged,
+        rollout: Rollout,
         key: PRNGKeyArray,
         position: Position,
         share: Float[Array, ""],
@@ -161,7 +161,7 @@ class OnPolicyAgent(ModelFreeAgent):
         return networks, moments, jax.tree.map(jnp.mean, metrics) | histograms
 
 
-def _cut_into_sequences(rollout: Judged, length: int) -> Judged:
+def _cut_into_sequences(rollout: Rollout, length: int) -> Rollout:
     """The leading axes become [sequence, time]. The last sequences are padded with rows that do not count."""
 
     def cut(column: Array) -> Array:
@@ -169,4 +169,4 @@ def _cut_into_sequences(rollout: Judged, length: int) -> Judged:
         column = jnp.pad(column, [(0, pieces * length - time), *[(0, 0)] * (column.ndim - 1)])
         return column.reshape(pieces, length, batch, *rest).swapaxes(1, 2).reshape(pieces * batch, length, *rest)
 
-    return Judged(*jax.tree.map(cut, rollout))
+    return Rollout(*jax.tree.map(cut, rollout))

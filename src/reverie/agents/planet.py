@@ -13,10 +13,10 @@ from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import legal_plans
 from reverie.models.assembly import build_world_model
-from reverie.models.disagreement import aim
+from reverie.models.disagreement import reward_or_novelty
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, learn_model
-from reverie.models.objectives.batches import Memory
+from reverie.models.objectives.batches import ModelCarry
 from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
@@ -56,8 +56,8 @@ class PlanetAgent(Agent):
         return State(model, first_optimiser(model, self.settings.learning))
 
     def update(
-        self, state: State, batch: Batch, key: PRNGKeyArray, carry: Memory, position: Position
-    ) -> tuple[State, Metrics, Memory]:
+        self, state: State, batch: Batch, key: PRNGKeyArray, carry: ModelCarry, position: Position
+    ) -> tuple[State, Metrics, ModelCarry]:
         assert state.optimiser
         learned = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
         return State(learned.model, learned.optimiser), learned.metrics, learned.memory
@@ -93,7 +93,7 @@ class PlanetAgent(Agent):
             before, beliefs = dynamics.features(beliefs), dynamics.predict(beliefs, *inputs)
             step = predict_steps(model, before, inputs[0], dynamics.all_features(beliefs), self.settings.planner)
             rewards = model.statistics.reward.unscale(step.rewards + step.bonus)
-            return beliefs, (aim(model, rewards, before, inputs[0], 1.0), step.continuation)
+            return beliefs, (reward_or_novelty(model, rewards, before, inputs[0], 1.0), step.continuation)
 
         def score(actions: Array, score_key: PRNGKeyArray) -> Array:
             noise = self._noise(score_key, (*actions.shape[:2], dynamics.latent_size))

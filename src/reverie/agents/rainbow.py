@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reverie.actor_critic.distributional import Critic, Outlook, Span
+from reverie.actor_critic.distributional import Critic, ReturnDistribution, Span
 from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
@@ -49,7 +49,7 @@ class RainbowAgent(ModelFreeAgent):
         learning, ours = self.settings.learning, self.settings.rainbow
         return DataNeeds(
             learning.batch_size,
-            window=self.settings.behaviour.return_steps + 1,
+            window=self.settings.actor_critic.return_steps + 1,
             updates_per_decision=learning.updates_per_decision,
             ring_rows=ours.replay_rows,
             warmup_rows=ours.warmup_rows,
@@ -118,15 +118,15 @@ class RainbowAgent(ModelFreeAgent):
 
     def n_step_targets(
         self, state: State, normaliser: Normaliser, steps: Step, mask: Array
-    ) -> tuple[Float[Array, " rows"], Outlook]:
+    ) -> tuple[Float[Array, " rows"], ReturnDistribution]:
         """Each window's discounted rewards, and their distribution once the target network's best value is added."""
-        discounts = jnp.where(mask[1:], self.settings.behaviour.discount * ~steps.is_terminal[1:], 1)
+        discounts = jnp.where(mask[1:], self.settings.actor_critic.discount * ~steps.is_terminal[1:], 1)
         returns = jnp.sum(reach_weights(discounts) * steps.reward[1:] * mask[1:], axis=0)
         # Padding repeats a window's last row, so that is always where the transition arrives.
         last = jax.tree.map(lambda each: each[-1], steps)
         _, masses = state.target.best(normaliser(last.observation), last.legal_moves)
         atoms = jnp.linspace(state.target_support.low, state.target_support.high, state.target.atoms)
-        return returns, Outlook(returns[:, None] + discounts.prod(axis=0)[:, None] * atoms, masses)
+        return returns, ReturnDistribution(returns[:, None] + discounts.prod(axis=0)[:, None] * atoms, masses)
 
     def _epsilon(self, state: State) -> Float[Array, ""]:
         ours = self.settings.rainbow

@@ -10,7 +10,7 @@ def describe(folder: "RunFolder") -> dict[str, Any]:
     from reverie.datasets.storage.episode_folder import EpisodeFolder
     from reverie.runs.checkpoints import CheckpointFolder, parameter_counts
     from reverie.runs.config import RunConfig
-    from reverie.setup.resolve import env_spec_of
+    from reverie.setup.probing import env_spec_of
 
     config, checkpoints = RunConfig.read(folder.settings), CheckpointFolder(folder.checkpoints)
     latest = checkpoints.latest()

@@ -18,8 +18,7 @@ from reverie.errors import ReverieError
 from reverie.evaluation.backtest import Backtest, Compared, window_starts
 from reverie.inference.forecasts import futures_of
 from reverie.inference.snapshot import Snapshot
-from reverie.inference.surprise import surprises_in
-from reverie.inference.surprises import Surprises
+from reverie.inference.surprise import Surprises, surprises_in
 from reverie.names import places_of, some
 from reverie.runs.progress import say
 

@@ -13,8 +13,7 @@ from reverie.evaluation.backtest import CONTEXT, Backtest, Compared
 from reverie.evaluation.backtesting import backtest_on
 from reverie.inference.forecasts import FORECAST
 from reverie.inference.snapshot import Snapshot
-from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, misses_in
-from reverie.inference.surprises import threshold_from
+from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, one_step_errors, threshold_from
 from reverie.runtime.averaging import Arrays
 from reverie.uncertainty.calibration import Stretch, stretch_std
 
@@ -49,7 +48,7 @@ def with_calibration(snapshot: Snapshot) -> Snapshot:
 def needs_calibration(snapshot: Snapshot) -> bool:
     settings = snapshot.agent.settings
     has_learned = settings.has_model and snapshot.checkpoint.updates > 0
-    return has_learned and settings.doubt.calibrate and not snapshot.calibration
+    return has_learned and settings.uncertainty.calibrate and not snapshot.calibration
 
 
 def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
@@ -76,7 +75,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)
     lengths = zip(episodes, observed_lengths(episodes), strict=True)
     parts = (each.part(0, min(rows, length)) for each, length in lengths if length)
-    misses = [misses_in(snapshot, snapshot.env_spec.steps_of(part)) for part in parts]
+    misses = [one_step_errors(snapshot, snapshot.env_spec.steps_of(part)) for part in parts]
     for name in misses[0]:
         errors, std = (np.concatenate(column)[None] for column in zip(*(each[name] for each in misses), strict=True))
         arrays |= Stretch.fit(errors, std, errors.shape[1]).to_arrays(f"{NEXT_ROW}/{name}/0")

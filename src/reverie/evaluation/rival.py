@@ -80,7 +80,8 @@ class RivalScoring:
                 yield from self._episode(episode, *seats)
 
     def _seat(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Seat:
-        source = cleanup.enter_context(contextlib.closing(source_of(host.config, self.env_id, self.env_kwargs)))
+        source = source_of(host.folder, host.config, self.env_id, self.env_kwargs)
+        cleanup.callback(source.close)
         env, env_spec = env_to_play_in(source, snapshot.config, snapshot.env_spec)
         simulators = simulators_of([env], env_spec)
         if not isinstance(simulators, list):

@@ -18,7 +18,7 @@ _MOST_ROWS = 8192
 
 def last_layers_of(snapshot: Snapshot, loader: Loader) -> Arrays:
     """The rows are about as many as replay holds, up to a limit, as their number sets how sure the layers are."""
-    agent, seed, doubt = snapshot.agent, snapshot.config.seed, snapshot.agent.settings.doubt
+    agent, seed, uncertainty = snapshot.agent, snapshot.config.seed, snapshot.agent.settings.uncertainty
     examples, left = list[Any](), min(sum(loader.lengths), _MOST_ROWS)
     while left > 0:
         with loader.without_eventful_windows():
@@ -37,12 +37,12 @@ def last_layers_of(snapshot: Snapshot, loader: Loader) -> Arrays:
             hidden[counts],
             targets[counts],
             kind="classification" if is_chance else "regression",
-            method=doubt.last_layer,  # type: ignore[arg-type]
-            samples=doubt.last_layer_samples,
+            method=uncertainty.last_layer,  # type: ignore[arg-type]
+            samples=uncertainty.last_layer_samples,
             seed=seed,
-            start=None if doubt.last_layer in ("bootstrap", "variational") else (start[0], start[1]),
+            start=None if uncertainty.last_layer in ("bootstrap", "variational") else (start[0], start[1]),
         )
         for key, values in (("weights", drawn.weights), ("biases", drawn.biases)):
             values = values[..., 1] - values[..., 0] if is_chance else values
-            arrays[f"{LAST_LAYER}/{doubt.last_layer}/{name}/{key}"] = np.ascontiguousarray(values.T, np.float32)
+            arrays[f"{LAST_LAYER}/{uncertainty.last_layer}/{name}/{key}"] = np.ascontiguousarray(values.T, np.float32)
     return arrays

@@ -17,7 +17,7 @@ from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.evaluation.playing import Seat, deal_test_tasks, episodes_in_trial, play
-from reverie.inference.goals import examples_of, seeking
+from reverie.inference.goals import examples_of, with_goal
 from reverie.inference.snapshot import Snapshot
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.config import RunConfig
@@ -29,8 +29,9 @@ from reverie.settings import PlannerSettings
 from reverie.settings.code import Permission
 from reverie.settings.options import with_values
 from reverie.setup.compatibility import played_through
+from reverie.setup.opening import refuse_differences
+from reverie.setup.probing import check_same_env_spec, env_spec_of, make_for, probe, with_rest_action
 from reverie.setup.rebuilding import source_of
-from reverie.setup.resolve import check_same_env_spec, env_spec_of, make_for, probe, refuse_differences, resting
 
 _PURPOSE = "evaluation"
 _USUAL_EPISODES, _MOST_USUAL_TRIALS, _USUAL_GAMES = 10, 100, 1000
@@ -62,11 +63,11 @@ class Evaluation:
         """Each is filed as it is made."""
         config = self._with_plant(folder, self._with_tasks(RunConfig.read(folder.settings)))
         with contextlib.ExitStack() as cleanup:
-            source = cleanup.enter_context(contextlib.closing(source_of(config, self.env_id, self.env_kwargs)))
+            source = cleanup.enter_context(contextlib.closing(source_of(folder, config, self.env_id, self.env_kwargs)))
             # The rest action must suit the plant, whose bounds may be wider than those of a fit's logs.
             stored = replace(config, settings=with_values(config.settings, {"rest_action": None}))
             first, env_spec = env_to_play_in(source, config, env_spec_of(folder, stored))
-            env_spec, settings = resting(env_spec, config.settings), config.settings.env
+            env_spec, settings = with_rest_action(env_spec, config.settings), config.settings.env
             # A lone copy may be hardware, whatever the run was trained on.
             is_alone = settings.envs == 1 and not settings.workers and not isinstance(first, Vector)
             envs = min(self._trials(config), settings.envs)
@@ -88,7 +89,7 @@ class Evaluation:
             for checkpoint in checkpoints:
                 snapshot = Snapshot.of(folder, stored, checkpoint)
                 if examples:
-                    snapshot = seeking(snapshot.without_value("goal", self.planner, {}), examples)
+                    snapshot = with_goal(snapshot.without_value("goal", self.planner, {}), examples)
                 else:
                     snapshot.check_has_a_goal(
                         "Give it a --goal, or play it in Python with agent.policy(reward_fn=...)."

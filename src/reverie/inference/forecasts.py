@@ -15,7 +15,7 @@ from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.observations import ObservationCodec
 from reverie.errors import ReverieError
 from reverie.inference.snapshot import Snapshot
-from reverie.inference.surprise import in_deviations, misses_in
+from reverie.inference.surprise import in_deviations, one_step_errors
 from reverie.models.forecasting import Futures, Outcome
 from reverie.replay.windows import pack_steps, pad_windows
 from reverie.runtime import compiled
@@ -133,7 +133,7 @@ def surprise(snapshot: Snapshot, past: Past) -> Float[np.ndarray, " decisions"]:
     steps = _context(snapshot, past)
     if len(steps.reward) < 2:
         raise ReverieError("actions is empty, so nothing is forecast. Give at least two rows, with an action between.")
-    return in_deviations(snapshot, misses_in(snapshot, steps)).max(axis=1)
+    return in_deviations(snapshot, one_step_errors(snapshot, steps)).max(axis=1)
 
 
 def encode(snapshot: Snapshot, past: Past) -> Float[np.ndarray, "rows features"]:

@@ -30,14 +30,14 @@ _DETAIL = 4
 
 
 @jax_defaults()
-def seeking(snapshot: Snapshot, examples: Recorded) -> Snapshot:
+def with_goal(snapshot: Snapshot, examples: Recorded) -> Snapshot:
     """The run's model, with likeness to the examples for its reward, under a planner that needs nothing else."""
     model, key = snapshot.agent.world_model(snapshot.state), jax.random.key(0)
-    scalers = {name: model.statistics.observations[name] for name in examples if name in model.networks.coders}
+    scalers = {name: model.statistics.observations[name] for name in examples if name in model.networks.autoencoders}
     counted = {name: ~np.isnan(rows[0]) for name, rows in examples.items() if np.isnan(rows).any()}
     shares = {name: np.mean(counted.get(name, 1)) for name in scalers}
     head = LikenessHead(
-        {name: model.networks.coders[name] for name in scalers},
+        {name: model.networks.autoencoders[name] for name in scalers},
         {name: scaler.scale(jnp.asarray(examples[name]), key) for name, scaler in scalers.items()},
         {name: jnp.float32(2 * shares[name] * TOTAL_VARIANCE / scaler.loss_weight) for name, scaler in scalers.items()},
         {name: jnp.array(each.periods) > 0 for name, each in scalers.items() if isinstance(each, AngleScaler)},

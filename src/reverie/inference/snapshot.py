@@ -30,7 +30,7 @@ from reverie.settings.code import Permission
 from reverie.settings.options import check_consistent, with_values
 from reverie.settings.shares import with_total_batch
 from reverie.setup.code import with_code
-from reverie.setup.resolve import env_spec_of
+from reverie.setup.probing import env_spec_of
 
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
 
@@ -67,7 +67,7 @@ class Snapshot:
             }
         state = with_arrays(state, arrays)
         if agent.settings.has_model:
-            networks = with_sampled_heads(agent.world_model(state).networks, checkpoint.arrays, agent.settings.doubt)
+            networks = with_sampled_heads(agent.world_model(state).networks, arrays, settings.uncertainty)
             state = eqx.tree_at(lambda each: agent.world_model(each).networks, state, networks)
         return Snapshot(folder, config, env_spec, checkpoint, agent, state)
 
@@ -92,10 +92,8 @@ class Snapshot:
 
     @property
     def calibration(self) -> Arrays:
-        names = (
-            name for name in self.checkpoint.arrays if name.startswith("doubt/") and not name.startswith(LAST_LAYER)
-        )
-        return {name: self.checkpoint.arrays[name] for name in names} if self.agent.settings.doubt.calibrate else {}
+        arrays = self.checkpoint.arrays if self.agent.settings.uncertainty.calibrate else {}
+        return {name: arrays[name] for name in arrays if name.startswith("doubt/") and not name.startswith(LAST_LAYER)}
 
     def with_planner(self, planner: Any) -> "Snapshot":
         """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""

@@ -12,7 +12,8 @@ from reverie.ops.controls import best_legal, by_kind, likeliest
 
 def predicted_mask(model: WorldModel, controls: Controls, features: Features) -> Bool[Array, "*batch action"]:
     """The options that are more likely legal than not. Each choice keeps its likeliest, as an empty mask allows all."""
-    decoded = model.networks.coders[LEGAL_MOVES].decode(jax.lax.stop_gradient(features).reshape(-1, features.shape[-1]))
+    rows = jax.lax.stop_gradient(features).reshape(-1, features.shape[-1])
+    decoded = model.networks.autoencoders[LEGAL_MOVES].decode(rows)
     chances = model.statistics.observations[LEGAL_MOVES].unscale(decoded).reshape(*features.shape[:-1], -1)
     chances = jnp.concatenate([jnp.ones((*features.shape[:-1], controls.continuous)), chances], axis=-1)
     return (chances > 0.5) | (by_kind(controls, jnp.ones_like, likeliest, chances) > 0)

@@ -12,15 +12,20 @@ from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
 from reverie.models.objectives.own import Loss
 from reverie.models.world_model import FEEDBACK, Curiosity, Networks, Statistics, WorldModel
-from reverie.nn.cloud_coder import CloudCoder
-from reverie.nn.coders import ConvolutionalCoder, EncoderDecoder, FrameCoder, PassCoder, VectorCoder
+from reverie.nn.autoencoders import (
+    Autoencoder,
+    ConvolutionalAutoencoder,
+    FrameAutoencoder,
+    IdentityAutoencoder,
+    VectorAutoencoder,
+)
+from reverie.nn.cloud_autoencoder import CloudAutoencoder
 from reverie.nn.frame_scaler import FrameScaler
-from reverie.nn.heads import BernoulliHead, GaussianHead
+from reverie.nn.heads import BernoulliHead, GaussianHead, TaskHead
 from reverie.nn.layers import MLP, Activation, Linear, filled
-from reverie.nn.own import Encoder, OwnCoder, adopt
+from reverie.nn.own import Encoder, OwnAutoencoder, adopt
 from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, BitReducer, Scaler, Standardiser, Unscaled
 from reverie.nn.stacked import Stacked
-from reverie.nn.task_head import TaskHead
 from reverie.settings import ModelSettings, Settings
 from reverie.settings.code import Code
 
@@ -53,14 +58,14 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     else:
         features = sizes.latent_size + sizes.memory_size * (sizes.cell != "stochastic") + disturbance_size
 
-    coders: dict[str, EncoderDecoder] = {}
+    autoencoders: dict[str, Autoencoder] = {}
     embedding = 0
     for each in predicted:
-        is_direct = sizes.cell == "direct"
-        coders[each.name] = (
-            PassCoder(embedding, *each.shape) if is_direct else _coder(rng, each, spec, features, sizes, activation)
-        )
-        embedding += coders[each.name].embedding_size
+        if sizes.cell == "direct":
+            autoencoders[each.name] = IdentityAutoencoder(embedding, *each.shape)
+        else:
+            autoencoders[each.name] = _autoencoder(rng, each, spec, features, sizes, activation)
+        embedding += autoencoders[each.name].embedding_size
     cells = [make_cell(rng, embedding) for _ in range(sizes.members)]
     if cells[0].feature_size != features:
         raise ReverieError(
@@ -75,11 +80,11 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     if sizes.continuation_head:
         continuation = BernoulliHead(MLP(rng, [features, max(width // 2, 1), 1], activation))
     probe_sizes = [features + spec.action_size, *[min(width, _WIDEST_PROBE)] * 2, embedding]
-    probes = [MLP(rng, probe_sizes, "silu") for _ in range(settings.doubt.probes)]
+    probes = [MLP(rng, probe_sizes, "silu") for _ in range(settings.uncertainty.probes)]
     if settings.loss.contrastive_weight:
         contrast = Linear(rng, features, embedding + disturbance_size)
     if feedback and trial.task_size:
-        seen = embedding - coders[FEEDBACK].embedding_size + disturbance_size
+        seen = embedding - autoencoders[FEEDBACK].embedding_size + disturbance_size
         task = TaskHead(rng, features, trial.task_size, 2 * seen + spec.action_size + disturbance_size, width)
     losses = {
         own.name: adopt(own.code.target(rng, features, embedding + disturbance_size, spec.action_size), Loss)
@@ -87,7 +92,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         if isinstance(own.code.target, type)
     }
     networks = Networks(
-        coders=coders,
+        autoencoders=autoencoders,
         dynamics=cells[0] if len(cells) == 1 else Ensemble.of(cells),
         reward=GaussianHead(reward),
         continuation=continuation,
@@ -100,7 +105,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         observations={each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)},
         reward=Unscaled() if is_published else Standardiser.empty(()),
         can_terminate=filled(()),
-        curiosity=Curiosity(filled((), float(settings.doubt.explore_steps > 0)), filled(())) if probes else None,
+        curiosity=Curiosity(filled((), float(settings.uncertainty.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
         reads_reward=bool(feedback) and trial.reads_reward,
     )
@@ -118,27 +123,27 @@ def _scaler(observation: Input, sizes: ModelSettings) -> Scaler:
     return BitReducer() if is_published else FrameScaler.empty(observation.shape, sizes)
 
 
-def _coder(
+def _autoencoder(
     rng: np.random.Generator,
     observation: Input,
     spec: Spec,
     features: int,
     sizes: ModelSettings,
     activation: Activation,
-) -> EncoderDecoder:
-    coder: EncoderDecoder
+) -> Autoencoder:
+    autoencoder: Autoencoder
     gain, width = 1.0, sizes.hidden_size
     if observation.kind == "vector":
-        coder = VectorCoder(rng, observation.shape[0], features, width, activation)
+        autoencoder = VectorAutoencoder(rng, observation.shape[0], features, width, activation)
     elif sizes.networks == "planet":
-        coder = ConvolutionalCoder(rng, observation.shape[-1], features)
+        autoencoder = ConvolutionalAutoencoder(rng, observation.shape[-1], features)
     else:
         shape = FrameScaler.empty(observation.shape, sizes).moments.mean.shape
         if grid := {each.name: each.grid for each in spec.inputs}.get(voxels_name(observation.name)):
-            return CloudCoder(rng, grid, shape, features, width)
-        coder = FrameCoder(rng, shape, features, width)
+            return CloudAutoencoder(rng, grid, shape, features, width)
+        autoencoder = FrameAutoencoder(rng, shape, features, width)
         # This gives the pixels a variance of 1 on average.
         gain = math.sqrt(math.prod(observation.shape) / TOTAL_VARIANCE)
     if isinstance(sizes.encoder, Code) and observation.name != FEEDBACK:
-        return OwnCoder(adopt(sizes.encoder.target(rng, observation.shape, sizes), Encoder), coder, gain)
-    return coder
+        return OwnAutoencoder(adopt(sizes.encoder.target(rng, observation.shape, sizes), Encoder), autoencoder, gain)
+    return autoencoder

@@ -30,7 +30,9 @@ def disagreement(
     if len(next_features) == 1:
         return among_probes(model, before, actions)
     rows = next_features.reshape(-1, next_features.shape[-1])
-    expected = [coder.decode(rows).reshape(*next_features.shape[:-1], -1) for coder in model.networks.coders.values()]
+    expected = [
+        each.decode(rows).reshape(*next_features.shape[:-1], -1) for each in model.networks.autoencoders.values()
+    ]
     return jnp.concatenate(expected, axis=-1).var(axis=0).mean(axis=-1)
 
 
@@ -38,7 +40,9 @@ def among_probes(model: WorldModel, before: Features, actions: Actions) -> Numbe
     return _guesses(model, before, actions).var(axis=0).mean(axis=-1)
 
 
-def aim(model: WorldModel, rewards: Float[Array, "..."], before: Features, actions: Actions, unit: float) -> Array:
+def reward_or_novelty(
+    model: WorldModel, rewards: Float[Array, "..."], before: Features, actions: Actions, unit: float
+) -> Array:
     """The rewards; or while exploring, novelty in this unit.
 
     Novelty averages 0 over replay, so ending an episode is neither sought nor shunned for its own sake.
@@ -79,7 +83,7 @@ def _novelty(variance: Numbers, usual: Float[Array, ""]) -> Numbers:
     return jnp.log1p(variance / (usual + _SMALLEST)) - math.log(2)
 
 
-def _guesses(model: WorldModel, before: Features, actions: Actions) -> Float[Array, "probes *batch news"]:
+def _guesses(model: WorldModel, before: Features, actions: Actions) -> Float[Array, "probes *batch innovation"]:
     assert model.networks.probes
     inputs = jnp.concatenate([before, actions], axis=-1)
     return model.networks.probes.each(lambda probe: probe(inputs))

@@ -60,7 +60,7 @@ def next_rows(model: WorldModel, steps: Step, key: PRNGKeyArray) -> tuple[Outcom
     """The mean and the spread of each row but the first, forecast from the rows before it."""
     starts = merge_time(model.dynamics.at(beliefs_along(model, steps, key), slice(-1)))
     later = jax.tree.map(lambda each: merge_time(each[1:])[None], steps)
-    disturbances = {name: rows for name, rows in later.observation.items() if name not in model.networks.coders}
+    disturbances = {name: rows for name, rows in later.observation.items() if name not in model.networks.autoencoders}
     mean, std, _, _ = _futures(model, starts, later.action, disturbances, 0, key)
     return split_time(merge_time((mean, std)), len(steps.reward) - 1)
 
@@ -75,20 +75,20 @@ def _futures(
 ) -> Futures:
     """Each draw gives a future for every member, so the spread holds both the noise and their disagreement."""
     dynamics, (horizon, batch, _) = model.dynamics, actions.shape
-    drives = model.drives(actions, model.scale(merge_time(disturbances), key))
+    cell_inputs = model.cell_inputs(actions, model.scale(merge_time(disturbances), key))
     shape, draws = (horizon, batch, dynamics.latent_size), -(-SPREAD_SAMPLES // dynamics.members)
 
     def sampled(number: Array) -> Outcome:
         # Drawn row by row, so that a longer horizon only adds to a forecast.
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), jnp.arange(horizon))
         noise = jax.vmap(lambda each: jax.random.normal(each, shape[1:]))(keys)
-        return expected_by_members(model, dynamics.imagine(start, drives, noise))
+        return expected_by_members(model, dynamics.imagine(start, cell_inputs, noise))
 
     def add_square(total: Any, number: Array) -> tuple[Any, None]:
         squares = jax.tree.map(lambda each, centre: jnp.mean((each - centre) ** 2, axis=0), sampled(number), mean)
         return jax.tree.map(jnp.add, total, squares), None
 
-    likeliest = dynamics.imagine(start, drives, jnp.zeros(shape))
+    likeliest = dynamics.imagine(start, cell_inputs, jnp.zeros(shape))
     mean = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, likeliest))
     squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, mean), jnp.arange(draws))
     std = jax.tree.map(lambda each: jnp.sqrt(each / draws), squares)

@@ -12,7 +12,7 @@ from reverie.core import Batch
 from reverie.models.forecasting import beliefs_along
 from reverie.models.world_model import Networks, WorldModel, merge_time
 from reverie.nn.heads import NetworkHead, SampledHead
-from reverie.settings import DoubtSettings
+from reverie.settings import UncertaintySettings
 
 LAST_LAYER = "doubt/last_layer"
 
@@ -41,7 +41,7 @@ def head_examples(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> dict[st
 
 
 def with_sampled_heads(
-    networks: Networks, arrays: Mapping[str, Shaped[np.ndarray, "..."]], settings: DoubtSettings
+    networks: Networks, arrays: Mapping[str, Shaped[np.ndarray, "..."]], settings: UncertaintySettings
 ) -> Networks:
     """Those for which a checkpoint holds versions as the settings ask for them."""
     for name in ("reward", "continuation"):

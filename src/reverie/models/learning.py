@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.core import Batch, Position
 from reverie.models.disagreement import with_usual_disagreement
 from reverie.models.loss import Metrics, total, weighted
-from reverie.models.objectives.batches import Memory, ModelBatch, prepare_batch
+from reverie.models.objectives.batches import ModelBatch, ModelCarry, prepare_batch
 from reverie.models.objectives.gating import gated_gradients
 from reverie.models.objectives.total import Loss, model_loss
 from reverie.models.world_model import Networks, PosteriorBatch, WorldModel
@@ -24,21 +24,21 @@ Objective = Callable[[Networks], tuple[Metrics, Loss]]
 """Gives the weighted terms, and what else was found on the way."""
 
 
-class Learned(NamedTuple):
+class ModelUpdate(NamedTuple):
     model: WorldModel
     optimiser: OptimiserState
-    memory: Memory
+    memory: ModelCarry
     metrics: Metrics
     posterior_batch: PosteriorBatch
 
     @staticmethod
-    def of(model: WorldModel, optimiser: OptimiserState, inputs: ModelBatch, loss: Loss) -> "Learned":
+    def of(model: WorldModel, optimiser: OptimiserState, inputs: ModelBatch, loss: Loss) -> "ModelUpdate":
         belief, queue = inputs.memory
-        memory = Memory(
+        memory = ModelCarry(
             model.dynamics.at(loss.posteriors, -1, belief) if belief else None,
             queue.with_more(loss.embeddings, inputs.batch.mask) if queue else None,
         )
-        return Learned(model, optimiser, memory, loss.metrics, inputs.with_posteriors(model, loss.posteriors))
+        return ModelUpdate(model, optimiser, memory, loss.metrics, inputs.with_posteriors(model, loss.posteriors))
 
 
 def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserState:
@@ -46,7 +46,7 @@ def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserS
 
 
 def update_normalisers(model: WorldModel, inputs: ModelBatch, key: PRNGKeyArray, settings: Settings) -> WorldModel:
-    return with_parts_of(model, model.measured(inputs.augmented, key), settings.learning.freeze, "model")
+    return with_parts_of(model, model.with_statistics(inputs.augmented, key), settings.learning.freeze, "model")
 
 
 def gradient_step(
@@ -56,7 +56,7 @@ def gradient_step(
     inputs: ModelBatch,
     position: Position,
     settings: Settings,
-) -> Learned:
+) -> ModelUpdate:
     """One step of the optimiser down the sum of the objective's terms."""
 
     def summed(networks: Networks) -> tuple[Array, tuple[Metrics, Loss]]:
@@ -84,18 +84,18 @@ def gradient_step(
     if networks.probes:
         followed, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, inputs.batch)
         model = with_parts_of(model, followed, learning.freeze, "model")
-    return Learned.of(model, state, inputs, loss._replace(metrics=loss.metrics | metrics))
+    return ModelUpdate.of(model, state, inputs, loss._replace(metrics=loss.metrics | metrics))
 
 
 def learn_model(
     model: WorldModel,
     optimiser: OptimiserState,
-    memory: Memory,
+    memory: ModelCarry,
     batch: Batch,
     key: PRNGKeyArray,
     position: Position,
     settings: Settings,
-) -> Learned:
+) -> ModelUpdate:
     """A whole update, for an agent that adds no term to the loss."""
     model, inputs = prepare_batch(model, batch, memory, key, position, settings)
     model = update_normalisers(model, inputs, key, settings)

@@ -19,8 +19,8 @@ from jaxtyping import Array, Bool, Float
 from reverie.core import Batch
 from reverie.models.dynamics import Belief, Cell
 from reverie.models.objectives.reconstruction import reconstruction_loss
-from reverie.models.world_model import Observations, WorldModel, foreseeable, merge_time, where_observed
-from reverie.nn.coders import PassCoder
+from reverie.models.world_model import Observations, WorldModel, merge_time, predictable, where_observed
+from reverie.nn.autoencoders import IdentityAutoencoder
 from reverie.settings import LossSettings, Settings
 
 Metrics = dict[str, Float[Array, ""]]
@@ -53,7 +53,7 @@ def elbo_terms(
     features = cell.features(posteriors)
 
     terms = {"latent": cell.loss(priors, posteriors, settings.free_nats, settings.posterior_pull)}
-    if not all(isinstance(coder, PassCoder) for coder in networks.coders.values()):
+    if not all(isinstance(autoencoder, IdentityAutoencoder) for autoencoder in networks.autoencoders.values()):
         targets = merge_time(data.targets or data.observations)
         terms["observation"] = reconstruction_loss(model, features, targets, settings.balance_pixels)
     if model.statistics.has_rewards:
@@ -67,7 +67,7 @@ def step_weights(cell: Cell, batch: Batch, posteriors: Belief, weights: Float[Ar
     """How much each time step counts in each term's mean. `weights` is 0 on padding."""
     observed = weights * batch.observed
     return {
-        "latent": foreseeable(batch.steps, observed),
+        "latent": predictable(batch.steps, observed),
         "observation": observed,
         "reward": weights * (~batch.steps.is_first & cell.has_history(posteriors)),
         "continuation": weights,

@@ -1,4 +1,4 @@
-"""What imagined steps are worth to a planner, by all that the model has of members, probes and sampled heads."""
+"""The reward, continuation and uncertainty bonus that a planner gets for imagined steps."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ def predict_steps(
     if settings.disagreement_weight:
         bonus += settings.disagreement_weight * jnp.sqrt(disagreement(model, before, actions, next_features))
     if settings.reward_doubt_weight:
-        bonus += settings.reward_doubt_weight * reward.doubt(next_features).mean(axis=0)
+        bonus += settings.reward_doubt_weight * reward.std(next_features).mean(axis=0)
     return StepPredictions(
         reward.mean(next_features).mean(axis=0), model.continuation(next_features).mean(axis=0), bonus
     )

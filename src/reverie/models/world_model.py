@@ -10,13 +10,12 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 
 from reverie.core import Batch, Step, voxels_name
 from reverie.models.dynamics import Belief, Cell
-from reverie.nn.coders import EncoderDecoder
-from reverie.nn.heads import Head
+from reverie.nn.autoencoders import Autoencoder
+from reverie.nn.heads import Head, TaskHead
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.scalers import PictureScaler, Scaler
 from reverie.nn.stacked import Stacked
-from reverie.nn.task_head import TaskHead
 from reverie.ops.transforms import select_rows
 
 Features = Float[Array, "*batch features"]
@@ -30,7 +29,7 @@ _ROWS_TO_SETTLE = 2
 class Networks(eqx.Module):
     """The part of the model that gradients train."""
 
-    coders: dict[str, EncoderDecoder] = stored("observations")
+    autoencoders: dict[str, Autoencoder] = stored("observations")
     dynamics: Cell = stored("dynamics")
     reward: Head = stored("reward")
     continuation: Head | None = stored("continuation")
@@ -131,16 +130,16 @@ class WorldModel(eqx.Module):
         return jax.tree.map(lambda this, other: jnp.where(curiosity.is_on > 0, this, other), these, others)
 
     def with_feedback(self, steps: Step) -> Step:
-        if FEEDBACK not in self.networks.coders:
+        if FEEDBACK not in self.networks.autoencoders:
             return steps
         columns = [steps.is_first, jnp.where(steps.is_first, 0, steps.reward)][: 1 + self.statistics.reads_reward]
         return steps._replace(observation=steps.observation | {FEEDBACK: jnp.stack(columns, -1, dtype=float)})
 
     def without_feedback(self, embeddings: Float[Array, "*batch embedding"]) -> Float[Array, "*batch seen"]:
-        coders = self.networks.coders
-        start = sum(coder.embedding_size for name, coder in coders.items() if name < FEEDBACK)
+        autoencoders = self.networks.autoencoders
+        start = sum(autoencoder.embedding_size for name, autoencoder in autoencoders.items() if name < FEEDBACK)
         return jnp.concatenate(
-            [embeddings[..., :start], embeddings[..., start + coders[FEEDBACK].embedding_size :]], -1
+            [embeddings[..., :start], embeddings[..., start + autoencoders[FEEDBACK].embedding_size :]], -1
         )
 
     def observed(self, steps: Step, key: PRNGKeyArray) -> Observations:
@@ -157,31 +156,28 @@ class WorldModel(eqx.Module):
 
     def embed(self, scaled: Observations) -> Float[Array, "rows embedding"]:
         encoded = []
-        for name, coder in sorted(self.networks.coders.items()):
+        for name, autoencoder in sorted(self.networks.autoencoders.items()):
             source = voxels_name(name) if voxels_name(name) in scaled else name
-            values, scaler = (
-                scaled[source],
-                self.statistics.observations[name],
-            )
-            if coder.reads_frames and isinstance(scaler, PictureScaler):
+            values, scaler = scaled[source], self.statistics.observations[name]
+            if autoencoder.reads_frames and isinstance(scaler, PictureScaler):
                 values = scaler.as_frames(values)
-            encoded.append(coder.encode(values))
+            encoded.append(autoencoder.encode(values))
         return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
 
-    def drives(
+    def cell_inputs(
         self, actions: Float[Array, "time batch action"], scaled: Observations
-    ) -> Float[Array, "time batch drive"]:
+    ) -> Float[Array, "time batch input"]:
         """Each action with the disturbances that were measured after it, for predicting what was recorded."""
         return jnp.concatenate([actions, *split_time(self._disturbances(scaled), len(actions))], axis=-1)
 
-    def measured(self, batch: Batch, key: PRNGKeyArray) -> "WorldModel":
+    def with_statistics(self, batch: Batch, key: PRNGKeyArray) -> "WorldModel":
         """The model with its statistics updated by one more batch."""
         statistics = self.statistics.updated(batch)
         reward = self.while_exploring(self.statistics.reward, statistics.reward)
         model = WorldModel(self.networks, replace(statistics, reward=reward))
         embeddings = split_time(model.embed(model.scale(merge_time(batch.steps.observation), key)), len(batch.mask))
         return model.with_dynamics(
-            self.dynamics.measured(embeddings, foreseeable(batch.steps, jnp.asarray(batch.observed)))
+            self.dynamics.with_statistics(embeddings, predictable(batch.steps, jnp.asarray(batch.observed)))
         )
 
     def track(self, belief: Belief, step: Step, key: PRNGKeyArray, noise: Float[Array, "batch latent"]) -> Belief:
@@ -193,8 +189,8 @@ class WorldModel(eqx.Module):
     def observations(self, features: Features) -> Observations:
         """The expected observations, by name."""
         rows, scalers = features.reshape(-1, features.shape[-1]), self.statistics.observations
-        coders = {name: coder for name, coder in self.networks.coders.items() if name != FEEDBACK}
-        decoded = {name: scalers[name].unscale(coder.decode(rows)) for name, coder in coders.items()}
+        autoencoders = {name: each for name, each in self.networks.autoencoders.items() if name != FEEDBACK}
+        decoded = {name: scalers[name].unscale(autoencoder.decode(rows)) for name, autoencoder in autoencoders.items()}
         return {name: each.reshape(*features.shape[:-1], *each.shape[1:]) for name, each in decoded.items()}
 
     def reward(self, features: Features) -> Float[Array, "*batch"]:
@@ -208,7 +204,7 @@ class WorldModel(eqx.Module):
         return 1 - self.statistics.can_terminate * (1 - self.networks.continuation.mean(features))
 
     def _disturbances(self, scaled: Observations) -> list[Float[Array, "rows size"]]:
-        coded = {*self.networks.coders, *map(voxels_name, self.networks.coders)}
+        coded = {*self.networks.autoencoders, *map(voxels_name, self.networks.autoencoders)}
         return [scaled[name] for name in sorted(scaled.keys() - coded)]
 
 
@@ -239,7 +235,7 @@ def where_observed(is_observed: Bool[Array, "time batch"] | None, posteriors: Be
     )._replace(cache=posteriors.cache)
 
 
-def foreseeable(steps: Step, counts: Shaped[Array, "time batch"]) -> Shaped[Array, "time batch"]:
+def predictable(steps: Step, counts: Shaped[Array, "time batch"]) -> Shaped[Array, "time batch"]:
     """The counts without the resets within a trial, which follow from no action."""
     return counts if steps.is_trial_start is None else counts * (steps.is_trial_start | ~steps.is_first)
 

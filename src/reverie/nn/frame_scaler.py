@@ -1,7 +1,7 @@
-"""Frames as the amplitudes of cosine waves, weighted so that a small model learns where things are.
+"""Frames as their low DCT coefficients, weighted so that a small model learns where things are.
 
 With a loss on pixels, a part that is predicted out of place gets no hint of where it belongs, and the features become
-a list of places. Long waves change smoothly as a part moves, so with weight on them the features become coordinates.
+a list of places. Low frequencies change smoothly as a part moves, so the features become coordinates.
 """
 
 import math
@@ -16,8 +16,8 @@ from reverie.nn.naming import static, stored
 from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, PictureScaler, Raw, Scaled
 from reverie.settings import ModelSettings
 
-# Waves of up to this many half periods across the frame count about alike.
-_COARSE_WAVES = 2
+# Frequencies of up to this many half periods across the frame count about alike.
+_COARSE_FREQUENCY = 2
 # As a share of the colours' mean variance. It keeps noise in a nearly constant colour small.
 _FAINTEST_COLOUR = 0.01
 _FRAMES_MEASURED = 32
@@ -25,15 +25,15 @@ _FRAMES_MEASURED = 32
 
 def _cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
     """The first rows of the orthonormal DCT-II."""
-    waves = np.cos(np.pi * np.arange(count)[:, None] * (np.arange(size) + 0.5) / size)
-    return (waves / np.linalg.norm(waves, axis=1, keepdims=True)).astype(np.float32)
+    basis = np.cos(np.pi * np.arange(count)[:, None] * (np.arange(size) + 0.5) / size)
+    return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
 
 
 @final
 class FrameScaler(PictureScaler):
-    """Each amplitude loses its mean, so that a still background costs the model nothing.
+    """Each coefficient loses its mean, so that a still background costs the model nothing.
 
-    Waves run across the channels too. There they give brightness and hues, or the changes within a stack of frames.
+    The DCT runs across the channels too. There it gives brightness and hues, or the changes within a stack of frames.
     """
 
     moments: Moments = stored("moments")
@@ -60,16 +60,16 @@ class FrameScaler(PictureScaler):
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
         # Frames are large and alike, so a few from each batch are enough. A stride could meet one window alone.
         few = np.random.default_rng(0).permutation(len(raw))[:_FRAMES_MEASURED]
-        return replace(self, moments=self.moments.updated(self._amplitudes(raw[few]), mask[few]))
+        return replace(self, moments=self.moments.updated(self._coefficients(raw[few]), mask[few]))
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (self._amplitudes(raw) - self.moments.mean) * (1 / self.unit)
+        return (self._coefficients(raw) - self.moments.mean) * (1 / self.unit)
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return self._frames(scaled * self.unit + self.moments.mean)
 
     def kept(self, raw: Raw) -> Raw:
-        return jnp.round(self._frames(self._amplitudes(raw)))
+        return jnp.round(self._frames(self._coefficients(raw)))
 
     def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
         return self._frames(scaled * self._weights)
@@ -81,22 +81,22 @@ class FrameScaler(PictureScaler):
     @property
     def _weights(self) -> Float[np.ndarray, "lines values"]:
         down, across = np.indices(self.moments.mean.shape)
-        frequency = np.hypot(down, across // self.shape[2]) / _COARSE_WAVES
+        frequency = np.hypot(down, across // self.shape[2]) / _COARSE_FREQUENCY
         return ((1 + frequency**2) ** (-self.coarse_emphasis / 2)).astype(np.float32)
 
     @property
-    def _waves(self) -> tuple[Float[np.ndarray, "lines height"], Float[np.ndarray, "values line"]]:
+    def _bases(self) -> tuple[Float[np.ndarray, "lines height"], Float[np.ndarray, "values line"]]:
         """Down the frame, and along a line with its channels. XLA is slow at products over the channels alone."""
         (height, width, channels), (lines, values) = self.shape, self.moments.mean.shape
         return _cosines(lines, height), np.kron(_cosines(values // channels, width), _cosines(channels, channels))
 
-    def _amplitudes(self, raw: Raw) -> Float[Array, "rows lines values"]:
-        down, along = self._waves
+    def _coefficients(self, raw: Raw) -> Float[Array, "rows lines values"]:
+        down, along = self._bases
         lines = raw.reshape(len(raw), self.shape[0], -1).astype(jnp.float32)
         # A GPU's usual precision would lose the small changes beside the background.
         return jnp.einsum("lh,rhx,vx->rlv", down, lines, along, precision="highest") * self._weights
 
-    def _frames(self, amplitudes: Float[Array, "rows lines values"]) -> Float[Array, "rows height width channels"]:
-        down, along = self._waves
-        lines = jnp.einsum("lh,rlv,vx->rhx", down, amplitudes / self._weights, along, precision="highest")
+    def _frames(self, coefficients: Float[Array, "rows lines values"]) -> Float[Array, "rows height width channels"]:
+        down, along = self._bases
+        lines = jnp.einsum("lh,rlv,vx->rhx", down, coefficients / self._weights, along, precision="highest")
         return lines.reshape(-1, *self.shape)

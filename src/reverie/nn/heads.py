@@ -6,6 +6,7 @@ from typing import final
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jaxtyping import Array, Float
 
@@ -24,7 +25,7 @@ class Head(eqx.Module):
     def loss(self, features: Features, targets: Numbers) -> Numbers:
         """The negative log-likelihood, up to a constant."""
 
-    def doubt(self, features: Features) -> Numbers:
+    def std(self, features: Features) -> Numbers:
         """The standard deviation of the mean over the weights that the data allows."""
         return jnp.zeros(features.shape[:-1])
 
@@ -74,7 +75,7 @@ class SampledHead(NetworkHead):
     def mean(self, features: Features) -> Numbers:
         return self._predictions(features).mean(axis=-1)
 
-    def doubt(self, features: Features) -> Numbers:
+    def std(self, features: Features) -> Numbers:
         return self._predictions(features).std(axis=-1)
 
     def loss(self, features: Features, targets: Numbers) -> Numbers:
@@ -83,3 +84,28 @@ class SampledHead(NetworkHead):
 
     def _predictions(self, features: Features) -> Float[Array, "*batch samples"]:
         return jax.nn.sigmoid(self.network(features)) if self.is_chance else self.network(features)
+
+
+Code = Float[Array, "*batch code"]
+
+# In standard deviations of the reward.
+_SMALLEST_STD = 0.05
+
+
+class TaskHead(eqx.Module):
+    """Sums a belief up in a few numbers, from which it predicts the reward of any step on that task."""
+
+    summary: MLP = stored("summary")
+    reward: MLP = stored("reward")
+
+    def __init__(self, rng: np.random.Generator, features: int, size: int, step: int, width: int) -> None:
+        self.summary = MLP(rng, [features, width, size], "normed_silu", output_scale=0.3)
+        self.reward = MLP(rng, [size + step, width, width, 2], "silu", output_scale=0.3)
+
+    def code(self, features: Features) -> Code:
+        return jnp.tanh(self.summary(features))
+
+    def predict(self, code: Code, step: Float[Array, "*batch step"]) -> tuple[Numbers, Numbers]:
+        """The mean and the standard deviation of the step's scaled reward."""
+        outputs = self.reward(jnp.concatenate([code, step], axis=-1))
+        return outputs[..., 0], jax.nn.softplus(outputs[..., 1]) + _SMALLEST_STD

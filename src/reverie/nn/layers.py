@@ -85,11 +85,7 @@ class MLP(eqx.Module):
     output: Linear = stored("output")
 
     def __init__(
-        self,
-        rng: np.random.Generator,
-        sizes: Sequence[int],
-        activation: Activation,
-        output_scale: float = 1.0,
+        self, rng: np.random.Generator, sizes: Sequence[int], activation: Activation, output_scale: float = 1.0
     ) -> None:
         self.hidden = Stack(rng, sizes[:-1], activation)
         self.output = Linear(rng, sizes[-2], sizes[-1], output_scale)
@@ -99,7 +95,7 @@ class MLP(eqx.Module):
 
 
 def perceptron(rng: np.random.Generator, sizes: Sequence[int], output_scale: float) -> MLP:
-    """For raw readings. Without a bias, normalising the first layer would hide how long their vector is."""
+    """For raw observations. Without a bias, normalising the first layer would hide how long their vector is."""
     network = MLP(rng, sizes, "normed_silu", output_scale)
     bias = jax.device_put(rng.normal(0, 0.2, sizes[1]).astype(np.float32))
     return eqx.tree_at(lambda each: each.hidden.layers[0].bias, network, bias)

@@ -5,7 +5,7 @@ from typing import final
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.nn.coders import EncoderDecoder
+from reverie.nn.autoencoders import Autoencoder
 from reverie.nn.heads import Features, Head, Numbers
 
 # In usual squared distances: the one at which likeness has halved.
@@ -19,7 +19,7 @@ class LikenessHead(Head):
     Its tails are long, which guides a planner from afar. It is positive, so ending an episode gains nothing.
     """
 
-    coders: dict[str, EncoderDecoder]
+    autoencoders: dict[str, Autoencoder]
     examples: dict[str, Float[Array, "examples ..."]]
     """Scaled, as the decoders give them."""
     usual: dict[str, Float[Array, ""]]
@@ -32,7 +32,8 @@ class LikenessHead(Head):
     def mean(self, features: Features) -> Numbers:
         rows, squares = features.reshape(-1, features.shape[-1]), jnp.zeros(())
         for name, examples in self.examples.items():
-            seen, wanted = self.coders[name].decode(rows).reshape(len(rows), -1), examples.reshape(len(examples), -1)
+            seen = self.autoencoders[name].decode(rows).reshape(len(rows), -1)
+            wanted = examples.reshape(len(examples), -1)
             if name in self.counted:
                 seen, wanted = (jnp.where(self.counted[name], each, 0) for each in (seen, wanted))
             if name in self.angles:

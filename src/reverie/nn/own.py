@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from reverie.errors import ReverieError
-from reverie.nn.coders import EncoderDecoder
+from reverie.nn.autoencoders import Autoencoder
 from reverie.nn.naming import static, stored
 
 
@@ -27,18 +27,18 @@ class Encoder(eqx.Module):
 
 
 @final
-class OwnCoder(EncoderDecoder):
+class OwnAutoencoder(Autoencoder):
     """The user's encoder with a built-in decoder."""
 
     reads_frames: ClassVar[bool] = True
     encoder: Encoder = stored("own_encoder")
-    built_in: EncoderDecoder = stored("built_in")
+    built_in: Autoencoder = stored("built_in")
     gain: float = static()
     embedding_size: int = static()
 
     def __init__(self, encoder: Encoder, built_in: Any, gain: float) -> None:
         self.encoder, self.gain, self.embedding_size = encoder, gain, encoder.embedding_size
-        self.built_in = eqx.tree_at(lambda coder: coder.encoder, built_in, None)
+        self.built_in = eqx.tree_at(lambda autoencoder: autoencoder.encoder, built_in, None)
 
     def encode(self, observations: Float[Array, "rows ..."]) -> Float[Array, "rows embedding"]:
         return self.encoder(self.gain * observations)

@@ -36,7 +36,7 @@ def adaptation_of(snapshot: Snapshot) -> Adaptation | None:
     if not returns:
         return None
     batch, key = pad_windows(windows, max(map(len, windows))), key_for(config.seed, "report")
-    error, spread = map(np.asarray, compiled.doubts_of_task(snapshot.agent, snapshot.state, batch, key))
+    error, spread = map(np.asarray, compiled.task_errors(snapshot.agent, snapshot.state, batch, key))
     return Adaptation(
         returns=np.array(returns),
         rewards=np.where(batch.mask & ~batch.steps.is_first, batch.steps.reward, np.nan),

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from reverie.evaluation.backtest import Backtest, Compared
-from reverie.inference.surprises import Surprises, smoothed
+from reverie.inference.surprise import Surprises, smoothed
 from reverie.outputs import Outputs, is_forecast
 from reverie.report import pictures
 from reverie.report.charts import BLUE, CONTEXT_SHADE, INK, ORANGE, figure_of, printable, report_style

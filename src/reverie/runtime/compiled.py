@@ -13,8 +13,8 @@ from jaxtyping import Float, UInt32
 from reverie.agents import Agent
 from reverie.core import Batch, Diagnostics, Position, Step
 from reverie.jax_settings import Jitted, jax_defaults, jit
-from reverie.models import forecasting, inference, last_layers
-from reverie.models.diagnostics import diagnose
+from reverie.models import forecasting, last_layers
+from reverie.models.diagnostics import diagnose, diagnose_task
 from reverie.runtime.sharding import Sharding
 from reverie.seeding import key_for
 
@@ -70,8 +70,8 @@ def next_rows(agent: Agent, state: Any, steps: Step, key: RawKey) -> tuple[forec
 
 
 @jit(static_argnums=0)
-def doubts_of_task(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[jax.Array, jax.Array]:
-    return inference.doubts_of_task(agent.world_model(state), batch, typed_key(key))
+def task_errors(agent: Agent, state: Any, batch: Batch, key: RawKey) -> tuple[jax.Array, jax.Array]:
+    return diagnose_task(agent.world_model(state), batch, typed_key(key))
 
 
 @jit(static_argnums=0)

@@ -1,6 +1,6 @@
 """Frozen settings. Nothing here imports NumPy, so that the command line's help is quick."""
 
-from reverie.settings.acting import BehaviourSettings as BehaviourSettings
+from reverie.settings.acting import ActorCriticSettings as ActorCriticSettings
 from reverie.settings.acting import PlannerSettings as PlannerSettings
 from reverie.settings.agents import TrialSettings as TrialSettings
 from reverie.settings.agents import View as View
@@ -12,5 +12,5 @@ from reverie.settings.learning import DataSettings as DataSettings
 from reverie.settings.learning import LearningSettings as LearningSettings
 from reverie.settings.model import LossSettings as LossSettings
 from reverie.settings.model import ModelSettings as ModelSettings
-from reverie.settings.uncertainty import DoubtSettings as DoubtSettings
 from reverie.settings.uncertainty import LastLayerMethod as LastLayerMethod
+from reverie.settings.uncertainty import UncertaintySettings as UncertaintySettings

@@ -15,19 +15,22 @@ _WITH_ACTOR = ("guided", "meld")
 _PLANNING = Condition(lambda s: s.planner.planner != "policy", "when the policy acts alone", 'planner="cem"')
 _TEMPERED = Condition(lambda s: s.planner.planner != "cem", "unless the planner is mppi", 'planner="mppi"')
 _AROUND_POLICY = Condition(
-    lambda s: s.behaviour.plan_around_policy, "unless plan_around_policy is set", "plan_around_policy=True"
+    lambda s: s.actor_critic.plan_around_policy, "unless plan_around_policy is set", "plan_around_policy=True"
 )
 _NOISE = Condition(lambda s: s.learning.exploration_noise, "when exploration_noise is 0")
 _IMAGINATION = Condition(
-    lambda s: s.behaviour.policy_from == "imagination", "unless policy_from is imagination", 'policy_from="imagination"'
+    lambda s: s.actor_critic.policy_from == "imagination",
+    "unless policy_from is imagination",
+    'policy_from="imagination"',
 )
 _REPLAY = Condition(
-    lambda s: s.behaviour.policy_from == "replay" or s.agent != "guided",
+    lambda s: s.actor_critic.policy_from == "replay" or s.agent != "guided",
     "unless policy_from is replay",
     'policy_from="replay"',
 )
 _LONGER_RETURNS = Condition(
-    lambda s: 1 < s.behaviour.return_steps <= s.behaviour.steady_return_steps, "when return_steps is 1, or is larger"
+    lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
+    "when return_steps is 1, or is larger",
 )
 
 
@@ -57,7 +60,7 @@ class PlannerSettings(Group):
     )
 
     def contradictions(self, settings: "Settings") -> Iterator[str]:
-        proposed = settings.behaviour.policy_candidates
+        proposed = settings.actor_critic.policy_candidates
         if self.elites > self.candidates:
             yield f"elites ({self.elites}) exceeds candidates ({self.candidates}). Lower elites."
         if self.planner == "policy" and not settings.has_policy:
@@ -69,7 +72,7 @@ class PlannerSettings(Group):
 
 
 @dataclass(frozen=True)
-class BehaviourSettings(Group):
+class ActorCriticSettings(Group):
     agents = ("guided",)
     needs = (REWARDS,)
 

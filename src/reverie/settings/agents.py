@@ -72,7 +72,7 @@ class TrialSettings(Group):
     )
 
     def contradictions(self, settings: "Settings") -> Iterator[str]:
-        yield from settings.behaviour.contradictions(settings)
+        yield from settings.actor_critic.contradictions(settings)
         if settings.learns_from == "logs":
             yield "The meld preset needs an environment to try its tasks in. Use train, and give it the logs as data."
         if settings.planner.planner != "policy" and "state" in (self.actor_input, self.critic_input):

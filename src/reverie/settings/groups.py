@@ -6,13 +6,13 @@ Names are unique across the groups, so each is one keyword in Python and one fla
 from dataclasses import dataclass, field
 from typing import Literal
 
-from reverie.settings.acting import BehaviourSettings, PlannerSettings
+from reverie.settings.acting import ActorCriticSettings, PlannerSettings
 from reverie.settings.agents import ABILITIES, Abilities, OnPolicySettings, RainbowSettings, TrialSettings
 from reverie.settings.env import EnvSettings, RunSettings
 from reverie.settings.learning import DataSettings, LearningSettings
 from reverie.settings.mesh import MeshPlan
 from reverie.settings.model import LossSettings, ModelSettings
-from reverie.settings.uncertainty import DoubtSettings
+from reverie.settings.uncertainty import UncertaintySettings
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Settings:
     loss: LossSettings = field(default=LossSettings())
     learning: LearningSettings = field(default=LearningSettings())
     planner: PlannerSettings = field(default=PlannerSettings())
-    behaviour: BehaviourSettings = field(default=BehaviourSettings())
-    doubt: DoubtSettings = field(default=DoubtSettings())
+    actor_critic: ActorCriticSettings = field(default=ActorCriticSettings())
+    uncertainty: UncertaintySettings = field(default=UncertaintySettings())
     trial: TrialSettings = field(default=TrialSettings())
     on_policy: OnPolicySettings = field(default=OnPolicySettings())
     rainbow: RainbowSettings = field(default=RainbowSettings())
@@ -60,7 +60,7 @@ class Settings:
             "observation": self.loss.observation_weight,
             "reward": self.loss.reward_weight,
             "continuation": 10.0,  # Terminations are rare, and a planner must see them coming.
-            "value": self.behaviour.value_weight,
+            "value": self.actor_critic.value_weight,
             "rollout": self.loss.rollout_weight,
             "ranking": self.loss.ranking_weight,
             "contrastive": self.loss.contrastive_weight,

@@ -145,7 +145,7 @@ class LearningSettings(Group):
         has_part = {
             "decoder": settings.model.cell != "direct",
             "continuation": settings.model.continuation_head,
-            "probes": settings.doubt.probes > 0,
+            "probes": settings.uncertainty.probes > 0,
             "policy": settings.has_policy,
             "value": settings.has_policy,
         }

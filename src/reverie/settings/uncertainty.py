@@ -14,17 +14,19 @@ if TYPE_CHECKING:
 LastLayerMethod = Literal["sgd", "sgld", "preconditioned", "bootstrap", "variational"]
 
 DISAGREEMENT = Condition(
-    lambda s: s.model.members > 1 or s.doubt.probes, "without several members or probes", "members=5"
+    lambda s: s.model.members > 1 or s.uncertainty.probes, "without several members or probes", "members=5"
 )
-SAMPLED_HEADS = Condition(lambda s: s.doubt.last_layer != "none", "without a last_layer method", 'last_layer="sgld"')
-_EXPLORING = Condition(lambda s: s.doubt.explore_steps, "when explore_steps is 0")
+SAMPLED_HEADS = Condition(
+    lambda s: s.uncertainty.last_layer != "none", "without a last_layer method", 'last_layer="sgld"'
+)
+_EXPLORING = Condition(lambda s: s.uncertainty.explore_steps, "when explore_steps is 0")
 _PROBED = Condition(
-    lambda s: s.model.members == 1 or s.doubt.explore_steps, "beside several members, except to explore"
+    lambda s: s.model.members == 1 or s.uncertainty.explore_steps, "beside several members, except to explore"
 )
 
 
 @dataclass(frozen=True)
-class DoubtSettings(Group):
+class UncertaintySettings(Group):
     probes: int = setting(
         0,
         "Small networks that predict the next embedding, and disagree where data is scarce.",

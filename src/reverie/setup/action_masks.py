@@ -16,7 +16,7 @@ from reverie.errors import ReverieError
 from reverie.settings import Settings
 
 
-def with_rules(env_spec: EnvironmentSpec, settings: Settings) -> EnvironmentSpec:
+def with_masks_and_turns(env_spec: EnvironmentSpec, settings: Settings) -> EnvironmentSpec:
     env_spec, player = with_mask(env_spec), _codec_named(env_spec, PLAYER)
     if settings.has_model and player and _codec_named(env_spec, LEGAL_MOVES):
         raise ReverieError("This is a game of turns, which this preset cannot play. Choose the preset rainbow.")

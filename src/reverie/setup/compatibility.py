@@ -1,4 +1,4 @@
-"""Playing in an environment through an interface that was measured elsewhere, such as from logs."""
+"""Playing in an environment through a spec that was measured elsewhere, such as from logs."""
 
 import math
 from dataclasses import replace
@@ -78,7 +78,7 @@ def _matched_codecs(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[Ob
 
 
 def _can_drive(stored: ActionCodec, found: ActionCodec) -> bool:
-    """A choice must have learned options, all of which exist. An amount is clipped to the environment's bounds."""
+    """A discrete action's learned options must all exist. A continuous one is clipped to the environment's bounds."""
     if stored.low.shape != found.low.shape:
         return False
     is_switch = np.isin(np.arange(len(stored.low)), stored.switches) & (stored.low % 1 == 0) & (stored.high % 1 == 0)

@@ -1,20 +1,32 @@
 """Making a stored run's environment again."""
 
+import importlib.util
+import sys
+import sysconfig
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 from reverie.envs.adapter import Env
 from reverie.envs.source import EnvSource
+from reverie.envs.spaces.results import environment_errors
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.runs.config import RunConfig
-from reverie.setup.resolve import make_for
+from reverie.runs.folder import RunFolder
+from reverie.setup.probing import make_for
+
+_LIBRARIES = ("stdlib", "purelib", "platlib")
 
 
-def source_of(config: RunConfig, env_id: str | None = None, kwargs: Mapping[str, Any] | None = None) -> EnvSource:
+def source_of(
+    folder: RunFolder, config: RunConfig, env_id: str | None = None, kwargs: Mapping[str, Any] | None = None
+) -> EnvSource:
     """`env_id` stands in for the run's own id. The run's keywords apply to either, unless `kwargs` changes them."""
+    if not env_id and config.env_id and ":" in config.env_id and not folder.permission.may_import:
+        _check_is_own_environment(config.env_id, folder.path)
     env_id = env_id or config.env_id
     if env_id is None:
         raise ReverieError(
@@ -29,8 +41,29 @@ def source_of(config: RunConfig, env_id: str | None = None, kwargs: Mapping[str,
     return EnvSource(env_id, config.env_kwargs | dict(kwargs or {}), config.tasks)
 
 
-def rebuild(config: RunConfig) -> Env:
-    env = make_for(source_of(config), config.settings, config.observe)
+def _check_is_own_environment(env_id: str, run: Path) -> None:
+    """A stored `module:name` may be the user's own code, or an installed environment, but nothing that a run brings."""
+    place, _, name = env_id.rpartition(":")
+    package = place.partition(".")[0]
+    is_module = package.isidentifier() and package != "__main__" and not place.endswith(".py")
+    found = importlib.util.find_spec(package) if is_module else None
+    file = Path([*(found.submodule_search_locations or []), found.origin or ""][0] if found else place).resolve()
+    is_safe = not file.is_relative_to(run.resolve()) and not (is_module and package in sys.stdlib_module_names)
+    if is_safe and any(file.is_relative_to(Path(sysconfig.get_path(each)).resolve()) for each in _LIBRARIES):
+        # Of a library, only the name of a registered id or of an environment class is followed.
+        with environment_errors("start"):
+            is_safe = is_module and "__main__" not in place
+            is_safe = is_safe and hasattr(getattr(importlib.import_module(place), name, gymnasium.Env), "step")
+    if not is_safe:
+        raise ReverieError(
+            f"This run's environment is the code {env_id!r}, and making it would run that. "
+            "If you trust it, give allow_code=True, or --allow-code."
+        )
+
+
+def rebuild(folder: RunFolder) -> Env:
+    config = RunConfig.read(folder.settings)
+    env = make_for(source_of(folder, config), config.settings, config.observe)
     if isinstance(env, Vector):
         return env.env  # type: ignore[return-value]
     limit = config.settings.env.episode_steps

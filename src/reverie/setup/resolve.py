@@ -1,30 +1,15 @@
-"""Resolving what a run is: its settings and its environment's spec, checked against the stored ones."""
+"""Resolving a run's settings from its preset, its recipe, the problem and the user's options."""
 
-import contextlib
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from typing import Any
 
-from reverie.envs.adapter import Env
-from reverie.envs.rendering.camera import rendering_of
-from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.spaces.frames import with_pictures_measured
-from reverie.envs.spaces.results import environment_errors, reset_result
 from reverie.errors import ReverieError
 from reverie.presets import MODEL_SIZES, Preset
-from reverie.runs.config import RunConfig, damaged_settings
-from reverie.runs.folder import RunFolder
 from reverie.settings import Settings
 from reverie.settings.declaring import Problem
-from reverie.settings.options import OPTIONS, check_consistent, checked_choice, values_of, with_values
-from reverie.settings.shares import on_mesh
-from reverie.setup.action_masks import check_can_play, with_mask, with_rules
-from reverie.setup.budget import Budget
-from reverie.setup.code import with_code
-
-if TYPE_CHECKING:
-    from reverie.distributed.process_group import ProcessGroup
+from reverie.settings.options import check_consistent, checked_choice, with_values
+from reverie.setup.action_masks import check_can_play
 
 
 def problem_of(env_spec: EnvironmentSpec, from_logs: bool = False) -> Problem:
@@ -79,7 +64,7 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
         from reverie.optim.optax_rules import check_rule
 
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
-    if problem.has_discrete_actions and settings.behaviour.policy_from == "replay":
+    if problem.has_discrete_actions and settings.actor_critic.policy_from == "replay":
         raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
     check_can_play(settings, env_spec)
     if problem.has_pictures:
@@ -94,135 +79,3 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
     if "encoder" in options and len(settings.env.point_clouds) == len(env_spec.spec.predicted):
         raise ReverieError("encoder has no effect, as point clouds keep their own. Leave it out.")
     return settings
-
-
-def check_resumes(
-    stored: RunConfig, learns_from: str, arguments: Mapping[str, Any], options: Mapping[str, Any]
-) -> None:
-    if stored.settings.learns_from != learns_from:
-        maker = "fit" if stored.settings.learns_from == "logs" else "train"
-        raise ReverieError(f"This run was made by {maker}. Choose another out, and start from this one with init_from.")
-    given = values_of(with_values(stored.settings, options))
-    fixed = {name: given[name] for name in options if OPTIONS[name].fixed and (name != "context" or given[name])}
-    refuse_differences(stored.to_json() | values_of(stored.settings), {**arguments, **fixed})
-
-
-def open_run(
-    folder: RunFolder,
-    cleanup: contextlib.ExitStack,
-    describe: Callable[[RunConfig | None], RunConfig],
-    budget: Budget,
-    process_group: "ProcessGroup",
-) -> RunConfig:
-    """Rank 0 holds the folder. The other processes find in it what rank 0 has written."""
-
-    def checked(stored: RunConfig | None) -> RunConfig:
-        config = describe(stored)
-        config = replace(config, settings=with_code(config.settings, folder.permission))
-        _check_learning(config, stored is not None, budget)
-        on_mesh(config.settings, process_group.mesh)
-        return config
-
-    with process_group.rank_zero_first():
-        if process_group.is_rank_zero:
-            config = _opened(folder, cleanup, checked)
-        elif folder.settings.is_file():
-            config = checked(RunConfig.read(folder.settings))
-        else:
-            raise ReverieError(f"Process 0 did not start its run in {folder.path}. Give an out that all can reach.")
-    process_group.check_agrees("settings or limits", (config.to_json(), budget.steps, budget.updates))
-    return config
-
-
-def _opened(
-    folder: RunFolder, cleanup: contextlib.ExitStack, describe: Callable[[RunConfig | None], RunConfig]
-) -> RunConfig:
-    """A mistake in the call is found before a new folder is made, and an old one is read only under its lock."""
-    is_resumed = folder.settings.exists()
-    if is_resumed:
-        cleanup.enter_context(folder.locked())
-    stored = RunConfig.read(folder.settings) if is_resumed else None
-    config = describe(stored)
-    if not is_resumed:
-        cleanup.enter_context(folder.locked())
-        folder.check_is_unused()
-    if not stored or config.to_json() != stored.to_json():
-        config.write(folder.settings)
-    return config
-
-
-def _check_learning(config: RunConfig, is_resumed: bool, budget: Budget) -> None:
-    learning = config.settings.learning
-    if learning.rate_schedule != "constant" and not budget.has_limit:
-        raise ReverieError("rate_schedule needs an end to fall towards. Give the run a limit, such as minutes.")
-    if learning.init_parts and not config.init_from:
-        raise ReverieError("init_parts has no effect without a run to take them from. Give init_from.")
-    given = (learning.init_parts or learning.freeze) if config.init_from else ()
-    if not is_resumed and (random := sorted(set(learning.freeze) - set(given))):
-        raise ReverieError(
-            f"freeze would keep the {random[0]} as random as it starts. Take it from another run with init_from, "
-            "or freeze it when this run is resumed."
-        )
-
-
-def make_for(source: EnvSource, settings: Settings, observe: str) -> Env:
-    """An environment as training sees it."""
-    source.look_through(settings.env.camera)
-    return source.make(settings.env.image_size if observe == "pixels" else None, settings.env.cheap_rendering)
-
-
-def probe(env: Env, settings: Settings, observe: str) -> EnvironmentSpec:
-    frame = None
-    if observe == "pixels" and env.render_mode != "human":
-        with environment_errors("render"):
-            env.reset(seed=0)
-            frame = rendering_of(env)
-    if observe == "state":
-        env = with_pictures_measured(env)
-    if observe == "state" and settings.env.point_clouds:
-        with environment_errors("reset"):
-            frame = reset_result(env.reset(seed=0))[0]
-    env_spec = EnvironmentSpec.of_env(env, settings.env, frame, from_pixels=observe == "pixels")
-    return with_rules(env_spec, settings)
-
-
-def env_spec_of(folder: RunFolder, config: RunConfig) -> EnvironmentSpec:
-    try:
-        # Format 1 marked a mask only for agents without a model.
-        env_spec = with_mask(EnvironmentSpec.from_json(config.env_spec))
-        if config.settings.learns_from == "logs" and "names" not in config.env_spec["actions"]:
-            # It kept the names of a table's actions only among the reading options.
-            names = tuple(config.reading.get("actions", ()))
-            env_spec = replace(
-                env_spec, action_codec=replace(env_spec.action_codec, logged_names=names, has_logged_bounds=True)
-            )
-    except (KeyError, TypeError, ValueError) as error:
-        raise damaged_settings(folder.settings, error) from error
-    return resting(env_spec, config.settings)
-
-
-def resting(env_spec: EnvironmentSpec, settings: Settings) -> EnvironmentSpec:
-    return replace(env_spec, action_codec=env_spec.action_codec.resting_at(settings.env.rest_action))
-
-
-def check_same_env_spec(stored: EnvironmentSpec, found: EnvironmentSpec) -> None:
-    stored, found = with_mask(stored), found.named_like(stored).timed_like(stored)
-    if stored != found:
-        before, now = stored.describe(), found.describe()
-        refuse_differences(before, now)
-        refuse_differences(stored.to_json(), replace(found, counts_repeats=stored.counts_repeats).to_json())
-
-
-def refuse_differences(
-    before: Mapping[str, Any],
-    now: Mapping[str, Any],
-    other: str = "the stored run",
-    remedy: str = "Change it back, or train in another out.",
-) -> None:
-    changes = [
-        f"{name} was {before.get(name)!r} and is now {value!r}"
-        for name, value in now.items()
-        if before.get(name) != value
-    ]
-    if changes:
-        raise ReverieError(f"This differs from {other}: {'; '.join(changes)}. {remedy}")

@@ -20,8 +20,8 @@ from reverie.settings import DataSettings
 
 def finishing_seconds(agent: Agent, compiling_seconds: float) -> float:
     """Finishing is mostly compiling, so its time is estimated from how long the agent took to compile."""
-    jobs = 1.4 if agent.settings.doubt.calibrate and agent.needs.calibration else 1.0
-    if agent.settings.doubt.last_layer != "none":
+    jobs = 1.4 if agent.settings.uncertainty.calibrate and agent.needs.calibration else 1.0
+    if agent.settings.uncertainty.last_layer != "none":
         jobs += 0.6
     return jobs * (6.0 + 0.25 * compiling_seconds)
 
@@ -29,7 +29,7 @@ def finishing_seconds(agent: Agent, compiling_seconds: float) -> float:
 def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> Snapshot:
     """What the checkpoint already has is not made again."""
     snapshot = Snapshot.load(folder)
-    settings, has_learned = snapshot.agent.settings.doubt, snapshot.checkpoint.updates > 0
+    settings, has_learned = snapshot.agent.settings.uncertainty, snapshot.checkpoint.updates > 0
     if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not snapshot.has_sampled_heads:
         say(f"Drawing {settings.last_layer_samples} last layers by the {settings.last_layer} method")
         snapshot = _add_to_checkpoint(snapshot, _last_layers(snapshot, learned_from()), replacing="doubt/")

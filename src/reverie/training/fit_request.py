@@ -19,7 +19,8 @@ from reverie.presets import preset_named
 from reverie.runs.config import RunConfig
 from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
-from reverie.setup.resolve import apply_recipe, check_resumes, problem_of, refuse_differences, resolve_settings
+from reverie.setup.opening import check_resumes, refuse_differences
+from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
 from reverie.training.pretrained import Pretrained, pretrained_of
 
 

@@ -18,7 +18,8 @@ from reverie.runs.checkpoints import CheckpointFolder, Test
 from reverie.runs.config import RunConfig
 from reverie.runs.progress import Progress, clock
 from reverie.settings.shares import on_mesh
-from reverie.setup.resolve import env_spec_of, open_run
+from reverie.setup.opening import open_run
+from reverie.setup.probing import env_spec_of
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
 from reverie.training.parts import Call, Checkpointer, RunParts

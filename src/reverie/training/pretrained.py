@@ -19,7 +19,7 @@ from reverie.nn.parts import part_of
 from reverie.presets import preset_named
 from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
-from reverie.setup.resolve import refuse_differences
+from reverie.setup.opening import refuse_differences
 from reverie.training.learner import Learner
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
@@ -49,7 +49,7 @@ class Pretrained:
     @property
     def policy_settings(self) -> dict[str, str]:
         """What a run needs to go on with the policy. Without rewards, none was learned."""
-        policy_from = self.snapshot.config.settings.behaviour.policy_from
+        policy_from = self.snapshot.config.settings.actor_critic.policy_from
         return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,9 +102,9 @@ class Pretrained:
 
     def _parts_for(self, settings: Settings) -> set[str]:
         offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
-        if settings.behaviour.policy_from != self.policy_settings.get("policy_from"):
+        if settings.actor_critic.policy_from != self.policy_settings.get("policy_from"):
             offered -= {"policy", "value"}
-        if settings.doubt.probes != self.snapshot.agent.settings.doubt.probes:
+        if settings.uncertainty.probes != self.snapshot.agent.settings.uncertainty.probes:
             offered -= {"probes"}
         return offered & set(settings.learning.init_parts or offered)
 

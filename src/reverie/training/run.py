@@ -21,7 +21,8 @@ from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh
 from reverie.setup.budget import Budget
 from reverie.setup.environments import training_env_pool
-from reverie.setup.resolve import env_spec_of, open_run
+from reverie.setup.opening import open_run
+from reverie.setup.probing import env_spec_of
 from reverie.training.collector import Collector
 from reverie.training.evaluator import PeriodicEvaluator
 from reverie.training.finishing import finish
@@ -92,8 +93,8 @@ def _run_loop(call: Call, config: RunConfig, request: Request, checkpoint: Check
         Loop(parts, env_pool, collector, evaluator).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
     say(f"{verb} after {counters.steps:,} steps, {counters.episodes:,} episodes and {learner.updates:,} updates")
-    if counters.steps < settings.doubt.explore_steps:
-        say(f"The agent explores until step {settings.doubt.explore_steps:,} (explore_steps), and knows no reward yet.")
+    if counters.steps < (until := settings.uncertainty.explore_steps):
+        say(f"The agent explores until step {until:,} (explore_steps), and knows no reward yet.")
     if not learner.updates and not interrupts.received and learner.needs.learns:
         say(
             f"The agent has not learned yet: it first needs {_first_needs(learner.needs)} and time to compile. "

@@ -21,17 +21,9 @@ from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.setup.action_masks import check_can_keep_to_mask
 from reverie.setup.environments import fitted_to, is_real
-from reverie.setup.resolve import (
-    apply_recipe,
-    check_resumes,
-    check_same_env_spec,
-    make_for,
-    probe,
-    problem_of,
-    refuse_differences,
-    resolve_settings,
-    resting,
-)
+from reverie.setup.opening import check_resumes, refuse_differences
+from reverie.setup.probing import check_same_env_spec, make_for, probe, with_rest_action
+from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
 from reverie.training.prefill import Relabelling, without_task
 from reverie.training.pretrained import Pretrained, pretrained_of
 
@@ -101,7 +93,7 @@ class Request:
             recipe, base = apply_recipe(preset, self.recipe, base, problem_of(env_spec), inherited, self.options)
         settings = resolve_settings(base, env_spec, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
-        resting(env_spec, settings)
+        with_rest_action(env_spec, settings)
         settings = with_values(settings, {"action_repeat": env_spec.action_repeat})
         if settings.abilities.is_on_policy and not stored and "unroll" not in self.options:
             settings = _with_as_many_rows(settings, preset.settings.env.envs)

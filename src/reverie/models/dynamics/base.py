@@ -17,6 +17,9 @@ from reverie.ops.transforms import scale_gradient
 Action = Float[Array, "*batch action"]
 Embedding = Float[Array, "*batch embedding"]
 Noise = Float[Array, "*batch latent"]
+Actions = Float[Array, "time batch action"]
+Embeddings = Float[Array, "time batch embedding"]
+Noises = Float[Array, "time batch latent"]
 
 _SMALLEST_STD = 0.1
 
@@ -43,6 +46,10 @@ class Belief(NamedTuple):
         return Belief(mean, std, mean + std * noise, memory)
 
 
+Filtered = tuple[Belief, Belief]
+"""The priors and the posteriors of a sequence."""
+
+
 class Cell(eqx.Module):
     """A latent state that actions move and observations correct.
 
@@ -61,13 +68,7 @@ class Cell(eqx.Module):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         """The posterior once the step's observation is known."""
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         """Priors and posteriors of a sequence from `start` or the initial belief. Action t leads to observation t.
 
         Of a cache, each holds only its own row. So they can be read, and `at` gives those that can be moved on.
@@ -125,7 +126,7 @@ class Cell(eqx.Module):
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([belief.sample, belief.memory], axis=-1)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> "Cell":
+    def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> "Cell":
         """The cell after it has taken any statistics that it keeps from one more batch."""
         return self
 
@@ -133,7 +134,7 @@ class Cell(eqx.Module):
         """False where the belief cannot know the step that led to it, and so cannot know its reward."""
         return jnp.ones(belief.mean.shape[:-1], bool)
 
-    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch innovation"]:
+    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
         """What each step reveals, in units that suit a network's outputs."""
         return embeddings[1:]
 
@@ -167,12 +168,7 @@ class Cell(eqx.Module):
     def moments(self, belief: Belief) -> Gaussian:
         return Gaussian(belief.mean, belief.std)
 
-    def imagine(
-        self,
-        start: Belief,
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-    ) -> Belief:
+    def imagine(self, start: Belief, actions: Actions, noise: Noises) -> Belief:
         """The prior after each of the actions."""
 
         def advance(belief: Belief, inputs: tuple[Array, Array]) -> tuple[Belief, Belief]:

@@ -23,12 +23,7 @@ class DeterministicCell(Cell):
     memory_size: int = static()
 
     def __init__(
-        self,
-        rng: np.random.Generator,
-        sizes: ModelSettings,
-        action: int,
-        embedding: int,
-        activation: Activation,
+        self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation
     ) -> None:
         self.latent_size, self.memory_size = sizes.latent_size, sizes.memory_size
         self.entry = Stack(rng, [self.latent_size + action, sizes.hidden_size], activation)

@@ -1,4 +1,4 @@
-"""A cell for sensor readings: its state is the readings themselves, and it learns how they change."""
+"""A cell for vector observations: its state is the observations themselves, and it learns how they change."""
 
 from typing import final
 
@@ -8,27 +8,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, filled
 from reverie.nn.naming import static, stored
 from reverie.ops.gaussian import tempered_log_loss
 from reverie.settings import ModelSettings
 
-Readings = Float[Array, "*batch latent"]
+Observations = Float[Array, "*batch latent"]
 
 # In usual changes.
 _SMALLEST_STD, _LARGEST_CHANGE = 0.01, 10.0
-# In standard deviations of the readings.
-_SMALLEST_CHANGE, _LARGEST_READING = 1e-3, 30.0
+# In standard deviations of the observations.
+_SMALLEST_CHANGE, _LARGEST_OBSERVATION = 1e-3, 30.0
 _MEMORY_BATCHES = 1000
 
 
 @final
 class DirectCell(Cell):
-    """Nothing is lost in a latent, so a forecast starts exactly at the last reading.
+    """Nothing is lost in a latent, so a forecast starts exactly at the last observation.
 
-    The belief's memory holds a GRU's, for what the readings do not show; then the readings of the row before; then
-    the count of rows so far, up to 2.
+    The belief's memory holds a GRU's, for what the observation does not show; then the observation of the step before;
+    then the count of steps so far, up to 2.
     """
 
     entry: Stack = stored("entry")
@@ -40,7 +40,7 @@ class DirectCell(Cell):
     latent_size: int = static()
     memory_size: int = static()
     angles: tuple[int, ...] = static()
-    """The readings that the networks see only as a sine and a cosine."""
+    """The observations that the networks see only as a sine and a cosine."""
 
     def __init__(
         self,
@@ -66,10 +66,10 @@ class DirectCell(Cell):
 
     @property
     def usual_change(self) -> Float[Array, " latent"]:
-        """The unit of the networks' outputs, so that quickly sampled readings are learned as well as slow ones."""
+        """The unit of the networks' outputs, so that quickly sampled observations are learned as well as slow ones."""
         return jnp.maximum(jnp.sqrt(jax.lax.stop_gradient(self.mean_square_change)), _SMALLEST_CHANGE)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
+    def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
         weights = mask[1:] / jnp.sum(mask[1:])
         square = jnp.tensordot(weights, jnp.diff(embeddings, axis=0) ** 2, 2)
         batches = jnp.minimum(self.batches + 1, _MEMORY_BATCHES)
@@ -78,10 +78,11 @@ class DirectCell(Cell):
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate(
-            [belief.sample, self._last_change(belief), *self._waves(belief), self._unpack(belief)[0]], axis=-1
+            [belief.sample, self._last_change(belief), *self._on_circle(belief), self._unpack(belief)[0]],
+            axis=-1,
         )
 
-    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
         return jnp.clip(jnp.diff(embeddings, axis=0) / self.usual_change, -_LARGEST_CHANGE, _LARGEST_CHANGE)
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
@@ -102,20 +103,14 @@ class DirectCell(Cell):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         return Belief(embedding, prior.std, embedding, prior.memory)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
-        # Every reading is known, so only the GRU is recurrent, and the rest is a few large products.
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
+        # Every observation is known, so only the GRU is recurrent, and the rest is a few large products.
         start = self.initial(actions.shape[1]) if start is None else start
         first_hidden, first_earlier, first_rows = self._unpack(start)
-        readings = jnp.concatenate([first_earlier[None], start.sample[None], embeddings])
+        observations = jnp.concatenate([first_earlier[None], start.sample[None], embeddings])
         rows = jnp.minimum(first_rows + jnp.arange(len(actions))[:, None, None], 2)
-        memory = jnp.concatenate([jnp.zeros((*rows.shape[:2], first_hidden.shape[-1])), readings[:-2], rows], -1)
-        before = Belief(readings[1:-1], readings[1:-1], readings[1:-1], memory)
+        memory = jnp.concatenate([jnp.zeros((*rows.shape[:2], first_hidden.shape[-1])), observations[:-2], rows], -1)
+        before = Belief(observations[1:-1], observations[1:-1], observations[1:-1], memory)
         inputs = self._inputs(before, actions)
 
         def remember(hidden: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -126,23 +121,23 @@ class DirectCell(Cell):
         return priors, self.correct(priors, embeddings, noise)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        """The first row cannot be foreseen, and costs nothing."""
+        """The first row cannot be predicted, and costs nothing."""
         errors, std = (posterior.mean - prior.mean) / self.usual_change, prior.std / self.usual_change
         return jnp.where(self.has_history(prior), jnp.sum(tempered_log_loss(errors, std), axis=-1), 0)
 
     def _unpack(self, belief: Belief) -> list[Array]:
         return jnp.split(belief.memory, [self.memory_size - self.latent_size - 1, self.memory_size - 1], axis=-1)
 
-    def _last_change(self, belief: Belief) -> Readings:
+    def _last_change(self, belief: Belief) -> Observations:
         _, earlier, rows = self._unpack(belief)
         change = jnp.clip((belief.sample - earlier) / self.usual_change, -_LARGEST_CHANGE, _LARGEST_CHANGE)
         return jnp.where(rows >= 2, change, 0)
 
     def _inputs(self, belief: Belief, action: Action) -> Float[Array, "*batch inputs"]:
         levels = jnp.where(self._is_angle, 0, belief.sample)
-        return jnp.concatenate([levels, self._last_change(belief), *self._waves(belief), action], axis=-1)
+        return jnp.concatenate([levels, self._last_change(belief), *self._on_circle(belief), action], axis=-1)
 
-    def _waves(self, belief: Belief) -> list[Float[Array, "*batch 1"]]:
+    def _on_circle(self, belief: Belief) -> list[Float[Array, "*batch 1"]]:
         return [wave(belief.sample[..., index : index + 1]) for index in self.angles for wave in (jnp.sin, jnp.cos)]
 
     @property
@@ -154,7 +149,7 @@ class DirectCell(Cell):
     ) -> Belief:
         change, spread = jnp.split(self.prior(jnp.concatenate([self.entry(inputs), hidden], -1)), 2, axis=-1)
         mean = belief.sample + self.usual_change * (change + self.linear(inputs))
-        mean = jnp.where(self._is_angle, mean, jnp.clip(mean, -_LARGEST_READING, _LARGEST_READING))
+        mean = jnp.where(self._is_angle, mean, jnp.clip(mean, -_LARGEST_OBSERVATION, _LARGEST_OBSERVATION))
         std = self.usual_change * (jax.nn.softplus(spread) + _SMALLEST_STD)
         memory = jnp.concatenate([hidden, belief.sample, jnp.minimum(self._unpack(belief)[2] + 1, 2)], axis=-1)
         return Belief(mean, std, mean + std * noise, memory)

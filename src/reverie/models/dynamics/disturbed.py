@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 
@@ -36,13 +36,13 @@ class Disturbed(Cell):
     def cache_shape(self) -> tuple[int, int] | None:
         return self.cell.cache_shape
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
-        return eqx.tree_at(lambda each: each.cell, self, self.cell.measured(embeddings[..., : -self.size], mask))
+    def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
+        return eqx.tree_at(lambda each: each.cell, self, self.cell.with_statistics(embeddings[..., : -self.size], mask))
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([self.cell.features(self._inner(belief)), belief.memory[..., -self.size :]], axis=-1)
 
-    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
         return self.cell.innovations(embeddings[..., : -self.size])
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
@@ -60,21 +60,14 @@ class Disturbed(Cell):
         embedding, measured = jnp.split(embedding, [embedding.shape[-1] - self.size], axis=-1)
         return _outer(self.cell.correct(self._inner(prior), embedding, noise), measured)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         start = self.initial(actions.shape[1]) if start is None else start
         embeddings, measured = jnp.split(embeddings, [embeddings.shape[-1] - self.size], axis=-1)
         acting = jnp.concatenate([start.memory[None, :, -self.size :], measured[:-1]])
-        drives = jnp.concatenate([actions[..., : self.action_size], acting], axis=-1)
-        priors, posteriors = self.cell.filter(embeddings, drives, noise, self._inner(start))
-        return _outer(priors, measured if actions.shape[-1] > self.action_size else acting), _outer(
-            posteriors, measured
-        )
+        cell_inputs = jnp.concatenate([actions[..., : self.action_size], acting], axis=-1)
+        priors, posteriors = self.cell.filter(embeddings, cell_inputs, noise, self._inner(start))
+        known = measured if actions.shape[-1] > self.action_size else acting
+        return _outer(priors, known), _outer(posteriors, measured)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         return self.cell.loss(self._inner(prior), self._inner(posterior), free_nats, pull)

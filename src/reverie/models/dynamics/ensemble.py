@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.stacked import Stacked
@@ -67,11 +67,11 @@ class Ensemble(Cell):
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return self.lead.has_history(self.of_lead(belief))
 
-    def innovations(self, embeddings: Float[Array, "time batch embedding"]) -> Float[Array, "time-1 batch news"]:
+    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
         return self.lead.innovations(embeddings)
 
-    def measured(self, embeddings: Float[Array, "time batch embedding"], mask: Bool[Array, "time batch"]) -> Cell:
-        return replace(self, cells=Stacked(self.each(lambda cell: cell.measured(embeddings, mask))))
+    def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
+        return replace(self, cells=Stacked(self.each(lambda cell: cell.with_statistics(embeddings, mask))))
 
     def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
         return self.cells.copies.action_layers()
@@ -85,18 +85,10 @@ class Ensemble(Cell):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         return self._together(lambda cell, prior, noise: cell.correct(prior, embedding, noise), prior, noise)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         return self._together(lambda cell, *own: cell.filter(embeddings, actions, *own), noise, start)
 
-    def imagine(
-        self, start: Belief, actions: Float[Array, "time batch action"], noise: Float[Array, "time batch latent"]
-    ) -> Belief:
+    def imagine(self, start: Belief, actions: Actions, noise: Noises) -> Belief:
         return self._together(lambda cell, start, noise: cell.imagine(start, actions, noise), start, noise)
 
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:

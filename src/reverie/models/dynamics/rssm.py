@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, activate
 from reverie.nn.naming import static, stored
 from reverie.ops.loops import scan_keeping_products
@@ -23,12 +23,7 @@ class RSSM(Cell):
     memory_size: int = static()
 
     def __init__(
-        self,
-        rng: np.random.Generator,
-        sizes: ModelSettings,
-        action: int,
-        embedding: int,
-        activation: Activation,
+        self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation
     ) -> None:
         latent, memory, hidden = sizes.latent_size, sizes.memory_size, sizes.hidden_size
         self.entry = Stack(rng, [latent + action, hidden], activation)
@@ -48,13 +43,7 @@ class RSSM(Cell):
         outputs = self.posterior(jnp.concatenate([prior.memory, embedding], -1))
         return Belief.drawn(outputs, noise, prior.memory)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         # The prior and the embedding's share of the posterior are not recurrent, so each is one large product.
         (layer,) = self.posterior.hidden.layers
         from_memory, from_embedding = jnp.split(layer.weight, [self.memory_size])

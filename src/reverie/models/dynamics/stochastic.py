@@ -5,13 +5,7 @@ from typing import final
 import jax.numpy as jnp
 import numpy as np
 
-from reverie.models.dynamics.base import (
-    Action,
-    Belief,
-    Cell,
-    Embedding,
-    Noise,
-)
+from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
 from reverie.settings import ModelSettings
@@ -25,12 +19,7 @@ class StochasticCell(Cell):
     memory_size: int = static()
 
     def __init__(
-        self,
-        rng: np.random.Generator,
-        sizes: ModelSettings,
-        action: int,
-        embedding: int,
-        activation: Activation,
+        self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation
     ) -> None:
         latent, hidden = sizes.latent_size, sizes.hidden_size
         self.prior = MLP(rng, [latent + action, hidden, 2 * latent], activation)

@@ -7,9 +7,8 @@ from typing import final
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.attention import Transformer
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
@@ -50,13 +49,7 @@ class TransformerCell(Cell):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         return Belief.drawn(self.posterior(embedding), noise, prior.memory)._replace(cache=prior.cache)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         seen = Belief.drawn(self.posterior(embeddings), noise, noise[..., :0])
         before = jnp.concatenate([(start or self.initial(actions.shape[1])).sample[None], seen.sample[:-1]])
         tokens = self.entry(jnp.concatenate([before, actions], -1)).swapaxes(0, 1)

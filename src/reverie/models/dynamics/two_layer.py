@@ -6,7 +6,18 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise, floored_kl
+from reverie.models.dynamics.base import (
+    Action,
+    Actions,
+    Belief,
+    Cell,
+    Embedding,
+    Embeddings,
+    Filtered,
+    Noise,
+    Noises,
+    floored_kl,
+)
 from reverie.nn.layers import MLP, Activation, Linear
 from reverie.nn.naming import static, stored
 from reverie.ops.gaussian import Gaussian
@@ -58,13 +69,7 @@ class TwoLayerCell(Cell):
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         return self._drawn(self.posterior(jnp.concatenate([prior.memory, embedding], -1)), prior.memory, noise)
 
-    def filter(
-        self,
-        embeddings: Float[Array, "time batch embedding"],
-        actions: Float[Array, "time batch action"],
-        noise: Float[Array, "time batch latent"],
-        start: Belief | None = None,
-    ) -> tuple[Belief, Belief]:
+    def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         # Priors that nothing reads are dropped from the loop, and are one large product here.
         _, posteriors = super().filter(embeddings, actions, noise, start)
         return self._drawn(self.prior(posteriors.memory), posteriors.memory, noise), posteriors

@@ -18,16 +18,16 @@ from reverie.settings import Settings
 _SHIFT_STREAM = 1000
 
 
-class Memory(NamedTuple):
+class ModelCarry(NamedTuple):
     """What one update hands to the next, where the settings ask for it."""
 
     belief: Belief | None = None
     queue: Queue | None = None
 
     @staticmethod
-    def first(model: WorldModel, settings: Settings) -> "Memory":
+    def first(model: WorldModel, settings: Settings) -> "ModelCarry":
         contrast = model.networks.contrast
-        return Memory(
+        return ModelCarry(
             model.dynamics.initial(settings.learning.batch_size) if settings.data.carry_belief else None,
             Queue.empty(settings.loss.contrastive_queue, len(contrast.bias)) if contrast else None,
         )
@@ -37,7 +37,7 @@ class ModelBatch(NamedTuple):
     batch: Batch
     augmented: Batch
     """The same with its frames shifted, if they are."""
-    memory: Memory = Memory()
+    memory: ModelCarry = ModelCarry()
 
     def with_posteriors(self, model: WorldModel, posteriors: Belief) -> PosteriorBatch:
         cell, start = model.dynamics, self.memory.belief
@@ -45,10 +45,10 @@ class ModelBatch(NamedTuple):
 
 
 def prepare_batch(
-    model: WorldModel, batch: Batch, memory: Memory, key: PRNGKeyArray, position: Position, settings: Settings
+    model: WorldModel, batch: Batch, memory: ModelCarry, key: PRNGKeyArray, position: Position, settings: Settings
 ) -> tuple[WorldModel, ModelBatch]:
     """The model comes back knowing whether it is still exploring. Until it stops, the batch has no rewards."""
-    model = model.exploring_if(jnp.asarray(position.steps) < settings.doubt.explore_steps)
+    model = model.exploring_if(jnp.asarray(position.steps) < settings.uncertainty.explore_steps)
     steps = model.with_feedback(batch.steps)._replace(reward=model.while_exploring(0.0, batch.steps.taught_reward))
     augmented = batch = in_views(batch._replace(steps=steps), settings.loss.views)
     if settings.loss.frame_shift:

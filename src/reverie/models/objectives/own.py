@@ -13,7 +13,7 @@ from reverie.errors import ReverieError
 from reverie.models.dynamics import Belief
 from reverie.models.loss import Metrics
 from reverie.models.objectives.windows import Windows
-from reverie.models.world_model import Observations, WorldModel, foreseeable
+from reverie.models.world_model import Observations, WorldModel, predictable
 from reverie.ops.transforms import masked_mean
 from reverie.settings import LossSettings
 
@@ -75,7 +75,7 @@ def own_terms(
         if values.shape == counts.shape:
             return masked_mean(values, counts)
         if values.shape == counts[1:].shape:
-            return masked_mean(values, foreseeable(batch.steps, counts)[1:])
+            return masked_mean(values, predictable(batch.steps, counts)[1:])
         if values.shape:
             raise ReverieError(
                 f"The loss {name!r} returned the shape {values.shape}. Return [time, batch], which is {counts.shape}, "

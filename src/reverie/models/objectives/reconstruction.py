@@ -16,9 +16,9 @@ def reconstruction_loss(
 ) -> Float[Array, "time batch"]:
     """Unit-variance Gaussian likelihoods, summed over every pixel and dimension."""
     total = jnp.zeros(features.shape[:2])
-    for name, coder in model.networks.coders.items():
+    for name, autoencoder in model.networks.autoencoders.items():
         scaler, targets = model.statistics.observations[name], all_targets[name]
-        errors = coder.decode(merge_time(features)) - targets
+        errors = autoencoder.decode(merge_time(features)) - targets
         if is_balanced and isinstance(scaler, PictureScaler):
             weights = balancing_weights(split_time(scaler.as_frames(targets), len(total)))
             errors = jnp.sqrt(merge_time(weights))[..., None] * scaler.as_frames(errors)

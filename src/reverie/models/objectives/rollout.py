@@ -13,11 +13,11 @@ _NEGLIGIBLE_SQUARE = 1e-6
 def rollout_loss(model: WorldModel, ahead: Float[Array, "ahead batch features"], windows: Windows) -> Float[Array, ""]:
     """The log of the mean squared error over each window's last rows.
 
-    The log makes every distance and every reading count alike, however large their errors are.
+    The log makes every distance and every observation count alike, however large their errors are.
     """
     features, counts, total = merge_time(ahead), windows.counts[-len(ahead) :], jnp.zeros(())
-    for name, coder in model.networks.coders.items():
-        squares = (coder.decode(features) - windows.targets[name][-len(features) :]) ** 2
+    for name, autoencoder in model.networks.autoencoders.items():
+        squares = (autoencoder.decode(features) - windows.targets[name][-len(features) :]) ** 2
         squares = squares.reshape(*counts.shape, -1)
         if windows.targets[name].ndim > 2:
             squares = squares.mean(axis=-1, keepdims=True)

@@ -17,11 +17,11 @@ _CODE_NOISE = 0.1
 
 
 def steps_to_reward(
-    model: WorldModel, embeddings: Float[Array, "time batch embedding"], drives: Float[Array, "time batch drive"]
+    model: WorldModel, embeddings: Float[Array, "time batch embedding"], cell_inputs: Float[Array, "time batch input"]
 ) -> Float[Array, "time-1 batch step"]:
     """What a task's reward may depend on, for each row but the first."""
     seen = model.without_feedback(embeddings)
-    return jnp.concatenate([seen[:-1], drives[1:], seen[1:]], axis=-1)
+    return jnp.concatenate([seen[:-1], cell_inputs[1:], seen[1:]], axis=-1)
 
 
 def task_loss(
@@ -37,5 +37,5 @@ def task_loss(
     rows = jax.random.randint(row_key, counts[1:].shape, 0, jnp.maximum(jnp.sum(counts > 0, axis=0), 1))
     codes = head.code(features)[rows, jnp.arange(counts.shape[1])]
     codes += _CODE_NOISE * jax.random.normal(noise_key, codes.shape)
-    mean, std = head.foresee(codes, steps_to_reward(model, windows.embeddings, windows.drives))
+    mean, std = head.predict(codes, steps_to_reward(model, windows.embeddings, windows.cell_inputs))
     return masked_mean(tempered_log_loss(windows.rewards[1:] - mean, std), (counts * ~is_first)[1:])

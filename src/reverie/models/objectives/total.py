@@ -95,7 +95,7 @@ def _sequences(
     return Sequences(
         observations=observations,
         targets=None if settings.decode_shifted else scaled(inputs.batch.steps.observation),
-        actions=model.drives(actions, merge_time(observations)),
+        actions=model.cell_inputs(actions, merge_time(observations)),
         rewards=model.statistics.reward.scale(steps.reward, scale_key),
         is_terminal=jnp.asarray(steps.is_terminal),
         is_observed=None if steps.is_observed is None else jnp.asarray(steps.is_observed),
@@ -144,6 +144,6 @@ def _optional_terms(
     if settings.overshoot > 1:
         noise = jax.random.normal(key, (settings.overshoot, *counts.shape, cell.latent_size))
         everywhere = cell.at(posteriors, slice(None), windows.start)
-        far = overshooting_losses(networks, everywhere, windows.drives, rewards, counts, noise, settings)
+        far = overshooting_losses(networks, everywhere, windows.cell_inputs, rewards, counts, noise, settings)
         terms["overshoot_latent"], terms["overshoot_reward"] = far
     return terms

@@ -19,7 +19,7 @@ class Windows(NamedTuple):
     targets: Observations
     """Scaled, for the decoders."""
     embeddings: Float[Array, "time batch embedding"]
-    drives: Float[Array, "time batch drive"]
+    cell_inputs: Float[Array, "time batch input"]
     rewards: Float[Array, "time batch"]
     """Scaled."""
     counts: Counts
@@ -32,7 +32,7 @@ def open_loop(dynamics: Cell, posteriors: Belief, windows: Windows) -> Float[Arr
     context = max(len(windows.counts) // 4, 1)
     start = dynamics.at(posteriors, context - 1, windows.start)
     still = jnp.zeros((*windows.counts[context:].shape, dynamics.latent_size))
-    return dynamics.features(dynamics.imagine(start, windows.drives[context:], still))
+    return dynamics.features(dynamics.imagine(start, windows.cell_inputs[context:], still))
 
 
 def resampled(counts: Counts, members: int, key: PRNGKeyArray) -> Shaped[Array, "members time batch"]:

@@ -15,7 +15,7 @@ from reverie.nn.layers import MLP, Activation, Linear, Stack
 from reverie.nn.naming import static, stored
 
 
-class EncoderDecoder(eqx.Module):
+class Autoencoder(eqx.Module):
     """The encoder and decoder of one observation."""
 
     embedding_size: eqx.AbstractVar[int]
@@ -30,7 +30,7 @@ class EncoderDecoder(eqx.Module):
 
 
 @final
-class VectorCoder(EncoderDecoder):
+class VectorAutoencoder(Autoencoder):
     encoder: Stack = stored("encoder")
     decoder: MLP = stored("decoder")
     embedding_size: int = static()
@@ -51,7 +51,7 @@ class VectorCoder(EncoderDecoder):
 
 
 @final
-class PassCoder(EncoderDecoder):
+class IdentityAutoencoder(Autoencoder):
     """For a cell whose features begin with the observations themselves."""
 
     start: int = static()
@@ -65,7 +65,7 @@ class PassCoder(EncoderDecoder):
 
 
 @final
-class FrameCoder(EncoderDecoder):
+class FrameAutoencoder(Autoencoder):
     """Dense layers on all the pixels at once."""
 
     encoder: Stack = stored("encoder")
@@ -86,7 +86,7 @@ class FrameCoder(EncoderDecoder):
 
 
 @final
-class ConvolutionalCoder(EncoderDecoder):
+class ConvolutionalAutoencoder(Autoencoder):
     """PlaNet's networks for frames of 64x64."""
 
     encoder: tuple[Convolution, ...] = stored("encoder")
