@@ -20,7 +20,7 @@ from reverie.runtime.interrupts import Interrupts
 from reverie.settings import Settings
 from reverie.settings.shares import shares_in_words
 from reverie.setup.budget import Budget
-from reverie.setup.resolve import env_spec_of
+from reverie.setup.probing import env_spec_of
 from reverie.training.counters import Counters
 from reverie.training.episode_store import EpisodeStore
 from reverie.training.learner import Learner
