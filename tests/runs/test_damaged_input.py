@@ -14,7 +14,7 @@ import pytest
 import reverie
 from reverie import ReverieError
 from reverie.cli import fewshot, train
-from reverie.cli.counts import parse_count
+from reverie.cli.parsing import parse_count
 from reverie.fewshot import storage
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from reverie import RegressionMetrics
+from reverie.evaluation.rival import agreement
 from reverie.inference.surprise import Surprises, threshold_from
-from reverie.metrics.rankings import agreement
 from reverie.uncertainty.calibration import Stretch
 
 

@@ -1,4 +1,4 @@
-"""Data for an existing run: named on the command line, and read as the run's own logs were."""
+"""The flags that say how to read logs, and data that is read as an existing run's own logs were."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,22 @@ from typing import TYPE_CHECKING, Any
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 
+# A comma inside brackets, as in "force [N, filtered]", is part of a name.
+_SEPARATOR = re.compile(r",(?![^(\[]*[)\]])")
 if TYPE_CHECKING:
     from reverie.datasets.reading import Recordings
 
 # It becomes part of a file's name.
 _NAME = re.compile(r"\w[\w .+-]{0,99}")
+
+
+def from_flags(parsed: Reading) -> Reading:
+    """Checked, with `a,b` read as `a b`."""
+    values = asdict(parsed)
+    for option, words in values.items():
+        if isinstance(words, tuple):
+            values[option] = [name.strip() for word in words for name in _SEPARATOR.split(word) if name.strip()]
+    return Reading.checked(**values)
 
 
 def named_paths(words: Sequence[str]) -> dict[str, Path]:

@@ -4,16 +4,24 @@ import contextlib
 import json
 import re
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
-import tyro
-
+from reverie.cli.flags import (
+    AllowCodeFlag,
+    EnvFlag,
+    EnvKwargsFlag,
+    JsonFlag,
+    PlannerFlag,
+    RunArgument,
+    Switch,
+    existing_run,
+    shown,
+    which_checkpoint,
+)
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
-from reverie.cli.run_flags import AllowCodeFlag, PlannerFlag, which_checkpoint
 from reverie.errors import ReverieError
-from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -26,39 +34,32 @@ _CHOICE = re.compile(r"latest|best|all|0|[1-9][0-9_]*([.][0-9]+)?([eE][+]?[0-9]+
 class Arguments:
     """Score checkpoints on fresh episodes, without exploration noise."""
 
-    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """The run's folder."""
-    episodes: Annotated[int | None, tyro.conf.arg(metavar="INT", help_behavior_hint="(default: 10)")] = None
+    run: RunArgument
+    episodes: Annotated[int | None, shown("INT", default="10")] = None
     """Episodes for each checkpoint. By default a game is played 1,000 times, and held-out tasks for a trial each."""
-    checkpoint: Annotated[
-        str | None,
-        tyro.conf.arg(metavar="{latest,best,all,STEP} ...", help_behavior_hint="(default: as load chooses)"),
-    ] = None
+    checkpoint: Annotated[str | None, shown("{latest,best,all,STEP} ...", default="as load chooses")] = None
     """One or several. A step stands for the nearest checkpoint that is kept."""
-    watch: tyro.conf.FlagCreatePairsOff[bool] = False
+    watch: Switch = False
     """Score each checkpoint that a live run saves, until it ends."""
-    info_key: Annotated[str | None, tyro.conf.arg(metavar="KEY", help_behavior_hint="")] = None
+    info_key: Annotated[str | None, shown("KEY")] = None
     """Also score this number in the environment's info, such as success, as each episode last gave it."""
     seed: int = 0
     """Fixes the episodes. No seed repeats those of training."""
     planner: PlannerFlag = None
     """Choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
-    env: Annotated[str | None, tyro.conf.arg(metavar="ID", help_behavior_hint="")] = None
-    """An id, module:Id or module:Class to play in, where the run did not store one."""
-    env_kwargs: Annotated[str | None, tyro.conf.arg(metavar="JSON", help_behavior_hint="")] = None
-    """Keywords for making the environment, over the run's own."""
-    tasks: Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")] = None
+    env: EnvFlag = None
+    env_kwargs: EnvKwargsFlag = None
+    tasks: Annotated[str | None, shown("FILE")] = None
     """For a run with tasks: those to play, in place of its held-out ones."""
-    goal: Annotated[str | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None
+    goal: Annotated[str | None, shown("PATH")] = None
     """Plan toward examples of success, with no reward: a folder or zip of pictures, or a JSON list of observations."""
-    partner: Annotated[str | None, tyro.conf.arg(metavar="RUN", help_behavior_hint="")] = None
+    partner: Annotated[str | None, shown("RUN")] = None
     """Cross-play in a game of turns: the run takes each seat in turn, and this one all the others."""
-    hardware: tyro.conf.FlagCreatePairsOff[bool] = False
+    hardware: Switch = False
     """Play in one copy, which is real, and bring it to rest after each episode and at any stop."""
-    rest_action: Annotated[tuple[float, ...] | None, tyro.conf.arg(help_behavior_hint="")] = None
+    rest_action: Annotated[tuple[float, ...] | None, shown()] = None
     """With hardware, the action that is safe to hold, in place of the run's."""
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print one JSON document."""
+    json: JsonFlag = False
     allow_code: AllowCodeFlag = False
 
 
@@ -93,25 +94,14 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
     if parsed.watch:
         wait_for_start(RunFolder.at(parsed.run))
-    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
+    folder = existing_run(parsed.run, parsed.allow_code)
     checkpoints = watch_checkpoints(folder) if parsed.watch else select_checkpoints(folder, choices)
 
     from reverie.evaluation.scoring import Evaluation
 
-    evaluation = Evaluation(
-        parsed.episodes,
-        parsed.seed,
-        parsed.planner,
-        parsed.env,
-        env_kwargs,
-        parsed.info_key,
-        parsed.tasks,
-        parsed.goal,
-        parsed.partner,
-        parsed.hardware,
-        parsed.rest_action,
-    )
-    yield from evaluation.scores(folder, checkpoints)
+    options = {each.name: getattr(parsed, each.name) for each in fields(Evaluation)}
+    options["env_kwargs"] = env_kwargs
+    yield from Evaluation(**options).scores(folder, checkpoints)
 
 
 def _choices(text: str | None) -> list[Any]:

@@ -5,44 +5,45 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-import tyro
-
+from reverie.cli.flags import (
+    AllowCodeFlag,
+    CheckpointFlag,
+    Count,
+    PlannerFlag,
+    RunArgument,
+    existing_run,
+    shown,
+    which_checkpoint,
+)
 from reverie.cli.parsing import parse
-from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, PlannerFlag, which_checkpoint
 from reverie.export.destination import Destination
-from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
-
-_NO_HINT = tyro.conf.arg(help_behavior_hint="")
 
 
 @dataclass(frozen=True)
 class Arguments:
     """Write a policy that runs without Reverie, with a description and an example beside it."""
 
-    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """The run's folder."""
-    format: Annotated[Literal["onnx", "stablehlo"] | None, _NO_HINT] = None
+    run: RunArgument
+    format: Annotated[Literal["onnx", "stablehlo"] | None, shown()] = None
     """ONNX holds the filter and the learned policy; StableHLO the planner too. By default as --out ends, or ONNX."""
-    out: Annotated[str | None, tyro.conf.arg(metavar="PATH", help_behavior_hint="")] = None
+    out: Annotated[str | None, shown("PATH")] = None
     """A folder, or a file that ends in .onnx or .stablehlo. By default RUN/export."""
     checkpoint: CheckpointFlag = None
     """The weights to export. A step stands for the nearest checkpoint that is kept."""
     planner: PlannerFlag = None
     """For StableHLO, choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
-    seed: Annotated[int | None, _NO_HINT] = None
+    seed: Count = None
     """For StableHLO, fixes the planner's samples. By default 0."""
     allow_code: AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed = parse(Arguments, "export", arguments)
-    from reverie.runs.folder import RunFolder
-
     if parsed.seed is not None:
         checked_number("seed", parsed.seed, whole=True, least=0)
     which = which_checkpoint(parsed.checkpoint)
-    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
+    folder = existing_run(parsed.run, parsed.allow_code)
     out = folder.path / "export" if parsed.out is None else Path(parsed.out).expanduser()
     destination = Destination.choose(out, parsed.format)
     destination.outputs.check()

@@ -3,22 +3,21 @@
 import json
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, make_dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from reverie.cli.flags import Count, Folder, JsonFlag, Switch, shown
 from reverie.cli.parsing import check_keywords, parse
-from reverie.cli.setting_flags import NO_HINT, Folder
+from reverie.cli.setting_flags import extended, optional_flag
 from reverie.errors import ReverieError
 from reverie.fewshot.settings import ONLY_FOR, OPTIONS, LearnerName
 from reverie.settings import Keywords
 
 if TYPE_CHECKING:
     from reverie.fewshot.model import FewShotModel
-
-Json = tyro.conf.FlagCreatePairsOff[bool]
 
 
 @dataclass(frozen=True)
@@ -29,28 +28,26 @@ class Train:
     """A folder or a zip of class folders."""
     learner: LearnerName = "prototypes"
     """How it adapts to the examples."""
-    minutes: Annotated[float | None, NO_HINT] = None
+    minutes: Annotated[float | None, shown()] = None
     """Wall time for this call, reading and compilation included."""
-    updates: Annotated[int | None, NO_HINT] = None
+    updates: Count = None
     """Updates in all, over resumes. With no limit, it goes on until Ctrl-C."""
     seed: int = 0
     """Fixes the weights and the episodes."""
     out: Folder = None
     """The model's folder. The same one resumes. By default, a new one under runs/."""
-    json: Json = False
-    """Print one JSON document."""
+    json: JsonFlag = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class Use:
     model: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="MODEL")]
     """The folder that training wrote."""
-    test_inner_steps: Annotated[int | None, NO_HINT] = None
+    test_inner_steps: Count = None
     """Steps on the examples, for maml and proto-maml. By default, as the model has it."""
-    transductive: Annotated[bool | None, NO_HINT] = None
+    transductive: Annotated[bool | None, shown()] = None
     """Normalise queries by their own statistics. By default, as in training."""
-    json: Json = False
-    """Print one JSON document."""
+    json: JsonFlag = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +64,7 @@ class Score(Use):
     """Episodes to draw."""
     seed: int = 0
     """Fixes them."""
-    include_trained: tyro.conf.FlagCreatePairsOff[bool] = False
+    include_trained: Switch = False
     """Keep the classes that have a name or a picture from training."""
 
 
@@ -142,23 +139,14 @@ def _model(parsed: Use) -> "FewShotModel":
 
 
 def _flag(name: str) -> tuple[str, Any, Any]:
-    """None unless given, so that a stored model supplies the rest."""
-    option = OPTIONS[name]
-    kind: Any = option.field.type
-    default = option.field.default
-    if kind is Keywords:
-        kind, default = Annotated[str, tyro.conf.arg(metavar="JSON")], None
-    hints = [] if default is None else [f"default: {default}"]
+    default = OPTIONS[name].field.default
+    hints = [] if default is None or isinstance(default, Keywords) else [f"default: {default}"]
     hints += [f"for {' and '.join(ONLY_FOR[name])}"] if name in ONLY_FOR else []
-    text = tyro.conf.arg(help=option.meaning, help_behavior_hint=f"({'; '.join(hints)})")
-    return name, Annotated[kind | None, text], field(default=None)
+    return optional_flag(OPTIONS[name], "; ".join(hints))
 
 
 _ACTIONS: dict[str, tuple[type[Any], Callable[[Any], tuple[dict[str, Any], list[str]]]]] = {
-    "train": (
-        make_dataclass("Train", map(_flag, OPTIONS), bases=(Train,), namespace={"__doc__": Train.__doc__}, frozen=True),
-        _train,
-    ),
+    "train": (extended(Train, list(map(_flag, OPTIONS))), _train),
     "score": (Score, _score),
     "classify": (Classify, _classify),
 }

@@ -7,10 +7,13 @@ from typing import Annotated
 import tyro
 
 import reverie
-from reverie.cli.devices import Devices
-from reverie.cli.reading import Reading, from_flags
-from reverie.cli.run_flags import AllowCodeFlag
-from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
+from reverie.cli.data_sets import from_flags
+from reverie.cli.flags import (
+    Count,
+    shown,
+)
+from reverie.cli.setting_flags import LearningFlags, parse_with_settings
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.settings.declaring import COLLECTING
 
@@ -31,36 +34,23 @@ _USUAL = (
 )
 
 
-@dataclass(frozen=True)
-class _Main:
+@dataclass(frozen=True, kw_only=True)
+class _Main(LearningFlags):
     """Learn a model from logs. With no limit, it runs until the held-out error stops falling."""
 
     data: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="DATA")]
     """Logs, or folders of them."""
     reading: Reading = field(default_factory=Reading)
-    preset: Preset = "fast"
-    """The named settings that other flags change."""
-    recipe: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
-    """One of the preset's recipes. By default it is chosen from the problem, and printed."""
-    minutes: Annotated[float | None, NO_HINT] = None
-    """Wall time for this call, compilation and report included."""
-    updates: Annotated[int | None, NO_HINT] = None
+    updates: Count = None
     """Updates in all, over resumes."""
     seed: int = 0
     """Fixes the weights, the held-out episodes and every sample."""
-    out: Folder = None
-    """The run's folder. The same one resumes. Without it, a new one is made under runs/."""
-    action_bounds: Annotated[tuple[float, ...] | None, tyro.conf.arg(metavar="LOW HIGH", help_behavior_hint="")] = None
+    action_bounds: Annotated[tuple[float, ...] | None, shown("LOW HIGH")] = None
     """One pair for all actions, or a pair for each. By default, the logged range."""
-    init_from: Folder = None
-    """A run whose weights this one starts from."""
-    allow_code: AllowCodeFlag = False
-    devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed, settings = parse_with_settings(_Main, "fit", arguments, _USUAL, leave_out=COLLECTING)
-    parsed |= asdict(parsed.pop("devices"))
     if (bounds := parsed["action_bounds"]) is not None:
         if not bounds or len(bounds) % 2:
             raise ReverieError(f"--action-bounds has {len(bounds)} numbers. Give LOW HIGH, once or for each action.")

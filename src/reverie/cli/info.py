@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import tyro
 
+from reverie.cli.data_sets import from_flags
+from reverie.cli.flags import JsonFlag
 from reverie.cli.parsing import parse
-from reverie.cli.reading import Reading, from_flags
-from reverie.cli.run_facts import describe
+from reverie.datasets.options import Reading
 
 
 @dataclass(frozen=True)
@@ -19,8 +20,7 @@ class Arguments:
     sources: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN_OR_DATA")]
     """A run's folder; or logs, or folders of them."""
     reading: Reading = field(default_factory=Reading)
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print one JSON document."""
+    json: JsonFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -50,7 +50,6 @@ def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
     from reverie.datasets.signals.roles import NoActionsNamed
     from reverie.datasets.sources import is_run
     from reverie.datasets.summary import summary_of, summary_of_table
-    from reverie.runs.folder import RunFolder
 
     try:
         recordings = read_data(sources, reading)
@@ -59,7 +58,7 @@ def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
             raise
         return summary_of_table(unnamed.table)
     is_one_run = len(sources) == 1 and is_run(recordings.sources[0])
-    return summary_of(recordings) | (describe(RunFolder.at(sources[0])) if is_one_run else {})
+    return summary_of(recordings) | (_run_facts(sources[0]) if is_one_run else {})
 
 
 def _print_table(title: str | None, entries: Mapping[str, Any]) -> None:
@@ -80,3 +79,31 @@ def _shown(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name} {_shown(part)}" for name, part in value.items())
     return "none" if value is None else str(value)
+
+
+def _run_facts(path: str) -> dict[str, Any]:
+    from reverie.datasets.storage.episode_folder import EpisodeFolder
+    from reverie.runs.checkpoints import CheckpointFolder, parameter_counts
+    from reverie.runs.config import RunConfig
+    from reverie.runs.folder import RunFolder
+    from reverie.setup.resolve import env_spec_of
+
+    folder = RunFolder.at(path)
+    config, checkpoints = RunConfig.read(folder.settings), CheckpointFolder(folder.checkpoints)
+    latest = checkpoints.latest()
+    # A fit leaves its logs where they are, and has no episodes of its own to count.
+    fitted = latest if config.settings.learns_from == "logs" else None
+    rows = fitted.steps // (config.settings.env.action_repeat or 1) if fitted else 0
+    return ({"episodes": fitted.episodes, "steps": fitted.steps, "rows": rows} if fitted else {}) | {
+        "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
+        "updates": latest.updates if latest else 0,
+        "checkpoints": [saved.step for saved in checkpoints.files()],
+        "env": config.env_name,
+        "observe": config.observe,
+        "preset": config.preset,
+        "recipe": config.recipe,
+        "seed": config.seed,
+        "read_as": env_spec_of(folder, config).describe(config.settings.learns_from != "logs"),
+        "settings": config.shown_settings,
+        "parameters": parameter_counts(latest.arrays) if latest else {},
+    }

@@ -4,11 +4,11 @@ import contextlib
 import io
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from typing import Any, TypeVar
 
 import tyro
 
-from reverie.cli.counts import parse_count
 from reverie.errors import ReverieError
 from reverie.json_text import parse_json
 from reverie.settings import Keywords
@@ -19,6 +19,10 @@ Arguments = TypeVar("Arguments")
 _MOST_SHOWN = 80
 _CONFIG = (tyro.conf.OmitArgPrefixes, tyro.conf.DisallowNone)
 _RULES = tyro.constructors.ConstructorRegistry()
+_GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+")
+_PLAIN = re.compile(r"[-+]?\d+(_\d+)*(\.\d*)?([eE][-+]?\d{1,2})?")
+# One in some countries, and a thousand in others.
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
 
 @_RULES.primitive_rule
@@ -70,3 +74,13 @@ def _unboxed(panel: str) -> str:
     """The words in tyro's panel, without its title, its frame and its pointer to the help."""
     plain = re.sub(r"\x1b\[[0-9;]*m", "", panel).strip().partition("\n")[2].partition("For full helptext")[0]
     return " ".join(re.sub(r"[─-╿]|-{4,}|\|", " ", plain).split()).rstrip(".")
+
+
+def parse_count(word: str) -> int:
+    """1000, 1e3, 1_000 and 1,000 are all the same."""
+    plain = word.strip()
+    if _GROUPED.fullmatch(plain):
+        plain = plain.replace(",", "")
+    if _PLAIN.fullmatch(plain) and not _AMBIGUOUS.fullmatch(plain) and Decimal(plain) == int(Decimal(plain)):
+        return int(Decimal(plain))
+    raise ValueError(f"{word!r} is not plainly a whole number. Write it like 25000, 25,000 or 2.5e4")

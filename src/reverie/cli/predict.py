@@ -8,13 +8,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.data_sets import named_paths, read_like_fit, typed_flags
+from reverie.cli.data_sets import from_flags, named_paths, read_like_fit, typed_flags
+from reverie.cli.flags import (
+    AllowCodeFlag,
+    CheckpointFlag,
+    Count,
+    Folder,
+    JsonFlag,
+    RunArgument,
+    existing_run,
+    shown,
+    which_checkpoint,
+)
 from reverie.cli.parsing import parse
-from reverie.cli.reading import Reading, from_flags
-from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, which_checkpoint
-from reverie.cli.setting_flags import NO_HINT
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
-from reverie.settings.code import Permission
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -28,25 +36,21 @@ _SHOWN_SPANS = 10
 class Arguments:
     """Forecast windows of recorded episodes, and score the forecasts beside repeating the last value."""
 
-    run: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RUN")]
-    """The run's folder."""
-    data: Annotated[
-        tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="[NAME=]DATA ...", help_behavior_hint="")
-    ]
+    run: RunArgument
+    data: Annotated[tyro.conf.Positional[tuple[str, ...]], shown("[NAME=]DATA ...")]
     """Logs, folders of them or runs. Each is scored on its own."""
-    context: Annotated[int | None, NO_HINT] = None
+    context: Count = None
     """Rows that the model sees. By default 10, or fewer in short episodes."""
-    horizon: Annotated[int | None, NO_HINT] = None
+    horizon: Count = None
     """Rows that it forecasts from the actions alone. By default 50, or fewer in short episodes."""
     samples: int = 0
     """Sampled futures to save for each window."""
-    out: Annotated[str | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")] = None
+    out: Folder = None
     """Where the forecasts and plots go. By default, forecasts/ in the run."""
     checkpoint: CheckpointFlag = None
     """The weights to forecast with. A step stands for the nearest checkpoint that is kept."""
     reading: Reading = field(default_factory=Reading)
-    json: tyro.conf.FlagCreatePairsOff[bool] = False
-    """Print one JSON document."""
+    json: JsonFlag = False
     allow_code: AllowCodeFlag = False
 
 
@@ -66,9 +70,8 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     from reverie.evaluation.backtest import window_sizes
     from reverie.report.forecast_files import forecast_outputs, save_backtest
     from reverie.runs.config import RunConfig
-    from reverie.runs.folder import RunFolder
 
-    folder = RunFolder.existing(parsed.run, Permission(parsed.allow_code))
+    folder = existing_run(parsed.run, parsed.allow_code)
     config = RunConfig.read(folder.settings)
     out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
     has_pictures = any(each.get("picture") or each.get("cloud") for each in config.env_spec["observations"])

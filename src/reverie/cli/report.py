@@ -7,12 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
-from reverie.cli.data_sets import read_like_fit, typed_flags
+from reverie.cli.data_sets import from_flags, read_like_fit, typed_flags
+from reverie.cli.flags import (
+    AllowCodeFlag,
+    CheckpointFlag,
+    existing_run,
+    shown,
+    which_checkpoint,
+)
 from reverie.cli.parsing import parse
-from reverie.cli.reading import Reading, from_flags
-from reverie.cli.run_flags import AllowCodeFlag, CheckpointFlag, which_checkpoint
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
-from reverie.settings.code import Permission
 
 if TYPE_CHECKING:
     from reverie.inference.snapshot import Snapshot
@@ -25,11 +30,11 @@ class Arguments:
 
     runs: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN [RUN ...]")]
     """The runs' folders."""
-    out: Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="(default: comparison.html)")] = None
+    out: Annotated[str | None, shown("FILE", default="comparison.html")] = None
     """The page that compares several runs."""
     checkpoint: CheckpointFlag = None
     """The weights to examine. A step stands for the nearest checkpoint that is kept."""
-    probe: Annotated[tuple[str, ...] | None, tyro.conf.arg(metavar="DATA ...", help_behavior_hint="")] = None
+    probe: Annotated[tuple[str, ...] | None, shown("DATA ...")] = None
     """Logs with columns or arrays that the run does not read. The report shows which the belief has captured."""
     reading: Reading = field(default_factory=Reading)
     allow_code: AllowCodeFlag = False
@@ -52,12 +57,8 @@ def run(arguments: Sequence[str]) -> None:
         print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
         return
     from reverie.report.markup import is_own_page
-    from reverie.runs.folder import RunFolder
 
-    folder, which = (
-        RunFolder.existing(parsed.runs[0], Permission(parsed.allow_code)),
-        which_checkpoint(parsed.checkpoint),
-    )
+    folder, which = existing_run(parsed.runs[0], parsed.allow_code), which_checkpoint(parsed.checkpoint)
     if folder.report.is_file() and folder.report.stat().st_size and not is_own_page(folder.report):
         raise ReverieError(f"{folder.report} would be replaced, and Reverie did not write it. Move it away.")
     from reverie.inference.snapshot import Snapshot

@@ -1,25 +1,23 @@
-"""Every setting as a flag that is None unless given, so that presets and stored runs supply the rest."""
+"""The flags of `train` and `fit`. A setting's flag is None unless given, so a preset or a stored run supplies it."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import field, fields, is_dataclass, make_dataclass
+from dataclasses import asdict, dataclass, field, fields, is_dataclass, make_dataclass
 from typing import Annotated, Any, get_args
 
 import tyro
 
+from reverie.cli.flags import AllowCodeFlag, Count, Folder, shown
 from reverie.cli.parsing import check_keywords, json_object, parse
 from reverie.errors import ReverieError
 from reverie.presets import PRESETS
 from reverie.settings.code import OwnLoss
 from reverie.settings.declaring import Condition, Keywords
 from reverie.settings.learning import Part
-from reverie.settings.options import OPTIONS, USUAL_NAMES, remedy_for_unknown, values_of
-
-NO_HINT = tyro.conf.arg(help_behavior_hint="")
-Preset = Annotated[str, tyro.conf.arg(metavar="{" + ",".join(PRESETS) + "}")]
-Folder = Annotated[str | None, tyro.conf.arg(metavar="FOLDER", help_behavior_hint="")]
+from reverie.settings.options import OPTIONS, USUAL_NAMES, Option, remedy_for_unknown, values_of
 
 _DEFAULTS = values_of(PRESETS["fast"].settings)
-_ONE_WORD = {
+# Each is given as one word, as a flag that takes several would swallow an argument that follows it.
+_ONE_WORD: dict[Any, str] = {
     Keywords: "JSON",
     tuple[OwnLoss, ...]: "JSON",
     tuple[Part, ...]: ",".join(get_args(Part)),
@@ -27,8 +25,40 @@ _ONE_WORD = {
 }
 
 
+@dataclass(frozen=True)
+class Devices:
+    """These hold for one call, and are not stored."""
+
+    mesh: Annotated[str | None, shown("AXIS=SIZE,...")] = None
+    """Axes of devices to learn on, over all processes, such as data=2,model=2."""
+    layout: Annotated[str | None, shown("DIMENSION=AXIS,...")] = None
+    """What is split over which axis. By default, batch=data,units=model,members=model,candidates=data."""
+    coordinator: Annotated[str | None, shown("HOST:PORT")] = None
+    """For several processes: where process 0 listens. SLURM and Open MPI need none."""
+    num_processes: Count = None
+    """How many were started by hand."""
+    process_id: Count = None
+    """Which of them this is, from 0."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearningFlags:
+    preset: Annotated[str, tyro.conf.arg(metavar="{" + ",".join(PRESETS) + "}")] = "fast"
+    """The named settings that other flags change."""
+    recipe: Annotated[str | None, shown("NAME")] = None
+    """One of the preset's recipes. By default it is chosen from the problem, and printed."""
+    minutes: Annotated[float | None, shown()] = None
+    """Wall time for this call, compilation and report included."""
+    out: Folder = None
+    """The run's folder. The same one resumes. Without it, a new one is made under runs/."""
+    init_from: Folder = None
+    """A run, fitted or trained, whose weights this one starts from."""
+    allow_code: AllowCodeFlag = False
+    devices: Devices = field(default_factory=Devices)
+
+
 def parse_with_settings(
-    main: type[Any], command: str, arguments: Sequence[str], usual: Collection[str], leave_out: Condition
+    main: type[LearningFlags], command: str, arguments: Sequence[str], usual: Collection[str], leave_out: Condition
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """The values of `main`'s fields, and the settings that were given. --help shows only the `usual` flags."""
     names: dict[str, list[str]] = {}
@@ -39,7 +69,7 @@ def parse_with_settings(
         make_dataclass(group, map(_flag, each), frozen=True, namespace={"__doc__": " "})
         for group, each in names.items()
     ]
-    kind = _extended(main, [(group.__name__, group, field(default_factory=group)) for group in groups])
+    kind = extended(main, [(group.__name__, group, field(default_factory=group)) for group in groups])
     if "--help-all" in arguments:
         arguments = ["--help"]
     elif "--help" in arguments or "-h" in arguments:
@@ -53,11 +83,13 @@ def parse_with_settings(
     check_keywords(settings, OPTIONS)
     if "losses" in settings:
         settings["losses"] = json_object("--losses", settings["losses"])
-    return parsed, settings
+    devices = asdict(parsed.pop("devices"))
+    return parsed | devices, settings
 
 
-def _extended(kind: type[Any], more: list[Any]) -> type[Any]:
-    return make_dataclass(kind.__name__, more, bases=(kind,), namespace={"__doc__": kind.__doc__}, frozen=True)
+def extended(kind: type[Any], more: list[Any]) -> type[Any]:
+    doc = {"__doc__": kind.__doc__}
+    return make_dataclass(kind.__name__, more, bases=(kind,), namespace=doc, frozen=True, kw_only=True)
 
 
 def _showing(kind: type[Any], usual: Collection[str]) -> type[Any]:
@@ -68,19 +100,20 @@ def _showing(kind: type[Any], usual: Collection[str]) -> type[Any]:
             changed.append((each.name, inner, field(default_factory=inner)))
         elif each.name not in usual:
             changed.append((each.name, Annotated[Any, tyro.conf.Suppress], field(default=each.default)))
-    return _extended(kind, changed)
+    return extended(kind, changed)
 
 
 def _flag(name: str) -> tuple[str, Any, Any]:
-    option, default = OPTIONS[name], _DEFAULTS[name]
-    hint = "follows the environment" if default is None else f"default: {default}"
+    hint = "follows the environment" if _DEFAULTS[name] is None else f"default: {_DEFAULTS[name]}"
     if any(name in recipe for recipe in PRESETS["fast"].recipes.values()):
         hint += ", unless the recipe changes it"
-    kind: Any = option.field.type
-    # One word, as a flag that takes several would swallow an argument that follows it.
+    return optional_flag(OPTIONS[name], hint)
+
+
+def optional_flag(option: Option, hint: str) -> tuple[str, Any, Any]:
+    metavar = _ONE_WORD.get(option.field.type)
     if option.takes_code:
-        kind = Annotated[str, tyro.conf.arg(metavar="{" + ",".join([*option.built_in, "MODULE:NAME"]) + "}")]
-    elif kind in _ONE_WORD:
-        kind = Annotated[str, tyro.conf.arg(metavar=_ONE_WORD[kind])]
-    text = tyro.conf.arg(help=option.meaning, help_behavior_hint=f"({hint})")
-    return name, Annotated[kind | None, text], field(default=None)
+        metavar = "{" + ",".join([*option.built_in, "MODULE:NAME"]) + "}"
+    kind: Any = str if metavar else option.field.type
+    text = tyro.conf.arg(metavar=metavar, help=option.meaning, help_behavior_hint=f"({hint})")
+    return option.field.name, Annotated[kind | None, text], field(default=None)

@@ -7,11 +7,14 @@ from typing import Annotated, Literal
 import tyro
 
 import reverie
-from reverie.cli.devices import Devices
+from reverie.cli.data_sets import from_flags
+from reverie.cli.flags import (
+    Count,
+    shown,
+)
 from reverie.cli.parsing import json_object
-from reverie.cli.reading import Reading, from_flags
-from reverie.cli.run_flags import AllowCodeFlag
-from reverie.cli.setting_flags import NO_HINT, Folder, Preset, parse_with_settings
+from reverie.cli.setting_flags import LearningFlags, parse_with_settings
+from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.settings.declaring import FITTING
 
@@ -32,7 +35,7 @@ _USUAL = (
     "hardware",
 )
 
-_File = Annotated[str | None, tyro.conf.arg(metavar="FILE", help_behavior_hint="")]
+_File = Annotated[str | None, shown("FILE")]
 
 
 @dataclass(frozen=True)
@@ -43,46 +46,33 @@ class _Reading(Reading):
     action_repeat: tyro.conf.Suppress[int | None] = None
 
 
-@dataclass(frozen=True)
-class _Main:
+@dataclass(frozen=True, kw_only=True)
+class _Main(LearningFlags):
     """Collect episodes and learn from them. With no limit, it runs until Ctrl-C."""
 
     env: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="ENV")]
     """A Gymnasium id, such as Pendulum-v1, module:Id or dm_control/cartpole-swingup-v0."""
     observe: Literal["state", "pixels"] = "state"
     """What the environment returns, or its rendered frames alone."""
-    preset: Preset = "fast"
-    """The named settings that other flags change."""
-    recipe: Annotated[str | None, tyro.conf.arg(metavar="NAME", help_behavior_hint="")] = None
-    """One of the preset's recipes. By default it is chosen from the problem, and printed."""
-    steps: Annotated[int | None, NO_HINT] = None
+    steps: Count = None
     """Environment steps in all, over resumes."""
-    minutes: Annotated[float | None, NO_HINT] = None
-    """Wall time for this call, compilation and report included."""
     seed: int = 0
     """Fixes the weights, the environments and every sample."""
-    out: Folder = None
-    """The run's folder. The same one resumes. Without it, a new one is made under runs/."""
-    env_kwargs: Annotated[str | None, tyro.conf.arg(metavar="JSON", help_behavior_hint="")] = None
+    env_kwargs: Annotated[str | None, shown("JSON")] = None
     """Keywords for making the environment, as a JSON object."""
-    data: Annotated[tuple[str, ...], tyro.conf.arg(metavar="DATA", help_behavior_hint="")] = ()
+    data: Annotated[tuple[str, ...], shown("DATA")] = ()
     """Logs to learn from as well."""
     reading: _Reading = field(default_factory=_Reading)
-    init_from: Folder = None
-    """A run, fitted or trained, whose weights this one starts from."""
     tasks: _File = None
     """For the meld preset: a JSON list of tasks, or one on each line. Without it, the environment's own."""
     test_tasks: _File = None
     """Others, which only tests are played on."""
-    relabel: Annotated[str | None, tyro.conf.arg(metavar="MODULE:FUNCTION", help_behavior_hint="")] = None
+    relabel: Annotated[str | None, shown("MODULE:FUNCTION")] = None
     """For meld with --data: from (episode, task) to that task's rewards. Without it, the environment's own."""
-    allow_code: AllowCodeFlag = False
-    devices: Devices = field(default_factory=Devices)
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed, settings = parse_with_settings(_Main, "train", arguments, _USUAL, leave_out=FITTING)
-    parsed |= asdict(parsed.pop("devices"))
     reading = from_flags(parsed.pop("reading"))
     if reading.given and not parsed["data"]:
         raise ReverieError(f"--{reading.given[0].replace('_', '-')} has no effect without --data. Leave it out.")

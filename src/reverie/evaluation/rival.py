@@ -1,7 +1,9 @@
 """Scoring one run's planner candidates with its own model, another run's model and the simulator."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+import statistics
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -9,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
+from scipy.stats import rankdata
 
 from reverie.agents import Agent
 from reverie.agents.base import Decision
@@ -32,7 +35,10 @@ from reverie.runtime.compiled import RawKey, typed_key
 from reverie.seeding import generator_for, key_for
 from reverie.setup.rebuilding import source_of
 
-Scores = dict[str, Float[np.ndarray, " candidates"]]
+Scores = Float[np.ndarray, " candidates"]
+
+# Each judge, and the reference that it is compared with.
+_PAIRS = (("own", "simulator"), ("rival", "simulator"), ("planner", "simulator"), ("rival", "own"))
 
 
 class Seat(NamedTuple):
@@ -47,13 +53,13 @@ class Candidates(NamedTuple):
     belief: Belief
     legal: Bool[Any, " action"] | None
     plans: Float[np.ndarray, "candidates horizon action"]
-    scores: Float[np.ndarray, " candidates"]
+    scores: Scores
 
 
 class PlanScores(NamedTuple):
     episode: int
     row: int
-    scores: Scores
+    scores: dict[str, Scores]
     """By judge: the planner's own objective, then the rewards that each model and the simulator give."""
 
 
@@ -218,3 +224,46 @@ def _returns(agent: Agent, state: Any, belief: Belief, legal: Legal, actions: Ar
     return jnp.sum(
         jax.vmap(reach_weights)(model.continuation(next_features)) * model.reward(next_features), axis=1
     ).mean(axis=0)
+
+
+class Agreement(NamedTuple):
+    """How well one set of scores stands in for another when the best are chosen."""
+
+    rank_correlation: float
+    """Spearman's. Scores that are all equal give 0."""
+    elite_overlap: float
+    """The share of the judge's elites that are as good as the reference's."""
+    regret: float
+    """What the reference gives its own best, less what it gives the judge's."""
+
+
+def agreement(judge: Scores, reference: Scores, elites: int) -> Agreement | None:
+    """None where the reference has no preference. A score that is not finite is the worst, as it is to a planner."""
+    if not np.isfinite(reference).all() or np.ptp(reference) <= 1e-6 * np.abs(reference).max():
+        return None
+    judge = np.where(np.isfinite(judge), judge, -np.inf)
+    ranks, order = rankdata([judge, reference], axis=1), np.argsort(-judge, kind="stable")
+    return Agreement(
+        float(np.corrcoef(ranks)[0, 1]) if np.ptp(ranks[0]) else 0.0,
+        float(np.mean(reference[order[:elites]] >= np.sort(reference)[-elites])),
+        float(reference.max() - reference[judge == judge.max()].mean()),
+    )
+
+
+def summarise(judged: Sequence[PlanScores], elite_share: float) -> dict[str, Any]:
+    count, comparisons = len(judged[0].scores["own"]), []
+    elites = max(1, round(elite_share * count))
+    for judge, reference in _PAIRS:
+        if pairs := [(each.scores[judge], each.scores[reference]) for each in judged if reference in each.scores]:
+            found = [each for pair in pairs if (each := agreement(*pair, elites))]
+            means = {
+                name: statistics.fmean(getattr(each, name) for each in found) if found else None
+                for name in Agreement._fields
+            }
+            comparisons.append({"judge": judge, "reference": reference, "decisions": len(found)} | means)
+    decisions = [
+        {"episode": episode, "row": row}
+        | {name: [value if math.isfinite(value) else None for value in each.tolist()] for name, each in scores.items()}
+        for episode, row, scores in judged
+    ]
+    return {"candidates": count, "elites": elites, "comparisons": comparisons, "decisions": decisions}

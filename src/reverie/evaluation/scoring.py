@@ -47,7 +47,7 @@ class Evaluation:
     """Rounded up to whole trials. None is a few, or a trial on each held-out task."""
     seed: int = 0
     planner: str | None = None
-    env_id: str | None = None
+    env: str | None = None
     env_kwargs: dict[str, Any] = field(default_factory=dict)
     info_key: str | None = None
     tasks: str | None = None
@@ -63,7 +63,7 @@ class Evaluation:
         """Each is filed as it is made."""
         config = self._with_plant(folder, self._with_tasks(RunConfig.read(folder.settings)))
         with contextlib.ExitStack() as cleanup:
-            source = cleanup.enter_context(contextlib.closing(source_of(folder, config, self.env_id, self.env_kwargs)))
+            source = cleanup.enter_context(contextlib.closing(source_of(folder, config, self.env, self.env_kwargs)))
             # The rest action must suit the plant, whose bounds may be wider than those of a fit's logs.
             stored = replace(config, settings=with_values(config.settings, {"rest_action": None}))
             first, env_spec = env_to_play_in(source, config, env_spec_of(folder, stored))
@@ -100,7 +100,7 @@ class Evaluation:
 
     def _with_plant(self, folder: RunFolder, config: RunConfig) -> RunConfig:
         changes = dict[str, Any]()
-        if config.settings.is_real and self.env_id is None and folder.is_training:
+        if config.settings.is_real and self.env is None and folder.is_training:
             raise ReverieError("This run is using its hardware now. Wait for it to end, or give --env a simulator.")
         if self.rest_action:
             if not (self.hardware or config.settings.is_real):
