@@ -19,7 +19,7 @@ from reverie.datasets.conforming.episodes import env_spec_of_logs
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.results import numbers_in
-from reverie.runs.env_spec_form import check_env_spec
+from reverie.runs.forms import check_env_spec
 from reverie.settings import EnvSettings, Settings
 from reverie.setup.compatibility import played_through
 from reverie.setup.probing import check_same_env_spec, probe

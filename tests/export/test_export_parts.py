@@ -13,7 +13,7 @@ from onnx import helper
 from reverie.envs.spaces import frames
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.export import actions, observations
-from reverie.export.keys import traced_key
+from reverie.export.graph import traced_key
 from reverie.export.onnx_builder import Builder, Untranslatable, onnx_type
 from reverie.export.onnx_format import translate
 from reverie.export.onnx_rules import OPSET

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
+from reverie.fewshot.backbone import slide
 from reverie.fewshot.learners import LEARNERS, new_learner
 from reverie.fewshot.learners.base import cross_entropy
 from reverie.fewshot.settings import LEARNER_NAMES, FewShotSettings, with_changes
-from reverie.fewshot.sliding import slide
 from reverie.nn.naming import named_arrays
 
 RNG = np.random.default_rng(0)

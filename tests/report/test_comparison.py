@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from reverie.cli.main import main
-from reverie.runs.comparison import Curve, Group, group_runs
+from reverie.report.comparison import Curve, Group, group_runs
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import with_values

@@ -6,7 +6,7 @@ import pytest
 from reverie.core import Batch, Controls, Diagnostics, Input, Spec
 from reverie.errors import ReverieError
 from reverie.report import evidence
-from reverie.report.contents import Predictions
+from reverie.report.evidence import Predictions
 from reverie.report.probe import probe
 from reverie.report.verdict import ACTIONS, MODEL, RETURN, REWARD, Case, verdict
 

@@ -86,7 +86,7 @@ def _run_facts(path: str) -> dict[str, Any]:
     from reverie.runs.checkpoints import CheckpointFolder, parameter_counts
     from reverie.runs.config import RunConfig
     from reverie.runs.folder import RunFolder
-    from reverie.setup.resolve import env_spec_of
+    from reverie.setup.probing import env_spec_of
 
     folder = RunFolder.at(path)
     config, checkpoints = RunConfig.read(folder.settings), CheckpointFolder(folder.checkpoints)

@@ -71,9 +71,8 @@ def run(arguments: Sequence[str]) -> None:
 
 def _compare(names: Sequence[str], out: Path) -> Path:
     from reverie.outputs import Outputs
-    from reverie.report.comparison import render
+    from reverie.report.comparison import MOST_RUNS, Curve, render
     from reverie.report.markup import is_own_page
-    from reverie.runs.comparison import MOST_RUNS, Curve
     from reverie.runs.folder import RunFolder
 
     if len(names) > MOST_RUNS:

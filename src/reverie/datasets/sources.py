@@ -9,7 +9,7 @@ from typing import Any
 from reverie.errors import ReverieError
 from reverie.json_text import json_object_in
 from reverie.outputs import is_forecast, outputs_in
-from reverie.runs.foreign_logs import LOG_SUFFIXES
+from reverie.runs.folder import LOG_SUFFIXES
 
 # A file of these kinds may as well be a summary or a copy of the logs, so it hides no subfolder.
 _COPY_SUFFIXES = (".parquet", ".mat", ".xlsx", ".npy")

@@ -23,14 +23,15 @@ _MOST_ROWS, _MOST_PICTURES = 20_000, 500
 _FEWEST_ROWS = 10
 
 
-def held_out(snapshot: Snapshot) -> list[Episode]:
+def _held_out(snapshot: Snapshot) -> list[Episode]:
     """The newest of the test episodes, which in a fit are the held-out logs."""
     stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.env_spec, newest_first=True)
     return [episode for _, episode in itertools.islice(stored, _MOST_EPISODES)]
 
 
-def held_out_backtest(snapshot: Snapshot, episodes: list[Episode]) -> Backtest | None:
-    """None if there are too few rows."""
+def held_out_backtest(snapshot: Snapshot) -> Backtest | None:
+    """None without a trained model, or if there are too few rows."""
+    episodes = _held_out(snapshot) if _has_trained_model(snapshot) else []
     lengths = observed_lengths(episodes)
     if sum(lengths) < _FEWEST_ROWS:
         return None
@@ -46,9 +47,11 @@ def with_calibration(snapshot: Snapshot) -> Snapshot:
 
 
 def needs_calibration(snapshot: Snapshot) -> bool:
-    settings = snapshot.agent.settings
-    has_learned = settings.has_model and snapshot.checkpoint.updates > 0
-    return has_learned and settings.uncertainty.calibrate and not snapshot.calibration
+    return _has_trained_model(snapshot) and snapshot.agent.settings.uncertainty.calibrate and not snapshot.calibration
+
+
+def _has_trained_model(snapshot: Snapshot) -> bool:
+    return snapshot.agent.settings.has_model and snapshot.checkpoint.updates > 0
 
 
 def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
@@ -57,7 +60,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
     """
     known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
-    sources = [each for each in (known, held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
+    sources = [each for each in (known, _held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
     if not sources:
         return {}
     episodes, (context, horizon) = sources[-1], _window_of(observed_lengths(sources[-1]))

@@ -1,5 +1,6 @@
 """`Policy.act` as one pure function of named arrays, for any agent."""
 
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -7,14 +8,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Float, Int, Shaped
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, Shaped, UInt32
 
 from reverie.agents import Agent
 from reverie.core import Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.export import actions, observations
-from reverie.export.keys import traced_key
 from reverie.export.ports import Port
 from reverie.nn.convolutions import portable
 
@@ -22,6 +23,10 @@ Arrays = Mapping[str, Shaped[Array, "..."]]
 
 # A float32 cannot count past 2^24, so the decisions are counted in two digits of this base.
 _BASE = 2**16
+_POOL = 4
+# SeedSequence's constants. Each hash has a first factor, and a multiplier that gives the next.
+_MIXING, _DRAWING = (0x43B0D7E5, 0x931E8875), (0x8B51F9DD, 0x58F38DED)
+_POOL_WEIGHT, _WORD_WEIGHT = np.uint32(0xCA01F9DD), np.uint32(0x4973F715)
 
 
 class Carry(NamedTuple):
@@ -152,3 +157,25 @@ def _hold(carry: Carry) -> tuple[Carry, Bool[Array, ""]]:
 
 def _choose(condition: Bool[Array, ""], this: Carry, other: Carry) -> Carry:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), this, other)
+
+
+def traced_key(seed: int, purpose: str, counter: UInt32[Array, ""]) -> PRNGKeyArray:
+    """`seeding.key_for` with the counter as an array, so that an exported planner draws what Reverie's own does.
+
+    NumPy's SeedSequence mixes one word at a time into a pool of four, and the counter is the last word. So the pool
+    before it is a constant, and only the last mixing and the drawing are written out here.
+    """
+    pool = np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()),)).pool
+    words_so_far = max(_POOL, -(-seed.bit_length() // 32)) + 1
+    mixed = _fold(_POOL_WEIGHT * pool[:2] - _WORD_WEIGHT * _hash(counter, *_MIXING, _POOL * words_so_far))
+    return jax.random.wrap_key_data(_hash(mixed, *_DRAWING, 0), impl="threefry2x32")
+
+
+def _hash(words: UInt32[Array, "..."], first: int, multiplier: int, uses: int) -> UInt32[Array, "2"]:
+    """The hash's next two results, after it has been used this often."""
+    factors = jnp.array([first * multiplier ** (uses + ahead) % 2**32 for ahead in range(3)], jnp.uint32)
+    return _fold((words ^ factors[:2]) * factors[1:])
+
+
+def _fold(words: UInt32[Array, "2"]) -> UInt32[Array, "2"]:
+    return words ^ (words >> 16)

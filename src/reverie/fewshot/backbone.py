@@ -1,5 +1,7 @@
 """The convolutional network under every learner."""
 
+from functools import partial
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, UInt8
 
 from reverie.fewshot.settings import FewShotSettings
-from reverie.fewshot.sliding import slide
-from reverie.nn.convolutions import Kernel, shrink_by_products
+from reverie.nn.convolutions import Kernel, Maps, shrink_by_products
 from reverie.nn.layers import filled, glorot_uniform
 from reverie.nn.naming import static, stored
 
@@ -19,6 +20,9 @@ Moments = tuple[Float[Array, "2 _channels"], ...]
 """The mean and the variance in each layer."""
 
 _FIRST_WINDOW, _WINDOW, _EPSILON = 5, 3, 1e-3
+_LAYOUT = ("NHWC", "HWIO", "NHWC")
+# Without a barrier, XLA would fold the transposes back into the layout.
+_barrier = jax.lax.optimization_barrier
 
 
 class Norm(eqx.Module):
@@ -100,3 +104,37 @@ class Backbone(eqx.Module):
 
 def as_images(pictures: UInt8[Array, "images side side channels"]) -> Images:
     return pictures.astype(jnp.float32) / 127.5 - 1
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def slide(images: Images, kernel: Kernel, padding: int) -> Maps:
+    """A convolution of stride 1 whose gradients, of every order, use this layout too.
+
+    Inside a loop, XLA's CPU convolution is many times slower in any other.
+    """
+    return jax.lax.conv_general_dilated(images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=_LAYOUT)
+
+
+def _to_images(slopes: Maps, kernel: Kernel, padding: int) -> Images:
+    return slide(slopes, _barrier(kernel[::-1, ::-1].swapaxes(2, 3)), len(kernel) - 1 - padding)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _to_kernel(images: Images, slopes: Maps, padding: int) -> Kernel:
+    """It has gradients of its own: those of `slide` would have a kernel larger than the image, which XLA swaps."""
+    swapped = _barrier(slide(*_barrier((images.transpose(3, 1, 2, 0), slopes.transpose(1, 2, 0, 3))), padding))
+    return swapped.transpose(1, 2, 0, 3)
+
+
+def _slide_backwards(padding: int, given: tuple[Images, Kernel], slopes: Maps) -> tuple[Images, Kernel]:
+    images, kernel = given
+    return _to_images(slopes, kernel, padding), _to_kernel(images, slopes, padding)
+
+
+def _to_kernel_backwards(padding: int, given: tuple[Images, Maps], kernel: Kernel) -> tuple[Images, Maps]:
+    images, slopes = given
+    return _to_images(slopes, kernel, padding), slide(images, _barrier(kernel), padding)
+
+
+slide.defvjp(lambda *given: (slide(*given), given[:2]), _slide_backwards)
+_to_kernel.defvjp(lambda *given: (_to_kernel(*given), given[:2]), _to_kernel_backwards)

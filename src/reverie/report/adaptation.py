@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 from jaxtyping import Float
@@ -12,11 +13,38 @@ from reverie.envs.tasks import shared_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.charts import BLUE, INK, ORANGE, figure_of, svg_of
-from reverie.report.contents import Adaptation, Curves
 from reverie.runtime import compiled
 from reverie.seeding import key_for
 
+Curves = Float[np.ndarray, "time trials"]
+
 _MOST_TRIALS, _LONGEST_TRIAL, _MOST_ROWS, _MOST_PICTURES = 100, 1024, 8192, 1536
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """NaN marks the rows that a curve lacks."""
+
+    returns: Float[np.ndarray, "trials episodes"]
+    rewards: Curves
+    squared_errors: Curves
+    variances: Curves
+    restarts: Float[np.ndarray, " episodes-1"]
+    """The rows at which later episodes usually start."""
+    are_held_out: bool
+    is_of_whole_trial: bool
+    """Whether the errors are in all the trial's rewards, or in the next alone."""
+
+    @property
+    def summary(self) -> str:
+        tasks = "tasks that it never trained on" if self.are_held_out else "its training tasks, as none is held out"
+        means = ", ".join(f"{mean:.4g}" for mean in self.returns.mean(axis=0))
+        asked = "all of the trial's rewards" if self.is_of_whole_trial else "the next reward"
+        return (
+            f"The latest test's trials ({len(self.returns)}), on {tasks}. Mean return by episode: {means}. "
+            f"On the right, the belief at each row predicts {asked}. Its error should fall as it learns which task "
+            "it has, and its own spread with it. Vertical lines mark where episodes start."
+        )
 
 
 def adaptation_of(snapshot: Snapshot) -> Adaptation | None:

@@ -9,17 +9,16 @@ import numpy as np
 from reverie.core import Batch, Diagnostics, Episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import window_starts
-from reverie.evaluation.calibration import held_out, held_out_backtest, with_calibration
+from reverie.evaluation.calibration import with_calibration
 from reverie.files import write_atomically
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows
-from reverie.report.contents import Contents, Predictions
-from reverie.report.evidence import History, other_actions
+from reverie.report.evidence import History, Predictions, other_actions
 from reverie.report.probe import Probe
 from reverie.report.verdict import Case, verdict
-from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
-from reverie.runs.metrics import Row, read_metrics, read_rows
-from reverie.runs.progress import clock, say, short_number
+from reverie.runs.checkpoints import CheckpointFolder
+from reverie.runs.metrics import Row, read_metrics
+from reverie.runs.progress import say
 from reverie.runtime import compiled
 from reverie.seeding import key_for
 
@@ -37,66 +36,19 @@ def write_report_if_stale(snapshot: Snapshot) -> None:
 
 
 def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
-    # Matplotlib takes a second or more to import, and only these need it.
-    from reverie.report.adaptation import adaptation_of
+    # Matplotlib takes a second or more to import, and only the page needs it.
     from reverie.report.page import render
 
     snapshot = with_calibration(snapshot)
-    folder, config, env_spec = snapshot.folder, snapshot.config, snapshot.env_spec
-    has_model = config.settings.has_model
-    rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if has_model else None
-    is_fit = config.settings.learns_from == "logs"
+    folder, settings = snapshot.folder, snapshot.config.settings
+    rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if settings.has_model else None
     # The snapshot may be the best checkpoint, which knows nothing of what has happened since.
     latest = CheckpointFolder(folder.checkpoints).latest() or snapshot.checkpoint
-    results = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
-    results |= {"time": clock(sum(latest.seconds.values())), "preset": f"{config.preset}, seed {config.seed}"}
-    history = None if is_fit or not snapshot.knows_rewards else _history(snapshot, rows)
-    contents = Contents(
-        title=f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}",
-        facts=results | env_spec.describe(has_env=not is_fit) | config.facts,
-        settings=config.shown_settings,
-        rows=rows,
-        seconds=latest.seconds,
-        seconds_per_row=env_spec.seconds_per_row,
-        clip=folder.clip.read_bytes() if folder.clip.is_file() else None,
-        predictions=predictions,
-        is_fit=is_fit,
-        updates=snapshot.checkpoint.updates,
-        scores=read_rows(folder.scores),
-        probe=probe,
-        held_out=held_out_backtest(snapshot, held_out(snapshot)) if has_model and snapshot.checkpoint.updates else None,
-        is_calibrated=bool(snapshot.calibration),
-        adaptation=adaptation_of(snapshot),
-    )
-    decisions = latest.steps // env_spec.action_repeat
-    findings = verdict(Case(predictions, latest.updates, snapshot.knows_rewards, history, has_model, decisions))
-    write_atomically(folder.report, render(contents, findings).encode(errors="replace"))
-
-
-def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
-    shown, config, facts = snapshot.checkpoint.updates, snapshot.config, {}
-    if tests := [row for row in rows if "test/return" in row]:
-        facts["latest test return"] = f"{short_number(tests[-1]['test/return'])} at step {tests[-1]['step']:,}"
-    if returns := [row["train/return"] for row in rows if "train/return" in row]:
-        few = max(1, min(config.settings.learning.warmup_episodes, len(returns) // 2))
-        first, last = (short_number(sum(part) / len(part)) for part in (returns[:few], returns[-4:]))
-        facts["training return"] = f"{first} at first, {last} lately"
-    elif rates := [row["train/reward"] for row in rows if "train/reward" in row]:
-        facts["reward per step"] = f"{short_number(rates[0])} at first, {short_number(rates[-1])} lately"
-    facts["experience"] = f"{latest.steps:,} steps in {latest.episodes:,} episodes"
-    facts["updates"] = f"{latest.updates:,}"
-    if shown != latest.updates:
-        facts["updates"] += f"; the checkpoint shown here is that of update {shown:,}"
-    return facts
-
-
-def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
-    shown, facts = snapshot.checkpoint.updates, {}
-    for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
-        facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
-    updates = f"{latest.updates:,}" + (f"; the checkpoint shown here is that of update {shown:,}" if facts else "")
-    episodes = "1 episode" if latest.episodes == 1 else f"{latest.episodes:,} episodes"
-    return facts | {"data": f"{latest.steps:,} steps in {episodes}", "updates": updates}
+    history = None if settings.learns_from == "logs" or not snapshot.knows_rewards else _history(snapshot, rows)
+    decisions = latest.steps // snapshot.env_spec.action_repeat
+    case = Case(predictions, latest.updates, snapshot.knows_rewards, history, settings.has_model, decisions)
+    page = render(snapshot, latest, rows, predictions, verdict(case), probe)
+    write_atomically(folder.report, page.encode(errors="replace"))
 
 
 def _history(snapshot: Snapshot, rows: list[Row]) -> History:

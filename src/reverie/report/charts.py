@@ -5,7 +5,7 @@ import io
 import math
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import matplotlib.style
 import numpy as np
@@ -17,11 +17,11 @@ from matplotlib.ticker import EngFormatter, FuncFormatter, NullLocator
 
 from reverie.evaluation.backtest import LEVEL, Backtest
 from reverie.quiet import ignoring_warnings
-from reverie.report.contents import Predictions
-from reverie.runs.comparison import Axis
+from reverie.report.evidence import Predictions
 from reverie.runs.metrics import Row
 
 Series = Float[np.ndarray, " points"]
+Axis = Literal["step", "seconds"]
 
 BLUE, ORANGE, INK, CONTEXT_SHADE = "#2166ac", "#d95f02", "#222222", "#e8e8e8"
 _MOST_POINTS, _MOST_PANELS, _COLUMNS, _MOST_CURVES = 600, 12, 4, 8

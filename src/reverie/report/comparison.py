@@ -1,18 +1,138 @@
-"""The page that compares runs."""
+"""The page that compares runs. Those that differ only in their seed form a group."""
 
+import json
 import statistics
+import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from html import escape
+from typing import Any, NamedTuple
 
+import numpy as np
+from jaxtyping import Float
 from matplotlib import colormaps
 from matplotlib.ticker import EngFormatter
 
+from reverie.errors import ReverieError
 from reverie.report import charts, markup
-from reverie.runs.comparison import Curve, Group, group_runs
+from reverie.report.charts import Axis, Series
+from reverie.runs.config import RunConfig
+from reverie.runs.folder import RunFolder
+from reverie.runs.metrics import read_metrics
 from reverie.runs.progress import clock, short_number
 from reverie.runs.scores import confidence_interval
+from reverie.settings.options import OPTIONS, options_in_use
 
+MOST_RUNS, _POINTS, _FINAL_SHARE = 200, 60, 0.1
+_PROBLEM = ("observe", "env_kwargs")
+# These change how a run is watched or where it is stepped, and not what it learns.
+_INCIDENTAL = {"workers", *(name for name, option in OPTIONS.items() if option.group == "run")}
 _COLOURS, _LONGEST_LABEL = 10, 50
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One run's training returns."""
+
+    name: str
+    config: RunConfig
+    step: Series
+    seconds: Series
+    returns: Series
+    episodes: Series
+    """How many each return is the mean of."""
+    last_test: float | None
+    prefill_episodes: int
+    variant: int = 1
+
+    @staticmethod
+    def of(name: str, folder: RunFolder) -> "Curve":
+        config, rows = RunConfig.read(folder.settings), read_metrics(folder.metrics)
+        if config.settings.learns_from == "logs":
+            raise ReverieError(f"{name} is a fit, which has no returns to compare. Score it with reverie predict.")
+        keys = ("step", "seconds", "train/return", "episodes")
+        columns = np.array([[row[key] for key in keys] for row in rows if row.keys() >= {*keys}], float).reshape(-1, 4)
+        step, seconds, returns, episodes = columns[np.isfinite(columns).all(axis=1)].T
+        tests = [row["test/return"] for row in rows if "test/return" in row]
+        counts = np.maximum(np.diff(episodes, prepend=0), 1)
+        prefilled = len(list(folder.prefill.glob("*.npz")))
+        return Curve(name, config, step, seconds, returns, counts, tests[-1] if tests else None, prefilled)
+
+    @property
+    def final_return(self) -> float:
+        late = self.step >= (1 - _FINAL_SHARE) * self.step.max()
+        return float(np.average(self.returns[late], weights=self.episodes[late]))
+
+    def along(self, axis: Axis, places: Series) -> Series:
+        """The mean return around each of these evenly spaced places, and a straight line where no episode ended."""
+        at = getattr(self, axis)
+        if places[0] == places[-1]:
+            return np.interp(places, at, self.returns)
+        bins = np.rint((at - places[0]) / (places[1] - places[0])).clip(0, len(places)).astype(int)
+        # Of the rows past the last place, only the first counts.
+        weights = self.episodes * (np.cumsum(bins == len(places)) <= 1)
+        counts, centres, sums = (np.bincount(bins, weights * each) for each in (1, at, self.returns))
+        return np.interp(places, centres[counts > 0] / counts[counts > 0], sums[counts > 0] / counts[counts > 0])
+
+
+class Band(NamedTuple):
+    places: Series
+    mean: Series
+    interval: Float[np.ndarray, "2 points"] | None
+
+
+@dataclass(frozen=True)
+class Group:
+    label: str
+    runs: list[Curve]
+
+    def band(self, axis: Axis) -> Band:
+        """As far as the shortest run goes. Until a run's first episode ends, it counts with that one's return."""
+        ats = [getattr(run, axis) for run in self.runs]
+        end = min(each.max() for each in ats)
+        count = int(np.clip(min(map(len, ats)) // 4, 2, _POINTS))
+        places = np.linspace(min(each.min() for each in ats), end, count)
+        curves = np.array([run.along(axis, places) for run in self.runs])
+        interval = np.array([confidence_interval(each.tolist()) for each in curves.T]).T if len(curves) > 1 else None
+        return Band(places, curves.mean(axis=0), interval)
+
+
+def group_runs(runs: Sequence[Curve]) -> dict[str, list[Group]]:
+    """By environment. A label names the preset, and whatever tells the group from others of that preset."""
+    members: defaultdict[tuple[str, str], list[Curve]] = defaultdict(list)
+    for run in runs:
+        # Runs of one seed differ in something that is not stored, such as their mesh.
+        while run.config.seed in (each.config.seed for each in members[_kind(run)]):
+            run = replace(run, variant=run.variant + 1)
+        members[_kind(run)].append(run)
+    groups: defaultdict[str, list[Group]] = defaultdict(list)
+    for (env, _), alike in members.items():
+        ours, rivals = _traits(alike[0]), [_traits(each[0]) for (other, _), each in members.items() if other == env]
+        kin = [each for each in rivals if (each["preset"], each["observe"]) == (ours["preset"], ours["observe"])]
+        telling = [
+            name
+            for name, value in ours.items()
+            if name != "preset"
+            and any(each.get(name, value) != value for each in (rivals if name in _PROBLEM else kin))
+        ]
+        groups[env].append(Group(", ".join([ours["preset"], *(f"{name} {ours[name]}" for name in telling)]), alike))
+    return groups
+
+
+def _kind(run: Curve) -> tuple[str, str]:
+    return run.config.env_name, json.dumps(_traits(run), sort_keys=True)
+
+
+def _traits(run: Curve) -> dict[str, Any]:
+    config = run.config
+    settings = {name: value for name, value in options_in_use(config.settings).items() if name not in _INCIDENTAL}
+    tasks = (
+        f"{len(config.tasks)} #{zlib.crc32(json.dumps(config.tasks).encode()):08x}" if config.tasks else config.tasks
+    )
+    problem: dict[str, Any] = {"observe": config.observe, "env_kwargs": config.env_kwargs}
+    problem |= {"given episodes": run.prefill_episodes, "variant": run.variant}
+    return {"preset": config.preset, "init_from": config.init_from, "tasks": tasks} | problem | settings
 
 
 def render(runs: Sequence[Curve]) -> str:

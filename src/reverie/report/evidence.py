@@ -1,13 +1,13 @@
-"""The measurements behind the verdict."""
+"""A model's predictions and a run's returns, and the measurements that the verdict rests on."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Bool, Float, Shaped
 
-from reverie.core import Diagnostics
-from reverie.report.contents import Predictions
+from reverie.core import Batch, Diagnostics, Spec
 
 Values = Float[np.ndarray, " values"]
 Squares = Float[np.ndarray, "windows quantities"]
@@ -16,6 +16,52 @@ _TINY = 1e-30
 # Of the range [-1, 1] that actions lie in.
 _LEAST_ACTION_CHANGE = 0.02
 _LEAST_EFFECT, _WEAK_EFFECT, _PLAIN_EFFECT = 1.03, 1.1, 1.5
+
+
+@dataclass(frozen=True)
+class Predictions:
+    spec: Spec
+    truth: Batch
+    has_arrived: Bool[np.ndarray, "time batch"]
+    """The rows of the truth's mask, and those that have a reward but no observation."""
+    model: Diagnostics
+    misled: Diagnostics
+    """With other windows' actions after the context."""
+    context: int
+    are_held_out: bool
+    """Whether the episodes are test episodes, which the model never trained on."""
+    step_rewards: tuple[float, float]
+    """The least and the most that one environment step paid, in the episodes that the windows are from."""
+    any_terminated: bool
+
+    @property
+    def horizon(self) -> int:
+        return len(self.truth.mask) - self.context
+
+    @property
+    def rewarded(self) -> Bool[np.ndarray, "time batch"]:
+        """A window's first row does not show the step that earned its reward."""
+        return self.has_arrived & (np.arange(len(self.truth.mask)) > 0)[:, None]
+
+    def longest(self, most: int) -> list[int]:
+        """Some of the longest windows, evenly spaced, and the newest first."""
+        lengths = np.sum(self.truth.mask, axis=0)
+        windows = np.flatnonzero(lengths == lengths.max())
+        return windows[np.linspace(0, len(windows) - 1, min(most, len(windows))).round().astype(int)].tolist()
+
+    def shown(self, name: str, window: int | None = None) -> "Traces":
+        """One observation in one window: by default, the newest of the longest."""
+        lengths = np.sum(self.truth.mask, axis=0)
+        window = int(np.argmax(lengths)) if window is None else window
+        sources = (self.truth.steps.observation, self.model.seen, self.model.closed_loop, self.model.open_loop)
+        return Traces(*(source[name][: lengths[window], window] for source in sources))
+
+
+class Traces(NamedTuple):
+    truth: Shaped[np.ndarray, "time ..."]
+    seen: Shaped[np.ndarray, "time ..."]
+    closed_loop: Shaped[np.ndarray, "time ..."]
+    open_loop: Shaped[np.ndarray, "time ..."]
 
 
 @dataclass(frozen=True)

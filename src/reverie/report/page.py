@@ -3,49 +3,99 @@
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from reverie.evaluation.backtest import Backtest
+from reverie.evaluation.calibration import held_out_backtest
+from reverie.inference.snapshot import Snapshot
 from reverie.report import charts, evidence, markup, pictures
-from reverie.report.adaptation import adaptation_chart
-from reverie.report.contents import Contents, Predictions
+from reverie.report.adaptation import adaptation_chart, adaptation_of
+from reverie.report.evidence import Predictions
 from reverie.report.probe import Probe
 from reverie.report.verdict import Finding
+from reverie.runs.checkpoints import Checkpoint
+from reverie.runs.metrics import Row, read_rows
+from reverie.runs.progress import clock, short_number
 
 _SHEET_COLUMNS, _MOST_SCORES = 12, 30
 _CONDITIONS = ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
 _SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
 
 
-def render(contents: Contents, findings: Mapping[str, Finding]) -> str:
+def render(
+    snapshot: Snapshot,
+    latest: Checkpoint,
+    rows: list[Row],
+    predictions: Predictions | None,
+    findings: Mapping[str, Finding],
+    probe: Probe | None,
+) -> str:
+    config, is_fit = snapshot.config, snapshot.config.settings.learns_from == "logs"
+    title = f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}"
+    facts = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
+    facts |= {"time": clock(sum(latest.seconds.values())), "preset": f"{config.preset}, seed {config.seed}"}
+    facts |= snapshot.env_spec.describe(has_env=not is_fit) | config.facts
+    backtest, adaptation = held_out_backtest(snapshot), adaptation_of(snapshot)
+
+    def body() -> Iterator[str]:
+        clip = "" if is_fit else _clip(snapshot.folder.clip)
+        yield f'<h1>{escape(title)}</h1><div class="top">{markup.table(facts)}{clip}</div>'
+        yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
+        yield from _held_out_curve(rows, snapshot.checkpoint.updates) if is_fit else _learning_curve(rows)
+        if adaptation:
+            yield f"<h2>Adapting to a task</h2><p>{adaptation.summary}</p>"
+            yield markup.chart(adaptation_chart(adaptation), "Return by episode, and the belief narrowing")
+        if scores := read_rows(snapshot.folder.scores):
+            yield f"<h2>Scores from reverie eval</h2>{_scores(scores)}"
+        if predictions:
+            yield from _predictions(predictions, snapshot.env_spec.seconds_per_row)
+        if predictions and predictions.spec.has_rewards:
+            yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
+            yield markup.chart(charts.rewards(predictions), "Predicted against true reward")
+        if backtest:
+            yield from _calibration(backtest, bool(snapshot.calibration))
+        if probe:
+            yield f"<h2>What the belief has captured</h2>{_probe(probe)}"
+        yield from _losses(rows)
+        yield "<h2>Where the time went</h2>"
+        yield markup.chart(charts.time_spent(latest.seconds), "Seconds by activity")
+        yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
+        yield f"<details><summary>Settings</summary>{markup.table(config.shown_settings)}</details>"
+
     with charts.report_style():
-        return markup.document(contents.title, _body(contents, findings))
+        return markup.document(title, body())
 
 
-def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
-    rows, predictions = contents.rows, contents.predictions
-    clip = "" if contents.is_fit else _clip(contents.clip)
-    yield f'<h1>{escape(contents.title)}</h1><div class="top">{markup.table(contents.facts)}{clip}</div>'
-    yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
-    yield from _held_out_curve(contents) if contents.is_fit else _learning_curve(contents)
-    if contents.adaptation:
-        yield f"<h2>Adapting to a task</h2><p>{contents.adaptation.summary}</p>"
-        yield markup.chart(adaptation_chart(contents.adaptation), "Return by episode, and the belief narrowing")
-    if contents.scores:
-        yield f"<h2>Scores from reverie eval</h2>{_scores(contents.scores)}"
+def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
+    shown, config, facts = snapshot.checkpoint.updates, snapshot.config, {}
+    if tests := [row for row in rows if "test/return" in row]:
+        facts["latest test return"] = f"{short_number(tests[-1]['test/return'])} at step {tests[-1]['step']:,}"
+    if returns := [row["train/return"] for row in rows if "train/return" in row]:
+        few = max(1, min(config.settings.learning.warmup_episodes, len(returns) // 2))
+        first, last = (short_number(sum(part) / len(part)) for part in (returns[:few], returns[-4:]))
+        facts["training return"] = f"{first} at first, {last} lately"
+    elif rates := [row["train/reward"] for row in rows if "train/reward" in row]:
+        facts["reward per step"] = f"{short_number(rates[0])} at first, {short_number(rates[-1])} lately"
+    facts["experience"] = f"{latest.steps:,} steps in {latest.episodes:,} episodes"
+    facts["updates"] = f"{latest.updates:,}"
+    if shown != latest.updates:
+        facts["updates"] += f"; the checkpoint shown here is that of update {shown:,}"
+    return facts
 
-    if predictions:
-        yield from _predictions(predictions, contents.seconds_per_row)
-    if predictions and predictions.spec.has_rewards:
-        yield f"<h2>Predicted against true reward</h2><p>{_reward_summary(predictions)}</p>"
-        yield markup.chart(charts.rewards(predictions), "Predicted against true reward")
-    if contents.held_out:
-        yield from _calibration(contents.held_out, contents.is_calibrated)
-    if contents.probe:
-        yield f"<h2>What the belief has captured</h2>{_probe(contents.probe)}"
 
+def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
+    shown, facts = snapshot.checkpoint.updates, {}
+    for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
+        facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
+    updates = f"{latest.updates:,}" + (f"; the checkpoint shown here is that of update {shown:,}" if facts else "")
+    episodes = "1 episode" if latest.episodes == 1 else f"{latest.episodes:,} episodes"
+    return facts | {"data": f"{latest.steps:,} steps in {episodes}", "updates": updates}
+
+
+def _losses(rows: list[Row]) -> Iterator[str]:
     yield "<h2>Losses</h2>"
     names = {name for row in rows for name in row if "/" in name and not name.startswith(_SHOWN_ELSEWHERE)}
     if names:
@@ -53,11 +103,6 @@ def _body(contents: Contents, findings: Mapping[str, Finding]) -> Iterator[str]:
         yield markup.chart(charts.losses(rows, ordered), "Losses against updates")
     else:
         yield "<p>The agent has not been updated yet. Train for longer.</p>"
-
-    yield "<h2>Where the time went</h2>"
-    yield markup.chart(charts.time_spent(contents.seconds), "Seconds by activity")
-    yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
-    yield f"<details><summary>Settings</summary>{markup.table(contents.settings)}</details>"
 
 
 def _finding(question: str, finding: Finding) -> str:
@@ -69,18 +114,18 @@ def _finding(question: str, finding: Finding) -> str:
     )
 
 
-def _learning_curve(contents: Contents) -> Iterator[str]:
+def _learning_curve(rows: list[Row]) -> Iterator[str]:
     yield "<h2>Learning curve</h2>"
-    if any("train/return" in row for row in contents.rows):
-        yield markup.chart(charts.learning_curve(contents.rows), "Return against steps and against time")
+    if any("train/return" in row for row in rows):
+        yield markup.chart(charts.learning_curve(rows), "Return against steps and against time")
     else:
         yield "<p>No episode has ended yet.</p>"
 
 
-def _held_out_curve(contents: Contents) -> Iterator[str]:
-    if any("held_out/error_ratio" in row for row in contents.rows):
+def _held_out_curve(rows: list[Row], updates: int) -> Iterator[str]:
+    if any("held_out/error_ratio" in row for row in rows):
         yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
-        yield markup.chart(charts.held_out_curve(contents.rows, contents.updates), "Held-out error against updates")
+        yield markup.chart(charts.held_out_curve(rows, updates), "Held-out error against updates")
 
 
 def _calibration(result: Backtest, is_calibrated: bool) -> Iterator[str]:
@@ -136,10 +181,10 @@ def _probe(probe: Probe) -> str:
     )
 
 
-def _clip(clip: bytes | None) -> str:
-    if clip is None:
+def _clip(file: Path) -> str:
+    if not file.is_file():
         return "<figure><p>There is no clip: no test has ended yet, or the environment does not render.</p></figure>"
-    image = markup.image(clip, "gif", "A clip of the agent", "clip")
+    image = markup.image(file.read_bytes(), "gif", "A clip of the agent", "clip")
     return f"<figure>{image}<figcaption>The agent in its latest test.</figcaption></figure>"
 
 

@@ -6,8 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from reverie.report import evidence
-from reverie.report.contents import Predictions
-from reverie.report.evidence import History
+from reverie.report.evidence import History, Predictions
 from reverie.runs.progress import short_number
 
 Answer = Literal["Yes", "No", "Too early to tell", "Cannot tell", "Not needed"]

@@ -10,8 +10,7 @@ from typing import Any
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.json_text import parse_json
-from reverie.runs.env_spec_form import check_env_spec
-from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
+from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_env_spec, check_form, or_null, whole
 from reverie.settings import Settings
 from reverie.settings.agents import ABILITIES
 from reverie.settings.options import checked_choice, options_in_use, values_of, with_values

@@ -24,7 +24,6 @@ from reverie.replay.loaders import Loader
 from reverie.replay.trials import Relabelled, TrialLoader
 from reverie.runs.folder import RunFolder
 
-_REWARDS = "given_rewards"
 _MOST_RELABELLED_REWARDS = 2**26
 
 
@@ -58,7 +57,7 @@ class Relabelling:
 
 def prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, loader: Loader) -> int:
     """Put the run's stored logs into replay, and then store and add the new ones. Returns how many were new."""
-    stored, known, new = EpisodeFolder(folder.given), Counter[str](), 0
+    stored, known, new = EpisodeFolder(folder.prefill), Counter[str](), 0
 
     def reread(file: Path) -> Step:
         return env_spec.steps_of(read_episode(file))
@@ -76,14 +75,14 @@ def prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpe
 
 def check_prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec) -> None:
     """Refuse new logs in place of old ones. They may be the same logs mended, and the old would stay in replay."""
-    stored = stored_episodes(EpisodeFolder(folder.given), env_spec) if len(data) else ()
+    stored = stored_episodes(EpisodeFolder(folder.prefill), env_spec) if len(data) else ()
     if known := {Fingerprint.of(episode).digest for _, episode in stored}:
         conform = without_task if env_spec.tasks else conform_episode
         offered = {Fingerprint.of(conform(env_spec, episode)).digest for episode in data}
         if known - offered and offered - known:
             raise ReverieError(
                 f"The run has learned from logs that are changed or gone in this data, and it cannot unlearn them. "
-                f"If they were mended, train in another out. To add to them, give {folder.given} as data too."
+                f"If they were mended, train in another out. To add to them, give {folder.prefill} as data too."
             )
 
 
@@ -91,9 +90,9 @@ def store_relabelled(
     folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, rewards: Relabelling
 ) -> None:
     """The function sees the whole log, of which the run keeps only what the agent observes."""
-    stored = EpisodeFolder(folder.given)
+    stored = EpisodeFolder(folder.prefill)
     known = {_fingerprint(episode) for _, episode in stored_episodes(stored, env_spec)}
-    (folder.path / _REWARDS).mkdir(exist_ok=True)
+    folder.relabelled_rewards.mkdir(exist_ok=True)
     for whole in data:
         episode, content = without_task(env_spec, whole), io.BytesIO()
         np.save(content, rewards.of(whole))
@@ -104,7 +103,7 @@ def store_relabelled(
 
 
 def prefill_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader) -> None:
-    for file, episode in stored_episodes(EpisodeFolder(folder.given), env_spec):
+    for file, episode in stored_episodes(EpisodeFolder(folder.prefill), env_spec):
         try:
             rewards = np.load(_rewards_file(folder, episode)).reshape(env_spec.tasks, 2, len(episode))
         except (OSError, ValueError, EOFError):
@@ -119,7 +118,7 @@ def without_task(env_spec: EnvironmentSpec, episode: Episode) -> Episode:
 
 
 def _rewards_file(folder: RunFolder, episode: Episode) -> Path:
-    return folder.path / _REWARDS / f"{_fingerprint(episode)[:32]}.npy"
+    return folder.relabelled_rewards / f"{_fingerprint(episode)[:32]}.npy"
 
 
 def _fingerprint(episode: Episode) -> str:

@@ -80,11 +80,8 @@ class Pretrained:
             _refuse({"disturbances": theirs.disturbances}, {"disturbances": found.disturbances})
         check_same_order(theirs.action_codec, found.action_codec)
         ours, wanted = adopted.spec, theirs.spec
-        same_kinds = (ours.controls.continuous, ours.controls.choices) == (
-            wanted.controls.continuous,
-            wanted.controls.choices,
-        )
-        if set(ours.inputs) != set(wanted.inputs) or not same_kinds:
+        kinds = [(each.controls.continuous, each.controls.choices) for each in (ours, wanted)]
+        if set(ours.inputs) != set(wanted.inputs) or kinds[0] != kinds[1]:
             before, now = (
                 {key: each.describe()[key] for key in ("observations", "actions")} for each in (theirs, found)
             )

@@ -56,7 +56,7 @@ def _finish(folder: RunFolder, config: RunConfig, interrupts: Interrupts) -> Sna
     if interrupts.received and not (snapshot := Snapshot.load(folder)).checkpoint.updates:
         return snapshot
     # Logs that are relabelled have no rewards of their own.
-    paths = [folder.episodes] if config.tasks else [folder.episodes, folder.given]
+    paths = [folder.episodes] if config.tasks else [folder.episodes, folder.prefill]
 
     def learned_from() -> Iterator[Episode]:
         for path in paths:
