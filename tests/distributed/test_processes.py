@@ -16,10 +16,10 @@ from helpers import SMALL, assert_additive, episode_files, latest_checkpoint, tr
 import reverie
 from reverie.datasets.storage.episode_file import episodes_in
 from reverie.datasets.storage.episode_folder import EpisodeFolder
-from reverie.distributed.exchange import Exchange
 from reverie.distributed.process_group import ProcessGroup
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import read_metrics
+from reverie.training.episode_store import Exchange
 
 # Prints a digest of the weights that this process itself holds at the end of each run.
 SCRIPT = """

@@ -13,7 +13,7 @@ import reverie
 from reverie import ReverieError
 from reverie.envs.vector import Vector
 from reverie.evaluation.playing import play
-from reverie.runtime import driver
+from reverie.runtime import compiled
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*")
 
@@ -123,7 +123,7 @@ def test_a_belief_sees_each_row_of_its_episode_once_whatever_the_others_do(monke
             self.count = np.where(step.is_first, 0, self.count + 1)
             return np.stack([self.count / 5 - 1, 0 * self.count], axis=1)
 
-    monkeypatch.setattr(driver, "Actor", Counter)
+    monkeypatch.setattr(compiled, "Actor", Counter)
     for episode in play(None, None, env_pool_of(uneven(lengths=(18, 9, 14))).batch(0, ""), 9, 0, ""):
         np.testing.assert_allclose(episode.actions[:, 0], 10 * np.arange(len(episode)), atol=1e-4)
 

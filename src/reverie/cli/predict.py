@@ -67,9 +67,12 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     paths, which = named_paths(parsed.data), which_checkpoint(parsed.checkpoint)
 
     from reverie.datasets.reading import observed_lengths
-    from reverie.evaluation.backtest import window_sizes
+    from reverie.evaluation.backtest import backtest, window_sizes
+    from reverie.evaluation.calibration import with_calibration
+    from reverie.inference.snapshot import Snapshot
     from reverie.report.forecast_files import forecast_outputs, save_backtest
     from reverie.runs.config import RunConfig
+    from reverie.trained import MOST_SAMPLES
 
     folder = existing_run(parsed.run, parsed.allow_code)
     config = RunConfig.read(folder.settings)
@@ -81,11 +84,6 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
     _check_out(out, data_sets)
-
-    from reverie.evaluation.backtesting import backtest
-    from reverie.evaluation.calibration import with_calibration
-    from reverie.inference.snapshot import Snapshot
-    from reverie.trained import MOST_SAMPLES
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
     snapshot, results = Snapshot.load(folder, which), {}

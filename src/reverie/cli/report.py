@@ -54,7 +54,10 @@ def run(arguments: Sequence[str]) -> None:
         if parsed.probe or parsed.checkpoint is not None:
             flag = "--probe" if parsed.probe else "--checkpoint"
             raise ReverieError(f"{flag} is for one run's own report. Give one run, and no --out.")
-        print(_compare(parsed.runs, Path(parsed.out or "comparison.html").expanduser()))
+        from reverie.report.comparison import write_comparison
+
+        write_comparison(parsed.runs, out := Path(parsed.out or "comparison.html").expanduser())
+        print(out)
         return
     from reverie.report.markup import is_own_page
 
@@ -67,25 +70,6 @@ def run(arguments: Sequence[str]) -> None:
     snapshot = Snapshot.load(folder, which)
     write_report(snapshot, _probe(snapshot, parsed.probe, flags) if parsed.probe else None)
     print(folder.report)
-
-
-def _compare(names: Sequence[str], out: Path) -> Path:
-    from reverie.outputs import Outputs
-    from reverie.report.comparison import MOST_RUNS, Curve, render
-    from reverie.report.markup import is_own_page
-    from reverie.runs.folder import RunFolder
-
-    if len(names) > MOST_RUNS:
-        raise ReverieError(f"{len(names)} runs are past the limit of {MOST_RUNS}. Compare fewer.")
-    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
-        raise ReverieError(f"--out is {out}, which is no page. Give a file whose name ends in .html.")
-    outputs = Outputs([out], is_own_page)
-    outputs.check()
-    # A run that is named twice would count as two seeds.
-    folders = {RunFolder.existing(name).path.resolve(): name for name in names}
-    page = render([Curve.of(name, RunFolder(path)) for path, name in folders.items()])
-    outputs.write({out: page.encode(errors="replace")})
-    return out
 
 
 def _probe(snapshot: "Snapshot", words: Sequence[str], flags: dict[str, Any]) -> "Probe":

@@ -169,7 +169,7 @@ def make_room_for_virtual_devices(count: int = 1) -> None:
 
 
 def _room_for_virtual_devices(count: int) -> dict[str, str]:
-    """Each may block several of XLA's threads while it waits for the others, so with one thread each they can hang."""
+    """A virtual device may block several of XLA's threads while it waits for the others, so each gets many."""
     asked = f"{os.environ.get('XLA_FLAGS', '')} device_count={os.environ.get('JAX_NUM_CPU_DEVICES', '')}"
     count = max(count, 1, *map(int, re.findall(r"device_count=(\d+)", asked)))
     return {"PJRT_NPROC": str(max(_THREADS_PER_DEVICE * count, os.cpu_count() or 1))} if count > 1 else {}
@@ -226,7 +226,7 @@ def _from_jax() -> tuple[int, int] | None:
 
 @contextlib.contextmanager
 def _without_preempting() -> Iterator[None]:
-    """For the threads that start meanwhile. Gloo's would interrupt a lock's holder, and spin for 4 ms on that lock."""
+    """Threads that start meanwhile get batch scheduling. Gloo's would preempt a lock's holder, and spin for 4 ms."""
     if sys.platform != "linux" or os.sched_getscheduler(0) != os.SCHED_OTHER:
         yield
         return
@@ -241,7 +241,7 @@ def _without_preempting() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _restoring_abort_handler() -> Iterator[None]:
-    """Not after an error: the others then leave too, and JAX aborts this process."""
+    """After an error our handler stays, as the other processes then leave too, and JAX aborts this one."""
     if os.name != "posix":
         yield
         return

@@ -34,7 +34,7 @@ class ProcessGroup:
 
     @property
     def stream(self) -> str:
-        """Ends the purpose of random streams that differ between the processes."""
+        """A suffix for the names of random streams that must differ between the processes."""
         return f" in process {self.rank}" if self.rank else ""
 
     def all_gather(self, values: Any) -> Any:
@@ -62,8 +62,8 @@ class ProcessGroup:
             self.wait()
 
     def check_agrees(self, subject: str, value: object) -> None:
-        prints = self.all_gather(np.uint32(zlib.crc32(json.dumps(value, sort_keys=True).encode())))
-        if others := np.flatnonzero(prints != prints[0]).tolist():
+        checksums = self.all_gather(np.uint32(zlib.crc32(json.dumps(value, sort_keys=True).encode())))
+        if others := np.flatnonzero(checksums != checksums[0]).tolist():
             raise ReverieError(
                 f"Process {others[0]} differs from process 0 in {subject}. Give each the same command and files."
             )

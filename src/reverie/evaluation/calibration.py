@@ -9,8 +9,7 @@ import numpy as np
 from reverie.core import Episode
 from reverie.datasets.reading import observed_lengths
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
-from reverie.evaluation.backtest import CONTEXT, Backtest, Compared
-from reverie.evaluation.backtesting import backtest_on
+from reverie.evaluation.backtest import CONTEXT, Backtest, Compared, backtest_on
 from reverie.inference.forecasts import FORECAST
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, one_step_errors, threshold_from
@@ -55,7 +54,7 @@ def _has_trained_model(snapshot: Snapshot) -> bool:
 
 
 def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Arrays:
-    """For a snapshot that has none yet. It is empty where there are too few rows.
+    """The calibration arrays for a snapshot that has none yet. Empty where there are too few rows.
 
     A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
     """

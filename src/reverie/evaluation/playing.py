@@ -14,12 +14,12 @@ from reverie.envs.stepping.recorder import Trials
 from reverie.envs.tasks import spread_over
 from reverie.runs.config import RunConfig
 from reverie.runs.metrics import Row
-from reverie.runtime.driver import Driver
+from reverie.runtime.compiled import Driver
 from reverie.seeding import generator_for
 
 
 class Seat(NamedTuple):
-    """In a game of turns, the one that an agent plays, and the run that plays all the others."""
+    """In a turn-based game, the player that an agent controls, and the partner that controls all the others."""
 
     player: int
     partner: Agent
@@ -33,13 +33,13 @@ def play(
     episodes: int,
     seed: int,
     purpose: str,
-    carry_on: Callable[[], bool] = lambda: True,
+    should_continue: Callable[[], bool] = lambda: True,
     seat: Seat | None = None,
 ) -> Iterator[Episode]:
     """Exactly this many episodes, or trials, are started; keeping the first to end would favour short ones."""
     driver, others = (Driver(each, seed, purpose, explore=False) for each in (agent, seat.partner if seat else agent))
     try:
-        while carry_on():
+        while should_continue():
             starting = batch.idle[:episodes]
             batch.begin(starting)
             episodes -= len(starting)
@@ -69,7 +69,7 @@ def deal_training_tasks(batch: EnvBatch, config: RunConfig, episodes_so_far: int
 
 
 def deal_test_tasks(batch: EnvBatch, config: RunConfig, trials: int) -> None:
-    """In their order, and spread over all where there are fewer trials. Without any, the training tasks stand in."""
+    """The test tasks in order, evenly spaced if there are fewer trials. Without any, the training tasks serve."""
     numbered = list(enumerate([*config.tasks, *config.test_tasks]))
     if numbered:
         chosen = numbered[len(config.tasks) :] or numbered

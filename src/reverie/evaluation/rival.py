@@ -41,7 +41,7 @@ Scores = Float[np.ndarray, " candidates"]
 _PAIRS = (("own", "simulator"), ("rival", "simulator"), ("planner", "simulator"), ("rival", "own"))
 
 
-class Seat(NamedTuple):
+class Contestant(NamedTuple):
     snapshot: Snapshot
     simulator: Simulator
     env_spec: EnvironmentSpec
@@ -81,11 +81,11 @@ class RivalScoring:
                 "rival plays many plans in copies of the plant, which may be real. Give --env a simulator."
             )
         with contextlib.ExitStack() as cleanup:
-            seats = [self._seat(each, own, cleanup) for each in (own.with_planner(True), rival)]
+            contestants = [self._contestant(each, own, cleanup) for each in (own.with_planner(True), rival)]
             for episode in range(self.episodes):
-                yield from self._episode(episode, *seats)
+                yield from self._episode(episode, *contestants)
 
-    def _seat(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Seat:
+    def _contestant(self, snapshot: Snapshot, host: Snapshot, cleanup: contextlib.ExitStack) -> Contestant:
         source = source_of(host.folder, host.config, self.env_id, self.env_kwargs)
         cleanup.callback(source.close)
         env, env_spec = env_to_play_in(source, snapshot.config, snapshot.env_spec)
@@ -93,9 +93,9 @@ class RivalScoring:
         if not isinstance(simulators, list):
             raise ReverieError("A vector environment cannot be stepped alone. Give --env a single one.")
         simulator = _LegalSimulator(simulators[0], env_spec) if env_spec.masks_moves else simulators[0]
-        return Seat(snapshot, simulator, env_spec)
+        return Contestant(snapshot, simulator, env_spec)
 
-    def _episode(self, episode: int, own: Seat, rival: Seat) -> Iterator[PlanScores]:
+    def _episode(self, episode: int, own: Contestant, rival: Contestant) -> Iterator[PlanScores]:
         script, decisions = self._play(episode, own)
         seen = script if _read_alike(own.env_spec, rival.env_spec) else script.repeat_in(rival.simulator)
         if seen is None:
@@ -123,8 +123,8 @@ class RivalScoring:
                 scores["simulator"] = np.array([return_of(script, row, plan, *own[1:]) for plan in plans])
             yield PlanScores(episode, row, scores)
 
-    def _play(self, episode: int, seat: Seat) -> tuple[Replayable, list[Candidates]]:
-        (snapshot, simulator, env_spec), script, decisions = seat, Replayable(), list[Candidates]()
+    def _play(self, episode: int, contestant: Contestant) -> tuple[Replayable, list[Candidates]]:
+        (snapshot, simulator, env_spec), script, decisions = contestant, Replayable(), list[Candidates]()
         agent, recorder = snapshot.agent, Recorder(env_spec)
         belief, warm = agent.world_model(snapshot.state).dynamics.initial(1), agent.planner.initial()
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
@@ -191,8 +191,8 @@ def _execute_plan(
     return [previous := env_spec.action_codec.execute(decision, previous) for decision in plan]
 
 
-def _beliefs(seat: Seat, script: Replayable, last_row: int) -> list[Belief]:
-    snapshot, _, env_spec = seat
+def _beliefs(contestant: Contestant, script: Replayable, last_row: int) -> list[Belief]:
+    snapshot, _, env_spec = contestant
     beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
     for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
         step = env_spec.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])

@@ -170,7 +170,7 @@ class Evaluation:
 
 
 def _resting_as_the_plant_does(env_spec: EnvironmentSpec) -> EnvironmentSpec:
-    """A fit knows only the range of its logs, whose edge is no rest."""
+    """A fit's bounds are only the range of its logs, so the rest action comes from the plant's own."""
     action_codec = env_spec.action_codec
     if not (action_codec.receiver and action_codec.max_change) or action_codec.rest_action:
         return env_spec

@@ -115,25 +115,25 @@ def slide(images: Images, kernel: Kernel, padding: int) -> Maps:
     return jax.lax.conv_general_dilated(images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=_LAYOUT)
 
 
-def _to_images(slopes: Maps, kernel: Kernel, padding: int) -> Images:
-    return slide(slopes, _barrier(kernel[::-1, ::-1].swapaxes(2, 3)), len(kernel) - 1 - padding)
+def _to_images(cotangents: Maps, kernel: Kernel, padding: int) -> Images:
+    return slide(cotangents, _barrier(kernel[::-1, ::-1].swapaxes(2, 3)), len(kernel) - 1 - padding)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _to_kernel(images: Images, slopes: Maps, padding: int) -> Kernel:
+def _to_kernel(images: Images, cotangents: Maps, padding: int) -> Kernel:
     """It has gradients of its own: those of `slide` would have a kernel larger than the image, which XLA swaps."""
-    swapped = _barrier(slide(*_barrier((images.transpose(3, 1, 2, 0), slopes.transpose(1, 2, 0, 3))), padding))
+    swapped = _barrier(slide(*_barrier((images.transpose(3, 1, 2, 0), cotangents.transpose(1, 2, 0, 3))), padding))
     return swapped.transpose(1, 2, 0, 3)
 
 
-def _slide_backwards(padding: int, given: tuple[Images, Kernel], slopes: Maps) -> tuple[Images, Kernel]:
+def _slide_backwards(padding: int, given: tuple[Images, Kernel], cotangents: Maps) -> tuple[Images, Kernel]:
     images, kernel = given
-    return _to_images(slopes, kernel, padding), _to_kernel(images, slopes, padding)
+    return _to_images(cotangents, kernel, padding), _to_kernel(images, cotangents, padding)
 
 
 def _to_kernel_backwards(padding: int, given: tuple[Images, Maps], kernel: Kernel) -> tuple[Images, Maps]:
-    images, slopes = given
-    return _to_images(slopes, kernel, padding), slide(images, _barrier(kernel), padding)
+    images, cotangents = given
+    return _to_images(cotangents, kernel, padding), slide(images, _barrier(kernel), padding)
 
 
 slide.defvjp(lambda *given: (slide(*given), given[:2]), _slide_backwards)

@@ -92,7 +92,7 @@ def has_colour(pictures: Pictures) -> bool:
 
 
 def fingerprints(pictures: Pictures) -> set[bytes]:
-    """They tell a class under another name. Blank pictures have none, as any class may hold one."""
+    """Hashes that recognise a class under another name. Blank pictures have none, as any class may hold one."""
     return {hashlib.blake2b(each.tobytes(), digest_size=8).digest() for each in pictures if np.any(each != each[0, 0])}
 
 

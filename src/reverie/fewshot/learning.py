@@ -27,7 +27,7 @@ _STRETCH, _SHIFT = 0.2, 0.08
 
 class Learned(eqx.Module):
     average: Learner = stored("weights")
-    """What users get."""
+    """The averaged weights, which a loaded model uses."""
     latest: Learner = stored("iterate")
     optimiser: OptimiserState = stored("optimiser")
 
@@ -37,7 +37,7 @@ class Learned(eqx.Module):
 
 
 def update(learned: Learned, classes: Sequence[Pictures], seed: int, number: int) -> tuple[Learned, Float[Array, "2"]]:
-    """After the episode of that number, with the loss and the accuracy on its queries."""
+    """Train on the episode of that number. Also returns the loss and the accuracy on its queries."""
     settings, rng = learned.latest.settings, generator_for(seed, "few-shot episode", number)
     episode = training_episode(rng, classes, settings)
     warps = random_warps(rng, settings.examples + settings.queries, settings.size, settings.distortion)

@@ -51,7 +51,7 @@ def picture_files(path: Path) -> Iterator[list[Entry]]:
 
 
 def pictures_among(paths: Sequence[str]) -> list[str]:
-    """As a shell gives them: files, litter and folders."""
+    """The pictures among paths that a shell has expanded, which may include folders and hidden files."""
     found = []
     for path in map(Path, paths):
         if path.is_dir():

@@ -41,10 +41,10 @@ def key_of_size(sizes: Values) -> Int[np.ndarray, " values"]:
     return np.round((logs + _LARGEST_LOG) * _RESOLUTION).astype(np.int64)
 
 
-def key_of_chance(chances: Values) -> Int[np.ndarray, " values"]:
-    """By the odds, so that chances near 0 and near 1 are told apart."""
+def key_of_probability(probs: Values) -> Int[np.ndarray, " values"]:
+    """By the odds, so that probabilities near 0 and near 1 are told apart."""
     with np.errstate(divide="ignore"):
-        return key_of_size(chances / np.maximum(1 - chances, 0))
+        return key_of_size(probs / np.maximum(1 - probs, 0))
 
 
 def risk_curve(counts: Values, losses: Values) -> tuple[Values, Values]:

@@ -14,7 +14,7 @@ from reverie.metrics.base import (
     Values,
     area_under_risk,
     kept_by,
-    key_of_chance,
+    key_of_probability,
     risk_curve,
 )
 from reverie.settings.options import checked_number
@@ -33,19 +33,19 @@ class ClassificationMetrics(Streaming):
         super().__init__()
         if probabilities is None and labels is None:
             return
-        chances, truth = _checked(probabilities, labels, mask)
-        self.count, self._classes = chances.shape
-        classes, chosen, confidence = np.arange(self._classes), chances.argmax(axis=1), chances.max(axis=1)
+        probs, truth = _checked(probabilities, labels, mask)
+        self.count, self._classes = probs.shape
+        classes, chosen, confidence = np.arange(self._classes), probs.argmax(axis=1), probs.max(axis=1)
         is_true = classes == truth[:, None]
-        given = chances[is_true][:, None]
+        given = probs[is_true][:, None]
         # As in argmax, the lower class wins a tie.
-        ranks = np.sum((chances > given) | ((chances == given) & (classes < truth[:, None])), axis=1)
+        ranks = np.sum((probs > given) | ((probs == given) & (classes < truth[:, None])), axis=1)
         with np.errstate(divide="ignore"):
             self._tallies = {
-                "rank": Tally.of(ranks, np.log(given[:, 0]), np.sum((chances - is_true) ** 2, axis=1)),
+                "rank": Tally.of(ranks, np.log(given[:, 0]), np.sum((probs - is_true) ** 2, axis=1)),
                 "pair": Tally.of(truth * self._classes + chosen),
-                "confidence": Tally.of(key_of_chance(confidence), confidence, chosen == truth),
-                "score": Tally.of((classes * KEYS_PER_SCALE + key_of_chance(chances)).ravel(), is_true.ravel()),
+                "confidence": Tally.of(key_of_probability(confidence), confidence, chosen == truth),
+                "score": Tally.of((classes * KEYS_PER_SCALE + key_of_probability(probs)).ravel(), is_true.ravel()),
             }
 
     def __add__(self, other: Self) -> Self:
@@ -133,22 +133,22 @@ class ClassificationMetrics(Streaming):
 def _checked(
     probabilities: Any, labels: Any, mask: Any
 ) -> tuple[Float[np.ndarray, "rows classes"], Int[np.ndarray, " rows"]]:
-    chances, truth = as_floats("probabilities", probabilities), as_floats("labels", labels)
-    has_one_hot_labels = chances.shape == truth.shape and _is_one_hot(truth)
-    if has_one_hot_labels and np.all(np.abs(chances.sum(axis=-1) - 1) <= _SUM_TOLERANCE):
+    probs, truth = as_floats("probabilities", probabilities), as_floats("labels", labels)
+    has_one_hot_labels = probs.shape == truth.shape and _is_one_hot(truth)
+    if has_one_hot_labels and np.all(np.abs(probs.sum(axis=-1) - 1) <= _SUM_TOLERANCE):
         truth = truth.argmax(axis=-1)
-    elif chances.shape == truth.shape:
-        chances = np.stack([1 - chances, chances], axis=-1)
-    if chances.shape[:-1] != truth.shape or not chances.ndim or not 0 < chances.shape[-1] <= MOST_CLASSES:
+    elif probs.shape == truth.shape:
+        probs = np.stack([1 - probs, probs], axis=-1)
+    if probs.shape[:-1] != truth.shape or not probs.ndim or not 0 < probs.shape[-1] <= MOST_CLASSES:
         raise ReverieError(
-            f"Probabilities of shape {chances.shape} do not fit labels of shape {truth.shape}. "
+            f"Probabilities of shape {probs.shape} do not fit labels of shape {truth.shape}. "
             f"Give them one more last axis, of up to {MOST_CLASSES:,} classes."
         )
     kept = kept_by(mask, truth.shape)
-    chances = chances[kept]
-    if not (np.all(chances >= 0) and np.all(np.abs(chances.sum(axis=1) - 1) <= _SUM_TOLERANCE)):
+    probs = probs[kept]
+    if not (np.all(probs >= 0) and np.all(np.abs(probs.sum(axis=1) - 1) <= _SUM_TOLERANCE)):
         raise ReverieError("Probabilities must lie in [0, 1] and add up to 1. Put logits through a softmax first.")
-    return chances, as_labels("labels", truth[kept], chances.shape[1])
+    return probs, as_labels("labels", truth[kept], probs.shape[1])
 
 
 def _is_one_hot(labels: Float[np.ndarray, "..."]) -> bool:

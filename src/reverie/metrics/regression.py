@@ -42,7 +42,7 @@ class RegressionMetrics(Streaming):
         return float(self._tally("spread").sums[2].sum() / self.count)
 
     def crps(self) -> float:
-        """In the data's units. It is lower for spreads that are both honest and narrow."""
+        """In the data's units. It is lower for spreads that are both calibrated and sharp."""
         return float(self._tally("spread").sums[3].sum() / self.count)
 
     def interval_coverage(self, level: float = 0.9) -> float:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from html import escape
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib import colormaps
 from matplotlib.ticker import EngFormatter
 
 from reverie.errors import ReverieError
+from reverie.outputs import Outputs
 from reverie.report import charts, markup
 from reverie.report.charts import Axis, Series
 from reverie.runs.config import RunConfig
@@ -24,7 +26,7 @@ from reverie.runs.progress import clock, short_number
 from reverie.runs.scores import confidence_interval
 from reverie.settings.options import OPTIONS, options_in_use
 
-MOST_RUNS, _POINTS, _FINAL_SHARE = 200, 60, 0.1
+_MOST_RUNS, _POINTS, _FINAL_SHARE = 200, 60, 0.1
 _PROBLEM = ("observe", "env_kwargs")
 # These change how a run is watched or where it is stepped, and not what it learns.
 _INCIDENTAL = {"workers", *(name for name, option in OPTIONS.items() if option.group == "run")}
@@ -135,9 +137,19 @@ def _traits(run: Curve) -> dict[str, Any]:
     return {"preset": config.preset, "init_from": config.init_from, "tasks": tasks} | problem | settings
 
 
-def render(runs: Sequence[Curve]) -> str:
+def write_comparison(names: Sequence[str], out: Path) -> None:
+    if len(names) > _MOST_RUNS:
+        raise ReverieError(f"{len(names)} runs are past the limit of {_MOST_RUNS}. Compare fewer.")
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise ReverieError(f"--out is {out}, which is no page. Give a file whose name ends in .html.")
+    outputs = Outputs([out], markup.is_own_page)
+    outputs.check()
+    # A run that is named twice would count as two seeds.
+    folders = {RunFolder.existing(name).path.resolve(): name for name in names}
+    runs = [Curve.of(name, RunFolder(path)) for path, name in folders.items()]
     with charts.report_style():
-        return markup.document(f"{len(runs)} runs compared", _body(runs))
+        page = markup.document(f"{len(runs)} runs compared", _body(runs))
+    outputs.write({out: page.encode(errors="replace")})
 
 
 def _body(runs: Sequence[Curve]) -> Iterator[str]:

@@ -84,7 +84,7 @@ def _model(case: Case, predictions: Predictions) -> Finding:
             f"The {'frames' if has_frames else 'observations'} never change, so the task cannot be learned from them.",
             "Check that the camera shows what moves, and that each frame is drawn anew."
             if has_frames
-            else "Check that the right readings are observed, and that each step updates them.",
+            else "Check that the right signals are observed, and that each step updates them.",
         )
     aside = f" These never change: {', '.join(still)}." if still else ""
     # An unstable system is predictable only nearby, and a slow one with noisy observations only further ahead.
@@ -103,7 +103,7 @@ def _model(case: Case, predictions: Predictions) -> Finding:
     remedy = "Train for longer" if case.history else "Fit more logs"
     advice = (
         f"{remedy}. If rows barely differ, {'raise action_repeat' if case.history else 'resample to longer rows'}. "
-        "If the readings are mostly noise, or something unobserved drives them, no model can do much better."
+        "If the observations are mostly noise, or something unobserved drives them, no model can do much better."
     )
     return _unless_early(case, _MODEL_UPDATES, reason, advice)
 

@@ -30,7 +30,7 @@ Which = Literal["latest", "best"] | int
 
 # A fall of the test return is clear beyond so many standard errors: of both tests, or of the better one alone.
 _POOLED_ERRORS, _OWN_ERRORS = 3, 10
-# Shares of the return: the least fall that counts, the least between single episodes, and one that no noise excuses.
+# Falls as shares of the return: the least that counts, the same for single episodes, and one too large to be noise.
 _LEAST_FALL, _LEAST_FALL_OF_ONE, _COLLAPSE = 0.05, 0.25, 0.75
 
 
@@ -40,7 +40,7 @@ class Test(NamedTuple):
     updates: int
     returns: list[float]
     basis: str = ""
-    """What it was measured on. Only tests of one basis compare."""
+    """A hash of what it was measured on. Only tests with the same basis can be compared."""
 
     def is_clearly_below(self, other: "Test") -> bool:
         ours, theirs = np.array(self.returns), np.array(other.returns)
@@ -126,12 +126,12 @@ class CheckpointFolder:
                 remove(saved.path)
 
     def rewrite(self, checkpoint: Checkpoint) -> None:
-        """In the file that it was read from."""
+        """Write it over the file that it was read from."""
         assert checkpoint.file
         write_atomically(checkpoint.file, _content(checkpoint))
 
     def read(self, saved: Saved) -> Checkpoint | None:
-        """None where it is damaged, which is said once, or a live run has just replaced it."""
+        """None if it is damaged, which gives one warning, or if a live run has just replaced it."""
         try:
             return None if saved.path in self._damaged else read_checkpoint(saved.path)
         except FileNotFoundError:

@@ -59,7 +59,7 @@ class Score:
         return scalars
 
     def _estimates(self, values: Sequence[float]) -> dict[str, Any]:
-        """A trial's episodes are alike, so each trial counts once."""
+        """A trial's episodes are correlated, so each trial counts once."""
         if not (count := self.episodes_per_trial):
             return {"confidence_interval": confidence_interval(values)}
         trials = [statistics.fmean(values[start : start + count]) for start in range(0, len(values), count)]

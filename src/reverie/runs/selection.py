@@ -31,7 +31,7 @@ def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
 
 
 def describe_checkpoint(checkpoint: Checkpoint) -> str:
-    """For one that was read from a run."""
+    """In words. The checkpoint must have been read from a run."""
     assert checkpoint.file
     checkpoints = CheckpointFolder(checkpoint.file.parent)
     files = checkpoints.files()

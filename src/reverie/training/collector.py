@@ -11,12 +11,12 @@ from jaxtyping import Float
 from reverie.core import Batch, Episode
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.replay.loaders import UnrollQueue
-from reverie.runtime.driver import Driver
+from reverie.runtime.compiled import Driver
 from reverie.seeding import generator_for
 from reverie.training.parts import RunParts
 from reverie.training.replay_feeder import has_a_piece, piece_size
 
-# An episode that must be cut for learning's sake may be this much longer than any before it.
+# Where learning waits for episodes to end, each is cut at this multiple of the longest so far.
 _GROWTH = 1.5
 
 
@@ -53,7 +53,7 @@ class Collector:
 
     @property
     def steps_in_flight(self) -> int:
-        """In all the processes, going by this one."""
+        """For all processes, estimated from this one."""
         return self._group.size * (self._unshared.steps + sum(each.steps for each in self._batch.running))
 
     @property
@@ -133,7 +133,7 @@ class Collector:
         return time.monotonic() - self._kept_at >= max(self._settings.run.checkpoint_seconds, 1)
 
     def set_unroll_aside(self) -> None:
-        """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
+        """Close the unroll when the next decision might not fit in its window. One after a reset takes two rows."""
         loader, recorders = self._learner.loader, self._batch.recorders
         if isinstance(loader, UnrollQueue) and any(
             each.trail and len(each.trail) + (not each.arrival) >= (loader.window or 0) for each in recorders
@@ -157,7 +157,7 @@ class Collector:
         return loader.unroll_of(trails, self._env_spec.spec)
 
     def _by_trial(self, episodes: Iterable[Episode]) -> Iterator[Finished]:
-        """A trial is complete, unless its environment was cut short."""
+        """Group episodes into trials. Each is complete, unless its environment was cut short."""
         batch, row, trial = self._batch, 0, list[Episode]()
         for episode in episodes:
             if trial and row != batch.last_row:
@@ -171,7 +171,7 @@ class Collector:
             yield Finished(row, trial, batch.recorders[row].pieces_end)
 
     def _random_actions(self) -> Float[np.ndarray, "envs action"]:
-        """Actions that change at every decision cancel out, and would leave a heavy system near its rest."""
+        """Each is held for a while, as actions that change at every decision cancel out in a slow system."""
         changes = self._rng.random(self._random.shape) * self._learner.needs.warmup_hold < 1
         changes[self._batch.holding] = False
         for group in self._env_spec.spec.controls.groups:

@@ -19,9 +19,9 @@ from reverie.runs.metrics import Row
 from reverie.training.parts import RunParts
 from reverie.training.replay_feeder import piece_size
 
-# A test needs this many times the decisions of the one before, as it pauses learning and a long run changes slowly.
+# The run's decisions must grow by this factor between tests, as a test pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
-# Each second of a test beyond the first few is followed by this many without one.
+# A test's first few seconds are free. Each further second delays the next test by so many seconds.
 _FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
 _FEWEST_DECISIONS = 200
 
@@ -67,7 +67,7 @@ class PeriodicEvaluator:
         usual = min(self._most_decisions or math.inf, self._counters.decisions / max(self._counters.episodes, 1))
         return batches * episodes_in_trial(self._config) * usual
 
-    def run(self, carry_on: Callable[[], bool]) -> tuple[Test, Row] | None:
+    def run(self, should_continue: Callable[[], bool]) -> tuple[Test, Row] | None:
         """The test and its metrics, or None if it was stopped."""
         learner, counters, env_spec, seed = self._learner, self._counters, self._env_spec, self._config.seed
         episodes = self._settings.test_episodes
@@ -79,7 +79,7 @@ class PeriodicEvaluator:
                 for recorder in batch.recorders:
                     recorder.limit = min(recorder.limit, most * env_spec.action_repeat)
             camera = batch.recorders[0].camera = Camera()
-            for episode in play(learner.agent, learner.stored_state, batch, episodes, seed, purpose, carry_on):
+            for episode in play(learner.agent, learner.stored_state, batch, episodes, seed, purpose, should_continue):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)
             if len(returns) < episodes * episodes_in_trial(self._config):
@@ -94,13 +94,13 @@ class PeriodicEvaluator:
         return Test(learner.updates, returns, self._basis(most)), test_metrics(returns, self._config)
 
     def _basis(self, most_decisions: int | None) -> str:
-        """Tests of another length, or on other tasks, do not compare."""
+        """A hash of the test's length and tasks. Returns can be compared only where it is the same."""
         conditions = [most_decisions, self._config.test_tasks]
         return hashlib.sha256(json.dumps(conditions).encode()).hexdigest()[:16] if any(conditions) else ""
 
     @property
     def _most_decisions(self) -> int | None:
-        """A limit for test episodes that may never end. It grows in leaps, so that most tests stay comparable."""
+        """A limit for test episodes that may never end. It grows fourfold, so that most tests stay comparable."""
         if piece_size(self._env_spec, self._config.settings) is None:
             return None
         most = _FEWEST_DECISIONS

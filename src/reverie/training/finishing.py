@@ -36,7 +36,7 @@ def finishing_seconds(agent: Agent, compiling_seconds: float) -> float:
 
 
 def finish(folder: RunFolder, learned_from: Callable[[], Iterable[Episode]]) -> Snapshot:
-    """What the checkpoint already has is not made again."""
+    """Steps whose results the checkpoint already holds are skipped."""
     snapshot = Snapshot.load(folder)
     settings, has_learned = snapshot.agent.settings.uncertainty, snapshot.checkpoint.updates > 0
     if has_learned and settings.last_layer != "none" and snapshot.knows_rewards and not snapshot.has_sampled_heads:

@@ -104,7 +104,7 @@ class FitRequest:
         return replace(stored, settings=resolve_settings(stored.settings, env_spec, self.options))
 
     def _check_conforms(self, env_spec: EnvironmentSpec) -> None:
-        """Before anything is written. A reader has already checked that its episodes agree with each other."""
+        """Runs before anything is written. Episodes from a reader agree with each other, so one stands for all."""
         for number, episode in enumerate(self.episodes[:1] if isinstance(self.episodes, Recordings) else self.episodes):
             try:
                 if episode.rewards is not None and not env_spec.has_rewards:

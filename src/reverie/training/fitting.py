@@ -23,7 +23,7 @@ from reverie.setup.probing import env_spec_of
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
 from reverie.training.parts import Call, Checkpointer, RunParts
-from reverie.training.provenance import Provenance, Stretches
+from reverie.training.provenance import Provenance, Segments
 
 _UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
@@ -172,7 +172,7 @@ class _Fit:
         if isinstance(self.episodes, Recordings) and every and time.monotonic() - self._last_scan >= every:
             known, held = len(self.episodes), len(self.provenance.held_out)
             if new := self.episodes.rescan():
-                self.provenance.add(Stretches(new, self.env_spec))
+                self.provenance.add(Segments(new, self.env_spec))
                 self.provenance.write()
                 self.take(range(known, len(self.episodes)))
                 self._grew_at = self.learner.updates

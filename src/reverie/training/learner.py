@@ -34,7 +34,7 @@ _LONGEST_GROUP_BLOCK_SECONDS = 10.0
 
 
 class UpdateBlock:
-    """It works on a copy of the state, and from a thread, as JAX runs each thread's work in order."""
+    """A block of updates on a copy of the state. It has its own thread, as JAX runs each thread's work in order."""
 
     def __init__(self, sharding: Sharding, state: Any, carry: Any, thread: ThreadPoolExecutor, queued: int) -> None:
         """The first `queued` updates do not wait for their own end before the next is handed to XLA."""
@@ -49,10 +49,10 @@ class UpdateBlock:
         self.shapes.add(batch.mask.shape)
         self._jobs.append(self._thread.submit(self._update, batch, key, position))
 
-    def wait(self, carry_on: Callable[[], bool]) -> None:
+    def wait(self, should_continue: Callable[[], bool]) -> None:
         while wait(self._jobs, timeout=0.1).not_done:
-            if not carry_on():
-                # From the last, so that no update runs without the one before it.
+            if not should_continue():
+                # Cancel from the last one back, so that no update runs without the one before it.
                 self._jobs = [job for job in reversed(self._jobs) if not job.cancel()]
         for job in self._jobs:
             job.result()
@@ -78,7 +78,7 @@ class UpdateBlock:
 
 
 class Learner:
-    """Updates run in a thread between `start` and `finish`. Until then, nothing that others can see has changed."""
+    """Updates run in a thread between `start` and `finish`. The state and the counts change only in `finish`."""
 
     @jax_defaults()
     def __init__(
@@ -125,7 +125,7 @@ class Learner:
 
     @property
     def stored_state(self) -> Any:
-        """What a checkpoint gives back, and so what is tested."""
+        """The state as it would be loaded from a checkpoint. Tests use this one."""
         return with_arrays(self.state, self.arrays)
 
     def start(self, most: int, stopwatch: Stopwatch, position: Callable[[int], Position]) -> int:
@@ -159,15 +159,15 @@ class Learner:
         delays_the_process_group = self.process_group.size > 1 and cores() == 1 and jax.default_backend() == "cpu"
         return self.agent.settings.mesh.devices_per_process == 1 and not delays_the_process_group
 
-    def wait(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> None:
-        """Once `carry_on` says no, the updates that have not begun are dropped."""
+    def wait(self, stopwatch: Stopwatch, should_continue: Callable[[], bool]) -> None:
+        """Once `should_continue` returns False, the updates that have not begun are dropped."""
         assert self._block
         with stopwatch.timing("learning" if self._block.shapes <= self._shapes else "compiling"):
-            self._block.wait(lambda: carry_on() or self.process_group.size > 1)
+            self._block.wait(lambda: should_continue() or self.process_group.size > 1)
 
-    def finish(self, stopwatch: Stopwatch, carry_on: Callable[[], bool]) -> int:
+    def finish(self, stopwatch: Stopwatch, should_continue: Callable[[], bool]) -> int:
         """Take over the block's weights. Returns how many updates it made."""
-        self.wait(stopwatch, carry_on)
+        self.wait(stopwatch, should_continue)
         assert self._block
         done, self._block = self._block, None
         rows, arrays = done.numbers, done.arrays

@@ -51,7 +51,7 @@ class RunLogger:
             self._add_row(metrics)
 
     def log_histograms(self) -> None:
-        """They are large, so they come ever less often."""
+        """Histograms are large, so the gaps between them grow."""
         learner = self._learner
         is_due = learner.updates >= _HISTOGRAM_GROWTH * self._updates_at_histograms
         if is_due and learner.histograms and learner.process_group.is_rank_zero:
@@ -60,7 +60,7 @@ class RunLogger:
                 self._log.write_histograms(self._counters.steps, learner.histograms)
 
     def take_episode_means(self) -> Row:
-        """Over the episodes that have no row yet."""
+        """The mean return and length of the episodes that have no row yet."""
         episodes, self._unlogged = self._unlogged, []
         if not episodes:
             return {}
@@ -68,7 +68,7 @@ class RunLogger:
         return {"train/return": statistics.fmean(returns), "train/steps": statistics.mean(steps)}
 
     def flush(self) -> None:
-        """Rows wait while episodes before them have no file, so that the metrics are never ahead of the files."""
+        """Rows are written only after their episodes, so that the metrics are never ahead of the episode files."""
         if self._unwritten and not self._store.has_open_pack:
             rows, self._unwritten = self._unwritten, []
             with self._counters.stopwatch.timing("saving"):

@@ -22,7 +22,7 @@ from reverie.training.parts import Checkpointer, RunParts
 
 _UPDATES_PER_BLOCK = 25
 # Several processes synchronise only after so many decisions.
-_DECISIONS_PER_TURN = 16
+_DECISIONS_PER_SYNC = 16
 _LARGEST_TEST_SHARE = 0.15
 
 
@@ -82,7 +82,7 @@ class Loop:
                     break
             self._hand_over(self.collector.cut())
         else:
-            for _ in range(1 if self._group.size == 1 else _DECISIONS_PER_TURN):
+            for _ in range(1 if self._group.size == 1 else _DECISIONS_PER_SYNC):
                 if collector.has_work and not collector.unrolls:
                     self._step()
         self.update_ratio.earn_for_unrolls(collector.queue_unrolls())
@@ -164,13 +164,13 @@ class Loop:
     def _may_collect_beside(self) -> bool:
         return not (self._group.is_rank_zero and self.evaluator.needs_the_envs) and self._may_train("learning")
 
-    def _test(self, carry_on: Callable[[], bool]) -> None:
+    def _test(self, should_continue: Callable[[], bool]) -> None:
         while not self._compiler.testing.done():
-            if not carry_on():
+            if not should_continue():
                 return
             self._wait_for(self._compiler.testing)
         self._compiler.testing.result()
-        if result := self.evaluator.run(carry_on):
+        if result := self.evaluator.run(should_continue):
             self.checkpointer.last_test, metrics = result
             self.checkpointer.save()
             self.logger.log(metrics)
@@ -185,8 +185,10 @@ class Loop:
     # Compiling
 
     def _collect_before_compiling(self) -> None:
-        """The compiler needs a batch's length. It also holds the interpreter, which would delay a real plant's
-        commands, and make quick environments look slow."""
+        """Compiling needs the window length, which may depend on the first episodes.
+
+        It also holds the GIL, which would delay a real plant's commands and make fast environments look slow.
+        """
         while self._group.any(self.collector.has_work):
             is_time_critical = self.env_pool.is_being_timed or self.env_pool.is_real
             if self.learner.loader.window and self._group.all(self.learner.can_act or not is_time_critical):
@@ -198,7 +200,7 @@ class Loop:
 
     @property
     def _uncompiled(self) -> Future[None] | None:
-        """What the loop's next turn has to wait for."""
+        """The compilation that the next iteration has to wait for, if any."""
         compiler = self._compiler
         if self.env_pool.is_real:
             needed = [compiler.update, compiler.collecting, compiler.testing]

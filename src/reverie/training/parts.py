@@ -118,7 +118,7 @@ class Checkpointer:
         self.save()
 
     def _flush(self) -> None:
-        """Episodes, then metrics, and only then a checkpoint, so that none refers to something that a kill has lost."""
+        """Episodes are written before metrics, and both before a checkpoint, which refers to them."""
         with self._parts.counters.stopwatch.timing("saving"):
             self._parts.store.flush()
         self._parts.logger.flush()

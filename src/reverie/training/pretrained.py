@@ -53,7 +53,7 @@ class Pretrained:
         return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
-        """Those that shape the weights or the rows. An option or a preset that asks otherwise is refused."""
+        """The settings that fix the shapes of the weights or the data. An option or preset that differs is refused."""
         theirs, ours = self.snapshot.config, preset_named(preset).settings
         asked = with_values(
             theirs.settings, ({"members": ours.model.members} if ours.model.members > 1 else {}) | {**options}
@@ -130,7 +130,7 @@ class Pretrained:
 
 
 def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
-    """To compare with a stored run's. A resume may leave it out."""
+    """The `init_from` to compare with a stored run's. A resume may leave it out."""
     return {"init_from": pretrained.name} if pretrained else {}
 
 

@@ -20,14 +20,14 @@ from reverie.runs.config import RunConfig, check_version, damaged_settings
 from reverie.runs.folder import RunFolder
 
 FORMAT_VERSION = 1
-# Of less new data than this, none is held out.
+# If there is less new data than this, none of it is held out.
 _FEWEST_NEW_ROWS, _LEAST_NEW_SHARE = 20, 0.05
 _OPTIONS_THAT_MOVE_ROWS = ("shift_actions", "resample", "episode", "episode_length", "leaps")
 _REMEDY = "Give all the logs that it has had, read as before; or fit in another out, with init_from if you like."
 
 
-class Stretches(Sequence[Episode]):
-    """Stretches of logs as the run reads them. Each is made when it is asked for."""
+class Segments(Sequence[Episode]):
+    """Segments of logs as the run reads them. Each is made when it is asked for."""
 
     def __init__(
         self, logs: Sequence[Episode], env_spec: EnvironmentSpec, places: Sequence[Place] | None = None
@@ -38,8 +38,8 @@ class Stretches(Sequence[Episode]):
         self._logs, self._env_spec, self.places = logs, env_spec, places
         self.lengths = [stop - start for _, start, stop in places]
 
-    def at(self, places: Sequence[Place]) -> "Stretches":
-        return Stretches(self._logs, self._env_spec, places)
+    def at(self, places: Sequence[Place]) -> "Segments":
+        return Segments(self._logs, self._env_spec, places)
 
     def __len__(self) -> int:
         return len(self.places)
@@ -59,12 +59,12 @@ class Provenance:
 
     @property
     def basis(self) -> str:
-        """Scores compare only on the same held-out data."""
+        """A hash of the held-out data. Scores can be compared only where it is the same."""
         return hashlib.sha256("".join(Fingerprint.of(each).digest for each in self.held_out).encode()).hexdigest()[:16]
 
-    def check(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec) -> Stretches:
+    def check(self, episodes: Sequence[Episode], env_spec: EnvironmentSpec) -> Segments:
         """Find all that the run has had among these logs, and return what is new. Nothing is written."""
-        logs, before = Stretches(episodes, env_spec), self.config.reading
+        logs, before = Segments(episodes, env_spec), self.config.reading
         now = vars(episodes.reading) if isinstance(episodes, Recordings) and before else {}
         changed = [name for name in _OPTIONS_THAT_MOVE_ROWS if name in now and now[name] != before.get(name)]
         if not self._file.exists():
@@ -84,15 +84,15 @@ class Provenance:
         self.held_out = [logs.at(each[:1])[0] for each in self._locate(held, logs)]
         return logs.at(gaps_between(found, logs.lengths))
 
-    def rows_beyond(self, checkpoint: Checkpoint, new: Stretches) -> int:
-        """For a run of format 1 everything seems new, so only the count of its steps can tell."""
+    def rows_beyond(self, checkpoint: Checkpoint, new: Segments) -> int:
+        """How many rows are new. A run of format 1 has no record of its logs, so its count of steps decides."""
         if self.known:
             return sum(new.lengths)
         learned_from = (part for episode in new for part in remove_held_out(self.held_out, episode))
         return max(0, sum(part.steps for part in learned_from) - checkpoint.steps)
 
-    def add(self, new: Stretches) -> None:
-        """A share of it is held out too, so that the best checkpoint is best on all the data."""
+    def add(self, new: Segments) -> None:
+        """Record new logs. A share of them is held out too, so that the best checkpoint is best on all the data."""
         rows, share = sum(each.decisions for each in self.known), self.config.settings.data.holdout
         is_enough = sum(new.lengths) >= max(_FEWEST_NEW_ROWS, _LEAST_NEW_SHARE * rows)
         needs_more = is_enough if self.known else not self.held_out
@@ -117,13 +117,13 @@ class Provenance:
     def _file(self) -> Path:
         return self.folder.path / "fitted_data.json"
 
-    def _locate(self, held: list[Fingerprint], logs: Stretches) -> list[list[Place]]:
+    def _locate(self, held: list[Fingerprint], logs: Segments) -> list[list[Place]]:
         places = locate(held, logs) if held else {}
         if not all(places.values()):
             raise self._changed("its held-out rows are not among them")
         return [places[each] for each in held]
 
-    def _check_unrecorded(self, logs: Stretches) -> Stretches:
+    def _check_unrecorded(self, logs: Segments) -> Segments:
         """A new run, or one of format 1, whose only record of its logs is the held-out part."""
         held_out = EpisodeFolder(self.folder.test_episodes).read_whole()
         if held_out is None:

@@ -41,7 +41,7 @@ class ReplayFeeder:
 
 
 def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:
-    """In decisions. Logs have ended already, and trials and games of turns are learned from whole."""
+    """In decisions, or None where episodes enter replay whole: short ones, logs, trials and turn-based games."""
     ends_soon = env_spec.episode_steps and env_spec.episode_steps <= _LONGEST_WAIT * env_spec.action_repeat
     if ends_soon or env_spec.tasks or env_spec.players > 1 or settings.learns_from == "logs":
         return None
@@ -54,7 +54,7 @@ def has_a_piece(decisions: int, size: int) -> bool:
 
 
 def pieces_of(decisions: int, size: int | None, start: int = 0) -> list[slice]:
-    """The rows of each, from the decision `start` on. Neighbours share one."""
+    """The rows of each piece, from the decision `start` on. Neighbouring pieces share one row."""
     starts = [start]
     while size and has_a_piece(decisions - starts[-1], size):
         starts.append(starts[-1] + size)

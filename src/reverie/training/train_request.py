@@ -46,7 +46,7 @@ class Request:
     test_tasks: list[Any] | None = None
     relabel: Callable[[Episode, Any], Any] | None = None
     relabelling: Relabelling | None = None
-    """Of the data, for the run's tasks."""
+    """Gives the logs in `data` rewards for each of the run's tasks."""
     first_env: Env | None = None
     """Made to describe the run, and then used for collecting."""
     is_real: bool = False
@@ -179,7 +179,7 @@ class Request:
 
 
 def _with_as_many_rows(settings: Settings, usual_envs: int) -> Settings:
-    """Fewer environments each take longer unrolls."""
+    """With fewer environments, unrolls get longer, so that a batch keeps its size."""
     return with_values(settings, {"unroll": settings.on_policy.unroll * max(1, usual_envs // settings.env.envs)})
 
 
@@ -188,7 +188,7 @@ def _name_of(env: Env) -> str:
 
 
 def _as_json(kwargs: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
-    """The keywords as JSON holds them, and whether that is all there is to them."""
+    """The keywords as JSON holds them, and whether that loses nothing."""
     lost = []
 
     def stand_in(value: Any) -> Any:

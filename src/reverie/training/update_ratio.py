@@ -26,7 +26,7 @@ class UpdateRatio:
         return self._learner.is_warm and self._owed >= 1
 
     def earn(self) -> None:
-        """For what has entered replay since the last call."""
+        """Add the updates for what has entered replay since the last call."""
         self._owed += self._count_new_entries()
 
     def earn_for_unrolls(self, batches: int) -> None:
@@ -63,7 +63,7 @@ class UpdateRatio:
         return self._owed - self._earned(self._rows - rows, self._rows)
 
     def decisions_beside(self, updates: int) -> float:
-        """How many to collect during so many updates: those that earn as many again, once the backlog is paid."""
+        """How many decisions to collect during these updates: enough to earn them back, less the backlog."""
         if not self.overlaps:
             return 0
         return (updates - max(self.backlog, 0)) / self._earned(self._rows, self._rows + 1)

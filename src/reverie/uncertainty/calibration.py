@@ -1,4 +1,4 @@
-"""Making a forecast's spread honest, from its errors on data that the model never learned from."""
+"""Calibrating a forecast's spread with its errors on data that the model never learned from."""
 
 import itertools
 from collections.abc import Mapping
@@ -17,10 +17,10 @@ _LEVEL, _COVERAGES = 0.9, (0.88, 0.9, 0.92)
 _TINY = 1e-30
 _STORED_NAMES = ("gain", "floor", "trust")
 _MOST_ERRORS = 4096
-# Errors come in spells, so the log of a spread that is measured on n rows has a variance of about this over n.
+# Errors are autocorrelated, so the log of a spread that is measured on n rows has a variance of about this over n.
 _ROWS_PER_VARIANCE = 100
-# A share of rows is as noisy as if each spell were one row. Chance explains two standard errors, here squared.
-_ROWS_PER_SPELL, _CHANCE_SHORTFALL = 25, 4
+# For coverage, so many rows count as one independent sample. Chance explains two standard errors, here squared.
+_ROWS_PER_SAMPLE, _CHANCE_SHORTFALL = 25, 4
 
 
 class Stretch(NamedTuple):
@@ -57,7 +57,7 @@ class Stretch(NamedTuple):
         evidence = rows * np.mean(changes**2, axis=1)
         # Where errors are nearly all of one size, a spread that is only a little short can miss most of them.
         covered = np.mean(errors <= ndtri(0.5 + _LEVEL / 2) * std, axis=1)
-        shortfall = np.maximum(_LEVEL - covered, 0) ** 2 / (_LEVEL * (1 - _LEVEL)) * rows / _ROWS_PER_SPELL
+        shortfall = np.maximum(_LEVEL - covered, 0) ** 2 / (_LEVEL * (1 - _LEVEL)) * rows / _ROWS_PER_SAMPLE
         by_chance = _CHANCE_SHORTFALL / (shortfall + _TINY)
         trust = np.maximum(evidence / (evidence + _ROWS_PER_VARIANCE), 1 - by_chance**2)
         return Stretch(gain, floor, trust)

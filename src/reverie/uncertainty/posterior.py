@@ -18,7 +18,7 @@ Outputs = Float[np.ndarray, "*chains rows outputs"]
 Table = Float[np.ndarray, "rows columns"]
 
 _NOISE_ROUNDS, _POWER_ROUNDS, _MOST_ITERATIONS = 20, 30, 500
-# Of the targets' size. Without it, a perfect fit would have no finite likelihood.
+# Relative to the targets' size. Without this floor, a perfect fit would have no finite likelihood.
 _LEAST_NOISE = 1e-6
 
 
@@ -47,21 +47,21 @@ class Posterior:
             return -np.sum(self.targets * log_softmax(outputs, axis=-1), axis=-1)
         return 0.5 * np.sum(((outputs - self.targets) / self.noise_std) ** 2, axis=-1)
 
-    def slopes(self, outputs: Outputs, rows: slice | np.ndarray = slice(None)) -> Outputs:
-        """Of the losses, by the outputs."""
+    def loss_gradients(self, outputs: Outputs, rows: slice | np.ndarray = slice(None)) -> Outputs:
+        """The gradients of the losses with respect to the outputs."""
         if self.noise_std is None:
             return softmax(outputs, axis=-1) - self.targets[rows]
         return (outputs - self.targets[rows]) / self.noise_std**2
 
     def gradient(self, weights: Weights) -> Weights:
-        """Of the negative log posterior."""
-        return self.inputs.T @ self.slopes(self.inputs @ weights) + weights / self.prior_std**2
+        """The gradient of the negative log posterior."""
+        return self.inputs.T @ self.loss_gradients(self.inputs @ weights) + weights / self.prior_std**2
 
     def curvature_at(self, weights: Weights) -> Weights:
         """The Hessian's diagonal. For regression it is all of the Hessian."""
         if self.noise_std is None:
-            chances = softmax(self.inputs @ weights, axis=-1)
-            return self.inputs.T**2 @ (chances * (1 - chances)) + self.prior_std**-2
+            probs = softmax(self.inputs @ weights, axis=-1)
+            return self.inputs.T**2 @ (probs * (1 - probs)) + self.prior_std**-2
         return np.outer(np.sum(self.inputs**2, axis=0), self.noise_std**-2) + self.prior_std**-2
 
     @cached_property
@@ -78,11 +78,11 @@ class Posterior:
         def loss(weights: Weights) -> tuple[float, Weights]:
             outputs, pull = self.inputs @ weights, weights / self.prior_std**2
             total = counts @ self.losses(outputs) + 0.5 * np.vdot(weights, pull)
-            return total, self.inputs.T @ (counts[:, None] * self.slopes(outputs)) + pull
+            return total, self.inputs.T @ (counts[:, None] * self.loss_gradients(outputs)) + pull
 
         return minimise(loss, start, self.curvature_at(start) ** -0.5)
 
-    def stiffness(self, metric: Weights, rng: np.random.Generator) -> float:
+    def largest_eigenvalue(self, metric: Weights, rng: np.random.Generator) -> float:
         """The largest eigenvalue of the Hessian at the mode times a diagonal metric, by power iteration."""
         root, probe, size = np.sqrt(metric), rng.normal(size=metric.shape), 1.0
         rest = self.gradient(self.mode)

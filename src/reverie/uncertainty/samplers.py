@@ -18,7 +18,7 @@ _CHAINS, _FEWEST_ROWS = 64, 128
 # In gaps between two samples.
 _BURN_IN = 5
 _LONGEST_GAP = 2000
-# Of the largest curvature's inverse. Finite steps widen the variance along that direction by half of this share.
+# As a share of 1 / the largest curvature. Finite steps widen the variance along that direction by half of this share.
 _LANGEVIN_STEP = 0.05
 _NOISE_PAIRS = 4
 
@@ -40,12 +40,12 @@ def sgd(posterior: Posterior, start: Weights, samples: int, rng: np.random.Gener
         size = stepping.rate / rows
     else:
         longest = np.max(np.sum(inputs**2, axis=1)) * np.max(curvature.sum(axis=0)) / np.sum(inputs**2)
-        stable = 1 / (posterior.stiffness(np.ones_like(start), rng) + rows / batch * longest)
+        stable = 1 / (posterior.largest_eigenvalue(np.ones_like(start), rng) + rows / batch * longest)
         size = min(2 * batch / (rows * curvature.mean()), stable)
 
     def step(weights: Weights) -> Weights:
         drawn = rng.integers(rows, size=batch)
-        gradient = inputs[drawn].T @ posterior.slopes(inputs[drawn] @ weights, drawn)
+        gradient = inputs[drawn].T @ posterior.loss_gradients(inputs[drawn] @ weights, drawn)
         return weights - size * (rows / batch * gradient + weights / posterior.prior_std**2)
 
     gap = stepping.keep_every or min(math.ceil(2 / (size * curvature.mean())), _LONGEST_GAP)
@@ -68,7 +68,9 @@ def _langevin(
     posterior: Posterior, start: Weights, samples: int, rng: np.random.Generator, stepping: Stepping, metric: Weights
 ) -> Weights:
     rows = len(posterior.inputs)
-    size = metric * (stepping.rate / rows if stepping.rate else _LANGEVIN_STEP / posterior.stiffness(metric, rng))
+    size = metric * (
+        stepping.rate / rows if stepping.rate else _LANGEVIN_STEP / posterior.largest_eigenvalue(metric, rng)
+    )
     gap = stepping.keep_every or math.ceil(1 / np.min(size * posterior.curvature))
     if not stepping.keep_every and gap > _LONGEST_GAP:
         remedy = "Use the preconditioned method" if np.ptp(metric) == 0 else "Use a higher rate, or another method"
@@ -92,12 +94,12 @@ def _langevin(
 def _gradient_by_batches(
     posterior: Posterior, batch: int, metric: Weights, rng: np.random.Generator
 ) -> Callable[[Weights], Weights]:
-    """Unbiased, and quiet enough not to widen the samples.
+    """Unbiased, and with a variance low enough not to widen the samples.
 
     A batch estimates only the change from the mode's gradient (Baker et al., 2019), and long rows are drawn more often.
     """
     inputs = posterior.inputs
-    at_mode, lengths = posterior.slopes(inputs @ posterior.mode), inputs**2 @ metric.mean(axis=1)
+    at_mode, lengths = posterior.loss_gradients(inputs @ posterior.mode), inputs**2 @ metric.mean(axis=1)
     anchor, edges = inputs.T @ at_mode, np.cumsum(lengths)
     repeats = edges[-1] / (batch * lengths[:, None])
 
@@ -106,7 +108,7 @@ def _gradient_by_batches(
         drawn = slice(None) if is_whole else np.searchsorted(edges, edges[-1] * rng.random(batch))
         # One product for all the chains is far quicker than one for each.
         outputs = np.tensordot(weights, inputs[drawn], (1, 1)).swapaxes(1, 2)
-        changes = (posterior.slopes(outputs, drawn) - at_mode[drawn]) * (1 if is_whole else repeats[drawn])
+        changes = (posterior.loss_gradients(outputs, drawn) - at_mode[drawn]) * (1 if is_whole else repeats[drawn])
         return anchor + np.tensordot(changes, inputs[drawn], (1, 0)).swapaxes(1, 2) + weights / posterior.prior_std**2
 
     return gradient
@@ -149,10 +151,10 @@ def variational(posterior: Posterior, samples: int, rng: np.random.Generator) ->
         mean, variance = moments[0], np.exp(2 * moments[1])
         spread = np.sqrt(squares @ variance)
         outputs = inputs @ mean + spread * noise
-        slopes = posterior.slopes(outputs)
+        loss_gradients = posterior.loss_gradients(outputs)
         divergence = np.sum(0.5 * prior * (mean**2 + variance) - moments[1])
-        by_mean = inputs.T @ slopes.mean(axis=0) + prior * mean
-        by_log_std = variance * (squares.T @ (np.mean(slopes * noise, axis=0) / spread) + prior) - 1
+        by_mean = inputs.T @ loss_gradients.mean(axis=0) + prior * mean
+        by_log_std = variance * (squares.T @ (np.mean(loss_gradients * noise, axis=0) / spread) + prior) - 1
         return posterior.losses(outputs).mean(axis=0).sum() + divergence, np.stack([by_mean, by_log_std])
 
     std = posterior.curvature**-0.5

@@ -71,12 +71,12 @@ class InnerLoop(Learner):
 
         def step(carry: tuple[list[Array], Any], _: None) -> tuple[tuple[list[Array], Any], None]:
             leaves, state = carry
-            slopes = jax.grad(loss)(leaves)
+            gradients = jax.grad(loss)(leaves)
             if most := settings.inner_clip_norm:
-                norm = jnp.sqrt(optax.tree.norm(slopes, squared=True) + _TINY)
-                slopes = optax.tree.scale(most / jnp.maximum(norm, most), slopes)
-            moves, state = rule.update(slopes, state, leaves)
-            return (optax.apply_updates(leaves, moves), state), None
+                norm = jnp.sqrt(optax.tree.norm(gradients, squared=True) + _TINY)
+                gradients = optax.tree.scale(most / jnp.maximum(norm, most), gradients)
+            updates, state = rule.update(gradients, state, leaves)
+            return (optax.apply_updates(leaves, updates), state), None
 
         return combine(jax.lax.scan(step, (start, rule.init(start)), length=steps)[0][0])
 
