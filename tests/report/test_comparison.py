@@ -39,9 +39,9 @@ def made(finished_run, tmp_path):
 
 
 def test_seeds_are_grouped_and_labels_say_what_differs(made):
-    courses = [made("a", 0), made("b", 1, keep_checkpoints=9), made("c", 0, horizon=5)]
-    (groups,) = group_runs(courses).values()
-    found = {group.label: [course.name for course in group.courses] for group in groups}
+    curves = [made("a", 0), made("b", 1, keep_checkpoints=9), made("c", 0, horizon=5)]
+    (groups,) = group_runs(curves).values()
+    found = {group.label: [curve.name for curve in group.runs] for group in groups}
     assert found == {"fast, horizon 3": ["a", "b"], "fast, horizon 5": ["c"]}
 
 
@@ -78,8 +78,8 @@ def test_mistakes_are_one_line(made, tmp_path, monkeypatch, capsys, words, messa
 
 
 def test_runs_of_one_seed_or_with_other_data_are_never_seeds_of_a_group(made):
-    (groups,) = group_runs([made("a", 0), made("b", 0), replace(made("c", 1), given_episodes=3)]).values()
-    assert [len(group.courses) for group in groups] == [1, 1, 1]
+    (groups,) = group_runs([made("a", 0), made("b", 0), replace(made("c", 1), prefill_episodes=3)]).values()
+    assert [len(group.runs) for group in groups] == [1, 1, 1]
     assert len({group.label for group in groups}) == 3
 
 
