@@ -17,7 +17,7 @@ from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.envs.spaces.observations import codec_of_rendering, codecs_of_space
 from reverie.envs.spaces.timing import repeat_for
-from reverie.envs.stepping.env_pool import batch_of, simulators_of
+from reverie.envs.stepping.env_pool import EnvPool
 from reverie.settings import EnvSettings
 
 
@@ -28,7 +28,7 @@ def env_spec_of(env, **settings):
 def record(env, **settings):
     env = adapt(env)
     env_spec, rng = env_spec_of(env, **settings), np.random.default_rng(0)
-    batch = batch_of(simulators_of([env], env_spec), env_spec, 1, 0, "")
+    batch = EnvPool(EnvSource(env), env, env_spec, EnvSettings()).batch(0, "")
     batch.begin([0])
     (recorder,) = batch.recorders
     arrivals, episode = [recorder.arrival], None

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.datasets.containers import hdf5, matlab, npz
+from reverie.datasets.containers import hdf5, npz
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.formats import FORMATS
 from reverie.datasets.formats.base import Format
@@ -117,8 +117,8 @@ def open_file(path: Path, reading: Reading) -> Opened:
         raise Unreadable(f"{path} is empty. Copy or record it again.")
     if start.startswith(hdf5.MAGIC):
         return hdf5.open_hdf5(path)
-    if matlab.is_matlab(path, start):
-        return matlab.arrays_in(path, start)
+    if hdf5.is_matlab(path, start):
+        return hdf5.open_matlab(path, start)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _open_npy(path)
     if start.startswith(b"PK") and (start.startswith(npz.MAGIC) or not _is_text(start)):

@@ -1,18 +1,20 @@
-"""Reading episodes from any known format."""
+"""Reading episodes from any known format, and checking that all files show one system at one rate."""
 
 import itertools
+import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-from reverie.core import Episode
-from reverie.datasets.agreement import OtherSystem, TimeLimit, check_agreement, most_typical
+from reverie.core import RATE_TOLERANCE, Episode
 from reverie.datasets.checks.resets import split_at_resets
 from reverie.datasets.checks.series import sample_of, shifted_actions_warning
 from reverie.datasets.detection import KNOWN, Detector, stops_in_mid_line, with_whole_steps
 from reverie.datasets.formats.own import Own
-from reverie.datasets.options import Reading
-from reverie.datasets.scan import Scan
+from reverie.datasets.options import Reading, with_flag
+from reverie.datasets.scan import Notes, Scan
 from reverie.datasets.sources import (
     DATA_SUFFIXES,
     checked_path,
@@ -33,6 +35,7 @@ MOST_HELD_BYTES = 64 * 2**20
 
 Failures = dict[Path, ReverieError]
 Stamp = tuple[int, int]
+_ROUND_LENGTH = 50
 
 
 def read_data(sources: Any, reading: Reading | None = None) -> "Recordings":
@@ -227,3 +230,48 @@ class Recordings(LazyEpisodes):
         if path not in self._warned and self._is_meant_as_data(path):
             self._warned.add(path)
             self.notes.warn(f"Skipped: {error}")
+
+
+def most_typical(files: Sequence[Sequence[Track]]) -> Track:
+    """A track of the layout that most files have."""
+    layout = Counter(tracks[0].layout for tracks in files).most_common(1)[0][0]
+    return next(tracks[0] for tracks in files if tracks[0].layout == layout)
+
+
+class OtherSystem(Unreadable):
+    """A file that is sound, but does not belong with the rest."""
+
+
+def check_agreement(track: Track, typical: Track) -> None:
+    if track.layout != typical.layout:
+        raise OtherSystem(
+            f"{track.path} holds {track.layout}, but {typical.path} holds {typical.layout}. "
+            f"Read them apart, or name what they share with {with_flag('observations')}."
+        )
+    first, second = ((one.details.get("dt") or 0) * (one.details.get("action_repeat") or 1) for one in (track, typical))
+    if first and second and not math.isclose(first, second, rel_tol=RATE_TOLERANCE):
+        raise ReverieError(
+            f"A row lasts {first:.4g} s in {track.path}, but {second:.4g} s in {typical.path}. "
+            f"Read them apart, or bring tables to one rate with {with_flag('resample')}."
+        )
+
+
+class TimeLimit:
+    """Some writers mark every ending as terminal. There, the longest length is a limit if it recurs or is round."""
+
+    def __init__(self, notes: Notes) -> None:
+        self._notes = notes
+        self._endings: Counter[tuple[int, bool]] = Counter()
+
+    def unmark(self, tracks: Sequence[Track]) -> list[Track]:
+        self._endings.update((len(track.actions), track.terminated) for track in tracks if track.may_be_time_limit)
+        limit = max((length for length, _ in self._endings), default=0)
+        # One ending that is not marked shows that this writer knows the difference.
+        marks_all = all(is_marked for _, is_marked in self._endings)
+        if not marks_all or self._endings[limit, True] < (2 if limit % _ROUND_LENGTH else 1):
+            return list(tracks)
+        self._notes.remark(f"Endings after {limit:,} steps are marked as terminal, but are taken to be a time limit.")
+        return [
+            replace(track, terminated=False) if track.may_be_time_limit and len(track.actions) == limit else track
+            for track in tracks
+        ]

@@ -27,7 +27,7 @@ if hasattr(os, "register_at_fork"):
 
 @contextlib.contextmanager
 def variables(**values: str) -> Iterator[None]:
-    """One thread at a time, or a second would take the first one's values for the caller's."""
+    """Set environment variables. The lock keeps a second thread from saving these values as the originals."""
     with _variables_lock:
         before = {name: os.environ.get(name) for name in values}
         os.environ.update(values)
@@ -52,7 +52,7 @@ def logging_and_warnings_kept() -> Iterator[None]:
         yield
     finally:
         logging.root.removeHandler(stand_in)
-        # A filter for the package's own kind of warning is its own business.
+        # Only blanket filters are removed. One for the package's own warnings stays.
         for entry in list(filters):
             _, message, category, module, _ = entry
             is_general = message is None and module is None and category.__module__ == "builtins"
@@ -82,8 +82,5 @@ def importable(folder: Path) -> Iterator[None]:
     try:
         yield
     finally:
-        # The caller may have the same folder, and so may the file have added it.
-        for index in reversed(range(len(sys.path))):
-            if sys.path[index] is entry:
-                del sys.path[index]
-                break
+        # By identity, as the caller or the imported file may have added the same folder.
+        sys.path[:] = [each for each in sys.path if each is not entry]

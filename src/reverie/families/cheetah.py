@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 
 from reverie.errors import ReverieError
-from reverie.families.chosen import chosen_task
+from reverie.families.goals import chosen_task
 
 try:
     from gymnasium.envs.mujoco.half_cheetah_v5 import HalfCheetahEnv

@@ -7,12 +7,26 @@ import numpy as np
 from jaxtyping import Float, UInt8
 
 from reverie.core import Episode
-from reverie.families.chosen import chosen_task
+from reverie.errors import ReverieError
 
 Points = Float[np.ndarray, "*batch 2"]
 
 EDGE, STRIDE, REACH = 1.5, 0.15, 0.3
 _SIDE, _DOT = 64, 0.15
+
+
+def chosen_task(
+    options: dict[str, Any] | None, last: Float[np.ndarray, "*shape"], form: str
+) -> Float[np.ndarray, "*shape"]:
+    """The task in a reset's options, which must have the last one's shape; or else the last one."""
+    task = (options or {}).get("task", last)
+    try:
+        numbers = np.array(task, float)
+    except (TypeError, ValueError):
+        numbers = np.array(np.nan)
+    if numbers.shape != last.shape or not np.isfinite(numbers).all():
+        raise ReverieError(f"The task cannot be {task!r}. Give {form}.")
+    return numbers
 
 
 def _on_arc(angles: Float[np.ndarray, " tasks"], radii: Any = 1.0) -> list[list[float]]:

@@ -29,7 +29,7 @@ _SAMPLED_BYTES = 2**26
 
 
 class Format(ABC, Generic[Opened]):
-    """One is made for each reading, so it may remember what earlier files showed."""
+    """One is made for each pass over the sources, so it may remember what earlier files showed."""
 
     options: ClassVar[tuple[str, ...]] = KEY_OPTIONS
     """The fields of `Reading` that it applies. Any other is refused."""
@@ -84,7 +84,7 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
     if aside := [key for key in rows if key not in (*usual, *reading.names)]:
         scan.notes.drop(f"the keys that are not observations: {some(aside, 12)}")
     for key in rows.keys() & {*(reading.observations or usual), *reading.disturbances, *usual[:1]}:
-        rows[key] = tidy(rows[key], key, scan)
+        rows[key] = convert(rows[key], key, scan)
     renamed = {}
     if len(usual) == 1 and (lone := "image" if is_picture(rows[usual[0]]) else "state") not in rows:
         name = usual[0] if usual[0] in reading.disturbances else lone
@@ -92,10 +92,10 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
         asked = usual[0] if usual[0] in reading.observations else name
         rows[asked] = rows.pop(usual[0])
         usual, renamed = [asked], {asked: name}
-    tidied = Arrays(arrays.path, rows, arrays.unusable)
-    observed, disturbing = named_keys(tidied, usual, scan)
+    converted = Arrays(arrays.path, rows, arrays.unusable)
+    observed, disturbing = named_keys(converted, usual, scan)
     for key in observed | disturbing:
-        tidied.sized(key, count)
+        converted.sized(key, count)
     return {renamed.get(key, key): value for key, value in observed.items()}, disturbing
 
 
@@ -106,8 +106,8 @@ def track_of(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan, actio
     return Track(path=arrays.path, observations=observed, disturbances=others, actions=actions, rewards=reward)
 
 
-def tidy(rows: Rows, key: str, scan: Scan) -> Rows:
-    """What the first file shows about a key holds for the rest, as a dark episode says little of its range."""
+def convert(rows: Rows, key: str, scan: Scan) -> Rows:
+    """Pictures become uint8. The first file decides a key's range for all, as a dark episode says little of it."""
     seen = (key, rows.row_shape, rows.dtype.str)
     if seen not in scan.ranges:
         scan.ranges[seen] = levels_of(rows)
@@ -122,7 +122,7 @@ def tidy(rows: Rows, key: str, scan: Scan) -> Rows:
 
 
 def widen(rows: Rows) -> Rows:
-    """Sums and squares of float16 overflow."""
+    """From float16, whose sums and squares overflow."""
     return rows.astype(np.float32) if rows.dtype == np.float16 else rows
 
 
@@ -147,12 +147,10 @@ def on_unit_scale(track: Track, scan: Scan) -> Track:
     return replace(track, actions=actions, details=track.details | {"has_unit_actions": True})
 
 
-def is_picture(rows: Rows | Array) -> bool:
-    """For arrays as the readers give them."""
-    shape = rows.row_shape if isinstance(rows, Rows) else rows.shape[1:]
-    return (
-        rows.dtype == np.uint8 and len(shape) == 3 and pictures.height_axis_of(shape, pictures.SMALLEST_BYTE_SIDE) == 0
-    )
+def is_picture(rows: Rows) -> bool:
+    """Whether they are uint8 frames with channels last, as the readers give pictures."""
+    is_bytes = rows.dtype == np.uint8 and len(rows.row_shape) == 3
+    return is_bytes and pictures.height_axis_of(rows.row_shape, pictures.SMALLEST_BYTE_SIDE) == 0
 
 
 def levels_of(rows: Rows) -> pictures.Range | None:

@@ -33,11 +33,6 @@ class Flat(Format[Arrays]):
     name = "a D4RL-style flat log"
     options = FLAT_OPTIONS
 
-    def __init__(self, scan: Scan) -> None:
-        super().__init__(scan)
-        # The same options, for the second copy of the observations, about which there is nothing new to say.
-        self._quiet = Scan(scan.reading, ranges=scan.ranges)
-
     def matches(self, opened: Any) -> bool:
         return isinstance(opened, Arrays) and "actions" in opened and bool(_group(opened, _NOW).names)
 
@@ -67,7 +62,7 @@ class Flat(Format[Arrays]):
         return tracks
 
     def _warn_if_only_end_marks(self, opened: Arrays, marked: Bool[np.ndarray, " rows"]) -> None:
-        """To any other reader of D4RL files such a log is one long episode, so its owner may think so too."""
+        """Only d3rlpy reads `episode_terminals`, so the user may not expect the log to be split there."""
         starts = np.flatnonzero(opened.flags(_D3RLPY_ENDS, len(marked))[:-1]) + 1
         if len(starts) and not marked[:-1].any():
             self.scan.notes.warn(
@@ -76,7 +71,7 @@ class Flat(Format[Arrays]):
             )
 
     def _warn_if_stacked(self, opened: Arrays, observations: Named) -> None:
-        """Only rewards, one to a row, would tell a stack of episodes from actions that are a matrix."""
+        """Without rewards, a stack of episodes cannot be told from one episode whose actions are matrices."""
         shape = opened["actions"].row_shape
         rows = [each.row_shape for each in _group(opened, _NOW).rows.values()]
         shares_an_axis = shape and shape[0] > 1 and all(len(each) > 1 and each[0] - shape[0] in (0, 1) for each in rows)
@@ -96,7 +91,9 @@ class Flat(Format[Arrays]):
         observations, disturbances = signals(everything, now.names, count + is_whole, self.scan)
         if is_whole or after.rows.keys() != now.rows.keys() or any(key in rest for key in self.scan.reading.names):
             return observations, disturbances, {}
-        next_observations, next_disturbances = signals(after, now.names, count, self._quiet)
+        # A scan of its own, so that the second copy of the observations adds no notes.
+        quiet = Scan(self.scan.reading, ranges=self.scan.ranges)
+        next_observations, next_disturbances = signals(after, now.names, count, quiet)
         return observations, disturbances, next_observations | next_disturbances
 
 

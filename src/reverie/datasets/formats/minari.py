@@ -33,7 +33,7 @@ class Minari(Format[Path]):
 
     def _track(self, path: Path, storage: Any, number: int) -> Track:
         # Minari tells an episode's shapes only by reading it. The arrays are let go, and read again when needed.
-        parts, notes, observed = _episode(path, storage, number), self.scan.notes, Arrays(path)
+        parts, notes = _episode(path, storage, number), self.scan.notes
 
         def lazily(key: str) -> Rows:
             def fetch(start: int, stop: int) -> Array:
@@ -41,12 +41,9 @@ class Minari(Format[Path]):
 
             return Rows(fetch, 0, len(parts[key]), parts[key].shape[1:], parts[key].dtype)
 
-        for key in (key for key in parts if key.startswith("observations")):
-            name = key.removeprefix("observations.")
-            if parts[key].dtype.kind in "buif":
-                observed.rows[name] = lazily(key)
-            else:
-                observed.unusable[name] = "not rows of numbers"
+        keys = {key.removeprefix("observations."): key for key in parts if key.startswith("observations")}
+        observed = Arrays.holding(path, {name: parts[key] for name, key in keys.items()})
+        observed.rows.update({name: lazily(keys[name]) for name in observed.rows})
         count, terminated = len(parts["actions"]), bool(parts["terminations"][-1:].any())
         is_whole = any(len(rows) > count for rows in observed.rows.values())
         declared = {join_keys(keys) or "observations": space for keys, space in leaves_of(storage.observation_space)}
@@ -64,7 +61,7 @@ class Minari(Format[Path]):
 
 
 def _may_hold_pictures(space: spaces.Space[Any] | None) -> bool:
-    """Bounds that are left open say nothing."""
+    """An unbounded Box may, as its bounds say nothing."""
     if not isinstance(space, spaces.Box):
         return space is None
     is_uniform = np.ptp(space.low) == np.ptp(space.high) == 0 if space.is_bounded() else False

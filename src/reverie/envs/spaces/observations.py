@@ -10,16 +10,9 @@ from gymnasium import spaces
 from jaxtyping import Shaped
 
 from reverie.core import Input, voxels_name
+from reverie.envs.spaces import frames
 from reverie.envs.spaces.clouds import MOST_POINTS, MOST_VALUES, POINTS_OF_A_SEQUENCE, Cloud
-from reverie.envs.spaces.frames import (
-    BYTES,
-    Frame,
-    FrameFormat,
-    format_of_rendering,
-    format_of_space,
-    resize,
-    without_alpha,
-)
+from reverie.envs.spaces.frames import Frame, FrameFormat
 from reverie.envs.spaces.nesting import Keys, join_keys, leaves_of
 from reverie.envs.spaces.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
@@ -94,7 +87,7 @@ class ObservationCodec:
             )
         if self.picture:
             if (frame := self._frame_of(values)) is not None:
-                return resize(frame, image_size, image_size)
+                return frames.resize(frame, image_size, image_size)
         elif values.size == math.prod(self.shape):
             return values.reshape(self.shape).copy()
         raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
@@ -112,7 +105,7 @@ class ObservationCodec:
         """Recorded frames come as the environment gives them, or as episodes hold them: bytes with channels last."""
         assert self.picture
         is_stored = rows.dtype == np.uint8 and rows.ndim == 4 and rows.shape[-1] == self._channels(self.shape)
-        return BYTES if is_stored else self.picture.of_values(rows)
+        return frames.BYTES if is_stored else self.picture.of_values(rows)
 
     def describe(self, image_size: int) -> str:
         shape = "x".join(map(str, self.shape)) or "1"
@@ -164,7 +157,7 @@ class ObservationCodec:
             return self.picture.to_frame(values) if values.size else None
         if values.shape == (math.prod(self.shape),):
             return self.picture.to_frame(values.reshape(self.shape))
-        values = without_alpha(values) if channels == 3 else values
+        values = frames.without_alpha(values) if channels == 3 else values
         axis = height_axis_of(values.shape)
         if axis is None or values.size != channels * math.prod(values.shape[axis : axis + 2]) or not values.size:
             return None
@@ -234,13 +227,13 @@ def split_among(
 
 
 def codec_of_rendering(frame: Any) -> ObservationCodec:
-    picture = format_of_rendering(frame)
+    picture = frames.format_of_rendering(frame)
     if picture is None:
         raise ReverieError(
             f"To learn from pixels, render() must return a picture, but it returned {type(frame).__name__}. "
             'Make the environment with render_mode="rgb_array".'
         )
-    return ObservationCodec("image", (), without_alpha(np.asarray(frame)).shape, picture)
+    return ObservationCodec("image", (), frames.without_alpha(np.asarray(frame)).shape, picture)
 
 
 def _nesting(value: Any) -> int:
@@ -269,7 +262,7 @@ def _codec_of(space: spaces.Space[Any], path: Keys, settings: EnvSettings, seen:
             f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
             "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
         )
-    picture = format_of_space(space)
+    picture = frames.format_of_space(space)
     is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0
     are_codes = not picture and is_grid and space.high.max() <= 255
     return ObservationCodec(name, path, space.shape, picture, are_codes=bool(are_codes))

@@ -19,7 +19,9 @@ from reverie.seeding import integer_for
 from reverie.settings import EnvSettings
 from reverie.stopwatch import Stopwatch
 
-# The second is where an environment may move to a worker.
+Simulators = list[Simulator] | Vector
+
+# The first two resets are seeded, so that an environment can move to a worker at the second.
 _SEEDED_RESETS = 2
 # Below this, starting workers and exchanging messages with them cost about what they save.
 SLOW_DECISION_SECONDS = 0.01
@@ -44,10 +46,9 @@ class EnvPool:
         self.tests_share_envs = source.is_instance or self.is_real
         self._env_spec, self._pool = env_spec, WorkerPool(source, env_spec)
         self._handover: Handover | None = None
-        self._playing: list[Simulator] | Vector
-        self._testing: list[Simulator] | Vector
         if self.is_real:
-            self._playing = self._testing = [Hardware(first, env_spec)]
+            self._playing: Simulators = [Hardware(first, env_spec)]
+            self._testing: Simulators = self._playing
             return
         is_movable = not (source.is_instance or isinstance(first, Vector))
         count = settings.envs if is_movable else 1
@@ -72,10 +73,10 @@ class EnvPool:
             self._playing, self._testing = simulators[:count], simulators[count:]
 
     def batch(self, seed: int, purpose: str, stopwatch: Stopwatch | None = None) -> EnvBatch:
-        return batch_of(self._playing, self._env_spec, self._width, seed, purpose, stopwatch)
+        return self._batch_of(self._playing, seed, purpose, stopwatch or Stopwatch())
 
     def test_batch(self, seed: int, purpose: str) -> EnvBatch:
-        return batch_of(self._testing, self._env_spec, self._width, seed, purpose)
+        return self._batch_of(self._testing, seed, purpose, Stopwatch())
 
     @property
     def is_being_timed(self) -> bool:
@@ -84,15 +85,19 @@ class EnvPool:
     def close(self) -> None:
         self._pool.close()
         if self.is_real and isinstance(self._playing, list):
-            # A second Ctrl-C may have broken off the way to rest.
+            # A second Ctrl-C may have interrupted the ramp to the rest action.
             self._playing[0].rest()
 
-    @property
-    def _width(self) -> int:
-        return self._playing.size if isinstance(self._playing, Vector) else len(self._playing)
+    def _batch_of(self, simulators: Simulators, seed: int, purpose: str, stopwatch: Stopwatch) -> EnvBatch:
+        if isinstance(simulators, Vector):
+            return VectorBatch(simulators, integer_for(seed, purpose, 0), self._env_spec, stopwatch)
+        count = len(simulators)
+        seeds = [[integer_for(seed, purpose, row + at * count) for at in range(_SEEDED_RESETS)] for row in range(count)]
+        width = self._playing.size if isinstance(self._playing, Vector) else len(self._playing)
+        return IndependentBatch(simulators, seeds, self._env_spec, width, stopwatch)
 
 
-def simulators_of(envs: Sequence[Env], env_spec: EnvironmentSpec) -> list[Simulator] | Vector:
+def simulators_of(envs: Sequence[Env], env_spec: EnvironmentSpec) -> Simulators:
     """For stepping in this process. A vector environment comes alone."""
     if envs and isinstance(envs[0], Vector):
         if envs[0].copies is None:
@@ -101,28 +106,12 @@ def simulators_of(envs: Sequence[Env], env_spec: EnvironmentSpec) -> list[Simula
     return [LocalSimulator(env, env_spec) for env in envs]
 
 
-def batch_of(
-    simulators: list[Simulator] | Vector,
-    env_spec: EnvironmentSpec,
-    width: int,
-    seed: int,
-    purpose: str,
-    stopwatch: Stopwatch | None = None,
-) -> EnvBatch:
-    stopwatch = stopwatch or Stopwatch()
-    if isinstance(simulators, Vector):
-        return VectorBatch(simulators, integer_for(seed, purpose, 0), env_spec, stopwatch)
-    count = len(simulators)
-    seeds = [[integer_for(seed, purpose, row + at * count) for at in range(_SEEDED_RESETS)] for row in range(count)]
-    return IndependentBatch(simulators, seeds, env_spec, width, stopwatch)
-
-
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Handover:
-    """Play starts in this process, where timing it costs no extra step.
+    """Moves slow environments to workers. They start in this process, where timing them costs no extra step.
 
     An environment moves only at a reset with a seed, so the episodes are the same wherever they are played.
     """
@@ -158,7 +147,7 @@ class Handover:
 
     def decide(self) -> None:
         self.is_timing = False
-        # First frames and a busy processor only add time, so the quicker decisions are nearer the truth.
+        # Warm-up and a busy processor only add time, so the lower quartile is the better estimate.
         cost = sorted(self._costs)[len(self._costs) // 4]
         if cost < SLOW_DECISION_SECONDS:
             return
@@ -193,7 +182,7 @@ class Handover:
             each.remote = None
 
     def release_local_copies(self) -> None:
-        """Those for tests are not needed again either, as each test starts with a seed."""
+        """The test copies can go too, as each test starts with a seeded reset, at which they move."""
         if self.is_proven and all(each.has_moved for each in self.simulators[: self._playing]):
             self._close_local()
 

@@ -73,8 +73,8 @@ def _reply(message: Any, source: EnvSource, env_spec: EnvironmentSpec, simulator
 
 
 def _messages(orders: IO[bytes]) -> Iterator[dict[str, Any]]:
-    """Read by a thread, so that the parent never blocks in sending, and its death is noticed in mid-step."""
-    waiting: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
+    """A thread reads them, so that the parent never blocks on a full pipe, and its death is noticed during a step."""
+    waiting: queue.SimpleQueue[Any] = queue.SimpleQueue()
 
     def listen() -> None:
         with contextlib.suppress(EOFError, OSError):
@@ -85,8 +85,7 @@ def _messages(orders: IO[bytes]) -> Iterator[dict[str, Any]]:
         os._exit(1)
 
     threading.Thread(target=listen, daemon=True).start()
-    while (message := waiting.get()) is not None:
-        yield message
+    return iter(waiting.get, None)
 
 
 def _leave_signals_to_the_parent() -> None:
@@ -94,5 +93,5 @@ def _leave_signals_to_the_parent() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         signal.signal(number, lambda *_: None)
     if sys.platform == "linux":
-        # This reaches even a simulator that never lets another thread run.
+        # The kernel kills this process when its parent dies, even if the simulator never releases the GIL.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
