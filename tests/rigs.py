@@ -99,7 +99,7 @@ def random_play(batch, count, infos=None):
         starting = batch.idle[:count]
         batch.begin(starting)
         count -= len(starting)
-        for episode in batch.advance(rng.uniform(-1, 1, batch.arrivals().action.shape)):
+        for episode in batch.advance(rng.uniform(-1, 1, batch.timesteps().action.shape)):
             if infos is not None:
                 infos.append(batch.last_infos)
             yield episode

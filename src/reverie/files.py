@@ -1,10 +1,18 @@
-"""Writing a file so that it is whole or absent, whenever the process dies."""
+"""Reading and writing files safely.
+
+A written file is whole or absent, whenever the process dies. Reading a damaged file gives a one-line error.
+"""
 
 import contextlib
 import errno
+import json
 import os
 import time
+import zipfile
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from reverie.errors import ReverieError
 
@@ -25,6 +33,13 @@ _REMEDIES: dict[int | None, str] = {
     errno.EMFILE: "Raise the limit on open files",
     errno.ENFILE: "Close other programs",
 }
+# Far below Python's limit on recursion, as whatever is read is later copied, compared and printed.
+MOST_DEPTH = 100
+_READ_ERRORS = (OSError, EOFError, ValueError, TypeError, LookupError, MemoryError, RuntimeError)
+
+
+class Unreadable(ReverieError):
+    """A file that is cut off, foreign or too large. It may be skipped when there are others."""
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -84,3 +99,38 @@ def _replace(source: Path, path: Path) -> None:
         else:
             return
     source.replace(path)
+
+
+def parse_json(text: str | bytes) -> Any:
+    """For JSON that anyone may have written. Whatever is wrong with it, the error is a ValueError."""
+    too_deep = ValueError(f"it is nested more than {MOST_DEPTH} deep")
+    try:
+        document = json.loads(text)
+    except RecursionError:
+        raise too_deep from None
+    level = [document]
+    for _ in range(MOST_DEPTH + 1):
+        containers = [each for each in level if isinstance(each, dict | list)]
+        if not containers:
+            return document
+        level = [value for each in containers for value in (each.values() if isinstance(each, dict) else each)]
+    raise too_deep
+
+
+def json_object_in(path: Path) -> dict[str, Any]:
+    """Empty where the file is missing or damaged, or holds another value."""
+    try:
+        content = parse_json(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}
+
+
+@contextlib.contextmanager
+def file_errors(path: Path) -> Iterator[None]:
+    """Turn whatever libraries raise for a damaged file into one line that names it."""
+    try:
+        yield
+    except (*_READ_ERRORS, zipfile.BadZipFile, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or str(error).rstrip(".")
+        raise Unreadable(f"{path} is cut off, damaged or out of reach ({reason}). Copy or record it again.") from error

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reverie.errors import ReverieError
-from reverie.files import write_atomically
-from reverie.json_text import json_object_in
+from reverie.files import json_object_in, write_atomically
 
 _LIST = ".reverie-outputs.json"
 
@@ -25,7 +24,7 @@ class Outputs:
 
     paths: Sequence[Path]
     recognises: Callable[[Path], bool]
-    """Whether the first file is such a result, by its content. It speaks for all where the list lacks them."""
+    """Tells by content whether the first file is such a result. That decides for all files that the list lacks."""
 
     def check(self) -> None:
         first = self.paths[0]

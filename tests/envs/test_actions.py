@@ -122,7 +122,7 @@ def test_nested_actions_reach_the_environment_and_the_episode_alike():
         (spaces.Dict({1: spaces.Discrete(2)}), None, "not text"),
         (spaces.Dict({}), None, "is empty"),
         (spaces.Discrete(10**12), None, "limit is 4,096"),
-        (spaces.Discrete(2), (1.0,), "every action is a choice"),
+        (spaces.Discrete(2), (1.0,), "every action is discrete"),
         (spaces.Box(0, 1, (3,)), (1.0, 2.0), "2 numbers for 3"),
         (spaces.Box(0, 9, (1,), np.int64), (0.5,), "whole numbers"),
     ],

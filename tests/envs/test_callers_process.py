@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from rigs import Slow, Tidy, env_pool_of, random_play
 
-from reverie.envs.global_randomness import GlobalRandomness
+from reverie.envs.borrowing import GlobalRandomness
 from reverie.envs.rendering import opengl
 from reverie.envs.rendering.camera import try_to_render
 

@@ -31,20 +31,20 @@ def record(env, **settings):
     batch = EnvPool(EnvSource(env), env, env_spec, EnvSettings()).batch(0, "")
     batch.begin([0])
     (recorder,) = batch.recorders
-    arrivals, episode = [recorder.arrival], None
+    timesteps, episode = [recorder.timestep], None
     while episode is None:
         episode = next(batch.advance(rng.uniform(-1, 1, (1, env_spec.spec.action_size))), None)
-        arrivals.append(recorder.arrival)
-    return episode, env_spec.steps_of(episode), [env_spec.steps_for([each]) for each in arrivals[:-1]]
+        timesteps.append(recorder.timestep)
+    return episode, env_spec.steps_of(episode), [env_spec.steps_for([each]) for each in timesteps[:-1]]
 
 
 @given(st.integers(1, 12), st.integers(1, 5), st.sampled_from([(True, False), (False, True), (True, True)]))
 def test_rows_are_aligned_for_any_length_repeat_and_ending(length, repeat, ending):
-    episode, steps, arrivals = record(Additive(length, *ending), action_repeat=repeat)
+    episode, steps, timesteps = record(Additive(length, *ending), action_repeat=repeat)
     assert_additive(episode, length, repeat)
     assert steps.is_terminal.tolist() == [False] * len(episode) + [ending[0]]
-    for row, arrival in enumerate(arrivals):
-        for name, column in arrival.columns().items():
+    for row, timestep in enumerate(timesteps):
+        for name, column in timestep.columns().items():
             np.testing.assert_array_equal(column[0], steps.columns()[name][row], "acting and learning disagree")
 
 
@@ -129,7 +129,7 @@ def test_a_lone_action_is_held_longer_where_time_allows():
     assert [repeat_for(dt, 1000, Controls(1)) for dt in (0.01, 0.02, 0.05)] == [8, 5, 2]
 
 
-def test_several_amounts_are_held_more_briefly():
+def test_several_continuous_actions_are_held_more_briefly():
     assert [repeat_for(dt, 1000, Controls(2)) for dt in (0.01, 0.02, 0.025, 0.05)] == [4, 2, 2, 1]
 
 

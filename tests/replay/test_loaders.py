@@ -189,11 +189,11 @@ def test_a_carried_window_goes_on_from_the_last_or_is_marked_as_fresh():
 @pytest.mark.parametrize(("newer", "share"), [(0, 0), (1, 5 / 21), (10, 0.7), (80, 0.8)])
 def test_episodes_after_the_exploration_get_up_to_their_share(newer, share):
     with replay_of([6] * 20, 2, 4000, explore_steps=100) as replay:
-        replay.reach(100)
+        replay.note_steps(100)
         for _ in range(newer):
             steps = SPEC.blank_step(6)._replace(player=np.arange(6) % 2)
             steps.observation["a/b"][:] = -1
             replay.add(steps, None)
-            replay.reach(200)
+            replay.note_steps(200)
         drawn = replay.sample(np.random.default_rng(0)).steps.observation["a/b"][0, :, 0]
     assert np.mean(drawn < 0) == pytest.approx(share, abs=0.025)

@@ -8,7 +8,7 @@ import pytest
 
 import reverie
 from reverie.core import Controls, DataNeeds, Input, Spec
-from reverie.replay.prioritised import Priorities, Prioritised, own_turns
+from reverie.replay.prioritised import Prioritised, SumTree, own_turns
 from reverie.replay.windows import pack_steps
 from reverie.settings import DataSettings
 
@@ -34,7 +34,7 @@ def starts_of(batch):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_draws_follow_the_priorities(seed):
-    rng, priorities = np.random.default_rng(seed), Priorities(150)
+    rng, priorities = np.random.default_rng(seed), SumTree(150)
     priorities.set(np.arange(150), rng.random(150))
     wanted = rng.exponential(size=150) * (rng.random(150) < 0.7)
     wanted[64:128] = 0
@@ -46,7 +46,7 @@ def test_draws_follow_the_priorities(seed):
 def test_priorities_that_come_back_shape_the_next_batches_and_new_rows_get_the_highest(tmp_path):
     loader, rng = replay(tmp_path), np.random.default_rng(0)
     loader.add(counting(0, 3), None)
-    loader.take_back([np.array([1.0, 2.0, 5.0])[starts_of(loader.sample(rng))]])
+    loader.update_priorities([np.array([1.0, 2.0, 5.0])[starts_of(loader.sample(rng))]])
     loader.add(counting(4, 1), None)
     batch = loader.sample(rng)
     np.testing.assert_allclose(np.bincount(starts_of(batch)) / 4000, np.array([1, 2, 5, 0, 5]) / 13, atol=0.03)
@@ -58,7 +58,7 @@ def test_the_ring_keeps_the_newest_rows_and_no_window_leaves_its_episode(tmp_pat
     loader.add(counting(0, 5), None)
     stale = loader.sample(rng)
     loader.add(counting(6, 6), None)
-    loader.take_back([np.where(starts_of(stale) < 3, 1e-3, 1.0)])
+    loader.update_priorities([np.where(starts_of(stale) < 3, 1e-3, 1.0)])
     batch = loader.sample(rng)
     assert set(starts_of(batch)) == {3, 4, 6, 7, 8, 9, 10, 11}
     assert np.all(batch.steps.priority == 1), "an old row's priority went to the one that replaced it"

@@ -10,7 +10,7 @@ import tyro
 
 from reverie.cli.counts import parse_count
 from reverie.errors import ReverieError
-from reverie.json_text import parse_json
+from reverie.files import parse_json
 from reverie.settings import Keywords
 from reverie.settings.options import Option
 

@@ -18,9 +18,9 @@ from reverie.datasets.options import Reading, with_flag
 from reverie.datasets.scan import Notes, Scan
 from reverie.datasets.tables.table import Table, check_size
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
+from reverie.files import Unreadable, file_errors
 from reverie.names import fold, some
 
 MOST_EPISODE_BYTES = 4 * 2**30

@@ -26,8 +26,8 @@ from reverie.datasets.sources import (
 )
 from reverie.datasets.storage.episode_folder import recover
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import some
 
 MOST_HELD_BYTES = 64 * 2**20

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import ReverieError
-from reverie.json_text import json_object_in
+from reverie.files import json_object_in
 from reverie.outputs import is_forecast, outputs_in
 from reverie.runs.foreign_logs import LOG_SUFFIXES
 

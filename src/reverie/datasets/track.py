@@ -9,7 +9,7 @@ import numpy as np
 
 from reverie.core import Episode
 from reverie.datasets.containers.arrays import Array, Named, Rows
-from reverie.datasets.unreadable import Unreadable
+from reverie.files import Unreadable
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

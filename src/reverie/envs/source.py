@@ -2,14 +2,17 @@
 
 import contextlib
 import importlib
+import importlib.metadata
+import importlib.util
+import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
-from reverie.envs import dm_control, installed
+from reverie.envs import dm_control
 from reverie.envs.adapter import Env, accepts, adapt, adapt_within
 from reverie.envs.borrowing import importable, logging_and_warnings_kept
 from reverie.envs.rendering.camera import CLIP_SIZE, adopt_renderers, rendering_of, video_driver
@@ -23,6 +26,9 @@ EnvLike = str | Env | gymnasium.vector.VectorEnv | Callable[..., Any]
 
 # Smaller renderings without multisampling lose thin parts before they are averaged down.
 _SMALLEST_RENDERING = 64
+_NEEDS_GYMNASIUM = re.compile(r"gymnasium(?![\w.-])", re.IGNORECASE)
+# Ids are often put together from parts, so only their first word is sure to be in the source.
+_FIRST_WORD = re.compile(r"[A-Z]?[a-z]{2,}|[A-Za-z0-9]+?(?=[A-Z][a-z]|[^A-Za-z0-9]|$)")
 
 
 class EnvSource:
@@ -129,7 +135,7 @@ def _resolve(env_id: str) -> str | Callable[..., Any]:
     if not place:
         if env_id.startswith("reverie/"):
             importlib.import_module("reverie.families")
-        installed.register(env_id)
+        _register_installed(env_id)
         return env_id
     module = _import(place)
     if name in gymnasium.registry or not hasattr(module, name):
@@ -176,7 +182,7 @@ def _beside_its_file(address: str) -> contextlib.AbstractContextManager[None]:
 
 
 def _aim_camera(env: Env) -> None:
-    """That of Gymnasium's MuJoCo environments is aimed at what it first sees, and must be the same in every copy."""
+    """Gymnasium aims a MuJoCo camera at the first state that it renders, so every copy first renders the same one."""
     with environment_errors("render"):
         env.reset(seed=0)
         rendering_of(env)
@@ -204,3 +210,71 @@ def _import_for(env_id: str, module: str) -> None:
             importlib.import_module(module)
     finally:
         gymnasium.registry[env_id] = spec
+
+
+def _register_installed(env_id: str) -> None:
+    """Gymnasium knows only imported packages. Import the likeliest installed ones, until one registers the id."""
+    word = _FIRST_WORD.match(env_id)
+    if word is None or _is_registered(env_id):
+        return
+    failure = None
+    for package, modules in _candidate_packages(word[0]):
+        try:
+            with logging_and_warnings_kept():
+                _load_package(package, modules, env_id)
+        except Exception as error:
+            # Another package may still have the id.
+            failure = failure or error
+        if _is_registered(env_id):
+            return
+    if failure:
+        raise failure
+
+
+def _is_registered(env_id: str) -> bool:
+    """An id may leave out its version."""
+    return env_id in gymnasium.registry or any(known.rpartition("-v")[0] == env_id for known in gymnasium.registry)
+
+
+def _load_package(package: importlib.metadata.Distribution, modules: list[str], env_id: str) -> None:
+    for module in modules:
+        if not _is_registered(env_id):
+            importlib.import_module(module)
+    # Before version 1.0 Gymnasium called these, and some packages still register nowhere else.
+    for point in package.entry_points:
+        if point.group.startswith("gymnasium.envs") and not _is_registered(env_id) and callable(hook := point.load()):
+            hook()
+
+
+def _candidate_packages(word: str) -> Iterator[tuple[importlib.metadata.Distribution, list[str]]]:
+    """Packages that depend on Gymnasium, and whose source registers ids and has a string that starts with the word."""
+    packages = [each for each in importlib.metadata.distributions() if _uses_gymnasium(each)]
+    quoted = re.compile(rb"[\"']" + word.encode(), re.IGNORECASE)
+    for package in sorted(packages, key=lambda each: (word.lower() not in each.name.lower(), each.name)):
+        modules: list[str] = []
+        for name, folder in _top_level(package):
+            for file in sorted(folder.rglob("*.py")):
+                text = file.read_bytes() if file.is_file() else b""
+                if b"register" in text and quoted.search(text):
+                    modules.append(name)
+                    # Any other file might be a script, which must not be run.
+                    if file.name == "__init__.py":
+                        modules.append(".".join((name, *file.parent.relative_to(folder).parts)))
+        if modules:
+            yield package, list(dict.fromkeys(modules))
+
+
+def _uses_gymnasium(package: importlib.metadata.Distribution) -> bool:
+    if any(_NEEDS_GYMNASIUM.match(requirement) for requirement in package.requires or ()):
+        return package.name not in ("reverie", "gymnasium")
+    return any(point.group.startswith("gymnasium.envs") for point in package.entry_points)
+
+
+def _top_level(package: importlib.metadata.Distribution) -> Iterator[tuple[str, Path]]:
+    """An editable install lists no files, so its own name is tried too."""
+    names = {re.sub(r"[-.]", "_", package.name.lower()), *(package.read_text("top_level.txt") or "").split()}
+    names |= {file.parts[0] for file in package.files or () if file.parts[1:] == ("__init__.py",)}
+    for name in sorted(names - {"tests", "test", "examples", "docs"}):
+        if name.isidentifier() and (spec := importlib.util.find_spec(name)):
+            for folder in spec.submodule_search_locations or ():
+                yield name, Path(folder)

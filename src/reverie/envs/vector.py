@@ -136,7 +136,7 @@ def _info_of(info: Any, row: int) -> dict[str, Any]:
 
 
 def _timing_of_copies(env: VectorEnv) -> Timing:
-    """With the longest of their limits."""
+    """That of the copy with the longest episodes."""
     copies = _on_each_copy(env, timing_of)
     if not (copies and all(copies)):
         base = env.unwrapped

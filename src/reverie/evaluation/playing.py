@@ -47,7 +47,7 @@ def play(
                 return
             actions = driver.decide(state, batch)
             if seat:
-                is_ours = np.asarray(batch.arrivals().player) == seat.player
+                is_ours = np.asarray(batch.timesteps().player) == seat.player
                 actions = np.where(is_ours[:, None], actions, others.decide(seat.partner_state, batch))
             yield from batch.advance(actions)
     finally:

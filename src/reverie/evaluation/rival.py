@@ -14,7 +14,7 @@ from reverie.agents import Agent
 from reverie.agents.base import Decision
 from reverie.core import LEGAL_MOVES, Step
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep
 from reverie.envs.stepping.env_pool import simulators_of
 from reverie.envs.stepping.env_replay import Replayable, return_of
 from reverie.envs.stepping.recorder import Recorder
@@ -124,15 +124,15 @@ class RivalScoring:
         order = recorder.order_to_reset(int(generator_for(self.seed, "rival", episode).integers(2**31)))
         while not recorder.take(order, script.play(simulator, order)):
             key = key_for(self.seed, f"rival in episode {episode}", len(decisions))
-            assert recorder.arrival
-            step = env_spec.steps_for([recorder.arrival])
+            assert recorder.timestep
+            step = env_spec.steps_for([recorder.timestep])
             belief = _track(agent, snapshot.state, belief, step, key)
             legal = None if step.legal_moves is None else step.legal_moves[0]
             action, warm, tried, scores = _decide(agent, snapshot.state, belief, warm, step, legal, key)
             kept = np.unique(np.linspace(0, len(scores) - 1, self.candidates).round().astype(int))
             plans = np.asarray(tried).swapaxes(0, 1)[kept]
             decisions.append(Candidates(belief, legal, plans, np.asarray(scores, float)[kept]))
-            order = recorder.order_for(env_spec.action_codec.execute(np.asarray(action), recorder.arrival.action))
+            order = recorder.order_for(env_spec.action_codec.execute(np.asarray(action), recorder.timestep.action))
         return script, decisions
 
 
@@ -158,7 +158,7 @@ class _LegalSimulator(Simulator):
     def _made_legal(self, action: Action) -> Action:
         action_codec, values = self._codec, action.flatten()
         masks = np.split(self._mask, np.cumsum(action_codec.controls.choices)[:-1])
-        for place, legal in zip(np.flatnonzero(action_codec.is_choice), masks, strict=True):
+        for place, legal in zip(np.flatnonzero(action_codec.is_discrete), masks, strict=True):
             if legal.any() and not legal[int(values[place] - action_codec.low[place])]:
                 values[place] = action_codec.low[place] + legal.argmax()
         return values.reshape(action.shape)
@@ -189,7 +189,7 @@ def _beliefs(seat: Seat, script: Replayable, last_row: int) -> list[Belief]:
     snapshot, _, env_spec = seat
     beliefs = [snapshot.agent.world_model(snapshot.state).dynamics.initial(1)]
     for row, (order, outcome) in enumerate(zip(script.orders[: last_row + 1], script.outcomes, strict=False)):
-        step = env_spec.steps_for([Arrival(outcome.observation, order.action, outcome.reward)])
+        step = env_spec.steps_for([Timestep(outcome.observation, order.action, outcome.reward)])
         beliefs.append(_track(snapshot.agent, snapshot.state, beliefs[-1], step, key_for(0, "rival", row)))
     return beliefs[1:]
 

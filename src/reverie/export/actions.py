@@ -31,7 +31,7 @@ def ports_of(codec: ActionCodec) -> list[Port]:
 
 
 def at_rest(codec: ActionCodec) -> tuple[Continuous, Discrete]:
-    continuous = np.clip(codec.rest[~codec.is_choice], *_bounds(codec))
+    continuous = np.clip(codec.rest[~codec.is_discrete], *_bounds(codec))
     return jnp.asarray(continuous, jnp.float32), jnp.zeros(len(codec.controls.choices))
 
 
@@ -45,7 +45,7 @@ def execute(codec: ActionCodec, decision: Float[Array, " action"], last: Continu
     is_switch, (low, high) = np.isin(np.arange(controls.continuous), controls.switches), _bounds(codec)
     if controls.switches:
         continuous = jnp.where(is_switch, jnp.where(continuous > middle, high, low), continuous)
-    whole = np.array([_is_whole(part) for part in codec.parts if not part.is_choice for _ in part.low])
+    whole = np.array([_is_whole(part) for part in codec.parts if not part.is_discrete for _ in part.low])
     continuous = jnp.where(whole, jnp.rint(continuous), continuous) if whole.any() else continuous
     if codec.max_change is None:
         return continuous, discrete
@@ -67,7 +67,7 @@ def to_agent(codec: ActionCodec, continuous: Continuous, discrete: Discrete) -> 
 def outputs(codec: ActionCodec, continuous: Continuous, discrete: Discrete) -> dict[str, Shaped[Array, "..."]]:
     pieces = []
     for part in codec.parts:
-        if part.is_choice:
+        if part.is_discrete:
             chosen, discrete = jnp.split(discrete, [len(part.low)])
             pieces.append(chosen.astype(jnp.int32) + np.array(part.low, np.int32))
         else:
@@ -90,12 +90,12 @@ def _is_whole(part: Part) -> bool:
 
 
 def _centre(codec: ActionCodec) -> tuple[Values, Values]:
-    low, high = codec.low[~codec.is_choice], codec.high[~codec.is_choice]
+    low, high = codec.low[~codec.is_discrete], codec.high[~codec.is_discrete]
     return (low + high) / 2, (high - low) / 2
 
 
 def _bounds(codec: ActionCodec) -> tuple[Values, Values]:
-    return _inwards(codec.low[~codec.is_choice], codec.high[~codec.is_choice])
+    return _inwards(codec.low[~codec.is_discrete], codec.high[~codec.is_discrete])
 
 
 def _inwards(low: Values, high: Values) -> tuple[Values, Values]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from reverie.errors import ReverieError
-from reverie.json_text import json_object_in
+from reverie.files import json_object_in
 from reverie.outputs import Outputs
 
 FORMATS = ("onnx", "stablehlo")

@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 from PIL import Image
 
 from reverie.envs.spaces import frames
-from reverie.envs.spaces.observations import LARGEST_READING, ObservationCodec
+from reverie.envs.spaces.observations import LARGEST_OBSERVATION, ObservationCodec
 from reverie.errors import ReverieError
 from reverie.export.ports import Port
 from reverie.pictures import PAST_UNIT_RANGE
@@ -57,7 +57,7 @@ def to_input(codec: ObservationCodec, values: Shaped[Array, "..."], image_size: 
 def is_readable(codec: ObservationCodec, values: Shaped[Array, "..."]) -> Bool[Array, ""]:
     if values.dtype != jnp.float32:
         return jnp.array(True)
-    ordinary = jnp.abs(values) <= LARGEST_READING
+    ordinary = jnp.abs(values) <= LARGEST_OBSERVATION
     is_unit_picture = codec.picture and codec.picture.white == 1
     return jnp.all(ordinary & (values < PAST_UNIT_RANGE) if is_unit_picture else ordinary)
 

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec, checked_reward
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep, checked_reward
 from reverie.errors import ReverieError
 from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.runtime.compiled import Actor
@@ -93,7 +93,7 @@ class Policy:
             if before is not self._action:
                 self._action = action_codec.towards(self._action, before)
             return
-        arrival = Arrival(recorded, self._mean_applied(), 0.0 if is_first else self._reward, self._keeps_belief)
+        arrival = Timestep(recorded, self._mean_applied(), 0.0 if is_first else self._reward, self._keeps_belief)
         decision = self._actor.act(self._state, self._env_spec.steps_for([arrival]))[0].copy()
         if is_first and before is not None and action_codec.max_change:
             # The agent plans an episode's first move from rest. So it holds, and plans the next from where it is.
@@ -108,5 +108,5 @@ class Policy:
         if not self._applied:
             return None
         last = self._applied[-1]
-        is_choice = self._env_spec.action_codec.is_choice.reshape(last.shape)
-        return np.where(is_choice, last, np.mean(self._applied, axis=0, dtype=float))
+        is_discrete = self._env_spec.action_codec.is_discrete.reshape(last.shape)
+        return np.where(is_discrete, last, np.mean(self._applied, axis=0, dtype=float))

@@ -19,13 +19,13 @@ from reverie.settings import DataSettings
 Reread = Callable[[], Step]
 
 _RECENT_SHARE = 0.2
-# The most that episodes after the exploration are drawn beyond their share, so that the first is not learned by heart.
-_MOST_FAVOUR = 5
+# Episodes after the exploration are oversampled by at most this factor, so that the first few are not overfitted.
+_MOST_OVERSAMPLING = 5
 _OPEN_EPISODES = 8
 
 
 class Loader(ABC):
-    """What is sampled never depends on the budget of memory."""
+    """Samples batches from the episodes that were added. The memory budget never changes what is sampled."""
 
     def __init__(self, needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -> None:
         self.lengths: list[int] = []
@@ -47,13 +47,13 @@ class Loader(ABC):
         return self._needs.window
 
     def add(self, steps: Step, reread: Reread) -> None:
-        """Take one episode's arrivals, and a way to get them from their file again."""
+        """Take one episode's timesteps, and a way to get them from their file again."""
         self.lengths.append(len(steps.reward))
         self.replay.add(steps)
         if self._settings.eventful_share:
             self._changes.add(steps.reward)
 
-    def reach(self, steps: int) -> None:
+    def note_steps(self, steps: int) -> None:
         """The run's count of environment steps, after each episode."""
         if self._explored is None and steps >= self._needs.explore_steps:
             self._explored = len(self)
@@ -61,7 +61,7 @@ class Loader(ABC):
     @abstractmethod
     def sample(self, rng: np.random.Generator) -> Batch: ...
 
-    def take_back(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:  # noqa: B027
+    def update_priorities(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:  # noqa: B027
         """For the batches that were drawn since the last call, in order. The last of them may not have been used."""
 
     @contextlib.contextmanager
@@ -81,7 +81,7 @@ class Loader(ABC):
         sizes = np.array([len(bucket) for bucket in self._sorted_into_buckets()])
         index = rng.choice(len(sizes), p=sizes / sizes.sum())
         bucket, window, draws = self._buckets[index], self._edges[index], choose(sizes[index])
-        older, redrawn = self._favour_for_newer(bucket)
+        older, redrawn = self._oversampling(bucket)
         if redrawn:
             draws = np.where(rng.random(len(draws)) < redrawn, rng.integers(older, len(bucket), len(draws)), draws)
         places = [bucket[draw] for draw in draws.tolist()]
@@ -100,35 +100,35 @@ class Loader(ABC):
         return Batch(steps, mask)
 
     def _importance(self, place: Place, bucket: Places, window: int, share: float) -> float:
-        """p / ((1 - share) p + share q), for the window's chances p in an ordinary draw and q in an eventful one.
+        """p / ((1 - share) p + share q), for the window's probabilities p in an ordinary draw and q in an eventful one.
 
         This is the balance heuristic of Veach and Guibas (1995). No weight exceeds 1 / (1 - share).
         """
         if not share:
             return 1.0
-        draws, (older, redrawn) = bucket.draws_of(place), self._favour_for_newer(bucket)
+        draws, (older, redrawn) = bucket.draws_of(place), self._oversampling(bucket)
         if not draws:
             return 0.0
-        usual = self._chance(draws, len(bucket))
+        usual = self._probability(draws, len(bucket))
         if redrawn:
             usual += redrawn * (_share_of(draws, older, len(bucket)) - usual)
-        return usual / ((1 - share) * usual + share * self._changes.chance(place, window))
+        return usual / ((1 - share) * usual + share * self._changes.probability(place, window))
 
-    def _chance(self, draws: range, count: int) -> float:
-        """That `sample` chooses one of these draws among so many."""
+    def _probability(self, draws: range, count: int) -> float:
+        """The probability that `sample` makes one of these draws, out of `count`."""
         return len(draws) / count
 
-    def _favour_for_newer(self, bucket: Places) -> tuple[int, float]:
+    def _oversampling(self, bucket: Places) -> tuple[int, float]:
         """The count of windows from the exploration, and the share of draws that are made again among the others."""
         if not self._explored:
             return 0, 0.0
         older = bucket.count_before(self._explored)
         natural = 1 - older / len(bucket)
-        gain = min(self._needs.newer_share, _MOST_FAVOUR * natural) - natural
+        gain = min(self._needs.newer_share, _MOST_OVERSAMPLING * natural) - natural
         return older, gain / (1 - natural) if gain > 0 else 0.0
 
     def _sorted_into_buckets(self) -> list[Places]:
-        # The edges are settled once, so that the number of compiled shapes is bounded.
+        # The edges are fixed once, so that the number of compiled shapes is bounded.
         if not self._edges:
             self._edges = bucket_edges(self.lengths, self._needs.window, self._settings.buckets)
             self._buckets = [Places(edge, self._needs.favour_ends) for edge in self._edges]
@@ -152,7 +152,7 @@ class Recent(Loader):
         oldest = (1 - _RECENT_SHARE) * (rng.random(self._needs.batch_size) < 0.5)
         return self._draw(rng, lambda count: rng.integers((oldest * count).astype(int), count))
 
-    def _chance(self, draws: range, count: int) -> float:
+    def _probability(self, draws: range, count: int) -> float:
         return (len(draws) / count + _share_of(draws, int((1 - _RECENT_SHARE) * count), count)) / 2
 
 
@@ -243,7 +243,7 @@ def loader_for(needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -
 
 @final
 class UnrollQueue(Loader):
-    """A column runs through the ends of episodes. It starts with the row that ended it in the batch before."""
+    """On-policy data. A column runs across episodes, and starts with its last row of the batch before."""
 
     def __init__(self, needs: DataNeeds, settings: DataSettings, scratch_folder: Path) -> None:
         super().__init__(needs, settings, scratch_folder)
@@ -259,7 +259,7 @@ class UnrollQueue(Loader):
         return batch
 
     def put(self, unrolls: Batch) -> None:
-        """Those of all the processes, along a further first axis."""
+        """Queue the unrolls of all processes, which are stacked along a further first axis."""
         columns = {name: np.concatenate(each, axis=1) for name, each in unrolls.steps.columns().items()}
         self._batches.append(Batch(Step.from_columns(columns), np.concatenate(unrolls.mask, axis=1)))
 

@@ -44,7 +44,7 @@ class Places:
         return Place(episode, min(max(draw - self._first_draws[index] - self._overhang(rows), 0), length - rows), rows)
 
     def draws_of(self, place: Place) -> range:
-        """Those that give this place. There are none if its episode is not among these."""
+        """The draws that give this place. There are none if its episode is not among these."""
         index = bisect.bisect_left(self._episodes, (place.episode, 0))
         if index == len(self._episodes) or self._episodes[index][0] != place.episode:
             return range(0)
@@ -79,15 +79,15 @@ class RewardChanges:
         self._rows, self._changes = self._rows + len(sizes), self._changes + int(np.count_nonzero(sizes))
 
     def draw(self, rng: np.random.Generator, window: int) -> Place:
-        """Each change is as likely as it is large."""
+        """A change is drawn in proportion to its size."""
         mark = self._totals[-1] * (1 - rng.random())
         episode = bisect.bisect_left(self._totals, mark) - 1
         row, length = np.searchsorted(self._within[episode], mark - self._totals[episode]), len(self._within[episode])
         start = max(0, min(int(row - rng.integers(1, _WINDOWS_OF_LEAD * window)), length - window))
         return Place(episode, start, min(window, length))
 
-    def chance(self, place: Place, window: int) -> float:
-        """That `draw` gives this place. An episode's first and last windows also stand for those that overhang it."""
+    def probability(self, place: Place, window: int) -> float:
+        """Of `draw` giving this place. An episode's first and last windows also stand for those that overhang it."""
         within, leads = self._within[place.episode], _WINDOWS_OF_LEAD * window - 1
         is_last = place.start + place.rows == len(within)
         starts = np.arange(place.start or -leads, len(within) if is_last else place.start + 1)

@@ -18,7 +18,7 @@ _BLOCK = 64
 _LEAST_PRIORITY = 1e-5
 
 
-class Priorities:
+class SumTree:
     """A sum tree of two levels, in which NumPy draws a whole batch at once."""
 
     def __init__(self, count: int) -> None:
@@ -67,7 +67,7 @@ class Prioritised(Loader):
         priority = np.tile(self._priorities.values[starts].astype(np.float32), (len(ahead), 1))
         return Batch(steps._replace(priority=priority), ahead <= left)
 
-    def take_back(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:
+    def update_priorities(self, priorities: Sequence[Float[np.ndarray, " batch"]]) -> None:
         drawn, self._drawn = self._drawn, []
         for (places, written), values in zip(drawn, priorities, strict=False):
             is_unchanged = (places - written) % len(self._left) >= self._written - written
@@ -78,7 +78,7 @@ class Prioritised(Loader):
         fitting = int(self._settings.replay_megabytes * 2**20 // rows.itemsize)
         count = max(min(self._needs.ring_rows, fitting), self._needs.window)
         self._dtype, self._ring = rows.dtype, np.zeros((count, rows.itemsize), np.uint8)
-        self._left, self._priorities = np.zeros(count, np.int32), Priorities(count)
+        self._left, self._priorities = np.zeros(count, np.int32), SumTree(count)
 
 
 def own_turns(rows: Rows) -> list[Rows]:

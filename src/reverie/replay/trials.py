@@ -71,7 +71,7 @@ class TrialLoader(Loader):
         is_fresh = [not parts for parts in self._left]
         for column in np.flatnonzero(is_fresh).tolist():
             if logs and is_offline[column]:
-                self._left[column] = self._made_up_trial(rng, logs)
+                self._left[column] = self._relabelled_trial(rng, logs)
             else:
                 trials = self._trials[tasks[rng.integers(len(tasks))]]
                 self._left[column] = list(trials[rng.integers(len(trials))])
@@ -80,7 +80,7 @@ class TrialLoader(Loader):
         batch.steps.starts_belief[0] = is_fresh
         return batch
 
-    def _made_up_trial(self, rng: np.random.Generator, logs: list[int]) -> list[_Part]:
+    def _relabelled_trial(self, rng: np.random.Generator, logs: list[int]) -> list[_Part]:
         task = int(rng.integers(len(self._logs[logs[0]])))
         episodes = [logs[each] for each in rng.integers(len(logs), size=self._needs.episodes_per_trial)]
         return [_Part(episode, 0, self._logs[episode].shape[-1] + 1, task) for episode in episodes]

@@ -66,7 +66,7 @@ class Replay:
         return len(self._first_rows) - 1
 
     def add(self, steps: Step) -> None:
-        """Take one episode's arrivals."""
+        """Take one episode's timesteps."""
         rows = pack_steps(steps)
         self._dtype = rows.dtype
         self._in_memory[len(self)] = rows

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reverie.errors import ReverieError
-from reverie.files import write_atomically
-from reverie.json_text import parse_json
+from reverie.files import parse_json, write_atomically
 from reverie.runs.env_spec_form import check_env_spec
 from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_form, or_null, whole
 from reverie.settings import Settings

@@ -9,8 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from reverie.files import cannot_write
-from reverie.json_text import parse_json
+from reverie.files import cannot_write, parse_json
 
 Row = dict[str, float]
 

@@ -18,7 +18,7 @@ class Driver:
         self._actors: dict[int, Actor] = {}
 
     def decide(self, state: Any, batch: EnvBatch) -> Float[np.ndarray, "width action"]:
-        arrivals = batch.arrivals()
+        arrivals = batch.timesteps()
         if not batch.deciding:
             return arrivals.action
         if batch.phase not in self._actors:

@@ -82,8 +82,8 @@ def _can_drive(stored: ActionCodec, found: ActionCodec) -> bool:
     if stored.low.shape != found.low.shape:
         return False
     is_switch = np.isin(np.arange(len(stored.low)), stored.switches) & (stored.low % 1 == 0) & (stored.high % 1 == 0)
-    has_its_options = (stored.is_choice | is_switch) & (stored.low >= found.low) & (stored.high <= found.high)
-    return bool(np.all(has_its_options | ~found.is_choice))
+    has_its_options = (stored.is_discrete | is_switch) & (stored.low >= found.low) & (stored.high <= found.high)
+    return bool(np.all(has_its_options | ~found.is_discrete))
 
 
 def _mismatch(aspect: str, stored: EnvironmentSpec, found: EnvironmentSpec, hint: str = "") -> ReverieError:

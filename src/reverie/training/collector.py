@@ -136,7 +136,7 @@ class Collector:
         """Once the next decision might not fit in some environment's window. After an end, it adds two rows."""
         loader, recorders = self._learner.loader, self._batch.recorders
         if isinstance(loader, UnrollQueue) and any(
-            each.trail and len(each.trail) + (not each.arrival) >= (loader.window or 0) for each in recorders
+            each.trail and len(each.trail) + (not each.timestep) >= (loader.window or 0) for each in recorders
         ):
             self.unrolls.append(self._unroll(loader))
 
@@ -181,7 +181,7 @@ class Collector:
         if self._env_spec.masks_moves:
             # A discrete action takes its highest value, so illegal options go below all others.
             choices = actions[:, self._env_spec.spec.controls.continuous :]
-            choices -= 4 * ~np.asarray(self._batch.arrivals().legal_moves)[:, -choices.shape[1] :]
+            choices -= 4 * ~np.asarray(self._batch.timesteps().legal_moves)[:, -choices.shape[1] :]
         return actions
 
     def _rows_to_begin(self) -> list[int]:

@@ -180,7 +180,7 @@ class Learner:
                 )
             for name, value in row.items():
                 self._unlogged[name].append(value)
-        self.loader.take_back([each[PRIORITIES] for each in arrays if PRIORITIES in each])
+        self.loader.update_priorities([each[PRIORITIES] for each in arrays if PRIORITIES in each])
         if arrays:
             self.histograms = {name: each for name, each in arrays[-1].items() if name != PRIORITIES}
         self._shapes |= done.shapes

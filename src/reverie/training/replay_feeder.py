@@ -31,13 +31,13 @@ class ReplayFeeder:
         steps = self.env_spec.steps_of(episode)
         for rows in pieces_of(len(episode), piece_size(self.env_spec, self.learner.agent.settings), start):
             self.learner.loader.add(_rows_of(steps, rows), partial(reread_rows, rows))
-            self.learner.loader.reach(self.counters.steps)
+            self.learner.loader.note_steps(self.counters.steps)
 
     def add_piece(self, piece: Episode, is_first: bool) -> None:
         steps = self.env_spec.steps_of(piece)
         steps.is_first[0] = is_first
         self.learner.loader.add(steps, lambda: steps)
-        self.learner.loader.reach(self.counters.steps)
+        self.learner.loader.note_steps(self.counters.steps)
 
 
 def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:

@@ -15,8 +15,8 @@ from reverie.datasets.checks.series import MOST_EPISODES, Matrix, columns_of, li
 from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import some
 
 _FEWEST_STEPS, _STEPS_PER_FIT = 12, 100_000
@@ -32,10 +32,11 @@ class Leaps(NamedTuple):
     """The leaps in one track."""
 
     rows: Places
-    """Where each lands."""
+    """The row after each leap."""
     shares: Float[np.ndarray, " places"]
     """Of the signals that move, those that leap."""
     are_to_start: Bool[np.ndarray, " places"]
+    """Whether each returns to the track's first state."""
     signals: int
 
 
@@ -130,25 +131,25 @@ def leaps_in(tracks: Sequence[Track]) -> list[Leaps]:
     steps = np.flatnonzero(is_inner)
     steps = np.random.default_rng(0).choice(steps, _FITTED_STEPS) if len(steps) > _FITTED_STEPS else steps
     # Switches and setpoints leap by nature.
-    flows = [each for each in states if 2 * np.sum(each[steps + 1] != each[steps]) > len(steps)]
+    moving = [each for each in states if 2 * np.sum(each[steps + 1] != each[steps]) > len(steps)]
     known = [*states, *inputs]
-    if not flows or len(steps) < 4 * len(known) or not np.all(np.abs(_at(known, steps)) < 1e100):
-        return [Leaps(steps[:0], np.zeros(0), np.zeros(0, bool), len(flows))] * len(tracks)
+    if not moving or len(steps) < 4 * len(known) or not np.all(np.abs(_at(known, steps)) < 1e100):
+        return [Leaps(steps[:0], np.zeros(0), np.zeros(0, bool), len(moving))] * len(tracks)
 
     def changes(rows: Places) -> Matrix:
-        return _at(flows, rows + 1) - _at(flows, rows)
+        return _at(moving, rows + 1) - _at(moving, rows)
 
     predict = linear_fit(_at(known, steps), changes(steps))
 
     def errors(rows: Places) -> Matrix:
         return np.abs(changes(rows) - predict(_at(known, rows)))
 
-    seen = _at(flows, steps)
+    seen = _at(moving, steps)
     spread, extent = seen.std(axis=0), np.ptp(seen, axis=0)
     least_error = np.maximum(_STANDS_OUT * np.quantile(errors(steps), 0.75, axis=0), 1e-6 * spread)
     found = []
     for start in range(0, len(is_inner), _STEPS_AT_ONCE):
-        block, now = (np.stack([each[start : start + _STEPS_AT_ONCE + 1] for each in part]) for part in (known, flows))
+        block, now = (np.stack([each[start : start + _STEPS_AT_ONCE + 1] for each in part]) for part in (known, moving))
         missed = np.abs(np.diff(now) - predict(block[:, :-1].T).T) > least_error[:, None]
         found.append(start + np.flatnonzero(missed.any(axis=0)))
     rows = np.concatenate(found)
@@ -156,8 +157,8 @@ def leaps_in(tracks: Sequence[Track]) -> list[Leaps]:
 
     around = np.max([errors(rows + offset) for offset in range(-_NEIGHBOURS, _NEIGHBOURS + 1) if offset], axis=0)
     leap = changes(rows)
-    comes_round = np.isclose(extent[:, None], [2 * np.pi, 360], rtol=0.05).any(axis=1) & (np.abs(leap) > 0.8 * extent)
-    is_odd = (errors(rows) > np.maximum(least_error, _STANDS_OUT * around)) & ~comes_round
+    wraps_around = np.isclose(extent[:, None], [2 * np.pi, 360], rtol=0.05).any(axis=1) & (np.abs(leap) > 0.8 * extent)
+    is_odd = (errors(rows) > np.maximum(least_error, _STANDS_OUT * around)) & ~wraps_around
     # A sensor's glitch leaps out and straight back.
     stays = np.minimum(np.abs(leap + changes(rows - 1)), np.abs(leap + changes(rows + 1))) > 0.25 * np.abs(leap)
     is_leap = (is_odd & stays & (np.abs(leap) > _SMALLEST_LEAP * spread)).any(axis=1)
@@ -165,10 +166,10 @@ def leaps_in(tracks: Sequence[Track]) -> list[Leaps]:
         is_leap[is_leap] = ~_answer_steps(rows[is_leap], inputs, is_inner)
     rows, shares, leap = rows[is_leap] + 1, is_odd[is_leap].mean(axis=1), leap[is_leap]
     owners = np.searchsorted(edges, rows, "right") - 1
-    from_start = np.linalg.norm((_at(flows, rows) - _at(flows, edges[owners])) / spread, axis=1)
+    from_start = np.linalg.norm((_at(moving, rows) - _at(moving, edges[owners])) / spread, axis=1)
     are_to_start = from_start < 0.1 * np.linalg.norm(leap / spread, axis=1)
     places = zip(itertools.starmap(slice, itertools.pairwise(np.searchsorted(rows, edges))), edges, strict=False)
-    return [Leaps(rows[own] - start, shares[own], are_to_start[own], len(flows)) for own, start in places]
+    return [Leaps(rows[own] - start, shares[own], are_to_start[own], len(moving)) for own, start in places]
 
 
 def _inputs_of(track: Track) -> list[Series]:

@@ -12,13 +12,13 @@ from jaxtyping import Float
 from reverie.datasets.containers.arrays import Rows
 from reverie.datasets.formats.base import is_picture
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
+from reverie.files import Unreadable
 
 Matrix = Float[np.ndarray, "rows columns"]
 
 MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 10_000, 300, 32
 _MOST_SAMPLED_BYTES = 2**27
-_MOST_CHOICES = 16
+_MOST_DISCRETE_VALUES = 16
 _SHIFTS = (-1, 0, 1)
 _ROWS_PER_WEIGHT = 6
 _CLEARLY_LOWER, _ABOUT_EQUAL = 0.6, 1.15
@@ -54,13 +54,15 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
     spread = states.std(axis=0)
     moves = spread > 1e-9 * np.abs(states).max(axis=0)
     action_spread = np.where(np.ptp(actions, axis=0) > 0, actions.std(axis=0), 1)
-    choices = np.unique(actions)
-    is_choice = tracks[0].actions.dtype.kind != "f" and actions.shape[1] == 1 and len(choices) <= _MOST_CHOICES
+    options = np.unique(actions)
+    is_discrete = (
+        tracks[0].actions.dtype.kind != "f" and actions.shape[1] == 1 and len(options) <= _MOST_DISCRETE_VALUES
+    )
     return [
         Series(
             each.track,
             each.states[:, moves] / spread[moves],
-            (each.actions == choices).astype(float) if is_choice else each.actions / action_spread,
+            (each.actions == options).astype(float) if is_discrete else each.actions / action_spread,
             each.disturbances,
         )
         for each in sample
@@ -82,8 +84,8 @@ def linear_fit(inputs: Matrix, targets: Matrix) -> Callable[[Matrix], Matrix]:
     centre, scale = inputs.mean(axis=0), np.maximum(inputs.std(axis=0), 1e-12)
     design = np.column_stack([(inputs - centre) / scale, np.ones(len(inputs))])
     errors = targets - design @ _weights(design, targets)
-    badness = np.square(errors / np.maximum(errors.std(axis=0), 1e-12)).sum(axis=1)
-    kept = badness <= np.quantile(badness, 0.9)
+    scores = np.square(errors / np.maximum(errors.std(axis=0), 1e-12)).sum(axis=1)
+    kept = scores <= np.quantile(scores, 0.9)
     weights = _weights(design[kept], targets[kept])
     gains = weights[:-1] / scale[:, None]
     return lambda others: (gains.T @ others.T).T + (weights[-1] - centre @ gains)

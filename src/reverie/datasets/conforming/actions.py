@@ -14,7 +14,7 @@ from reverie.envs.spaces.nesting import leaves_of
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 
-# Whole numbers are choices, unless they have gaps or span so many values that they must be continuous.
+# Whole numbers are discrete, unless they have gaps or span so many values that they must be continuous.
 _MOST_LOGGED_OPTIONS = 32
 
 
@@ -85,7 +85,7 @@ def side_by_side(names: Sequence[str], columns: Mapping[str, Action]) -> Action:
 def rescale(actions: Action, codec: ActionCodec) -> Action:
     """From a scale of ±1 to the codec's own bounds."""
     low, high = codec.low.reshape(codec.shape), codec.high.reshape(codec.shape)
-    is_as_it_is = codec.has_logged_bounds or codec.is_choice.any() or (np.all(low == -1) and np.all(high == 1))
+    is_as_it_is = codec.has_logged_bounds or codec.is_discrete.any() or (np.all(low == -1) and np.all(high == 1))
     return actions if is_as_it_is else (low + (actions + 1) / 2 * (high - low)).astype(actions.dtype)
 
 
@@ -99,7 +99,7 @@ def ordered_like(stored: ActionCodec, found: ActionCodec) -> ActionCodec:
 
 
 def check_same_order(stored: ActionCodec, found: ActionCodec) -> None:
-    """For weights that are to act in another action space than they learned in."""
+    """For pretrained weights, whose actions must have the same names in the same order."""
     if len(stored.names) > 1 and found.names and places_of(stored.names, found.names) != list(range(len(stored.names))):
         raise ReverieError(
             f"The run's actions are {', '.join(stored.names)}, and these are {', '.join(found.names)}. "

@@ -35,8 +35,8 @@ def _periods_over(stride: int, observations: Sequence[Table], inputs: Sequence[T
         return [0.0] * width
     places = places[:: -(-len(places) // _MOST_ROWS)]
     paths = np.stack([observations[episode][start : start + stride + 1] for episode, start in places])
-    pushes = np.stack([inputs[episode][start : start + stride].mean(axis=0) for episode, start in places])
-    changes, plain = paths[:, -1] - paths[:, 0], np.column_stack([paths[:, 0], pushes])
+    mean_inputs = np.stack([inputs[episode][start : start + stride].mean(axis=0) for episode, start in places])
+    changes, plain = paths[:, -1] - paths[:, 0], np.column_stack([paths[:, 0], mean_inputs])
     plain = np.column_stack([(plain - plain.mean(axis=0)) / (plain.std(axis=0) + 1e-30), np.ones(len(plain))])
 
     def errors(phases: Float[np.ndarray, "rows stride"]) -> Float[np.ndarray, " columns"]:
@@ -53,9 +53,9 @@ def _periods_over(stride: int, observations: Sequence[Table], inputs: Sequence[T
     return [next((turn for turn in _TURNS if repeats_every(column, turn)), 0.0) for column in range(width)]
 
 
-def are_noisy(observations: Sequence[Table], drives: Sequence[Table]) -> bool:
+def are_noisy(observations: Sequence[Table], controls: Sequence[Table]) -> bool:
     """Whether a quadratic in a row's observations and inputs leaves more than a trace of the changes unexplained."""
-    inputs = np.vstack([np.hstack([each[:-1], drive]) for each, drive in zip(observations, drives, strict=True)])
+    inputs = np.vstack([np.hstack([each[:-1], control]) for each, control in zip(observations, controls, strict=True)])
     changes = np.vstack([np.diff(each, axis=0) for each in observations])
     stride = -(-len(inputs) // _MOST_ROWS)
     inputs, changes = inputs[::stride], changes[::stride]

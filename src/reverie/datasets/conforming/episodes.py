@@ -17,7 +17,7 @@ from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import LARGEST_REWARD, EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import BYTES, format_of_space
 from reverie.envs.spaces.observations import (
-    LARGEST_READING,
+    LARGEST_OBSERVATION,
     ObservationCodec,
     check_has_clouds,
     codecs_of_space,
@@ -137,7 +137,7 @@ def action_rows(env_spec: EnvironmentSpec, actions: Any) -> Action:
     if not actions.ndim or (len(actions) and actions[0].size != codec.low.size):
         raise ReverieError(f"The actions have shape {actions.shape}. Give one row of shape {codec.shape} for each.")
     flat = actions.reshape(len(actions), codec.low.size)
-    if np.any(codec.is_choice & (flat != np.clip(np.rint(flat.astype(float)), codec.low, codec.high))):
+    if np.any(codec.is_discrete & (flat != np.clip(np.rint(flat.astype(float)), codec.low, codec.high))):
         raise ReverieError(f"An action is none of the choices. Give {codec.describe()}.")
     return flat.reshape(len(actions), *codec.shape)
 
@@ -184,7 +184,7 @@ def _observation_rows(
     return rows.reshape(len(rows), *codec.shape)
 
 
-def _numbers(subject: str, values: Any, largest: float = LARGEST_READING) -> Shaped[np.ndarray, "..."]:
+def _numbers(subject: str, values: Any, largest: float = LARGEST_OBSERVATION) -> Shaped[np.ndarray, "..."]:
     try:
         values = np.asarray(values)
     except ValueError:

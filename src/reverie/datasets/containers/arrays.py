@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Shaped
 
-from reverie.datasets.unreadable import Unreadable
+from reverie.files import Unreadable
 
 Array = Shaped[np.ndarray, "rows ..."]
 MOST_ROWS = 2**28

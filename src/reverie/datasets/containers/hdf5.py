@@ -14,9 +14,9 @@ import numpy as np
 
 from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.tables.table import check_size
-from reverie.datasets.unreadable import file_errors
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
+from reverie.files import file_errors
 
 MAGIC = b"\x89HDF\r\n\x1a\n"
 _BLOCK_BYTES = 2**19

@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 
 from reverie.datasets.containers.arrays import Array, Arrays, Rows
-from reverie.datasets.unreadable import Unreadable, file_errors
+from reverie.files import Unreadable, file_errors
 
 MAGIC = b"PK\x03\x04"
 MOST_UNPACKED_BYTES = 4 * 2**30

@@ -15,8 +15,8 @@ from reverie.datasets.containers.arrays import Array, Arrays, Named, Rows
 from reverie.datasets.options import with_flag
 from reverie.datasets.scan import Scan
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import some
 
 Opened = TypeVar("Opened")

@@ -18,7 +18,7 @@ from reverie.datasets.containers.arrays import Arrays, Rows
 from reverie.datasets.formats.base import ARRIVING, LEAVING, Format, on_unit_scale, rewards_in, track_of
 from reverie.datasets.scan import ENDINGS, Scan, endings_of, next_of_others
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
+from reverie.files import Unreadable
 
 _STEP_KEYS = ("action", "reward", "discount", "is_first", "is_last", "is_terminal")
 

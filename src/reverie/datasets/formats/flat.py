@@ -21,7 +21,7 @@ from reverie.datasets.formats.base import (
 from reverie.datasets.options import with_flag
 from reverie.datasets.scan import ENDINGS, Scan, endings_of
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable
+from reverie.files import Unreadable
 from reverie.names import some
 
 _D3RLPY_ENDS = "episode_terminals"

@@ -1,5 +1,6 @@
 """LeRobot's data sets, of versions 2 and 3: Parquet files of frames, with videos beside them."""
 
+import contextlib
 import functools
 import io
 import itertools
@@ -17,13 +18,11 @@ from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.formats.base import LEAVING, Format, as_actions, rewards_in, track_of
 from reverie.datasets.sources import is_lerobot
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
-from reverie.json_text import parse_json
+from reverie.files import Unreadable, file_errors, parse_json
 from reverie.names import element_names
 
 _OBSERVATION = "observation."
-Seconds = Float[np.ndarray, " rows"]
 
 
 class LeRobot(Format[Path]):
@@ -123,33 +122,32 @@ def _action_names(keys: list[str], values: list[Array], features: dict[str, Any]
             yield from element_names(key, rows.shape[1])
 
 
-def _frames_of(path: Path, seconds: Seconds, tolerance: float) -> Rows:
-    """A row for each of the rising times."""
-    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
-        stream = container.streams.video[0]
+def _frames_of(path: Path, seconds: Float[np.ndarray, " rows"], tolerance: float) -> Rows:
+    """A video's frame at each of the rising times, decoded when it is needed."""
+    with _open_video(path) as (_, stream):
         shape = (stream.height, stream.width, 3)
-    fetch = functools.partial(_decode, path, seconds, tolerance, shape)
-    return Rows(fetch, 0, len(seconds), shape, np.dtype(np.uint8))
+
+    def decode(start: int, stop: int) -> Array:
+        wanted, frames, count = seconds[start:stop], np.empty((stop - start, *shape), np.uint8), 0
+        with _open_video(path) as (container, stream):
+            stream.thread_type = "AUTO"
+            container.seek(int(wanted[0] / stream.time_base), stream=stream)
+            for frame in container.decode(stream):
+                while count < len(wanted) and abs(frame.time - wanted[count]) <= tolerance:
+                    frames[count], count = frame.to_ndarray(format="rgb24"), count + 1
+                if count == len(wanted):
+                    return frames
+            raise ValueError(f"it has no frame at {wanted[count]:.3f} s")
+
+    return Rows(decode, 0, len(seconds), shape, np.dtype(np.uint8))
 
 
-def _open(path: Path, file: Any) -> Any:
+@contextlib.contextmanager
+def _open_video(path: Path) -> Iterator[tuple[Any, Any]]:
     try:
         import av
     except ImportError:
         raise ReverieError(f"{path} is a video, which needs PyAV. Run: pip install av") from None
     # Left to guess, FFmpeg would also take a playlist, and fetch whatever it names.
-    return av.open(file, format="mp4")
-
-
-def _decode(path: Path, seconds: Seconds, tolerance: float, shape: tuple[int, ...], start: int, stop: int) -> Array:
-    wanted, frames, count = seconds[start:stop], np.empty((stop - start, *shape), np.uint8), 0
-    with file_errors(path), path.open("rb") as file, _open(path, file) as container:
-        stream = container.streams.video[0]
-        stream.thread_type = "AUTO"
-        container.seek(int(wanted[0] / stream.time_base), stream=stream)
-        for frame in container.decode(stream):
-            while count < len(wanted) and abs(frame.time - wanted[count]) <= tolerance:
-                frames[count], count = frame.to_ndarray(format="rgb24"), count + 1
-            if count == len(wanted):
-                return frames
-        raise ValueError(f"it has no frame at {wanted[count]:.3f} s")
+    with file_errors(path), path.open("rb") as file, av.open(file, format="mp4") as container:
+        yield container, container.streams.video[0]

@@ -12,9 +12,9 @@ from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.formats.base import LEAVING, Format, is_picture, rewards_in, track_of
 from reverie.datasets.sources import is_minari
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
+from reverie.files import Unreadable, file_errors
 from reverie.pictures import CENTRED_WHITES
 
 

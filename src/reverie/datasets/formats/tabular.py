@@ -14,13 +14,13 @@ from reverie.datasets.formats.base import LEAVING, Format, convert
 from reverie.datasets.options import Reading, with_flag
 from reverie.datasets.scan import Flags, Scan
 from reverie.datasets.signals.clocks import timed_parts
-from reverie.datasets.signals.episodes import in_order, long_gaps, marked_starts, restarts
-from reverie.datasets.signals.roles import Casting, NoActionsNamed, Roles
+from reverie.datasets.signals.gaps import in_order, long_gaps, restarts
+from reverie.datasets.signals.roles import NoActionsNamed, RoleAssigner, Roles, marked_starts
 from reverie.datasets.signals.sampling import Piece, Sampler
 from reverie.datasets.tables.table import Column, Table
 from reverie.datasets.track import Track, steps_with_actions
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import element_names, fold
 
 Result = TypeVar("Result")
@@ -34,7 +34,7 @@ class Tabular(Format[list[Table]]):
 
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
-        self._casting = Casting(scan)
+        self._role_assigner = RoleAssigner(scan)
         self._new: dict[Path, list[Table]] = {}
         self._joined: dict[Path, list[Table]] = {}
         """The files that hold some of the signals each. They are kept, as any of them may grow."""
@@ -55,7 +55,7 @@ class Tabular(Format[list[Table]]):
         for path, tables in new.items():
             folders[path.parent][path] = tables
         logs = [log for folder, files in folders.items() for log in self._logs(folder, files)]
-        self._casting.study([table for table, _ in logs])
+        self._role_assigner.study([table for table, _ in logs])
         found = [self._attempt(paths, self._new_tracks, table) for table, paths in logs]
         # A workbook's other sheets may hold anything.
         read = (paths for (_, paths), tracks in zip(logs, found, strict=True) if tracks is not None)
@@ -134,7 +134,7 @@ class Tabular(Format[list[Table]]):
 
     def _tracks(self, table: Table) -> Iterator[Track]:
         reading, table = self.scan.reading, in_order(table, self.scan)
-        roles = self._casting.roles_in(table)
+        roles = self._role_assigner.roles_in(table)
         for column in filter(None, (*roles.signals, roles.reward)):
             table.check_cells(column)
             if column.values.ndim > (1 if column is roles.reward else 2) and column not in roles.observations.values():

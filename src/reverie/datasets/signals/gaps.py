@@ -1,12 +1,16 @@
-"""How often a signal is sampled, and where it has gaps."""
+"""A table's timeline: how often a signal is sampled, where it has gaps, and where time goes back."""
 
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Float, Int
 
+from reverie.datasets.options import with_flag
+from reverie.datasets.scan import Scan
 from reverie.datasets.signals.clocks import Times, usual_step
 from reverie.datasets.tables.table import Column, Table
+from reverie.errors import ReverieError
+from reverie.names import some
 
 Steps = Float[np.ndarray, " steps"]
 Gaps = Float[np.ndarray, "gaps 2"]
@@ -16,6 +20,7 @@ LONGEST_FILLED = 5.5
 UNEVEN = 0.25
 """A step counts as uneven when it is this share of the period away from it."""
 _MOST_UNEVEN_SHARE, _ROWS_TO_CATCH_UP, _FEWEST_JITTERY_ROWS, _SAMPLED = 0.1, 4, 20, 100_000
+Starts = Int[np.ndarray, " starts"]
 
 
 def period_of(steps: Steps, latest: float = 0.0) -> float:
@@ -89,3 +94,67 @@ def covered_share(table: Table, column: Column) -> float:
         return float(filled)
     is_short = np.abs(np.diff(own)) <= LONGEST_FILLED * usual_step(own)
     return float(np.diff(np.flatnonzero(column.is_filled))[is_short].sum() + 1) / len(times)
+
+
+def in_order(table: Table, scan: Scan) -> Table:
+    """With a time in every row, and the oldest row first."""
+    if table.clock is None:
+        return table
+    rows = np.flatnonzero(np.isfinite(table.clock.times))
+    if len(rows) < len(table.lines):
+        blank = table.lines[~np.isfinite(table.clock.times)]
+        scan.notes.warn(f"{table} has no time in row {some(blank)}, so that is taken as a missing sample.")
+        table = table.with_rows(rows)
+    assert table.clock
+    times = table.clock.times
+    steps = np.diff(times)
+    if 3 * np.sum(steps == 0) > len(steps) and not scan.reading.episode:
+        for column in (each for each in table.columns if each.kind == "text" and each.is_complete):
+            if np.mean(np.diff(column.values)[steps == 0] != 0) > 0.9:
+                raise ReverieError(
+                    f"{table} has a row for each {column.name!r} at each time. Give each signal a column of its own; "
+                    f"or, for several systems, sort by {column.name!r} and name it with {with_flag('episode')}."
+                )
+    if len(steps) > 1 and np.sum(steps < 0) > 4 * np.sum(steps > 0):
+        scan.notes.remark("The newest row comes first, so the table is read from the bottom.")
+        return in_order(table.with_rows(slice(None, None, -1)), scan)
+    if np.any(steps < 0) and not scan.reading.episode and not _are_restarts(times, np.flatnonzero(steps < 0) + 1):
+        order = np.argsort(times, kind="stable")
+        if np.all(np.diff(times[order]) > 0) and is_regular(np.diff(times[order])):
+            scan.notes.warn(f"{table}: time goes back at row {some(table.lines[1:][steps < 0])}, so it was sorted.")
+            return table.with_rows(order)
+    return table
+
+
+def restarts(table: Table, spans: list[slice], scan: Scan) -> Starts:
+    """Rows at which time goes back within an episode."""
+    if table.clock is None:
+        return np.zeros(0, int)
+    times = table.clock.times
+    rows = np.setdiff1d(np.flatnonzero(np.diff(times) < 0) + 1, [span.start for span in spans])
+    if not len(rows):
+        return rows
+    if not _are_restarts(times, rows):
+        raise ReverieError(
+            f"{table}: time goes back at row {some(table.lines[rows])}. Put the rows in order; or, if episodes start "
+            f"there, give {with_flag('episode')} or {with_flag('episode_length')}."
+        )
+    scan.notes.warn(f"{table}: time starts again at row {some(table.lines[rows])}, so a new episode starts there.")
+    return rows
+
+
+def long_gaps(table: Table, scan: Scan) -> Starts:
+    """The rows that follow a gap too long to fill."""
+    if table.clock is None:
+        return np.zeros(0, int)
+    rows = np.flatnonzero(np.diff(table.clock.times) > 2 * LONGEST_FILLED * usual_step(table.clock.times)) + 1
+    if len(rows):
+        scan.notes.warn(f"{table} has a long gap before row {some(table.lines[rows])}, so a new episode starts there.")
+    return rows
+
+
+def _are_restarts(times: Times, rows: Starts) -> bool:
+    """Time goes back to where it began, or now and then by more than a stray row would."""
+    step = usual_step(times)
+    is_far = (times[rows - 1] - times[rows] > LONGEST_FILLED * step) & (4 * len(rows) < len(times))
+    return bool(np.all(is_far | (np.abs(times[rows] - times[0]) < 0.01 * step)))

@@ -1,4 +1,4 @@
-"""Which of a table's columns are actions, observations, and so on."""
+"""Which of a table's columns are actions, observations and so on, and where they mark new episodes."""
 
 import re
 from collections import Counter
@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import ENDINGS, Scan, next_of_others
-from reverie.datasets.signals.gaps import covered_share
+from reverie.datasets.scan import ENDINGS, Flags, Scan, endings_of, next_of_others
+from reverie.datasets.signals.gaps import Starts, covered_share
 from reverie.datasets.tables.table import Column, Table
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import fold, some
 
 _EPISODE = re.compile(r"(episode|trial|run|trajectory)( id| index| number)?")
@@ -46,7 +46,7 @@ class Roles:
         return [*self.actions.values(), *self.observations.values(), *self.disturbances.values()]
 
 
-class Casting:
+class RoleAssigner:
     """Gives the columns of all tables their roles, so that a column is observed in every file or in none."""
 
     def __init__(self, scan: Scan) -> None:
@@ -96,6 +96,40 @@ class Casting:
                 spelling = self._spellings.setdefault(name, column.name) if counts[name] == 1 else column.name
                 found[spelling] = table.column(column.name)
         return found
+
+
+def marked_starts(table: Table, roles: Roles, scan: Scan) -> tuple[Starts, Flags]:
+    """The rows at which end flags or a new label start an episode, and the rows whose step is terminal."""
+    ends, terminal = endings_of({name: each.values == 1 for name, each in roles.endings.items()}, len(table.lines))
+    if roles.episode:
+        return _label_changes(table, roles.episode), terminal
+    if ends.any():
+        scan.notes.remark(f"Episodes end where {some(repr(each.name) for each in roles.endings.values())} is true.")
+    # A row with no action after a last step holds that step's outcome, and so belongs to its episode.
+    is_outcome = np.pad(ends[:-1], (1, 0)) & ~next(iter(roles.actions.values())).is_filled
+    starts = np.flatnonzero((ends | is_outcome)[:-1] & ~is_outcome[1:]) + 1
+    if roles.label and not scan.reading.episode_length:
+        changes = np.setdiff1d(_label_changes(table, roles.label), starts)
+        if len(changes):
+            scan.notes.remark(f"An episode starts wherever the column {roles.label.name!r} changes.")
+        starts = np.union1d(starts, changes)
+    return starts, terminal
+
+
+def _label_changes(table: Table, column: Column) -> Starts:
+    if column.kind != "text":
+        table.check_cells(column, "a label like those around it")
+    labels, labelled = column.values, np.flatnonzero(column.is_filled)
+    changes = labelled[1:][labels[labelled[1:]] != labels[labelled[:-1]]]
+    # A spreadsheet may label only each episode's first row. Any other blank could belong to either side.
+    if len(labelled) < len(labels) and (not column.is_filled[0] or len(changes) < len(labelled) - 1):
+        raise table.bad_cell(int(column.is_filled.argmin()), column, "its episode's label")
+    if len(changes) + 1 > len(np.unique(labels[labelled])) and 2 * len(changes) >= len(labels):
+        raise ReverieError(
+            f"{table}: rows of different episodes alternate in the column {column.name!r}. "
+            "Sort the table by episode, and then by time."
+        )
+    return changes
 
 
 def _usable_share(table: Table, column: Column) -> float:

@@ -12,9 +12,8 @@ from reverie.core import Episode
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
-from reverie.files import write_atomically
+from reverie.files import Unreadable, file_errors, write_atomically
 
 FORMAT_VERSION = 1
 

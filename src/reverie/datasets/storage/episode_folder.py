@@ -18,10 +18,9 @@ import filelock
 from reverie.core import Episode
 from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.storage.episode_file import episodes_in, tracks_in, write_episode
-from reverie.datasets.unreadable import Unreadable
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.files import cannot_write, move, remove, remove_partial_files
+from reverie.files import Unreadable, cannot_write, move, remove, remove_partial_files
 from reverie.messages import read_message, write_message
 
 _SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000

@@ -20,7 +20,7 @@ from reverie.datasets.options import Reading
 from reverie.datasets.tables.cells import column_of
 from reverie.datasets.tables.table import Column, Table, check_size
 from reverie.datasets.tables.text import table_in
-from reverie.datasets.unreadable import Unreadable, file_errors
+from reverie.files import Unreadable, file_errors
 from reverie.quiet import ignoring_warnings
 
 

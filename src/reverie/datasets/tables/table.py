@@ -11,8 +11,8 @@ from jaxtyping import Bool, Float, Int
 
 from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import with_flag
-from reverie.datasets.unreadable import Unreadable
 from reverie.errors import ReverieError
+from reverie.files import Unreadable
 from reverie.names import fold, some
 
 MOST_BYTES, MOST_COLUMNS = 2**31, 20_000

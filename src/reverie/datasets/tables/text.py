@@ -19,8 +19,8 @@ from reverie.datasets.options import Reading, with_flag
 from reverie.datasets.signals.clocks import UNITS
 from reverie.datasets.tables.cells import BLANKS, TIME, column_of, decimal_mark
 from reverie.datasets.tables.table import Table, check_size
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.errors import ReverieError
+from reverie.files import Unreadable, file_errors
 from reverie.names import fold
 from reverie.quiet import ignoring_warnings
 

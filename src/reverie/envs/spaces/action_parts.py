@@ -26,7 +26,7 @@ class Part:
     dtype: str
     low: tuple[float, ...]
     high: tuple[float, ...]
-    is_choice: bool = False
+    is_discrete: bool = False
     """Each element is one of the whole numbers from low to high, in no order."""
 
     @staticmethod
@@ -34,14 +34,17 @@ class Part:
         path, shape, low, high = (tuple(stored[key]) for key in ("path", "shape", "low", "high"))
         return Part(path, shape, stored["dtype"], low, high, stored["is_choice"])
 
+    def to_json(self) -> dict[str, Any]:
+        return {"is_choice" if name == "is_discrete" else name: value for name, value in vars(self).items()}
+
     def member(self, values: Action) -> Any:
         array = values.astype(self.dtype).reshape(self.shape)
-        return array[()] if self.is_choice else array
+        return array[()] if self.is_discrete else array
 
     def describe(self) -> str:
-        form = "{{{:g}..{:g}}}" if self.is_choice else "[{:g}, {:g}]"
+        form = "{{{:g}..{:g}}}" if self.is_discrete else "[{:g}, {:g}]"
         ranges = [form.format(low, high) for low, high in zip(self.low, self.high, strict=True)]
-        count = f"{len(ranges)} choice{'s' * (len(ranges) > 1)}" if self.is_choice else len(ranges)
+        count = f"{len(ranges)} choice{'s' * (len(ranges) > 1)}" if self.is_discrete else len(ranges)
         name = f"{join_keys(self.path)}: " if self.path else ""
         return f"{name}{count} in {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}"
 
@@ -60,18 +63,18 @@ def parts_of(space: spaces.Space[Any], path: Keys = ()) -> Iterator[Part]:
         for index, part in enumerate(space.spaces):
             yield from parts_of(part, (*path, index))
     elif isinstance(space, spaces.Discrete):
-        yield _part(space, path, space.start, space.start + space.n - 1, is_choice=True)
+        yield _part(space, path, space.start, space.start + space.n - 1, is_discrete=True)
     elif isinstance(space, spaces.MultiDiscrete):
-        yield _part(space, path, space.start, space.start.astype(int) + space.nvec - 1, is_choice=True)
+        yield _part(space, path, space.start, space.start.astype(int) + space.nvec - 1, is_discrete=True)
     elif isinstance(space, spaces.MultiBinary):
-        yield _part(space, path, np.zeros(space.shape), np.ones(space.shape), is_choice=True)
+        yield _part(space, path, np.zeros(space.shape), np.ones(space.shape), is_discrete=True)
     elif not isinstance(space, spaces.Box):
         raise ReverieError(
             f"Reverie cannot act in the {type(space).__name__} space{place}. Wrap the environment so that its "
-            "actions are numbers or choices."
+            "actions are continuous or discrete."
         )
     elif np.all(np.abs([space.low, space.high], dtype=float) <= LARGEST_BOUND):
-        yield _part(space, path, space.low, space.high, is_choice=False)
+        yield _part(space, path, space.low, space.high, is_discrete=False)
     else:
         raise ReverieError(
             f"The action space {space}{place} needs bounds within ±{LARGEST_BOUND:g}. "
@@ -79,7 +82,7 @@ def parts_of(space: spaces.Space[Any], path: Keys = ()) -> Iterator[Part]:
         )
 
 
-def _part(space: spaces.Space[Any], path: Keys, low: Any, high: Any, *, is_choice: bool) -> Part:
+def _part(space: spaces.Space[Any], path: Keys, low: Any, high: Any, *, is_discrete: bool) -> Part:
     shape = tuple(int(size) for size in space.shape or ())
     low, high = (tuple(np.asarray(each, float).reshape(math.prod(shape)).tolist()) for each in (low, high))
-    return Part(path, shape, str(space.dtype), low, high, is_choice)
+    return Part(path, shape, str(space.dtype), low, high, is_discrete)

@@ -1,13 +1,13 @@
 """Between an environment's actions and an agent's.
 
-An action has three forms. The agent's is a vector: numbers in [-1, 1], then one one-hot group for each choice.
+An action has three forms. The agent's is a vector: numbers in [-1, 1], then a one-hot group per discrete action.
 Episodes hold one array in the environment's units. The environment gets a member of its own space.
 """
 
 import itertools
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Any
 
@@ -33,7 +33,7 @@ class ActionCodec:
     max_change: tuple[float, ...] | None = None
     """For each continuous value, the most that it may move in one decision."""
     receiver: "ActionCodec | None" = None
-    """The environment's own, where the parts were measured elsewhere. It is sent the nearest that it accepts."""
+    """The environment's own codec, if `parts` came from elsewhere. It is sent the nearest action that it accepts."""
     rest_action: tuple[float, ...] | None = field(default=None, compare=False)
     """A setting that may change between calls, so it is not stored with the rest."""
     logged_names: tuple[str, ...] = ()
@@ -42,7 +42,7 @@ class ActionCodec:
     is_relative: bool = False
     """Logs gave its bounds as ±1, which stand for those of whatever it drives."""
     has_logged_bounds: bool = field(default=False, compare=False)
-    """They are only the range that logs showed."""
+    """The bounds are only the range that the logs showed."""
 
     @staticmethod
     def of_space(space: spaces.Space[Any], max_change: tuple[float, ...] | None = None) -> "ActionCodec":
@@ -53,20 +53,20 @@ class ActionCodec:
         if (options := sum(free.controls.choices)) > MOST_OPTIONS:
             raise ReverieError(
                 f"The action space has {options:,} options, and the limit is {MOST_OPTIONS:,}. "
-                "Split it into a MultiDiscrete, or make it a Box if the options are amounts."
+                "Split it into a MultiDiscrete, or make it a Box if the actions are continuous."
             )
         if max_change is None:
             return free
         count = free.controls.continuous
         if not count:
-            raise ReverieError("max_action_change has no effect, as every action is a choice. Leave it out.")
+            raise ReverieError("max_action_change has no effect, as every action is discrete. Leave it out.")
         if len(max_change) not in (1, count):
             raise ReverieError(
                 f"max_action_change has {len(max_change)} numbers for {count} continuous actions. "
                 "Give one for all, or one for each."
             )
         max_change = tuple(max_change) * (count // len(max_change))
-        if np.any(free._is_whole[~free.is_choice] & (np.array(max_change) < 1)):
+        if np.any(free._is_whole[~free.is_discrete] & (np.array(max_change) < 1)):
             raise ReverieError(
                 "max_action_change is below 1 for actions in whole numbers, which could never move. Raise it."
             )
@@ -112,8 +112,8 @@ class ActionCodec:
         return np.array([value for part in self.parts for value in part.high], float)
 
     @cached_property
-    def is_choice(self) -> Bool[np.ndarray, " values"]:
-        return np.array([part.is_choice for part in self.parts for _ in part.low], bool)
+    def is_discrete(self) -> Bool[np.ndarray, " values"]:
+        return np.array([part.is_discrete for part in self.parts for _ in part.low], bool)
 
     @cached_property
     def rest(self) -> Values:
@@ -122,8 +122,8 @@ class ActionCodec:
 
     @cached_property
     def controls(self) -> Controls:
-        continuous = ~self.is_choice
-        choices = tuple(int(count) for count in (self.high - self.low + 1)[self.is_choice])
+        continuous = ~self.is_discrete
+        choices = tuple(int(count) for count in (self.high - self.low + 1)[self.is_discrete])
         if self.max_change is None:
             return Controls(int(continuous.sum()), choices, switches=self.switches)
         change, rest = self.max_change / self._half_range[continuous], self._to_unit(self.rest)[continuous]
@@ -150,7 +150,7 @@ class ActionCodec:
         return self._limit_rate(values, previous)
 
     def towards(self, wanted: Action, previous: Action | None) -> Action:
-        """As far from the previous action to the wanted one as a decision may go."""
+        """One decision's move from the previous action towards the wanted one, within the rate limit."""
         return self._limit_rate(wanted.reshape(1, -1).astype(float), [previous])[0]
 
     def action_of(self, member: Any) -> Action:
@@ -165,7 +165,9 @@ class ActionCodec:
             values = np.array(flat, float).reshape(self.low.shape)
         except (LookupError, TypeError, ValueError):
             values = np.full(self.low.shape, np.nan)
-        if not np.all(np.abs(values) <= _LARGEST_APPLIED) or np.any(self.is_choice & (self._nearest(values) != values)):
+        if not np.all(np.abs(values) <= _LARGEST_APPLIED) or np.any(
+            self.is_discrete & (self._nearest(values) != values)
+        ):
             raise ReverieError(f"applied is {member!r}, which is no action. Give {self.describe()}.")
         return values.reshape(self.shape)
 
@@ -179,7 +181,7 @@ class ActionCodec:
         return nest({part.path: part.member(values) for part, values in pieces})
 
     def to_agent(self, actions: Shaped[np.ndarray, "rows ..."]) -> Float[np.ndarray, "rows action"]:
-        flat, chosen = actions.reshape(len(actions), len(self.low)), self.is_choice
+        flat, chosen = actions.reshape(len(actions), len(self.low)), self.is_discrete
         picks = zip((flat - self.low)[:, chosen].T, self.controls.choices, strict=True)
         one_hots = [pick[:, None] == np.arange(count) for pick, count in picks]
         return np.hstack([self._to_unit(flat)[:, ~chosen], *one_hots]).astype(np.float32)
@@ -187,9 +189,9 @@ class ActionCodec:
     def from_agent(self, decisions: Float[np.ndarray, "rows action"]) -> Float[np.ndarray, "rows ..."]:
         """In the environment's units, but neither rounded nor limited."""
         controls, values = self.controls, np.tile(self.low, (len(decisions), 1))
-        spans = (self.high - self.low)[~self.is_choice]
-        values[:, ~self.is_choice] += (decisions[:, : controls.continuous].astype(float) + 1) / 2 * spans
-        for column, group in zip(np.flatnonzero(self.is_choice), controls.groups, strict=True):
+        spans = (self.high - self.low)[~self.is_discrete]
+        values[:, ~self.is_discrete] += (decisions[:, : controls.continuous].astype(float) + 1) / 2 * spans
+        for column, group in zip(np.flatnonzero(self.is_discrete), controls.groups, strict=True):
             values[:, column] += np.argmax(decisions[:, group], axis=1)
         return values.reshape(len(decisions), *self.shape)
 
@@ -205,13 +207,13 @@ class ActionCodec:
 
     def hint_for(self, found: "ActionCodec") -> str:
         """For an agent that learned with this one and cannot drive the other, where logs are the likely cause."""
-        if self.low.shape != found.low.shape or np.array_equal(self.is_choice, found.is_choice):
+        if self.low.shape != found.low.shape or np.array_equal(self.is_discrete, found.is_discrete):
             return ""
-        if self.is_choice.any():
-            return " To fit whole numbers in logs as amounts, give action_bounds."
-        if not found.is_choice.all():
-            return " A table's actions are fitted as amounts. Skip the fit, and give train the logs as data."
-        return " A table's actions are fitted as amounts. To fit them as choices, give discrete (--discrete)."
+        if self.is_discrete.any():
+            return " To fit whole numbers in logs as continuous actions, give action_bounds."
+        if not found.is_discrete.all():
+            return " A table's actions are fitted as continuous. Skip the fit, and give train the logs as data."
+        return " A table's actions are fitted as continuous. To fit them as discrete, give discrete (--discrete)."
 
     def to_json(self) -> dict[str, Any]:
         receiver = {"receiver": self.receiver.to_json()} if self.receiver else {}
@@ -221,7 +223,7 @@ class ActionCodec:
             "is_relative": self.is_relative,
             "has_logged_bounds": self.has_logged_bounds,
         }
-        return {"parts": list(map(asdict, self.parts)), "max_change": self.max_change} | logged | receiver
+        return {"parts": [part.to_json() for part in self.parts], "max_change": self.max_change} | logged | receiver
 
     @staticmethod
     def from_json(stored: Mapping[str, Any]) -> "ActionCodec":
@@ -238,7 +240,7 @@ class ActionCodec:
 
     def _describe_value(self, place: int) -> str:
         continuous = "{:g} or {:g}" if place in self.switches else "[{:g}, {:g}]"
-        form = "{{{:g}..{:g}}}" if self.is_choice[place] else continuous
+        form = "{{{:g}..{:g}}}" if self.is_discrete[place] else continuous
         return f"{self.names[place] + ': ' if self.names else ''}{form.format(self.low[place], self.high[place])}"
 
     def _snap_switches(self, values: Float[np.ndarray, "*rows values"]) -> Float[np.ndarray, "*rows values"]:
@@ -252,7 +254,7 @@ class ActionCodec:
         reach = np.full(len(self.low), np.inf)
         if self.max_change:
             last = np.array([self.rest if each is None else each.ravel() for each in previous], float)
-            reach[~self.is_choice] = self.max_change
+            reach[~self.is_discrete] = self.max_change
             reach[list(self.switches)] = np.inf
         pieces = zip(self.parts, *map(self._split, (values, last, reach)), strict=True)
         cast = [_within_reach(np.dtype(part.dtype), *arrays) for part, *arrays in pieces]

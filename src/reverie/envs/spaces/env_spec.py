@@ -36,7 +36,7 @@ _NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inn
 _MISSING_IN_FORMAT_1 = {"texts": (), "counts_repeats": False, "knows_repeat": True, "packs_vectors": False}
 
 
-class Arrival(NamedTuple):
+class Timestep(NamedTuple):
     """What one environment gave, before it becomes an agent's `Step`. With no action, it starts an episode."""
 
     observation: Recorded
@@ -189,9 +189,9 @@ class EnvironmentSpec:
         is_tighter = (self.episode_steps or math.inf) <= (stored.episode_steps or math.inf)
         return replace(self, dt=dt, episode_steps=stored.episode_steps if is_tighter else self.episode_steps)
 
-    def steps_for(self, arrivals: Sequence[Arrival]) -> Step:
+    def steps_for(self, timesteps: Sequence[Timestep]) -> Step:
         """One row for each. Converting many at once costs about as much as one."""
-        observations, actions, rewards, keeps_belief, is_terminal = zip(*arrivals, strict=True)
+        observations, actions, rewards, keeps_belief, is_terminal = zip(*timesteps, strict=True)
         is_first = np.array([each is None for each in actions])
         rest = self.action_codec.rest.reshape(self.action_codec.shape)
         taken = self.action_codec.to_agent(np.array([rest if each is None else each for each in actions]))
@@ -202,13 +202,13 @@ class EnvironmentSpec:
             reward=np.array(rewards, np.float32),
             is_first=is_first,
             is_terminal=np.array(is_terminal, bool),
-            is_observed=np.ones(len(arrivals), bool),
+            is_observed=np.ones(len(timesteps), bool),
         )
         step = self.spec.with_turns(step)
         return step.in_trial(starts=~np.array(keeps_belief)) if self.tasks else step
 
     def steps_of(self, episode: Episode) -> Step:
-        """An episode as its T + 1 arrivals."""
+        """An episode as its T + 1 timesteps."""
         rows = np.arange(len(episode) + 1)
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards
         no_action = np.zeros((1, self.action_codec.controls.size), np.float32)

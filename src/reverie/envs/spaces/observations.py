@@ -20,7 +20,7 @@ from reverie.pictures import DEEP_WHITES, height_axis_of
 from reverie.settings import EnvSettings
 
 MOST_NUMBERS = 100_000
-LARGEST_READING = 1e15  # Sums of its square still fit in float32.
+LARGEST_OBSERVATION = 1e15  # Sums of its square still fit in float32.
 
 
 @dataclass(frozen=True)
@@ -80,9 +80,9 @@ class ObservationCodec:
                     f"Cloud {self.name!r} has shape {values.shape}. Give rows of {self.shape[1]} values."
                 )
             values = self.cloud.with_count(values.reshape(-1, self.shape[1]), self.shape[0])
-        if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST_READING:
+        if values.dtype.kind == "f" and not float(np.abs(values).max(initial=0)) <= LARGEST_OBSERVATION:
             raise ReverieError(
-                f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_READING:g}. "
+                f"Observation {self.name!r} holds NaN, infinity or a number beyond {LARGEST_OBSERVATION:g}. "
                 "Give ordinary numbers."
             )
         if self.picture:

@@ -103,16 +103,16 @@ def _repeats(wrapper: Any) -> int:
         except (OSError, TypeError, SyntaxError):
             has_loop = "range" in getattr(getattr(function, "__code__", None), "co_names", ())
             return _repeats_by_name(wrapper) if has_loop else repeats
-        if (turns := _turns(definition, function, wrapper)) is None:
+        if (iterations := _iterations(definition, function, wrapper)) is None:
             return _repeats_by_name(wrapper)
-        repeats *= turns
+        repeats *= iterations
         if "super().step" not in _calls(definition):
             break
     return repeats
 
 
-def _turns(definition: Any, function: Any, wrapper: Any) -> int | None:
-    """Of a loop that every call runs through. None where its source does not give its length."""
+def _iterations(definition: Any, function: Any, wrapper: Any) -> int | None:
+    """The iterations of a loop that every call runs through. None where its source does not give them."""
     statements = [each for each in getattr(definition, "body", ()) if _steps(each) and not isinstance(each, ast.If)]
     loops = [loop for each in statements if (loop := _loop_in(each))]
     if len(loops) != 1 or _leaves_at_once(loops[0]):
@@ -122,10 +122,10 @@ def _turns(definition: Any, function: Any, wrapper: Any) -> int | None:
         return None
     names = function.__globals__ | dict(inspect.getclosurevars(function).nonlocals) | {"self": wrapper}
     try:
-        turns = eval(ast.unparse(loop.iter), names) if "range" in _calls(loop.iter) else None
+        iterations = eval(ast.unparse(loop.iter), names) if "range" in _calls(loop.iter) else None
     except (NameError, AttributeError, LookupError, TypeError, ValueError):
         return None
-    return max(1, len(turns) + len(statements) - 1) if isinstance(turns, range) else None
+    return max(1, len(iterations) + len(statements) - 1) if isinstance(iterations, range) else None
 
 
 def _loop_in(statement: ast.stmt) -> ast.For | ast.While | ast.comprehension | None:

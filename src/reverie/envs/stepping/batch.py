@@ -11,15 +11,18 @@ from gymnasium.vector import AutoresetMode
 from jaxtyping import Bool, Float
 
 from reverie.core import Episode, Step
-from reverie.envs.global_randomness import GlobalRandomness
+from reverie.envs.borrowing import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, try_to_render
-from reverie.envs.spaces.env_spec import Arrival, EnvironmentSpec
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep
 from reverie.envs.spaces.results import environment_errors
 from reverie.envs.stepping.recorder import Played, Recorder, TrialRecorder, Trials
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
 from reverie.stopwatch import Stopwatch
+
+Seeds = list[list[int]]
+"""For each environment, the seeds of its first resets."""
 
 
 class EnvBatch(abc.ABC):
@@ -38,7 +41,7 @@ class EnvBatch(abc.ABC):
 
     @property
     def running(self) -> list[Recorder]:
-        return [recorder for recorder in self.recorders if recorder.arrival is not None]
+        return [recorder for recorder in self.recorders if recorder.timestep is not None]
 
     @property
     def deciding(self) -> list[int]:
@@ -47,9 +50,9 @@ class EnvBatch(abc.ABC):
     @property
     def idle(self) -> list[int]:
         """The rows that can begin an episode."""
-        return [row for row, recorder in enumerate(self.recorders) if recorder.arrival is None]
+        return [row for row, recorder in enumerate(self.recorders) if recorder.timestep is None]
 
-    def arrivals(self) -> Step:
+    def timesteps(self) -> Step:
         """Always `width` rows, so that acting is compiled once. Those that take no decision are blank."""
         waiting = self._waiting()
         steps = self._env_spec.steps_for(list(waiting.values())) if waiting else None
@@ -70,7 +73,7 @@ class EnvBatch(abc.ABC):
         """Each episode is handed over as it ends, so that an error in another environment cannot lose it."""
 
     def rest(self) -> None:  # noqa: B027
-        """Whatever is in flight will not go on."""
+        """Bring real plants to a safe state, as the running episodes will not go on."""
 
     def cut(self) -> Iterator[Episode]:
         """End the episodes in flight where they are."""
@@ -82,8 +85,10 @@ class EnvBatch(abc.ABC):
         """Before anything begins. From then on, a row is busy for a whole trial."""
         self.recorders = [TrialRecorder(self._env_spec, trials) for _ in self.recorders]
 
-    def _waiting(self) -> dict[int, Arrival]:
-        return {row: each.arrival for row, each in enumerate(self.recorders) if each.arrival and not self.holding[row]}
+    def _waiting(self) -> dict[int, Timestep]:
+        return {
+            row: each.timestep for row, each in enumerate(self.recorders) if each.timestep and not self.holding[row]
+        }
 
     def _orders_for(self, decisions: Float[np.ndarray, "width action"]) -> dict[int, Order]:
         waiting = self._waiting()
@@ -101,14 +106,8 @@ class IndependentBatch(EnvBatch):
     """Each environment can be stepped or reset without the others."""
 
     def __init__(
-        self,
-        simulators: Sequence[Simulator],
-        seeds: Sequence[Sequence[int]],
-        env_spec: EnvironmentSpec,
-        width: int,
-        stopwatch: Stopwatch,
+        self, simulators: list[Simulator], seeds: Seeds, env_spec: EnvironmentSpec, width: int, stopwatch: Stopwatch
     ) -> None:
-        """`seeds` are those of each environment's first resets."""
         super().__init__(len(simulators), env_spec, width, stopwatch)
         self._simulators, self._seeds = simulators, [iter(each) for each in seeds]
 
@@ -156,6 +155,12 @@ class IndependentBatch(EnvBatch):
 
 
 class VectorBatch(EnvBatch):
+    """The copies of a vector environment cannot wait for each other.
+
+    One that starts an episode during the others' action repeat therefore decides at other times than they do, and one
+    that has no episode to play is stepped with the rest action.
+    """
+
     def __init__(self, vector: Vector, seed: int, env_spec: EnvironmentSpec, stopwatch: Stopwatch) -> None:
         check_can_be_recorded(vector, env_spec.from_pixels)
         super().__init__(vector.size, env_spec, vector.size, stopwatch)
@@ -163,7 +168,7 @@ class VectorBatch(EnvBatch):
         self._unused_seed: int | None = seed
         self._randomness = GlobalRandomness()
         self._randomness.seed(seed)
-        self._in_hand: dict[int, tuple[Order, Outcome]] = {}
+        self._pending: dict[int, tuple[Order, Outcome]] = {}
 
     @property
     def idle(self) -> list[int]:
@@ -182,14 +187,14 @@ class VectorBatch(EnvBatch):
             elif unready:
                 vector.reset_rows(unready)
         self._unused_seed = None
-        self._in_hand |= {row: (self.recorders[row].order_to_reset(None), Outcome()) for row in rows}
+        self._pending |= {row: (self.recorders[row].order_to_reset(None), Outcome()) for row in rows}
         list(self._complete({row: vector.starts[row] for row in rows}))
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
         for row, order in self._orders_for(actions).items():
-            self._in_hand[row] = order, Outcome()
+            self._pending[row] = order, Outcome()
             self.holding[row] = True
-        while self._in_hand:
+        while self._pending:
             arrived = self._step()
             yield from self._complete(arrived)
             # A copy that has just reset must be offered an episode before it is stepped again.
@@ -199,14 +204,14 @@ class VectorBatch(EnvBatch):
     def _step(self) -> dict[int, Any]:
         """The observations of the rows whose order this step completes."""
         action_codec = self._env_spec.action_codec
-        held = {row: order.action for row, (order, _) in self._in_hand.items() if order.action is not None}
+        held = {row: order.action for row, (order, _) in self._pending.items() if order.action is not None}
         members = [action_codec.member(held.get(row, action_codec.rest)) for row in range(self._vector.size)]
         with self._stopwatch.timing("simulation"), self._randomness:
             results = self._vector.step_all(members)
         self.phase = (self.phase + 1) % self._env_spec.action_repeat
-        for row, (order, outcome) in self._in_hand.items():
+        for row, (order, outcome) in self._pending.items():
             outcome.add(results[row], order)
-        return {row: results[row].observation for row, (order, done) in self._in_hand.items() if done.completes(order)}
+        return {row: results[row].observation for row, (order, done) in self._pending.items() if done.completes(order)}
 
     def _complete(self, observations: Mapping[int, Any]) -> Iterator[Episode]:
         from_pixels = self._env_spec.from_pixels
@@ -215,7 +220,7 @@ class VectorBatch(EnvBatch):
                 frames = self._vector.frames()
             observations = {row: frames[row] for row in observations}
         for row in sorted(observations):
-            order, outcome = self._in_hand.pop(row)
+            order, outcome = self._pending.pop(row)
             self.holding[row] = False
             outcome.observation = self._env_spec.record(observations[row])
             if order.film:

@@ -10,7 +10,7 @@ from jaxtyping import Float
 from reverie.core import LEGAL_MOVES, PLAYER, Episode
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, EnvironmentSpec, Recorded
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec, Recorded, Timestep
 from reverie.envs.stepping.simulator import Order, Outcome
 from reverie.errors import ReverieError
 from reverie.settings import TrialSettings
@@ -26,15 +26,15 @@ class Recorder:
     """Turns decisions into orders for a simulator, and their outcomes into rows."""
 
     def __init__(self, env_spec: EnvironmentSpec) -> None:
-        self.arrival: Arrival | None = None
+        self.timestep: Timestep | None = None
         """What the agent must answer; None between episodes."""
-        self.trail: list[Arrival] | None = None
-        """Where it is a list, every arrival joins it, each episode's last too."""
+        self.trail: list[Timestep] | None = None
+        """If it is a list, every timestep is appended, including each episode's last."""
         self.limit = env_spec.episode_steps or FALLBACK_EPISODE_STEPS
         self.camera: Camera | None = None
         self.reads_info = False
         self.pieces_end = 0
-        """The decisions of this episode that have gone ahead of it into replay."""
+        """How many decisions of the running episode have already gone into replay."""
         self._steps = 0
         self._infos: list[dict[str, float]] = []
         self._env_spec = env_spec
@@ -77,24 +77,24 @@ class Recorder:
         ended = outcome.terminated or outcome.truncated or self._steps >= self.limit
         if self.camera:
             self.camera.take(outcome.frame, is_last=ended)
-        arrival = Arrival(outcome.observation, order.action, outcome.reward, is_terminal=outcome.terminated)
+        timestep = Timestep(outcome.observation, order.action, outcome.reward, is_terminal=outcome.terminated)
         if self.trail is not None:
-            self.trail.append(arrival)
-        self.arrival = None if ended else arrival
+            self.trail.append(timestep)
+        self.timestep = None if ended else timestep
         return [Played(self._episode(outcome.terminated), self._infos)] if ended else []
 
     def piece(self, decisions: int) -> Episode:
-        """The next so many decisions of the episode in flight."""
+        """The next `decisions` steps of the running episode."""
         start, self.pieces_end = self.pieces_end, self.pieces_end + decisions
         return self._episode(False, start, self.pieces_end)
 
     def unfinished(self) -> list[Episode]:
         """All that is in flight, as it would be stored if the run stopped now."""
-        return [replace(self._episode(False), is_partial=True)] if self.arrival and self._actions else []
+        return [replace(self._episode(False), is_partial=True)] if self.timestep and self._actions else []
 
     def cut(self) -> list[Episode]:
         """End the episode here."""
-        episodes, self.arrival = self.unfinished(), None
+        episodes, self.timestep = self.unfinished(), None
         return episodes
 
     @property
@@ -177,10 +177,10 @@ class TrialRecorder(Recorder):
                 )
             self._ended.append(Played(self._in_trial(episode), infos))
         if len(self._ended) == self._trials.settings.episodes_per_trial:
-            ended, self._ended, self.arrival = self._ended, [], None
+            ended, self._ended, self.timestep = self._ended, [], None
             return ended
         if just_ended or (order.action is None and self._ended):
-            self.arrival = Arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
+            self.timestep = Timestep(outcome.observation, order.action, outcome.reward, keeps_belief=True)
         return []
 
     def unfinished(self) -> list[Episode]:

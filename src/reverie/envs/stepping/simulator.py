@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.adapter import Env
-from reverie.envs.global_randomness import GlobalRandomness
+from reverie.envs.borrowing import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
 from reverie.envs.spaces.actions import Action, ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded, checked_reward
@@ -20,7 +20,7 @@ from reverie.errors import ReverieError
 
 @dataclass(frozen=True)
 class Order:
-    """Hold an action for up to so many steps. With no action, reset."""
+    """Repeat an action for up to `steps` steps. With no action, reset."""
 
     action: Action | None = None
     steps: int = 0
@@ -62,7 +62,7 @@ class Outcome:
 
 
 class Simulator(abc.ABC):
-    """Sending and receiving are apart, so that several can work at once."""
+    """Sending and receiving are separate calls, so that several can work at once."""
 
     @abc.abstractmethod
     def send(self, order: Order) -> None: ...
@@ -120,7 +120,10 @@ class LocalSimulator(Simulator):
 
 
 class Hardware(LocalSimulator):
-    """With a rate limit or a rest action, it rests by stepping to that action. Otherwise it rests by a reset."""
+    """A real plant, which keeps acting on its last command while Reverie does something else.
+
+    With a rate limit or a rest action, it rests by stepping to that action. Otherwise it rests by a reset.
+    """
 
     def __init__(self, env: Env, env_spec: EnvironmentSpec) -> None:
         super().__init__(env, env_spec)

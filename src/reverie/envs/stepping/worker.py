@@ -31,13 +31,13 @@ def serve_afresh() -> NoReturn:
     orders, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    recipe = read_message(orders)
-    opengl.proven_backends.update(recipe["backends"])
-    if recipe["spec"]:
-        spec = EnvSpec.from_json(recipe["spec"])
+    config = read_message(orders)
+    opengl.proven_backends.update(config["backends"])
+    if config["spec"]:
+        spec = EnvSpec.from_json(config["spec"])
         gymnasium.registry[spec.id] = spec
-    source = EnvSource(recipe["id"], recipe["kwargs"], recipe["tasks"])
-    serve(source, EnvironmentSpec.from_json(recipe["env_spec"]), orders, replies)
+    source = EnvSource(config["id"], config["kwargs"], config["tasks"])
+    serve(source, EnvironmentSpec.from_json(config["env_spec"]), orders, replies)
 
 
 def serve(source: EnvSource, env_spec: EnvironmentSpec, orders: IO[bytes], replies: IO[bytes]) -> NoReturn:

@@ -64,13 +64,13 @@ class RemoteSimulator(Simulator):
 class WorkerPool:
     def __init__(self, source: EnvSource, env_spec: EnvironmentSpec) -> None:
         self._source, self._env_spec = source, env_spec
-        self._recipe = recipe_for(source, env_spec)
+        self._config = config_for(source, env_spec)
         self._processes: list[Process] = []
         self._was_killed = False
 
     @property
     def forks(self) -> bool:
-        return self._recipe is None
+        return self._config is None
 
     def start(self, workers: int, purposes: Sequence[Mapping[str, Any]]) -> list[RemoteSimulator]:
         """A simulator for each set of arguments to `EnvSource.make_for`, dealt to the workers in turn."""
@@ -86,7 +86,7 @@ class WorkerPool:
                 raise
         # It relies on something that the user's script did, such as making a module in memory.
         self.close()
-        self._recipe = None
+        self._config = None
         return self._start(workers, purposes)
 
     def kill(self) -> None:
@@ -114,8 +114,8 @@ class WorkerPool:
             for _ in range(workers):
                 process = Fork(self._source, self._env_spec, self._processes) if self.forks else start_afresh()
                 self._processes.append(process)
-                if self._recipe:
-                    _send(process, self._recipe)
+                if self._config:
+                    _send(process, self._config)
         except OSError as error:
             raise ReverieError(f"Cannot start {workers} workers: {error.strerror or error}. Lower workers.") from error
         homes = [self._processes[index % workers] for index in range(len(purposes))]
@@ -155,7 +155,7 @@ def _end(process: Process) -> int:
         return process.wait()
 
 
-def recipe_for(source: EnvSource, env_spec: EnvironmentSpec) -> dict[str, Any] | None:
+def config_for(source: EnvSource, env_spec: EnvironmentSpec) -> dict[str, Any] | None:
     """What a new interpreter needs to make the same environment, or None if JSON cannot say it."""
     name = source.id or (None if CAN_FORK else source.import_path)
     if name is None or name.startswith("__main__:"):
