@@ -36,8 +36,13 @@ def test_an_angle_is_recognised_only_where_the_system_repeats_with_it(gravity, u
     assert periods_of(*spinning(gravity, unit, noise=0.01)) == [period, 0]
 
 
+def test_too_few_rows_show_no_angle():
+    (observations,), (inputs,) = spinning(3)
+    assert periods_of([observations[400:551]], [inputs[400:550]]) == [0, 0]
+
+
 @pytest.mark.parametrize(("noise", "expected"), [(0.0, False), (0.05, True)])
-def test_noisy_readings_are_told_from_clean_ones(noise, expected):
+def test_noisy_observations_are_told_from_clean_ones(noise, expected):
     assert are_noisy(*spinning(0, noise=noise)) == expected
 
 

@@ -80,5 +80,5 @@ def test_a_new_quadruped_run_has_camera_2_and_one_that_stored_none_has_camera_0(
     source = EnvSource("dm_control/quadruped-walk-v0")
     source.look_through(Settings().env.camera)
     assert source.kwargs == {}
-    source.look_through(Request(source, "pixels", "fast", 0, {}).new_settings()[0].env.camera)
+    source.look_through(Request(source, "pixels", "fast", None, 0, {}).new_settings()[0].env.camera)
     assert source.kwargs == {"render_kwargs": {"camera_id": 2}}

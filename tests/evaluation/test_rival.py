@@ -10,7 +10,7 @@ from toys import Additive
 
 from reverie.cli.main import main
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.envs.stepping.env_replay import Replayable, return_of
+from reverie.envs.stepping.recorder import Replayable, return_of
 from reverie.envs.stepping.simulator import LocalSimulator, Order
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.settings import EnvSettings

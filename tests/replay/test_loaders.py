@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from reverie.core import Batch, Controls, DataNeeds, Input, Spec
 from reverie.replay.loaders import loader_for
-from reverie.replay.places import bucket_edges
+from reverie.replay.windows import bucket_edges
 from reverie.settings import DataSettings
 
 SPEC = Spec((Input("image", "image", (8, 8, 3)), Input("a/b", "vector", (2,))), Controls(1))

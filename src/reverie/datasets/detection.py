@@ -13,11 +13,10 @@ from reverie.datasets.containers import hdf5, npz
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.formats import FORMATS
 from reverie.datasets.formats.base import Format
-from reverie.datasets.formats.own import Own
+from reverie.datasets.formats.dreamer import Own
 from reverie.datasets.options import Reading, with_flag
-from reverie.datasets.scan import Notes, Scan
+from reverie.datasets.scan import Notes, Scan, Track
 from reverie.datasets.tables.table import Table, check_size
-from reverie.datasets.track import Track
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, file_errors

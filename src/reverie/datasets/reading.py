@@ -12,9 +12,9 @@ from reverie.core import RATE_TOLERANCE, Episode
 from reverie.datasets.checks.resets import split_at_resets
 from reverie.datasets.checks.series import sample_of, shifted_actions_warning
 from reverie.datasets.detection import KNOWN, Detector, stops_in_mid_line, with_whole_steps
-from reverie.datasets.formats.own import Own
+from reverie.datasets.formats.dreamer import Own
 from reverie.datasets.options import Reading, with_flag
-from reverie.datasets.scan import Notes, Scan
+from reverie.datasets.scan import Notes, Scan, Track
 from reverie.datasets.sources import (
     DATA_SUFFIXES,
     checked_path,
@@ -25,7 +25,6 @@ from reverie.datasets.sources import (
     is_run,
 )
 from reverie.datasets.storage.episode_folder import recover
-from reverie.datasets.track import Track
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import some

@@ -16,8 +16,7 @@ from reverie.core import LEGAL_MOVES, Step
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep
 from reverie.envs.stepping.env_pool import simulators_of
-from reverie.envs.stepping.env_replay import Replayable, return_of
-from reverie.envs.stepping.recorder import Recorder
+from reverie.envs.stepping.recorder import Recorder, Replayable, return_of
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
 from reverie.evaluation.scoring import env_to_play_in

@@ -12,8 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from reverie.core import Batch, DataNeeds, Spec, Step
-from reverie.replay.places import Place, Places, RewardChanges, bucket_edges
-from reverie.replay.windows import Replay, Rows, pack_steps, pad_windows
+from reverie.replay.windows import Place, Places, Replay, RewardChanges, Rows, bucket_edges, pack_steps, pad_windows
 from reverie.settings import DataSettings
 
 Reread = Callable[[], Step]

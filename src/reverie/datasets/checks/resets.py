@@ -13,8 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from reverie.datasets.checks.series import MOST_EPISODES, Matrix, columns_of, linear_fit, vectors_of
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import Scan
-from reverie.datasets.track import Track
+from reverie.datasets.scan import Scan, Track
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import some

@@ -11,14 +11,14 @@ from jaxtyping import Float
 
 from reverie.datasets.containers.arrays import Rows
 from reverie.datasets.formats.base import is_picture
-from reverie.datasets.track import Track
+from reverie.datasets.scan import Track
 from reverie.files import Unreadable
 
 Matrix = Float[np.ndarray, "rows columns"]
 
 MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 10_000, 300, 32
 _MOST_SAMPLED_BYTES = 2**27
-_MOST_DISCRETE_VALUES = 16
+_MOST_OPTIONS = 16
 _SHIFTS = (-1, 0, 1)
 _ROWS_PER_WEIGHT = 6
 _CLEARLY_LOWER, _ABOUT_EQUAL = 0.6, 1.15
@@ -55,9 +55,7 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
     moves = spread > 1e-9 * np.abs(states).max(axis=0)
     action_spread = np.where(np.ptp(actions, axis=0) > 0, actions.std(axis=0), 1)
     options = np.unique(actions)
-    is_discrete = (
-        tracks[0].actions.dtype.kind != "f" and actions.shape[1] == 1 and len(options) <= _MOST_DISCRETE_VALUES
-    )
+    is_discrete = tracks[0].actions.dtype.kind != "f" and actions.shape[1] == 1 and len(options) <= _MOST_OPTIONS
     return [
         Series(
             each.track,

@@ -13,8 +13,7 @@ from jaxtyping import UInt8
 from reverie import pictures
 from reverie.datasets.containers.arrays import Array, Arrays, Named, Rows
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import Scan
-from reverie.datasets.track import Track
+from reverie.datasets.scan import Scan, Track
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import some

@@ -1,4 +1,4 @@
-"""The NPZ files of Dreamer and its relatives.
+"""NPZ files in Dreamer's layout, which Reverie's own episodes have too.
 
 PlaNet, Dreamer v1 and V2, V-D4RL, dreamerv3-torch, DrQ-v2 and ExORL write one episode to a file. DreamerV3 writes
 chains of chunks, and an episode may span several.
@@ -15,9 +15,9 @@ import numpy as np
 from jaxtyping import Bool
 
 from reverie.datasets.containers.arrays import Arrays, Rows
-from reverie.datasets.formats.base import ARRIVING, LEAVING, Format, on_unit_scale, rewards_in, track_of
-from reverie.datasets.scan import ENDINGS, Scan, endings_of, next_of_others
-from reverie.datasets.track import Track
+from reverie.datasets.formats.base import ARRIVING, LEAVING, Format, named_keys, on_unit_scale, rewards_in, track_of
+from reverie.datasets.scan import ENDINGS, Scan, Track, endings_of, next_of_others
+from reverie.datasets.storage.episode_file import VERSION_KEY, tracks_in
 from reverie.files import Unreadable
 
 _STEP_KEYS = ("action", "reward", "discount", "is_first", "is_last", "is_terminal")
@@ -28,6 +28,23 @@ _DRQ_KEYS = ("action", "reward", "discount")
 _NAME = re.compile(r"[^-]+-(?P<id>[^-]+)-(?P<successor>[^-]+)-(?P<length>\d+)")
 _ALIGNMENT = "a row's reward led to that row's observation, and its action is taken there"
 _BOOKKEEPING = re.compile(r"stepid|id|reset|consec|log_.*|(log|dyn|enc|dec)/.*")
+
+
+class Own(Format[Arrays]):
+    name = "Reverie episodes"
+    keys = (VERSION_KEY,)
+    options = ("observations", "disturbances")
+
+    def tracks(self, opened: Arrays) -> list[Track]:
+        return [self._apply_options(opened, track) for track in tracks_in(opened)]
+
+    def _apply_options(self, opened: Arrays, track: Track) -> Track:
+        reading = self.scan.reading
+        everything = Arrays(opened.path, track.observations | track.disturbances)
+        observed, disturbing = named_keys(everything, list(track.observations), self.scan)
+        kept = {name: rows for name, rows in track.disturbances.items() if name not in reading.observations}
+        self.scan.notes.formats[self.name] = ARRIVING
+        return replace(track, observations=observed, disturbances=kept | disturbing)
 
 
 class Dreamer(Format[Arrays]):

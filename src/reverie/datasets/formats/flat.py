@@ -19,8 +19,7 @@ from reverie.datasets.formats.base import (
     track_of,
 )
 from reverie.datasets.options import with_flag
-from reverie.datasets.scan import ENDINGS, Scan, endings_of
-from reverie.datasets.track import Track
+from reverie.datasets.scan import ENDINGS, Scan, Track, endings_of
 from reverie.files import Unreadable
 from reverie.names import some
 

@@ -16,8 +16,8 @@ from PIL import Image
 
 from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.formats.base import LEAVING, Format, as_actions, rewards_in, track_of
+from reverie.datasets.scan import Track
 from reverie.datasets.sources import is_lerobot
-from reverie.datasets.track import Track
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, file_errors, parse_json
 from reverie.names import element_names

@@ -10,8 +10,8 @@ from gymnasium import spaces
 
 from reverie.datasets.containers.arrays import Array, Arrays, Rows
 from reverie.datasets.formats.base import LEAVING, Format, is_picture, rewards_in, track_of
+from reverie.datasets.scan import Track
 from reverie.datasets.sources import is_minari
-from reverie.datasets.track import Track
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, file_errors

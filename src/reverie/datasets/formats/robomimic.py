@@ -8,7 +8,7 @@ from typing import Any
 from reverie.datasets.containers.arrays import Arrays, Rows
 from reverie.datasets.containers.hdf5 import h5py_for
 from reverie.datasets.formats.base import LEAVING, Format, rewards_in, track_of
-from reverie.datasets.track import Track
+from reverie.datasets.scan import Track
 from reverie.files import file_errors, parse_json
 
 _KEY = re.compile(r"data/demo_(\d+)/(.+)")

@@ -12,13 +12,12 @@ import numpy as np
 from reverie.datasets.containers.arrays import Array, Rows
 from reverie.datasets.formats.base import LEAVING, Format, convert
 from reverie.datasets.options import Reading, with_flag
-from reverie.datasets.scan import Flags, Scan
+from reverie.datasets.scan import Flags, Scan, Track, steps_with_actions
 from reverie.datasets.signals.clocks import timed_parts
 from reverie.datasets.signals.gaps import in_order, long_gaps, restarts
 from reverie.datasets.signals.roles import NoActionsNamed, RoleAssigner, Roles, marked_starts
 from reverie.datasets.signals.sampling import Piece, Sampler
 from reverie.datasets.tables.table import Column, Table
-from reverie.datasets.track import Track, steps_with_actions
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import element_names, fold

@@ -11,7 +11,7 @@ import numpy as np
 from reverie.core import Episode
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.containers.npz import open_npz
-from reverie.datasets.track import Track
+from reverie.datasets.scan import Track
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, file_errors, write_atomically
 

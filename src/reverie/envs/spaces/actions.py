@@ -165,9 +165,8 @@ class ActionCodec:
             values = np.array(flat, float).reshape(self.low.shape)
         except (LookupError, TypeError, ValueError):
             values = np.full(self.low.shape, np.nan)
-        if not np.all(np.abs(values) <= _LARGEST_APPLIED) or np.any(
-            self.is_discrete & (self._nearest(values) != values)
-        ):
+        is_bounded = np.all(np.abs(values) <= _LARGEST_APPLIED)
+        if not is_bounded or np.any(self.is_discrete & (self._nearest(values) != values)):
             raise ReverieError(f"applied is {member!r}, which is no action. Give {self.describe()}.")
         return values.reshape(self.shape)
 

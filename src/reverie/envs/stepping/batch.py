@@ -86,9 +86,8 @@ class EnvBatch(abc.ABC):
         self.recorders = [TrialRecorder(self._env_spec, trials) for _ in self.recorders]
 
     def _waiting(self) -> dict[int, Timestep]:
-        return {
-            row: each.timestep for row, each in enumerate(self.recorders) if each.timestep and not self.holding[row]
-        }
+        timesteps = enumerate(recorder.timestep for recorder in self.recorders)
+        return {row: each for row, each in timesteps if each and not self.holding[row]}
 
     def _orders_for(self, decisions: Float[np.ndarray, "width action"]) -> dict[int, Order]:
         waiting = self._waiting()

@@ -1,7 +1,7 @@
-"""Keeping what happens in one environment as an episode, or as a trial of several episodes on one task."""
+"""Recording one environment: as an episode, as a trial of episodes on one task, or as orders that can be replayed."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from reverie.core import LEGAL_MOVES, PLAYER, Episode
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec, Recorded, Timestep
-from reverie.envs.stepping.simulator import Order, Outcome
+from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
 from reverie.settings import TrialSettings
 
@@ -201,3 +201,49 @@ class TrialRecorder(Recorder):
         if any(each is not None for each in self._dense_rewards) or key not in ("", TrialSettings.dense_reward):
             raise ReverieError(f"A step's info has no {key!r}. Give it at every step, or set dense_reward to ''.")
         return None
+
+
+@dataclass
+class Replayable:
+    """An episode's orders and their outcomes. Repeating them brings an environment back to any moment of it."""
+
+    orders: list[Order] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def play(self, simulator: Simulator, order: Order) -> Outcome:
+        simulator.send(order)
+        self.orders.append(order)
+        self.outcomes.append(simulator.receive())
+        return self.outcomes[-1]
+
+    def repeat_in(self, simulator: Simulator, rows: int | None = None, *, observe: bool = True) -> "Replayable | None":
+        """None if its rewards or its end come out differently."""
+        again = Replayable()
+        for order, before in zip(self.orders[:rows], self.outcomes, strict=False):
+            now = again.play(simulator, replace(order, observe=observe))
+            if (now.reward, now.steps, now.terminated) != (before.reward, before.steps, before.terminated):
+                return None
+        return again
+
+    def is_repeated_by(self, simulator: Simulator) -> bool:
+        """Observations included, as equal rewards may hide different states."""
+        again = self.repeat_in(simulator)
+        return again is not None and all(
+            np.array_equal(rows, now.observation[name])
+            for before, now in zip(self.outcomes, again.outcomes, strict=True)
+            for name, rows in before.observation.items()
+        )
+
+
+def return_of(
+    script: Replayable, row: int, actions: Sequence[Action], simulator: Simulator, env_spec: EnvironmentSpec
+) -> float:
+    """The rewards for taking these actions from that row on. NaN if the episode cannot be repeated up to there."""
+    if (branch := script.repeat_in(simulator, row + 1, observe=False)) is None:
+        return np.nan
+    left = (env_spec.episode_steps or FALLBACK_EPISODE_STEPS) - sum(each.steps for each in branch.outcomes)
+    for action in actions:
+        outcome = branch.play(simulator, Order(action, min(env_spec.action_repeat, left), observe=False))
+        if outcome.terminated or outcome.truncated or not (left := left - outcome.steps):
+            break
+    return sum(each.reward for each in branch.outcomes[row + 1 :])
