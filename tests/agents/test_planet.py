@@ -65,7 +65,7 @@ def test_five_random_episodes_then_a_hundred_updates_for_each():
     ],
 )
 def test_only_planet_takes_its_action_repeat_from_the_name(env, repeats):
-    requests = (Request(EnvSource(env), "pixels", preset, 0, {}) for preset in ("planet", "fast"))
+    requests = (Request(EnvSource(env), "pixels", preset, None, 0, {}) for preset in ("planet", "fast"))
     assert [request.new_settings()[0].env.action_repeat for request in requests] == repeats
 
 

@@ -9,18 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from reverie.datasets.containers import hdf5, matlab, npz
+from reverie.datasets.containers import hdf5, npz
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.formats import FORMATS
 from reverie.datasets.formats.base import Format
-from reverie.datasets.formats.own import Own
+from reverie.datasets.formats.dreamer import Own
 from reverie.datasets.options import Reading, with_flag
-from reverie.datasets.scan import Notes, Scan
+from reverie.datasets.scan import Notes, Scan, Track
 from reverie.datasets.tables.table import Table, check_size
-from reverie.datasets.track import Track
-from reverie.datasets.unreadable import Unreadable, file_errors
 from reverie.envs.spaces.nesting import join_keys, leaves_of
 from reverie.errors import ReverieError
+from reverie.files import Unreadable, file_errors
 from reverie.names import fold, some
 
 MOST_EPISODE_BYTES = 4 * 2**30
@@ -117,8 +116,8 @@ def open_file(path: Path, reading: Reading) -> Opened:
         raise Unreadable(f"{path} is empty. Copy or record it again.")
     if start.startswith(hdf5.MAGIC):
         return hdf5.open_hdf5(path)
-    if matlab.is_matlab(path, start):
-        return matlab.arrays_in(path, start)
+    if hdf5.is_matlab(path, start):
+        return hdf5.open_matlab(path, start)
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return _open_npy(path)
     if start.startswith(b"PK") and (start.startswith(npz.MAGIC) or not _is_text(start)):

@@ -179,10 +179,10 @@ class Driver:
         self._actors: dict[int, Actor] = {}
 
     def decide(self, state: Any, batch: EnvBatch) -> Float[np.ndarray, "width action"]:
-        arrivals = batch.arrivals()
+        timesteps = batch.timesteps()
         if not batch.deciding:
-            return arrivals.action
+            return timesteps.action
         if batch.phase not in self._actors:
             purpose = f"{self._purpose}, phase {batch.phase}" if batch.phase else self._purpose
             self._actors[batch.phase] = Actor(self._agent, self._seed, purpose, explore=self._explore)
-        return self._actors[batch.phase].act(state, arrivals)
+        return self._actors[batch.phase].act(state, timesteps)

@@ -1,7 +1,7 @@
-"""Keeping what happens in one environment as an episode, or as a trial of several episodes on one task."""
+"""Recording one environment: as an episode, as a trial of episodes on one task, or as orders that can be replayed."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,8 +10,8 @@ from jaxtyping import Float
 from reverie.core import LEGAL_MOVES, PLAYER, Episode
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, Arrival, EnvironmentSpec, Recorded
-from reverie.envs.stepping.simulator import Order, Outcome
+from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec, Recorded, Timestep
+from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.errors import ReverieError
 from reverie.settings import TrialSettings
 
@@ -26,15 +26,15 @@ class Recorder:
     """Turns decisions into orders for a simulator, and their outcomes into rows."""
 
     def __init__(self, env_spec: EnvironmentSpec) -> None:
-        self.arrival: Arrival | None = None
+        self.timestep: Timestep | None = None
         """What the agent must answer; None between episodes."""
-        self.trail: list[Arrival] | None = None
-        """Where it is a list, every arrival joins it, each episode's last too."""
+        self.trail: list[Timestep] | None = None
+        """If it is a list, every timestep is appended, including each episode's last."""
         self.limit = env_spec.episode_steps or FALLBACK_EPISODE_STEPS
         self.camera: Camera | None = None
         self.reads_info = False
         self.pieces_end = 0
-        """The decisions of this episode that have gone ahead of it into replay."""
+        """How many decisions of the running episode have already gone into replay."""
         self._steps = 0
         self._infos: list[dict[str, float]] = []
         self._env_spec = env_spec
@@ -77,24 +77,24 @@ class Recorder:
         ended = outcome.terminated or outcome.truncated or self._steps >= self.limit
         if self.camera:
             self.camera.take(outcome.frame, is_last=ended)
-        arrival = Arrival(outcome.observation, order.action, outcome.reward, is_terminal=outcome.terminated)
+        timestep = Timestep(outcome.observation, order.action, outcome.reward, is_terminal=outcome.terminated)
         if self.trail is not None:
-            self.trail.append(arrival)
-        self.arrival = None if ended else arrival
+            self.trail.append(timestep)
+        self.timestep = None if ended else timestep
         return [Played(self._episode(outcome.terminated), self._infos)] if ended else []
 
     def piece(self, decisions: int) -> Episode:
-        """The next so many decisions of the episode in flight."""
+        """The next `decisions` steps of the running episode."""
         start, self.pieces_end = self.pieces_end, self.pieces_end + decisions
         return self._episode(False, start, self.pieces_end)
 
     def unfinished(self) -> list[Episode]:
         """All that is in flight, as it would be stored if the run stopped now."""
-        return [replace(self._episode(False), is_partial=True)] if self.arrival and self._actions else []
+        return [replace(self._episode(False), is_partial=True)] if self.timestep and self._actions else []
 
     def cut(self) -> list[Episode]:
         """End the episode here."""
-        episodes, self.arrival = self.unfinished(), None
+        episodes, self.timestep = self.unfinished(), None
         return episodes
 
     @property
@@ -177,10 +177,10 @@ class TrialRecorder(Recorder):
                 )
             self._ended.append(Played(self._in_trial(episode), infos))
         if len(self._ended) == self._trials.settings.episodes_per_trial:
-            ended, self._ended, self.arrival = self._ended, [], None
+            ended, self._ended, self.timestep = self._ended, [], None
             return ended
         if just_ended or (order.action is None and self._ended):
-            self.arrival = Arrival(outcome.observation, order.action, outcome.reward, keeps_belief=True)
+            self.timestep = Timestep(outcome.observation, order.action, outcome.reward, keeps_belief=True)
         return []
 
     def unfinished(self) -> list[Episode]:
@@ -201,3 +201,49 @@ class TrialRecorder(Recorder):
         if any(each is not None for each in self._dense_rewards) or key not in ("", TrialSettings.dense_reward):
             raise ReverieError(f"A step's info has no {key!r}. Give it at every step, or set dense_reward to ''.")
         return None
+
+
+@dataclass
+class Replayable:
+    """An episode's orders and their outcomes. Repeating them brings an environment back to any moment of it."""
+
+    orders: list[Order] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+    def play(self, simulator: Simulator, order: Order) -> Outcome:
+        simulator.send(order)
+        self.orders.append(order)
+        self.outcomes.append(simulator.receive())
+        return self.outcomes[-1]
+
+    def repeat_in(self, simulator: Simulator, rows: int | None = None, *, observe: bool = True) -> "Replayable | None":
+        """None if its rewards or its end come out differently."""
+        again = Replayable()
+        for order, before in zip(self.orders[:rows], self.outcomes, strict=False):
+            now = again.play(simulator, replace(order, observe=observe))
+            if (now.reward, now.steps, now.terminated) != (before.reward, before.steps, before.terminated):
+                return None
+        return again
+
+    def is_repeated_by(self, simulator: Simulator) -> bool:
+        """Observations included, as equal rewards may hide different states."""
+        again = self.repeat_in(simulator)
+        return again is not None and all(
+            np.array_equal(rows, now.observation[name])
+            for before, now in zip(self.outcomes, again.outcomes, strict=True)
+            for name, rows in before.observation.items()
+        )
+
+
+def return_of(
+    script: Replayable, row: int, actions: Sequence[Action], simulator: Simulator, env_spec: EnvironmentSpec
+) -> float:
+    """The rewards for taking these actions from that row on. NaN if the episode cannot be repeated up to there."""
+    if (branch := script.repeat_in(simulator, row + 1, observe=False)) is None:
+        return np.nan
+    left = (env_spec.episode_steps or FALLBACK_EPISODE_STEPS) - sum(each.steps for each in branch.outcomes)
+    for action in actions:
+        outcome = branch.play(simulator, Order(action, min(env_spec.action_repeat, left), observe=False))
+        if outcome.terminated or outcome.truncated or not (left := left - outcome.steps):
+            break
+    return sum(each.reward for each in branch.outcomes[row + 1 :])
