@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from reverie.core import Controls
 from reverie.nn.layers import MLP, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Legal, by_kind, likeliest, only_legal
+from reverie.ops.controls import Legal, best_legal
 from reverie.settings import Settings
 
 Observations = Float[Array, "rows observations"]
@@ -77,11 +77,8 @@ class Critic(eqx.Module):
     def best(self, observations: Observations, legal: Legal) -> tuple[Options, Masses]:
         """The legal options of the highest mean, and the distribution of their return."""
         masses = jax.nn.softmax(self.logits(observations))
-        best = self.highest(masses @ np.linspace(-1, 1, self.atoms, dtype=np.float32), legal)
+        best = best_legal(self.controls, masses @ np.linspace(-1, 1, self.atoms, dtype=np.float32), legal)
         return best, jnp.sum(masses * best[..., None], axis=1) / len(self.controls.choices)
-
-    def highest(self, scores: Options, legal: Legal) -> Options:
-        return by_kind(self.controls, likeliest, likeliest, only_legal(self.controls, scores, legal))
 
     def losses(self, observations: Observations, action: Options, wanted: Masses) -> Float[Array, " rows"]:
         """The cross-entropy, as a mean over the choices."""

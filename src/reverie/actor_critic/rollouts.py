@@ -14,7 +14,7 @@ from reverie.nn.heads import Numbers
 from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot, within_reach
 from reverie.ops.loops import scan_keeping_products
 
-_Origin = tuple[Belief, Actions, Legal]
+_Carry = tuple[Belief, Actions, Legal]
 
 
 class Rollout(NamedTuple):
@@ -47,11 +47,11 @@ def roll_out(
 ) -> Rollout:
     """`legal` is the real mask at the starts. Later steps keep to the one that the model predicts."""
 
-    def advance(origin: _Origin, noise: tuple[Array, Array]) -> tuple[_Origin, Rollout]:
-        belief, action = step_on(model, actor_critic, *origin, *noise)
+    def advance(carry: _Carry, noise: tuple[Array, Array]) -> tuple[_Carry, Rollout]:
+        belief, action = step_on(model, actor_critic, *carry, *noise)
         features = model.dynamics.features(belief)
         mask = None if legal is None else predicted_mask(model, actor_critic.controls, features)
-        return (belief, action, mask), Rollout(*origin, action, features)
+        return (belief, action, mask), Rollout(*carry, action, features)
 
     rollout: Rollout = scan_keeping_products(advance, (starts, last, legal), (action_noise, latent_noise))
     return rollout

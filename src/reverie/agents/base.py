@@ -81,8 +81,8 @@ class Agent(ABC):
     ) -> tuple[Any, Metrics, Any]:
         """The next state, the metrics and the next carry."""
 
-    @abstractmethod
-    def world_model(self, state: Any) -> WorldModel: ...
+    def world_model(self, state: Any) -> WorldModel:
+        return state.model
 
     @abstractmethod
     def initial(self, state: Any, envs: int) -> Any:
@@ -154,8 +154,3 @@ class ModelFreeAgent(Agent):
         rate = learning.learning_rate * scheduled(learning, steps, position)
         rate /= 1 + (steps / learning.rate_halves_after if learning.rate_halves_after else 0)
         return Optimiser(learning, rate, learning.adam_epsilon, learning.clip_norm)
-
-
-def repeated(tree: Any, copies: int) -> Any:
-    """The tree with a new leading axis."""
-    return jax.tree.map(lambda each: jnp.broadcast_to(each, (copies, *each.shape)), tree)

@@ -17,7 +17,7 @@ from reverie.actor_critic import ACTOR_CRITICS, ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout, roll_out
-from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
+from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
 from reverie.core import Batch, Controls, Position, Step
 from reverie.models.assembly import build_world_model
@@ -30,6 +30,7 @@ from reverie.models.predictions import predict_steps
 from reverie.models.world_model import Networks, WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action
+from reverie.ops.copies import repeated
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
 from reverie.optim.optimiser import OptimiserState
@@ -96,10 +97,10 @@ class GuidedAgent(Agent):
             return weighted(terms, settings), loss
 
         # 3. The encoder, the cell and the heads take one step down the sum of those terms.
-        learned = gradient_step(objective, model, state.model_optimiser, inputs, position, settings)
-        state_after = replace(state, model=learned.model, model_optimiser=learned.optimiser)
+        stepped = gradient_step(objective, model, state.model_optimiser, inputs, position, settings)
+        state_after = replace(state, model=stepped.model, model_optimiser=stepped.optimiser)
         if not self.spec.has_rewards:
-            return state_after, learned.metrics, carry._replace(model=learned.memory)
+            return state_after, stepped.metrics, carry._replace(model=stepped.memory)
 
         # 4. The policy and the value learn on those posteriors, and leave the model as it is. By `policy_from`:
         # - imagination: the policy is rolled out in the model. The value regresses on the rollouts' lambda returns,
@@ -110,13 +111,13 @@ class GuidedAgent(Agent):
         actor_critic, moments, metrics, buffer = actor_critic.update(
             optimiser,
             state.actor_critic_optimiser,
-            learned.posterior_batch,
+            stepped.posterior_batch,
             carry.buffer,
             actor_critic_key,
             settings.actor_critic,
         )
         state_after = replace(state_after, actor_critic=actor_critic, actor_critic_optimiser=moments)
-        return state_after, learned.metrics | metrics, UpdateCarry(learned.memory, buffer)
+        return state_after, stepped.metrics | metrics, UpdateCarry(stepped.memory, buffer)
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
@@ -151,9 +152,6 @@ class GuidedAgent(Agent):
         actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions
-
-    def world_model(self, state: State) -> WorldModel:
-        return state.model
 
     def decide(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.soft import Critics, Inputs, SoftActorCritic, SoftState, update_soft
 from reverie.actor_critic.transitions import LatentBuffer, transitions_in, with_endings
-from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
+from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
@@ -25,6 +25,7 @@ from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action, within_reach
+from reverie.ops.copies import repeated
 from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
 from reverie.optim.optimiser import OptimiserState
@@ -97,9 +98,6 @@ class MeldAgent(Agent):
         soft, more = update_soft(soft, optimiser, buffer, behaviour_key, settings, is_due)
         return State(model, model_optimiser, *soft), metrics | more, UpdateCarry(memory, buffer)
 
-    def world_model(self, state: State) -> WorldModel:
-        return state.model
-
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
         return Carry(state.model.dynamics.initial(envs), plan)
@@ -135,10 +133,10 @@ class MeldAgent(Agent):
             return None if legal is None else predicted_mask(model, self.spec.controls, features)
 
         def follow(now: tuple[Belief, Array, Legal], noise: Array) -> tuple[tuple[Belief, Array, Legal], Array]:
-            origin, previous, mask = now
-            wanted = actor_critic.action(self._inputs(model.lead, origin, None), mask, noise)
+            beliefs, previous, mask = now
+            wanted = actor_critic.action(self._inputs(model.lead, beliefs, None), mask, noise)
             action = within_reach(self.spec.controls, wanted, previous)
-            following = dynamics.lead.predict(origin, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
+            following = dynamics.lead.predict(beliefs, action, jnp.zeros((len(noise), dynamics.lead.latent_size)))
             return (following, action, mask_at(dynamics.lead.features(following))), action
 
         def score(actions: Array, _: PRNGKeyArray) -> Array:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.agents.base import Actions, Agent, Decision, Metrics, repeated
+from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.core import Batch, DataNeeds, Position, Step
 from reverie.models.action_masks import legal_plans
 from reverie.models.assembly import build_world_model
@@ -21,6 +21,7 @@ from reverie.models.predictions import predict_steps
 from reverie.models.world_model import WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action
+from reverie.ops.copies import repeated
 from reverie.ops.returns import reach_weights
 from reverie.ops.transforms import select_rows
 from reverie.optim.optimiser import OptimiserState
@@ -59,8 +60,8 @@ class PlanetAgent(Agent):
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: ModelCarry, position: Position
     ) -> tuple[State, Metrics, ModelCarry]:
         assert state.optimiser
-        learned = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
-        return State(learned.model, learned.optimiser), learned.metrics, learned.memory
+        stepped = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
+        return State(stepped.model, stepped.optimiser), stepped.metrics, stepped.memory
 
     def initial(self, state: State, envs: int) -> Carry:
         return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))
@@ -78,9 +79,6 @@ class PlanetAgent(Agent):
         wanted, warm = jax.lax.map(lambda row: self.decide(state, *row)[:2], rows)
         actions = self.execute(wanted, last, step.legal_moves, jax.random.normal(keys[2], (2, *last.shape)), explore)
         return Carry(belief, warm), actions
-
-    def world_model(self, state: State) -> WorldModel:
-        return state.model
 
     def decide(
         self, state: State, belief: Belief, warm: Array, last: Array, legal: Legal, key: PRNGKeyArray

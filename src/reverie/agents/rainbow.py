@@ -14,6 +14,7 @@ from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
 from reverie.nn.normaliser import Normaliser
 from reverie.ops.atoms import project_onto_atoms
+from reverie.ops.controls import best_legal
 from reverie.ops.returns import reach_weights
 from reverie.optim.optimiser import OptimiserState
 
@@ -84,7 +85,7 @@ class RainbowAgent(ModelFreeAgent):
         begins = (left == 0) & (draws[:, 0] * (share + (1 - share) * (_MEAN_HOLD if holds else 1)) < share)
         length = jnp.clip(_HOLD_CHANCE / draws[:, 1], 1, _LONGEST_HOLD).astype(jnp.int32) if holds else 1
         scores, left = jnp.where(begins[:, None], draws[:, 2:], carry.scores), jnp.where(begins, length, left)
-        actions = jnp.where(left[:, None] > 0, state.critic.highest(scores, step.legal_moves), best)
+        actions = jnp.where(left[:, None] > 0, best_legal(self.spec.controls, scores, step.legal_moves), best)
         return Carry(scores, jnp.maximum(left - 1, 0)), actions
 
     def update(

@@ -1,4 +1,4 @@
-"""Unpadded stride-2 convolutions, and padded ones of stride 1.
+"""Unpadded stride-2 convolutions.
 
 XLA's own of stride 2 are several times slower on a CPU than gathers and matrix products, so only accelerators use them.
 """
@@ -100,27 +100,6 @@ def _overlaid(windows: Windows, size: int, sides: tuple[int, ...]) -> Images:
 # Each is the other's transpose, and far quicker than the one that JAX would derive.
 _windows.defvjp(lambda *given: (_windows(*given), None), lambda size, sides, _, dy: (_overlaid(dy, size, sides),))
 _overlaid.defvjp(lambda *given: (_overlaid(*given), None), lambda size, sides, _, dy: (_windows(dy, size, sides),))
-
-
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def slide(images: Images, kernel: Kernel, padding: int) -> Maps:
-    """Stride 1. Inside a loop, XLA's CPU convolution is 20 times slower in any layout but this one.
-
-    So the gradients, of every order, are written in this layout too.
-    """
-    return jax.lax.conv_general_dilated(images, kernel, (1, 1), [(padding, padding)] * 2, dimension_numbers=_LAYOUT)
-
-
-def _slide_backwards(padding: int, given: tuple[Images, Kernel], slopes: Maps) -> tuple[Images, Kernel]:
-    images, kernel = given
-    # Without the barriers, XLA would fold the transposes back into the layout.
-    apart = jax.lax.optimization_barrier
-    to_images = slide(slopes, apart(kernel[::-1, ::-1].swapaxes(2, 3)), len(kernel) - 1 - padding)
-    to_kernel = slide(*apart((images.transpose(3, 1, 2, 0), slopes.transpose(1, 2, 0, 3))), padding)
-    return to_images, apart(to_kernel).transpose(1, 2, 0, 3)
-
-
-slide.defvjp(lambda images, kernel, padding: (slide(images, kernel, padding), (images, kernel)), _slide_backwards)
 
 
 def _in_half_precision(convolve: Callable[[Images, Kernel], Maps], images: Images, kernel: Kernel) -> Maps:

@@ -75,10 +75,6 @@ class FrameScaler(PictureScaler):
         return self._frames(scaled * self._weights)
 
     @property
-    def loss_weight(self) -> float:
-        return 1.0
-
-    @property
     def _weights(self) -> Float[np.ndarray, "lines values"]:
         down, across = np.indices(self.moments.mean.shape)
         frequency = np.hypot(down, across // self.shape[2]) / _COARSE_FREQUENCY

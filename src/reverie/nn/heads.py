@@ -21,9 +21,9 @@ class Head(eqx.Module):
     @abstractmethod
     def mean(self, features: Features) -> Numbers: ...
 
-    @abstractmethod
     def loss(self, features: Features, targets: Numbers) -> Numbers:
-        """The negative log-likelihood, up to a constant."""
+        """The negative log-likelihood, up to a constant. By default, that of a Gaussian of unit variance."""
+        return 0.5 * (self.mean(features) - targets) ** 2
 
     def std(self, features: Features) -> Numbers:
         """The standard deviation of the mean over the weights that the data allows."""
@@ -31,26 +31,19 @@ class Head(eqx.Module):
 
 
 class NetworkHead(Head):
-    network: eqx.AbstractVar[MLP]
+    network: MLP = stored("network")
 
 
 @final
 class GaussianHead(NetworkHead):
     """A Gaussian of unit variance."""
 
-    network: MLP = stored("network")
-
     def mean(self, features: Features) -> Numbers:
         return self.network(features)[..., 0]
-
-    def loss(self, features: Features, targets: Numbers) -> Numbers:
-        return 0.5 * (self.mean(features) - targets) ** 2
 
 
 @final
 class BernoulliHead(NetworkHead):
-    network: MLP = stored("network")
-
     def mean(self, features: Features) -> Numbers:
         return jax.nn.sigmoid(self.network(features)[..., 0])
 
@@ -62,7 +55,6 @@ class BernoulliHead(NetworkHead):
 class SampledHead(NetworkHead):
     """A head with many versions of its last layer, one for each of the network's outputs."""
 
-    network: MLP = stored("network")
     is_chance: bool = static()
 
     @staticmethod

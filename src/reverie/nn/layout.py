@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import Array
 
 from reverie.nn.naming import stored_names
-from reverie.ops.copies import replicate, replicate_with_one_sum
+from reverie.ops.copies import repeated, replicate_with_one_sum
 from reverie.settings.mesh import MeshPlan
 
 _OPEN = PartitionSpec.UNCONSTRAINED
@@ -80,7 +80,7 @@ class Layout:
             return jnp.moveaxis(array, (0, 1), (2, 1)).reshape(time, replicas * parts * count, *rest)
 
         is_whole = self.plan.ways("units") == self.plan.ways("members") == 1
-        copies = (replicate_with_one_sum if is_whole and replicas > 1 else replicate)(replicas, weights)
+        copies = replicate_with_one_sum(replicas, weights) if is_whole and replicas > 1 else repeated(weights, replicas)
         copies, windows = self.split(copies, "batch", 0), self.split(jax.tree.map(dealt, windows), "batch", 1)
         on_replicas = jax.vmap(function, spmd_axis_name=self._axes_of("batch"))
         if parts == 1:

@@ -42,9 +42,6 @@ class LikenessHead(Head):
             squares += jnp.maximum(apart, 0) / (self.usual[name] * len(self.examples))
         return jnp.mean(1 / (1 + squares / _REACH), axis=-1).reshape(features.shape[:-1])
 
-    def loss(self, features: Features, targets: Numbers) -> Numbers:
-        return 0.5 * (self.mean(features) - targets) ** 2
-
 
 def _on_circles(rows: Float[Array, "rows values"], is_angle: Bool[Array, " values"]) -> Float[Array, "rows places"]:
     """Each angle becomes its sine and cosine, so that whole turns make no difference."""

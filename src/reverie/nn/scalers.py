@@ -48,9 +48,9 @@ class Moments(eqx.Module):
 
 
 class Scaler(eqx.Module):
-    @abstractmethod
     def updated(self, raw: Raw, mask: Mask) -> "Scaler":
         """The scaler after one more batch, whose first row is never padding."""
+        return self
 
     @abstractmethod
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled: ...
@@ -63,8 +63,8 @@ class Scaler(eqx.Module):
         return raw
 
     @property
-    @abstractmethod
-    def loss_weight(self) -> float: ...
+    def loss_weight(self) -> float:
+        return 1.0
 
 
 class PictureScaler(Scaler):
@@ -75,18 +75,11 @@ class PictureScaler(Scaler):
 
 @final
 class Unscaled(Scaler):
-    def updated(self, raw: Raw, mask: Mask) -> "Unscaled":
-        return self
-
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
         return raw.astype(jnp.float32)
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return scaled
-
-    @property
-    def loss_weight(self) -> float:
-        return 1.0
 
 
 @final
@@ -151,9 +144,6 @@ class AngleScaler(Scaler):
 class BitReducer(PictureScaler):
     """PlaNet's frames: cut to 5 bits, given uniform noise one level wide, and centred."""
 
-    def updated(self, raw: Raw, mask: Mask) -> "BitReducer":
-        return self
-
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
         # Random numbers are slow on a CPU, so each gives a byte of noise to four values.
         words = jax.random.bits(key, (-(-raw.size // 4),), jnp.uint32)
@@ -165,7 +155,3 @@ class BitReducer(PictureScaler):
 
     def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
         return scaled
-
-    @property
-    def loss_weight(self) -> float:
-        return 1.0

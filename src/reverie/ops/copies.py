@@ -12,18 +12,19 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 _LARGEST_JOINED = 2**17
 
 
-def replicate(replicas: int, weights: Any) -> Any:
-    return jax.tree.map(lambda each: jnp.broadcast_to(each, (replicas, *each.shape)), weights)
+def repeated(tree: Any, copies: int) -> Any:
+    """The tree with a new leading axis."""
+    return jax.tree.map(lambda each: jnp.broadcast_to(each, (copies, *each.shape)), tree)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def replicate_with_one_sum(replicas: int, weights: Any) -> Any:
     """Small gradients are summed as one array. Between processes, each array costs a round of messages."""
-    return replicate(replicas, weights)
+    return repeated(weights, replicas)
 
 
 def _forward(replicas: int, weights: Any) -> tuple[Any, None]:
-    return replicate(replicas, custom_vjp_primal_tree_values(weights)), None
+    return repeated(custom_vjp_primal_tree_values(weights), replicas), None
 
 
 def _backward(replicas: int, _: None, gradients: Any) -> tuple[Any]:
