@@ -8,13 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import tyro
 
 from reverie.cli.data_sets import from_flags, read_like_fit, typed_flags
-from reverie.cli.flags import (
-    AllowCodeFlag,
-    CheckpointFlag,
-    existing_run,
-    shown,
-    which_checkpoint,
-)
+from reverie.cli.flags import AllowCodeFlag, CheckpointFlag, existing_run, shown, which_checkpoint
 from reverie.cli.parsing import parse
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError

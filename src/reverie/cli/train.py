@@ -8,10 +8,7 @@ import tyro
 
 import reverie
 from reverie.cli.data_sets import from_flags
-from reverie.cli.flags import (
-    Count,
-    shown,
-)
+from reverie.cli.flags import Count, shown
 from reverie.cli.parsing import json_object
 from reverie.cli.setting_flags import LearningFlags, parse_with_settings
 from reverie.datasets.options import Reading

@@ -25,28 +25,32 @@ _AVERAGED_SHARE = 0.1
 _STRETCH, _SHIFT = 0.2, 0.08
 
 
-class Learned(eqx.Module):
+class TrainState(eqx.Module):
     average: Learner = stored("weights")
     """The averaged weights, which a loaded model uses."""
     latest: Learner = stored("iterate")
     optimiser: OptimiserState = stored("optimiser")
 
     @staticmethod
-    def starting_from(learner: Learner) -> "Learned":
-        return Learned(learner, learner, _optimiser(learner.settings).init(learner))
+    def starting_from(learner: Learner) -> "TrainState":
+        return TrainState(learner, learner, _optimiser(learner.settings).init(learner))
 
 
-def update(learned: Learned, classes: Sequence[Pictures], seed: int, number: int) -> tuple[Learned, Float[Array, "2"]]:
+def update(
+    state: TrainState, classes: Sequence[Pictures], seed: int, number: int
+) -> tuple[TrainState, Float[Array, "2"]]:
     """Train on the episode of that number. Also returns the loss and the accuracy on its queries."""
-    settings, rng = learned.latest.settings, generator_for(seed, "few-shot episode", number)
+    settings, rng = state.latest.settings, generator_for(seed, "few-shot episode", number)
     episode = training_episode(rng, classes, settings)
     warps = random_warps(rng, settings.examples + settings.queries, settings.size, settings.distortion)
-    return _update(learned, episode, warps)
+    return _update(state, episode, warps)
 
 
 @jit()
-def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"]) -> tuple[Learned, Float[Array, "2"]]:
-    settings, (shown, asked) = learned.latest.settings, (jnp.asarray(each.members) for each in episode)
+def _update(
+    state: TrainState, episode: Episode, warps: Float[Array, "images 2 3"]
+) -> tuple[TrainState, Float[Array, "2"]]:
+    settings, (shown, asked) = state.latest.settings, (jnp.asarray(each.members) for each in episode)
     images = as_images(jnp.concatenate([each.pictures for each in episode]))
     examples, queries = jnp.split(apply_warps(images, warps) if settings.distortion else images, [settings.examples])
 
@@ -54,12 +58,12 @@ def _update(learned: Learned, episode: Episode, warps: Float[Array, "images 2 3"
         logits = learner.logits(learner.adapt(examples, shown), queries, asked.any(axis=0))
         return cross_entropy(logits, asked), asked[logits.argmax(axis=1), jnp.arange(len(logits))].sum() / asked.sum()
 
-    scores, gradients = jax.value_and_grad(loss_of, has_aux=True)(learned.latest)
-    latest, state, norm = _optimiser(settings).step(learned.latest, gradients, learned.optimiser)
-    share = jnp.minimum(1, 1 / (_AVERAGED_SHARE * state.count))
-    average = jax.tree.map(lambda old, new: old + share * (new - old), learned.average, latest)
+    scores, gradients = jax.value_and_grad(loss_of, has_aux=True)(state.latest)
+    latest, moments, norm = _optimiser(settings).step(state.latest, gradients, state.optimiser)
+    share = jnp.minimum(1, 1 / (_AVERAGED_SHARE * moments.count))
+    average = jax.tree.map(lambda old, new: old + share * (new - old), state.average, latest)
     # A gradient that is not finite shows in the loss, before the weights that it spoils can be saved.
-    return Learned(average, latest, state), jnp.where(jnp.isfinite(norm), jnp.stack(scores), jnp.nan)
+    return TrainState(average, latest, moments), jnp.where(jnp.isfinite(norm), jnp.stack(scores), jnp.nan)
 
 
 def _optimiser(settings: FewShotSettings) -> Optimiser:

@@ -56,10 +56,10 @@ class RunConfig:
             return RunConfig(settings, stored["seed"], channels, tuple(stored["classes"]))
 
 
-def save(checkpoints: CheckpointFolder, learned: Any, updates: int, fingerprints: set[bytes]) -> None:
+def save(checkpoints: CheckpointFolder, state: Any, updates: int, fingerprints: set[bytes]) -> None:
     """An update takes one episode, so one count serves for steps, episodes and updates."""
     table = np.frombuffer(b"".join(sorted(fingerprints)), np.uint8).reshape(-1, 8)
-    arrays = named_arrays(learned) | {_FINGERPRINTS: table}
+    arrays = named_arrays(state) | {_FINGERPRINTS: table}
     checkpoints.save(Checkpoint(arrays, updates, updates, 0, updates, 0.0, {}), _KEPT)
 
 

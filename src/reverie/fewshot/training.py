@@ -16,7 +16,7 @@ from reverie.errors import ReverieError
 from reverie.fewshot.classes import Classes, as_classes, fingerprints, with_at_least
 from reverie.fewshot.episodes import Pictures
 from reverie.fewshot.learners import new_learner
-from reverie.fewshot.learning import Learned, update
+from reverie.fewshot.learning import TrainState, update
 from reverie.fewshot.model import FewShotModel, load
 from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, defaults_of, values_of, with_changes
 from reverie.fewshot.storage import DESCRIPTION, RunConfig, save, stored_fingerprints
@@ -90,10 +90,10 @@ def train_from(
     usable = with_at_least(2, found)
     _check_enough(usable, settings)
     config = RunConfig(chosen, seed, found.channels, tuple(usable))
-    learned = Learned.starting_from(new_learner(chosen, found.channels, seed))
+    state = TrainState.starting_from(new_learner(chosen, found.channels, seed))
     keep_compiled_code()
     with Interrupts() as interrupts, folder.held():
-        _train_in(folder, config, learned, [usable[name] for name in sorted(usable)], budget, interrupts)
+        _train_in(folder, config, state, [usable[name] for name in sorted(usable)], budget, interrupts)
     if interrupts.received == signal.SIGTERM:
         raise SystemExit(0)
     return load(folder.path)
@@ -102,7 +102,7 @@ def train_from(
 def _train_in(
     folder: RunFolder,
     config: RunConfig,
-    learned: Learned,
+    state: TrainState,
     classes: Sequence[Pictures],
     budget: Budget,
     interrupts: Interrupts,
@@ -113,7 +113,7 @@ def _train_in(
         _check_is_unused(folder)
     elif checkpoint := checkpoints.latest():
         _check_resumes(folder, earlier, config, known == stored_fingerprints(checkpoint))
-        learned, done = with_arrays(learned, checkpoint.arrays), checkpoint.updates
+        state, done = with_arrays(state, checkpoint.arrays), checkpoint.updates
     if budget.updates and done >= budget.updates:
         if earlier and earlier.settings != config.settings:
             raise ReverieError(f"{folder.path} has made its updates, so new settings would do nothing. Raise updates.")
@@ -124,7 +124,7 @@ def _train_in(
     def keep() -> float:
         # Written only now, so that settings that fail at once leave no folder that insists on them.
         config.write(folder)
-        save(checkpoints, learned, done, known)
+        save(checkpoints, state, done, known)
         return time.monotonic()
 
     saved_at, accuracies = time.monotonic(), deque[float](maxlen=_RECENT_EPISODES)
@@ -132,7 +132,7 @@ def _train_in(
         progress.show("Compiling")
         while True:
             began = time.monotonic()
-            learned, scores = update(learned, classes, config.seed, done)
+            state, scores = update(state, classes, config.seed, done)
             loss, accuracy = np.asarray(scores)
             if not np.isfinite(loss):
                 rates = " or ".join(name for name in values_of(config.settings) if name.endswith("_rate"))

@@ -111,17 +111,17 @@ class IndependentBatch(EnvBatch):
         self._simulators, self._seeds = simulators, [iter(each) for each in seeds]
 
     def begin(self, rows: Sequence[int]) -> None:
-        list(self._round({row: self.recorders[row].order_to_reset(next(self._seeds[row], None)) for row in rows}))
+        list(self._carry_out({row: self.recorders[row].order_to_reset(next(self._seeds[row], None)) for row in rows}))
 
     def advance(self, actions: Float[np.ndarray, "width action"]) -> Iterator[Episode]:
-        return self._round(self._orders_for(actions))
+        return self._carry_out(self._orders_for(actions))
 
     def rest(self) -> None:
         with self._stopwatch.timing("simulation"):
             for simulator in self._simulators:
                 simulator.rest()
 
-    def _round(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
+    def _carry_out(self, orders: Mapping[int, Order]) -> Iterator[Episode]:
         with self._stopwatch.timing("simulation"):
             for row, order in orders.items():
                 self._simulators[row].send(order)

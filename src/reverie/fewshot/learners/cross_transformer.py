@@ -1,5 +1,6 @@
 """The CrossTransformer (Doersch et al., 2020): prototypes that are aligned with each position of the query."""
 
+from functools import partial
 from typing import final
 
 import jax
@@ -31,9 +32,7 @@ class CrossTransformer(Learner):
         return self.backbone, moments, (self._maps(features), members)
 
     def compare(self, head: Head, features: Float[Array, "images features"]) -> Logits:
-        def of_one(query: Float[Array, "positions size"]) -> Float[Array, " ways"]:
-            return _aligned_logits(*head, query)
-
+        of_one = partial(_aligned_logits, *head)
         step = jax.checkpoint(of_one) if self.settings.recompute else of_one
         return jax.lax.map(step, self._maps(features))
 
