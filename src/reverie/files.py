@@ -58,27 +58,29 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def move(source: Path, path: Path) -> None:
-    try:
+    with writing(path):
         path.parent.mkdir(exist_ok=True)
         _replace(source, path)
-    except OSError as error:
-        raise cannot_write(path, error) from error
 
 
 def remove(path: Path) -> None:
     """Windows cannot delete a file that a reader holds. Such a file stays, for a later call to remove."""
-    try:
+    with writing(path), contextlib.suppress(PermissionError):
         path.unlink(missing_ok=True)
-    except PermissionError:
-        return
-    except OSError as error:
-        raise cannot_write(path, error) from error
 
 
 def remove_partial_files(folder: Path) -> None:
     """Clear away what a killed writer left."""
     for partial in folder.glob(f".*{_PARTIAL}"):
         remove(partial)
+
+
+@contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise cannot_write(path, error) from error
 
 
 def cannot_write(path: Path, error: OSError) -> ReverieError:
@@ -92,12 +94,10 @@ def cannot_write(path: Path, error: OSError) -> ReverieError:
 def _replace(source: Path, path: Path) -> None:
     """Windows cannot replace a file that a reader holds, so the reader gets a moment to finish."""
     for pause in _PAUSES:
-        try:
+        with contextlib.suppress(PermissionError):
             source.replace(path)
-        except PermissionError:
-            time.sleep(pause)
-        else:
             return
+        time.sleep(pause)
     source.replace(path)
 
 

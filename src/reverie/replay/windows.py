@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float, Shaped, UInt8
 
 from reverie.core import Batch, Step
-from reverie.files import cannot_write
+from reverie.files import writing
 
 Rows = Shaped[np.ndarray, " rows"]
 # Another shape costs a compilation, so it must save at least this share of the rows that are computed.
@@ -92,13 +92,11 @@ class Replay:
 
     def _spill_oldest(self) -> None:
         episode = len(self) - len(self._in_memory)
-        try:
+        with writing(self._scratch_folder):
             self._scratch = self._scratch or tempfile.TemporaryFile(dir=self._scratch_folder)  # noqa: SIM115
             self._scratch.seek(self._first_rows[episode] * self._dtype.itemsize)
             self._scratch.write(self._in_memory[episode].tobytes())
             self._scratch.flush()
-        except OSError as error:
-            raise cannot_write(self._scratch_folder, error) from error
         self.bytes_in_memory -= self._in_memory.pop(episode).nbytes
 
 

@@ -45,6 +45,8 @@ _FORM = {
     "settings": OBJECT,
     "interface": OBJECT,
 }
+# settings.json holds these fields under their own names, so none of them can be renamed.
+_STORED_BY_NAME = ("env_id", "env_kwargs", "env_kwargs_are_exact", "observe", "preset", "seed", "reading", "init_from")
 
 
 @dataclass(frozen=True)
@@ -93,17 +95,10 @@ class RunConfig:
         return {
             "format_version": FORMAT_VERSION,
             "env": self.env_name,
-            "env_id": self.env_id,
-            "env_kwargs": self.env_kwargs,
-            "env_kwargs_are_exact": self.env_kwargs_are_exact,
-            "observe": self.observe,
-            "preset": self.preset,
+            **{name: getattr(self, name) for name in _STORED_BY_NAME},
             "recipe": self.recipe,
-            "seed": self.seed,
             "agent": self.settings.agent,
             "learns_from": self.settings.learns_from,
-            "reading": self.reading,
-            "init_from": self.init_from,
             "tasks": self.tasks,
             "test_tasks": self.test_tasks,
             "settings": values_of(self.settings),
@@ -127,19 +122,13 @@ class RunConfig:
             check_env_spec(stored["interface"])
             agent = checked_choice("agent", stored["agent"], tuple(ABILITIES))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
+            checked_choice("observe", stored["observe"], ("state", "pixels"))
             return RunConfig(
                 env_name=stored["env"],
-                env_id=stored["env_id"],
-                env_kwargs=stored["env_kwargs"],
-                env_kwargs_are_exact=stored["env_kwargs_are_exact"],
-                observe=checked_choice("observe", stored["observe"], ("state", "pixels")),
-                preset=stored["preset"],
+                **{name: stored[name] for name in _STORED_BY_NAME},
                 recipe=stored.get("recipe"),
-                seed=stored["seed"],
                 settings=with_values(Settings(agent, learns_from), stored["settings"]),
                 env_spec=stored["interface"],
-                reading=stored["reading"],
-                init_from=stored["init_from"],
                 tasks=stored.get("tasks") or [],
                 test_tasks=stored.get("test_tasks") or [],
             )

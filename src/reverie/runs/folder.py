@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from reverie.errors import ReverieError
-from reverie.files import cannot_write, remove_partial_files
+from reverie.files import cannot_write, remove_partial_files, writing
 from reverie.outputs import outputs_in
 from reverie.settings.code import Permission
 
@@ -109,11 +109,9 @@ class RunFolder:
 
     def check_is_free(self, *paths: Path, config: str = "settings.json") -> None:
         """Taking a lock empties its file, so one with content is in the way too."""
-        try:
+        with writing(self.path):
             taken = [path for path in paths if path.is_file() or (path.is_dir() and any(path.iterdir()))]
             taken += [path for path in (self._lock, self._training_lock) if path.is_file() and path.stat().st_size]
-        except OSError as error:
-            raise cannot_write(self.path, error) from error
         if taken:
             raise ReverieError(
                 f"{self.path} holds {taken[0].relative_to(self.path)} but no {config}, so it is not a run "

@@ -5,11 +5,11 @@ import json
 import os
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from reverie.files import cannot_write, parse_json
+from reverie.files import parse_json, writing
 
 Row = dict[str, float]
 
@@ -24,7 +24,7 @@ class MetricsLog:
         from tensorboardX.event_file_writer import EventsWriter
 
         self._path = path
-        with self._writing():
+        with writing(self._path):
             path.parent.mkdir(exist_ok=True)
             _drop_unfinished_line(path)
             self._events = EventsWriter(str(path.parent / "events"), filename_suffix=f".{time.time_ns()}")
@@ -34,7 +34,7 @@ class MetricsLog:
         from tensorboardX.proto.summary_pb2 import Summary
 
         values = [Summary.Value(tag=name, simple_value=value) for name, value in row.items() if "/" in name]
-        with self._writing():
+        with writing(self._path):
             with self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(row) + "\n")
             self._events.write_event(Event(wall_time=time.time(), step=row["step"], summary=Summary(value=values)))
@@ -45,7 +45,7 @@ class MetricsLog:
         from tensorboardX.proto.event_pb2 import Event
         from tensorboardX.summary import histogram
 
-        with self._writing():
+        with writing(self._path):
             for name, values in named.items():
                 summary = histogram(name, values, _BINS)
                 self._events.write_event(Event(wall_time=time.time(), step=step, summary=summary))
@@ -54,13 +54,6 @@ class MetricsLog:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             self._events.close()
-
-    @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise cannot_write(self._path, error) from error
 
 
 def read_metrics(path: Path) -> list[Row]:

@@ -20,7 +20,7 @@ from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.storage.episode_file import episodes_in, tracks_in, write_episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
-from reverie.files import Unreadable, cannot_write, move, remove, remove_partial_files
+from reverie.files import Unreadable, move, remove, remove_partial_files, writing
 from reverie.messages import read_message, write_message
 
 _SECONDS_PER_PACK, _ROWS_PER_PACK = 1.0, 10_000
@@ -115,13 +115,11 @@ class Pack:
         self._rows += len(episode)
         if not self._is_logged:
             return
-        try:
+        with writing(self.file.parent):
             if self._log is None:
                 self.file.parent.mkdir(exist_ok=True)
                 self._log = self.file.with_suffix(_LOG).open("wb")
             write_message(self._log, vars(episode))
-        except OSError as error:
-            raise cannot_write(self.file.parent, error) from error
 
     def seal(self) -> None:
         """Write the file, and only then drop the log."""
