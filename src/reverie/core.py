@@ -14,7 +14,6 @@ from reverie.names import element_names
 
 # Rows whose durations differ by less than this share are of one rate.
 RATE_TOLERANCE = 0.05
-_EARLY_ROWS = 5000
 PRIORITIES = "priorities"
 """Among an update's metrics, one number for each window. Its other arrays are logged as histograms."""
 # The observations that give the rules of a game, under PettingZoo's and OpenSpiel's names.
@@ -340,14 +339,6 @@ class DataNeeds:
     """It may end thousands of episodes in a second, so several share a file and a row of metrics."""
     calibration: bool = True
     """It makes forecasts, so the run leaves time to calibrate them."""
-
-    def updates_earned(self, episode_number: int, rows_before: float, rows_after: float) -> float:
-        """The updates that the run's n-th episode earns. A rate per episode counts the warm-up as one."""
-        if self.updates_per_episode:
-            return self.updates_per_episode if episode_number >= self.warmup_episodes else 0
-        rows_before, rows_after = max(rows_before, self.warmup_rows), max(rows_after, self.warmup_rows)
-        early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
-        return self.updates_per_decision * (rows_after - rows_before) + self.early_updates * early / _EARLY_ROWS
 
 
 class Diagnostics(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from reverie.errors import ReverieError
@@ -16,7 +17,8 @@ _LARGEST_DIRECT_STATE = 256
 
 @dataclass(frozen=True)
 class Preset:
-    settings: Settings
+    agent: str
+    changes: Changes = field(default_factory=dict)
     recipes: dict[str, Changes] = field(default_factory=lambda: {"standard": {}})
     choose: Callable[[Problem, Changes], str] = lambda problem, inherited: "standard"
     """The recipe for a problem, and for the cell and the learner of any weights that the run starts from."""
@@ -24,6 +26,10 @@ class Preset:
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
     without_value: Changes = field(default_factory=dict)
     """Changes for planning against a user's reward, where no learned value sees past the horizon."""
+
+    @cached_property
+    def settings(self) -> Settings:
+        return with_values(Settings(self.agent), self.changes)
 
 
 def _choose_cell(problem: Problem, inherited: Changes) -> str:
@@ -92,7 +98,7 @@ _DIRECT_LOGS = {
 
 PRESETS = {
     "fast": Preset(
-        Settings(),
+        "guided",
         recipes={
             "direct": _DIRECT,
             "direct-replay": _DIRECT | _REPLAY | {"value_weight": 0.0, "discount": 0.98},
@@ -107,73 +113,64 @@ PRESETS = {
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(
-        with_values(
-            Settings(agent="planet"),
-            {
-                "envs": 1,
-                "image_size": 64,
-                "cheap_rendering": False,
-                "networks": "planet",
-                "memory_size": 200,
-                "latent_size": 30,
-                "hidden_size": 200,
-                "continuation_head": False,
-                "observation_weight": 1.0,
-                "reward_weight": 10.0,
-                "free_nats": 3.0,
-                "posterior_pull": 1.0,
-                "batch_size": 50,
-                "window": 50,
-                "optimiser": "adam",
-                "learning_rate": 1e-3,
-                "adam_epsilon": 1e-4,
-                "clip_norm": 1000.0,
-                "warmup_episodes": 5,
-                "warmup_hold": 1.0,
-                "updates_per_episode": 100,
-                "exploration_noise": 0.3,
-                "planner": "cem",
-                "horizon": 12,
-                "candidates": 1000,
-                "elites": 100,
-                "iterations": 10,
-                "warm_start": False,
-                "plan_smoothing": 0.0,
-                "test_episodes": 1,
-            },
-        ),
+        "planet",
+        {
+            "envs": 1,
+            "image_size": 64,
+            "cheap_rendering": False,
+            "networks": "planet",
+            "memory_size": 200,
+            "latent_size": 30,
+            "hidden_size": 200,
+            "continuation_head": False,
+            "observation_weight": 1.0,
+            "reward_weight": 10.0,
+            "free_nats": 3.0,
+            "posterior_pull": 1.0,
+            "batch_size": 50,
+            "window": 50,
+            "optimiser": "adam",
+            "learning_rate": 1e-3,
+            "adam_epsilon": 1e-4,
+            "clip_norm": 1000.0,
+            "warmup_episodes": 5,
+            "warmup_hold": 1.0,
+            "updates_per_episode": 100,
+            "exploration_noise": 0.3,
+            "planner": "cem",
+            "horizon": 12,
+            "candidates": 1000,
+            "elites": 100,
+            "iterations": 10,
+            "warm_start": False,
+            "plan_smoothing": 0.0,
+            "test_episodes": 1,
+        },
         published_repeats={"cartpole": 8, "reacher": 4, "cheetah": 4, "finger": 2, "ball_in_cup": 4, "walker": 2},
     ),
 }
 PRESETS["meld"] = Preset(
-    with_values(
-        Settings(agent="meld"),
-        {
-            "envs": 8,
-            "planner": "policy",
-            "carry_belief": True,
-            "batch_size": 8,
-            "window": 128,
-            "updates_per_decision": 0.04,
-            "rate_halves_after": 2500,
-            "exploration_noise": 0.0,
-            "discount": 0.97,
-            "lesson_size": 192,
-            "behaviour_learning_rate": 1e-3,
-            "test_every": 10_000,
-        },
-    ),
+    "meld",
+    {
+        "envs": 8,
+        "planner": "policy",
+        "carry_belief": True,
+        "batch_size": 8,
+        "window": 128,
+        "updates_per_decision": 0.04,
+        "rate_halves_after": 2500,
+        "exploration_noise": 0.0,
+        "discount": 0.97,
+        "lesson_size": 192,
+        "behaviour_learning_rate": 1e-3,
+        "test_every": 10_000,
+    },
     recipes={"direct": {"cell": "direct", "memory_size": 48}, "latent": {}},
     choose=_choose_cell,
     without_value=PRESETS["fast"].without_value,
 )
-PRESETS |= {
-    name: replace(PRESETS["fast"], settings=with_values(Settings(), changes))
-    for name, changes in {
-        "ensemble": {"members": 5},
-        "explore": {"probes": 5, "explore_steps": 10_000},
-    }.items()
-}
+PRESETS["ensemble"] = replace(PRESETS["fast"], changes={"members": 5})
+PRESETS["explore"] = replace(PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000})
 
 _MODEL_FREE = {"planner": "policy", "discount": 0.99, "test_every": 20_000, "test_episodes": 4}
 _ON_POLICY = _MODEL_FREE | {
@@ -195,27 +192,26 @@ _A2C = {
 }
 PRESETS |= {
     name: Preset(
-        with_values(Settings(agent="on_policy"), _ON_POLICY | changes),
+        "on_policy",
+        _ON_POLICY | changes,
         recipes={"standard": {}, "recurrent": {"recurrent": True}},
         choose=lambda problem, _: "recurrent" if problem.has_pictures else "standard",
     )
     for name, changes in {"a2c": _A2C, "ppo": {"learning_rate": 1.5e-3, "rate_halves_after": 4000}}.items()
 }
 PRESETS["rainbow"] = Preset(
-    with_values(
-        Settings(agent="rainbow"),
-        _MODEL_FREE
-        | {
-            "envs": 16,
-            "hidden_size": 128,
-            "return_steps": 3,
-            "batch_size": 128,
-            "updates_per_decision": 0.04,
-            "learning_rate": 2e-3,
-            "rate_halves_after": 5000,
-            "averaged_share": 0.1,
-        },
-    ),
+    "rainbow",
+    _MODEL_FREE
+    | {
+        "envs": 16,
+        "hidden_size": 128,
+        "return_steps": 3,
+        "batch_size": 128,
+        "updates_per_decision": 0.04,
+        "learning_rate": 2e-3,
+        "rate_halves_after": 5000,
+        "averaged_share": 0.1,
+    },
     recipes={
         "standard": {},
         "turns": {"hold_random": False, "standardise": False, "return_steps": 1, "envs": 64, "hidden_size": 256},
@@ -223,28 +219,26 @@ PRESETS["rainbow"] = Preset(
     choose=lambda problem, _: "turns" if problem.players > 1 else "standard",
 )
 PRESETS["rainbow-hanabi"] = Preset(
-    with_values(
-        Settings(agent="rainbow"),
-        _MODEL_FREE
-        | {
-            "envs": 1,
-            "hidden_size": 512,
-            "largest_value": 25.0,
-            "standardise": False,
-            "return_steps": 1,
-            "optimiser": "adam",
-            "learning_rate": 2.5e-5,
-            "adam_epsilon": 3.125e-5,
-            "batch_size": 32,
-            "warmup_rows": 500,
-            "updates_per_decision": 0.25,
-            "target_period": 125,
-            "epsilon": 0.0,
-            "epsilon_updates": 250,
-            "hold_random": False,
-            "replay_rows": 50_000,
-        },
-    )
+    "rainbow",
+    _MODEL_FREE
+    | {
+        "envs": 1,
+        "hidden_size": 512,
+        "largest_value": 25.0,
+        "standardise": False,
+        "return_steps": 1,
+        "optimiser": "adam",
+        "learning_rate": 2.5e-5,
+        "adam_epsilon": 3.125e-5,
+        "batch_size": 32,
+        "warmup_rows": 500,
+        "updates_per_decision": 0.25,
+        "target_period": 125,
+        "epsilon": 0.0,
+        "epsilon_updates": 250,
+        "hold_random": False,
+        "replay_rows": 50_000,
+    },
 )
 
 

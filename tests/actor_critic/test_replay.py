@@ -17,6 +17,7 @@ from reverie.models.dynamics import Belief
 from reverie.models.world_model import PosteriorBatch
 from reverie.ops.returns import returns_ahead
 from reverie.settings import ActorCriticSettings, ModelSettings, Settings
+from reverie.training.update_ratio import updates_earned
 
 SETTINGS = ActorCriticSettings(discount=0.9, return_steps=2)
 
@@ -92,5 +93,5 @@ def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
 @given(st.lists(st.integers(1, 4000), min_size=1, max_size=6))
 def test_early_updates_do_not_depend_on_the_lengths_of_episodes(lengths):
     needs, ends = DataNeeds(1, 2, 1, 1.0, 0, 0.1, early_updates=1000), np.cumsum([0, *lengths])
-    earned = sum(needs.updates_earned(1, *ends[index : index + 2]) for index in range(len(lengths)))
+    earned = sum(updates_earned(needs, 1, *ends[index : index + 2]) for index in range(len(lengths)))
     assert earned == pytest.approx(0.1 * ends[-1] + min(ends[-1] / 5, 1000))

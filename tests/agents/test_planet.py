@@ -15,6 +15,7 @@ from reverie.presets import PRESETS
 from reverie.runs.checkpoints import parameter_counts
 from reverie.settings.options import values_of
 from reverie.training.train_request import Request
+from reverie.training.update_ratio import updates_earned
 
 AGENT = AGENTS["planet"](Spec((Input("image", "image", (64, 64, 3)),), Controls(6)), PRESETS["planet"].settings)
 
@@ -52,7 +53,7 @@ def test_the_settings_are_the_published_ones(published):
 
 
 def test_five_random_episodes_then_a_hundred_updates_for_each():
-    assert [AGENT.needs.updates_earned(number, 0, 125) for number in range(1, 8)] == [0, 0, 0, 0, 100, 100, 100]
+    assert [updates_earned(AGENT.needs, number, 0, 125) for number in range(1, 8)] == [0, 0, 0, 0, 100, 100, 100]
 
 
 @pytest.mark.parametrize(

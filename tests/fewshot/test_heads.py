@@ -8,14 +8,16 @@ from scipy.stats import multivariate_normal
 
 from reverie.fewshot.learners.cross_transformer import _aligned_logits
 from reverie.fewshot.learners.mixtures import fit_mixture, log_likelihood
-from reverie.fewshot.learners.prototypes import prototype_logits, prototypes_of
+from reverie.fewshot.learners.prototypes import Prototypes, prototypes_of
+from reverie.fewshot.settings import FewShotSettings
 
 
 def test_a_logit_is_minus_the_squared_distance_to_the_class_mean():
     features = np.array([[0.0, 0], [2, 0], [5, 5], [99, 99]], np.float32)
     members = np.array([[1, 1, 0, 0], [0, 0, 1, 0]], bool)
-    logits = jax.jit(lambda *given: prototype_logits(prototypes_of(*given), jnp.array([1.0, 2])))(features, members)
-    np.testing.assert_allclose(logits, [-4, -25])
+    learner = Prototypes(np.random.default_rng(0), FewShotSettings(), channels=1)
+    logits = jax.jit(lambda *given: learner.compare(prototypes_of(*given), jnp.array([[1.0, 2]])))(features, members)
+    np.testing.assert_allclose(logits, [[-4, -25]])
 
 
 def test_em_never_lowers_the_likelihood():

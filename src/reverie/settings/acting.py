@@ -24,7 +24,7 @@ _IMAGINATION = Condition(
     'policy_from="imagination"',
 )
 _REPLAY = Condition(
-    lambda s: s.actor_critic.policy_from == "replay" or s.agent != "guided",
+    lambda s: s.actor_critic.policy_from == "replay" or not s.abilities.can_imagine,
     "unless policy_from is replay",
     'policy_from="replay"',
 )

@@ -20,13 +20,14 @@ class Abilities(NamedTuple):
     in_words: str
     has_model: bool = True
     has_policy: bool = True
+    can_imagine: bool = False
     infers_tasks: bool = False
     is_on_policy: bool = False
     takes_continuous_actions: bool = True
 
 
 ABILITIES = {
-    "guided": Abilities("fast", "the fast preset"),
+    "guided": Abilities("fast", "the fast preset", can_imagine=True),
     "planet": Abilities("planet", "the planet preset, which learns no policy", has_policy=False),
     "meld": Abilities("meld", "the meld preset, which runs SAC on whole trials", infers_tasks=True),
     "on_policy": Abilities("ppo", "the a2c and ppo presets, which learn no model", has_model=False, is_on_policy=True),

@@ -9,10 +9,12 @@ from functools import partial
 from reverie.core import DataNeeds, Episode
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, adopt_leftovers, number_of, stored_episodes
+from reverie.envs.stepping.env_pool import EnvPool
 from reverie.envs.stepping.simulator import describe_resting
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.trials import TrialLoader
+from reverie.runs import progress
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
@@ -20,7 +22,6 @@ from reverie.runtime.interrupts import Interrupts
 from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh
 from reverie.setup.budget import Budget
-from reverie.setup.environments import training_env_pool
 from reverie.setup.opening import open_run
 from reverie.setup.probing import env_spec_of
 from reverie.training.collector import Collector
@@ -82,7 +83,8 @@ def _run_loop(call: Call, config: RunConfig, request: Request, checkpoint: Check
     parts = RunParts(call, replace(config, settings=settings), checkpoint, request.pretrained)
     counters, store, learner = parts.counters, parts.store, parts.learner
     with contextlib.closing(parts), contextlib.ExitStack() as cleanup:
-        env_pool = training_env_pool(request.source, request.first_env, env_spec, settings, process_group.is_rank_zero)
+        test_envs = settings.run.test_episodes if process_group.is_rank_zero and settings.run.test_every else 0
+        env_pool = EnvPool(request.source, request.first_env, env_spec, settings.env, test_envs, tell=progress.say)
         cleanup.callback(env_pool.close)
         _prefill(parts, request)
         _resume(parts)

@@ -20,10 +20,9 @@ from reverie.runs.progress import say
 from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.setup.action_masks import check_can_keep_to_mask
-from reverie.setup.environments import fitted_to, is_real
 from reverie.setup.opening import check_resumes, refuse_differences
 from reverie.setup.probing import check_same_env_spec, make_for, probe, with_rest_action
-from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
+from reverie.setup.resolve import apply_recipe, fitted_to, is_real, problem_of, resolve_settings
 from reverie.training.prefill import Relabelling, without_task
 from reverie.training.pretrained import Pretrained, pretrained_of
 

@@ -1,10 +1,21 @@
 """The ratio of updates to collected data. Only counters decide, so a run does not depend on the machine's speed."""
 
+from reverie.core import DataNeeds
 from reverie.runs.checkpoints import Checkpoint
 from reverie.training.learner import Learner
 
 # More would delay the first episode by minutes. For long training on logs, there is `fit`.
 _MOST_UPDATES_FOR_PREFILL = 2000
+_EARLY_ROWS = 5000
+
+
+def updates_earned(needs: DataNeeds, episode_number: int, rows_before: float, rows_after: float) -> float:
+    """The updates that the run's n-th episode earns. A rate per episode counts the warm-up as one."""
+    if needs.updates_per_episode:
+        return needs.updates_per_episode if episode_number >= needs.warmup_episodes else 0
+    rows_before, rows_after = max(rows_before, needs.warmup_rows), max(rows_after, needs.warmup_rows)
+    early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
+    return needs.updates_per_decision * (rows_after - rows_before) + needs.early_updates * early / _EARLY_ROWS
 
 
 class UpdateRatio:
@@ -75,7 +86,7 @@ class UpdateRatio:
         return self._owed + episodes * self._earned(self._rows, self._rows + rows) + unrolls
 
     def _earned(self, rows_before: float, rows_after: float) -> float:
-        return self._needs.updates_earned(self._entries - self._prefilled, rows_before, rows_after)
+        return updates_earned(self._needs, self._entries - self._prefilled, rows_before, rows_after)
 
     def _count_new_entries(self, first: int = 0) -> float:
         """Returns the updates that they earn, from the entry `first` on."""
@@ -84,5 +95,5 @@ class UpdateRatio:
             before, self._rows, self._entries = self._rows, self._rows + length - 1, self._entries + 1
             if self._entries > first:
                 pretraining = needs.pretrain_updates if self._entries == needs.warmup_episodes else 0
-                earned += needs.updates_earned(self._entries, before, self._rows) + pretraining
+                earned += updates_earned(needs, self._entries, before, self._rows) + pretraining
         return earned

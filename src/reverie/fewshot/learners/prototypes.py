@@ -18,7 +18,8 @@ class Prototypes(Learner):
         return self.backbone, moments, prototypes_of(features, members)
 
     def compare(self, head: Head, features: Float[Array, "images size"]) -> Logits:
-        return prototype_logits(head, features)
+        """-|x - c|²."""
+        return -jnp.sum((features[..., None, :] - head) ** 2, axis=-1)
 
 
 def prototypes_of(
@@ -27,10 +28,3 @@ def prototypes_of(
     """The mean of each class's members, or 0 where it has none."""
     shares = members.astype(features.dtype)
     return shares @ features / jnp.maximum(shares.sum(axis=1, keepdims=True), 1)
-
-
-def prototype_logits(
-    prototypes: Float[Array, "ways size"], features: Float[Array, "*batch size"]
-) -> Float[Array, "*batch ways"]:
-    """-|x - c|²."""
-    return -jnp.sum((features[..., None, :] - prototypes) ** 2, axis=-1)
