@@ -85,7 +85,7 @@ def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
     actor_critic = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
     pull = jax.grad(
-        lambda beliefs: actor_critic.terms_for_model(posterior_batch._replace(posteriors=beliefs), SETTINGS)["value"]
+        lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), SETTINGS)
     )
     assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 

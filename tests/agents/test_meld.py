@@ -163,7 +163,7 @@ def test_logs_are_relabelled_for_each_task_and_outlast_a_resume(copy, monkeypatc
     [
         ("Pendulum-v1", {"preset": "meld"}, "needs tasks"),
         ("Pendulum-v1", {"tasks": [1]}, "choose the preset meld"),
-        ("Pendulum-v1", {"episodes_per_trial": 3}, "outside the meld preset"),
+        ("Pendulum-v1", {"episodes_per_trial": 3}, "no effect in the fast preset"),
         ("Pendulum-v1", {"relabel": "toys:Sides"}, "relabel has no effect"),
         ("reverie/Goal2D-v0", {"preset": "meld", "tasks": ["north"]}, r"Give a goal, as \[x, y\]"),
         ("reverie/Goal2D-v0", {"preset": "meld", "observe": "pixels", "critic_input": "state"}, "no state to read"),

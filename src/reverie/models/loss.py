@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, Shaped
 
 from reverie.core import Batch
 from reverie.models.dynamics import Belief, Cell
@@ -24,7 +24,7 @@ from reverie.nn.autoencoders import IdentityAutoencoder
 from reverie.settings import LossSettings, Settings
 
 Metrics = dict[str, Float[Array, ""]]
-ByStep = dict[str, Float[Array, "time batch"]]
+ByStep = dict[str, Shaped[Array, "time batch"]]
 
 
 class Sequences(NamedTuple):
@@ -63,7 +63,7 @@ def elbo_terms(
     return priors, posteriors, terms
 
 
-def step_weights(cell: Cell, batch: Batch, posteriors: Belief, weights: Float[Array, "time batch"]) -> ByStep:
+def step_weights(cell: Cell, batch: Batch, posteriors: Belief, weights: Shaped[Array, "time batch"]) -> ByStep:
     """How much each time step counts in each term's mean. `weights` is 0 on padding."""
     observed = weights * batch.observed
     return {
