@@ -151,6 +151,6 @@ def test_a_quick_agents_episodes_reach_the_disk_within_a_second_though_they_are_
     for _ in range(3):
         exchange.add(reverie.Episode(observations={"state": np.zeros((2, 1))}, actions=np.zeros((1, 1))))
     now[0] = 1.0
-    assert exchange.shared(is_urgent=False) == []
+    assert exchange.share(is_urgent=False) == []
     assert sum(len(episodes_in(file)) for file in folder.arriving.iterdir()) == 3
-    assert len(exchange.shared(is_urgent=True)) == 3
+    assert len(exchange.share(is_urgent=True)) == 3

@@ -55,7 +55,11 @@ def test_a_broken_cell_is_told_why(cell, words):
 
 def test_a_size_that_is_not_static_is_named():
     class Counting(Plain):
-        layers: int = eqx.field(default=2)
+        layers: int
+
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            self.layers = 2
 
     with pytest.raises(ReverieError, match=r"Counting\.layers .*static=True"):
         check_cell(Counting)

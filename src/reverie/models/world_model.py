@@ -92,8 +92,8 @@ class WorldModel(eqx.Module):
     def observation_names(self) -> list[str]:
         return sorted(self.statistics.observations)
 
-    def observe(self, observations: Observations, actions: Float[Any, "time-1 batch action"]) -> Belief:
-        """The belief after sequences of observations, each [time, batch, ...], and the actions between them."""
+    def observe(self, observations: Observations, actions: Float[Any, "steps batch action"]) -> Belief:
+        """The belief after sequences of observations, each [steps + 1, batch, ...], and the actions between them."""
         (steps, batch, _), cell = actions.shape, self.dynamics
         embeddings = split_time(self.embed(self.scale(merge_time(observations), jax.random.key(0))), steps + 1)
         actions = jnp.pad(actions, ((1, 0), (0, 0), (0, 0)))
