@@ -56,9 +56,15 @@ def pytest_runtest_setup(item):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
     """A short run on x' = x + a. Tests that change it take `run_copy`."""
+    import jax
     from helpers import train_small
 
-    return train_small(tmp_path_factory.mktemp("finished") / "run", steps=140).run
+    # Tests repeat this run bit for bit, so it is compiled as theirs are, even if a test of learning asks for it first.
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", True)
+    run = train_small(tmp_path_factory.mktemp("finished") / "run", steps=140).run
+    jax.config.update("jax_disable_most_optimizations", before)
+    return run
 
 
 @pytest.fixture

@@ -20,7 +20,6 @@ import reverie
 from reverie.cli.main import main
 from reverie.presets import PRESETS
 from reverie.runtime import compiled
-from reverie.settings.options import with_values
 
 DOCS = Path(__file__).parents[1] / "docs"
 GUIDES = ["deploying.md", "extending.md", "own-environment.md", "own-logs.md"]
@@ -52,7 +51,7 @@ def shrunk(preset):
 
     return replace(
         preset,
-        settings=with_values(preset.settings, SMALL | {"test_every": 0}),
+        changes=preset.changes | SMALL | {"test_every": 0},
         recipes={name: without_sizes(changes) for name, changes in preset.recipes.items()},
         without_value=without_sizes(preset.without_value),
     )

@@ -23,7 +23,8 @@ def test_a_librarys_function_is_not_called(run_copy, env_id, capsys):
     name_environment(run_copy, env_id)
     with pytest.raises(ReverieError, match="allow_code"):
         reverie.make_env(run_copy)
-    assert main(["eval", str(run_copy)]) != 0
+    with pytest.raises(SystemExit):
+        main(["eval", str(run_copy)])
     assert "--allow-code" in capsys.readouterr().err
 
 

@@ -95,7 +95,8 @@ class WorldModel(eqx.Module):
     def observe(self, observations: Observations, actions: Float[Any, "steps batch action"]) -> Belief:
         """The belief after sequences of observations, each [steps + 1, batch, ...], and the actions between them."""
         (steps, batch, _), cell = actions.shape, self.dynamics
-        embeddings = split_time(self.embed(self.scale(merge_time(observations), jax.random.key(0))), steps + 1)
+        rows = merge_time({name: jnp.asarray(each) for name, each in observations.items()})
+        embeddings = split_time(self.embed(self.scale(rows, jax.random.key(0))), steps + 1)
         actions = jnp.pad(actions, ((1, 0), (0, 0), (0, 0)))
         return cell.at(cell.filter(embeddings, actions, jnp.zeros((steps + 1, batch, cell.latent_size)))[1], -1)
 
