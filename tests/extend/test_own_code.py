@@ -171,7 +171,7 @@ def test_the_world_model_forecasts_as_predict_does_and_has_gradients(finished_ru
     wanted = agent.predict(states[:2], episode.actions[:1], episode.actions[1:]).observations["state"][0]
     np.testing.assert_allclose(forecast(model, actions[1:]), wanted, rtol=1e-3, atol=1e-2)
     step = np.float32([[[0.01, 0]]])
-    slope = (forecast(model, actions[1:] + step) - forecast(model, actions[1:] - step))[0] / 0.02
+    slope = float((forecast(model, actions[1:] + step) - forecast(model, actions[1:] - step))[0]) / 0.02
     assert jax.grad(lambda future: forecast(model, future)[0])(actions[1:])[0, 0, 0] == pytest.approx(slope, rel=0.05)
     gradients = eqx.filter_grad(lambda model: forecast(model, actions[1:])[0])(model)
     assert any(each.any() for each in jax.tree.leaves(gradients.dynamics))
