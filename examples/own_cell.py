@@ -4,7 +4,6 @@ Run it with `python examples/own_cell.py`. Then `reverie eval runs/own-cell --al
 in which Python can import this file.
 """
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,8 +18,6 @@ class ResidualCell(Cell):
     residual: MLP
     prior: Linear
     posterior: MLP
-    latent_size: int = eqx.field(static=True)
-    memory_size: int = eqx.field(static=True)
 
     def __init__(
         self, rng: np.random.Generator, settings: ModelSettings, action: int, embedding: int, activation: str

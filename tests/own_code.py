@@ -18,11 +18,9 @@ def on_rows(layer, inputs):
 class Plain(Cell):
     prior: eqx.nn.MLP
     posterior: Linear
-    latent_size: int = eqx.field(static=True)
-    memory_size: int = eqx.field(static=True, default=0)
 
     def __init__(self, rng, settings, action, embedding, activation):
-        self.latent_size = 3
+        self.latent_size, self.memory_size = 3, 0
         self.prior = eqx.nn.MLP(3 + action, 6, 16, 1, jax.nn.tanh, key=key_from(rng))
         self.posterior = Linear(rng, 3 + embedding, 6)
 

@@ -167,15 +167,8 @@ def fit(
 
         reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}
         pretrained, permission = _pretrained(init_from, permission)
-        request = FitRequest(
-            as_episodes(episodes, Reading.checked(**reading)),
-            preset,
-            recipe,
-            seed,
-            action_bounds,
-            pretrained,
-            settings,
-        )
+        logs = as_episodes(episodes, Reading.checked(**reading))
+        request = FitRequest(logs, preset, recipe, seed, action_bounds, pretrained, settings)
         folder = RunFolder.at(_unused_folder("fit") if out is None else out, permission)
         snapshot = fit_in(Call(folder, budget, interrupts, callback, process_group), request)
     return _finished(snapshot, interrupts)
@@ -265,27 +258,10 @@ def read_episodes(
         discrete: A table's actions are discrete: whole numbers with no values between them.
         encoding: That of a text file which is neither Unicode nor Western, such as "cp932".
     """
+    arguments = locals()
     from reverie.datasets.reading import read_data
 
-    reading = Reading.checked(
-        actions=actions,
-        observations=observations,
-        disturbances=disturbances,
-        reward=reward,
-        episode=episode,
-        time=time,
-        episode_length=episode_length,
-        resample=resample,
-        shift_actions=shift_actions,
-        time_unit=time_unit,
-        dt=dt,
-        action_repeat=action_repeat,
-        rows=rows,
-        leaps=leaps,
-        discrete=discrete,
-        encoding=encoding,
-    )
-    return read_data(source, reading)
+    return read_data(source, Reading.checked(**{each.name: arguments[each.name] for each in fields(Reading)}))
 
 
 def _budget(minutes: float | None, steps: int | None = None, updates: int | None = None) -> Budget:

@@ -9,12 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from reverie.actor_critic.distributional import Span
+from reverie.actor_critic.distributional import Span, project_onto_atoms
 from reverie.actor_critic.policy_gradient import ValueScale
 from reverie.agents import AGENTS
 from reverie.core import Controls, Spec
 from reverie.nn.naming import named_arrays, with_arrays
-from reverie.ops.atoms import project_onto_atoms
 from reverie.ops.gaussian import clipped_log_likelihood
 from reverie.ops.returns import generalised_advantages
 from reverie.presets import PRESETS

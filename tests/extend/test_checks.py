@@ -1,6 +1,5 @@
 """The contract checks pass what is right, and name what is wrong."""
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import pytest

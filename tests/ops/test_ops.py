@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reverie.models.objectives.windows import random_shift
 from reverie.ops.gaussian import Gaussian, entropy, kl_divergence, kl_to_standard_normal
 from reverie.ops.returns import discounted_return, lambda_returns
-from reverie.ops.shifts import random_shift
 from reverie.ops.transforms import masked_mean, scale_gradient
 
 seeds = st.integers(0, 2**31)

@@ -82,15 +82,7 @@ def transitions_in(
     weight = posterior_batch.start_weights[:-1] * follows
     importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
     transitions = Transitions(
-        kept[:-1],
-        last[:-1],
-        steps.action[1:],
-        reward,
-        discount,
-        kept[later],
-        last[later],
-        weight,
-        importance,
+        kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[later], last[later], weight, importance
     )
     if steps.legal_moves is not None:
         transitions = transitions._replace(legal=steps.legal_moves[:-1], next_legal=steps.legal_moves[later])

@@ -8,12 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from reverie.actor_critic.distributional import Critic, ReturnDistribution, Span
+from reverie.actor_critic.distributional import Critic, ReturnDistribution, Span, project_onto_atoms
 from reverie.agents.base import Actions, Metrics, ModelFreeAgent
 from reverie.core import PRIORITIES, Batch, DataNeeds, Position, Step
 from reverie.nn.naming import stored
 from reverie.nn.normaliser import Normaliser
-from reverie.ops.atoms import project_onto_atoms
 from reverie.ops.controls import best_legal
 from reverie.ops.returns import reach_weights
 from reverie.optim.optimiser import OptimiserState

@@ -7,18 +7,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Annotated, Any
 
-from reverie.cli.flags import (
-    AllowCodeFlag,
-    EnvFlag,
-    EnvKwargsFlag,
-    JsonFlag,
-    PlannerFlag,
-    RunArgument,
-    Switch,
-    existing_run,
-    shown,
-    which_checkpoint,
-)
+from reverie.cli import flags
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
 from reverie.errors import ReverieError
@@ -34,33 +23,33 @@ _CHOICE = re.compile(r"latest|best|all|0|[1-9][0-9_]*([.][0-9]+)?([eE][+]?[0-9]+
 class Arguments:
     """Score checkpoints on fresh episodes, without exploration noise."""
 
-    run: RunArgument
-    episodes: Annotated[int | None, shown("INT", default="10")] = None
+    run: flags.RunArgument
+    episodes: Annotated[int | None, flags.shown("INT", default="10")] = None
     """Episodes for each checkpoint. By default a game is played 1,000 times, and held-out tasks for a trial each."""
-    checkpoint: Annotated[str | None, shown("{latest,best,all,STEP} ...", default="as load chooses")] = None
+    checkpoint: Annotated[str | None, flags.shown("{latest,best,all,STEP} ...", default="as load chooses")] = None
     """One or several. A step stands for the nearest checkpoint that is kept."""
-    watch: Switch = False
+    watch: flags.Switch = False
     """Score each checkpoint that a live run saves, until it ends."""
-    info_key: Annotated[str | None, shown("KEY")] = None
+    info_key: Annotated[str | None, flags.shown("KEY")] = None
     """Also score this number in the environment's info, such as success, as each episode last gave it."""
     seed: int = 0
     """Fixes the episodes. No seed repeats those of training."""
-    planner: PlannerFlag = None
+    planner: flags.PlannerFlag = None
     """Choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
-    env: EnvFlag = None
-    env_kwargs: EnvKwargsFlag = None
-    tasks: Annotated[str | None, shown("FILE")] = None
+    env: flags.EnvFlag = None
+    env_kwargs: flags.EnvKwargsFlag = None
+    tasks: Annotated[str | None, flags.shown("FILE")] = None
     """For a run with tasks: those to play, in place of its held-out ones."""
-    goal: Annotated[str | None, shown("PATH")] = None
+    goal: Annotated[str | None, flags.shown("PATH")] = None
     """Plan toward examples of success, with no reward: a folder or zip of pictures, or a JSON list of observations."""
-    partner: Annotated[str | None, shown("RUN")] = None
+    partner: Annotated[str | None, flags.shown("RUN")] = None
     """Cross-play in a game of turns: the run takes each seat in turn, and this one all the others."""
-    hardware: Switch = False
+    hardware: flags.Switch = False
     """Play in one copy, which is real, and bring it to rest after each episode and at any stop."""
-    rest_action: Annotated[tuple[float, ...] | None, shown()] = None
+    rest_action: Annotated[tuple[float, ...] | None, flags.shown()] = None
     """With hardware, the action that is safe to hold, in place of the run's."""
-    json: JsonFlag = False
-    allow_code: AllowCodeFlag = False
+    json: flags.JsonFlag = False
+    allow_code: flags.AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -94,7 +83,7 @@ def _scores(parsed: Arguments) -> Generator["Score", None, None]:
 
     if parsed.watch:
         wait_for_start(RunFolder.at(parsed.run))
-    folder = existing_run(parsed.run, parsed.allow_code)
+    folder = flags.existing_run(parsed.run, parsed.allow_code)
     checkpoints = watch_checkpoints(folder) if parsed.watch else select_checkpoints(folder, choices)
 
     from reverie.evaluation.scoring import Evaluation
@@ -108,7 +97,7 @@ def _choices(text: str | None) -> list[Any]:
     words = [] if text is None else [word.strip() for word in text.split(",")]
     if not all(map(_CHOICE.fullmatch, words)):
         raise ReverieError(f"checkpoint cannot be {text!r}. Give 'latest', 'best', 'all' or steps, as in 1000 2000.")
-    return [word if word == "all" else which_checkpoint(word) for word in words]
+    return [word if word == "all" else flags.which_checkpoint(word) for word in words]
 
 
 def _with_choices_joined(arguments: Sequence[str]) -> list[str]:

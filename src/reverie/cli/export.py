@@ -5,16 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from reverie.cli.flags import (
-    AllowCodeFlag,
-    CheckpointFlag,
-    Count,
-    PlannerFlag,
-    RunArgument,
-    existing_run,
-    shown,
-    which_checkpoint,
-)
+from reverie.cli import flags
 from reverie.cli.parsing import parse
 from reverie.export.destination import Destination
 from reverie.settings.options import checked_number
@@ -24,26 +15,26 @@ from reverie.settings.options import checked_number
 class Arguments:
     """Write a policy that runs without Reverie, with a description and an example beside it."""
 
-    run: RunArgument
-    format: Annotated[Literal["onnx", "stablehlo"] | None, shown()] = None
+    run: flags.RunArgument
+    format: Annotated[Literal["onnx", "stablehlo"] | None, flags.shown()] = None
     """ONNX holds the filter and the learned policy; StableHLO the planner too. By default as --out ends, or ONNX."""
-    out: Annotated[str | None, shown("PATH")] = None
+    out: Annotated[str | None, flags.shown("PATH")] = None
     """A folder, or a file that ends in .onnx or .stablehlo. By default RUN/export."""
-    checkpoint: CheckpointFlag = None
+    checkpoint: flags.CheckpointFlag = None
     """The weights to export. A step stands for the nearest checkpoint that is kept."""
-    planner: PlannerFlag = None
+    planner: flags.PlannerFlag = None
     """For StableHLO, choose actions otherwise than the run did; 'policy' uses the learned policy alone."""
-    seed: Count = None
+    seed: flags.Count = None
     """For StableHLO, fixes the planner's samples. By default 0."""
-    allow_code: AllowCodeFlag = False
+    allow_code: flags.AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
     parsed = parse(Arguments, "export", arguments)
     if parsed.seed is not None:
         checked_number("seed", parsed.seed, whole=True, least=0)
-    which = which_checkpoint(parsed.checkpoint)
-    folder = existing_run(parsed.run, parsed.allow_code)
+    which = flags.which_checkpoint(parsed.checkpoint)
+    folder = flags.existing_run(parsed.run, parsed.allow_code)
     out = folder.path / "export" if parsed.out is None else Path(parsed.out).expanduser()
     destination = Destination.choose(out, parsed.format)
     destination.outputs.check()

@@ -8,18 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from reverie.cli import flags
 from reverie.cli.data_sets import from_flags, named_paths, read_like_fit, typed_flags
-from reverie.cli.flags import (
-    AllowCodeFlag,
-    CheckpointFlag,
-    Count,
-    Folder,
-    JsonFlag,
-    RunArgument,
-    existing_run,
-    shown,
-    which_checkpoint,
-)
 from reverie.cli.parsing import parse
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
@@ -36,22 +26,22 @@ _SHOWN_SPANS = 10
 class Arguments:
     """Forecast windows of recorded episodes, and score the forecasts beside repeating the last value."""
 
-    run: RunArgument
-    data: Annotated[tyro.conf.Positional[tuple[str, ...]], shown("[NAME=]DATA ...")]
+    run: flags.RunArgument
+    data: Annotated[tyro.conf.Positional[tuple[str, ...]], flags.shown("[NAME=]DATA ...")]
     """Logs, folders of them or runs. Each is scored on its own."""
-    context: Count = None
+    context: flags.Count = None
     """Rows that the model sees. By default 10, or fewer in short episodes."""
-    horizon: Count = None
+    horizon: flags.Count = None
     """Rows that it forecasts from the actions alone. By default 50, or fewer in short episodes."""
     samples: int = 0
     """Sampled futures to save for each window."""
-    out: Folder = None
+    out: flags.Folder = None
     """Where the forecasts and plots go. By default, forecasts/ in the run."""
-    checkpoint: CheckpointFlag = None
+    checkpoint: flags.CheckpointFlag = None
     """The weights to forecast with. A step stands for the nearest checkpoint that is kept."""
     reading: Reading = field(default_factory=Reading)
-    json: JsonFlag = False
-    allow_code: AllowCodeFlag = False
+    json: flags.JsonFlag = False
+    allow_code: flags.AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -60,11 +50,11 @@ def run(arguments: Sequence[str]) -> None:
     print(json.dumps(document, allow_nan=False) if parsed.json else "\n".join(_lines(document)))
 
 
-def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
+def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     for name, value in (("context", parsed.context), ("horizon", parsed.horizon)):
         if value is not None:
             checked_number(name, value, whole=True, least=1)
-    paths, which = named_paths(parsed.data), which_checkpoint(parsed.checkpoint)
+    paths, which = named_paths(parsed.data), flags.which_checkpoint(parsed.checkpoint)
 
     from reverie.datasets.reading import observed_lengths
     from reverie.evaluation.backtest import backtest, window_sizes
@@ -74,13 +64,13 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     from reverie.runs.config import RunConfig
     from reverie.trained import MOST_SAMPLES
 
-    folder = existing_run(parsed.run, parsed.allow_code)
+    folder = flags.existing_run(parsed.run, parsed.allow_code)
     config = RunConfig.read(folder.settings)
     out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
     has_pictures = any(each.get("picture") or each.get("cloud") for each in config.env_spec["observations"])
     for name in paths:
         forecast_outputs(out, name, has_pictures).check()
-    data_sets = {name: read_like_fit([path], config.reading, flags) for name, path in paths.items()}
+    data_sets = {name: read_like_fit([path], config.reading, typed) for name, path in paths.items()}
     lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
     context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
     _check_out(out, data_sets)
@@ -88,7 +78,7 @@ def _predict(parsed: Arguments, flags: dict[str, Any]) -> dict[str, Any]:
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
     snapshot, results = Snapshot.load(folder, which), {}
     snapshot.check_has_model()
-    if "reward" in flags and not snapshot.knows_rewards:
+    if "reward" in typed and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
     snapshot = with_calibration(snapshot)
     for name, episodes in data_sets.items():

@@ -7,15 +7,7 @@ from typing import Annotated, Any
 
 import tyro
 
-from reverie.cli.flags import (
-    AllowCodeFlag,
-    CheckpointFlag,
-    EnvFlag,
-    EnvKwargsFlag,
-    JsonFlag,
-    existing_run,
-    which_checkpoint,
-)
+from reverie.cli import flags
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
 from reverie.settings.options import checked_number
@@ -31,9 +23,9 @@ class Arguments:
     """The run that plays and plans."""
     rival: Annotated[tyro.conf.Positional[str], tyro.conf.arg(metavar="RIVAL")]
     """The run whose model judges."""
-    checkpoint: CheckpointFlag = None
+    checkpoint: flags.CheckpointFlag = None
     """RUN's weights. A step stands for the nearest checkpoint that is kept."""
-    rival_checkpoint: CheckpointFlag = None
+    rival_checkpoint: flags.CheckpointFlag = None
     """The same for RIVAL, which may be the same run."""
     episodes: int = 2
     """Episodes to play."""
@@ -45,10 +37,10 @@ class Arguments:
     """Fixes the episodes and the plans."""
     simulate: bool = True
     """Find the true returns, by repeating the episode up to each decision once for every candidate."""
-    env: EnvFlag = None
-    env_kwargs: EnvKwargsFlag = None
-    json: JsonFlag = False
-    allow_code: AllowCodeFlag = False
+    env: flags.EnvFlag = None
+    env_kwargs: flags.EnvKwargsFlag = None
+    json: flags.JsonFlag = False
+    allow_code: flags.AllowCodeFlag = False
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -56,8 +48,8 @@ def run(arguments: Sequence[str]) -> None:
     for name, least in (("episodes", 1), ("decisions", 1), ("candidates", 2), ("seed", 0)):
         checked_number(name, getattr(parsed, name), whole=True, least=least, most=None if name == "seed" else 10_000)
     env_kwargs = json_object("--env-kwargs", parsed.env_kwargs) or {}
-    choices = [which_checkpoint(word) for word in (parsed.checkpoint, parsed.rival_checkpoint)]
-    folders = [existing_run(each, parsed.allow_code) for each in (parsed.run, parsed.rival)]
+    choices = [flags.which_checkpoint(word) for word in (parsed.checkpoint, parsed.rival_checkpoint)]
+    folders = [flags.existing_run(each, parsed.allow_code) for each in (parsed.run, parsed.rival)]
 
     from reverie.evaluation.rival import RivalScoring, summarise
     from reverie.inference.snapshot import Snapshot

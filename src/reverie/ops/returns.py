@@ -11,9 +11,7 @@ def reach_weights(discounts: Float[Array, "time *batch"]) -> Float[Array, "time 
 
 
 def discounted_return(
-    rewards: Float[Array, "time *batch"],
-    discounts: Float[Array, "time *batch"],
-    final_value: Float[Array, "*batch"],
+    rewards: Float[Array, "time *batch"], discounts: Float[Array, "time *batch"], final_value: Float[Array, "*batch"]
 ) -> Float[Array, "*batch"]:
     """G_0, where G_t = r_t + d_t G_(t+1) and G_T is `final_value`."""
     weights = reach_weights(discounts)

@@ -11,6 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from reverie.errors import ReverieError
 from reverie.nn.layers import Linear
+from reverie.nn.naming import static
 from reverie.ops.gaussian import Gaussian, kl_divergence
 from reverie.ops.transforms import scale_gradient
 
@@ -57,8 +58,8 @@ class Cell(eqx.Module):
     Its methods take any batch axes. Callers supply standard normal noise, and zero noise follows the means.
     """
 
-    latent_size: eqx.AbstractVar[int]
-    memory_size: eqx.AbstractVar[int]
+    latent_size: int = static()
+    memory_size: int = static()
 
     @abstractmethod
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:

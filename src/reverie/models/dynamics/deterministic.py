@@ -9,7 +9,7 @@ from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack
-from reverie.nn.naming import static, stored
+from reverie.nn.naming import stored
 from reverie.settings import ModelSettings
 
 
@@ -19,8 +19,6 @@ class DeterministicCell(Cell):
     gru: GRU = stored("gru")
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(
         self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation

@@ -37,8 +37,6 @@ class DirectCell(Cell):
     linear: Linear = stored("linear")
     mean_square_change: Float[Array, " latent"] = stored("mean_square_change")
     batches: Float[Array, ""] = stored("batches")
-    latent_size: int = static()
-    memory_size: int = static()
     angles: tuple[int, ...] = static()
     """The observations that the networks see only as a sine and a cosine."""
 
@@ -78,8 +76,7 @@ class DirectCell(Cell):
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate(
-            [belief.sample, self._last_change(belief), *self._on_circle(belief), self._unpack(belief)[0]],
-            axis=-1,
+            [belief.sample, self._last_change(belief), *self._on_circle(belief), self._unpack(belief)[0]], axis=-1
         )
 
     def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:

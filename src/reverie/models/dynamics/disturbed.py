@@ -21,8 +21,6 @@ class Disturbed(Cell):
     cell: Cell = stored("cell")
     action_size: int = static()
     size: int = static()
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(self, cell: Cell, action_size: int, size: int) -> None:
         self.cell, self.action_size, self.size = cell, action_size, size

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import Linear
-from reverie.nn.naming import static, stored
+from reverie.nn.naming import stored
 from reverie.nn.stacked import Stacked
 
 
@@ -19,8 +19,6 @@ class Ensemble(Cell):
     """The members' beliefs, and their noise, lie side by side on the last axis. Its features are the lead's."""
 
     cells: Stacked = stored("members")
-    latent_size: int = static()
-    memory_size: int = static()
 
     @staticmethod
     def of(cells: Sequence[Cell]) -> "Ensemble":

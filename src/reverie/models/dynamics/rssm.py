@@ -8,7 +8,7 @@ from jaxtyping import Array, Float
 
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import GRU, MLP, Activation, Linear, Stack, activate
-from reverie.nn.naming import static, stored
+from reverie.nn.naming import stored
 from reverie.ops.loops import scan_keeping_products
 from reverie.settings import ModelSettings
 
@@ -19,8 +19,6 @@ class RSSM(Cell):
     gru: GRU = stored("gru")
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(
         self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation

@@ -7,7 +7,7 @@ import numpy as np
 
 from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
 from reverie.nn.layers import MLP, Activation, Linear
-from reverie.nn.naming import static, stored
+from reverie.nn.naming import stored
 from reverie.settings import ModelSettings
 
 
@@ -15,8 +15,6 @@ from reverie.settings import ModelSettings
 class StochasticCell(Cell):
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(
         self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation

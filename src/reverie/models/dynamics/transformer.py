@@ -11,7 +11,7 @@ import numpy as np
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.attention import Transformer
 from reverie.nn.layers import MLP, Activation, Linear
-from reverie.nn.naming import static, stored
+from reverie.nn.naming import stored
 from reverie.settings import ModelSettings
 
 
@@ -21,8 +21,6 @@ class TransformerCell(Cell):
     transformer: Transformer = stored("transformer")
     prior: MLP = stored("prior")
     posterior: MLP = stored("posterior")
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(
         self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation

@@ -35,8 +35,6 @@ class TwoLayerCell(Cell):
     posterior: MLP = stored("posterior")
     second: MLP = stored("second")
     first_size: int = static()
-    latent_size: int = static()
-    memory_size: int = static()
 
     def __init__(
         self, rng: np.random.Generator, sizes: ModelSettings, action: int, embedding: int, activation: Activation

@@ -9,10 +9,10 @@ from jaxtyping import Array, Float, PRNGKeyArray, Shaped
 from reverie.core import Batch, voxels_name
 from reverie.models.dynamics import Belief, Cell
 from reverie.models.world_model import Observations
-from reverie.ops.shifts import random_shift
 from reverie.settings import LossSettings
 
 Counts = Shaped[Array, "time batch"]
+Frames = Shaped[Array, "time batch height width channels"]
 
 
 class Windows(NamedTuple):
@@ -49,6 +49,17 @@ def in_views(batch: Batch, views: int) -> Batch:
 def in_other_view(values: Array, views: int) -> Array:
     """For leading axes [time, batch]. A lone view is its own other."""
     return jnp.roll(values, values.shape[1] // views, axis=1)
+
+
+def random_shift(frames: Frames, most: int, key: PRNGKeyArray) -> Frames:
+    """As in DrQ (Kostrikov et al., 2021), but a window's frames move alike, so that motion stays true."""
+    padded = jnp.pad(frames, [(0, 0), (0, 0), (most, most), (most, most), (0, 0)], mode="edge")
+    corners = jax.random.randint(key, (frames.shape[1], 2), 0, 2 * most + 1)
+
+    def cropped(window: Array, corner: Array) -> Array:
+        return jax.lax.dynamic_slice(window, (0, *corner, 0), frames[:, 0].shape)
+
+    return jax.vmap(cropped, (1, 0), 1)(padded, corners)
 
 
 def with_shifted_frames(batch: Batch, settings: LossSettings, key: PRNGKeyArray) -> Batch:
