@@ -100,9 +100,9 @@ class GuidedAgent(Agent):
         stepped = gradient_step(objective, model, state.model_optimiser, inputs, position, settings)
         state_after = replace(state, model=stepped.model, model_optimiser=stepped.optimiser)
         if not self.spec.has_rewards:
-            return state_after, stepped.metrics, carry._replace(model=stepped.memory)
+            return state_after, stepped.metrics, carry._replace(model=stepped.carry)
 
-        # 4. The policy and the value learn on those posteriors, and leave the model as it is. By `policy_from`:
+        # 4. The policy and the value learn on those posteriors, in the model as it now is. By `policy_from`:
         # - imagination: the policy is rolled out in the model. The value regresses on the rollouts' lambda returns,
         #   and the policy climbs them, as in Dreamer (actor_critic/imagination.py).
         # - replay: the posteriors join a buffer of real transitions. Two critics regress on n-step returns, and the
@@ -117,7 +117,7 @@ class GuidedAgent(Agent):
             settings.actor_critic,
         )
         state_after = replace(state_after, actor_critic=actor_critic, actor_critic_optimiser=moments)
-        return state_after, stepped.metrics | metrics, UpdateCarry(stepped.memory, buffer)
+        return state_after, stepped.metrics | metrics, UpdateCarry(stepped.carry, buffer)
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
@@ -160,6 +160,7 @@ class GuidedAgent(Agent):
         return plan(state, belief, warm, last, legal, key)
 
     def _acting_model(self, state: State) -> WorldModel:
+        """The policy reads only an ensemble's first member, its lead."""
         return state.model.lead if self.settings.planner.planner == "policy" else state.model
 
     def _plan_actions(

@@ -61,7 +61,7 @@ class PlanetAgent(Agent):
     ) -> tuple[State, Metrics, ModelCarry]:
         assert state.optimiser
         stepped = learn_model(state.model, state.optimiser, carry, batch, key, position, self.settings)
-        return State(stepped.model, stepped.optimiser), stepped.metrics, stepped.memory
+        return State(stepped.model, stepped.optimiser), stepped.metrics, stepped.carry
 
     def initial(self, state: State, envs: int) -> Carry:
         return Carry(state.model.dynamics.initial(envs), repeated(self.planner.initial(), envs))

@@ -27,18 +27,18 @@ Objective = Callable[[Networks], tuple[Metrics, Loss]]
 class ModelUpdate(NamedTuple):
     model: WorldModel
     optimiser: OptimiserState
-    memory: ModelCarry
+    carry: ModelCarry
     metrics: Metrics
     posterior_batch: PosteriorBatch
 
     @staticmethod
     def of(model: WorldModel, optimiser: OptimiserState, inputs: ModelBatch, loss: Loss) -> "ModelUpdate":
-        belief, queue = inputs.memory
-        memory = ModelCarry(
+        belief, queue = inputs.carry
+        carry = ModelCarry(
             model.dynamics.at(loss.posteriors, -1, belief) if belief else None,
             queue.with_more(loss.embeddings, inputs.batch.mask) if queue else None,
         )
-        return ModelUpdate(model, optimiser, memory, loss.metrics, inputs.with_posteriors(model, loss.posteriors))
+        return ModelUpdate(model, optimiser, carry, loss.metrics, inputs.with_posteriors(model, loss.posteriors))
 
 
 def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserState:
@@ -90,14 +90,14 @@ def gradient_step(
 def learn_model(
     model: WorldModel,
     optimiser: OptimiserState,
-    memory: ModelCarry,
+    carry: ModelCarry,
     batch: Batch,
     key: PRNGKeyArray,
     position: Position,
     settings: Settings,
 ) -> ModelUpdate:
     """A whole update, for an agent that adds no term to the loss."""
-    model, inputs = prepare_batch(model, batch, memory, key, position, settings)
+    model, inputs = prepare_batch(model, batch, carry, key, position, settings)
     model = update_normalisers(model, inputs, key, settings)
 
     def objective(networks: Networks) -> tuple[Metrics, Loss]:

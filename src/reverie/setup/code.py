@@ -37,7 +37,7 @@ def with_code(settings: Settings, permission: Permission) -> Settings:
         if not permission.may_import:
             raise ReverieError(
                 f"This run's {place} is the code {code.name!r}, and importing that would run it. "
-                "If you trust it, give allow_code=True, or --allow-code."
+                "Give it again in this call. Or, if you trust it, give allow_code=True, or --allow-code."
             )
         return replace(code, target=_imported(place, code.name))
 

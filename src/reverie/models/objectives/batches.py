@@ -37,15 +37,15 @@ class ModelBatch(NamedTuple):
     batch: Batch
     augmented: Batch
     """The same with its frames shifted, if they are."""
-    memory: ModelCarry = ModelCarry()
+    carry: ModelCarry = ModelCarry()
 
     def with_posteriors(self, model: WorldModel, posteriors: Belief) -> PosteriorBatch:
-        cell, start = model.dynamics, self.memory.belief
+        cell, start = model.dynamics, self.carry.belief
         return PosteriorBatch(model.lead, self.batch, cell.of_lead(posteriors), cell.of_lead(start) if start else None)
 
 
 def prepare_batch(
-    model: WorldModel, batch: Batch, memory: ModelCarry, key: PRNGKeyArray, position: Position, settings: Settings
+    model: WorldModel, batch: Batch, carry: ModelCarry, key: PRNGKeyArray, position: Position, settings: Settings
 ) -> tuple[WorldModel, ModelBatch]:
     """The model comes back knowing whether it is still exploring. Until it stops, the batch has no rewards."""
     model = model.exploring_if(jnp.asarray(position.steps) < settings.uncertainty.explore_steps)
@@ -53,7 +53,7 @@ def prepare_batch(
     augmented = batch = in_views(batch._replace(steps=steps), settings.loss.views)
     if settings.loss.frame_shift:
         augmented = with_shifted_frames(batch, settings.loss, jax.random.fold_in(key, _SHIFT_STREAM))
-    if (start := memory.belief) is not None:
+    if (start := carry.belief) is not None:
         fresh = model.dynamics.initial(len(start.mean))
-        memory = memory._replace(belief=select_rows(batch.steps.starts_belief[0], fresh, start))
-    return model, ModelBatch(batch, augmented, memory)
+        carry = carry._replace(belief=select_rows(batch.steps.starts_belief[0], fresh, start))
+    return model, ModelBatch(batch, augmented, carry)

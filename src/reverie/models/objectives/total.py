@@ -66,7 +66,7 @@ def model_loss(model: WorldModel, inputs: ModelBatch, key: PRNGKeyArray, setting
     counts, posteriors = windows.counts[None], elbo[1]
     if dynamics.members > 1:
         counts = resampled(windows.counts, dynamics.members, jax.random.fold_in(latent_key, 1))
-    by_member = dynamics.each(of_member, counts, *dynamics.apart((elbo, inputs.memory.belief)))
+    by_member = dynamics.each(of_member, counts, *dynamics.apart((elbo, inputs.carry.belief)))
     terms, metrics = jax.tree.map(jnp.mean, by_member)
     if probes := model.networks.probes:
         counts = resampled(windows.counts * batch.observed, probes.count, jax.random.fold_in(latent_key, 2))
@@ -100,7 +100,7 @@ def _sequences(
         is_terminal=jnp.asarray(steps.is_terminal),
         is_observed=None if steps.is_observed is None else jnp.asarray(steps.is_observed),
         noise=jax.random.normal(latent_key, (*mask.shape, model.dynamics.latent_size)),
-        start=jax.tree.map(lambda each: each[None], inputs.memory.belief),
+        start=jax.tree.map(lambda each: each[None], inputs.carry.belief),
     )
 
 
@@ -136,9 +136,9 @@ def _optional_terms(
     if settings.ranking_weight:
         later = slice(-len(ahead), None)
         terms["ranking"] = ranking_loss(networks.reward.mean(ahead), rewards[later], counts[later], settings.views)
-    if networks.contrast and inputs.memory.queue:
+    if networks.contrast and inputs.carry.queue:
         queries = networks.contrast(cell.features(priors.likeliest))
-        terms["contrastive"] = contrastive_loss(queries, windows, inputs.memory.queue, settings.views)
+        terms["contrastive"] = contrastive_loss(queries, windows, inputs.carry.queue, settings.views)
     if settings.global_prior:
         terms["global_prior"] = masked_mean(kl_to_standard_normal(cell.moments(posteriors)), counts)
     if settings.overshoot > 1:
