@@ -136,7 +136,7 @@ def test_mistakes_with_a_fitted_agent_are_named(agent, call, message):
     [
         ([], {}, "no episode"),
         ([{"heat": 1}], {}, "holds no rows"),
-        ([episode_of(9, 0)] * 2, {}, "same as one that is held out"),
+        ([episode_of(9, 0)] * 3, {}, "same as one that is held out"),
         ([episode_of(3, 0)], {}, "too few"),
         ([episode_of(9, 0, dt=0.1), episode_of(9, 1, dt=0.2)], {}, "Episode 1.*lasts 0.2 s"),
         ([episode_of(9, 0), episode_of(9, 1, rewards=np.zeros(8))], {}, "for all, or for none"),

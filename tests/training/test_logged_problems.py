@@ -173,7 +173,7 @@ def test_a_reward_at_the_goal_is_learned_without_its_observation(cell, tmp_path)
     model, losses = snapshot.agent.world_model(snapshot.state), []
     for last in (0.0, 5.0):
         first.observations["x"] = np.append(first.observations["x"][:-1], last)
-        batch = padded([packed(snapshot.interface.steps_of(first))], 12)
+        batch = jax.device_put(padded([packed(snapshot.interface.steps_of(first))], 12))
         losses.append(model_loss(model, batch, jax.random.key(0), snapshot.agent.settings.loss).total)
     assert losses[0] == losses[1]
 
