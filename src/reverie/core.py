@@ -161,6 +161,9 @@ class Step(NamedTuple):
             dense_reward=np.array(self.reward if dense_reward is None else dense_reward, np.float32),
         )
 
+    def rows(self, part: slice) -> "Step":
+        return Step.from_columns({name: column[part].copy() for name, column in self.columns().items()})
+
     def columns(self) -> dict[str, Shaped[np.ndarray, "..."]]:
         """Every array that is present, under a flat name."""
         named = {f"observation/{name}": rows for name, rows in self.observation.items()}

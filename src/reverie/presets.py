@@ -89,6 +89,7 @@ _LOGS = {
 _DIRECT_LOGS = {
     **_DIRECT,
     **_LOGS,
+    "identify": "auto",
     "optimiser": "adam",
     "learning_rate": 3e-3,
     "rate_halves_after": 500,

@@ -1,23 +1,31 @@
 """An agent as users get it: what a run has learned, ready to act."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
+from reverie.core import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.calibration import with_calibration
+from reverie.identification.scoring import SIMULATION_CONTEXT
 from reverie.inference import forecasts
 from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.inference.goals import examples_of, with_goal
+from reverie.inference.linearising import LinearModel, identified_model, linearise
 from reverie.inference.policy import Policy
+from reverie.inference.simulation import Simulation, simulate
 from reverie.inference.snapshot import Snapshot
 from reverie.models.world_model import WorldModel
 from reverie.runtime.compiled import Actor
 from reverie.settings.options import OPTIONS, checked_choice, checked_number
+
+if TYPE_CHECKING:
+    from reverie.control.controller import Controller
+    from reverie.control.symbolic import CasadiModel
 
 MOST_SAMPLES = 10_000
 
@@ -79,7 +87,7 @@ class TrainedAgent:
             if goal is not None:
                 raise ReverieError("reward_fn and goal each say what to plan for. Give one of them.")
             reward = UserReward(reward_fn, setpoint)
-            snapshot = self._snapshot.without_value("reward_fn", planner, planning)
+            snapshot = self._snapshot.without_value("reward_fn", planner, planning).for_acting(corrects_any_cell=True)
             snapshot.check_samples_plans("reward_fn")
             actor = CustomRewardActor(snapshot.agent, snapshot.env_spec, reward, seed, explore=explore)
             return Policy(actor, snapshot.state, snapshot.env_spec, reward, has_logged_bounds=is_fit)
@@ -90,6 +98,7 @@ class TrainedAgent:
             self._snapshot.check_has_a_goal("Give policy() a goal or a reward_fn.")
             # The search is for collecting. A policy is often given no rewards, and would take that for failure.
             snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
+        snapshot = snapshot.for_acting()
         planning_actor = Actor(snapshot.agent, seed, "policy", explore=explore)
         needs_rewards = snapshot.reads_reward and goal is None
         return Policy(
@@ -114,6 +123,51 @@ class TrainedAgent:
         samples = checked_number("samples", samples, whole=True, least=0, most=MOST_SAMPLES)
         past = forecasts.Past(observations, actions, rewards)
         return forecasts.predict(self._calibrated, past, future_actions, future_disturbances, samples)
+
+    def simulate(self, episode: Episode | Sequence[Episode], context: int = SIMULATION_CONTEXT) -> Simulation:
+        """The forecast of a whole episode from its first `context` rows and all its inputs, with its errors."""
+        self._snapshot.check_has_model()
+        if isinstance(episode, Sequence) and len(episode) == 1:
+            episode = episode[0]
+        if not isinstance(episode, Episode):
+            raise ReverieError("simulate takes one episode. Give one of those that read_episodes returns.")
+        return simulate(self._calibrated, episode, checked_number("context", context, whole=True, least=1))
+
+    def linearise(self, observation: Any, action: Any) -> LinearModel:
+        """The model near a plant that shows this observation and runs with this action."""
+        return linearise(self._snapshot, observation, action)
+
+    def to_casadi(self) -> "CasadiModel":
+        """The identified state-space model as CasADi functions, for do-mpc, acados and other optimisers."""
+        from reverie.control.symbolic import CasadiModel
+
+        return CasadiModel.of(*identified_model(self._snapshot, "to_casadi"))
+
+    def controller(
+        self,
+        track: str | Sequence[str] | Mapping[str, float],
+        *,
+        limits: Mapping[str, tuple[float | None, float | None]] | None = None,
+        action_bounds: Any = None,
+        max_action_change: Any = None,
+        move_weight: float | None = None,
+        horizon: int | None = None,
+    ) -> "Controller":
+        """A model predictive controller, on the identified state-space model. Defaults are worked out from that.
+
+        Args:
+            track: The observations to hold at setpoints. A dict weighs their squared errors, in standard deviations.
+            limits: Soft limits on observations, as (low, high) by name. None leaves a side free.
+            action_bounds: Hard bounds, as (low, high) or a dict of such pairs. By default, the run's.
+            max_action_change: The most that actions move in a row: one number, one for each, or a dict.
+            move_weight: The weight of the actions' squared moves, beside a largest tracking weight of 1.
+            horizon: The rows that a plan covers.
+        """
+        from reverie.control.controller import Controller
+        from reverie.control.options import Options
+
+        options = Options(track, limits, action_bounds, max_action_change, move_weight, horizon)
+        return Controller(*identified_model(self._snapshot, "controller"), options)
 
     def encode(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, "rows features"]:
         """The belief's features at each of T + 1 rows, given the T actions between them."""

@@ -191,7 +191,7 @@ def backtest_on(
         numbers *= snapshot.agent.settings.model.members
     starts = window_starts(observed_lengths(episodes), context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
     windows = list(_windows(env_spec, episodes, starts, context + horizon))
-    seen, ahead = ([_rows(each, part) for each in windows] for part in (slice(context), slice(context, None)))
+    seen, ahead = ([each.rows(part) for each in windows] for part in (slice(context), slice(context, None)))
     mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
     def compare(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
@@ -220,13 +220,7 @@ def _windows(
     for index, places in itertools.groupby(starts.tolist(), lambda place: place[0]):
         episode = conform_episode(env_spec, episodes[index])
         for _, start in places:
-            # From a row earlier, as a row arrives with the action and reward that led to it.
-            steps = env_spec.steps_of(episode.part(max(start - 1, 0), start + rows - 1))
-            yield _rows(steps, slice(-rows, None))
-
-
-def _rows(steps: Step, part: slice) -> Step:
-    return Step.from_columns({name: column[part].copy() for name, column in steps.columns().items()})
+            yield env_spec.steps_from(episode, start, rows)
 
 
 def _tell_of_renaming(env_spec: EnvironmentSpec, name: str, episode: Episode) -> None:

@@ -6,20 +6,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from reverie.core import Episode
+from reverie.core import Episode, Step
 from reverie.datasets.reading import observed_lengths
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
-from reverie.evaluation.backtest import CONTEXT, Backtest, Compared, backtest_on
-from reverie.inference.forecasts import FORECAST
+from reverie.evaluation.backtest import Backtest, Compared, backtest_on, window_starts
+from reverie.inference.forecasts import ACTION_RANGE, FORECAST, GROWTH, futures_of
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, one_step_errors, threshold_from
+from reverie.replay.windows import pack_steps, pad_windows
 from reverie.runtime.averaging import Arrays
 from reverie.uncertainty.calibration import Stretch, stretch_std
+from reverie.uncertainty.growth import Growth
 
 _MOST_EPISODES, _HORIZON, _PICTURE_HORIZON = 20, 32, 16
 _WINDOWS, _PICTURE_WINDOWS = 256, 16
 _MOST_ROWS, _MOST_PICTURES = 20_000, 500
-_FEWEST_ROWS = 10
+_FEWEST_ROWS, _LONGEST_SIMULATION, _SIMULATED_ROWS = 10, 2**15, 2**17
 
 
 def _held_out(snapshot: Snapshot) -> list[Episode]:
@@ -34,7 +36,7 @@ def held_out_backtest(snapshot: Snapshot) -> Backtest | None:
     lengths = observed_lengths(episodes)
     if sum(lengths) < _FEWEST_ROWS:
         return None
-    return _backtest(snapshot, episodes, *_window_of(lengths), with_pictures=snapshot.env_spec.has_pictures)
+    return _backtest(snapshot, episodes, *_window_of(snapshot, lengths), with_pictures=snapshot.env_spec.has_pictures)
 
 
 def with_calibration(snapshot: Snapshot) -> Snapshot:
@@ -58,11 +60,12 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
 
     A few held-out episodes are a noisy guide, so they correct a first fit to the far more that were learned from.
     """
+    snapshot = snapshot.validated
     known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
     sources = [each for each in (known, _held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
     if not sources:
         return {}
-    episodes, (context, horizon) = sources[-1], _window_of(observed_lengths(sources[-1]))
+    episodes, (context, horizon) = sources[-1], _window_of(snapshot, observed_lengths(sources[-1]))
     sources = [each for each in sources if max(observed_lengths(each)) + 1 >= context + horizon]
     for stage, source in enumerate(sources):
         results = dict[str, Compared]()
@@ -73,6 +76,9 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
             errors, std = np.moveaxis(each.target - each.mean, 1, 0), np.moveaxis(each.std, 1, 0)
             stretch = Stretch.fit(errors, stretch_std(arrays, f"{FORECAST}/{name}", std), sum(map(len, source)))
             arrays |= stretch.to_arrays(f"{FORECAST}/{name}/{stage}")
+
+    if not snapshot.env_spec.has_pictures:
+        arrays |= _growth(snapshot, sources, context)
 
     rows = (_MOST_PICTURES if snapshot.env_spec.has_pictures else _MOST_ROWS) // len(episodes)
     lengths = zip(episodes, observed_lengths(episodes), strict=True)
@@ -85,10 +91,35 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     return arrays | {THRESHOLD: np.array(threshold_from(surprises))}
 
 
-def _window_of(lengths: list[int]) -> tuple[int, int]:
+def _growth(snapshot: Snapshot, sources: list[list[Episode]], context: int) -> Arrays:
+    """From free simulations of the last source, which the first continues. Shorter contexts find less of a state."""
+    env_spec, arrays = snapshot.env_spec, Arrays()
+    logs = [[env_spec.steps_from(each, 0, _LONGEST_SIMULATION) for each in source] for source in sources]
+    count = int(np.clip(_SIMULATED_ROWS // max(len(steps.reward) for source in logs for steps in source), 8, 64))
+    short = [rows for rows in (1, 3, 10) if rows < context and snapshot.agent.settings.state_space]
+    for rows in (*short, context):
+        *fitted, last = (_errors_by_horizon(snapshot, source, rows, context, count) for source in logs)
+        for name, growth in last.items():
+            arrays[f"{GROWTH}/{name}/{rows}"] = (growth.continued_by(fitted[0][name]) if fitted else growth).stds
+    actions = np.concatenate([steps.action[1:] for source in logs for steps in source])
+    return arrays | {ACTION_RANGE: np.array([actions.min(axis=0), actions.max(axis=0)])}
+
+
+def _errors_by_horizon(snapshot: Snapshot, logs: list[Step], context: int, first: int, count: int) -> dict[str, Growth]:
+    """From so many evenly spaced rows after the `first`, each to its episode's end."""
+    lengths = [int(np.sum(steps.is_observed)) - 1 for steps in logs]
+    starts = window_starts(lengths, first + max((max(lengths) + 1 - first) // 8, 1), count).tolist()
+    seen = [logs[index].rows(slice(start + first - context, start + first)) for index, start in starts]
+    ahead = [logs[index].rows(slice(start + first, None)) for index, start in starts]
+    truth = pad_windows(list(map(pack_steps, ahead)), max(len(each.reward) for each in ahead))
+    means = futures_of(snapshot, seen, ahead, 0, with_spread=False).mean.observations
+    return {name: Growth.measure(each - truth.steps.observation[name], truth.observed) for name, each in means.items()}
+
+
+def _window_of(snapshot: Snapshot, lengths: list[int]) -> tuple[int, int]:
     """The context and the horizon. They take up at most half of a usual episode, so that windows differ."""
     rows = max(2, sorted(lengths)[len(lengths) // 2] // 2 + 1)
-    context = min(CONTEXT, max(1, rows // 3))
+    context = min(snapshot.usual_context, max(1, rows // 3))
     return context, min(_HORIZON, rows - context)
 
 

@@ -94,7 +94,7 @@ class Evaluation:
                     snapshot.check_has_a_goal(
                         "Give it a --goal, or play it in Python with agent.policy(reward_fn=...)."
                     )
-                score = self._score(snapshot.with_planner(self.planner), env_pool, partner)
+                score = self._score(snapshot.with_planner(self.planner).for_acting(), env_pool, partner)
                 log.add(score)
                 yield score
 

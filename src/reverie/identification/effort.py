@@ -16,7 +16,7 @@ class Effort:
     """A limit in seconds. Without a clock, work counts as the time that it usually takes, so that results repeat."""
 
     def __init__(self, seconds: float, *, by_clock: bool, may_go_on: Callable[[], bool] = lambda: True) -> None:
-        self._seconds, self._by_clock, self._may_go_on = seconds, by_clock, may_go_on
+        self.limit, self._by_clock, self._may_go_on = seconds, by_clock, may_go_on
         self._started, self._estimate = time.monotonic(), 0.0
 
     def count(self, model: StateSpace, windows: Windows, has_derivatives: bool = False) -> None:
@@ -28,7 +28,7 @@ class Effort:
     def used(self) -> float:
         """As a share."""
         used = time.monotonic() - self._started if self._by_clock else self._estimate
-        return used / self._seconds if self._may_go_on() and self._seconds > 0 else math.inf
+        return used / self.limit if self._may_go_on() and self.limit > 0 else math.inf
 
     def shared(self, items: Sequence[Item], until: float) -> Iterator[tuple[Item, float]]:
         """Each item with the share up to which it may work. What one leaves goes to those after it."""

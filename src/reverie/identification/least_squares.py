@@ -14,9 +14,10 @@ Weights = Float[np.ndarray, " weights"]
 Rows = Float[np.ndarray, "time windows columns"]
 
 import os
+
 # The precision of the Gaussian prior on the network's weights.
 _HIDDEN_DECAY, _OUTPUT_DECAY = float(os.environ.get("HD", 0.2)), float(os.environ.get("OD", 0.3))
-Q, EH, EO = float(os.environ.get("Q",0.5)), 0.01, 0.05
+Q, EH, EO = float(os.environ.get("Q", 0.5)), 0.01, 0.05
 PW = float(os.environ.get("PW", 0.5))
 _TRIES, _BLOCK_NUMBERS = 10, 2**16
 
@@ -88,7 +89,7 @@ class Problem:
         counts = windows.is_scored[..., None]
         ahead = np.cumsum(windows.is_scored, axis=0)
         groups = np.where(windows.is_scored, np.ceil(np.log(np.maximum(ahead, 16) - 0.5) / np.log(4)), -1)
-        groups[windows.is_seen & (np.arange(len(ahead)) > model.longest_delay + 2 + model.order)[:, None]] = 0
+        groups[windows.is_seen & (np.arange(len(ahead)) > model.starting_rows)[:, None]] = 0
         self._groups = np.where(groups < 0, -1, np.searchsorted(np.unique(groups[groups >= 0]), groups))
         """Rows that are about equally far from the last one seen. The others are -1."""
         self._counts = np.bincount(self._groups[self._groups >= 0])
@@ -99,10 +100,19 @@ class Problem:
             changes = np.diff(self._z[1:, :, : model.order], axis=0)
             # In units of each state's usual change, a log that is sampled quickly is fitted like a slow one.
             usual = np.nan_to_num(np.quantile(np.abs(changes), 0.8, axis=(0, 1)), nan=1) if len(changes) else 1
-        reach = np.concatenate([np.clip(usual, 1e-5, 1) * np.ones(model.order), np.full(len(model.noise), 0.3)])[:, None]
+        reach = np.concatenate([np.clip(usual, 1e-5, 1) * np.ones(model.order), np.full(len(model.noise), 0.3)])[
+            :, None
+        ]
         ones = [np.ones(each.shape) for each in (model.linear, model.output, model.hidden, model.gains[0])]
-        self._scale = _flat(reach * model.free[0], reach * ones[1], model.free[1] * np.maximum(np.abs(model.hidden).max(axis=1, initial=0, keepdims=True), 1), ones[3])
-        self._independent = min(rows, counts.sum()) * np.clip((1 - correlation) / (1 + correlation), float(os.environ.get("IN",0.02)), 1)
+        self._scale = _flat(
+            reach * model.free[0],
+            reach * ones[1],
+            model.free[1] * np.maximum(np.abs(model.hidden).max(axis=1, initial=0, keepdims=True), 1),
+            ones[3],
+        )
+        self._independent = min(rows, counts.sum()) * np.clip(
+            (1 - correlation) / (1 + correlation), float(os.environ.get("IN", 0.02)), 1
+        )
         self._reach = reach
         self.damping = 1e-2
         self.cost = self._cost(model, self._errors)
@@ -146,7 +156,10 @@ class Problem:
         cost = 0.0
         if len(hidden):
             columns, rows = np.sum(hidden**2, axis=0) + EH, np.sum(output**2, axis=1, keepdims=True) + EO
-            of_hidden[model.sines :], of_output[:, model.sines :] = _HIDDEN_DECAY * columns**(Q-1), _OUTPUT_DECAY * rows**(Q-1)
+            of_hidden[model.sines :], of_output[:, model.sines :] = (
+                _HIDDEN_DECAY * columns ** (Q - 1),
+                _OUTPUT_DECAY * rows ** (Q - 1),
+            )
             cost = (_HIDDEN_DECAY * np.sum(columns**Q) + _OUTPUT_DECAY * np.sum(rows**Q)) / Q
         precision = _flat(0 * model.linear, of_output / self._reach**2, of_hidden, 0 * model.gains[0])
         return cost / self._independent, precision / self._independent

@@ -10,7 +10,7 @@ from reverie.identification.series import SMALLEST_ERROR, Series, Windows, cut_w
 Forecasts = Float[np.ndarray, "time windows outputs"]
 Squares = Float[np.ndarray, "horizons outputs"]
 
-CONTEXT = 50
+SIMULATION_CONTEXT = 50
 _SCORED_ROWS, _FEWEST_WINDOWS, _MOST_WINDOWS = 20_000, 8, 100
 _ENOUGH_HELD_OUT_ROWS, _GOOD_SHARE = 2000, 0.6
 
@@ -24,8 +24,9 @@ class Scorer:
 
     def __init__(self, held_out: Sequence[Series], fitted: Sequence[Series], horizon: int) -> None:
         """The fitted rows have a say where few are held out, and at horizons that those are too short for."""
+        held_out = held_out or fitted
         self._trust = min(sum(len(each.outputs) for each in held_out) / _ENOUGH_HELD_OUT_ROWS, 1) ** 0.25
-        self.windows = [free_simulations(logs, horizon) for logs in (held_out, fitted) if logs]
+        self.windows = [free_simulations(logs, horizon) for logs in (held_out, fitted)]
         if self._trust == 1 and len(self.windows[0].outputs) >= len(self.windows[1].outputs):
             del self.windows[1]
         last_value = self._squares(lambda windows: windows.outputs[_context(windows) - 1])
@@ -52,7 +53,7 @@ class Scorer:
 def free_simulations(logs: Sequence[Series], horizon: int) -> Windows:
     """As far as the episodes allow, after a context that is the same for all."""
     lengths = sorted(len(each.outputs) for each in logs)
-    context = int(np.clip(lengths[len(lengths) // 2] // 5, 1, CONTEXT))
+    context = int(np.clip(lengths[len(lengths) // 2] // 5, 1, SIMULATION_CONTEXT))
     usable = [each for each in logs if len(each.outputs) >= min(3 * context, lengths[-1])]
     horizon = min(lengths[-1], horizon)
     count = int(np.clip(_SCORED_ROWS // horizon, _FEWEST_WINDOWS, _MOST_WINDOWS))

@@ -7,6 +7,7 @@
 
 import itertools
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -21,12 +22,12 @@ from reverie.identification.series import Series, Units, Windows, cut_windows
 from reverie.identification.state_space import StateSpace
 from reverie.identification.subspace import Subspace, dead_times
 
-import os
 V = os.environ.get("V")
 _ORDERS, _WIDTH, _MOST_WEIGHTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16), 16, 900
 _FIRST_HORIZON, _USUAL_HORIZON, _LONGEST_HORIZON, _GROWTH = 16, 256, 32_768, 4
 # Ratios of errors: what a larger model must reach, and what an average of fits may lose to the best of them.
 _CLEARLY_LOWER, _ABOUT_EQUAL = 0.97, 1.6
+_SHORT_ROWS = 3000
 _FAR_BEHIND, _INPUT_PENALTY, _MOST_MEMBERS = 2.0, 1.3, 20
 # The shares of the effort at which each stage ends.
 _ORDERS_END, _LINEAR_END, _SIZES_END, _MEMBERS_END = 0.1, 0.2, 0.45, 0.75
@@ -62,9 +63,9 @@ class _Trial:
 
 class Search:
     def __init__(
-        self, logs: Sequence[Series], held_out: Sequence[Series], units: Units, effort: Effort, rng: np.random.Generator
+        self, logs: Sequence[Series], held_out: Sequence[Series], units: Units, rng: np.random.Generator
     ) -> None:
-        self._logs, self._units, self._effort, self._rng = list(map(units.standardise, logs)), units, effort, rng
+        self._logs, self._units, self._rng = list(map(units.standardise, logs)), units, rng
         self._rows, width = sum(len(each.outputs) for each in logs), len(units.output_mean)
         self._plain = Subspace(self._logs, units, np.zeros((width, len(units.input_mean)), int))
 
@@ -73,10 +74,17 @@ class Search:
         models = [model for order in orders for model in self._plain.models(order)]
         slowest = max(np.abs(np.linalg.eigvals(each.linear[: each.order, : each.order]) + 1).max() for each in models)
         settled = int(np.clip(16 / max(1 - slowest, 1e-9), 256, _LONGEST_HORIZON))
-        held_out, longest = list(map(units.standardise, held_out)), min(max(len(each.outputs) for each in logs), settled)
+        held_out, longest = (
+            list(map(units.standardise, held_out)),
+            min(max(len(each.outputs) for each in logs), settled),
+        )
         reach = max(map(Scorer(held_out, self._logs, longest).reach, (each.forecast for each in models)))
         self._longest = min(longest, max(reach, 32))
         self.scorer = Scorer(held_out, self._logs, self._longest)
+        self._held_out, self._is_short = held_out, bool(held_out) and self._rows < _SHORT_ROWS
+        self._share = 0.6 if self._is_short else 1.0
+        """Of the effort, before the refit."""
+        self._leader: _Trial | None = None
 
     def score(self, model: StateSpace) -> Scored:
         for windows in self.scorer.windows:
@@ -85,13 +93,14 @@ class Search:
 
     def run(
         self,
+        effort: Effort,
         periods: Float[np.ndarray, " outputs"],
         order: int = 0,
         is_linear: bool = False,
         earlier: StateSpace | None = None,
     ) -> Identified:
         """`periods` has a full turn for each output that is an angle, and 0 for others. An order of 0 is chosen."""
-        share = 1 / _LINEAR_END if is_linear else 1
+        self._effort, share = effort, 1 / _LINEAR_END if is_linear else 1
         trials = self._linear_trials(order, share * _ORDERS_END)
         inherited = [_Trial(self.score(earlier))] if earlier and order in (0, earlier.order) else []
         trials += [each for each in inherited if not each.best.model.width]
@@ -147,39 +156,80 @@ class Search:
         hidden = np.vstack([*waves, self._rng.normal(size=(width, size)) / np.sqrt(size)])
         grown = replace(model, hidden=hidden, output=np.zeros((len(model.linear), len(hidden))), sines=len(waves))
         grown = replace(grown, is_input_affine=is_input_affine)
-        return _Trial(Scored(math.inf, replace(grown, hidden=hidden * grown.free[1])), start=model)
+        return _Trial(
+            Scored(math.inf, replace(grown, hidden=hidden * grown.free[1])),
+            64 if self._longest >= _USUAL_HORIZON else _FIRST_HORIZON,
+            model,
+        )
 
     def _residual(self, trials: list[_Trial], periods: Float[np.ndarray, " outputs"], bar: float) -> Scored | None:
-        for trial, until in self._effort.shared(trials, _SIZES_END):
+        for trial, until in self._effort.shared(trials, _SIZES_END * self._share):
             self._advance(trial, 20, until, _USUAL_HORIZON)
         if not (trials := [each for each in trials if math.isfinite(each.error)]):
             return None
-        self._advance(leader := _simplest(trials), 25, _MEMBERS_END, _USUAL_HORIZON)
-        is_affine, members = leader.best.model.is_input_affine, [leader]
-        for number in range(_MOST_MEMBERS if leader.error < _CLEARLY_LOWER * bar else 0):
-            if self._effort.used >= _MEMBERS_END or not leader.start:
+        self._advance(
+            leader := _simplest(trials, 0.8 if self._is_short else 0.93), 25, _MEMBERS_END * self._share, _USUAL_HORIZON
+        )
+        if leader.error > _CLEARLY_LOWER * bar:
+            return leader.best
+        self._leader, self._periods = leader, periods
+        return self._from_restarts([leader], _MEMBERS_END * self._share, self._share)
+
+    def refitted(self, model: StateSpace) -> StateSpace | None:
+        """Short logs cannot spare the held-out rows. So once those have chosen a network, it is fitted to them too."""
+        if not (self._is_short and self._leader):
+            return None
+        self._logs = [*self._logs, *self._held_out]
+        self._rows = sum(len(each.outputs) for each in self._logs)
+        self.scorer, scorer = Scorer([], self._logs, self._longest), self.scorer
+        # The checkpoint's arrays must suit both models.
+        found = self._from_restarts([], 0.9, 1.0, student=model)
+        self.scorer = scorer
+        return found and self._finished(found).model
+
+    def _from_restarts(
+        self, members: list[_Trial], members_end: float, end: float, student: StateSpace | None = None
+    ) -> Scored | None:
+        leader = self._leader
+        assert leader
+        for number in range(_MOST_MEMBERS if leader.start else 0):
+            if self._effort.used >= members_end or not leader.start:
                 break
             # One wider network shows whether the usual width is enough.
-            is_wide = number == 0 or _simplest(members).best.model.width > _WIDTH + leader.best.model.sines
-            if trial := self._with_network(leader.start, _WIDTH * (1 + is_wide), periods, is_affine):
-                self._advance(trial, 25, _MEMBERS_END, _USUAL_HORIZON)
+            is_wide = not self._is_short and (
+                number == 0 or _simplest(members).best.model.width > leader.best.model.width
+            )
+            width, is_affine = _WIDTH * (1 + is_wide), leader.best.model.is_input_affine
+            if trial := self._with_network(leader.start, width, self._periods, is_affine):
+                self._advance(trial, 25, members_end, _USUAL_HORIZON)
                 members.append(trial)
-        members.sort(key=lambda each: each.error)
+        members = sorted((each for each in members if math.isfinite(each.error)), key=lambda each: each.error)
+        typical = members[len(members) // 4].error if members else 0
+        models = [each.best.model for each in members if each.error <= _FAR_BEHIND * typical]
+        mean = self._averaged(student or models[0], models, end) if len(models) > 2 else None
+        if V:
+            print(
+                "averaged",
+                len(models),
+                mean and (mean.error, self.peek(mean.model)),
+                "best",
+                members[0].error,
+                self.peek(models[0]),
+            )
+        if student:
+            return mean
         best = members[0]
-        if len(models := [each.best.model for each in members if each.error <= _FAR_BEHIND * best.error]) > 2:
-            mean = self._averaged(best.best.model, models, min(self._longest, _USUAL_HORIZON))
-            if V: print("averaged", len(models), mean.error, self.peek(mean.model), "best", best.error, self.peek(best.best.model))
-            if mean.error < min(_ABOUT_EQUAL * best.error, _CLEARLY_LOWER * bar):
-                best = _Trial(mean, self._longest)
-                if self._longest <= _GROWTH * _USUAL_HORIZON:
-                    return mean
-        best.horizon = self._longest if best.best.model.integrators else max(best.horizon, min(self._longest, 256))
-        self._advance(best, 30, 1.0)
+        if mean and mean.error < _ABOUT_EQUAL * (typical if self._is_short else best.error):
+            if self._longest <= _GROWTH * _USUAL_HORIZON:
+                return mean
+            best = _Trial(mean)
+        best.horizon = self._longest if best.best.model.integrators else max(best.horizon, _USUAL_HORIZON)
+        self._advance(best, 30, end)
         return best.best
 
-    def _averaged(self, model: StateSpace, members: Sequence[StateSpace], horizon: int) -> Scored:
+    def _averaged(self, model: StateSpace, members: Sequence[StateSpace], until: float) -> Scored:
         """Fitted to their mean, both under the logged inputs and under those of other windows."""
-        windows = self._windows(model, horizon, repeats=12)
+        windows = self._windows(model, min(self._longest, _USUAL_HORIZON), repeats=12)
         count, is_seen = windows.is_seen.shape[1], windows.is_seen[..., None]
         others = np.where(np.arange(count) % 2, self._rng.permutation(count), np.arange(count))
         windows = windows._replace(inputs=np.where(is_seen, windows.inputs, windows.inputs[:, others]))
@@ -191,7 +241,7 @@ class Search:
         outputs = np.where(is_seen, windows.outputs, np.where(is_tame[..., None], mean, 0))
         trial = _Trial(Scored(math.inf, model))
         windows = windows._replace(outputs=outputs, is_scored=windows.is_scored & is_tame)
-        return self.score(self._descend(trial, model, windows, 50 * self._rows, 60, 1.0))
+        return self.score(self._descend(trial, model, windows, 50 * self._rows, 60, until))
 
     def _advance(self, trial: _Trial, steps: int, until: float, longest: int = _LONGEST_HORIZON) -> None:
         """Fit in ever longer windows. Short ones have fewer local minima, and long ones punish drift."""
@@ -200,7 +250,11 @@ class Search:
         for horizon, end in self._effort.shared(horizons if count_weights(model) <= _MOST_WEIGHTS else [], until):
             before = trial.error
             model = self._descend(trial, model, self._windows(model, horizon), self._rows, steps, end)
-            if V: print(f"  {self._effort.used:.2f} o{model.order} i{model.integrators} w{model.width} a{model.is_input_affine:d} d{model.longest_delay} h{horizon} n{self.n} best {trial.error:.5f} now {self.score(model).error:.5f}", self.peek(model))
+            if V:
+                print(
+                    f"  {self._effort.used:.2f} o{model.order} i{model.integrators} w{model.width} a{model.is_input_affine:d} d{model.longest_delay} h{horizon} n{self.n} best {trial.error:.5f} now {self.score(model).error:.5f}",
+                    self.peek(model),
+                )
             if trial.error < _CLEARLY_LOWER * before:
                 trial.horizon = horizon
 
@@ -253,14 +307,14 @@ def _promising(trials: list[_Trial]) -> list[_Trial]:
     return list(dict.fromkeys([*(kinds[kind] for kind in sorted(kinds)[:3]), best]))
 
 
-def _simplest(trials: list[_Trial]) -> _Trial:
+def _simplest(trials: list[_Trial], margin: float = _CLEARLY_LOWER) -> _Trial:
     """The one with the fewest weights, of those that no other clearly beats."""
 
     def error(trial: _Trial) -> float:
         # A network that reads the inputs extrapolates worse than the held-out rows show.
         return trial.error * (_INPUT_PENALTY if trial.best.model.width and not trial.best.model.is_input_affine else 1)
 
-    close = [each for each in trials if _CLEARLY_LOWER * error(each) <= min(map(error, trials))]
+    close = [each for each in trials if margin * error(each) <= min(map(error, trials))]
     return min(close, key=lambda each: (_size(each.best.model), each.error))
 
 

@@ -26,11 +26,24 @@ class Units(NamedTuple):
     input_std: Float[np.ndarray, " inputs"]
     output_mean: Float[np.ndarray, " outputs"]
     output_std: Float[np.ndarray, " outputs"]
+    input_range: Float[np.ndarray, "2 inputs"]
+    output_range: Float[np.ndarray, "2 outputs"]
+    """The lowest and the highest values in the logs, standardised."""
 
     @staticmethod
     def of(logs: Sequence[Series]) -> "Units":
         inputs, outputs = np.vstack([each.inputs[1:] for each in logs]), np.vstack([each.outputs for each in logs])
-        return Units(inputs.mean(axis=0), _spread(inputs), outputs.mean(axis=0), _spread(outputs))
+        unknown = np.zeros((2, 0))
+        return Units(
+            inputs.mean(axis=0), _spread(inputs), outputs.mean(axis=0), _spread(outputs), unknown, unknown
+        ).over(logs)
+
+    def over(self, logs: Sequence[Series]) -> "Units":
+        """With the ranges of these logs."""
+        standard = list(map(self.standardise, logs))
+        tables = np.vstack([each.inputs[1:] for each in standard]), np.vstack([each.outputs for each in standard])
+        inputs, outputs = (np.array([table.min(axis=0), table.max(axis=0)]) for table in tables)
+        return self._replace(input_range=inputs, output_range=outputs)
 
     def standardise(self, series: Series) -> Series:
         inputs, outputs = series.inputs - self.input_mean, series.outputs - self.output_mean
@@ -52,7 +65,9 @@ class Windows(NamedTuple):
     """False on the seen rows, and on padding."""
 
 
-def cut_windows(logs: Sequence[Series], contexts: Int[np.ndarray, " windows"], horizon: int, shift: float, overhang: float = 0.5) -> Windows:
+def cut_windows(
+    logs: Sequence[Series], contexts: Int[np.ndarray, " windows"], horizon: int, shift: float, overhang: float = 0.5
+) -> Windows:
     """Evenly spread windows, which `shift`, from 0 to 1, moves along. An episode's end may cut off an `overhang`."""
     lengths = np.array([len(each.outputs) for each in logs])
     places = (np.arange(len(contexts)) + shift) / len(contexts) * lengths.sum()

@@ -8,7 +8,9 @@ With z = [x, the delayed inputs, 1], one row of a log is
 A free simulation leaves the last term out.
 """
 
+import json
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -50,6 +52,19 @@ class StateSpace:
     @property
     def longest_delay(self) -> int:
         return int(self.taps[:, 1].max())
+
+    @property
+    def starting_rows(self) -> int:
+        """How many the filter needs to fill the delays and to find the state."""
+        return self.longest_delay + self.order + 2
+
+    @property
+    def usual_changes(self) -> Float[np.ndarray, " order"]:
+        """About how far each state can move in a row."""
+        return np.linalg.norm(np.hstack([self.linear, self.output])[: self.order], axis=1) + 1e-12
+
+    def to_json(self) -> str:
+        return json.dumps(vars(self), default=np.ndarray.tolist)
 
     def describe(self) -> str:
         delays = sorted(set(self.taps[:, 1].tolist()) - {0})
@@ -135,7 +150,18 @@ class StateSpace:
             gains.append(np.linalg.solve(joint[order:, order:], joint[order:, :order]).T)
             spread = joint[:order, :order] - gains[-1] @ joint[order:, :order]
             spread = (spread + spread.T) / 2
+            if time > self.longest_delay + 1 and np.abs(gains[-1] - gains[-2]).max() < 1e-4 * np.abs(gains[-1]).max():
+                break
         return replace(self, gains=np.array(gains))
+
+
+@lru_cache(maxsize=16)
+def from_json(text: str) -> StateSpace:
+    stored = json.loads(text)
+    arrays = {name: np.array(stored[name], float) for name in ("linear", "hidden", "output", "gains", "noise")}
+    arrays["hidden"] = arrays["hidden"].reshape(-1, arrays["linear"].shape[1])
+    units = Units(*(np.array(each, float) for each in stored["units"]))
+    return StateSpace(**stored | arrays | {"units": units, "taps": np.array(stored["taps"], int)})
 
 
 def delayed(

@@ -86,7 +86,10 @@ def actions_lead(logs: Sequence[Series], actions: int) -> bool:
     rows = sum(max(len(each) - past.recent, 0) for each in inputs)
     if rows < _ROWS_PER_WEIGHT * (inputs[0][0].size + outputs[0][0].size):
         return False
-    coming, present = past.rows([each.inputs[:, :actions] for each in logs]), past.rows([each.outputs for each in logs], 1)
+    coming, present = (
+        past.rows([each.inputs[:, :actions] for each in logs]),
+        past.rows([each.outputs for each in logs], 1),
+    )
     earlier_inputs, earlier_outputs = past.rows(inputs, 1), past.rows(outputs, 2)
     both = _residuals(np.hstack([coming, present]), earlier_inputs, earlier_outputs)
     moves, errors = both[:, :actions], both[:, actions:]

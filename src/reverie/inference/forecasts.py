@@ -21,12 +21,13 @@ from reverie.replay.windows import pack_steps, pad_windows
 from reverie.runtime import compiled
 from reverie.seeding import key_for
 from reverie.uncertainty.calibration import stretch_std
+from reverie.uncertainty.growth import excursion, growth_after
 
 Arrays = dict[str, Float[np.ndarray, "..."]]
 
 MOST_FORECAST_NUMBERS = 2**28
-FORECAST = "doubt/forecast"
-_FEWEST_ROWS = 16
+FORECAST, GROWTH, ACTION_RANGE = "doubt/forecast", "doubt/growth", "doubt/action_range"
+_FEWEST_ROWS, _OWN_SPREAD_ROWS = 16, 64
 
 
 class Past(NamedTuple):
@@ -53,7 +54,12 @@ class Forecast:
 
 
 def futures_of(
-    snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], samples: int, with_pictures: bool = True
+    snapshot: Snapshot,
+    contexts: Sequence[Step],
+    futures: Sequence[Step],
+    samples: int,
+    with_pictures: bool = True,
+    with_spread: bool = True,
 ) -> Futures:
     """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
     length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
@@ -69,6 +75,7 @@ def futures_of(
     context, ahead = _batched(contexts, length), _batched(futures, horizon)
     disturbances = {name: ahead.observation[name] for name in spec.disturbances}
     key = key_for(snapshot.config.seed, "forecast")
+    is_long = horizon > _OWN_SPREAD_ROWS and (ACTION_RANGE in snapshot.calibration or not with_spread)
     mean, std, drawn, disagreement = jax.device_get(
         compiled.forecast(
             snapshot.agent,
@@ -80,13 +87,31 @@ def futures_of(
             samples,
             key,
             with_pictures,
+            _OWN_SPREAD_ROWS if is_long and not samples and snapshot.agent.settings.model.members == 1 else None,
         )
     )
-    mean, std, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, std, disagreement))
-    return _calibrated(snapshot, Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement))
+    mean, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, disagreement))
+    std = jax.tree.map(lambda each: each[np.minimum(np.arange(horizon), len(each) - 1)], std)
+    futures = Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement)
+    return _calibrated(snapshot, futures, length, ahead.action[:horizon])
 
 
-def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
+def _grown(snapshot: Snapshot, name: str, std: Any, context: int, actions: Float[np.ndarray, "..."]) -> Any:
+    """The model's own spread gives way to the measured growth of its errors, past the rows that it was fitted to."""
+    arrays, ahead = snapshot.calibration, np.arange(1.0, len(std) + 1)
+    growth, usual = (growth_after(arrays, f"{GROWTH}/{name}", rows) for rows in (context, snapshot.usual_context))
+    if not (growth and usual):
+        return std
+    measured, checked = growth.at(ahead)[:, None], len(arrays[f"{FORECAST}/observations/{name}/0/gain"])
+    # What a short context leaves unknown of the state.
+    std = np.sqrt(std**2 + np.maximum(measured**2 - usual.at(ahead)[:, None] ** 2, 0)) + 1e-30
+    share = np.clip(np.log2(ahead / checked), 0, 1)[:, None, None]
+    # No error was measured for inputs beyond the logged ones, where it grows faster than they do.
+    grown = std ** (1 - share) * (measured * excursion(actions, arrays[ACTION_RANGE])[..., None] ** 2) ** share
+    return np.float32(np.minimum(np.maximum(grown, std) if snapshot.agent.settings.model.members > 1 else grown, 1e30))
+
+
+def _calibrated(snapshot: Snapshot, futures: Futures, context: int, actions: Float[np.ndarray, "..."]) -> Futures:
     """Samples are stretched about the mean as their spread is."""
     if not snapshot.calibration:
         return futures
@@ -97,7 +122,10 @@ def _calibrated(snapshot: Snapshot, futures: Futures) -> Futures:
     def moved(mean: Any, before: Any, after: Any, samples: Any) -> Any:
         return mean + (samples - mean) / np.where(before > 0, before, np.inf) * after
 
-    observations = {name: spread(f"observations/{name}", each) for name, each in futures.std.observations.items()}
+    observations = {
+        name: _grown(snapshot, name, spread(f"observations/{name}", each), context, actions)
+        for name, each in futures.std.observations.items()
+    }
     std = Outcome(observations, spread("reward", futures.std.rewards))
     return futures._replace(std=std, samples=jax.tree.map(moved, futures.mean, futures.std, std, futures.samples))
 
@@ -108,7 +136,9 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
     ahead = env_spec.action_codec.to_agent(action_rows(env_spec, future_actions))
     if not len(ahead):
         raise ReverieError("future_actions is empty. Give one action for each step to forecast.")
-    future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=ahead)
+    if env_spec.actions_lead and len(context.action) > 1:
+        context.action[-1] = ahead[0]
+    future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=env_spec.in_step(ahead))
     future = future._replace(observation=_coming(env_spec, context, future_disturbances, len(ahead)))
     mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
 

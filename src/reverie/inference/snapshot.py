@@ -11,14 +11,20 @@ from reverie.agents import AGENTS, Agent
 from reverie.agents.base import NO_MODEL
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.identification.scoring import SIMULATION_CONTEXT
+from reverie.identification.signals import MOST_SIGNALS
+from reverie.identification.state_space import StateSpace, from_json
 from reverie.jax_settings import jax_defaults
+from reverie.models.assembly import without_offsets
+from reverie.models.dynamics.disturbed import Disturbed
+from reverie.models.dynamics.state_space import StateSpaceCell
 from reverie.models.last_layers import LAST_LAYER, with_sampled_heads
 from reverie.nn.heads import SampledHead
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.optim.optax_rules import check_rule
 from reverie.planners.sampling import SamplingPlanner
 from reverie.presets import preset_named
-from reverie.runs.checkpoints import Checkpoint, Which
+from reverie.runs.checkpoints import Checkpoint, CheckpointFolder, Identification, Which
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.runs.selection import checkpoint_of
@@ -32,6 +38,7 @@ from reverie.settings.shares import with_total_batch
 from reverie.setup.code import with_code
 from reverie.setup.probing import env_spec_of
 
+_NEURAL_CONTEXT = 10
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
 
 
@@ -55,6 +62,8 @@ class Snapshot:
     def of(folder: RunFolder, config: RunConfig, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
         env_spec = env_spec_of(folder, config)
+        if checkpoint.identification:
+            config = replace(config, settings=replace(config.settings, state_space=checkpoint.identification.model))
         if (learning := config.settings.learning).uses_optax:
             check_rule(learning.optimiser, learning.optimiser_kwargs.text)
         # The user's losses are needed only to learn, so they and their part of the optimiser's state are left out.
@@ -94,6 +103,47 @@ class Snapshot:
     def calibration(self) -> Arrays:
         arrays = self.checkpoint.arrays if self.agent.settings.uncertainty.calibrate else {}
         return {name: arrays[name] for name in arrays if name.startswith("doubt/") and not name.startswith(LAST_LAYER)}
+
+    @property
+    def usual_context(self) -> int:
+        """The rows that a forecast is given, unless the user says otherwise."""
+        text = self.agent.settings.state_space
+        return max(SIMULATION_CONTEXT, 2 * from_json(text).starting_rows) if text else _NEURAL_CONTEXT
+
+    def state_space(self, subject: str) -> StateSpace:
+        """This checkpoint's identified model, or else the run's."""
+        self.check_has_model()
+        cell = self.agent.world_model(self.state).dynamics
+        if isinstance(cell := cell.cell if isinstance(cell, Disturbed) else cell, StateSpaceCell):
+            return cell.identified()
+        if not (found := self.identification):
+            raise ReverieError(
+                f'{subject} needs a state-space model, and this run has none. Fit one with identify="auto". It takes '
+                f"at least 100 rows of up to {MOST_SIGNALS} observed numbers, and a run's folder serves as logs."
+            )
+        return from_json(found.model)
+
+    @property
+    def identification(self) -> Identification | None:
+        checkpoint = self.checkpoint if self.checkpoint.identification else None
+        checkpoint = checkpoint or CheckpointFolder(self.folder.checkpoints).identified()
+        return checkpoint.identification if checkpoint else None
+
+    @property
+    def validated(self) -> "Snapshot":
+        """With a model that has not learned from the held-out rows, for measuring its errors there."""
+        found = self.checkpoint.identification
+        if not found or found.validated == found.model:
+            return self
+        checkpoint = replace(self.checkpoint, identification=found._replace(model=found.validated))
+        return Snapshot.of(self.folder, self.config, checkpoint)
+
+    def for_acting(self, corrects_any_cell: bool = False) -> "Snapshot":
+        """An identified model's filter may all but ignore the observations, so it needs its offsets corrected."""
+        if not (self.agent.settings.state_space or corrects_any_cell):
+            return self
+        model = without_offsets(self.agent.world_model(self.state))
+        return replace(self, state=eqx.tree_at(self.agent.world_model, self.state, model))
 
     def with_planner(self, planner: Any) -> "Snapshot":
         """None keeps the run's choice. True asks for a planner, and False for the learned policy alone."""

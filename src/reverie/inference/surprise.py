@@ -23,7 +23,7 @@ OneStepErrors = dict[str, tuple[Float[np.ndarray, "decisions ..."], Float[np.nda
 NEXT_ROW, THRESHOLD = "doubt/next_row", "doubt/surprise_threshold"
 MOST_ROWS, MOST_PICTURES = 100_000, 2000
 # A recording is read in pieces of one length, each of which repeats some rows to settle its belief.
-_PIECE, _OVERLAP = 128, 16
+_OVERLAP, _OVERLAPS_PER_PIECE = 16, 8
 _LARGEST_ERROR = 1e9
 MOST_SPANS = 100
 _SMOOTHED_ROWS, _GAP = 5, 10
@@ -109,10 +109,12 @@ def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
 def one_step_errors(snapshot: Snapshot, steps: Step) -> OneStepErrors:
     """For each observation, its errors one row ahead and the model's own spread."""
     rows, key, pieces = pack_steps(steps), key_for(snapshot.config.seed, "forecast"), []
-    for start in range(0, max(len(rows) - 1 - _OVERLAP, 1), _PIECE - 1 - _OVERLAP):
-        piece = pad_windows([rows[start : start + _PIECE]], _PIECE).steps
+    overlap = max(_OVERLAP, 2 * snapshot.usual_context if snapshot.agent.settings.state_space else 0)
+    size = _OVERLAPS_PER_PIECE * overlap
+    for start in range(0, max(len(rows) - 1 - overlap, 1), size - 1 - overlap):
+        piece = pad_windows([rows[start : start + size]], size).steps
         mean, std = jax.device_get(compiled.next_rows(snapshot.agent, snapshot.state, piece, key))
-        new = slice(_OVERLAP if start else 0, len(rows) - 1 - start), 0
+        new = slice(overlap if start else 0, len(rows) - 1 - start), 0
         pieces.append(
             {
                 name: ((piece.observation[name][1:] - values)[new], std.observations[name][new])

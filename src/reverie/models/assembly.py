@@ -6,10 +6,14 @@ import numpy as np
 
 from reverie.core import Input, Spec, voxels_name
 from reverie.errors import ReverieError
+from reverie.identification.signals import by_name, disturbances_of, outputs_of
+from reverie.identification.state_space import from_json
 from reverie.models.dynamics import CELLS, Cell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
+from reverie.models.dynamics.offset_free import OffsetFree
+from reverie.models.dynamics.state_space import StateSpaceCell
 from reverie.models.objectives.own import Loss
 from reverie.models.world_model import FEEDBACK, Curiosity, Networks, Statistics, WorldModel
 from reverie.nn.autoencoders import (
@@ -24,12 +28,14 @@ from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead, TaskHead
 from reverie.nn.layers import MLP, Activation, Linear, filled
 from reverie.nn.own import Encoder, OwnAutoencoder, adopt
-from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, BitReducer, Scaler, Standardiser, Unscaled
+from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, BitReducer, FixedScaler, Scaler, Standardiser, Unscaled
 from reverie.nn.stacked import Stacked
 from reverie.settings import ModelSettings, Settings
 from reverie.settings.code import Code
 
 _WIDEST_PROBE = 64
+# The direct cell adds an offset up over a plan, and the noise with it.
+_IDENTIFIED_OFFSET_RATE, _DIRECT_OFFSET_RATE = 0.2, 0.03
 
 
 def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) -> WorldModel:
@@ -44,14 +50,17 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
 
     def make_cell(rng: np.random.Generator, embedding: int) -> Cell:
         arguments = rng, sizes, spec.action_size + disturbance_size, embedding, activation
-        if isinstance(sizes.cell, Code):
+        cell: Cell
+        if settings.state_space:
+            cell = StateSpaceCell(rng, settings.state_space, spec.action_size)
+        elif isinstance(sizes.cell, Code):
             cell = adopt(sizes.cell.target(*arguments), Cell)
         else:
             cell = DirectCell(*arguments, angles=angles) if sizes.cell == "direct" else CELLS[sizes.cell](*arguments)
         return Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
 
     # The decoders need the number of features before the cell can know the size of the embedding.
-    if isinstance(sizes.cell, Code):
+    if isinstance(sizes.cell, Code) or settings.state_space:
         features = make_cell(np.random.default_rng(0), width).feature_size
     elif sizes.cell == "direct":
         features = 2 * len(periods) + 2 * len(angles) + sizes.memory_size + disturbance_size
@@ -101,8 +110,9 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         task=task,
         losses=losses,
     )
+    scalers = {each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)}
     statistics = Statistics(
-        observations={each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)},
+        observations=scalers | (_fixed_scalers(spec, settings.state_space) if settings.state_space else {}),
         reward=Unscaled() if is_published else Standardiser.empty(()),
         can_terminate=filled(()),
         curiosity=Curiosity(filled((), float(settings.uncertainty.explore_steps > 0)), filled(())) if probes else None,
@@ -110,6 +120,25 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         reads_reward=bool(feedback) and trial.reads_reward,
     )
     return WorldModel(networks, statistics)
+
+
+def _fixed_scalers(spec: Spec, state_space: str) -> dict[str, Scaler]:
+    units, signals = from_json(state_space).units, [*outputs_of(spec), *disturbances_of(spec)]
+    means = by_name(signals, np.concatenate([units.output_mean, units.input_mean[spec.action_size :]]))
+    stds = by_name(signals, np.concatenate([units.output_std, units.input_std[spec.action_size :]]))
+    return {name: FixedScaler(tuple(means[name].tolist()), tuple(stds[name].tolist())) for name in means}
+
+
+def without_offsets(model: WorldModel) -> WorldModel:
+    """For acting under unmeasured loads. A latent cell's state does not show the observations, so it stays as it is."""
+    cell = model.dynamics.cell if isinstance(model.dynamics, Disturbed) else model.dynamics
+    if isinstance(cell, StateSpaceCell):
+        cell = OffsetFree(cell, _IDENTIFIED_OFFSET_RATE, from_json(cell.text).order + 2)
+    elif isinstance(cell, DirectCell):
+        cell = OffsetFree(cell, _DIRECT_OFFSET_RATE, 2)
+    if isinstance(outer := model.dynamics, Disturbed):
+        cell = Disturbed(cell, outer.action_size, outer.size)
+    return model.with_dynamics(cell)
 
 
 def _scaler(observation: Input, sizes: ModelSettings) -> Scaler:

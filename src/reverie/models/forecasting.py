@@ -50,10 +50,14 @@ def forecast(
     disturbances: dict[str, Float[Array, "horizon batch size"]],
     samples: int,
     key: PRNGKeyArray,
+    spread_rows: int | None = None,
 ) -> Futures:
-    """What follows the context's `last_row`. Later rows are padding, which lets contexts share compiled code."""
+    """What follows the context's `last_row`. Later rows are padding, which lets contexts share compiled code.
+
+    The spread takes most of the work. It may be asked for only `spread_rows` ahead.
+    """
     start = model.dynamics.at(beliefs_along(model, context, key), last_row)
-    return _futures(model, start, actions, disturbances, samples, key)
+    return _futures(model, start, actions, disturbances, samples, key, spread_rows)
 
 
 def next_rows(model: WorldModel, steps: Step, key: PRNGKeyArray) -> tuple[Outcome, Outcome]:
@@ -72,25 +76,28 @@ def _futures(
     disturbances: dict[str, Float[Any, "horizon batch size"]],
     samples: int,
     key: PRNGKeyArray,
+    spread_rows: int | None = None,
 ) -> Futures:
     """Each draw gives a future for every member, so the spread holds both the noise and their disagreement."""
     dynamics, (horizon, batch, _) = model.dynamics, actions.shape
     cell_inputs = model.cell_inputs(actions, model.scale(merge_time(disturbances), key))
     shape, draws = (horizon, batch, dynamics.latent_size), -(-SPREAD_SAMPLES // dynamics.members)
 
-    def sampled(number: Array) -> Outcome:
+    def sampled(number: Array, rows: int | None = None) -> Outcome:
         # Drawn row by row, so that a longer horizon only adds to a forecast.
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), jnp.arange(horizon))
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), jnp.arange(horizon)[:rows])
         noise = jax.vmap(lambda each: jax.random.normal(each, shape[1:]))(keys)
-        return expected_by_members(model, dynamics.imagine(start, cell_inputs, noise))
+        return expected_by_members(model, dynamics.imagine(start, cell_inputs[:rows], noise))
 
     def add_square(total: Any, number: Array) -> tuple[Any, None]:
-        squares = jax.tree.map(lambda each, centre: jnp.mean((each - centre) ** 2, axis=0), sampled(number), mean)
+        futures = sampled(number, spread_rows)
+        squares = jax.tree.map(lambda each, centre: jnp.mean((each - centre) ** 2, axis=0), futures, first)
         return jax.tree.map(jnp.add, total, squares), None
 
     likeliest = dynamics.imagine(start, cell_inputs, jnp.zeros(shape))
     mean = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, likeliest))
-    squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, mean), jnp.arange(draws))
+    first = jax.tree.map(lambda each: each[:spread_rows], mean)
+    squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, first), jnp.arange(draws))
     std = jax.tree.map(lambda each: jnp.sqrt(each / draws), squares)
     drawn = merge_time(jax.lax.map(sampled, jnp.arange(-(-samples // dynamics.members)))) if samples else None
     drawn = jax.tree.map(lambda each: each[:samples], drawn or jax.tree.map(lambda each: each[None], mean))

@@ -83,6 +83,18 @@ class Unscaled(Scaler):
 
 
 @final
+class FixedScaler(Scaler):
+    mean: tuple[float, ...] = static()
+    std: tuple[float, ...] = static()
+
+    def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
+        return (raw - np.float32(self.mean)) / np.float32(self.std)
+
+    def unscale(self, scaled: Scaled) -> Scaled:
+        return scaled * np.float32(self.std) + np.float32(self.mean)
+
+
+@final
 class Standardiser(Scaler):
     """Zero mean and unit variance in each dimension, but never so fine that a rare value becomes huge."""
 

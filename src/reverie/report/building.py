@@ -29,7 +29,7 @@ _FEWEST_EPISODES = 6
 
 def write_report_if_stale(snapshot: Snapshot) -> None:
     folder = snapshot.folder
-    sources = (folder.settings, CheckpointFolder(folder.checkpoints).files()[-1].path)
+    sources = (folder.settings, *folder.checkpoints.glob("*.safetensors"))
     if not folder.report.is_file() or any(folder.report.stat().st_mtime <= each.stat().st_mtime for each in sources):
         write_report(snapshot)
     say(f"Report: {folder.report}")
@@ -80,9 +80,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
     window = min(_WINDOW, 1 + max(map(len, episodes)))
     # An episode that is shorter than a window gives one, padded.
     starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
-    # From a row earlier, as a row arrives with the action and reward that led to it.
-    parts = [(episodes[index].part(max(start - 1, 0), start + window - 1), start > 0) for index, start in starts]
-    batch = pad_windows([pack_steps(env_spec.steps_of(part))[skipped:] for part, skipped in parts], window)
+    batch = pad_windows([pack_steps(env_spec.steps_from(episodes[at], start, window)) for at, start in starts], window)
     context = min(_CONTEXT, window // 2)
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])

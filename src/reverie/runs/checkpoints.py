@@ -25,6 +25,8 @@ FORMAT_VERSION = 2
 # The fields that a file holds under their own names, so none of them can be renamed.
 _COUNTERS = ("steps", "episodes", "last_episode_file", "updates", "updates_owed", "seconds")
 
+_IDENTIFIED = "identified.safetensors"
+
 Which = Literal["latest", "best"] | int
 
 
@@ -55,6 +57,26 @@ class Test(NamedTuple):
         return bool(fall > max(margin, _LEAST_FALL * abs(theirs.mean())))
 
 
+class Identification(NamedTuple):
+    """What a fit's search among state-space models found."""
+
+    model: str
+    """The best of them, as JSON."""
+    validated: str
+    """The same, unless the logs are short. Then this one has never seen the held-out rows, and `model` has."""
+    linear: str
+    """The best linear one."""
+    error: float
+    errors: dict[str, float]
+    """Of free simulations, for each kind of model that was tried."""
+    basis: str
+    """A hash of the logs."""
+    seconds: float
+    """The effort that the search was allowed."""
+    is_chosen: bool = False
+    """It stands for the run, in place of the neural cell."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     arrays: dict[str, Shaped[np.ndarray, "..."]]
@@ -72,6 +94,8 @@ class Checkpoint:
     """The run's latest, which may be of earlier weights."""
     file: Path | None = None
     """Where it was read from."""
+    identification: Identification | None = None
+    """Only the checkpoint of an identified model has one."""
 
 
 class Saved(NamedTuple):
@@ -101,8 +125,18 @@ class CheckpointFolder:
         """The newest of those with the highest score on the latest basis, or None if none has a score."""
         return self._read(best_of)
 
+    def identified(self) -> Checkpoint | None:
+        """That of a fit's identified model. It lies beside the numbered ones, which are the neural cell's."""
+        return self.read(Saved(0, 0, self.path / _IDENTIFIED))
+
+    def save_identified(self, checkpoint: Checkpoint) -> None:
+        write_atomically(self.path / _IDENTIFIED, _content(checkpoint))
+
     def chosen(self, which: Which) -> Checkpoint:
         """A number asks for the checkpoint nearest to that step."""
+        identified = self.identified() if which == "best" else None
+        if identified and identified.identification and identified.identification.is_chosen:
+            return identified
         checkpoint = self.latest() if which == "latest" else self.best() if which == "best" else self.nearest(which)
         if checkpoint:
             return checkpoint
@@ -167,7 +201,9 @@ def read_checkpoint(path: Path) -> Checkpoint:
         if header["format_version"] > 1 and header.pop("checksum") != _checksum(header, arrays):
             raise ValueError("its checksum does not match")
         counters = {key: header[key] for key in _COUNTERS}
-        return Checkpoint(arrays, **counters, score=header.get("score"), test=_test_in(header), file=path)
+        found = Identification(**header["identification"]) if "identification" in header else None
+        test = _test_in(header)
+        return Checkpoint(arrays, **counters, score=header.get("score"), test=test, file=path, identification=found)
 
 
 def _content(checkpoint: Checkpoint) -> bytes:
@@ -180,6 +216,7 @@ def _content(checkpoint: Checkpoint) -> bytes:
     score = checkpoint.score if checkpoint.score is not None and math.isfinite(checkpoint.score) else None
     counters = {key: getattr(checkpoint, key) for key in _COUNTERS}
     header = {"format_version": FORMAT_VERSION, **counters, "score": score, "test": checkpoint.test}
+    header |= {"identification": checkpoint.identification._asdict()} if checkpoint.identification else {}
     # safetensors would write a transposed array's memory as it lies.
     arrays = {name: np.asarray(array, order="C") for name, array in checkpoint.arrays.items()}
     header["checksum"] = _checksum(header, arrays)

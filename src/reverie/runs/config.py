@@ -44,6 +44,7 @@ _FORM = {
     "test_tasks?": LIST,
     "settings": OBJECT,
     "interface": OBJECT,
+    "state_space?": TEXT,
 }
 # settings.json holds these fields under their own names, so none of them can be renamed.
 _STORED_BY_NAME = ("env_id", "env_kwargs", "env_kwargs_are_exact", "observe", "preset", "seed", "reading", "init_from")
@@ -103,6 +104,7 @@ class RunConfig:
             "test_tasks": self.test_tasks,
             "settings": values_of(self.settings),
             "interface": self.env_spec,
+            "state_space": self.settings.state_space,
         }
 
     def write(self, path: Path) -> None:
@@ -127,7 +129,9 @@ class RunConfig:
                 env_name=stored["env"],
                 **{name: stored[name] for name in _STORED_BY_NAME},
                 recipe=stored.get("recipe"),
-                settings=with_values(Settings(agent, learns_from), stored["settings"]),
+                settings=with_values(
+                    Settings(agent, learns_from, state_space=stored.get("state_space") or ""), stored["settings"]
+                ),
                 env_spec=stored["interface"],
                 tasks=stored.get("tasks") or [],
                 test_tasks=stored.get("test_tasks") or [],

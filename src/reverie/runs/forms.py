@@ -93,6 +93,7 @@ _ENV_SPEC = {
     "counts_repeats?": FLAG,
     "knows_repeat?": FLAG,
     "packs_vectors?": FLAG,
+    "actions_lead?": FLAG,
 }
 
 

@@ -21,8 +21,9 @@ def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
     if which is not None:
         return checkpoints.chosen(which)
     latest, best = checkpoints.chosen("latest"), checkpoints.best()
-    if best and RunConfig.read(folder.settings).settings.learns_from == "logs":
-        return best
+    found = identified.identification if (identified := checkpoints.identified()) else None
+    if (found and found.is_chosen) or (best and RunConfig.read(folder.settings).settings.learns_from == "logs"):
+        return checkpoints.chosen("best")
     if best and best.test and latest.test and latest.test.is_clearly_below(best.test):
         returns = " against ".join(short_number(statistics.fmean(each.returns)) for each in (latest.test, best.test))
         say(f"The latest test was clearly worse than the best ({returns}), so the best checkpoint is taken.")
@@ -33,6 +34,8 @@ def checkpoint_of(folder: RunFolder, which: Which | None) -> Checkpoint:
 def describe_checkpoint(checkpoint: Checkpoint) -> str:
     """In words. The checkpoint must have been read from a run."""
     assert checkpoint.file
+    if checkpoint.identification:
+        return "the identified state-space model"
     checkpoints = CheckpointFolder(checkpoint.file.parent)
     files = checkpoints.files()
     named = {"latest": files[-1], "best": best_of(files)}

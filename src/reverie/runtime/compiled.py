@@ -43,7 +43,7 @@ def diagnostics(agent: Agent, state: Any, batch: Batch, context: int, key: RawKe
     return diagnose(agent.world_model(state), batch, context, typed_key(key))
 
 
-@jit(static_argnums=(0, 6, 8))
+@jit(static_argnums=(0, 6, 8, 9))
 def forecast(
     agent: Agent,
     state: Any,
@@ -54,10 +54,13 @@ def forecast(
     samples: int,
     key: RawKey,
     with_pictures: bool,
+    spread_rows: int | None,
 ) -> forecasting.Futures:
     """Pictures are most of the work, and XLA drops what is not returned."""
     model = agent.world_model(state)
-    futures = forecasting.forecast(model, context, last_row, actions, disturbances, samples, typed_key(key))
+    futures = forecasting.forecast(
+        model, context, last_row, actions, disturbances, samples, typed_key(key), spread_rows
+    )
     for each in agent.spec.predicted:
         if each.kind == "image" and not with_pictures:
             for outcome in futures[:3]:

@@ -11,7 +11,7 @@ from reverie.settings.agents import ABILITIES, Abilities, OnPolicySettings, Rain
 from reverie.settings.env import EnvSettings, RunSettings
 from reverie.settings.learning import DataSettings, LearningSettings
 from reverie.settings.mesh import MeshPlan
-from reverie.settings.model import LossSettings, ModelSettings
+from reverie.settings.model import IdentificationSettings, LossSettings, ModelSettings
 from reverie.settings.uncertainty import UncertaintySettings
 
 
@@ -31,7 +31,10 @@ class Settings:
     rainbow: RainbowSettings = field(default=RainbowSettings())
     data: DataSettings = field(default=DataSettings())
     run: RunSettings = field(default=RunSettings())
+    identification: IdentificationSettings = field(default=IdentificationSettings())
     mesh: MeshPlan = field(default=MeshPlan())
+    state_space: str = field(default="", repr=False)
+    """An identified model, as JSON. It takes the place of the direct cell's networks."""
 
     @property
     def is_real(self) -> bool:

@@ -8,6 +8,7 @@ from reverie.settings.agents import RECURRENT
 from reverie.settings.code import Code, OwnLoss
 from reverie.settings.declaring import (
     EVERY_AGENT,
+    FITTING,
     PICTURES,
     REWARDS,
     WITH_MODEL,
@@ -25,6 +26,8 @@ CellName = Literal["direct", "rssm", "stochastic", "deterministic", "two_layer",
 _LATENT = Condition(
     lambda s: s.model.cell != "direct", "in the direct cell, whose state is the observation", 'cell="rssm"'
 )
+_DIRECT = Condition(lambda s: s.model.cell == "direct", "outside the direct cell", 'cell="direct"')
+_IDENTIFYING = Condition(lambda s: s.identification.identify != "never", "when identify is never", 'identify="auto"')
 _KL = Condition(lambda s: s.model.cell != "deterministic", "in the deterministic cell, which has no KL")
 _MEMORY = Condition(lambda s: s.model.cell != "stochastic", "in the stochastic cell, which has no memory")
 _TRANSFORMER = Condition(lambda s: s.model.cell == "transformer", "outside the transformer cell", 'cell="transformer"')
@@ -111,6 +114,19 @@ class ModelSettings(Group):
             yield f"memory_size ({self.memory_size}) does not divide among {self.heads} heads. Change one of them."
         if self.cell == "transformer" and self.context > window and not settings.data.carry_belief:
             yield f"A window of {window} rows cannot teach a context of {self.context}. Raise window."
+
+
+@dataclass(frozen=True)
+class IdentificationSettings(Group):
+    agents = ("guided",)
+    needs = (FITTING, _DIRECT)
+
+    identify: Literal["auto", "linear", "residual", "never"] = setting(
+        "never", "Compare state-space models with the neural cell; or take the linear one, or the one with a network."
+    )
+    order: int = setting(
+        0, "The number of states of a state-space model; 0 chooses it.", _IDENTIFYING, usual="nx", least=0, most=32
+    )
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
 from reverie.setup.opening import check_resumes, refuse_differences
 from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
+from reverie.training.identifying import why_unidentifiable, with_action_timing
 from reverie.training.pretrained import Pretrained, pretrained_of
 
 
@@ -56,8 +57,13 @@ class FitRequest:
         if preset.choose(problem, inherited) != preset.choose(replace(problem, is_noisy=True), inherited):
             problem = replace(problem, is_noisy=are_noisy(*tables_of(env_spec, self.episodes)))
         recipe, base = apply_recipe(preset, self.recipe, base, problem, inherited, self.options)
-        settings = resolve_settings(base, env_spec, self.options)
+        base = self.pretrained.with_cell(base) if self.pretrained else base
+        settings = resolve_settings(self._identifying_if_asked(base, env_spec), env_spec, self.options)
+        env_spec = with_action_timing(env_spec, (conform_episode(env_spec, each) for each in self.episodes))
         if self.pretrained:
+            env_spec = replace(
+                env_spec, actions_lead=env_spec.actions_lead or self.pretrained.snapshot.env_spec.actions_lead
+            )
             self.pretrained.check_offers(settings)
         elif settings.model.cell == "direct" and settings.data.find_angles:
             env_spec = with_angles(env_spec, *tables_of(env_spec, self.episodes))
@@ -79,6 +85,17 @@ class FitRequest:
             init_from=self.pretrained.name if self.pretrained else None,
             recipe=recipe,
         )
+
+    def _identifying_if_asked(self, base: Settings, env_spec: EnvironmentSpec) -> Settings:
+        """By default, no state-space model takes the place of one that the user has shaped."""
+        asked, reason = with_values(base, self.options), why_unidentifiable(env_spec)
+        if asked.model.members > 1 or asked.uncertainty.probes or asked.uncertainty.last_layer != "none":
+            reason = "a state-space model has no ensemble, probes or sampled last layers"
+        elif asked.loss.losses or asked.learning.freeze or asked.learning.init_parts:
+            reason = "losses, freeze and init_parts are for the neural cell"
+        if reason and (self.options.get("identify", "never") != "never" or "order" in self.options):
+            raise ReverieError(f"No state-space model can be identified, as {reason}. Leave identify and order out.")
+        return with_values(base, {"identify": "never"}) if reason or "cell" in self.options else base
 
     def _resumed(self, stored: RunConfig) -> RunConfig:
         """The stored bounds stay, even where new episodes pass them, as the weights depend on them."""

@@ -22,8 +22,10 @@ from reverie.setup.opening import open_run
 from reverie.setup.probing import env_spec_of
 from reverie.training.finishing import finish, finishing_seconds
 from reverie.training.fit_request import FitRequest
+from reverie.training.identifying import summary_of
 from reverie.training.parts import Call, Checkpointer, RunParts
 from reverie.training.provenance import Provenance, Segments
+from reverie.training.state_space_fit import StateSpaceFit
 
 _UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.
@@ -82,6 +84,7 @@ class _Fit:
         self._grew_at = 0
         """The update at which the data last grew."""
         self._validator: Validator | None = None
+        self._parts, self._reserve = parts, 0.0
         self._progress, self._last_scan = Progress(), time.monotonic()
 
     def take(self, indices: Iterable[int]) -> None:
@@ -102,31 +105,44 @@ class _Fit:
         call.announce(f"Fitting {config.env_name} with the {config.preset} preset", facts, settings)
 
     def run(self, has_new_data: bool) -> None:
-        learner, stopwatch, say = self.learner, self.counters.stopwatch, self.learner.process_group.say
+        learner, say = self.learner, self.learner.process_group.say
         if not len(learner.loader) and not self.interrupts.received:
             raise ReverieError("These logs hold only what this run holds out. Give the logs that it was fitted to.")
         self._grew_at = learner.updates if has_new_data else 0
+        rival = StateSpaceFit(self._parts, self.provenance, self._progress)
         with self.checkpointer.saving_at_exit(), contextlib.closing(self._progress):
+            rival.identify(part for index in range(len(self.episodes)) for part in self._for_training(index))
             self._choose_best_again()
-            checked = learner.updates
-            while learner.process_group.all(self._may_go_on()):
-                left = (self.budget.updates or math.inf) - learner.updates
-                count = min(left, _UPDATES_PER_BLOCK - learner.updates % _UPDATES_PER_BLOCK) if learner.updates else 1
-                learner.start(int(count), stopwatch, lambda done: self.budget.position(0, done, self.counters.seconds))
-                learner.finish(stopwatch, self._may_go_on)
-                if learner.updates % _UPDATES_PER_CHECK == 0:
-                    self._check()
-                    checked = learner.updates
-                self._rescan()
-                self.checkpointer.save_if_due()
-            if learner.updates > checked:
-                self._check()
+            if not rival.is_certain:
+                self._reserve = rival.seconds_needed()
+                self._train()
+            rival.choose()
+            if not rival.is_chosen:
+                self._reserve = 0.0
+                self._train()
         say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
-        if self.best_updates:
+        if self.best_updates and not rival.is_chosen:
             say(
                 f"The best checkpoint is that of update {self.best_updates:,}. On held-out data its error is "
                 f"{self.best_ratio:.3g} times that of repeating the last value."
             )
+        if rival.found:
+            say(summary_of(rival.found))
+
+    def _train(self) -> None:
+        learner, stopwatch, checked = self.learner, self.counters.stopwatch, self.learner.updates
+        while learner.process_group.all(self._may_go_on()):
+            left = (self.budget.updates or math.inf) - learner.updates
+            count = min(left, _UPDATES_PER_BLOCK - learner.updates % _UPDATES_PER_BLOCK) if learner.updates else 1
+            learner.start(int(count), stopwatch, lambda done: self.budget.position(0, done, self.counters.seconds))
+            learner.finish(stopwatch, self._may_go_on)
+            if learner.updates % _UPDATES_PER_CHECK == 0:
+                self._check()
+                checked = learner.updates
+            self._rescan()
+            self.checkpointer.save_if_due()
+        if learner.updates > checked:
+            self._check()
 
     def _for_training(self, index: int) -> list[Episode]:
         return remove_held_out(self.provenance.held_out, conform_episode(self.env_spec, self.episodes[index]))
@@ -192,4 +208,4 @@ class _Fit:
         if not budget.has_limit:
             return updates - max(self.best_updates, self._grew_at) < max(_PATIENCE, updates // 2)
         reserve = finishing_seconds(self.learner.agent, self.counters.stopwatch.seconds["compiling"])
-        return not updates or budget.seconds_left > reserve
+        return not updates or budget.seconds_left > reserve + self._reserve

@@ -51,6 +51,7 @@ class RunParts:
         self, call: Call, config: RunConfig, resumed: Checkpoint | None, pretrained: Pretrained | None
     ) -> None:
         self.folder, self.budget, self.interrupts, self.resumed = call.folder, call.budget, call.interrupts, resumed
+        self.seed = config.seed
         self.env_spec = env_spec = env_spec_of(call.folder, config)
         agent = AGENTS[config.settings.agent](env_spec.spec, config.settings)
         loader = _kind_of_loader(agent.needs)(agent.needs, config.settings.data, call.folder.path)

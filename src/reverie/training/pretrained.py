@@ -20,6 +20,7 @@ from reverie.presets import preset_named
 from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.setup.opening import refuse_differences
+from reverie.training.identifying import with_state_space
 from reverie.training.learner import Learner
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
@@ -66,6 +67,10 @@ class Pretrained:
             _refuse({"preset": theirs.preset}, {"preset": preset})
         camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
         return inherited | camera | {"action_repeat": before["action_repeat"]}
+
+    def with_cell(self, settings: Settings) -> Settings:
+        text = self.snapshot.agent.settings.state_space
+        return with_state_space(settings, text) if text else settings
 
     def adopted_by(self, found: EnvironmentSpec) -> EnvironmentSpec:
         """The new run's spec, with observations named as the weights know them."""

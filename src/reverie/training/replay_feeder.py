@@ -62,6 +62,4 @@ def pieces_of(decisions: int, size: int | None, start: int = 0) -> list[slice]:
 
 
 def _rows_of(steps: Step, rows: slice) -> Step:
-    if rows.start == 0 and rows.stop >= len(steps.reward):
-        return steps
-    return Step.from_columns({name: column[rows] for name, column in steps.columns().items()})
+    return steps if rows.start == 0 and rows.stop >= len(steps.reward) else steps.rows(rows)

@@ -33,7 +33,13 @@ LARGEST_REWARD = 1e12
 _PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
 # settings.json holds every other field under its own name, so none of those can be renamed.
 _NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inner_dt")
-_MISSING_IN_FORMAT_1 = {"texts": (), "counts_repeats": False, "knows_repeat": True, "packs_vectors": False}
+_MISSING_IN_FORMAT_1 = {
+    "texts": (),
+    "counts_repeats": False,
+    "knows_repeat": True,
+    "packs_vectors": False,
+    "actions_lead": False,
+}
 
 
 class Timestep(NamedTuple):
@@ -75,6 +81,8 @@ class EnvironmentSpec:
     """False where logs did not say how many steps a row holds."""
     packs_vectors: bool = False
     """The agent gets all plain numbers as one vector, as it would compile for minutes with hundreds of inputs."""
+    actions_lead: bool = field(default=False, compare=False)
+    """In the logs, a row's observations already show its actions. So each action is taken from one row later."""
 
     @staticmethod
     def of_env(env: gymnasium.Env[Any, Any], settings: EnvSettings, frame: Any, from_pixels: bool) -> "EnvironmentSpec":
@@ -214,7 +222,7 @@ class EnvironmentSpec:
         no_action = np.zeros((1, self.action_codec.controls.size), np.float32)
         steps = Step(
             observation=self._inputs(episode.observations | episode.disturbances),
-            action=np.concatenate([no_action, self.action_codec.to_agent(episode.actions)]),
+            action=np.concatenate([no_action, self.in_step(self.action_codec.to_agent(episode.actions))]),
             reward=np.concatenate([[0], rewards]).astype(np.float32),
             is_first=rows == 0,
             is_terminal=(rows == len(episode)) & episode.terminated,
@@ -223,6 +231,17 @@ class EnvironmentSpec:
         dense = None if episode.dense_rewards is None else np.insert(episode.dense_rewards, 0, 0)
         steps = self.spec.with_turns(steps)
         return steps.in_trial(episode.starts_trial, episode.task or 0, dense) if self.tasks else steps
+
+    def in_step(self, actions: Shaped[np.ndarray, "rows action"]) -> Shaped[np.ndarray, "rows action"]:
+        """Logged actions, each beside the observation that it acts from. Where they lead, the last is held."""
+        return np.concatenate([actions[1:], actions[-1:]]) if self.actions_lead else actions
+
+    def steps_from(self, episode: Episode, start: int, rows: int) -> Step:
+        """So many of an episode's timesteps, or as many as it has."""
+        # A row arrives with the action and reward from the one before, or with the action of its own.
+        first = max(start - 1, 0)
+        steps = self.steps_of(episode.part(first, min(start + rows - 1 + self.actions_lead, len(episode))))
+        return steps.rows(slice(start - first, start - first + rows))
 
     def fits(self, episode: Episode) -> bool:
         """Whether the episode could have been recorded with this spec."""
@@ -242,6 +261,7 @@ class EnvironmentSpec:
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.action_codec.describe(),
+            "timing": "a row's observations already show that row's actions" if self.actions_lead else "",
             "legal moves": f"those that {LEGAL_MOVES} allows" if self.masks_moves else "",
             "players": f"{self.players}, who take turns and share their rewards" if self.players > 1 else "",
             "rewards": "" if self.has_rewards else "none",

@@ -1,0 +1,127 @@
+"""A fit's identification of a state-space model, and the choice between that and the neural cell."""
+
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from reverie.agents import AGENTS, Agent
+from reverie.core import Episode
+from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.identification.effort import Effort
+from reverie.identification.scoring import Forecasts, Scorer
+from reverie.identification.search import Search
+from reverie.identification.series import Series, Units, Windows
+from reverie.identification.signals import MOST_SIGNALS, batch_of, outputs_of, periods_of, series_of
+from reverie.identification.state_space import StateSpace, from_json
+from reverie.identification.subspace import actions_lead
+from reverie.jax_settings import jax_defaults
+from reverie.nn.naming import named_arrays
+from reverie.runs.checkpoints import Checkpoint, Identification
+from reverie.runtime import compiled
+from reverie.seeding import generator_for, key_for
+from reverie.settings import Settings
+from reverie.settings.options import with_values
+
+_FEWEST_ROWS, _MOST_ROWS, _MOST_EPISODES, _SHORTEST_EPISODE = 100, 100_000, 500, 12
+# The neural cell must cut the error to this share, as it offers less. With rewards, it has had more practice.
+_NEURAL_BAR, _NEURAL_BAR_WITH_REWARDS = 0.97, 1.1
+
+
+def why_unidentifiable(env_spec: EnvironmentSpec) -> str | None:
+    spec = env_spec.spec
+    if env_spec.has_pictures or spec.masks_moves or any(codec.categories for codec in env_spec.observation_codecs):
+        return "some observations are not plain numbers"
+    outputs, given = (sum(each.shape[0] for each in signals) for signals in (spec.predicted, spec.inputs))
+    if max(outputs, spec.action_size + given - outputs) > MOST_SIGNALS:
+        return f"there are more than {MOST_SIGNALS} observations or inputs"
+    return None
+
+
+def series_from(env_spec: EnvironmentSpec, episodes: Iterable[Episode]) -> list[Series]:
+    """The first rows, up to a limit. It is empty if there are too few."""
+    logs, left = [], _MOST_ROWS
+    for episode in itertools.islice((each for each in episodes if len(each) >= _SHORTEST_EPISODE), _MOST_EPISODES):
+        logs.append(series_of(env_spec.spec, env_spec.steps_from(episode, 0, left)))
+        if (left := left - len(episode)) < _SHORTEST_EPISODE:
+            break
+    return logs
+
+
+def is_enough(logs: Sequence[Series]) -> bool:
+    return sum(len(each.outputs) for each in logs) >= _FEWEST_ROWS
+
+
+def with_action_timing(env_spec: EnvironmentSpec, episodes: Iterable[Episode]) -> EnvironmentSpec:
+    if why_unidentifiable(env_spec) or not is_enough(logs := series_from(env_spec, episodes)):
+        return env_spec
+    logs = list(map(Units.of(logs).standardise, logs))
+    return replace(env_spec, actions_lead=actions_lead(logs, env_spec.spec.action_size))
+
+
+def with_state_space(settings: Settings, text: str) -> Settings:
+    """A training window must outlast the rows that the filter needs to start."""
+    window = max(settings.learning.window, from_json(text).starting_rows + 16)
+    return replace(with_values(settings, {"window": window}), state_space=text)
+
+
+class Identifier:
+    def __init__(
+        self, agent: Agent, seed: int, logs: Sequence[Series], held_out: Sequence[Series], earlier: StateSpace | None
+    ) -> None:
+        self._agent, self._seed = agent, seed
+        self._units = (earlier.units if earlier else Units.of(logs)).over([*logs, *held_out])
+        self._earlier = earlier and replace(earlier, units=self._units)
+        self._search = Search(logs, held_out, self._units, generator_for(seed, "identification"))
+
+    @property
+    def scorer(self) -> Scorer:
+        return self._search.scorer
+
+    def identify(self, effort: Effort, basis: str) -> Identification:
+        settings = self._agent.settings.identification
+        found = self._search.run(
+            effort, periods_of(self._agent.spec), settings.order, settings.identify == "linear", self._earlier
+        )
+        best = found.residual if found.residual and settings.identify == "residual" else found.best
+        errors = {"linear": found.linear.error} | ({"residual": found.residual.error} if found.residual else {})
+        # A reward head would have to learn again on another model's states.
+        final = None if self._agent.spec.has_rewards or best is found.linear else self._search.refitted(best.model)
+        texts = [(final or best.model).to_json(), best.model.to_json(), found.linear.model.to_json()]
+        return Identification(*texts, best.error, errors, basis, effort.limit)  # type: ignore[call-arg]
+
+    def judged(self, found: Identification, neural_state: Any) -> Identification:
+        """With the neural cell's error, and the choice."""
+        spec, units = self._agent.spec, self._units
+
+        def forecast(windows: Windows) -> Forecasts:
+            batch, context = batch_of(spec, windows, units), int(windows.is_seen.sum(axis=0).max())
+            model = jax.device_get(compiled.diagnostics(self._agent, neural_state, batch, context, key_for(0, "")))
+            outputs = np.concatenate([model.open_loop[each.name] for each in outputs_of(spec)], axis=-1)
+            return (outputs - units.output_mean) / units.output_std
+
+        error, bar = self.scorer(forecast), _NEURAL_BAR_WITH_REWARDS if spec.has_rewards else _NEURAL_BAR
+        return found._replace(errors=found.errors | {"neural": error}, is_chosen=error > bar * found.error)
+
+
+def agent_for(found: Identification, agent: Agent) -> Agent:
+    """The agent that has the identified model as its cell, and leaves it as it is."""
+    changes = {"freeze": ("dynamics",), "rollout_weight": 0.0, "buckets": 1}
+    return AGENTS[agent.settings.agent](agent.spec, with_values(with_state_space(agent.settings, found.model), changes))
+
+
+@jax_defaults()
+def untrained_checkpoint(found: Identification, agent: Agent, seed: int, steps: int, episodes: int) -> Checkpoint:
+    """Its heads and its policy have learned nothing. Identification counts as one update."""
+    arrays = named_arrays(agent_for(found, agent).init(generator_for(seed, "weights")))
+    return Checkpoint(arrays, steps, episodes, 0, 1, 0.0, {}, identification=found)
+
+
+def summary_of(found: Identification) -> str:
+    names = {"linear": "the linear model", "residual": "that with a residual network", "neural": "the neural cell"}
+    errors = ", ".join(f"{error:.3g} for {names[kind]}" for kind, error in found.errors.items())
+    choice = from_json(found.model).describe() if found.is_chosen else "the neural cell"
+    return f"Chose {choice}. The error of free simulations, in standard deviations, is {errors}."
