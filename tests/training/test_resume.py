@@ -156,5 +156,11 @@ def test_a_signal_saves_and_leaves_cleanly_from_a_live_line(number, tmp_path):
     os.close(terminal)
     assert process.returncode == 0
     assert b"\x1b[2K" in shown and b"Interrupted, and saved" in shown and b"Traceback" not in shown
-    assert_whole(tmp_path, 7 * count_episodes(tmp_path))
+    # The signal may come in the middle of an episode, whose steps are kept too.
+    episodes = reverie.read_episodes(tmp_path)
+    assert len({episode.observations["state"][0, 0] for episode in episodes}) == len(episodes)
+    assert sum(episode.steps < 7 for episode in episodes) <= 2
+    for episode in episodes:
+        assert_additive(episode, episode.steps)
+    assert reverie.load(tmp_path).steps == sum(episode.steps for episode in episodes)
     assert (tmp_path / "report.html").exists()
