@@ -17,8 +17,8 @@ import tyro
 from benchmarks.common.results import IMAGES, Jobs, read_results, run, stored_results
 
 SUBJECTS = {
-    "control": ("suite", "small-tasks", "explore", "meld", "goals", "model-free", "transformer", "clip"),
-    "models": ("logs", "uncertainty", "last-layer", "perception", "objectives", "fewshot"),
+    "control": ("suite", "mpc", "small-tasks", "explore", "meld", "goals", "model-free", "transformer", "clip"),
+    "models": ("identification", "logs", "uncertainty", "last-layer", "perception", "objectives", "fewshot"),
     "systems": ("timing", "meshes", "processes", "export", "reading", "tables", "kills"),
     "peers": ("race", "ppo", "planet"),
 }

@@ -16,42 +16,36 @@ from benchmarks.common.results import Jobs, Result
 from benchmarks.common.tasks import play
 
 ARX_ORDERS = (2, 5, 10, 20)
-CONTEXT = 20
+CONTEXT, HORIZON = 20, 20
 EPISODES = 20
 
 
-def jobs(data: tyro.conf.Positional[Path], seeds: tuple[int, ...] = (21, 22, 23), updates: int = 1500) -> Jobs:
+def jobs(data: tyro.conf.Positional[Path], seeds: tuple[int, ...] = (21, 22, 23), minutes: float = 2.0) -> Jobs:
     """One fit for each log and seed.
 
     Args:
-        data: Holds real-pendulum/, cascaded-tanks/ and imitation/.
-        updates: For each fit.
+        data: Holds real-pendulum/ and imitation/.
+        minutes: For each fit.
     """
     tasks = {
-        "tanks": partial(tanks, data / "cascaded-tanks/cascaded_tanks.csv"),
         "sac to energy_shaping": partial(pendulum, data / "real-pendulum", "sac", "energy_shaping"),
         "energy_shaping to sac": partial(pendulum, data / "real-pendulum", "energy_shaping", "sac"),
         "imitation": partial(control, data / "imitation"),
     }
     return {
-        f"{name}, seed {seed}": partial(task, seed=seed, updates=updates)
+        f"{name}, seed {seed}": partial(task, seed=seed, minutes=minutes)
         for seed in seeds
         for name, task in tasks.items()
     }
 
 
-def tanks(path: Path, **fit: Any) -> Result:
-    known, new = (reverie.read_episodes(path, actions=f"u{run}", observations=f"y{run}")[0] for run in ("Est", "Val"))
-    return compare(known, new, horizon=len(new) - CONTEXT, scored=slice(None), **fit)
-
-
 def pendulum(folder: Path, known: str, new: str, **fit: Any) -> Result:
     episodes = (reverie.read_episodes(folder / f"{name}.csv", actions="torque")[0] for name in (known, new))
-    return compare(*episodes, horizon=20, scored=slice(-1, None), **fit)
+    return compare(*episodes, **fit)
 
 
-def compare(known: reverie.Episode, new: reverie.Episode, horizon: int, scored: slice, **fit: Any) -> Result:
-    """Root mean squared errors on the `scored` rows of forecasts that start at every 20th row."""
+def compare(known: reverie.Episode, new: reverie.Episode, **fit: Any) -> Result:
+    """Root mean squared errors at the last row of forecasts that start at every 20th row."""
     agent, facts = timed_fit([known], **fit)
     names, (outputs, inputs) = list(known.observations), table(new)
 
@@ -64,10 +58,10 @@ def compare(known: reverie.Episode, new: reverie.Episode, horizon: int, scored: 
     errors = {}
     for name, forecaster in ({"Reverie": learned} | rivals).items():
         squares = []
-        for now in range(CONTEXT, len(new) - horizon + 1, 20):
-            forecast = forecaster(outputs[now - CONTEXT : now + 1], inputs[now - CONTEXT : now + horizon])
-            squares.append((forecast - outputs[now + 1 :][:horizon]) ** 2)
-        errors[name] = np.sqrt(np.mean(np.array(squares)[:, scored], axis=(0, 1)))
+        for now in range(CONTEXT, len(new) - HORIZON + 1, 20):
+            forecast = forecaster(outputs[now - CONTEXT : now + 1], inputs[now - CONTEXT : now + HORIZON])
+            squares.append((forecast - outputs[now + 1 :][:HORIZON]) ** 2)
+        errors[name] = np.sqrt(np.mean(np.array(squares)[:, -1], axis=0))
     rounded = {name: dict(zip(names, each.round(4).tolist(), strict=True)) for name, each in errors.items()}
     return {"errors": rounded} | facts
 
@@ -101,7 +95,7 @@ def control(path: Path, **fit: Any) -> Result:
 
 def timed_fit(episodes: Any, **fit: Any) -> tuple[Any, Result]:
     started = time.monotonic()
-    return fitted(episodes, **fit), {"updates": fit["updates"], "seconds": round(time.monotonic() - started)}
+    return fitted(episodes, **fit), {"minutes": fit["minutes"], "seconds": round(time.monotonic() - started)}
 
 
 def fitted(episodes: Any, **fit: Any) -> Any:

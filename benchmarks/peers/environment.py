@@ -1,4 +1,4 @@
-"""The virtual environment of PyTorch and the peers. It is kept apart, as Reverie depends on none of them."""
+"""The virtual environments of the peers. They are kept apart, as Reverie depends on none of them."""
 
 import os
 import subprocess
@@ -13,14 +13,14 @@ DRIVERS = Path(__file__).parent / "drivers"
 DEFAULT_FOLDER = platformdirs.user_cache_path("reverie-benchmarks", appauthor=False) / "peers"
 
 
-def driver(folder: Path, script: str) -> list[str]:
+def driver(folder: Path, script: str, requirements: str = "requirements.txt") -> list[str]:
     """The command that runs a script of `drivers/`. Those import only each other, as Reverie is not installed there."""
-    return [_python_in(folder), str(DRIVERS / script)]
+    return [_python_in(folder, DRIVERS / requirements), str(DRIVERS / script)]
 
 
-def _python_in(folder: Path) -> str:
+def _python_in(folder: Path, wanted: Path) -> str:
     """Installs on first use, and again when the requirements have changed."""
-    python, wanted, installed = folder / "bin/python", DRIVERS / "requirements.txt", folder / "installed.txt"
+    python, installed = folder / "bin/python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
         print(f"Installing the peers in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)

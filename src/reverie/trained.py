@@ -24,8 +24,8 @@ from reverie.runtime.compiled import Actor
 from reverie.settings.options import OPTIONS, checked_choice, checked_number
 
 if TYPE_CHECKING:
-    from reverie.control.controller import Controller
     from reverie.control.symbolic import CasadiModel
+    from reverie.export.controller import DeployableController
 
 MOST_SAMPLES = 10_000
 
@@ -152,7 +152,7 @@ class TrainedAgent:
         max_action_change: Any = None,
         move_weight: float | None = None,
         horizon: int | None = None,
-    ) -> "Controller":
+    ) -> "DeployableController":
         """A model predictive controller, on the identified state-space model. Defaults are worked out from that.
 
         Args:
@@ -163,11 +163,11 @@ class TrainedAgent:
             move_weight: The weight of the actions' squared moves, beside a largest tracking weight of 1.
             horizon: The rows that a plan covers.
         """
-        from reverie.control.controller import Controller
         from reverie.control.options import Options
+        from reverie.export.controller import DeployableController
 
         options = Options(track, limits, action_bounds, max_action_change, move_weight, horizon)
-        return Controller(*identified_model(self._snapshot, "controller"), options)
+        return DeployableController(*identified_model(self._snapshot, "controller"), options)
 
     def encode(self, observations: Any, actions: Any, *, rewards: Any = None) -> Float[np.ndarray, "rows features"]:
         """The belief's features at each of T + 1 rows, given the T actions between them."""

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from reverie.datasets.reading import Recordings
 
 _SHOWN_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
+_FAR_STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 _SHOWN_SPANS = 10
 
 
@@ -30,9 +31,9 @@ class Arguments:
     data: Annotated[tyro.conf.Positional[tuple[str, ...]], flags.shown("[NAME=]DATA ...")]
     """Logs, folders of them or runs. Each is scored on its own."""
     context: flags.Count = None
-    """Rows that the model sees. By default 10, or fewer in short episodes."""
-    horizon: flags.Count = None
-    """Rows that it forecasts from the actions alone. By default 50, or fewer in short episodes."""
+    """Rows that the model sees. By default 10, or 50 for a state-space model or whole episodes."""
+    horizon: Annotated[int | Literal["all"] | None, flags.shown("{ROWS,all}")] = None
+    """Rows that it forecasts from the actions alone; 'all' simulates whole episodes. By default 50."""
     samples: int = 0
     """Sampled futures to save for each window."""
     out: flags.Folder = None
@@ -52,13 +53,14 @@ def run(arguments: Sequence[str]) -> None:
 
 def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     for name, value in (("context", parsed.context), ("horizon", parsed.horizon)):
-        if value is not None:
+        if value not in (None, "all"):
             checked_number(name, value, whole=True, least=1)
     paths, which = named_paths(parsed.data), flags.which_checkpoint(parsed.checkpoint)
 
     from reverie.datasets.reading import observed_lengths
     from reverie.evaluation.backtest import backtest, window_sizes
     from reverie.evaluation.calibration import with_calibration
+    from reverie.identification.scoring import SIMULATION_CONTEXT
     from reverie.inference.snapshot import Snapshot
     from reverie.report.forecast_files import forecast_outputs, save_backtest
     from reverie.runs.config import RunConfig
@@ -72,7 +74,10 @@ def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
         forecast_outputs(out, name, has_pictures).check()
     data_sets = {name: read_like_fit([path], config.reading, typed) for name, path in paths.items()}
     lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
-    context, horizon = window_sizes(lengths, parsed.context, parsed.horizon)
+    horizon = None if parsed.horizon == "all" else parsed.horizon
+    window_sizes(lengths, parsed.context, horizon)
+    if parsed.horizon == "all" and has_pictures:
+        raise ReverieError("Only observed numbers can be simulated for whole episodes. Give --horizon a number.")
     _check_out(out, data_sets)
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
@@ -80,13 +85,19 @@ def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     snapshot.check_has_model()
     if "reward" in typed and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")
-    snapshot = with_calibration(snapshot)
+    usual = max(snapshot.usual_context, SIMULATION_CONTEXT if parsed.horizon == "all" else 0)
+    context, horizon = window_sizes(lengths, parsed.context, horizon, usual)
+    snapshot, horizon = with_calibration(snapshot), None if parsed.horizon == "all" else horizon
     for name, episodes in data_sets.items():
         result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
         files = save_backtest(result, surprises, out, name, snapshot.env_spec.seconds_per_row)
         results[name] = result.to_json() | {"surprise": surprises.to_json(), "files": list(map(str, files))}
     position = {"step": snapshot.checkpoint.steps, "updates": snapshot.checkpoint.updates}
-    sizes = {"context": context, "horizon": horizon, "samples": parsed.samples}
+    sizes = {
+        "context": context,
+        "horizon": max(each["horizon"] for each in results.values()),
+        "samples": parsed.samples,
+    }
     return position | sizes | {"calibrated": bool(snapshot.calibration), "data_sets": results}
 
 
@@ -98,10 +109,10 @@ def _check_out(out: Path, data_sets: dict[str, "Recordings"]) -> None:
 
 
 def _lines(document: dict[str, Any]) -> Iterator[str]:
-    horizon = document["horizon"]
-    steps = [step for step in _SHOWN_STEPS if step < horizon] + [horizon]
     yield f"Root mean squared error in the data's units, after a context of {document['context']:,} rows"
     for name, result in document["data_sets"].items():
+        horizon = result["horizon"]
+        steps = [step for step in (_SHOWN_STEPS if horizon <= 1000 else _FAR_STEPS) if step < horizon] + [horizon]
         scores = [*result["observations"].items(), *([("reward", result["reward"])] if result["reward"] else [])]
         table = [["rows ahead", "", *(f"{step:,}" for step in steps), "all"]]
         for quantity, score in scores:

@@ -3,27 +3,25 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import casadi as ca
 import numpy as np
 from jaxtyping import Float
 
-from reverie.control.mpc import Problem
+from reverie.control.mpc import Problem, Settings
 from reverie.control.options import Options, rows_of
 from reverie.control.signals import Signals, Vector
 from reverie.control.tuning import Loop, Tuning
 from reverie.errors import ReverieError
 from reverie.identification.state_space import StateSpace
 from reverie.names import some
-from reverie.settings.options import checked_choice
 
 Named = dict[str, Float[np.ndarray, " horizon"]]
 
 _OPTIONS = tuple(each.name for each in fields(Options))
 # In standard deviations of the logs.
-_FURTHEST_START = 100.0
+_FURTHEST_START = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +72,38 @@ class Controller:
         """The seconds between two calls to `act`, where the logs had a clock."""
         return self._signals.env_spec.seconds_per_row
 
+    @property
+    def model(self) -> StateSpace:
+        return self._model
+
+    @property
+    def signals(self) -> Signals:
+        return self._signals
+
+    @property
+    def tracked(self) -> list[int]:
+        """The places among the outputs."""
+        return self._weights[1]
+
+    @property
+    def functions(self) -> tuple[ca.Function, ca.Function]:
+        return self._calls["start"].function, self._calls["decide"].function
+
+    @property
+    def settings(self) -> Settings:
+        weights, limits, bounds = self._weights[0], self._limits, self._bounds
+        return Settings(weights, limits[0], limits[1], bounds[0], bounds[1], self._changes, self._tuning.move_weight)
+
+    @property
+    def starting_range(self) -> tuple[Vector, Vector]:
+        """The usual readings, and how far from those the first may lie."""
+        units, others = self._model.units, slice(len(self._signals.actions), None)
+        usual, std = (
+            np.r_[units.output_mean, units.input_mean[others]],
+            np.r_[units.output_std, units.input_std[others]],
+        )
+        return usual, _FURTHEST_START * std
+
     def __getattr__(self, name: str) -> Any:
         if name not in _OPTIONS:
             raise AttributeError(name)
@@ -109,25 +139,37 @@ class Controller:
             applied: What really reached the plant after the last call. On the first, what it is running with.
             future_disturbances: By name, their values in the coming rows. Otherwise they stay as they are.
         """
-        signals, decide = self._signals, self._calls["decide"]
-        readings = signals.readings(observation)
-        applied = np.nan if applied is None else signals.action_values("applied", applied)
-        setpoints, future = self._setpoints | self._given_setpoints(setpoint), self._future(future_disturbances)
+        signals, codec = self._signals, self._signals.env_spec.action_codec
+        applied = None if applied is None else signals.action_values("applied", applied)
+        given = (
+            signals.readings(observation),
+            self._given_setpoints(setpoint),
+            applied,
+            self._future(future_disturbances),
+        )
+        action = self.decide(*given).reshape(codec.shape)
+        self._warn()
+        return action if codec.has_logged_bounds or codec.logged_names else codec.member(action)
+
+    def decide(
+        self, readings: Vector, given: dict[int, Vector], applied: Vector | None, future: Vector | None = None
+    ) -> Vector:
+        """`act` on checked vectors. The setpoints are by their output's place."""
+        decide, setpoints, horizon = self._calls["decide"], self._setpoints | given, self._tuning.horizon
+        last, coming = (np.nan if each is None else each for each in (applied, future))
         if self._memory is None:
             self._check_can_start(readings)
-            self._memory = self._calls["start"](readings, applied)[0].copy()
-        table, horizon = np.tile(self._model.units.output_mean, (self._tuning.horizon, 1)), self._tuning.horizon
-        for place in self._weights[1]:
-            rows = setpoints.setdefault(place, np.nan_to_num(readings[[place]], nan=decide.results["forecast"][place]))
+            self._memory = self._calls["start"](readings, last)[0].copy()
+            self._present = readings
+        table = np.tile(self._model.units.output_mean, (horizon, 1))
+        for place in self.tracked:
+            rows = setpoints.setdefault(place, self._present[[place]])
             table[:, place] = rows[np.minimum(np.arange(horizon), len(rows) - 1)]
         # A preview that is not given again moves on by a row.
         self._setpoints = {place: rows[len(rows) > 1 :] for place, rows in setpoints.items()}
-        memory, action, *_ = decide(self._memory, readings, applied, table, future, self._numbers)
-        self._memory = memory.copy() if np.isfinite(memory).all() else None
-        self._warn()
-        codec = signals.env_spec.action_codec
-        action = action.reshape(codec.shape).copy()
-        return action if codec.has_logged_bounds or codec.logged_names else codec.member(action)
+        memory, action, *_, forecast = decide(self._memory, readings, last, table, coming, self._numbers)
+        self._memory, self._present = memory.copy() if np.isfinite(memory).all() else None, forecast.copy()
+        return action.copy()
 
     @property
     def status(self) -> Status:
@@ -149,16 +191,9 @@ class Controller:
             by_name(signals.outputs, results["forecast"]),
         )
 
-    def export(self, folder: str | Path, format: str = "c") -> list[Path]:  # noqa: A002
-        """Write this controller, as it is tuned now, as C with a header, an example and a test. Returns the files."""
-        from reverie.control.c_code import write_c
-
-        checked_choice("format", format, ("c",))
-        return write_c(self.copy(), Path(folder).expanduser())
-
     def copy(self) -> "Controller":
         """With the same options, and no memory of the plant."""
-        other = object.__new__(Controller)
+        other = object.__new__(type(self))
         vars(other).update(vars(self), _calls={name: _Call(each.function) for name, each in self._calls.items()})
         other.reset()
         return other
@@ -185,7 +220,7 @@ class Controller:
                 self._memory = problem.with_new_plan(self._memory)
         self._options, self._tuned_for, self._shape = options, wanted, shape
         self._weights, self._limits, self._bounds, self._changes = weights, limits, bounds, changes
-        self._numbers = np.concatenate([weights[0], *limits, *bounds, changes, [self._tuning.move_weight]])
+        self._numbers = np.hstack(self.settings)
 
     def _given_setpoints(self, setpoint: Any) -> dict[int, Vector]:
         signals, tracked = self._signals, self._weights[1]
@@ -194,7 +229,7 @@ class Controller:
         if not isinstance(setpoint, Mapping):
             names = some((signals.outputs[place] for place in tracked), 12)
             return dict(zip(tracked, rows_of("setpoint", names, setpoint, len(tracked), 1).T, strict=True))
-        given = {}
+        given = dict[int, Vector]()
         for name, values in setpoint.items():
             places = signals.places("setpoint", name, signals.outputs)
             if not set(places) & set(tracked):
@@ -216,14 +251,8 @@ class Controller:
         return table
 
     def _check_can_start(self, readings: Vector) -> None:
-        signals, units, actions = self._signals, self._model.units, len(self._signals.actions)
-        mean, std = (
-            np.r_[units.output_mean, units.input_mean[actions:]],
-            np.r_[units.output_std, units.input_std[actions:]],
-        )
-        if bad := _flagged(
-            [*signals.outputs, *signals.disturbances], ~(np.abs(readings - mean) < _FURTHEST_START * std)
-        ):
+        signals, (usual, furthest) = self._signals, self.starting_range
+        if bad := _flagged([*signals.outputs, *signals.disturbances], ~(np.abs(readings - usual) < furthest)):
             raise ReverieError(
                 f"The first reading of {some(bad)} is missing or absurd, and there is no forecast to stand in for it. "
                 "Keep the plant as it is, and call again with the next."

@@ -24,7 +24,15 @@ _JUMP, _ABSURD, _JUMP_IN_NOISE, _ROWS_TO_BELIEVE = 1.0, 10.0, 10.0, 4
 # The weights of passing a soft limit, beside tracking weights of up to 1.
 _LIMIT_WEIGHT, _STEADY_LIMIT_WEIGHT = 30.0, 1e5
 _CHECKED_ROWS, _NONLINEAR_STEPS, _STARTING_STEPS, _TOLERANCE = 10, 3, 12, 1e-6
-_QUIET = {"print_iter": False, "print_header": False, "print_info": False, "error_on_fail": False, "max_iter": 200}
+_SOLVER: dict[str, Any] = {
+    "print_iter": False,
+    "print_header": False,
+    "print_info": False,
+    "error_on_fail": False,
+    "max_iter": 100,
+}
+# With tighter tolerances, rounding can make the solver cycle.
+_SOLVER |= {"dual_inf_tol": 1e-6, "constr_viol_tol": 1e-7}
 
 
 class Settings(NamedTuple):
@@ -92,7 +100,7 @@ class Problem:
         plan = ca.repmat(standard, 1, len(self._knots))
         memory = Memory(action, state, ca.DM(covariance), offset, inputs, disturbances, seen, 0 * seen, plan)
         self._shapes = [each.shape for each in memory]
-        return ca.Function("start", [readings, applied], [_flat(memory)])
+        return ca.Function("controller_start", [readings, applied], [_flat(memory)])
 
     def _steady(
         self, outputs: Symbols, disturbances: Symbols, action: Symbols, gain: np.ndarray, is_action_free: bool
@@ -170,7 +178,7 @@ class Problem:
             "forecast": _by_column(forecast, units.output_mean / units.output_std, units.output_std),
         }
         outputs = [ca.densify(ca.vec(each)) for each in results.values()]
-        return ca.Function("decide", arguments, outputs, list(sizes), list(results))
+        return ca.Function("controller_decide", arguments, outputs, list(sizes), list(results))
 
     def _filter(self, memory: Memory, seen: Symbols, last: Symbols) -> tuple[Memory, Symbols, Symbols]:
         """The memory after these readings, which of them were rejected, and the Kalman gain."""
@@ -338,7 +346,7 @@ def _quadratic_program(
     is_posed = _is_finite(ca.vertcat(ca.vec(curvature), gradient, ca.vec(matrix)))
     is_posed = ca.logic_and(is_posed, ca.mmin(ca.vertcat(lower <= upper, low <= high, low < 1e30, high > -1e30)))
     numbers = {"h": curvature, "g": gradient, "a": matrix, "lba": low, "uba": high, "lbx": lower, "ubx": upper}
-    solver = ca.conic("solver", "qrqp", {"h": curvature.sparsity(), "a": matrix.sparsity()}, _QUIET)
+    solver = ca.conic("solver", "qrqp", {"h": curvature.sparsity(), "a": matrix.sparsity()}, _SOLVER)
     solution = solver(**{name: ca.if_else(is_posed, each, 0) for name, each in numbers.items()})["x"]
     excess = ca.vertcat(low - matrix @ solution, matrix @ solution - high, lower - solution, solution - upper)
     return solution[:size], ca.logic_and(is_posed, ca.mmin(excess < 10 * _TOLERANCE))

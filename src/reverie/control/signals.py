@@ -19,13 +19,17 @@ from reverie.names import element_names, fold, some
 Vector = Float[np.ndarray, " size"]
 
 
+def why_not_a_plant(env_spec: EnvironmentSpec) -> str | None:
+    if env_spec.has_pictures or any(each.categories for each in env_spec.observation_codecs):
+        return "observations that are plain numbers"
+    return "continuous actions" if env_spec.action_codec.is_discrete.any() else None
+
+
 class Signals:
     def __init__(self, env_spec: EnvironmentSpec, subject: str) -> None:
         codec, codecs, self.env_spec = env_spec.action_codec, env_spec.observation_codecs, env_spec
-        if env_spec.has_pictures or any(each.categories for each in codecs):
-            raise ReverieError(f"{subject} needs observations that are plain numbers. For others, use policy.")
-        if codec.is_discrete.any():
-            raise ReverieError(f"{subject} needs continuous actions, and this run has discrete ones. Use policy.")
+        if reason := why_not_a_plant(env_spec):
+            raise ReverieError(f"{subject} needs {reason}. For this run, use policy.")
         self._outputs = [each for each in codecs if each.name not in env_spec.disturbances]
         self._disturbances = [each for each in codecs if each.name in env_spec.disturbances]
         self.outputs, self.disturbances = _labels(self._outputs), _labels(self._disturbances)

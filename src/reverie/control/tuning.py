@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
 
-from reverie.identification.linear_system import LinearSystem, Matrix, Vector, held, linear_system, operating_state
+from reverie.identification.linear_system import LinearSystem, Matrix, Vector, held, linear_system, resting_point
 from reverie.identification.state_space import StateSpace
 
 _SHORTEST_HORIZON, _LONGEST_HORIZON, _MOST_GROWTH, _KNOTS = 10, 150, 30.0, 7
@@ -43,11 +43,11 @@ def spline_for(horizon: int) -> Float[np.ndarray, "horizon knots"]:
 
 
 class Loop:
-    """The model at the logs' mean, with everything standardised."""
+    """The model at rest near the logs' mean, with everything standardised."""
 
     def __init__(self, model: StateSpace, actions: int) -> None:
-        self.model, self._actions, inputs = model, actions, np.zeros(len(model.units.input_mean))
-        state = operating_state(model, np.zeros(len(model.noise)), inputs)
+        self.model, self._actions = model, actions
+        state, inputs, _ = resting_point(model, actions)
         self._jacobian, self._noise = model.jacobian(held(model, state, inputs)), np.maximum(model.noise, _LEAST_NOISE)
         a, b, c, d = linear_system(model, state, inputs, has_feedthrough=True)
         self._system = LinearSystem(a, b[:, :actions], c, d[:, :actions]).pruned(keep=model.order)

@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
+from scipy.special import ndtri
 
 from reverie.core import Episode, Step
 from reverie.datasets.conforming.episodes import conform_episode
@@ -30,7 +31,9 @@ _WINDOWS, _PICTURE_WINDOWS = 128, 16
 _MOST_NUMBERS = 2**25
 
 
-def window_sizes(lengths: Mapping[str, Sequence[int]], context: int | None, horizon: int | None) -> tuple[int, int]:
+def window_sizes(
+    lengths: Mapping[str, Sequence[int]], context: int | None, horizon: int | None, usual_context: int = CONTEXT
+) -> tuple[int, int]:
     """Rows seen and rows forecast. What is not given shrinks until half of each data set's episodes fit."""
     for name, counts in lengths.items():
         if not counts:
@@ -42,7 +45,7 @@ def window_sizes(lengths: Mapping[str, Sequence[int]], context: int | None, hori
             )
     usable = ([count + 1 for count in sorted(counts) if count + 1 >= needed] for counts in lengths.values())
     rows = min(each[len(each) // 2] for each in usable)
-    context = context or min(CONTEXT, rows - horizon if horizon else max(1, rows // 3))
+    context = context or min(usual_context, rows - horizon if horizon else max(1, rows // 3))
     return context, horizon or min(HORIZON, rows - context)
 
 
@@ -57,7 +60,7 @@ def window_starts(lengths: Sequence[int], rows: int, most: int) -> Int[np.ndarra
 
 @dataclass(frozen=True, eq=False)
 class Compared:
-    """One observation, or the reward, in the data's units."""
+    """One observation, or the reward, in the data's units. A target is NaN past its episode's end."""
 
     context: Shaped[np.ndarray, "windows context ..."]
     target: Shaped[np.ndarray, "windows horizon ..."]
@@ -69,27 +72,38 @@ class Compared:
     def is_picture(self) -> bool:
         return self.target.ndim > 3
 
+    @cached_property
+    def is_real(self) -> Bool[np.ndarray, "windows horizon"]:
+        return ~np.isnan(self.target.reshape(*self.target.shape[:2], -1)[..., 0])
+
     def squared_errors(self) -> Float[np.ndarray, "2 horizon dimensions"]:
         """The model's and those of repeating the last value, as means over windows. A picture is one dimension."""
         guesses = (self.mean, self.context[:, -1:])
-        means = [np.mean(np.square(guess.astype(float) - self.target), axis=0) for guess in guesses]
+        is_real = self.is_real.reshape(*self.is_real.shape, *[1] * (self.target.ndim - 2))
+        means = [np.mean(np.square(guess.astype(float) - self.target), axis=0, where=is_real) for guess in guesses]
         squares = np.reshape(means, (2, self.target.shape[1], -1))
         return squares.mean(axis=2, keepdims=True) if self.is_picture else squares
 
     def spread_metrics(self) -> RegressionMetrics:
-        return sum(self._metrics_by_horizon, RegressionMetrics())
+        mean, std, target, counts = (each.ravel() for each in self._spreads)
+        return RegressionMetrics(mean, std, target, mask=counts)
 
     def coverage_by_horizon(self) -> list[float | None]:
-        return [each.interval_coverage(LEVEL) if each.count else None for each in self._metrics_by_horizon]
+        mean, std, target, counts = self._spreads
+        covered = np.sum(counts & (np.abs(target - mean) <= ndtri(0.5 + LEVEL / 2) * std), axis=1)
+        return [
+            each / count if count else None
+            for each, count in zip(covered.tolist(), counts.sum(axis=1).tolist(), strict=True)
+        ]
 
     @cached_property
-    def _metrics_by_horizon(self) -> list[RegressionMetrics]:
-        """Of the numbers that have a finite forecast and a spread; where they are many, of a fixed sample."""
+    def _spreads(self) -> tuple[Shaped[np.ndarray, "horizon numbers"], ...]:
+        """The means, spreads and targets, or a fixed sample of many; and which of them can be scored."""
         arrays = (self.mean, self.std, self.target)
         mean, std, target = (np.moveaxis(each, 1, 0).reshape(each.shape[1], -1) for each in arrays)
         few = np.random.default_rng(0).permutation(mean.shape[1])[: max(_MOST_SCORED // len(mean), 1024)]
-        rows = zip(mean[:, few], std[:, few], target[:, few], strict=True)
-        return [RegressionMetrics(*row, mask=np.isfinite(row[0] + row[1]) & (row[1] > 0)) for row in rows]
+        mean, std, target = mean[:, few], std[:, few], target[:, few]
+        return mean, std, target, np.isfinite(mean + std + target) & (std > 0)
 
     def to_json(self) -> dict[str, Any]:
         spread = self.spread_metrics()
@@ -100,9 +114,10 @@ class Compared:
             "log_likelihood": spread.log_likelihood() if spread.count else None,
         }
         for key, squares in zip(("rmse", "last_value_rmse"), self.squared_errors(), strict=True):
-            scores[key] = _root(squares.mean())
+            by_dimension = np.average(squares, axis=0, weights=self.is_real.sum(axis=0))
+            scores[key] = _root(by_dimension.mean())
             scores[f"{key}_by_horizon"] = list(map(_root, squares.mean(axis=1)))
-            scores[f"{key}_by_dimension"] = list(map(_root, squares.mean(axis=0)))
+            scores[f"{key}_by_dimension"] = list(map(_root, by_dimension))
         return scores
 
 
@@ -126,6 +141,7 @@ class Backtest:
     def to_json(self) -> dict[str, Any]:
         return {
             "windows": len(self.starts),
+            "horizon": next(iter(self.observations.values())).target.shape[1],
             "episodes": len(set(self.starts[:, 0].tolist())),
             "observations": {name: compared.to_json() for name, compared in self.observations.items()},
             "actions": list(self.actions),
@@ -150,15 +166,16 @@ def _root(square: float) -> float | None:
 
 
 def backtest(
-    snapshot: Snapshot, name: str, episodes: LazyEpisodes, context: int, horizon: int, samples: int
+    snapshot: Snapshot, name: str, episodes: LazyEpisodes, context: int, horizon: int | None, samples: int
 ) -> tuple[Backtest, Surprises]:
+    """With no horizon, each window is a whole episode."""
     most = _PICTURE_WINDOWS if snapshot.env_spec.has_pictures else _WINDOWS
     try:
         conform_episode(snapshot.belief_env_spec, episodes[0])
         _tell_of_renaming(snapshot.env_spec, name, episodes[0])
-        if short := sum(length + 1 < context + horizon for length in observed_lengths(episodes)):
+        if short := sum(length + 1 < context + (horizon or 1) for length in observed_lengths(episodes)):
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
-        say(f"{name}: forecasting {horizon:,} rows in evenly spaced windows")
+        say(f"{name}: forecasting {f'{horizon:,} rows in evenly spaced windows' if horizon else 'whole episodes'}")
         result = backtest_on(snapshot, episodes, context, horizon, samples, most)
         surprises = surprises_in(snapshot, episodes)
     except ReverieError as error:
@@ -178,24 +195,34 @@ def backtest_on(
     snapshot: Snapshot,
     episodes: Sequence[Episode],
     context: int,
-    horizon: int,
+    horizon: int | None,
     samples: int,
     most: int,
     with_pictures: bool = True,
 ) -> Backtest:
     spec = snapshot.agent.spec
     env_spec = replace(snapshot.env_spec, has_rewards=snapshot.knows_rewards and episodes[0].rewards is not None)
+    lengths, is_whole = observed_lengths(episodes), horizon is None
+    horizon = horizon or max(lengths) + 1 - context
     numbers = sum(math.prod(each.shape) for each in spec.inputs) * (context + horizon)
     if with_pictures:
         numbers += sum(math.prod(each.shape) for each in spec.inputs) * horizon * (samples + 2)
         numbers *= snapshot.agent.settings.model.members
-    starts = window_starts(observed_lengths(episodes), context + horizon, max(1, min(most, _MOST_NUMBERS // numbers)))
+    most = max(1, min(most, _MOST_NUMBERS // numbers))
+    starts = window_starts(
+        np.minimum(lengths, context).tolist() if is_whole else lengths, context + (1 if is_whole else horizon), most
+    )
     windows = list(_windows(env_spec, episodes, starts, context + horizon))
+    if is_whole:
+        # Where actions lead, the last row's is not known.
+        ends = (lengths[index] + 1 - (env_spec.actions_lead and lengths[index] > context) for index in starts[:, 0])
+        windows = [window.rows(slice(end)) for window, end in zip(windows, ends, strict=True)]
+        horizon = max(len(window.reward) for window in windows) - context
     seen, ahead = ([each.rows(part) for each in windows] for part in (slice(context), slice(context, None)))
     mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
     def compare(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
-        truth = np.stack([recorded(window) for window in windows])
+        truth = _stacked([recorded(window) for window in windows])
         centre, spread = (np.moveaxis(predicted(each), 1, 0) for each in (mean, std))
         futures = np.moveaxis(predicted(drawn), 2, 0)
         if truth.dtype == np.uint8:
@@ -207,10 +234,19 @@ def backtest_on(
 
     reward = compare(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
-    planned = env_spec.action_codec.from_agent(np.concatenate([each.action for each in ahead]))
+    planned = _stacked([env_spec.action_codec.from_agent(each.action) for each in ahead])
     by_name = planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1)
     actions = dict(zip(env_spec.action_codec.names, by_name, strict=False))
     return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
+
+
+def _stacked(windows: Sequence[Shaped[np.ndarray, "rows ..."]]) -> Shaped[np.ndarray, "windows rows ..."]:
+    """Short ones end in NaN."""
+    longest = max(map(len, windows))
+    ends = (np.full((longest - len(each), *each.shape[1:]), np.nan, np.float32) for each in windows)
+    return np.stack(
+        [np.concatenate([each, end]) if len(end) else each for each, end in zip(windows, ends, strict=True)]
+    )
 
 
 def _windows(

@@ -24,7 +24,7 @@ _MOST_ROWS, _MOST_PICTURES = 20_000, 500
 _FEWEST_ROWS, _LONGEST_SIMULATION, _SIMULATED_ROWS = 10, 2**15, 2**17
 
 
-def _held_out(snapshot: Snapshot) -> list[Episode]:
+def held_out_episodes(snapshot: Snapshot) -> list[Episode]:
     """The newest of the test episodes, which in a fit are the held-out logs."""
     stored = stored_episodes(EpisodeFolder(snapshot.folder.test_episodes), snapshot.env_spec, newest_first=True)
     return [episode for _, episode in itertools.islice(stored, _MOST_EPISODES)]
@@ -32,7 +32,7 @@ def _held_out(snapshot: Snapshot) -> list[Episode]:
 
 def held_out_backtest(snapshot: Snapshot) -> Backtest | None:
     """None without a trained model, or if there are too few rows."""
-    episodes = _held_out(snapshot) if _has_trained_model(snapshot) else []
+    episodes = held_out_episodes(snapshot) if _has_trained_model(snapshot) else []
     lengths = observed_lengths(episodes)
     if sum(lengths) < _FEWEST_ROWS:
         return None
@@ -62,7 +62,7 @@ def calibration_of(snapshot: Snapshot, learned_from: Iterable[Episode]) -> Array
     """
     snapshot = snapshot.validated
     known, arrays = list(itertools.islice(learned_from, _MOST_EPISODES)), Arrays()
-    sources = [each for each in (known, _held_out(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
+    sources = [each for each in (known, held_out_episodes(snapshot)) if sum(observed_lengths(each)) >= _FEWEST_ROWS]
     if not sources:
         return {}
     episodes, (context, horizon) = sources[-1], _window_of(snapshot, observed_lengths(sources[-1]))
@@ -107,7 +107,7 @@ def _growth(snapshot: Snapshot, sources: list[list[Episode]], context: int) -> A
 
 def _errors_by_horizon(snapshot: Snapshot, logs: list[Step], context: int, first: int, count: int) -> dict[str, Growth]:
     """From so many evenly spaced rows after the `first`, each to its episode's end."""
-    lengths = [int(np.sum(steps.is_observed)) - 1 for steps in logs]
+    lengths = [len(steps.reward) - 1 - (steps.is_observed is not None and not steps.is_observed[-1]) for steps in logs]
     starts = window_starts(lengths, first + max((max(lengths) + 1 - first) // 8, 1), count).tolist()
     seen = [logs[index].rows(slice(start + first - context, start + first)) for index, start in starts]
     ahead = [logs[index].rows(slice(start + first, None)) for index, start in starts]

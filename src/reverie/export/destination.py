@@ -17,13 +17,13 @@ class Destination:
     model: Path
 
     @staticmethod
-    def choose(out: Path, wanted: str | None) -> "Destination":
+    def choose(out: Path, wanted: str | None, stem: str = "policy") -> "Destination":
         """`out` is a folder, unless it ends in a format's name."""
         named = out.suffix[1:].lower()
         if named not in FORMATS or out.is_dir():
             if out.is_file():
                 raise ReverieError(f"{out} is a file. Give --out a folder, or a name that ends in .onnx or .stablehlo.")
-            return Destination(out / f"policy.{wanted or 'onnx'}")
+            return Destination(out / f"{stem}.{wanted or 'onnx'}")
         if wanted not in (None, named):
             raise ReverieError(f"--format is {wanted}, but {out.name} ends in {out.suffix}. End it in .{wanted}.")
         return Destination(out)
@@ -40,9 +40,8 @@ class Destination:
     def example(self) -> Path:
         return self.model.with_name(f"{self.model.stem}_{self.format}.py")
 
-    @property
-    def outputs(self) -> Outputs:
-        return Outputs([self.manifest, self.model, self.example], _is_manifest)
+    def outputs(self, has_example: bool = True) -> Outputs:
+        return Outputs([self.manifest, self.model, *([self.example] if has_example else [])], _is_manifest)
 
 
 def _is_manifest(path: Path) -> bool:

@@ -1,7 +1,6 @@
 """`Policy.act` as one pure function of named arrays, for any agent."""
 
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -16,10 +15,9 @@ from reverie.agents import Agent
 from reverie.core import Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.export import actions, observations
-from reverie.export.ports import Port
+from reverie.export.ports import Arrays, Graph, Port
+from reverie.export.student import StudentAgent
 from reverie.nn.convolutions import portable
-
-Arrays = Mapping[str, Shaped[Array, "..."]]
 
 # A float32 cannot count past 2^24, so the decisions are counted in two digits of this base.
 _BASE = 2**16
@@ -42,8 +40,8 @@ class Carry(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class PolicyGraph:
-    agent: Agent
+class PolicyGraph(Graph):
+    agent: Agent | StudentAgent
     state: Any
     env_spec: EnvironmentSpec
     seed: int = 0
@@ -68,10 +66,6 @@ class PolicyGraph:
             Port("ok", (), "bool", ok),
         ]
 
-    @property
-    def example_inputs(self) -> dict[str, jax.ShapeDtypeStruct]:
-        return {port.name: port.struct for port in self.inputs}
-
     def step(self, inputs: Arrays) -> dict[str, Shaped[Array, "..."]]:
         """One environment step."""
         first = self._first_carry()
@@ -87,11 +81,6 @@ class PolicyGraph:
         after = _choose(ok, after, before)
         outputs = actions.outputs(self.env_spec.action_codec, after.continuous, after.discrete)
         return outputs | {"next_carry": jnp.where(ok, ravel_pytree(after)[0], inputs["carry"]), "ok": ok}
-
-    def to_stablehlo(self) -> bytes:
-        """In the container that `jax.export.deserialize` reads."""
-        exported = jax.export.export(jax.jit(self.step), platforms=("cpu", "cuda"))(self.example_inputs)
-        return bytes(exported.serialize())
 
     def _decide(self, carry: Carry, inputs: Arrays, keeps_belief: Bool[Array, ""]) -> tuple[Carry, Bool[Array, ""]]:
         env_spec, action_codec = self.env_spec, self.env_spec.action_codec
@@ -133,10 +122,6 @@ class PolicyGraph:
             *actions.at_rest(self.env_spec.action_codec),
             self.agent.initial(self.state, 1),
         )
-
-    @cached_property
-    def _carry_shape(self) -> tuple[int, ...]:
-        return jax.eval_shape(lambda: ravel_pytree(self._first_carry())[0]).shape
 
     @cached_property
     def _reads_reward(self) -> bool:

@@ -1,4 +1,4 @@
-"""A policy's graph as an ONNX model with no loops or branches."""
+"""A graph as an ONNX model with no loops or branches."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,35 +10,32 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal
 from onnx import helper
 
 from reverie.errors import ReverieError
-from reverie.export.graph import PolicyGraph
 from reverie.export.onnx_builder import Builder, Untranslatable, Value, onnx_type
 from reverie.export.onnx_rules import OPSET, RULES, dtype_of, shape_of, where
-from reverie.export.ports import Port
+from reverie.export.ports import Graph, Port
 
 # The version that came with the opset. A newer one would shut out older runtimes for nothing.
 _IR_VERSION = 8
 _CALLS = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr", "custom_vjp_call": "call_jaxpr", "closed_call": "call_jaxpr"}
 
 
-def serialise(policy: PolicyGraph, metadata: Mapping[str, str]) -> bytes:
+def serialise(source: Graph, metadata: Mapping[str, str]) -> bytes:
     # JAX orders a dict by its keys.
-    inputs, outputs = (sorted(port.name for port in ports) for ports in (policy.inputs, policy.outputs))
+    inputs, outputs = (sorted(port.name for port in ports) for ports in (source.inputs, source.outputs))
     builder = Builder()
-    results = translate(builder, jax.make_jaxpr(policy.step)(policy.example_inputs), inputs)
+    results = translate(builder, jax.make_jaxpr(source.step)(source.example_inputs), inputs)
     try:
         nodes, constants = builder.finish(dict(zip(outputs, results, strict=True)))
     except Untranslatable as error:
         needs = "draws random numbers" if "random_" in str(error) else f"uses {error}"
-        raise ReverieError(
-            f"This run's policy {needs}, which Reverie cannot write as ONNX. Use --format stablehlo."
-        ) from None
-    graph = helper.make_graph(nodes, "policy", _declare(policy.inputs), _declare(policy.outputs), constants)
+        raise ReverieError(f"This run {needs}, which Reverie cannot write as ONNX. Use --format stablehlo.") from None
+    graph = helper.make_graph(nodes, "policy", _declare(source.inputs), _declare(source.outputs), constants)
     model = helper.make_model(
         graph,
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", OPSET)],
         producer_name="reverie",
-        doc_string="Call once for each environment step. Start with a carry of zeros, then feed next_carry back.",
+        doc_string="Call once for each step. Start with a carry of zeros, then feed next_carry back.",
     )
     helper.set_model_props(model, dict(metadata))
     onnx.checker.check_model(model, full_check=True)

@@ -13,12 +13,10 @@ from reverie.identification.state_space import StateSpace
 Weights = Float[np.ndarray, " weights"]
 Rows = Float[np.ndarray, "time windows columns"]
 
-import os
-
-# The precision of the Gaussian prior on the network's weights.
-_HIDDEN_DECAY, _OUTPUT_DECAY = float(os.environ.get("HD", 0.2)), float(os.environ.get("OD", 0.3))
-Q, EH, EO = float(os.environ.get("Q", 0.5)), 0.01, 0.05
-PW = float(os.environ.get("PW", 0.5))
+# The prior costs so much for the length of each column of `hidden` and each row of `output`. Like a group lasso, it
+# lets the network ignore what does not matter, and still be steep in what does.
+_HIDDEN_DECAY, _OUTPUT_DECAY, _SHORTEST_COLUMN, _SHORTEST_ROW = 0.2, 0.3, 0.1, 0.22
+_LEAST_INDEPENDENT_SHARE, _OUTPUT_REACH = 0.02, 0.3
 _TRIES, _BLOCK_NUMBERS = 10, 2**16
 
 
@@ -77,45 +75,39 @@ def derivatives(model: StateSpace, windows: Windows, z: Rows, errors: Rows) -> I
 
 
 class Problem:
-    """The negative log posterior: the log of each output's mean squared error, plus a prior on the network.
+    """The negative log posterior: the logs of the mean squared errors, plus a prior on the network.
 
-    Errors in a simulation are strongly correlated, so the prior is weighed against far fewer rows than there are.
+    Each output and each range of horizons has its own mean, as errors grow with the horizon.
     """
 
     def __init__(self, model: StateSpace, windows: Windows, rows: int) -> None:
         """`rows` is the length of the logs, which overlapping windows do not add to."""
         self.model, self._windows = model, windows
         self._z, self._errors = self._simulate(model)
-        counts = windows.is_scored[..., None]
         ahead = np.cumsum(windows.is_scored, axis=0)
         groups = np.where(windows.is_scored, np.ceil(np.log(np.maximum(ahead, 16) - 0.5) / np.log(4)), -1)
         groups[windows.is_seen & (np.arange(len(ahead)) > model.starting_rows)[:, None]] = 0
         self._groups = np.where(groups < 0, -1, np.searchsorted(np.unique(groups[groups >= 0]), groups))
-        """Rows that are about equally far from the last one seen. The others are -1."""
+        """Rows that are about equally far from the last one seen. Those that do not count are -1."""
         self._counts = np.bincount(self._groups[self._groups >= 0])
-        self._shares = self._counts**PW / np.sum(self._counts**PW)
+        self._shares = np.sqrt(self._counts) / np.sqrt(self._counts).sum()
+
         with np.errstate(over="ignore", invalid="ignore"):
-            scored = np.where(counts, self._errors, 0)
+            scored = np.where(windows.is_scored[..., None], self._errors, 0)
             correlation = np.nan_to_num(np.sum(scored[1:] * scored[:-1]) / (np.sum(scored**2) + 1e-300))
-            changes = np.diff(self._z[1:, :, : model.order], axis=0)
-            # In units of each state's usual change, a log that is sampled quickly is fitted like a slow one.
-            usual = np.nan_to_num(np.quantile(np.abs(changes), 0.8, axis=(0, 1)), nan=1) if len(changes) else 1
-        reach = np.concatenate([np.clip(usual, 1e-5, 1) * np.ones(model.order), np.full(len(model.noise), 0.3)])[
-            :, None
-        ]
-        ones = [np.ones(each.shape) for each in (model.linear, model.output, model.hidden, model.gains[0])]
+            changes = np.abs(np.diff(self._z[..., : model.order], axis=0))[len(ahead) > 2 :]
+            usual = np.clip(np.nan_to_num(np.quantile(changes, 0.8, axis=(0, 1)), nan=1), 1e-5, 1)
+        # Errors in a simulation are strongly correlated, so the prior is weighed against far fewer rows than there are.
+        independent = np.clip((1 - correlation) / (1 + correlation + 1e-9), _LEAST_INDEPENDENT_SHARE, 1)
+        self._independent = max(min(rows, windows.is_scored.sum()) * independent, 1)
+        # In units of each state's usual change, a log that is sampled quickly is fitted like a slow one.
+        self._reach = np.concatenate([usual, np.full(len(model.noise), _OUTPUT_REACH)])[:, None]
+        steepness = np.abs(model.hidden).max(axis=1, initial=1, keepdims=True)
+        (linear, hidden), output = model.free, np.ones(model.output.shape)
         self._scale = _flat(
-            reach * model.free[0],
-            reach * ones[1],
-            model.free[1] * np.maximum(np.abs(model.hidden).max(axis=1, initial=0, keepdims=True), 1),
-            ones[3],
+            self._reach * linear, self._reach * output, steepness * hidden, np.ones(model.gains[0].shape)
         )
-        self._independent = min(rows, counts.sum()) * np.clip(
-            (1 - correlation) / (1 + correlation), float(os.environ.get("IN", 0.02)), 1
-        )
-        self._reach = reach
-        self.damping = 1e-2
-        self.cost = self._cost(model, self._errors)
+        self.damping, self.cost = 1e-2, self._cost(model, self._errors)
 
     def improve(self) -> float:
         """One step. Returns how far the cost fell, which is 0 where no step helps."""
@@ -151,16 +143,14 @@ class Problem:
 
     def _prior(self, model: StateSpace) -> tuple[float, Weights]:
         """The prior's cost, and the precision of the Gaussian that touches it at these weights."""
+        if model.width == model.sines:
+            return 0.0, np.zeros(len(self._scale))
         hidden, output = model.hidden[model.sines :], (model.output / self._reach)[:, model.sines :]
+        columns = np.hypot(np.linalg.norm(hidden, axis=0), _SHORTEST_COLUMN)
+        rows = np.hypot(np.linalg.norm(output, axis=1, keepdims=True), _SHORTEST_ROW)
         of_hidden, of_output = np.zeros(model.hidden.shape), np.zeros(model.output.shape)
-        cost = 0.0
-        if len(hidden):
-            columns, rows = np.sum(hidden**2, axis=0) + EH, np.sum(output**2, axis=1, keepdims=True) + EO
-            of_hidden[model.sines :], of_output[:, model.sines :] = (
-                _HIDDEN_DECAY * columns ** (Q - 1),
-                _OUTPUT_DECAY * rows ** (Q - 1),
-            )
-            cost = (_HIDDEN_DECAY * np.sum(columns**Q) + _OUTPUT_DECAY * np.sum(rows**Q)) / Q
+        of_hidden[model.sines :], of_output[:, model.sines :] = _HIDDEN_DECAY / columns, _OUTPUT_DECAY / rows
+        cost = 2 * (_HIDDEN_DECAY * columns.sum() + _OUTPUT_DECAY * rows.sum())
         precision = _flat(0 * model.linear, of_output / self._reach**2, of_hidden, 0 * model.gains[0])
         return cost / self._independent, precision / self._independent
 

@@ -36,7 +36,7 @@ class LinearSystem(NamedTuple):
         links, reached, shown = self.A != 0, self.B.any(axis=1), self.C.any(axis=0)
         for _ in self.A:
             reached, shown = reached | links @ reached, shown | shown @ links
-        kept = (reached & shown) | (np.arange(len(shown)) < keep)
+        kept = (reached & shown) | (np.arange(len(self.A)) < keep)
         return LinearSystem(self.A[np.ix_(kept, kept)], self.B[kept], self.C[:, kept], self.D)
 
 
@@ -53,6 +53,22 @@ def operating_state(model: StateSpace, outputs: Vector, inputs: Vector) -> Vecto
         return np.concatenate([weights * (model.step(held(model, state, inputs)) - [*state, *outputs]), 1e-4 * state])
 
     return least_squares(errors, np.zeros(model.order)).x
+
+
+def resting_point(model: StateSpace, actions: int) -> tuple[Vector, Vector, Vector]:
+    """The state, inputs and outputs of a steady state near the logs' mean. Only the first `actions` inputs move."""
+    order, count = model.order, len(model.units.input_mean)
+
+    def at(point: Vector) -> tuple[Vector, Vector, Vector]:
+        inputs = np.pad(point[order:], (0, count - actions))
+        return point[:order], inputs, model.step(held(model, point[:order], inputs))
+
+    def errors(point: Vector) -> Vector:
+        state, _, result = at(point)
+        return np.concatenate([1e3 * (result[:order] - state) / model.usual_changes, result[order:], 0.1 * point])
+
+    state, inputs, result = at(least_squares(errors, np.zeros(order + actions)).x)
+    return state, inputs, result[order:]
 
 
 def linear_system(model: StateSpace, state: Vector, inputs: Vector, has_feedthrough: bool = False) -> LinearSystem:

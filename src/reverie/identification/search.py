@@ -7,7 +7,6 @@
 
 import itertools
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -22,15 +21,14 @@ from reverie.identification.series import Series, Units, Windows, cut_windows
 from reverie.identification.state_space import StateSpace
 from reverie.identification.subspace import Subspace, dead_times
 
-V = os.environ.get("V")
 _ORDERS, _WIDTH, _MOST_WEIGHTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16), 16, 900
-_FIRST_HORIZON, _USUAL_HORIZON, _LONGEST_HORIZON, _GROWTH = 16, 256, 32_768, 4
-# Ratios of errors: what a larger model must reach, and what an average of fits may lose to the best of them.
-_CLEARLY_LOWER, _ABOUT_EQUAL = 0.97, 1.6
-_SHORT_ROWS = 3000
-_FAR_BEHIND, _INPUT_PENALTY, _MOST_MEMBERS = 2.0, 1.3, 20
+_FIRST_HORIZON, _USUAL_HORIZON, _SETTLED_HORIZON, _LONGEST_HORIZON = 16, 256, 1024, 32_768
+# Ratios of errors.
+_CLEARLY_LOWER, _INPUT_PENALTY, _NEAR, _FAR_BEHIND = 0.97, 1.3, 1.4, 2.0
+_FEWEST_MEMBERS, _MOST_MEMBERS, _SHORT_ROWS = 3, 20, 3000
 # The shares of the effort at which each stage ends.
-_ORDERS_END, _LINEAR_END, _SIZES_END, _MEMBERS_END = 0.1, 0.2, 0.45, 0.75
+_ORDERS_END, _LINEAR_END, _SIZES_END, _MEMBERS_END, _AVERAGE_END = 0.08, 0.15, 0.4, 0.75, 0.9
+_SHARE_BEFORE_REFIT = 0.55
 
 
 class Scored(NamedTuple):
@@ -82,9 +80,7 @@ class Search:
         self._longest = min(longest, max(reach, 32))
         self.scorer = Scorer(held_out, self._logs, self._longest)
         self._held_out, self._is_short = held_out, bool(held_out) and self._rows < _SHORT_ROWS
-        self._share = 0.6 if self._is_short else 1.0
-        """Of the effort, before the refit."""
-        self._leader: _Trial | None = None
+        self._leaders: list[_Trial] = []
 
     def score(self, model: StateSpace) -> Scored:
         for windows in self.scorer.windows:
@@ -100,7 +96,7 @@ class Search:
         earlier: StateSpace | None = None,
     ) -> Identified:
         """`periods` has a full turn for each output that is an angle, and 0 for others. An order of 0 is chosen."""
-        self._effort, share = effort, 1 / _LINEAR_END if is_linear else 1
+        self._effort, self._periods, share = effort, periods, 1 / _LINEAR_END if is_linear else 1
         trials = self._linear_trials(order, share * _ORDERS_END)
         inherited = [_Trial(self.score(earlier))] if earlier and order in (0, earlier.order) else []
         trials += [each for each in inherited if not each.best.model.width]
@@ -112,9 +108,9 @@ class Search:
             return Identified(linear, None)
         trials = [each for each in inherited if each.best.model.width]
         kinds = itertools.product((True, False), starts)
-        grown = (self._with_network(start.best.model, _WIDTH, periods, is_affine) for is_affine, start in kinds)
+        grown = (self._with_network(start.best.model, _WIDTH, is_affine) for is_affine, start in kinds)
         trials += filter(None, grown)
-        residual = self._residual(trials, periods, linear.error)
+        residual = self._residual(trials, linear.error)
         return Identified(linear, residual and self._finished(residual))
 
     def _linear_trials(self, order: int, until: float) -> list[_Trial]:
@@ -138,15 +134,13 @@ class Search:
                 break
         return trials
 
-    def _with_network(
-        self, model: StateSpace, width: int, periods: Float[np.ndarray, " outputs"], is_input_affine: bool
-    ) -> _Trial | None:
+    def _with_network(self, model: StateSpace, width: int, is_input_affine: bool) -> _Trial | None:
         """It adds nothing yet, and is narrower where there would be too many weights. None if there is no room.
 
         Each angle also gets a sine and a cosine of its linear forecast.
         """
-        room = min(_MOST_WEIGHTS, self._rows // 4) - count_weights(model)
-        if (width := min(width, room // sum(model.linear.shape) - 2 * np.count_nonzero(periods))) < 2:
+        periods, room = self._periods, min(_MOST_WEIGHTS, self._rows // 4) - count_weights(model)
+        if (width := min(width, room // sum(model.linear.shape) - 2 * int(np.count_nonzero(periods)))) < 2:
             return None
         size, units, waves = model.linear.shape[1], self._units, []
         one = np.eye(size)[-1]
@@ -162,116 +156,93 @@ class Search:
             model,
         )
 
-    def _residual(self, trials: list[_Trial], periods: Float[np.ndarray, " outputs"], bar: float) -> Scored | None:
-        for trial, until in self._effort.shared(trials, _SIZES_END * self._share):
+    def _residual(self, trials: list[_Trial], bar: float) -> Scored | None:
+        share = _SHARE_BEFORE_REFIT if self._is_short else 1.0
+        for trial, until in self._effort.shared(trials, _SIZES_END * share):
             self._advance(trial, 20, until, _USUAL_HORIZON)
-        if not (trials := [each for each in trials if math.isfinite(each.error)]):
+        if not (trials := sorted((each for each in trials if math.isfinite(each.error)), key=_wary_error)):
             return None
-        self._advance(
-            leader := _simplest(trials, 0.8 if self._is_short else 0.93), 25, _MEMBERS_END * self._share, _USUAL_HORIZON
-        )
-        if leader.error > _CLEARLY_LOWER * bar:
-            return leader.best
-        self._leader, self._periods = leader, periods
-        return self._from_restarts([leader], _MEMBERS_END * self._share, self._share)
+        # On short logs, an average can win where no single fit does.
+        if trials[0].error > _CLEARLY_LOWER * bar and not self._is_short:
+            self._advance(trials[0], 25, _MEMBERS_END, _USUAL_HORIZON)
+            if trials[0].error > _CLEARLY_LOWER * bar:
+                return trials[0].best
+        self._leaders = [each for each in trials[:3] if _wary_error(each) < _NEAR * _wary_error(trials[0])]
+        members = self._restarts(list(self._leaders), _MEMBERS_END * share)
+        best, typical = members[0], members[len(members) // 4]
+        student = max((each.best.model for each in [best, *self._leaders]), key=lambda model: model.order)
+        mean = self._averaged(student, members, _AVERAGE_END * share)
+        # The best of several scores is partly luck, and most of all where few rows are held out.
+        if mean and mean.error < _NEAR * (typical if self._is_short else best).error:
+            if self._longest <= _SETTLED_HORIZON:
+                return mean
+            best = _Trial(mean)
+        best.horizon = self._longest
+        self._advance(best, 30, share)
+        return best.best
 
     def refitted(self, model: StateSpace) -> StateSpace | None:
         """Short logs cannot spare the held-out rows. So once those have chosen a network, it is fitted to them too."""
-        if not (self._is_short and self._leader):
+        if not self._is_short:
             return None
         self._logs = [*self._logs, *self._held_out]
         self._rows = sum(len(each.outputs) for each in self._logs)
         self.scorer, scorer = Scorer([], self._logs, self._longest), self.scorer
-        # The checkpoint's arrays must suit both models.
-        found = self._from_restarts([], 0.9, 1.0, student=model)
-        self.scorer = scorer
-        return found and self._finished(found).model
+        mean = self._averaged(model, self._restarts([], _AVERAGE_END), 1.0)
+        final, self.scorer = mean and self._finished(mean).model, scorer
+        return final
 
-    def _from_restarts(
-        self, members: list[_Trial], members_end: float, end: float, student: StateSpace | None = None
-    ) -> Scored | None:
-        leader = self._leader
-        assert leader
-        for number in range(_MOST_MEMBERS if leader.start else 0):
-            if self._effort.used >= members_end or not leader.start:
+    def _restarts(self, members: list[_Trial], until: float) -> list[_Trial]:
+        """Those members and more of the leaders' kinds, but for any that are far behind. The best comes first."""
+        kinds = [(each.start, each.best.model.is_input_affine) for each in self._leaders if each.start]
+        for number, (start, is_input_affine) in zip(range(_MOST_MEMBERS), itertools.cycle(kinds)):
+            if self._effort.used >= until:
                 break
-            # One wider network shows whether the usual width is enough.
-            is_wide = not self._is_short and (
-                number == 0 or _simplest(members).best.model.width > leader.best.model.width
-            )
-            width, is_affine = _WIDTH * (1 + is_wide), leader.best.model.is_input_affine
-            if trial := self._with_network(leader.start, width, self._periods, is_affine):
-                self._advance(trial, 25, members_end, _USUAL_HORIZON)
+            # Long logs can tell whether a wider network is needed.
+            width = 2 * _WIDTH if number == 1 and not self._is_short else _WIDTH
+            if trial := self._with_network(start, width, is_input_affine):
+                self._advance(trial, 25, until, _USUAL_HORIZON)
                 members.append(trial)
         members = sorted((each for each in members if math.isfinite(each.error)), key=lambda each: each.error)
-        typical = members[len(members) // 4].error if members else 0
-        models = [each.best.model for each in members if each.error <= _FAR_BEHIND * typical]
-        mean = self._averaged(student or models[0], models, end) if len(models) > 2 else None
-        if V:
-            print(
-                "averaged",
-                len(models),
-                mean and (mean.error, self.peek(mean.model)),
-                "best",
-                members[0].error,
-                self.peek(models[0]),
-            )
-        if student:
-            return mean
-        best = members[0]
-        if mean and mean.error < _ABOUT_EQUAL * (typical if self._is_short else best.error):
-            if self._longest <= _GROWTH * _USUAL_HORIZON:
-                return mean
-            best = _Trial(mean)
-        best.horizon = self._longest if best.best.model.integrators else max(best.horizon, _USUAL_HORIZON)
-        self._advance(best, 30, end)
-        return best.best
+        return [each for each in members if each.error <= _FAR_BEHIND * members[len(members) // 4].error]
 
-    def _averaged(self, model: StateSpace, members: Sequence[StateSpace], until: float) -> Scored:
+    def _averaged(self, model: StateSpace, members: Sequence[_Trial], until: float) -> Scored | None:
         """Fitted to their mean, both under the logged inputs and under those of other windows."""
+        if len(members) < _FEWEST_MEMBERS or self._effort.used >= until:
+            return None
         windows = self._windows(model, min(self._longest, _USUAL_HORIZON), repeats=12)
         count, is_seen = windows.is_seen.shape[1], windows.is_seen[..., None]
         others = np.where(np.arange(count) % 2, self._rng.permutation(count), np.arange(count))
         windows = windows._replace(inputs=np.where(is_seen, windows.inputs, windows.inputs[:, others]))
-        forecasts = np.sort([each.forecast(windows) for each in members], axis=0)
+        forecasts = np.sort([each.best.model.forecast(windows) for each in members], axis=0)
         # The extremes are left out, as one member that runs away would spoil the mean.
         trim = len(members) // 4
         mean = forecasts[trim : len(members) - trim].mean(axis=0)
         is_tame = np.cumsum(~(np.abs(mean) < 1.5 * np.abs(windows.outputs).max(axis=(0, 1))).all(axis=-1), axis=0) == 0
         outputs = np.where(is_seen, windows.outputs, np.where(is_tame[..., None], mean, 0))
-        trial = _Trial(Scored(math.inf, model))
         windows = windows._replace(outputs=outputs, is_scored=windows.is_scored & is_tame)
-        return self.score(self._descend(trial, model, windows, 50 * self._rows, 60, until))
+        # These targets have no noise, so the prior may be weak.
+        return self.score(self._descend(model, windows, 50 * self._rows, 60, until))
 
     def _advance(self, trial: _Trial, steps: int, until: float, longest: int = _LONGEST_HORIZON) -> None:
         """Fit in ever longer windows. Short ones have fewer local minima, and long ones punish drift."""
         model, longest = trial.best.model, min(longest, self._longest)
         horizons = [each for each in (16, 64, _USUAL_HORIZON) if trial.horizon <= each < 0.7 * longest] + [longest]
         for horizon, end in self._effort.shared(horizons if count_weights(model) <= _MOST_WEIGHTS else [], until):
-            before = trial.error
-            model = self._descend(trial, model, self._windows(model, horizon), self._rows, steps, end)
-            if V:
-                print(
-                    f"  {self._effort.used:.2f} o{model.order} i{model.integrators} w{model.width} a{model.is_input_affine:d} d{model.longest_delay} h{horizon} n{self.n} best {trial.error:.5f} now {self.score(model).error:.5f}",
-                    self.peek(model),
-                )
-            if trial.error < _CLEARLY_LOWER * before:
+            model = self._descend(model, self._windows(model, horizon), self._rows, steps, end)
+            if (scored := self.score(model)).error < _CLEARLY_LOWER * trial.error:
                 trial.horizon = horizon
+            # Of two fits that score alike, the later one has seen more.
+            if scored.error < 1.01 * trial.error:
+                trial.best = scored
 
-    def _descend(
-        self, trial: _Trial, model: StateSpace, windows: Windows, rows: int, steps: int, until: float
-    ) -> StateSpace:
-        """The last weights. The trial keeps the best."""
+    def _descend(self, model: StateSpace, windows: Windows, rows: int, steps: int, until: float) -> StateSpace:
         problem, stalls = Problem(model, windows, rows), 0
-        for step in range(1, steps + 1):
-            self.n = step
+        for _ in range(steps):
             stalls = stalls + 1 if (fall := problem.improve()) < 1e-3 else 0
             self._effort.count(model, windows, has_derivatives=True)
             if not fall or stalls == 3 or self._effort.used >= until:
                 break
-        # Of two fits that score alike, the later one has seen more.
-        if (scored := self.score(problem.model)).error < 1.01 * trial.error:
-            trial.best = scored
         return problem.model
 
     def _windows(self, model: StateSpace, horizon: int, repeats: int = 2) -> Windows:
@@ -307,16 +278,17 @@ def _promising(trials: list[_Trial]) -> list[_Trial]:
     return list(dict.fromkeys([*(kinds[kind] for kind in sorted(kinds)[:3]), best]))
 
 
-def _simplest(trials: list[_Trial], margin: float = _CLEARLY_LOWER) -> _Trial:
+def _simplest(trials: list[_Trial]) -> _Trial:
     """The one with the fewest weights, of those that no other clearly beats."""
-
-    def error(trial: _Trial) -> float:
-        # A network that reads the inputs extrapolates worse than the held-out rows show.
-        return trial.error * (_INPUT_PENALTY if trial.best.model.width and not trial.best.model.is_input_affine else 1)
-
-    close = [each for each in trials if margin * error(each) <= min(map(error, trials))]
+    lowest = min(each.error for each in trials)
+    close = [each for each in trials if _CLEARLY_LOWER * each.error <= lowest]
     return min(close, key=lambda each: (_size(each.best.model), each.error))
 
 
 def _size(model: StateSpace) -> int:
-    return count_weights(model) - model.integrators * (model.order + model.width)
+    return count_weights(model) - model.integrators * model.order
+
+
+def _wary_error(trial: _Trial) -> float:
+    """A network that reads the inputs extrapolates worse than the held-out rows show."""
+    return trial.error * (1 if trial.best.model.is_input_affine else _INPUT_PENALTY)

@@ -19,7 +19,7 @@ _LONGEST_DELAY, _MOST_PAIRS, _MOST_ROWS = 150, 40, 4000
 # A regressor must raise the log likelihood by so much to count as real, and cut the variance by this share.
 _CLEAR_EVIDENCE, _CLEAR_SHARE = 15.0, 0.01
 # Below this share of an input's variance left unexplained by earlier outputs, the log is of a closed loop.
-_OPEN_LOOP_SHARE = 0.85
+_OPEN_LOOP_SHARE = 0.95
 _NEAR_INTEGRATOR = 0.005
 
 

@@ -92,8 +92,8 @@ def futures_of(
     )
     mean, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, disagreement))
     std = jax.tree.map(lambda each: each[np.minimum(np.arange(horizon), len(each) - 1)], std)
-    futures = Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement)
-    return _calibrated(snapshot, futures, length, ahead.action[:horizon])
+    found = Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement)
+    return _calibrated(snapshot, found, length, ahead.action[:horizon])
 
 
 def _grown(snapshot: Snapshot, name: str, std: Any, context: int, actions: Float[np.ndarray, "..."]) -> Any:

@@ -1,6 +1,7 @@
 """The free simulation of a whole episode: a forecast from its first rows and all its inputs, beside what happened."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
@@ -78,11 +79,11 @@ def simulate(snapshot: Snapshot, episode: Episode, context: int) -> Simulation:
     mean, std, _, _ = futures_of(snapshot, [steps.rows(slice(context))], [ahead], 0)
     codecs = [codec for codec in env_spec.observation_codecs if codec.name not in env_spec.disturbances]
 
-    def shown(packed: Arrays) -> Arrays:
+    def shown(packed: dict[str, Any]) -> Arrays:
         named = env_spec.unpack(packed)
         shapes = {each.name: (-1,) if each.categories else each.shape for each in codecs}
         return {name: np.array(named[name]).reshape(len(ahead.reward), *shape) for name, shape in shapes.items()}
 
-    forecasts = (shown({name: rows[:, 0] for name, rows in each.observations.items()}) for each in (mean, std))
+    forecast, spread = (shown({name: rows[:, 0] for name, rows in each.observations.items()}) for each in (mean, std))
     times = np.arange(context, len(steps.reward)) * (env_spec.seconds_per_row or 1.0)
-    return Simulation(*forecasts, truth=shown(ahead.observation), times=times)  # type: ignore[misc]
+    return Simulation(forecast, spread, shown(ahead.observation), times)

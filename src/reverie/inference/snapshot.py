@@ -37,6 +37,7 @@ from reverie.settings.options import check_consistent, with_values
 from reverie.settings.shares import with_total_batch
 from reverie.setup.code import with_code
 from reverie.setup.probing import env_spec_of
+from reverie.setup.resolve import with_state_space
 
 _NEURAL_CONTEXT = 10
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
@@ -63,7 +64,7 @@ class Snapshot:
         keep_compiled_code()
         env_spec = env_spec_of(folder, config)
         if checkpoint.identification:
-            config = replace(config, settings=replace(config.settings, state_space=checkpoint.identification.model))
+            config = replace(config, settings=with_state_space(config.settings, checkpoint.identification.model))
         if (learning := config.settings.learning).uses_optax:
             check_rule(learning.optimiser, learning.optimiser_kwargs.text)
         # The user's losses are needed only to learn, so they and their part of the optimiser's state are left out.
@@ -162,7 +163,10 @@ class Snapshot:
             raise ReverieError(f"The learned policy knows nothing of {aim}. Choose the planner cem or mppi.")
         if "reward_doubt_weight" in planning:
             raise ReverieError(f"reward_doubt_weight has no effect, as {aim} replaces the reward head. Leave it out.")
-        values = preset_named(self.config.preset).without_value | dict(planning)
+        values = dict(preset_named(self.config.preset).without_value)
+        if text := self.agent.settings.state_space:
+            values["horizon"] += 2 * from_json(text).longest_delay
+        values |= planning
         return self.with_planner(planner or True).with_settings(values, planning)
 
     def with_settings(self, values: Mapping[str, Any], chosen: Collection[str] = ()) -> "Snapshot":

@@ -88,10 +88,10 @@ class FixedScaler(Scaler):
     std: tuple[float, ...] = static()
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return (raw - np.float32(self.mean)) / np.float32(self.std)
+        return (raw - jnp.array(self.mean)) / jnp.array(self.std)
 
     def unscale(self, scaled: Scaled) -> Scaled:
-        return scaled * np.float32(self.std) + np.float32(self.mean)
+        return scaled * jnp.array(self.std) + jnp.array(self.mean)
 
 
 @final

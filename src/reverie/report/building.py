@@ -39,7 +39,8 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     # Matplotlib takes a second or more to import, and only the page needs it.
     from reverie.report.page import render
 
-    snapshot = with_calibration(snapshot)
+    final = with_calibration(snapshot)
+    snapshot = final.validated
     folder, settings = snapshot.folder, snapshot.config.settings
     rows, predictions = read_metrics(folder.metrics), _predictions(snapshot) if settings.has_model else None
     # The snapshot may be the best checkpoint, which knows nothing of what has happened since.
@@ -47,7 +48,15 @@ def write_report(snapshot: Snapshot, probe: Probe | None = None) -> None:
     history = None if settings.learns_from == "logs" or not snapshot.knows_rewards else _history(snapshot, rows)
     decisions = latest.steps // snapshot.env_spec.action_repeat
     case = Case(predictions, latest.updates, snapshot.knows_rewards, history, settings.has_model, decisions)
-    page = render(snapshot, latest, rows, predictions, verdict(case), probe)
+    if found := snapshot.identification:
+        is_identified = snapshot.checkpoint.identification is not None
+        case = replace(
+            case,
+            error=found.error if is_identified else found.errors.get("neural"),
+            linear_error=found.errors["linear"],
+        )
+        case = replace(case, updates=case.updates if snapshot.knows_rewards or not is_identified else None)
+    page = render(snapshot, final, latest, rows, predictions, verdict(case), probe)
     write_atomically(folder.report, page.encode(errors="replace"))
 
 
@@ -77,11 +86,12 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
             break
     else:
         return None
-    window = min(_WINDOW, 1 + max(map(len, episodes)))
+    seen = snapshot.usual_context if snapshot.agent.settings.state_space else _CONTEXT
+    window = min(_WINDOW - _CONTEXT + seen, 1 + max(map(len, episodes)))
     # An episode that is shorter than a window gives one, padded.
     starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
     batch = pad_windows([pack_steps(env_spec.steps_from(episodes[at], start, window)) for at, start in starts], window)
-    context = min(_CONTEXT, window // 2)
+    context = min(seen, window // 2)
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(

@@ -78,13 +78,13 @@ def learning_curve(rows: Sequence[Row]) -> bytes:
     return svg_of(figure)
 
 
-def held_out_curve(rows: Sequence[Row], best_updates: int) -> bytes:
+def held_out_curve(rows: Sequence[Row], best_updates: int | None) -> bytes:
     figure, (axes,) = figure_of(1, columns=1, height=3.0)
     updates, ratios = _series(rows, "updates", "held_out/error_ratio")
     axes.axhline(1, color=INK, linewidth=0.8, label="repeating the last value")
     axes.plot(updates, ratios, color=BLUE, marker="." if len(ratios) < 50 else "", label="model")
     best = _series([row for row in rows if row.get("updates") == best_updates], "updates", "held_out/error_ratio")
-    axes.plot(*best, "D", color=ORANGE, label="best checkpoint")
+    axes.plot(*best, "D", color=ORANGE, label="best checkpoint" if best_updates else "")
     if ratios.max() > 5:
         _log_scale(axes)
     else:

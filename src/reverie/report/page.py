@@ -8,34 +8,41 @@ from typing import Any
 
 import numpy as np
 
+from reverie.control.signals import Signals, why_not_a_plant
 from reverie.evaluation.backtest import Backtest
-from reverie.evaluation.calibration import held_out_backtest
+from reverie.evaluation.calibration import held_out_backtest, held_out_episodes
+from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
 from reverie.report import charts, evidence, markup, pictures
 from reverie.report.adaptation import adaptation_chart, adaptation_of
 from reverie.report.evidence import Predictions
+from reverie.report.plant import FreeRun, Responses, default_controller
 from reverie.report.probe import Probe
 from reverie.report.verdict import Finding
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.metrics import Row, read_rows
 from reverie.runs.progress import clock, short_number
 
-_SHEET_COLUMNS, _MOST_SCORES = 12, 30
+_SHEET_COLUMNS, _MOST_SCORES, _FEWEST_SIMULATED_ROWS = 12, 30, 12
 _CONDITIONS = ("seed", "planner", "env", "env_kwargs", "tasks", "goal", "partner")
 _SHOWN_ELSEWHERE = ("train/", "test/", "held_out/")
 
 
 def render(
     snapshot: Snapshot,
+    final: Snapshot,
     latest: Checkpoint,
     rows: list[Row],
     predictions: Predictions | None,
     findings: Mapping[str, Finding],
     probe: Probe | None,
 ) -> str:
+    """`final` is what users get. It differs from the snapshot where it has been fitted to the held-out rows too."""
     config, is_fit = snapshot.config, snapshot.config.settings.learns_from == "logs"
     title = f"Model of {config.env_name}" if is_fit else f"{config.env_name} from {config.observe}"
     facts = _fit_results(snapshot, latest, rows) if is_fit else _training_results(snapshot, latest, rows)
+    if final.agent.settings.state_space != snapshot.agent.settings.state_space:
+        facts["short logs"] = "It was then fitted again, to all rows. The forecasts here are from before that."
     facts |= {"time": clock(sum(latest.seconds.values())), "preset": f"{config.preset}, seed {config.seed}"}
     facts |= snapshot.env_spec.describe(has_env=not is_fit) | config.facts
     backtest, adaptation = held_out_backtest(snapshot), adaptation_of(snapshot)
@@ -44,7 +51,12 @@ def render(
         clip = "" if is_fit else _clip(snapshot.folder.clip)
         yield f'<h1>{escape(title)}</h1><div class="top">{markup.table(facts)}{clip}</div>'
         yield f'<h2>Verdict</h2><table class="verdict">{"".join(map(_finding, findings, findings.values()))}</table>'
-        yield from _held_out_curve(rows, snapshot.checkpoint.updates) if is_fit else _learning_curve(rows)
+        yield from _plant(snapshot, final) if is_fit else ()
+        yield from (
+            _held_out_curve(rows, None if snapshot.checkpoint.identification else snapshot.checkpoint.updates)
+            if is_fit
+            else _learning_curve(rows)
+        )
         if adaptation:
             yield f"<h2>Adapting to a task</h2><p>{adaptation.summary}</p>"
             yield markup.chart(adaptation_chart(adaptation), "Return by episode, and the belief narrowing")
@@ -59,7 +71,7 @@ def render(
             yield from _calibration(backtest, bool(snapshot.calibration))
         if probe:
             yield f"<h2>What the belief has captured</h2>{_probe(probe)}"
-        yield from _losses(rows)
+        yield from _losses(rows) if latest.updates or not snapshot.checkpoint.identification else ()
         yield "<h2>Where the time went</h2>"
         yield markup.chart(charts.time_spent(latest.seconds), "Seconds by activity")
         yield "<p>Learning that ran beside collecting counts only where it was waited for.</p>"
@@ -87,12 +99,32 @@ def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -
 
 
 def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dict[str, str]:
-    shown, facts = snapshot.checkpoint.updates, {}
+    shown, facts = None if snapshot.checkpoint.identification else snapshot.checkpoint.updates, {}
     for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
         facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
     updates = f"{latest.updates:,}" + (f"; the checkpoint shown here is that of update {shown:,}" if facts else "")
     episodes = "1 episode" if latest.episodes == 1 else f"{latest.episodes:,} episodes"
+    if found := snapshot.identification:
+        facts["model"] = from_json(found.model).describe() if shown is None else "the neural cell"
+        facts["error of free simulations"] = f"{found.errors_in_words}, in standard deviations"
     return facts | {"data": f"{latest.steps:,} steps in {episodes}", "updates": updates}
+
+
+def _plant(snapshot: Snapshot, final: Snapshot) -> Iterator[str]:
+    env_spec = snapshot.env_spec
+    if why_not_a_plant(env_spec):
+        return
+    from reverie.report import plant_page
+
+    signals, held_out = Signals(env_spec, "report"), held_out_episodes(snapshot)
+    if held_out and len(longest := max(held_out, key=len)) >= _FEWEST_SIMULATED_ROWS:
+        yield from plant_page.free_run_section(FreeRun.of(snapshot, signals, longest))
+    if final.identification:
+        model = signals.adopt(final.state_space("report"))
+        yield from plant_page.responses_section(Responses.of(model, signals))
+        if controller := default_controller(model, signals):
+            yield "<h2>A controller with default settings</h2>"
+            yield from plant_page.loop_section(controller)
 
 
 def _losses(rows: list[Row]) -> Iterator[str]:
@@ -122,9 +154,9 @@ def _learning_curve(rows: list[Row]) -> Iterator[str]:
         yield "<p>No episode has ended yet.</p>"
 
 
-def _held_out_curve(rows: list[Row], updates: int) -> Iterator[str]:
+def _held_out_curve(rows: list[Row], updates: int | None) -> Iterator[str]:
     if any("held_out/error_ratio" in row for row in rows):
-        yield "<h2>Error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
+        yield "<h2>The neural cell's error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
         yield markup.chart(charts.held_out_curve(rows, updates), "Held-out error against updates")
 
 

@@ -12,12 +12,13 @@ from reverie.runs.progress import short_number
 Answer = Literal["Yes", "No", "Too early to tell", "Cannot tell", "Not needed"]
 
 MODEL, ACTIONS = "Is the model better than trivial forecasts?", "Do actions matter to it?"
+LINEAR = "Is the model as good as the best linear one?"
 REWARD, RETURN = "Is the reward predicted?", "Is the return rising?"
 
 # With fewer updates than these, a poor result is what any run would show.
 _MODEL_UPDATES, _RETURN_UPDATES = 300, 1000
 _REACHES = (10, 3, 1)
-_GOOD_FORECAST, _GOOD_REWARD = 0.9, 0.75
+_GOOD_FORECAST, _GOOD_REWARD, _ABOUT_EQUAL = 0.9, 0.75, 1.05
 _MODEL_FREE_DECISIONS = 100_000
 _FEWEST_RETURNS, _BRIEF_SHARE = 4, 0.1
 _RETURN_ADVICE = "Mend any other No first. Otherwise train for longer, try another action_repeat, or start from logs."
@@ -38,18 +39,23 @@ class Case:
     """All that the verdict rests on."""
 
     predictions: Predictions | None
-    updates: int
+    updates: int | None
+    """None for an identified model, which more updates would not change."""
     has_rewards: bool
     history: History | None
     """None for a fit, which plays no episodes."""
     has_model: bool = True
     decisions: int = 0
+    error: float | None = None
+    linear_error: float | None = None
+    """Of free simulations, where a fit has identified a linear model."""
 
 
 def verdict(case: Case) -> dict[str, Finding]:
     if case.history and not case.has_model:
         return {RETURN: _return(case, case.history)}
-    questions = {MODEL: _model, ACTIONS: _actions} | ({REWARD: _reward} if case.has_rewards else {})
+    questions = {LINEAR: _beside_linear} if case.error and case.linear_error else {MODEL: _model}
+    questions |= {ACTIONS: _actions} | ({REWARD: _reward} if case.has_rewards else {})
     if case.predictions:
         findings = {question: rule(case, case.predictions) for question, rule in questions.items()}
     elif case.history:
@@ -61,7 +67,7 @@ def verdict(case: Case) -> dict[str, Finding]:
 
 
 def _unless_early(case: Case, needed: int, reason: str, advice: str) -> Finding:
-    if case.updates < needed:
+    if case.updates is not None and case.updates < needed:
         return Finding("Too early to tell", f"{reason} There have been only {case.updates:,} updates.", "Run longer.")
     return Finding("No", reason, advice)
 
@@ -106,6 +112,19 @@ def _model(case: Case, predictions: Predictions) -> Finding:
         "If the observations are mostly noise, or something unobserved drives them, no model can do much better."
     )
     return _unless_early(case, _MODEL_UPDATES, reason, advice)
+
+
+def _beside_linear(case: Case, predictions: Predictions) -> Finding:
+    """Matching a linear model is worth nothing where that forecasts nothing."""
+    assert case.error and case.linear_error
+    if (basic := _model(case, predictions)).answer != "Yes":
+        return basic
+    ratio = case.error / case.linear_error
+    reason = f"In free simulations, its error is {ratio:.2g} times that of the best linear state-space model."
+    if ratio > _ABOUT_EQUAL:
+        return Finding("No", reason, "Use the checkpoint that reverie.load chooses, or fit with identify=linear.")
+    reason = "It is the linear model, as no network did clearly better." if ratio == 1 else reason
+    return Finding("Yes", f"{reason} {basic.reason}")
 
 
 def _actions(case: Case, predictions: Predictions) -> Finding:

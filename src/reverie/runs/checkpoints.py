@@ -76,6 +76,15 @@ class Identification(NamedTuple):
     is_chosen: bool = False
     """It stands for the run, in place of the neural cell."""
 
+    @property
+    def errors_in_words(self) -> str:
+        names = {
+            "linear": "for the linear model",
+            "residual": "with a residual network",
+            "neural": "for the neural cell",
+        }
+        return ", ".join(f"{error:.3g} {names[kind]}" for kind, error in self.errors.items())
+
 
 @dataclass(frozen=True)
 class Checkpoint:

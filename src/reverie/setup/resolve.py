@@ -1,6 +1,7 @@
 """Resolving a run's settings from its preset, its recipe, the problem and the user's options."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from reverie.envs.adapter import Env
@@ -52,6 +53,17 @@ def apply_recipe(
         inherited = {name: value for name, value in inherited.items() if name != "policy_from"}
     sizes = MODEL_SIZES.get(with_values(base, {**inherited, **options}).model.model_size, {})
     return recipe, with_values(base, {**preset.recipes[recipe], **sizes, **inherited})
+
+
+def with_state_space(settings: Settings, text: str) -> Settings:
+    """A training window must outlast the rows that the filter needs to start, and a plan the dead time."""
+    # Making a run's environment again needs this module, and must not wait for SciPy.
+    from reverie.identification.state_space import from_json
+
+    model = from_json(text)
+    window, horizon = max(settings.learning.window, model.starting_rows + 16), model.longest_delay + 10
+    changes = {"window": window, "horizon": max(settings.planner.horizon, horizon)}
+    return replace(with_values(settings, changes), state_space=text)
 
 
 def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping[str, Any]) -> Settings:

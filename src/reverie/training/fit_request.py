@@ -17,6 +17,7 @@ from reverie.errors import ReverieError
 from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.presets import preset_named
 from reverie.runs.config import RunConfig
+from reverie.settings import Settings
 from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
 from reverie.setup.opening import check_resumes, refuse_differences

@@ -23,8 +23,8 @@ from reverie.nn.naming import named_arrays
 from reverie.runs.checkpoints import Checkpoint, Identification
 from reverie.runtime import compiled
 from reverie.seeding import generator_for, key_for
-from reverie.settings import Settings
 from reverie.settings.options import with_values
+from reverie.setup.resolve import with_state_space
 
 _FEWEST_ROWS, _MOST_ROWS, _MOST_EPISODES, _SHORTEST_EPISODE = 100, 100_000, 500, 12
 # The neural cell must cut the error to this share, as it offers less. With rewards, it has had more practice.
@@ -62,12 +62,6 @@ def with_action_timing(env_spec: EnvironmentSpec, episodes: Iterable[Episode]) -
     return replace(env_spec, actions_lead=actions_lead(logs, env_spec.spec.action_size))
 
 
-def with_state_space(settings: Settings, text: str) -> Settings:
-    """A training window must outlast the rows that the filter needs to start."""
-    window = max(settings.learning.window, from_json(text).starting_rows + 16)
-    return replace(with_values(settings, {"window": window}), state_space=text)
-
-
 class Identifier:
     def __init__(
         self, agent: Agent, seed: int, logs: Sequence[Series], held_out: Sequence[Series], earlier: StateSpace | None
@@ -90,8 +84,8 @@ class Identifier:
         errors = {"linear": found.linear.error} | ({"residual": found.residual.error} if found.residual else {})
         # A reward head would have to learn again on another model's states.
         final = None if self._agent.spec.has_rewards or best is found.linear else self._search.refitted(best.model)
-        texts = [(final or best.model).to_json(), best.model.to_json(), found.linear.model.to_json()]
-        return Identification(*texts, best.error, errors, basis, effort.limit)  # type: ignore[call-arg]
+        model, validated, linear = (each.to_json() for each in (final or best.model, best.model, found.linear.model))
+        return Identification(model, validated, linear, best.error, errors, basis, effort.limit)
 
     def judged(self, found: Identification, neural_state: Any) -> Identification:
         """With the neural cell's error, and the choice."""
@@ -121,7 +115,5 @@ def untrained_checkpoint(found: Identification, agent: Agent, seed: int, steps: 
 
 
 def summary_of(found: Identification) -> str:
-    names = {"linear": "the linear model", "residual": "that with a residual network", "neural": "the neural cell"}
-    errors = ", ".join(f"{error:.3g} for {names[kind]}" for kind, error in found.errors.items())
     choice = from_json(found.model).describe() if found.is_chosen else "the neural cell"
-    return f"Chose {choice}. The error of free simulations, in standard deviations, is {errors}."
+    return f"Chose {choice}. The error of free simulations, in standard deviations, is {found.errors_in_words}."

@@ -20,7 +20,7 @@ from reverie.presets import preset_named
 from reverie.settings import Settings
 from reverie.settings.options import OPTIONS, values_of, with_values
 from reverie.setup.opening import refuse_differences
-from reverie.training.identifying import with_state_space
+from reverie.setup.resolve import with_state_space
 from reverie.training.learner import Learner
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics.base import Action, Belief, Cell, Embedding, Noise
+from reverie.models.dynamics.disturbed import Disturbed
 from reverie.nn.naming import static, stored
 
 
@@ -50,6 +51,12 @@ class OffsetFree(Cell):
     def _unpack(self, belief: Belief) -> tuple[Belief, Array, Array]:
         memory, offset, rows = jnp.split(belief.memory, [self.cell.memory_size, self.memory_size - 1], axis=-1)
         return belief._replace(memory=memory), offset, rows
+
+
+def offset_places(cell: Cell) -> slice:
+    """Where a belief's memory holds the offset, if it has one."""
+    cell = cell.cell if isinstance(cell, Disturbed) else cell
+    return slice(cell.cell.memory_size, cell.memory_size - 1) if isinstance(cell, OffsetFree) else slice(0)
 
 
 def _joined(belief: Belief, *more: Array) -> Belief:

@@ -1,0 +1,35 @@
+"""do-mpc with the reactor's true equations. Each line in is two readings and a setpoint, and each line out an action."""
+
+import sys
+import warnings
+
+import casadi
+import numpy as np
+
+with warnings.catch_warnings(action="ignore"):
+    import do_mpc
+
+model = do_mpc.model.Model("continuous")
+concentration, temperature = (model.set_variable("_x", name) for name in ("concentration", "temperature"))
+coolant, setpoint = model.set_variable("_u", "coolant"), model.set_variable("_tvp", "setpoint")
+reaction = 7.2e10 * casadi.exp(-8750 / temperature) * concentration
+model.set_rhs("concentration", 1 - concentration - reaction)
+model.set_rhs("temperature", 350 - temperature + 209.2 * reaction + 2.092 * (coolant - temperature))
+model.setup()
+
+mpc = do_mpc.controller.MPC(model)
+mpc.set_param(n_horizon=40, t_step=0.025, nlpsol_opts={"ipopt.print_level": 0, "ipopt.sb": "yes", "print_time": 0})
+cost = (model.x["concentration"] - model.tvp["setpoint"]) ** 2
+mpc.set_objective(mterm=cost, lterm=cost)
+mpc.set_rterm(coolant=float(sys.argv[1]) if sys.argv[1:] else 1e-4)
+mpc.bounds["lower", "_u", "coolant"], mpc.bounds["upper", "_u", "coolant"] = 250, 350
+mpc.scaling["_x", "temperature"] = mpc.scaling["_u", "coolant"] = 100
+coming = mpc.get_tvp_template()
+mpc.set_tvp_fun(lambda _: coming)
+mpc.setup()
+mpc.x0, mpc.u0 = np.array([0.8773, 324.48]), np.array([300.0])
+mpc.set_initial_guess()
+
+for line in sys.stdin:
+    *readings, coming["_tvp", :, "setpoint"] = map(float, line.split())
+    print(mpc.make_step(np.array(readings)).item(), flush=True)
