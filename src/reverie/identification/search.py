@@ -24,7 +24,7 @@ from reverie.identification.subspace import Subspace, dead_times
 _ORDERS, _WIDTH, _MOST_WEIGHTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16), 16, 900
 _FIRST_HORIZON, _USUAL_HORIZON, _SETTLED_HORIZON, _LONGEST_HORIZON = 16, 256, 1024, 32_768
 # Ratios of errors.
-_CLEARLY_LOWER, _INPUT_PENALTY, _NEAR, _FAR_BEHIND = 0.97, 1.3, 1.4, 2.0
+_SURELY_LOWER, _CLEARLY_LOWER, _INPUT_PENALTY, _NEAR, _FAR_BEHIND = 0.85, 0.97, 1.3, 1.4, 2.0
 _FEWEST_MEMBERS, _MOST_MEMBERS, _SHORT_ROWS = 3, 20, 3000
 # The shares of the effort at which each stage ends.
 _ORDERS_END, _LINEAR_END, _SIZES_END, _MEMBERS_END, _AVERAGE_END = 0.08, 0.15, 0.4, 0.75, 0.9
@@ -103,12 +103,16 @@ class Search:
         starts = _promising(trials)
         for trial, until in self._effort.shared(starts, share * _LINEAR_END):
             self._advance(trial, 15, until)
+        if self._is_short:
+            # A state that short logs hardly need lets a network fit their noise.
+            needed = _simplest(starts, _SURELY_LOWER).best.model.order
+            starts = [each for each in starts if each.best.model.order <= needed]
         linear = self._finished(_simplest(trials).best)
         if is_linear:
             return Identified(linear, None)
         trials = [each for each in inherited if each.best.model.width]
-        kinds = itertools.product((True, False), starts)
-        grown = (self._with_network(start.best.model, _WIDTH, is_affine) for is_affine, start in kinds)
+        kinds = itertools.product((True, False), [self._restandardised(each.best) for each in starts])
+        grown = (self._with_network(start, _WIDTH, is_affine) for is_affine, start in kinds)
         trials += filter(None, grown)
         residual = self._residual(trials, linear.error)
         return Identified(linear, residual and self._finished(residual))
@@ -133,6 +137,11 @@ class Search:
             if misses > len(subspaces):
                 break
         return trials
+
+    def _restandardised(self, linear: Scored) -> StateSpace:
+        """Refining has changed the scale of its states, and its noise."""
+        model = self._finished(linear).model
+        return model.whitened(self._windows(model, _USUAL_HORIZON)).with_starting_gains()
 
     def _with_network(self, model: StateSpace, width: int, is_input_affine: bool) -> _Trial | None:
         """It adds nothing yet, and is narrower where there would be too many weights. None if there is no room.
@@ -245,7 +254,7 @@ class Search:
                 break
         return problem.model
 
-    def _windows(self, model: StateSpace, horizon: int, repeats: int = 2) -> Windows:
+    def _windows(self, model: StateSpace, horizon: int, repeats: int = 5) -> Windows:
         """Contexts are of many lengths, so that the filter is right both early and late."""
         rows = min(repeats * self._rows, max(6000, 100 * count_weights(model)), 30_000)
         count = int(np.clip(rows // (horizon + 30), min(repeats * self._rows // horizon + 2, 10), 400))
@@ -278,10 +287,10 @@ def _promising(trials: list[_Trial]) -> list[_Trial]:
     return list(dict.fromkeys([*(kinds[kind] for kind in sorted(kinds)[:3]), best]))
 
 
-def _simplest(trials: list[_Trial]) -> _Trial:
+def _simplest(trials: list[_Trial], margin: float = _CLEARLY_LOWER) -> _Trial:
     """The one with the fewest weights, of those that no other clearly beats."""
     lowest = min(each.error for each in trials)
-    close = [each for each in trials if _CLEARLY_LOWER * each.error <= lowest]
+    close = [each for each in trials if margin * each.error <= lowest]
     return min(close, key=lambda each: (_size(each.best.model), each.error))
 
 
