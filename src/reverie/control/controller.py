@@ -9,7 +9,8 @@ import casadi as ca
 import numpy as np
 from jaxtyping import Float
 
-from reverie.control.mpc import Problem, Settings
+from reverie.control.mpc import Problem
+from reverie.control.optimiser import Settings
 from reverie.control.options import Options, rows_of
 from reverie.control.signals import Signals, Vector
 from reverie.control.tuning import Loop, Tuning
@@ -214,7 +215,7 @@ class Controller:
             )
         limited = np.flatnonzero(np.isfinite(limits).any(axis=0)).tolist()
         if (shape := (self._tuning._replace(move_weight=0), limited)) != self._shape:
-            problem = Problem(self._loop, self._tuning, len(spans), limited, codec.rest)
+            problem = Problem(self._loop, self._tuning, limited, codec.rest)
             self._calls = {"start": _Call(problem.start), "decide": _Call(problem.decide)}
             if self._memory is not None:
                 self._memory = problem.with_new_plan(self._memory)

@@ -19,7 +19,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON, _MOST_GROWTH, _KNOTS = 10, 150, 30.0, 7
 _PLANTS = ((1.0, False), (0.7, False), (1.4, True))
 # The mean move under noise, as a share of an action's span.
 _MOST_CHATTER = 0.005
-_LEAST_NOISE = 0.002
+_LEAST_NOISE, _UNSTABLE = 0.002, 1.002
 _MOVE_WEIGHTS, _LOAD_NOISES, _OFFSET_RATES = np.logspace(-3, 3, 10), (0.0, 1.0, 30.0), (0.03, 0.1, 0.3)
 
 
@@ -43,21 +43,25 @@ def spline_for(horizon: int) -> Float[np.ndarray, "horizon knots"]:
 
 
 class Loop:
-    """The model at rest near the logs' mean, with everything standardised."""
+    """The model at rest near the logs' mean, or where it is least stable. All is standardised."""
 
     def __init__(self, model: StateSpace, actions: int) -> None:
-        self.model, self._actions = model, actions
-        state, inputs, _ = resting_point(model, actions)
+        self.model, self.actions, width = model, actions, len(model.noise)
+        aims = np.concatenate([size * np.eye(width)[:3] for size in (-1.5, -0.75, 0.75, 1.5)]) if model.width else []
+        points = [resting_point(model, actions, aim)[:2] for aim in (np.zeros(width), *aims)]
+        jacobians = (model.jacobian(held(model, *point))[: model.order, : model.order] for point in points)
+        growths = [float(np.abs(np.linalg.eigvals(each)).max()) for each in jacobians]
+        chosen = int(np.argmax(growths)) if max(growths) > _UNSTABLE else 0
+        (state, inputs), self._growth = points[chosen], growths[chosen]
         self._jacobian, self._noise = model.jacobian(held(model, state, inputs)), np.maximum(model.noise, _LEAST_NOISE)
         a, b, c, d = linear_system(model, state, inputs, has_feedthrough=True)
         self._system = LinearSystem(a, b[:, :actions], c, d[:, :actions]).pruned(keep=model.order)
-        self._growth = float(np.abs(np.linalg.eigvals(self._jacobian[: model.order, : model.order])).max())
 
     def noise_covariance(self, load_noise: float) -> Matrix:
         """Of what moves [next state, outputs] besides the model: the logs' own noise, and loads on the actions."""
         model = self.model
         shocks = np.vstack([model.gains[-1], np.eye(len(self._noise))]) * self._noise
-        loads = self._jacobian[:, model.order : -1] @ (model.taps[:, :1] == np.arange(self._actions))
+        loads = self._jacobian[:, model.order : -1] @ (model.taps[:, :1] == np.arange(self.actions))
         # So scaled that a load noise of 1 shows in the outputs about as much as their noise, in ten rows.
         shown = np.abs(self._system.step_responses(10 + model.longest_delay)).max(axis=0) / self._noise[:, None]
         loads = loads / np.maximum(shown.max(axis=0), 1e-3)
@@ -85,7 +89,7 @@ class Loop:
 
     def usual_change(self) -> float:
         """As a share of the span: a whole one takes a quarter of the time constant. An unstable plant needs it all."""
-        return 1.0 if self._growth > 1.002 else float(np.clip(4 / self.rise_rows(0.63), 0.05, 1))
+        return 1.0 if self._growth > _UNSTABLE else float(np.clip(4 / self.rise_rows(0.63), 0.05, 1))
 
     def tune(self, weights: Vector, spans: Vector, horizon: int | None, move_weight: float | None) -> Tuning:
         """What is given stays as it is."""

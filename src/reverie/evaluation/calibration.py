@@ -10,7 +10,7 @@ from reverie.core import Episode, Step
 from reverie.datasets.reading import observed_lengths
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.evaluation.backtest import Backtest, Compared, backtest_on, window_starts
-from reverie.inference.forecasts import ACTION_RANGE, FORECAST, GROWTH, futures_of
+from reverie.inference.forecasts import ACTION_RANGE, FORECAST, GROWTH, means_of
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import NEXT_ROW, THRESHOLD, in_deviations, one_step_errors, threshold_from
 from reverie.replay.windows import pack_steps, pad_windows
@@ -95,24 +95,28 @@ def _growth(snapshot: Snapshot, sources: list[list[Episode]], context: int) -> A
     """From free simulations of the last source, which the first continues. Shorter contexts find less of a state."""
     env_spec, arrays = snapshot.env_spec, Arrays()
     logs = [[env_spec.steps_from(each, 0, _LONGEST_SIMULATION) for each in source] for source in sources]
-    count = int(np.clip(_SIMULATED_ROWS // max(len(steps.reward) for source in logs for steps in source), 8, 64))
+    padding = context, max(len(steps.reward) for source in logs for steps in source)
     short = [rows for rows in (1, 3, 10) if rows < context and snapshot.agent.settings.state_space]
     for rows in (*short, context):
-        *fitted, last = (_errors_by_horizon(snapshot, source, rows, context, count) for source in logs)
+        *fitted, last = (_errors_by_horizon(snapshot, source, rows, padding) for source in logs)
         for name, growth in last.items():
             arrays[f"{GROWTH}/{name}/{rows}"] = (growth.continued_by(fitted[0][name]) if fitted else growth).stds
     actions = np.concatenate([steps.action[1:] for source in logs for steps in source])
     return arrays | {ACTION_RANGE: np.array([actions.min(axis=0), actions.max(axis=0)])}
 
 
-def _errors_by_horizon(snapshot: Snapshot, logs: list[Step], context: int, first: int, count: int) -> dict[str, Growth]:
-    """From so many evenly spaced rows after the `first`, each to its episode's end."""
+def _errors_by_horizon(
+    snapshot: Snapshot, logs: list[Step], context: int, padding: tuple[int, int]
+) -> dict[str, Growth]:
+    """From evenly spaced rows, each to its episode's end. `padding` holds the longest context and episode."""
+    first, count = padding[0], int(np.clip(_SIMULATED_ROWS // padding[1], 8, 64))
     lengths = [len(steps.reward) - 1 - (steps.is_observed is not None and not steps.is_observed[-1]) for steps in logs]
-    starts = window_starts(lengths, first + max((max(lengths) + 1 - first) // 8, 1), count).tolist()
+    starts = window_starts(lengths, first + max((max(lengths) + 1 - first) // 8, 1), count)
+    starts = np.resize(starts, (count, 2)).tolist()
     seen = [logs[index].rows(slice(start + first - context, start + first)) for index, start in starts]
     ahead = [logs[index].rows(slice(start + first, None)) for index, start in starts]
     truth = pad_windows(list(map(pack_steps, ahead)), max(len(each.reward) for each in ahead))
-    means = futures_of(snapshot, seen, ahead, 0, with_spread=False).mean.observations
+    means = {name: each[: len(truth.mask)] for name, each in means_of(snapshot, seen, ahead, padding).items()}
     return {name: Growth.measure(each - truth.steps.observation[name], truth.observed) for name, each in means.items()}
 
 

@@ -55,8 +55,8 @@ def operating_state(model: StateSpace, outputs: Vector, inputs: Vector) -> Vecto
     return least_squares(errors, np.zeros(model.order)).x
 
 
-def resting_point(model: StateSpace, actions: int) -> tuple[Vector, Vector, Vector]:
-    """The state, inputs and outputs of a steady state near the logs' mean. Only the first `actions` inputs move."""
+def resting_point(model: StateSpace, actions: int, aim: Vector | float = 0.0) -> tuple[Vector, Vector, Vector]:
+    """The state, inputs and outputs of a steady state whose outputs are near `aim`. Only the first inputs move."""
     order, count = model.order, len(model.units.input_mean)
 
     def at(point: Vector) -> tuple[Vector, Vector, Vector]:
@@ -65,9 +65,9 @@ def resting_point(model: StateSpace, actions: int) -> tuple[Vector, Vector, Vect
 
     def errors(point: Vector) -> Vector:
         state, _, result = at(point)
-        return np.concatenate([1e3 * (result[:order] - state) / model.usual_changes, result[order:], 0.1 * point])
+        return np.concatenate([1e3 * (result[:order] - state) / model.usual_changes, result[order:] - aim, 0.1 * point])
 
-    state, inputs, result = at(least_squares(errors, np.zeros(order + actions)).x)
+    state, inputs, result = at(least_squares(errors, np.zeros(order + actions), max_nfev=200).x)
     return state, inputs, result[order:]
 
 

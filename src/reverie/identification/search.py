@@ -111,7 +111,9 @@ class Search:
         if is_linear:
             return Identified(linear, None)
         trials = [each for each in inherited if each.best.model.width]
-        kinds = itertools.product((True, False), [self._restandardised(each.best) for each in starts])
+        kinds = itertools.product(
+            (True, False), [self._finished(each.best).model.with_starting_gains() for each in starts]
+        )
         grown = (self._with_network(start, _WIDTH, is_affine) for is_affine, start in kinds)
         trials += filter(None, grown)
         residual = self._residual(trials, linear.error)
@@ -137,11 +139,6 @@ class Search:
             if misses > len(subspaces):
                 break
         return trials
-
-    def _restandardised(self, linear: Scored) -> StateSpace:
-        """Refining has changed the scale of its states, and its noise."""
-        model = self._finished(linear).model
-        return model.whitened(self._windows(model, _USUAL_HORIZON)).with_starting_gains()
 
     def _with_network(self, model: StateSpace, width: int, is_input_affine: bool) -> _Trial | None:
         """It adds nothing yet, and is narrower where there would be too many weights. None if there is no room.
@@ -262,7 +259,7 @@ class Search:
         return cut_windows(self._logs, contexts.astype(int), horizon, self._rng.uniform())
 
     def _finished(self, scored: Scored) -> Scored:
-        """With its noise measured, and a filter that stays stable for longer than the windows that it was fitted in."""
+        """With standardised states, its noise measured, and a filter that stays stable past its training windows."""
         windows = cut_windows(self._logs, np.ones(16, int), 2000, 0.5)
         is_real = windows.is_seen | windows.is_scored
         is_late = is_real & (np.arange(len(is_real)) >= min(len(is_real) // 3, 50))[:, None]
@@ -271,7 +268,7 @@ class Search:
             errors = (model.forecast(windows._replace(is_seen=is_real)) - windows.outputs)[is_late]
             return replace(model, noise=np.sqrt(np.mean(np.fmin(np.abs(errors), 1e3) ** 2, axis=0)))
 
-        own = measured(scored.model)
+        own = measured(scored.model.whitened(windows))
         stable = measured(own.with_starting_gains())
         return self.score(stable) if np.any(own.noise > 3 * stable.noise) else scored._replace(model=own)
 

@@ -135,16 +135,19 @@ class StateSpace:
         return self.gains[min(time, len(self.gains) - 1)]
 
     def whitened(self, windows: Windows) -> "StateSpace":
-        """The same linear model, with states that have a covariance of 1 in these windows. Integrators stay first."""
+        """The same model, with states that have a covariance of 1 in these windows. Integrators stay first."""
         order, is_real = self.order, windows.is_seen | windows.is_scored
         states = self.simulate(windows._replace(is_seen=is_real))[0][is_real][:, :order]
         if not np.all(np.abs(states) < 1e6):
             return self
         covariance = np.atleast_2d(np.cov(states, rowvar=False)) + 1e-6 * np.eye(order)
         basis = np.linalg.cholesky(covariance[::-1, ::-1])[::-1, ::-1]
-        linear = np.hstack([self.linear[:, :order] @ basis, self.linear[:, order:]])
-        linear[:order] = np.linalg.solve(basis, linear[:order])
-        return replace(self, linear=linear, gains=np.linalg.solve(basis, self.gains))
+        linear, hidden, output = self.linear.copy(), self.hidden.copy(), self.output.copy()
+        for reading in (linear, hidden):
+            reading[:, :order] = reading[:, :order] @ basis
+        for moving in (linear, output):
+            moving[:order] = np.linalg.solve(basis, moving[:order])
+        return replace(self, linear=linear, hidden=hidden, output=output, gains=np.linalg.solve(basis, self.gains))
 
     def with_starting_gains(self) -> "StateSpace":
         """The Kalman gains of the linear part, from a start at which each state has a variance of 1.

@@ -59,7 +59,6 @@ def futures_of(
     futures: Sequence[Step],
     samples: int,
     with_pictures: bool = True,
-    with_spread: bool = True,
 ) -> Futures:
     """Contexts of one length, each with the steps after it; of those only actions and disturbances are read."""
     length, horizon, spec = len(contexts[0].reward), max(len(each.reward) for each in futures), snapshot.agent.spec
@@ -75,7 +74,7 @@ def futures_of(
     context, ahead = _batched(contexts, length), _batched(futures, horizon)
     disturbances = {name: ahead.observation[name] for name in spec.disturbances}
     key = key_for(snapshot.config.seed, "forecast")
-    is_long = horizon > _OWN_SPREAD_ROWS and (ACTION_RANGE in snapshot.calibration or not with_spread)
+    is_long = horizon > _OWN_SPREAD_ROWS and ACTION_RANGE in snapshot.calibration
     mean, std, drawn, disagreement = jax.device_get(
         compiled.forecast(
             snapshot.agent,
@@ -94,6 +93,16 @@ def futures_of(
     std = jax.tree.map(lambda each: each[np.minimum(np.arange(horizon), len(each) - 1)], std)
     found = Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement)
     return _calibrated(snapshot, found, length, ahead.action[:horizon])
+
+
+def means_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], padding: tuple[int, int]) -> Arrays:
+    """The forecast observations alone. Calls with as many windows and the same padding share compiled code."""
+    context, ahead, last = _batched(contexts, padding[0]), _batched(futures, padding[1]), len(contexts[0].reward) - 1
+    given = ahead.action, {name: ahead.observation[name] for name in snapshot.agent.spec.disturbances}
+    found = compiled.forecast(
+        snapshot.agent, snapshot.state, context, np.int32(last), *given, 0, key_for(0, ""), True, 0
+    )
+    return jax.device_get(found.mean.observations)
 
 
 def _grown(snapshot: Snapshot, name: str, std: Any, context: int, actions: Float[np.ndarray, "..."]) -> Any:

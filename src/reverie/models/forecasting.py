@@ -97,6 +97,8 @@ def _futures(
     likeliest = dynamics.imagine(start, cell_inputs, jnp.zeros(shape))
     mean = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, likeliest))
     first = jax.tree.map(lambda each: each[:spread_rows], mean)
+    if spread_rows == 0:
+        return Futures(mean, first, first, None)
     squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, first), jnp.arange(draws))
     std = jax.tree.map(lambda each: jnp.sqrt(each / draws), squares)
     drawn = merge_time(jax.lax.map(sampled, jnp.arange(-(-samples // dynamics.members)))) if samples else None

@@ -32,6 +32,8 @@ def finishing_seconds(agent: Agent, compiling_seconds: float) -> float:
     jobs = 1.4 if agent.settings.uncertainty.calibrate and agent.needs.calibration else 1.0
     if agent.settings.uncertainty.last_layer != "none":
         jobs += 0.6
+    if agent.settings.identification.identify != "never":
+        jobs += 0.6
     return jobs * (6.0 + 0.25 * compiling_seconds)
 
 
