@@ -180,7 +180,9 @@ def pendulum_student(folder: Path, seed: int, minutes: float) -> Result:
         actions = np.repeat(rng.uniform(-2, 2, (40, 1)), 5, axis=0).astype(np.float32)
         first = env.reset(seed=100 * seed + episode)[0]
         states, rewards = zip(*(env.step(action)[:2] for action in actions), strict=True)
-        episodes.append(reverie.Episode({"state": np.array([first, *states])}, actions, np.array(rewards)))
+        episodes.append(
+            reverie.Episode(observations={"state": np.array([first, *states])}, actions=actions, rewards=rewards)
+        )
     teacher = reverie.fit(episodes, out=folder, seed=seed, minutes=minutes, action_bounds=(-2, 2)).policy()
     student, facts = exported(folder)
     idle = type("Idle", (), {"reset": lambda _: None, "act": lambda *_: np.zeros(1, np.float32)})()

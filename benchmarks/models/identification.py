@@ -57,7 +57,9 @@ def emps(data: Path) -> Logs:
 
 
 def measure(read: partial[Logs], context: int, seed: int, minutes: float) -> Result:
-    known, *tests = (reverie.Episode({"y": outputs}, inputs[:-1, None]) for inputs, outputs in read())
+    known, *tests = (
+        reverie.Episode(observations={"y": outputs}, actions=inputs[:-1, None]) for inputs, outputs in read()
+    )
     with tempfile.TemporaryDirectory() as folder:
         started = time.monotonic()
         agent = reverie.fit(known, out=folder, seed=seed, minutes=minutes)

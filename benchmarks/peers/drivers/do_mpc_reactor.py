@@ -21,7 +21,8 @@ mpc = do_mpc.controller.MPC(model)
 mpc.set_param(n_horizon=40, t_step=0.025, nlpsol_opts={"ipopt.print_level": 0, "ipopt.sb": "yes", "print_time": 0})
 cost = (model.x["concentration"] - model.tvp["setpoint"]) ** 2
 mpc.set_objective(mterm=cost, lterm=cost)
-mpc.set_rterm(coolant=float(sys.argv[1]) if sys.argv[1:] else 1e-4)
+# Its coolant then chatters about as much as Reverie's. Without any cost of moves, its error is 4% lower.
+mpc.set_rterm(coolant=0.1)
 mpc.bounds["lower", "_u", "coolant"], mpc.bounds["upper", "_u", "coolant"] = 250, 350
 mpc.scaling["_x", "temperature"] = mpc.scaling["_u", "coolant"] = 100
 coming = mpc.get_tvp_template()

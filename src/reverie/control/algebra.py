@@ -63,7 +63,8 @@ def c_code(name: str, functions: Sequence[ca.Function]) -> str:
     # In C, a solver's complaint would end the whole function. In Python it does not, and its solution is checked.
     for solver in re.findall(r"/\* solver:.*\nstatic int (\w+)", code):
         code = re.sub(rf"if \(({solver}\(.*\))\) return 1;", r"\1;", code)
-    return code
+    # Its remarks on each line, and a header that it has no use for, would only raise questions on a small target.
+    return re.sub(r"\n +/\*.*\*/(?=\n)", "", code).replace("#include <stdio.h>\n", "")
 
 
 def is_finite(values: Symbols) -> Symbols:

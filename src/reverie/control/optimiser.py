@@ -18,7 +18,7 @@ from reverie.control.tuning import Loop, knots_for, spline_for
 # The weights of passing a soft limit, beside tracking weights of up to 1.
 _LIMIT_WEIGHT, _STEADY_LIMIT_WEIGHT = 30.0, 1e5
 # A network is right only near the states that the logs showed, and a plan would exploit its errors elsewhere.
-_STATE_WEIGHT = 0.1
+_STATE_WEIGHT = 0.03
 _LAST_ROW_WEIGHT, _CHECKED_ROWS, _NONLINEAR_STEPS = 3.0, 10, 3
 
 

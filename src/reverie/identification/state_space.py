@@ -67,10 +67,9 @@ class StateSpace:
         return json.dumps(vars(self), default=np.ndarray.tolist)
 
     def describe(self) -> str:
-        delays = sorted(set(self.taps[:, 1].tolist()) - {0})
         parts = [f"a residual network of {self.width} units"] if self.width else []
-        parts += [f"inputs delayed by {', '.join(map(str, delays))} rows"] if delays else []
         parts += [f"{self.integrators} integrator{'s' * (self.integrators > 1)}"] if self.integrators else []
+        parts += ["dead times"] if self.longest_delay else []
         text = f"a {'' if self.width else 'linear '}state-space model of order {self.order}"
         return f"{text}, with {' and '.join(parts)}" if parts else text
 

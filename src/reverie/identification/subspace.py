@@ -19,7 +19,7 @@ _LONGEST_DELAY, _MOST_PAIRS, _MOST_ROWS = 150, 40, 4000
 # A regressor must raise the log likelihood by so much to count as real, and cut the variance by this share.
 _CLEAR_EVIDENCE, _CLEAR_SHARE = 15.0, 0.01
 # Below this share of an input's variance left unexplained by earlier outputs, the log is of a closed loop.
-_OPEN_LOOP_SHARE = 0.95
+_OPEN_LOOP_SHARE, _BOUND_SHARE = 0.95, 1e-3
 _NEAR_INTEGRATOR = 0.005
 
 
@@ -86,16 +86,27 @@ def actions_lead(logs: Sequence[Series], actions: int) -> bool:
     rows = sum(max(len(each) - past.recent, 0) for each in inputs)
     if rows < _ROWS_PER_WEIGHT * (inputs[0][0].size + outputs[0][0].size):
         return False
-    coming, present = (
-        past.rows([each.inputs[:, :actions] for each in logs]),
-        past.rows([each.outputs for each in logs], 1),
+    table = [each.outputs for each in logs]
+    coming, present, following = (
+        past.rows(inputs)[:, : actions * past.size : past.size],
+        past.rows(table, 1),
+        past.rows(table),
     )
     earlier_inputs, earlier_outputs = past.rows(inputs, 1), past.rows(outputs, 2)
-    both = _residuals(np.hstack([coming, present]), earlier_inputs, earlier_outputs)
-    moves, errors = both[:, :actions], both[:, actions:]
+    residuals = _residuals(np.hstack([coming, present, following]), earlier_inputs, earlier_outputs)
+    moves, errors, later_errors = np.hsplit(residuals, [actions, actions + present.shape[1]])
     by_chance = 1 - earlier_outputs.shape[1] / (rows - earlier_inputs.shape[1])
     is_open = np.all(_variance(moves) > _OPEN_LOOP_SHARE * by_chance * _variance(_residuals(coming, earlier_inputs)))
-    return bool(is_open) and _is_clear(_variance(errors), _variance(_residuals(errors, moves)), rows)
+    if not (is_open and _is_clear(_variance(errors), _variance(_residuals(errors, moves)), rows)):
+        return False
+    if np.mean(np.diff(coming, axis=0) == 0) > 0.5:
+        return True
+    # Actions that always move may answer noise. Feedback then opposes the response that follows, or has no free part.
+    now, later = (
+        moves.T @ each / np.sqrt(np.outer(_variance(moves), _variance(each))) for each in (errors, later_errors)
+    )
+    is_bound = np.any(_variance(_residuals(coming, present)) < _BOUND_SHARE * np.var(coming, axis=0))
+    return bool(np.sum(now * later) > 0 and not is_bound)
 
 
 def dead_times(logs: Sequence[Series]) -> Int[np.ndarray, "outputs inputs"]:

@@ -161,7 +161,11 @@ def _track(agent: Agent, state: Any, belief: Belief, step: Step, key: RawKey) ->
     model, (scale_key, noise_key) = agent.world_model(state), jax.random.split(typed_key(key))
     belief = model.track(belief, step, scale_key, jnp.zeros((1, model.dynamics.latent_size)))
     last = last_action(agent.spec.controls, step.action, step.is_first)[0]
-    return belief, last, _sampler(agent).noise(noise_key, agent.settings.planner.candidates)
+    noise = _sampler(agent).noise(noise_key, count := agent.settings.planner.candidates)
+    if agent.settings.state_space and not agent.spec.controls.choices:
+        # A plant is mostly held near a setpoint, which takes finer changes of a plan than a few iterations reach.
+        noise *= np.minimum(np.geomspace(0.01, 10, count, dtype=np.float32), 1)[:, None]
+    return belief, last, noise
 
 
 @jit(static_argnums=0)

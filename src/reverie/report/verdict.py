@@ -123,7 +123,7 @@ def _beside_linear(case: Case, predictions: Predictions) -> Finding:
     reason = f"In free simulations, its error is {ratio:.2g} times that of the best linear state-space model."
     if ratio > _ABOUT_EQUAL:
         return Finding("No", reason, "Use the checkpoint that reverie.load chooses, or fit with identify=linear.")
-    reason = "It is the linear model, as no network did clearly better." if ratio == 1 else reason
+    reason = "It is that linear model." if ratio == 1 else reason
     return Finding("Yes", f"{reason} {basic.reason}")
 
 

@@ -19,7 +19,7 @@ Matrix = Float[np.ndarray, "rows columns"]
 MOST_ROWS, MOST_EPISODES, MOST_COLUMNS = 10_000, 300, 32
 _MOST_SAMPLED_BYTES = 2**27
 _MOST_OPTIONS = 16
-_SHIFTS = (-1, 0, 1)
+_SHIFTS = (0, 1)
 _ROWS_PER_WEIGHT = 6
 _CLEARLY_LOWER, _ABOUT_EQUAL = 0.6, 1.15
 # In units of an observation's spread. Errors below this are rounding.
@@ -109,23 +109,19 @@ def shifted_actions_warning(sample: Sequence[Series], shift_applied: int) -> str
     }
     if len(before) < _ROWS_PER_WEIGHT * (before.shape[1] + actions[0].shape[1] + 1):
         return None
-    errors = {shift: _error(np.hstack([before, taken]), changes) for shift, taken in actions.items()}
-    ratios = {shift: errors[shift] / errors[0] for shift in (1, -1)}
+    own, later = (_error(np.hstack([before, actions[shift]]), changes) for shift in _SHIFTS)
     # A controller's next action gives its next observation away, which is no sign of a shift.
     if np.all(_error(before, actions[0]) < 0.5 * _error(before[:, :0], actions[0])):
-        del ratios[1]
-    shift = min(ratios, key=lambda each: ratios[each].min())
-    if ratios[shift].min() > _CLEARLY_LOWER or ratios[shift].max() > _ABOUT_EQUAL:
         return None
-    # Where a row's own action still helps, the system only responds slowly.
-    if np.any(errors[shift] > _ABOUT_EQUAL * _error(np.hstack([before, actions[0], actions[shift]]), changes)):
+    if (later / own).min() > _CLEARLY_LOWER or (later / own).max() > _ABOUT_EQUAL:
         return None
-    total = shift + shift_applied
+    # Where a row's own action still helps, the system has feedthrough.
+    if np.any(later > _ABOUT_EQUAL * _error(np.hstack([before, *actions.values()]), changes)):
+        return None
     return (
-        f"The actions in {usable[0].track.path} look shifted by one row: taken from one row "
-        f"{'later' if shift > 0 else 'earlier'}, they cut a linear model's error by {1 - ratios[shift].min():.0%}. "
-        f"{'Unless the system is slow to respond' if shift < 0 else 'If that is how they were logged'}, "
-        f"give shift_actions={total} (--shift-actions {total})."
+        f"The actions in {usable[0].track.path} look shifted by one row: taken from one row later, they cut a linear "
+        f"model's error by {1 - (later / own).min():.0%}. A fit allows for that. To train on them, give "
+        f"shift_actions={shift_applied + 1} (--shift-actions {shift_applied + 1})."
     )
 
 
