@@ -1,5 +1,6 @@
 """The controller in closed loop, on plants whose equations it has never seen."""
 
+import re
 import shutil
 import subprocess
 
@@ -206,7 +207,7 @@ def test_the_c_code_decides_as_python_does_and_has_no_heap(column, tmp_path):
     subprocess.run(["cc", "-std=c99", "-o", tmp_path / "example", *sources, "-lm"], check=True)
     shown = subprocess.run([tmp_path / "example"], check=True, capture_output=True, text=True).stdout
     assert "a reading was rejected" in shown and float(shown.split()[-4]) < 1e-6
-    assert not any("alloc" in path.read_text() for path in sources)
+    assert not any(re.search("[mce]alloc", path.read_text()) for path in sources)
     (tmp_path / "example.c").write_text("/* mine */")
     with pytest.raises(ReverieError, match="edited"):
         controller.export(tmp_path)

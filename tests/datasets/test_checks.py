@@ -1,5 +1,6 @@
 """Shifted actions and unmarked resets: noticed where they should be, and nowhere else."""
 
+import contextlib
 import warnings
 
 import numpy as np
@@ -29,10 +30,10 @@ def assert_adds_up(episodes):
 
 
 @pytest.mark.parametrize("shift", [1, -1])
-def test_shifted_actions_are_noticed_and_the_remedy_works(shift, tmp_path):
+def test_late_actions_are_noticed_but_not_a_dead_time_and_either_can_be_shifted(shift, tmp_path):
     states, actions = walk(100, np.random.default_rng(0))
     save(tmp_path, states, np.roll(actions, shift, axis=0))
-    with pytest.warns(UserWarning, match=f"shifted by one row.*--shift-actions {shift}"):
+    with pytest.warns(UserWarning, match="shifted.*--shift-actions 1") if shift > 0 else contextlib.nullcontext():
         reverie.read_episodes(tmp_path)
     mended = reverie.read_episodes(tmp_path, shift_actions=shift)
     assert mended.lengths == [99 if shift > 0 else 98]

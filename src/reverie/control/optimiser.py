@@ -10,13 +10,15 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from reverie.control.algebra import TOLERANCE, Between, Symbols, columns, quadratic_program, split
+from reverie.control.algebra import TOLERANCE, Symbols, columns, split
 from reverie.control.estimator import Estimate
+from reverie.control.solver import Between, quadratic_program
 from reverie.control.symbolic import step_function
 from reverie.control.tuning import Loop, knots_for, spline_for
 
 # The weights of passing a soft limit, beside tracking weights of up to 1.
-_LIMIT_WEIGHT, _STEADY_LIMIT_WEIGHT = 30.0, 1e5
+_LIMIT_WEIGHT, _STEADY_LIMIT_WEIGHT = 30.0, 1e3
+_STEADY_WEIGHT, _DAMPING = 1e5, 1e-6
 # A network is right only near the states that the logs showed, and a plan would exploit its errors elsewhere.
 _STATE_WEIGHT = 0.03
 _LAST_ROW_WEIGHT, _CHECKED_ROWS, _NONLINEAR_STEPS = 3.0, 10, 3
@@ -60,20 +62,23 @@ class Optimiser:
     ) -> Target:
         """From the last target's `point`. `shift` is what the offset adds to [next state, outputs]."""
         model, order, actions = self._model, self._model.order, self._actions
-        scale, free = np.diag(1 / model.usual_changes), ca.DM.ones(order) * np.inf
+        scale = np.diag(1 / model.usual_changes)
         for _ in range(self._steps):
             state, action = split(point, order)
             result, on_state, on_taps = self._step(state, ca.vertcat(action, disturbances)[model.taps[:, 0].tolist()])
             slopes = ca.horzcat(on_state, on_taps @ (model.taps[:, :1] == np.arange(actions)).astype(float))
             (following, outputs), (moves, shown) = split(result + shift, order), split(slopes, order)
-            drift = scale @ (following - state)
+            # Being steady is one more aim, with a far higher weight.
+            errors = ca.vertcat(outputs - wanted, scale @ (following - state))
+            rows = ca.vertcat(shown, scale @ (moves - np.eye(order, order + actions)))
+            weighted = ca.diag(ca.vertcat(settings.weights, _STEADY_WEIGHT * ca.DM.ones(order))) @ rows
             change, is_found = quadratic_program(
-                shown.T @ ca.diag(settings.weights) @ shown + 1e-7 * ca.DM.eye(order + actions),
-                shown.T @ (settings.weights * (outputs - wanted)),
-                (ca.vertcat(-free, settings.action_low - action), ca.vertcat(free, settings.action_high - action)),
-                Between(scale @ (moves - np.eye(order, order + actions)), -drift, -drift),
-                self._soft_limits(shown, outputs, [0], settings),
-                np.full(len(self._limited), _STEADY_LIMIT_WEIGHT),
+                weighted.T @ rows + _DAMPING * ca.DM.eye(order + actions),
+                weighted.T @ errors,
+                Between(
+                    ca.DM.eye(order + actions)[order:, :], settings.action_low - action, settings.action_high - action
+                ),
+                self._soft_limits(shown, outputs, [0], settings)._replace(weights=_STEADY_LIMIT_WEIGHT),
             )
             change = ca.if_else(is_found, change, 0)
             point += change / ca.fmax(2 * ca.mmax(ca.fabs(change)), 1) if model.width else change
@@ -107,15 +112,12 @@ class Optimiser:
         for step in range(self._steps):
             outputs, slopes = roll_out(plan, estimate.state, estimate.inputs, disturbances, shift)
             weighted, moves = columns(weights, plan.numel()) * slopes, differences @ plan - first
-            # The first move's limit is among the bounds, as a constraint that repeats one would upset the solver.
-            later_low, later_high = (split(each, actions)[1] for each in (-most - moves, most - moves))
             change, is_solved = quadratic_program(
                 weighted.T @ slopes + differences.T @ ca.diag(move_weights) @ differences,
                 weighted.T @ (outputs - reference) + differences.T @ (move_weights * moves),
-                (low - plan, high - plan),
-                Between(ca.sparsify(ca.DM(differences[actions:])), later_low, later_high),
-                self._soft_limits(slopes, outputs, (rows - 1).tolist(), settings),
-                slack_weights,
+                Between(ca.DM.eye(plan.numel()), low - plan, high - plan),
+                Between(ca.sparsify(ca.DM(differences)), -most - moves, most - moves),
+                self._soft_limits(slopes, outputs, (rows - 1).tolist(), settings)._replace(weights=slack_weights),
             )
             # Later steps are shorter, so that they cannot swing between two plans.
             change = ca.if_else(is_solved, change, 0) * (0.7 if step else 1)
@@ -140,10 +142,6 @@ class Optimiser:
         held, furthest = columns(last, knots), settings.max_change @ (self.knots[None] + 1 - 100 * TOLERANCE)
         low = ca.fmin(columns(settings.action_low, knots), held + furthest)
         high = ca.fmax(columns(settings.action_high, knots), held - furthest)
-        low[:, 0], high[:, 0] = (
-            ca.fmax(low[:, 0], last - settings.max_change),
-            ca.fmin(high[:, 0], last + settings.max_change),
-        )
         return ca.vec(low), ca.vec(high)
 
     def _soft_limits(self, slopes: Symbols, outputs: Symbols, rows: list[int], settings: Settings) -> Between:

@@ -14,7 +14,7 @@ from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
 from reverie.export.model_graph import ModelGraph
 from reverie.export.ports import Graph
-from reverie.export.student import distil
+from reverie.export.student import StudentAgent, distil
 from reverie.inference.snapshot import Snapshot
 from reverie.jax_settings import jax_defaults
 from reverie.runs.progress import say

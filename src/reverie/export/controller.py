@@ -8,9 +8,9 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
+import casadi as ca
 import numpy as np
 
-from reverie.control.algebra import c_code
 from reverie.control.controller import Controller
 from reverie.control.trial import trial_of
 from reverie.outputs import Outputs
@@ -27,7 +27,10 @@ class DeployableController(Controller):
         checked_choice("format", format, ("c",))
         values, templates = self._values(), resources.files(__package__) / "c"
         texts = {name: string.Template((templates / name).read_text("utf-8")).substitute(values) for name in _TEMPLATES}
-        texts["controller_solver.c"] = c_code("controller_solver", self.functions)
+        generator = ca.CodeGenerator("controller_solver", {"casadi_int": "int", "with_export": False, "verbose": False})
+        for function in self.functions:
+            generator.add(function)
+        texts["controller_solver.c"] = generator.dump()
         files = {Path(folder).expanduser() / name: text.encode() for name, text in texts.items()}
         Outputs(list(files), lambda _: False).write(files)
         return list(files)

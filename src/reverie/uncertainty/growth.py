@@ -22,7 +22,7 @@ class Growth(NamedTuple):
         errors: Float[np.ndarray, "ahead windows dimensions"], counts: Bool[np.ndarray, "ahead windows"]
     ) -> "Growth":
         ahead, stds = np.arange(1, len(errors) + 1)[:, None], []
-        for horizon in 2 ** np.arange(int(np.log2(counts.any(axis=1).sum())) + 1):
+        for horizon in 2 ** np.arange(int(np.log2(max(counts.any(axis=1).sum() / 1.25, 1))) + 1):
             near = np.fmin(np.abs(errors[counts & (1.5 * ahead > horizon) & (ahead <= 1.5 * horizon)]), 1e30)
             stds.append(np.quantile(near, _LEVEL, axis=0) / ndtri(0.5 + _LEVEL / 2))
         return Growth(np.maximum(stds, 1e-30))
