@@ -11,10 +11,12 @@ nav:
   - Getting started:
       - docs/own-environment.md
       - docs/own-logs.md
+      - docs/control.md
       - docs/deploying.md
       - docs/terms.md
   - Research:
       - docs/method.md
+      - docs/identification.md
       - docs/extending.md
       - docs/results.md
   - Training:

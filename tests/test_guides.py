@@ -22,7 +22,7 @@ from reverie.presets import PRESETS
 from reverie.runtime import compiled
 
 DOCS = Path(__file__).parents[1] / "docs"
-GUIDES = ["deploying.md", "extending.md", "own-environment.md", "own-logs.md"]
+GUIDES = ["control.md", "deploying.md", "extending.md", "own-environment.md", "own-logs.md"]
 BLOCK = re.compile(r"^(<!-- not run -->\s+)?```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # `train` ends within its warm-up, as compiling an update takes longer than all the rest of a guide.
 BUDGETS = {"train": {"steps": 1, "minutes": None}, "fit": {"updates": 2, "minutes": None}}

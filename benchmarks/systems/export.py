@@ -53,7 +53,8 @@ def formats_of(run: Path) -> tuple[str, ...]:
 
 def compare(run: Path, out: Path, format_name: str, episodes: int) -> Result:
     """Reverie's policy drives. The export sees the same observations but recalls its own actions, so errors add."""
-    command(["export", str(run), "--format", format_name, "--out", str(out)])
+    alone = ["--planner", "policy"] if format_name == "onnx" else []
+    command(["export", str(run), "--format", format_name, "--out", str(out), *alone])
     exported = runpy.run_path(str(out / f"policy_{format_name}.py"))["Policy"]()
     about, agent, env = exported.about, reverie.load(run), reverie.make_env(run)
     differences: list[list[float]] = []
