@@ -40,7 +40,7 @@ def main(arguments: Sequence[str]) -> None:
 def listing() -> str:
     lines = ["usage: python -m benchmarks NAME [--help] ..."]
     for subject, names in SUBJECTS.items():
-        lines += ["", summary(f"{subject}.__init__"), *(f"  {name:<13}{summary(MODULES[name])}" for name in names)]
+        lines += ["", summary(f"{subject}.__init__"), *(f"  {name:<16}{summary(MODULES[name])}" for name in names)]
     return "\n".join(lines)
 
 

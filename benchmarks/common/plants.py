@@ -55,14 +55,12 @@ class Plant:
 class Column(Plant):
     """The distillation column of Wood and Berry (1973), with the feed's flow as its load. Times are in rows of 30 s."""
 
-    outputs, actions, bounds, noise, dt, rest = (
-        ("top", "bottom"),
-        ("reflux", "steam"),
-        (-0.3, 0.3),
-        (0.02, 0.02),
-        30.0,
-        (0, 0),
-    )
+    outputs = ("top", "bottom")
+    actions = ("reflux", "steam")
+    bounds = (-0.3, 0.3)
+    noise = (0.02, 0.02)
+    dt = 30.0
+    rest = (0, 0)
     gains = np.array([[12.8, -18.9, 3.8], [6.6, -19.4, 4.9]])
     lags = np.array([[33.4, 42.0, 29.8], [21.8, 28.8, 26.4]])
     delays = np.array([[2, 6, 0], [14, 6, 0]])

@@ -97,7 +97,7 @@ def train(
         from reverie.envs.source import EnvSource, function_named
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
-        from reverie.training.fit_request import as_episodes
+        from reverie.training.offline.fit_request import as_episodes
         from reverie.training.parts import Call
         from reverie.training.run import train_in
         from reverie.training.train_request import Request
@@ -161,8 +161,8 @@ def fit(
     cluster = Cluster.checked(mesh, layout, coordinator, num_processes, process_id)
     with cluster.join(out) as process_group, Interrupts() as interrupts:
         from reverie.runs.folder import RunFolder
-        from reverie.training.fit_request import FitRequest, as_episodes
-        from reverie.training.fitting import fit_in
+        from reverie.training.offline.fit_request import FitRequest, as_episodes
+        from reverie.training.offline.fitting import fit_in
         from reverie.training.parts import Call
 
         reading = {each.name: settings.pop(each.name) for each in fields(Reading) if each.name in settings}

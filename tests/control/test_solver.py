@@ -24,11 +24,9 @@ SOLVE = ca.Function("solve", [_curvature, _gradient, _rows, _most], quadratic_pr
 def test_it_finds_what_an_active_set_solver_does(seed, most, pull):
     rng = np.random.default_rng(seed)
     root = rng.normal(size=(SIZE, SIZE)) * np.geomspace(0.03, 3, SIZE)
-    curvature, gradient, rows = (
-        root @ root.T + 1e-4 * np.eye(SIZE),
-        pull * rng.normal(size=SIZE),
-        rng.normal(size=(SOFT, SIZE)),
-    )
+    curvature = root @ root.T + 1e-4 * np.eye(SIZE)
+    gradient = pull * rng.normal(size=SIZE)
+    rows = rng.normal(size=(SOFT, SIZE))
     solution, is_solved = SOLVE(curvature, gradient, rows, most)
 
     whole = ca.densify(ca.diagcat(curvature, WEIGHT * np.eye(SOFT)))

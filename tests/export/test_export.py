@@ -81,7 +81,9 @@ def untrained(finished_run):
             if isinstance(scalers[each.name], FrameScaler):
                 frames = jnp.array(batch.steps.observation[each.name][:, 0])
                 scalers[each.name] = FrameScaler.empty(each.shape, settings.model).updated(frames, jnp.ones(32, bool))
-        return replace(finished, env_spec=env_spec, agent=agent, state=state)
+        # With no updates, there is no planner worth distilling.
+        checkpoint = replace(finished.checkpoint, updates=0)
+        return replace(finished, env_spec=env_spec, agent=agent, state=state, checkpoint=checkpoint)
 
     return make
 
@@ -158,7 +160,7 @@ def test_an_agent_that_reads_the_reward_gets_its_sum_over_the_repeat(untrained, 
 
 
 def test_the_command_writes_a_model_that_describes_itself(finished_run, tmp_path, capsys):
-    main(["export", str(finished_run), "--out", str(tmp_path / "rig.onnx")])
+    main(["export", str(finished_run), "--out", str(tmp_path / "rig.onnx"), "--planner", "policy"])
     names = ["rig.onnx", "rig.onnx.json", "rig_onnx.py"]
     assert capsys.readouterr().out.splitlines() == [str(tmp_path / name) for name in names]
     model, about = onnx.load(tmp_path / "rig.onnx"), json.loads((tmp_path / "rig.onnx.json").read_text())
@@ -178,7 +180,7 @@ def test_the_command_writes_a_model_that_describes_itself(finished_run, tmp_path
 
 @pytest.mark.parametrize("reading", [np.nan, -np.inf, 1e20])
 def test_a_broken_reading_changes_nothing(finished_run, tmp_path, reading):
-    main(["export", str(finished_run), "--out", str(tmp_path)])
+    main(["export", str(finished_run), "--out", str(tmp_path), "--planner", "policy"])
     run, policy = example.load_onnx(tmp_path / "policy.onnx"), example.Policy(tmp_path / "policy.onnx")
     last = actions_of(policy, np.ones((4, 3)))[-1]
     outputs = run({"observation": np.float32([0, reading, 0]), "carry": policy.carry})
@@ -193,7 +195,8 @@ def test_a_broken_reading_changes_nothing(finished_run, tmp_path, reading):
         ("--format stablehlo --out p.onnx", "End it in .stablehlo"),
         ("--out taken", "taken is a file"),
         ("--out taken/p.onnx", "Cannot write"),
-        ("--planner cem", "use --format stablehlo"),
+        ("--planner policy --minutes 2", "no planner is distilled"),
+        ("--model --seed 1", "chooses no actions"),
         ("--seed 1", "--seed has no effect"),
         ("--format stablehlo --seed -1", "seed"),
         ("--format tflite", "tflite"),
@@ -209,13 +212,13 @@ def test_mistakes_are_one_line(finished_run, tmp_path, monkeypatch, capsys, flag
 
 
 def test_what_onnx_cannot_hold_is_refused_with_the_remedy(untrained, tmp_path):
-    with pytest.raises(reverie.ReverieError, match=r"learns no policy.*--format stablehlo"):
+    with pytest.raises(reverie.ReverieError, match=r"has no policy.*--format stablehlo"):
         exported(untrained(READINGS, TORQUE, "planet"), tmp_path / "p.onnx")
     snapshot = untrained(READINGS, TORQUE)
-    with pytest.raises(reverie.ReverieError, match=r"without rewards.*reward_fn"):
+    with pytest.raises(reverie.ReverieError, match=r"without rewards.*--model"):
         exported(replace(snapshot, env_spec=replace(snapshot.env_spec, has_rewards=False)), tmp_path / "p.onnx")
     dithered = untrained(spaces.Box(0, 255, (64, 64, 3), np.uint8), TORQUE, networks="planet", image_size=64)
-    with pytest.raises(reverie.ReverieError, match=r"random numbers.*--format stablehlo"):
+    with pytest.raises(reverie.ReverieError, match=r"noise to frames.*--format stablehlo"):
         exported(dithered, tmp_path / "p.onnx")
     assert not list(tmp_path.iterdir())
 

@@ -89,6 +89,9 @@ def test_a_fit_with_a_disturbance_is_reported_probed_and_forecast(tmp_path, caps
     assert page.images.keys() == {name for name in CHARTS if "eturn" not in name and "reward" not in name} | {
         "Held-out error against updates",
         "Coverage of forecast intervals",
+        "The simulation beside the truth, its residuals, and the inputs",
+        "Step responses",
+        "A setpoint step and a load",
     }
     assert not any(words in page.text for words in ("clip of", "no clip", "return rising", "reward predicted"))
     titles = "".join(ElementTree.fromstring(page.images["Open-loop predictions of each dimension"]).itertext())

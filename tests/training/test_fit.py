@@ -53,7 +53,7 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="module")
 def agent(log, pytestconfig):
     flags = [text for name, value in (SIZES | COLUMNS).items() for text in (f"--{name.replace('_', '-')}", str(value))]
-    flags += ["--seed", str(pytestconfig.getoption("--seed"))]
+    flags += ["--identify", "never", "--seed", str(pytestconfig.getoption("--seed"))]
     main(["fit", str(log), *flags, "--action-bounds", "0", "100", "--updates", "700", "--out", str(log.parent / "run")])
     return reverie.load(log.parent / "run")
 

@@ -1,4 +1,4 @@
-"""do-mpc with the reactor's true equations. Each line in is two readings and a setpoint, and each line out an action."""
+"""do-mpc with the reactor's true equations. It answers each line of two readings and a setpoint with an action."""
 
 import sys
 import warnings

@@ -81,7 +81,7 @@ def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     _check_out(out, data_sets)
 
     checked_number("samples", parsed.samples, whole=True, least=0, most=MOST_SAMPLES)
-    snapshot, results = Snapshot.load(folder, which), {}
+    snapshot, results = Snapshot.load(folder, which), dict[str, Any]()
     snapshot.check_has_model()
     if "reward" in typed and not snapshot.knows_rewards:
         raise ReverieError("This run has learned without rewards, so it predicts none. Leave --reward out.")

@@ -99,10 +99,8 @@ class Controller:
     def starting_range(self) -> tuple[Vector, Vector]:
         """The usual readings, and how far from those the first may lie."""
         units, others = self._model.units, slice(len(self._signals.actions), None)
-        usual, std = (
-            np.r_[units.output_mean, units.input_mean[others]],
-            np.r_[units.output_std, units.input_std[others]],
-        )
+        usual = np.r_[units.output_mean, units.input_mean[others]]
+        std = np.r_[units.output_std, units.input_std[others]]
         return usual, _FURTHEST_START * std
 
     def __getattr__(self, name: str) -> Any:
@@ -262,10 +260,8 @@ class Controller:
     def _warn(self) -> None:
         """Once, when a fault begins."""
         results, signals = self._calls["decide"].results, self._signals
-        rejected, is_solved = (
-            _flagged([*signals.outputs, *signals.disturbances], results["is_rejected"]),
-            results["is_solved"][0],
-        )
+        rejected = _flagged([*signals.outputs, *signals.disturbances], results["is_rejected"])
+        is_solved = results["is_solved"][0]
         new, has_failed = [name for name in rejected if name not in self._rejected], self._was_solved and not is_solved
         self._rejected, self._was_solved = rejected, bool(is_solved)
         if new:
@@ -283,9 +279,9 @@ class _Call:
         self.results = {name: np.zeros(function.nnz_out(name)) for name in function.name_out()}
         self._buffer, self._run = function.buffer()
         for index, array in enumerate(self.arguments):
-            self._buffer.set_arg(index, memoryview(array))
+            self._buffer.set_arg(index, array.data)
         for index, array in enumerate(self.results.values()):
-            self._buffer.set_res(index, memoryview(array))
+            self._buffer.set_res(index, array.data)
 
     def __call__(self, *arguments: Any) -> list[Vector]:
         for array, values in zip(self.arguments, arguments, strict=True):

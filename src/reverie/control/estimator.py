@@ -82,10 +82,8 @@ class Estimator:
         model, order, width = self._model, self._order, self._width
         size, known = order + width + self._actions, ca.vertcat(action, readings)
         unknown, given = ca.SX.sym("unknown", size), ca.SX.sym("given", known.numel())
-        (state, offset, held), (wanted, shown, disturbances) = (
-            split(unknown, order, width),
-            split(given, self._actions, width),
-        )
+        (state, offset, held) = split(unknown, order, width)
+        (wanted, shown, disturbances) = split(given, self._actions, width)
         result = self._step(state, ca.vertcat(held, disturbances)[model.taps[:, 0].tolist()])[0]
         change = (result[:order] + self._gain @ offset - state) / model.usual_changes
         small = (10 * offset, 1e-3 * held) if is_action_free else (1e-4 * offset, 1e3 * (held - wanted))

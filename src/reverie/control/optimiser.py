@@ -48,11 +48,8 @@ class Optimiser:
         """`limited` holds the places of the outputs that have soft limits."""
         model = self._model = loop.model
         self._actions, self._horizon, self._limited = loop.actions, horizon, list(limited)
-        self._step, self._width, self._steps = (
-            step_function(model),
-            len(model.noise),
-            _NONLINEAR_STEPS if model.width else 1,
-        )
+        self._step, self._width = step_function(model), len(model.noise)
+        self._steps = _NONLINEAR_STEPS if model.width else 1
         self._costed = self._width + (model.order if model.width else 0)
         """The outputs, and with a network the states."""
         self.knots, self.spline = knots_for(horizon), spline_for(horizon)
@@ -108,7 +105,7 @@ class Optimiser:
         rows = np.unique(np.round(np.linspace(1, np.sqrt(self._horizon), _CHECKED_ROWS) ** 2)).astype(int)
         slack_weights = _LIMIT_WEIGHT * np.repeat(np.diff(rows, prepend=0), len(self._limited))
 
-        plan, roll_out, successes = ca.vec(plan), self._roll_out(), []
+        plan, roll_out, successes = ca.vec(plan), self._roll_out(), list[Symbols]()
         for step in range(self._steps):
             outputs, slopes = roll_out(plan, estimate.state, estimate.inputs, disturbances, shift)
             weighted, moves = columns(weights, plan.numel()) * slopes, differences @ plan - first
@@ -145,10 +142,8 @@ class Optimiser:
         return ca.vec(low), ca.vec(high)
 
     def _soft_limits(self, slopes: Symbols, outputs: Symbols, rows: list[int], settings: Settings) -> Between:
-        places, limited = (
-            [row * self._costed + place for row in rows for place in self._limited],
-            self._limited * len(rows),
-        )
+        places = [row * self._costed + place for row in rows for place in self._limited]
+        limited = self._limited * len(rows)
         low, high = (
             ca.vec(each[limited]) - ca.vec(outputs[places]) for each in (settings.output_low, settings.output_high)
         )

@@ -44,10 +44,8 @@ class Signals:
         """The same model, with its signals in the user's order and units."""
         outputs, inputs, units, codec = self.output_places, self.input_places, model.units, self.env_spec.action_codec
         rows, others = np.concatenate([np.arange(model.order), model.order + outputs]), len(self.disturbances)
-        scale, middle = (
-            np.pad(self.half_range, (0, others), constant_values=1),
-            np.pad((codec.low + codec.high) / 2, (0, others)),
-        )
+        scale = np.pad(self.half_range, (0, others), constant_values=1)
+        middle = np.pad((codec.low + codec.high) / 2, (0, others))
         units = units._replace(
             input_mean=units.input_mean[inputs] * scale + middle,
             input_std=units.input_std[inputs] * scale,

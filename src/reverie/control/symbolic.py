@@ -50,10 +50,8 @@ class CasadiModel:
         """Its state is the model's, the delayed inputs, and the latest observation."""
         units, count, width = model.units, len(model.units.input_mean), len(model.noise)
         state = ca.SX.sym("state", model.order + model.longest_delay * count + width)
-        action, disturbance = (
-            ca.SX.sym("action", len(signals.actions)),
-            ca.SX.sym("disturbance", len(signals.disturbances)),
-        )
+        action = ca.SX.sym("action", len(signals.actions))
+        disturbance = ca.SX.sym("disturbance", len(signals.disturbances))
         own, earlier, shown = ca.vertsplit(state, [0, model.order, state.numel() - width, state.numel()])
         inputs = ca.vertcat((ca.vertcat(action, disturbance) - units.input_mean) / units.input_std, earlier)
         result = step_function(model)(own, taps_of(model, ca.reshape(inputs, count, -1)))[0]

@@ -33,10 +33,8 @@ def trial_of(original: Controller, with_fault: bool = False) -> Trial:
     controller, model, tracked = original.copy(), original.model, original.tracked
     units, count, rng = model.units, len(original.signals.actions), np.random.default_rng(0)
     state, inputs, outputs = resting_point(model, count)
-    phase, earlier = (
-        int(np.clip(2 * controller.horizon, _SHORTEST_PHASE, _LONGEST_PHASE)),
-        np.tile(inputs, (model.longest_delay + 1, 1)),
-    )
+    phase = int(np.clip(2 * controller.horizon, _SHORTEST_PHASE, _LONGEST_PHASE))
+    earlier = np.tile(inputs, (model.longest_delay + 1, 1))
     low, high = controller.action_bounds
     held = inputs * units.input_std + units.input_mean
     action, setpoints, rows = held[:count], (outputs * units.output_std + units.output_mean)[tracked], []
@@ -45,10 +43,8 @@ def trial_of(original: Controller, with_fault: bool = False) -> Trial:
         readings = np.concatenate([true + rng.normal(size=len(true)) * model.noise * units.output_std, held[count:]])
         readings[0] -= _ABSURD_IN_STDS * units.output_std[0] * (with_fault and row == phase // 2)
         setpoints = setpoints + np.eye(len(tracked))[0] * _STEP * units.output_std[tracked[0]] * (row == _STEP_AT)
-        applied, action = (
-            action,
-            controller.decide(readings, dict(zip(tracked, setpoints[:, None], strict=True)), action),
-        )
+        applied = action
+        action = controller.decide(readings, dict(zip(tracked, setpoints[:, None], strict=True)), action)
         rows.append((true, readings, setpoints, applied, action))
         load = np.eye(count)[0] * _LOAD * (high - low) * (row >= _STEP_AT + phase)
         earlier = np.vstack(

@@ -47,7 +47,7 @@ class Loop:
 
     def __init__(self, model: StateSpace, actions: int) -> None:
         self.model, self.actions, width = model, actions, len(model.noise)
-        aims = np.concatenate([size * np.eye(width)[:3] for size in (-1.5, -0.75, 0.75, 1.5)]) if model.width else []
+        aims = [size * unit for size in (-1.5, -0.75, 0.75, 1.5) for unit in np.eye(width)[:3] if model.width]
         points = [resting_point(model, actions, aim)[:2] for aim in (np.zeros(width), *aims)]
         jacobians = (model.jacobian(held(model, *point))[: model.order, : model.order] for point in points)
         growths = [float(np.abs(np.linalg.eigvals(each)).max()) for each in jacobians]
@@ -115,10 +115,8 @@ class Loop:
         known = size + order + width + count
         plan = np.kron(spline, np.eye(count)).reshape(horizon, count, -1)
         state, sparse, rows = np.eye(size, known + plan.shape[2]), csr_array(a), []
-        drift, offset = (
-            np.eye(size, state.shape[1], size) * (np.arange(size) < order)[:, None],
-            np.eye(width, state.shape[1], size + order),
-        )
+        drift = np.eye(size, state.shape[1], size) * (np.arange(size) < order)[:, None]
+        offset = np.eye(width, state.shape[1], size + order)
         actions = np.pad(plan, ((0, 0), (0, 0), (known, 0)))
         for action in actions:
             rows.append(np.sqrt(weights)[:, None] * (c @ state + d @ action + offset))
@@ -135,10 +133,8 @@ class Loop:
         width, count = d.shape
         laws = {each: self._law(*each, weights) for each in {each[:2] for each in candidates}}
         filters = {noise: self.steady_filter(noise)[1] for noise in _LOAD_NOISES}
-        law, gain = (
-            np.array([laws[each[:2]] for each in candidates]),
-            np.array([filters[each[2]] for each in candidates]),
-        )
+        law = np.array([laws[each[:2]] for each in candidates])
+        gain = np.array([filters[each[2]] for each in candidates])
         rate = np.array([each.offset_rate for each in candidates])[:, None, None]
 
         # One column for each plant and step, and a last one for noise alone.
@@ -152,10 +148,8 @@ class Loop:
             np.random.default_rng(0).normal(size=(rows, width, 1)) * self._noise[:, None] * np.eye(len(factors))[-1]
         )
         plant, estimate = np.zeros((2, len(candidates), len(a), len(factors)))
-        offset, action = (
-            np.zeros((len(candidates), width, len(factors))),
-            np.zeros((len(candidates), count, len(factors))),
-        )
+        offset = np.zeros((len(candidates), width, len(factors)))
+        action = np.zeros((len(candidates), count, len(factors)))
         errors, travel, sparse = np.zeros(offset[:, 0].shape), np.zeros(action.shape), csr_array(a)
 
         def moved(states: Matrix) -> Matrix:
@@ -163,10 +157,8 @@ class Loop:
 
         with np.errstate(over="ignore", invalid="ignore"):
             for noise in noises:
-                before, action = (
-                    action,
-                    law @ np.concatenate([estimate, gain @ offset, offset - setpoints, action], axis=1),
-                )
+                before = action
+                action = law @ np.concatenate([estimate, gain @ offset, offset - setpoints, action], axis=1)
                 acting = factors * np.where(is_late, before, action) + loads
                 outputs, plant = c @ plant + d @ acting, moved(plant) + b @ acting
                 innovation, estimate = outputs + noise - c @ estimate - d @ action, moved(estimate) + b @ action

@@ -97,7 +97,7 @@ def distil(snapshot: Snapshot, seconds: float) -> tuple[Student | None, Scores] 
         """Rollouts start after a few rows from anywhere in an episode. A third start with it."""
         context, windows = min(snapshot.usual_context, min(map(len, episodes))), []
         for index in rng.integers(len(episodes), size=count):
-            start = rng.integers(len(episodes[index]) + 1 - context) * (rng.uniform() > 1 / 3)
+            start = int(rng.integers(len(episodes[index]) + 1 - context)) * (rng.uniform() > 1 / 3)
             windows.append(pack_steps(snapshot.env_spec.steps_from(episodes[index], start, context)))
         steps = pad_windows(windows, context).steps
         ends = np.where(steps.is_first[0], 0, context - 1)
@@ -167,8 +167,8 @@ def _roll_out(
         (belief, plan, last), keys = carry, jax.random.split(jax.random.fold_in(key, row), 1 + len(ends))
         inputs, taught = _inputs(spec, model, belief, last), last
         if asks_teacher:
-            taught, plan, _, _ = jax.vmap(lambda *each: agent.decide(state, *each[:3], None, each[3]))(
-                belief, plan, last, keys[1:]
+            taught, plan, _, _ = jax.vmap(agent.decide, (None, 0, 0, 0, None, 0))(
+                state, belief, plan, last, None, keys[1:]
             )
         learned = state.actor_critic.action(cell.features(belief)) if agent.settings.has_policy else last
         action = _executed(spec, jnp.stack([taught, student(inputs), learned, 0 * last + rest])[who], last)
@@ -191,11 +191,9 @@ def _fitted(spec: Spec, student: Student, inputs: Array, targets: Array, batches
     optimiser = optax.adamw(optax.cosine_decay_schedule(_RATE, _STEPS), weight_decay=_DECAY)
 
     def loss(network: MLP, rows: Array) -> Array:
-        outputs, wanted, count = (
-            Student(network, student.mean, student.std)(inputs[rows]),
-            targets[rows],
-            spec.controls.continuous,
-        )
+        outputs = Student(network, student.mean, student.std)(inputs[rows])
+        wanted = targets[rows]
+        count = spec.controls.continuous
         # Past a bound that the teacher is at, the student is as good as on it.
         errors = (outputs - wanted)[:, :count]
         errors = jnp.where((jnp.abs(wanted[:, :count]) > 0.99) & (errors * wanted[:, :count] > 0), 0, errors)

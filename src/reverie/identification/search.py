@@ -72,10 +72,8 @@ class Search:
         models = [model for order in orders for model in self._plain.models(order)]
         slowest = max(np.abs(np.linalg.eigvals(each.linear[: each.order, : each.order]) + 1).max() for each in models)
         settled = int(np.clip(16 / max(1 - slowest, 1e-9), 256, _LONGEST_HORIZON))
-        held_out, longest = (
-            list(map(units.standardise, held_out)),
-            min(max(len(each.outputs) for each in logs), settled),
-        )
+        held_out = list(map(units.standardise, held_out))
+        longest = min(max(len(each.outputs) for each in logs), settled)
         reach = max(map(Scorer(held_out, self._logs, longest).reach, (each.forecast for each in models)))
         self._longest = min(longest, max(reach, 32))
         self.scorer = Scorer(held_out, self._logs, self._longest)

@@ -87,11 +87,9 @@ def actions_lead(logs: Sequence[Series], actions: int) -> bool:
     if rows < _ROWS_PER_WEIGHT * (inputs[0][0].size + outputs[0][0].size):
         return False
     table = [each.outputs for each in logs]
-    coming, present, following = (
-        past.rows(inputs)[:, : actions * past.size : past.size],
-        past.rows(table, 1),
-        past.rows(table),
-    )
+    coming = past.rows(inputs)[:, : actions * past.size : past.size]
+    present = past.rows(table, 1)
+    following = past.rows(table)
     earlier_inputs, earlier_outputs = past.rows(inputs, 1), past.rows(outputs, 2)
     residuals = _residuals(np.hstack([coming, present, following]), earlier_inputs, earlier_outputs)
     moves, errors, later_errors = np.hsplit(residuals, [actions, actions + present.shape[1]])

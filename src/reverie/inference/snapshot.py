@@ -165,7 +165,8 @@ class Snapshot:
             raise ReverieError(f"reward_doubt_weight has no effect, as {aim} replaces the reward head. Leave it out.")
         values = dict(preset_named(self.config.preset).without_value)
         if text := self.agent.settings.state_space:
-            values["horizon"] += 2 * from_json(text).longest_delay
+            usual = values.get("horizon", self.agent.settings.planner.horizon)
+            values["horizon"] = usual + 2 * from_json(text).longest_delay
         values |= planning
         return self.with_planner(planner or True).with_settings(values, planning)
 

@@ -156,7 +156,8 @@ def _learning_curve(rows: list[Row]) -> Iterator[str]:
 
 def _held_out_curve(rows: list[Row], updates: int | None) -> Iterator[str]:
     if any("held_out/error_ratio" in row for row in rows):
-        yield "<h2>The neural cell's error on held-out data</h2><p>If the curve turns upwards, the logs are being memorised.</p>"
+        yield "<h2>The neural cell's error on held-out data</h2>"
+        yield "<p>If the curve turns upwards, the logs are being memorised.</p>"
         yield markup.chart(charts.held_out_curve(rows, updates), "Held-out error against updates")
 
 

@@ -54,10 +54,8 @@ class FreeRun:
     def of(snapshot: Snapshot, signals: Signals, episode: Episode) -> "FreeRun":
         episode = episode.part(0, min(len(episode), _LONGEST_SIMULATION))
         context, found, linear = min(max(snapshot.usual_context, 50), len(episode) // 4), snapshot.identification, None
-        run, series = (
-            simulate(snapshot, episode, context),
-            series_of(snapshot.agent.spec, simulated_steps(snapshot, episode, context)),
-        )
+        run = simulate(snapshot, episode, context)
+        series = series_of(snapshot.agent.spec, simulated_steps(snapshot, episode, context))
         if found and found.linear != snapshot.agent.settings.state_space:
             model, is_seen = from_json(found.linear), np.arange(len(series.outputs))[:, None] < context
             inputs, outputs = (each[:, None] for each in model.units.standardise(series))
@@ -112,10 +110,8 @@ class Responses:
         # A slow pole that hardly shows must not stretch the chart.
         is_moving = np.any(np.abs(curves - curves[-1]) > 0.005 * np.abs(curves).max(), axis=(1, 2))
         curves = curves[: max(int(1.3 * np.flatnonzero(is_moving).max(initial=0)), 20)]
-        names, scale = (
-            [*signals.actions, *signals.disturbances],
-            model.units.output_std[:, None] / model.units.input_std,
-        )
+        names = [*signals.actions, *signals.disturbances]
+        scale = model.units.output_std[:, None] / model.units.input_std
         return Responses(
             names,
             signals.outputs,
@@ -142,7 +138,7 @@ class Responses:
             elif tail > 0.1 * np.abs(curve).max():
                 yield [*names, f"{(curve[-1] - curve[-2]) / length:.3g} per {unit[:-1]}: it integrates", dead_time, ""]
             else:
-                rise = np.argmax(curve * np.sign(curve[-1]) >= (1 - np.exp(-1)) * abs(curve[-1])) + 1 - start
+                rise = int(np.argmax(curve * np.sign(curve[-1]) >= (1 - np.exp(-1)) * abs(curve[-1])) + 1 - start)
                 yield [*names, f"{curve[-1]:.3g}", dead_time, f"{max(rise, 0) * length:.3g} {unit}"]
 
 

@@ -61,11 +61,9 @@ def step_responses(responses: Responses) -> bytes:
 
 
 def closed_loop(controller: Controller, trial: Trial) -> bytes:
-    signals, limits, (length, unit) = (
-        controller.signals,
-        controller.limits,
-        time_axis(len(trial.actions), controller.dt),
-    )
+    signals = controller.signals
+    limits = controller.limits
+    (length, unit) = time_axis(len(trial.actions), controller.dt)
     places = list(dict.fromkeys([*controller.tracked, *map(signals.outputs.index, limits)]))[:_MOST_SIGNALS]
     actions, times = signals.actions[:_MOST_SIGNALS], np.arange(len(trial.actions)) * length
     figure, panels = figure_of(len(places) + len(actions), 2)
@@ -93,8 +91,6 @@ def _line(axes: Axes, x: Column, y: Column, **style: str) -> None:
     y = np.where(np.abs(y) < 1e30, y, np.nan)
     if len(x) > _MOST_POINTS:
         starts = np.linspace(0, len(x), _MOST_POINTS // 2, endpoint=False).astype(int)
-        x, y = (
-            np.repeat(x[starts], 2),
-            np.column_stack([np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)]).ravel(),
-        )
+        x = np.repeat(x[starts], 2)
+        y = np.column_stack([np.fmin.reduceat(y, starts), np.fmax.reduceat(y, starts)]).ravel()
     axes.plot(x, y, linewidth=1.0, **style)  # type: ignore[arg-type]

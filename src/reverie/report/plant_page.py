@@ -45,7 +45,7 @@ def loop_section(controller: Controller) -> Iterator[str]:
     yield (
         "<p>The plant here is the model itself, with the noise of the logs. First the setpoint of "
         f"{escape(signals.outputs[controller.tracked[0]])} steps. Then an unmeasured load of 5% of its span is added "
-        f"to {escape(signals.actions[0])}. A real plant will differ from the model, so try the controller under watch.</p>"
+        f"to {escape(signals.actions[0])}. A real plant will differ, so watch the controller at first.</p>"
     )
     errors = trial.outputs[:, controller.tracked] - trial.setpoints
     calm = max((trial.load_at - trial.step_at) // 4, 2)

@@ -44,11 +44,9 @@ class StateSpaceCell(Cell):
         mean, std = np.where(is_action, model.units.input_mean, 0), np.where(is_action, model.units.input_std, 1)
         standardising = tuple(jax.device_put(np.float32(each)) for each in (np.diag(1 / std), -mean / std))
         self.entry = eqx.tree_at(lambda layer: (layer.weight, layer.bias), Linear(rng, count, count), standardising)
-        self.linear, self.output, self.log_noise = (
-            filled(model.linear.shape),
-            filled(model.output.shape),
-            filled((width,)),
-        )
+        self.linear = filled(model.linear.shape)
+        self.output = filled(model.output.shape)
+        self.log_noise = filled((width,))
         self.latent_size, self.memory_size = width, model.order + (model.longest_delay + 1) * count + width + 1
 
     @property

@@ -22,7 +22,7 @@ from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
 from reverie.setup.opening import check_resumes, refuse_differences
 from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
-from reverie.training.identifying import why_unidentifiable, with_action_timing
+from reverie.training.offline.identifying import why_unidentifiable, with_action_timing
 from reverie.training.pretrained import Pretrained, pretrained_of
 
 

@@ -14,10 +14,10 @@ from reverie.replay.loaders import loader_for
 from reverie.runs.checkpoints import CheckpointFolder, Identification
 from reverie.runs.progress import Progress, clock
 from reverie.training.finishing import finishing_seconds
-from reverie.training.identifying import Identifier, agent_for, is_enough, series_from, untrained_checkpoint
 from reverie.training.learner import Learner
+from reverie.training.offline.identifying import Identifier, agent_for, is_enough, series_from, untrained_checkpoint
+from reverie.training.offline.provenance import Provenance
 from reverie.training.parts import RunParts
-from reverie.training.provenance import Provenance
 
 # Its effort: as a share of the minutes, for each update that is asked for, and at most.
 _SHARE, _SHARE_WITH_REWARDS, _SECONDS_PER_UPDATE, _SECONDS_WITHOUT_LIMIT = 0.65, 0.3, 0.03, 90.0

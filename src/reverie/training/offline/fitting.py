@@ -21,11 +21,11 @@ from reverie.settings.shares import on_mesh
 from reverie.setup.opening import open_run
 from reverie.setup.probing import env_spec_of
 from reverie.training.finishing import finish, finishing_seconds
-from reverie.training.fit_request import FitRequest
-from reverie.training.identifying import summary_of
+from reverie.training.offline.fit_request import FitRequest
+from reverie.training.offline.identifying import summary_of
+from reverie.training.offline.provenance import Provenance, Segments
+from reverie.training.offline.state_space_fit import StateSpaceFit
 from reverie.training.parts import Call, Checkpointer, RunParts
-from reverie.training.provenance import Provenance, Segments
-from reverie.training.state_space_fit import StateSpaceFit
 
 _UPDATES_PER_CHECK, _UPDATES_PER_BLOCK = 50, 10
 # With no limit, a fit ends when it has gone this long, and half of its length, without a new best.

@@ -1,0 +1,1 @@
+"""Learning from logs alone: the loop of `fit`, and its choice of a model."""
