@@ -21,13 +21,13 @@ inputs, outputs = (each[:12_000] for each in logs[0])
 rng, best, longest = np.random.default_rng(seed), (np.inf, None), 0.0
 
 
-def state(x: jnp.ndarray, u: jnp.ndarray, weights: list[jnp.ndarray]) -> jnp.ndarray:
-    a, b, _, _, on_state, on_input, bias, output = weights
+def state(x: jnp.ndarray, u: jnp.ndarray, params: list[jnp.ndarray]) -> jnp.ndarray:
+    a, b, _, _, on_state, on_input, bias, output = params
     return a @ x + b @ u + output @ jnp.tanh(on_state @ x + on_input @ u + bias)
 
 
-def shown(x: jnp.ndarray, u: jnp.ndarray, weights: list[jnp.ndarray]) -> jnp.ndarray:
-    return weights[2] @ x + weights[3] @ u
+def shown(x: jnp.ndarray, u: jnp.ndarray, params: list[jnp.ndarray]) -> jnp.ndarray:
+    return params[2] @ x + params[3] @ u
 
 
 with contextlib.redirect_stdout(sys.stderr):
