@@ -115,8 +115,8 @@ def _grown(snapshot: Snapshot, name: str, std: Any, context: int, actions: Float
     # What a short context leaves unknown of the state.
     std = np.sqrt(std**2 + np.maximum(measured**2 - usual.at(ahead)[:, None] ** 2, 0)) + 1e-30
     share = np.clip(np.log2(ahead / checked), 0, 1)[:, None, None]
-    # No error was measured for inputs beyond the logged ones, where it grows faster than they do.
-    grown = std ** (1 - share) * (measured * excursion(actions, arrays[ACTION_RANGE])[..., None] ** 2) ** share
+    # No error was measured for inputs beyond the logged ones, so it is taken to grow as they do.
+    grown = std ** (1 - share) * (measured * excursion(actions, arrays[ACTION_RANGE])[..., None]) ** share
     return np.float32(np.minimum(np.maximum(grown, std) if snapshot.agent.settings.model.members > 1 else grown, 1e30))
 
 
