@@ -87,7 +87,49 @@ def test_a_real_jump_is_believed_at_its_second_row(column):
     controller.act(REST | {"top": 100.02})
     assert not controller.status.rejected
     controller.act(REST | {"top": 100.01})
-    assert not controller.status.outside_range
+    assert not (controller.status.outside_range or controller.status.rejected)
+
+
+@pytest.fixture(scope="module")
+def level(tmp_path_factory, no_reports):
+    return identified(Level, tmp_path_factory.mktemp("level"))
+
+
+def faulty_loop(agent, fault, loads=0.0):
+    """`fault` turns a row and its true reading into the one that arrives. Returns the levels and the rejections."""
+    controller, rows, rejected = agent.controller("level"), iter(range(400)), []
+
+    def act(reading, setpoint):
+        action = controller.act({"level": fault(next(rows), reading[0])}, setpoint)
+        rejected.append(bool(controller.status.rejected))
+        return action
+
+    with pytest.warns(UserWarning, match="reading of level"):
+        return close_loop(Level(5), act, [2.0] * 400, loads).outputs[:, 0], np.array(rejected)
+
+
+def test_a_sensor_that_fails_to_a_noisy_zero_is_never_believed(level):
+    levels, rejected = faulty_loop(level, lambda row, reading: reading - 2 * (100 <= row < 160))
+    assert np.flatnonzero(rejected).tolist() == list(range(100, 160)) and np.abs(levels - 2).max() < 0.15
+
+
+def test_a_frozen_sensor_is_noticed(level):
+    _, rejected = faulty_loop(level, lambda row, reading: 1.97 if 100 <= row < 250 else reading)
+    assert rejected[200:250].all() and not rejected[:100].any() and not rejected[300:].any()
+
+
+def test_a_sensor_is_believed_again_where_the_plant_has_drifted_far_without_it(level):
+    loads = np.repeat([0, 30, 0], [20, 180, 200])
+    levels, rejected = faulty_loop(level, lambda row, reading: None if 20 <= row < 180 else reading, loads)
+    assert levels.max() > 3.7 and not rejected[220:].any() and levels[-1] == pytest.approx(2, abs=0.05)
+
+
+@pytest.mark.parametrize("fault", [-9999, 32767, np.nan, None])
+def test_an_absurd_applied_action_is_rejected_from_the_first_row_on(column, fault):
+    controller = column.controller(BOTH)
+    with pytest.warns(UserWarning, match="reading of steam"):
+        actions = [controller.act(REST, applied=[0, fault]) for _ in range(3)]
+    assert np.abs(actions).max() < 0.02 and controller.status.rejected == ["steam"]
 
 
 def test_it_says_when_the_plant_is_outside_the_logs(column):
@@ -242,7 +284,8 @@ def test_casadi_onnx_and_the_linearisation_forecast_as_the_model_does(column, tm
     carry, rows = np.zeros(session.get_inputs()[-1].shape, np.float32), []
     for row, action in enumerate(actions):
         given = {
-            f"observation.{name}": np.array(value if row <= 60 else np.nan, np.float32) for name, value in REST.items()
+            f"observation.{name}": np.array(value if row <= 60 and row != 9 else np.nan, np.float32)
+            for name, value in REST.items()
         }
         *shown, carry = session.run(
             None, given | {"action": np.float32(action), "is_measured": np.array(row <= 60), "carry": carry}

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from reverie.control.mpc import Problem
 from reverie.control.optimiser import Settings
 from reverie.control.options import Options, rows_of
+from reverie.control.sensors import ABSURD
 from reverie.control.signals import Signals, Vector
 from reverie.control.tuning import Loop, Tuning
 from reverie.errors import ReverieError
@@ -21,8 +22,6 @@ from reverie.names import some
 Named = dict[str, Float[np.ndarray, " horizon"]]
 
 _OPTIONS = tuple(each.name for each in fields(Options))
-# In standard deviations of the logs.
-_FURTHEST_START = 25.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +31,7 @@ class Status:
     solved: bool
     """False where the solver failed, and the action was held."""
     rejected: list[str]
-    """Readings that were missing or absurd. The model's forecast stood in for them."""
+    """Readings that were missing, absurd or frozen, for which forecasts stood in; and absurd applied actions."""
     outside_range: list[str]
     """Observations, actions and disturbances that lie outside the range of the logs, where the model is a guess."""
     unreachable: list[str]
@@ -101,7 +100,7 @@ class Controller:
         units, others = self._model.units, slice(len(self._signals.actions), None)
         usual = np.r_[units.output_mean, units.input_mean[others]]
         std = np.r_[units.output_std, units.input_std[others]]
-        return usual, _FURTHEST_START * std
+        return usual, ABSURD * std
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OPTIONS:
@@ -139,7 +138,7 @@ class Controller:
             future_disturbances: By name, their values in the coming rows. Otherwise they stay as they are.
         """
         signals, codec = self._signals, self._signals.env_spec.action_codec
-        applied = None if applied is None else signals.action_values("applied", applied)
+        applied = None if applied is None else signals.applied(applied)
         given = (
             signals.readings(observation),
             self._given_setpoints(setpoint),
@@ -182,7 +181,7 @@ class Controller:
 
         return Status(
             bool(results["is_solved"][0]),
-            _flagged([*signals.outputs, *signals.disturbances], results["is_rejected"]),
+            self._rejected_names(),
             _flagged([*signals.outputs, *signals.actions, *signals.disturbances], results["is_outside"]),
             _flagged(signals.outputs, results["is_unreachable"]),
             dict(zip(signals.outputs, results["target"].tolist(), strict=True)),
@@ -213,7 +212,7 @@ class Controller:
             )
         limited = np.flatnonzero(np.isfinite(limits).any(axis=0)).tolist()
         if (shape := (self._tuning._replace(move_weight=0), limited)) != self._shape:
-            problem = Problem(self._loop, self._tuning, limited, codec.rest)
+            problem = Problem(self._loop, self._tuning, limited, codec)
             self._calls = {"start": _Call(problem.start), "decide": _Call(problem.decide)}
             if self._memory is not None:
                 self._memory = problem.with_new_plan(self._memory)
@@ -257,15 +256,17 @@ class Controller:
                 "Keep the plant as it is, and call again with the next."
             )
 
+    def _rejected_names(self) -> list[str]:
+        signals, flags = self._signals, self._calls["decide"].results["is_rejected"]
+        return _flagged([*signals.outputs, *signals.disturbances, *signals.actions], flags)
+
     def _warn(self) -> None:
         """Once, when a fault begins."""
-        results, signals = self._calls["decide"].results, self._signals
-        rejected = _flagged([*signals.outputs, *signals.disturbances], results["is_rejected"])
-        is_solved = results["is_solved"][0]
+        rejected, is_solved = self._rejected_names(), self._calls["decide"].results["is_solved"][0]
         new, has_failed = [name for name in rejected if name not in self._rejected], self._was_solved and not is_solved
         self._rejected, self._was_solved = rejected, bool(is_solved)
         if new:
-            warnings.warn(f"The reading of {some(new)} is missing or absurd, so its forecast stands in.", stacklevel=3)
+            warnings.warn(f"The reading of {some(new)} is missing, absurd or frozen, so it is ignored.", stacklevel=3)
         if has_failed:
             warnings.warn("The controller found no plan, so it holds its action.", stacklevel=3)
 

@@ -10,11 +10,12 @@ import casadi as ca
 import numpy as np
 
 from reverie.control.algebra import Symbols, columns, split
+from reverie.control.sensors import Watch
 from reverie.control.symbolic import step_function, taps_of
 from reverie.control.tuning import Loop, Tuning
 
-# In standard deviations of the logs. A reading so far from its forecast is believed once the next agrees, or never.
-_JUMP, _ABSURD = 1.0, 10.0
+# In standard deviations of the logs. A reading so far from its forecast is suspect. A disturbance may well step.
+_JUMP, _DISTURBANCE_JUMP = 1.0, 10.0
 _JUMP_IN_NOISES, _STARTING_STEPS = 10.0, 12
 
 
@@ -25,9 +26,6 @@ class Estimate(NamedTuple):
     inputs: Symbols
     """A column for each earlier row, newest first."""
     disturbances: Symbols
-    readings: Symbols
-    """The last that were not absurd."""
-    has_jumped: Symbols
 
 
 class Estimator:
@@ -36,20 +34,23 @@ class Estimator:
         self._rate, self._noise = tuning.offset_rate, loop.noise_covariance(tuning.load_noise)
         self._covariance, self._gain = loop.steady_filter(tuning.load_noise)
         self._order, self._width = self._gain.shape
+        self._logged = np.hstack([loop.model.units.output_range, loop.model.units.input_range[:, loop.actions :]])
 
     def start(self, readings: Symbols, action: Symbols) -> Estimate:
         """The plant is taken to be steady, so whatever the model does not explain is an offset."""
         state, offset, _ = self._steady(readings, action, is_action_free=False)
         disturbances = split(readings, self._width)[1]
         inputs = columns(ca.vertcat(action, disturbances), self._model.longest_delay + 1)
-        return Estimate(state, ca.DM(self._covariance), offset, inputs, disturbances, readings, 0 * readings)
+        return Estimate(state, ca.DM(self._covariance), offset, inputs, disturbances)
 
     def holding_action(self, readings: Symbols) -> Symbols:
         """The action that would keep the plant where it is."""
         return self._steady(readings, ca.DM.zeros(self._actions), is_action_free=True)[2]
 
-    def update(self, before: Estimate, readings: Symbols, action: Symbols) -> tuple[Estimate, Symbols, Symbols]:
-        """The estimate after this action and these readings, which of those were rejected, and the Kalman gain."""
+    def update(
+        self, before: Estimate, watch: Watch, readings: Symbols, action: Symbols
+    ) -> tuple[Estimate, Watch, Symbols, Symbols]:
+        """The estimate and the watch after this row, which readings were rejected, and the Kalman gain."""
         order, width = self._order, self._width
         inputs = ca.horzcat(ca.vertcat(action, before.disturbances), before.inputs)[:, :-1]
         result, on_state, _ = self._step(before.state, taps_of(self._model, inputs))
@@ -58,11 +59,9 @@ class Estimator:
         covariance = joint[:order, :order] - gain @ joint[order:, :order]
 
         expected = ca.vertcat(result[order:] + before.offset, before.disturbances)
-        distance, noise = ca.fabs(readings - expected), ca.sqrt(ca.diag(joint[order:, order:]))
-        # A measured disturbance may well jump. A reading that sticks at the value that it jumped to is never believed.
-        jump = ca.vertcat(ca.fmax(_JUMP, _JUMP_IN_NOISES * noise), _ABSURD * ca.DM.ones(readings.numel() - width))
-        is_possible, is_confirmed = distance < _ABSURD, ca.logic_and(before.has_jumped, readings != before.readings)
-        is_believed = ca.logic_and(is_possible, ca.logic_or(distance < jump, is_confirmed))
+        noise, others = ca.sqrt(ca.diag(joint[order:, order:])), ca.DM.ones(readings.numel() - width)
+        jump = ca.vertcat(ca.fmax(_JUMP, _JUMP_IN_NOISES * noise), _DISTURBANCE_JUMP * others)
+        watch, is_believed = watch.judge(readings, expected, jump, self._logged)
         outputs, disturbances = split(ca.if_else(is_believed, readings, expected), width)
 
         innovation = outputs - result[order:]
@@ -72,10 +71,8 @@ class Estimator:
             offset=before.offset + self._rate * (innovation - before.offset),
             inputs=inputs,
             disturbances=disturbances,
-            readings=ca.if_else(is_possible, readings, before.readings),
-            has_jumped=ca.logic_and(is_possible, distance >= jump),
         )
-        return after, ca.logic_not(is_believed), gain
+        return after, watch, ca.logic_not(is_believed), gain
 
     def _steady(self, readings: Symbols, action: Symbols, is_action_free: bool) -> list[Symbols]:
         """The state, offset and action at which these readings last, by damped Gauss-Newton steps."""

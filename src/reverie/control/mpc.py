@@ -6,11 +6,13 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from reverie.control.algebra import TOLERANCE, Symbols, columns, flat, is_finite, split, unflattened
+from reverie.control.algebra import TOLERANCE, Symbols, columns, flat, split, unflattened
 from reverie.control.estimator import Estimate, Estimator
 from reverie.control.optimiser import Optimiser, Settings
+from reverie.control.sensors import Watch
 from reverie.control.signals import Vector
 from reverie.control.tuning import Loop, Tuning
+from reverie.envs.spaces.actions import ActionCodec
 
 # In standard deviations of the logs.
 _NEAR_REST, _UNREACHED, _FURTHEST_PREVIEW = 0.2, 0.01, 100.0
@@ -38,10 +40,10 @@ class Scale(NamedTuple):
 class Problem:
     """`start` makes a first memory, and `decide` a decision. Their arguments are flat vectors in the data's units.
 
-    The memory holds the last action, the estimate, the target's point, and the plan.
+    The memory holds the last action, the estimate, the watch on the sensors, the target's point, and the plan.
     """
 
-    def __init__(self, loop: Loop, tuning: Tuning, limited: Sequence[int], rest: Vector) -> None:
+    def __init__(self, loop: Loop, tuning: Tuning, limited: Sequence[int], codec: ActionCodec) -> None:
         units, count, self._horizon = loop.model.units, loop.actions, tuning.horizon
         self._estimator, self._optimiser = Estimator(loop, tuning), Optimiser(loop, tuning.horizon, limited)
         self._outputs = Scale(units.output_mean, units.output_std)
@@ -49,7 +51,8 @@ class Problem:
         self._disturbances = Scale(units.input_mean[count:], units.input_std[count:])
         self._readings = Scale(*map(np.concatenate, zip(self._outputs, self._disturbances, strict=True)))
         self._ranges = np.hstack([units.output_range, units.input_range])
-        self.start = self._start(ca.DM(rest))
+        self._possible_actions = codec.possible
+        self.start = self._start(ca.DM(codec.rest))
         self.decide = self._decide()
 
     def with_new_plan(self, memory: Vector) -> Vector:
@@ -63,9 +66,11 @@ class Problem:
         # Where nobody says what is applied, it is what would hold the plant there; or rest, if that is about the same.
         guess = self._estimator.holding_action(seen := self._readings.standard(readings))
         is_resting = ca.mmax(ca.fabs(guess - self._actions.standard(rest))) < _NEAR_REST
-        action = ca.if_else(is_finite(applied), applied, ca.if_else(is_resting, rest, self._actions.usual(guess)))
+        guess = ca.if_else(is_resting, rest, self._actions.usual(guess))
+        action = ca.if_else(self._is_possible(applied), applied, guess)
         estimate = self._estimator.start(seen, held := self._actions.standard(action))
-        memory = [action, *estimate, ca.vertcat(estimate.state, held), columns(held, len(self._optimiser.knots))]
+        plan = columns(held, len(self._optimiser.knots))
+        memory = [action, *estimate, *Watch.of(seen), ca.vertcat(estimate.state, held), plan]
         self._shapes = [each.shape for each in memory]
         return ca.Function("controller_start", [readings, applied], [flat(memory)])
 
@@ -83,11 +88,18 @@ class Problem:
         arguments = [ca.MX.sym(name, size) for name, size in sizes.items()]
         memory, readings, applied, setpoints, future, numbers = arguments
         returned, *before, point, plan = unflattened(memory, self._shapes)
-        given, last = Settings(*unflattened(numbers, shapes)), ca.if_else(is_finite(applied), applied, returned)
+        estimate, watch = Estimate(*before[: -len(Watch._fields)]), Watch(*before[-len(Watch._fields) :])
+        given = Settings(*unflattened(numbers, shapes))
+        is_known = ca.logic_or(
+            self._is_possible(applied), (given.action_low <= applied) * (applied <= given.action_high)
+        )
+        # NaN stands for an action that was not given, and fails every comparison.
+        last, is_given = ca.if_else(is_known, applied, returned), ca.logic_or(applied < 1, applied > 0)
         settings, held = self._standard(given), self._actions.standard(last)
 
         # 1. The estimate takes in the readings. Forecasts stand in for those that are missing or absurd.
-        estimate, is_rejected, gain = self._estimator.update(Estimate(*before), self._readings.standard(readings), held)
+        readings = self._readings.standard(readings)
+        estimate, watch, is_rejected, gain = self._estimator.update(estimate, watch, readings, held)
         shift = ca.vertcat(gain @ estimate.offset, estimate.offset)
         coming = self._disturbances.standard(ca.reshape(future, len(self._disturbances.mean), horizon))
         coming = ca.if_else(ca.fabs(coming) < _FURTHEST_PREVIEW, coming, columns(estimate.disturbances, horizon))
@@ -107,13 +119,13 @@ class Problem:
         next_plan = plan @ optimiser.spline[np.minimum(optimiser.knots + 1, horizon - 1)].T
         next_point = ca.if_else(target.is_found, target.point, ca.vertcat(estimate.state, chosen))
 
-        shown = ca.if_else(split(is_rejected, width)[0], forecast[:, 0], split(estimate.readings, width)[0])
+        shown = ca.if_else(split(is_rejected, width)[0], forecast[:, 0], split(watch.last, width)[0])
         (low, high), present = self._ranges, ca.vertcat(shown, chosen, estimate.disturbances)
         results = {
-            "next_memory": flat([action, *estimate, next_point, next_plan]),
+            "next_memory": flat([action, *estimate, *watch, next_point, next_plan]),
             "action": action,
             "is_solved": is_solved,
-            "is_rejected": is_rejected,
+            "is_rejected": ca.vertcat(is_rejected, is_given * (1 - is_known)),
             "is_outside": ca.fabs(present - (low + high) / 2) > (0.5 + _RANGE_MARGIN) * (high - low) + TOLERANCE,
             "is_unreachable": ca.logic_and(settings.weights > 0, ca.fabs(target.outputs - wanted[:, -1]) > _UNREACHED),
             "target": self._outputs.usual(target.outputs),
@@ -122,6 +134,10 @@ class Problem:
         }
         outputs = [flat([each]) for each in results.values()]
         return ca.Function("controller_decide", arguments, outputs, list(sizes), list(results))
+
+    def _is_possible(self, applied: Symbols) -> Symbols:
+        low, high = self._possible_actions
+        return ca.logic_and(applied >= low, applied <= high)
 
     def _standard(self, given: Settings) -> Settings:
         return Settings(

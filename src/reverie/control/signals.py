@@ -77,21 +77,21 @@ class Signals:
             named = split_among(codecs, values)
         return np.concatenate([_numbers(each, named[each.name]) for each in (*self._outputs, *self._disturbances)])
 
-    def action_values(self, name: str, action: Any) -> Vector:
-        try:
-            return self.env_spec.action_codec.action_of(action).ravel()
-        except ReverieError:
-            raise ReverieError(
-                f"{name} is {action!r}. Give a finite number for each of {some(self.actions, 12)}."
-            ) from None
+    def applied(self, action: Any) -> Vector:
+        """A missing value is infinite, so that the controller rejects it."""
+        if (values := self.env_spec.action_codec.values_of(action)) is None:
+            raise ReverieError(f"applied is {action!r}. Give a number for each of {some(self.actions, 12)}.")
+        return np.where(np.isnan(values), np.inf, values)
 
     def operating_point(self, observation: Any, action: Any) -> tuple[Vector, Vector]:
         """The outputs, and the actions followed by the disturbances."""
         if not np.isfinite(readings := self.readings(observation)).all():
             missing = np.array([*self.outputs, *self.disturbances])[~np.isfinite(readings)]
             raise ReverieError(f"The observation has no finite value of {some(missing)}. Give every one.")
+        if (values := self.env_spec.action_codec.values_of(action)) is None or not np.isfinite(values).all():
+            raise ReverieError(f"action is {action!r}. Give a finite number for each of {some(self.actions, 12)}.")
         outputs, disturbances = np.split(readings, [len(self.outputs)])
-        return outputs, np.concatenate([self.action_values("action", action), disturbances])
+        return outputs, np.concatenate([values, disturbances])
 
     def held_steps(self, outputs: Vector, inputs: Vector, rows: int) -> Step:
         """One window in which nothing changes."""

@@ -70,7 +70,8 @@ class DeployableController(Controller):
 
 def _constants(prefix: str, names: Sequence[str]) -> str:
     """Of a user's names, only ASCII letters and digits reach the code. Where that is not enough, the places do too."""
-    words = ["_".join(re.findall("[A-Z0-9]+", unicodedata.normalize("NFKD", name).upper()))[:40] for name in names]
+    plain = (unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().upper() for name in names)
+    words = ["_".join(re.findall("[A-Z0-9]+", name))[:40] for name in plain]
     if len({"", *words}) <= len(words):
         words = [f"{place}_{word}".rstrip("_") for place, word in enumerate(words)]
     return ", ".join(f"{prefix}_{word}" for word in words)

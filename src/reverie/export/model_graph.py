@@ -55,8 +55,12 @@ class ModelGraph(Graph):
         }
         embedding = model.embed(model.scale(env_spec.pack(given, jnp.concatenate), jax.random.key(0)))
         if measured := sum(each.shape[0] for each in env_spec.spec.inputs if each.name in env_spec.spec.disturbances):
-            prior = prior._replace(memory=jnp.concatenate([prior.memory[:, :-measured], embedding[:, -measured:]], -1))
-        belief = select_rows(inputs["is_measured"][None], cell.correct(prior, embedding, still), prior)
+            latest = jnp.where(
+                jnp.isfinite(embedding[:, -measured:]), embedding[:, -measured:], prior.memory[:, -measured:]
+            )
+            prior = prior._replace(memory=jnp.concatenate([prior.memory[:, :-measured], latest], -1))
+        is_measured = inputs["is_measured"] & jnp.all(jnp.isfinite(embedding))
+        belief = select_rows(is_measured[None], cell.correct(prior, embedding, still), prior)
 
         values = [inputs["action"].reshape(-1)[place : place + 1] for place in range(len(codec.low))]
         continuous, discrete = (

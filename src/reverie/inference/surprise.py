@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from reverie.core import Episode, Step
 from reverie.datasets.conforming.episodes import conform_episode
+from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows
 from reverie.runtime import compiled
@@ -121,7 +122,12 @@ def one_step_errors(snapshot: Snapshot, steps: Step) -> OneStepErrors:
                 for name, values in mean.observations.items()
             }
         )
-    return jax.tree.map(lambda *each: np.concatenate(each), *pieces)
+    misses: OneStepErrors = jax.tree.map(lambda *each: np.concatenate(each), *pieces)
+    if text := snapshot.agent.settings.state_space:
+        # Until the filter has found the state and filled its dead times, an error is no surprise.
+        for errors, _ in misses.values():
+            errors[: min(from_json(text).starting_rows, len(errors) // 4)] = 0
+    return misses
 
 
 def in_deviations(snapshot: Snapshot, misses: OneStepErrors) -> Errors:

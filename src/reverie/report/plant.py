@@ -125,7 +125,7 @@ class Responses:
         length, unit = time_axis(len(self.curves), self.seconds_per_row)
         for column, row in list(np.ndindex(self.sizes.T.shape))[:_MOST_PAIRS]:
             curve, names = self.curves[:, row, column], [self.inputs[column], self.outputs[row]]
-            if self.sizes[row, column] < 0.01 * self.sizes[row].max():
+            if self.sizes[row, column] <= max(0.01 * self.sizes[row].max(), 1e-6):
                 yield [*names, "about 0", "", ""]
                 continue
             slopes = np.abs(np.diff(curve, prepend=0))

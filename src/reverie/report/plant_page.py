@@ -62,7 +62,7 @@ def loop_section(controller: Controller) -> Iterator[str]:
     settings = {
         name: f"from {low:g} to {high:g}, by at most {change:.3g} in a row" for name, low, high, change in limits
     }
-    settings |= {f"limits of {name}": f"{low:g} to {high:g}" for name, (low, high) in controller.limits.items()}
+    settings |= {f"limits of {name}": _limits(*pair) for name, pair in controller.limits.items()}
     settings["weights"] = ", ".join(f"{name} {weight:g}" for name, weight in controller.track.items())
     yield markup.table(
         settings | {"move weight": f"{controller.move_weight:.3g}", "horizon": f"{controller.horizon} rows"}
@@ -74,6 +74,12 @@ def controller_page(controller: Controller) -> str:
     with report_style():
         model = f"<p>It plans with {controller.model.describe()}.</p>"
         return markup.document(title, [f"<h1>{escape(title)}</h1>", model, *loop_section(controller)])
+
+
+def _limits(low: float, high: float) -> str:
+    return " and ".join(
+        f"at {side} {limit:g}" for side, limit in (("least", low), ("most", high)) if np.isfinite(limit)
+    )
 
 
 def _per_cent(fit: float) -> str:

@@ -16,13 +16,13 @@ from gymnasium import spaces
 from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Controls
-from reverie.envs.spaces.action_parts import LARGEST_BOUND, Action, Part, parts_of
+from reverie.envs.spaces.action_parts import Action, Part, parts_of
 from reverie.envs.spaces.nesting import join_keys, nest
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 
 MOST_OPTIONS = 4096
-_LARGEST_APPLIED = 10 * LARGEST_BOUND
+_POSSIBLE_REACH = 3.0
 
 Values = Float[np.ndarray, " values"]
 
@@ -153,8 +153,14 @@ class ActionCodec:
         """One decision's move from the previous action towards the wanted one, within the rate limit."""
         return self._limit_rate(wanted.reshape(1, -1).astype(float), [previous])[0]
 
-    def action_of(self, member: Any) -> Action:
-        """A member of the action space as episodes hold it. A flat vector stands for a Dict or a Tuple too."""
+    @property
+    def possible(self) -> Float[np.ndarray, "2 size"]:
+        """The lows and highs of what an operator might apply. A value beyond them is a fault code."""
+        reach = _POSSIBLE_REACH * np.maximum(self.high - self.low, np.abs(self.high + self.low) / 2)
+        return np.array([self.low - reach, self.high + reach], float)
+
+    def values_of(self, member: Any) -> Float[np.ndarray, " size"] | None:
+        """None if it has another shape. A flat vector stands for a Dict or a Tuple too."""
         flat: Any = member
         try:
             if isinstance(member, Mapping) and (places := places_of(self.logged_names, list(member))):
@@ -162,11 +168,16 @@ class ActionCodec:
             elif isinstance(member, Mapping | tuple) and (self.receiver or self).parts[0].path:
                 paths = [part.path for part in (self.receiver or self).parts]
                 flat = np.concatenate([np.ravel(reduce(operator.getitem, path, flat)) for path in paths])
-            values = np.array(flat, float).reshape(self.low.shape)
+            return np.array(flat, float).reshape(self.low.shape)
         except (LookupError, TypeError, ValueError):
-            values = np.full(self.low.shape, np.nan)
-        is_bounded = np.all(np.abs(values) <= _LARGEST_APPLIED)
-        if not is_bounded or np.any(self.is_discrete & (self._nearest(values) != values)):
+            return None
+
+    def action_of(self, member: Any) -> Action:
+        """A member of the action space as episodes hold it."""
+        values, (low, high) = self.values_of(member), self.possible
+        values = np.full(self.low.shape, np.nan) if values is None else values
+        is_possible = np.all((low <= values) & (values <= high))
+        if not is_possible or np.any(self.is_discrete & (self._nearest(values) != values)):
             raise ReverieError(f"applied is {member!r}, which is no action. Give {self.describe()}.")
         return values.reshape(self.shape)
 

@@ -31,12 +31,11 @@ int controller_preview(controller *self, const double *readings, const double *s
                        const double *disturbances, int disturbance_rows, const double *applied, double *action) {
     const double *arguments[$arguments];
     double *results[$results], last[CONTROLLER_ACTIONS], is_solved;
-    for (int i = 0; i < CONTROLLER_ACTIONS; ++i) last[i] = applied ? applied[i] : NAN;
+    for (int i = 0; i < CONTROLLER_ACTIONS; ++i) last[i] = !applied ? NAN : isnan(applied[i]) ? INFINITY : applied[i];
 
     if (!self->has_started) {
         for (int i = 0; i < CONTROLLER_READINGS; ++i) {
             if (fabs(readings[i] - USUAL[i]) < FURTHEST[i]) continue;
-            for (int j = 0; applied && j < CONTROLLER_ACTIONS; ++j) action[j] = last[j];
             return CONTROLLER_NOT_STARTED;
         }
         arguments[0] = readings;
@@ -75,7 +74,7 @@ int controller_preview(controller *self, const double *readings, const double *s
     results[8] = &self->forecast[0][0];
     if (controller_decide(arguments, results, self->integers, self->work, 0)) {
         /* The memory begins with the last action. */
-        for (int i = 0; i < CONTROLLER_ACTIONS; ++i) action[i] = isfinite(last[i]) ? last[i] : self->memory[i];
+        for (int i = 0; i < CONTROLLER_ACTIONS; ++i) action[i] = self->memory[i];
         self->has_started = 0;
         return CONTROLLER_NOT_SOLVED;
     }
@@ -85,7 +84,7 @@ int controller_preview(controller *self, const double *readings, const double *s
         self->memory[i] = self->next_memory[i];
         if (!isfinite(self->memory[i])) self->has_started = 0;
     }
-    return CONTROLLER_REJECTED * any(self->is_rejected, CONTROLLER_READINGS) +
+    return CONTROLLER_REJECTED * any(self->is_rejected, CONTROLLER_READINGS + CONTROLLER_ACTIONS) +
            CONTROLLER_OUTSIDE_RANGE * any(self->is_outside, CONTROLLER_READINGS + CONTROLLER_ACTIONS) +
            CONTROLLER_UNREACHABLE * any(self->is_unreachable, CONTROLLER_OUTPUTS) +
            CONTROLLER_NOT_SOLVED * (is_solved == 0);

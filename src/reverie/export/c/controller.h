@@ -18,11 +18,11 @@ enum { CONTROLLER_OUTPUTS = $outputs, CONTROLLER_DISTURBANCES = $disturbances, C
 
 /* A step returns 0, or the sum of these. */
 enum {
-    CONTROLLER_REJECTED = 1,      /* A reading was missing or absurd, and its forecast stood in. */
+    CONTROLLER_REJECTED = 1,      /* A reading or an applied action was missing, absurd or frozen, and was ignored. */
     CONTROLLER_OUTSIDE_RANGE = 2, /* The plant is outside the range of the logs. */
     CONTROLLER_UNREACHABLE = 4,   /* It steers to the nearest steady state, as none reaches the setpoint. */
     CONTROLLER_NOT_SOLVED = 8,    /* No plan was found, and the action is held. */
-    CONTROLLER_NOT_STARTED = 16   /* The first readings were unusable. The action is the applied one, or untouched. */
+    CONTROLLER_NOT_STARTED = 16   /* The first readings were unusable. No action was written, so keep the plant as it is. */
 };
 
 /* These may be changed between steps. Only outputs that had a limit at export can have one. */
@@ -38,7 +38,8 @@ typedef struct {
 
     /* The results of the last step. The flags are 0 or 1. */
     double planned_actions[CONTROLLER_HORIZON][CONTROLLER_ACTIONS], forecast[CONTROLLER_HORIZON][CONTROLLER_OUTPUTS];
-    double target[CONTROLLER_OUTPUTS], is_unreachable[CONTROLLER_OUTPUTS], is_rejected[CONTROLLER_READINGS];
+    double target[CONTROLLER_OUTPUTS], is_unreachable[CONTROLLER_OUTPUTS];
+    double is_rejected[CONTROLLER_READINGS + CONTROLLER_ACTIONS]; /* Readings, applied actions. */
     double is_outside[CONTROLLER_READINGS + CONTROLLER_ACTIONS]; /* Outputs, actions, disturbances. */
 
     /* The rest is its own. */

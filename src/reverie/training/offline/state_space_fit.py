@@ -21,7 +21,7 @@ from reverie.training.parts import RunParts
 
 # Its effort: as a share of the minutes, for each update that is asked for, and at most.
 _SHARE, _SHARE_WITH_REWARDS, _SECONDS_PER_UPDATE, _SECONDS_WITHOUT_LIMIT = 0.65, 0.3, 0.03, 90.0
-_SECONDS_TO_COMPARE, _FEWEST_HEAD_UPDATES, _UPDATES_PER_BLOCK = 4.0, 1000, 10
+_SECONDS_TO_COMPARE, _FEWEST_HEAD_UPDATES, _USEFUL_HEAD_UPDATES, _UPDATES_PER_BLOCK = 4.0, 1000, 300, 10
 
 
 class StateSpaceFit:
@@ -121,7 +121,9 @@ class StateSpaceFit:
                 count = int(min(_UPDATES_PER_BLOCK, most - learner.updates))
                 learner.start(count, stopwatch, lambda done: budget.position(0, done, parts.counters.seconds))
                 learner.finish(stopwatch, may_go_on)
-            self._save(found._replace(is_chosen=learner.updates > 0), learner if learner.updates else None)
+            # A better model is of no use with a reward head that has hardly learned.
+            is_ready = learner.updates > (min(parts.learner.updates / 2, _USEFUL_HEAD_UPDATES) * (self._mode == "auto"))
+            self._save(found._replace(is_chosen=is_ready), learner if learner.updates else None)
         finally:
             learner.close()
 
