@@ -1,6 +1,6 @@
 """The one score by which all models of a log are compared: their error in free simulations."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from jaxtyping import Float
@@ -12,7 +12,7 @@ Squares = Float[np.ndarray, "horizons outputs"]
 
 SIMULATION_CONTEXT = 50
 _SCORED_ROWS, _FEWEST_WINDOWS, _MOST_WINDOWS = 20_000, 8, 100
-_ENOUGH_HELD_OUT_ROWS, _GOOD_SHARE = 2000, 0.6
+_ENOUGH_HELD_OUT_ROWS, _GOOD_SHARE, _GOOD_FAR_SHARE, _NEAR_HORIZONS = 2000, 0.6, 0.33, 3
 
 
 class Scorer:
@@ -32,9 +32,12 @@ class Scorer:
         last_value = self._squares(lambda windows: windows.outputs[_context(windows) - 1])
         self._trivial = np.minimum(last_value, self._squares(lambda windows: 0 * windows.outputs))
 
-    def reach(self, simulate: Callable[[Windows], Forecasts]) -> int:
-        """The longest horizon up to which these forecasts are far better than trivial ones."""
-        is_good = np.log(self._squares(simulate) / self._trivial).mean(axis=1) < 2 * np.log(_GOOD_SHARE)
+    def reach(self, models: Iterable[Callable[[Windows], Forecasts]]) -> int:
+        """The longest horizon at which any of these models' forecasts is far better than trivial ones."""
+        shares = np.min([np.exp(np.log(self._squares(each) / self._trivial).mean(axis=1) / 2) for each in models], 0)
+        # Far ahead, a share that has doubled is that of a lost forecast, where luck would choose the model.
+        far_bar = np.clip(2 * shares.min(), _GOOD_FAR_SHARE, _GOOD_SHARE)
+        is_good = shares < np.where(np.arange(len(shares)) < _NEAR_HORIZONS, _GOOD_SHARE, far_bar)
         return int(4 ** (1 + np.flatnonzero(is_good).max(initial=0))) * (1 + 3 * bool(is_good[-1]))
 
     def __call__(self, simulate: Callable[[Windows], Forecasts]) -> float:

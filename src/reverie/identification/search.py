@@ -74,7 +74,7 @@ class Search:
         settled = int(np.clip(16 / max(1 - slowest, 1e-9), 256, _LONGEST_HORIZON))
         held_out = list(map(units.standardise, held_out))
         longest = min(max(len(each.outputs) for each in logs), settled)
-        reach = max(map(Scorer(held_out, self._logs, longest).reach, (each.forecast for each in models)))
+        reach = Scorer(held_out, self._logs, longest).reach(each.forecast for each in models)
         self._longest = min(longest, max(reach, 32))
         self.scorer = Scorer(held_out, self._logs, self._longest)
         self._held_out, self._is_short = held_out, bool(held_out) and self._rows < _SHORT_ROWS
