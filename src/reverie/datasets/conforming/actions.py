@@ -9,7 +9,8 @@ import numpy as np
 from gymnasium import spaces
 
 from reverie.core import Episode
-from reverie.envs.spaces.actions import LARGEST_BOUND, Action, ActionCodec, Values
+from reverie.envs.spaces.action_parts import LARGEST_BOUND
+from reverie.envs.spaces.actions import Action, ActionCodec, Values
 from reverie.envs.spaces.nesting import leaves_of
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
