@@ -98,7 +98,9 @@ class Search:
         trials = self._linear_trials(order, share * _ORDERS_END)
         inherited = [_Trial(self.score(earlier))] if earlier and order in (0, earlier.order) else []
         trials += [each for each in inherited if not each.best.model.width]
-        starts = _promising(trials)
+        # Only an integrator lets an angle turn on past the turns that the logs show.
+        turning = [each for each in trials if each.best.model.integrators >= np.count_nonzero(periods)]
+        starts = _promising(turning or trials)
         for trial, until in self._effort.shared(starts, share * _LINEAR_END):
             self._advance(trial, 15, until)
         if self._is_short:
