@@ -14,7 +14,7 @@ from scipy.sparse import csr_array
 from reverie.identification.linear_system import LinearSystem, Matrix, Vector, held, linear_system, resting_point
 from reverie.identification.state_space import StateSpace
 
-_SHORTEST_HORIZON, _LONGEST_HORIZON, _MOST_GROWTH, _KNOTS = 10, 150, 30.0, 7
+_SHORTEST_HORIZON, _LONGEST_HORIZON, _MOST_GROWTH, _KNOTS = 10, 150, 10.0, 7
 # Each plant's gain, and whether it answers a row later.
 _PLANTS = ((1.0, False), (0.7, False), (1.4, True))
 # The mean move under noise, as a share of an action's span.
