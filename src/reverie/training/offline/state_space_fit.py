@@ -21,7 +21,7 @@ from reverie.training.parts import RunParts
 
 # Its effort: as a share of the minutes, for each update that is asked for, and at most.
 _SHARE, _SHARE_WITH_REWARDS, _SECONDS_PER_UPDATE, _SECONDS_WITHOUT_LIMIT = 0.65, 0.3, 0.03, 90.0
-_SECONDS_TO_COMPARE, _FEWEST_HEAD_UPDATES, _USEFUL_HEAD_UPDATES, _UPDATES_PER_BLOCK = 4.0, 1000, 300, 10
+_SECONDS_TO_COMPARE, _FEWEST_HEAD_UPDATES, _USEFUL_HEAD_UPDATES, _UPDATES_PER_BLOCK = 9.0, 1000, 300, 10
 
 
 class StateSpaceFit:
