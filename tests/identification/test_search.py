@@ -1,5 +1,7 @@
 """The search finds plants whose equations are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
@@ -62,3 +64,17 @@ def test_an_unstable_plant_under_feedback_keeps_its_pole():
 def test_logs_that_show_nothing_still_give_a_finite_model(actions, outputs):
     model = search(actions, outputs, 0.2).best.model
     assert all(np.isfinite(each).all() for each in (model.linear, model.hidden, model.output, model.gains, model.noise))
+
+
+def test_a_filter_that_diverges_after_its_first_rows_is_made_stable():
+    actions, noise = excitation(2000)
+    outputs = lfilter([0, 0.1], [1, -0.9], actions) + 0.05 * noise
+    model = search(actions, outputs, 1, is_linear=True).linear.model
+    # With this last gain, the filter's error is multiplied by about -1.3 in each row.
+    late = np.full((1, 1, 1), 2.2 / model.linear[1, 0])
+    diverging = replace(model, gains=np.concatenate([np.repeat(model.gains[-1:], 45, axis=0), late]))
+    logs = [Series(np.roll(actions, 1)[:, None], outputs[:, None])]
+    searching = Search(logs, [], model.units, np.random.default_rng(0))
+    searching.run(Effort(0, by_clock=False), np.zeros(1), is_linear=True)
+    mended = searching._finished(searching.score(diverging)).model
+    assert mended.noise * model.units.output_std == pytest.approx(0.05, rel=0.2)

@@ -6,6 +6,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.control.controller import Controller
+from reverie.errors import ReverieError
 from reverie.identification.linear_system import resting_point
 
 # The step in standard deviations of the logs, and the load as a share of the first action's span.
@@ -30,6 +31,15 @@ class Trial(NamedTuple):
 
 def trial_of(original: Controller, with_fault: bool = False) -> Trial:
     """`with_fault` makes one reading absurd."""
+    try:
+        return _closed_loop(original, with_fault)
+    except ReverieError:
+        raise ReverieError(
+            "The controller loses control of its own model. Try other options, or fit to a richer log."
+        ) from None
+
+
+def _closed_loop(original: Controller, with_fault: bool) -> Trial:
     controller, model, tracked = original.copy(), original.model, original.tracked
     units, count, rng = model.units, len(original.signals.actions), np.random.default_rng(0)
     state, inputs, outputs = resting_point(model, count)

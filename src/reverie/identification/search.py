@@ -262,14 +262,16 @@ class Search:
         """With standardised states, its noise measured, and a filter that stays stable past its training windows."""
         windows = cut_windows(self._logs, np.ones(16, int), 2000, 0.5)
         is_real = windows.is_seen | windows.is_scored
-        is_late = is_real & (np.arange(len(is_real)) >= min(len(is_real) // 3, 50))[:, None]
+        settled = min(len(is_real) // 3, 50)
 
-        def measured(model: StateSpace) -> StateSpace:
-            errors = (model.forecast(windows._replace(is_seen=is_real)) - windows.outputs)[is_late]
+        def measured(model: StateSpace, rows: slice = slice(settled, None)) -> StateSpace:
+            errors = (model.forecast(windows._replace(is_seen=is_real)) - windows.outputs)[rows][is_real[rows]]
             return replace(model, noise=np.sqrt(np.mean(np.fmin(np.abs(errors), 1e3) ** 2, axis=0)))
 
         own = measured(scored.model.whitened(windows))
-        stable = measured(own.with_starting_gains())
+        # Gains that were learned on short contexts may diverge later. Kalman's, for the noise before that, cannot.
+        kalman = measured(own, slice(settled // 2, settled + 1)).with_starting_gains()
+        stable = measured(replace(own, gains=np.concatenate([own.gains[:settled], kalman.gains[-1:]])))
         return self.score(stable) if np.any(own.noise > 3 * stable.noise) else scored._replace(model=own)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from reverie.control.controller import Controller
 from reverie.control.trial import trial_of
+from reverie.errors import ReverieError
 from reverie.report import markup, plant_charts
 from reverie.report.charts import report_style
 from reverie.report.plant import FreeRun, Responses
@@ -41,7 +42,11 @@ def responses_section(responses: Responses) -> Iterator[str]:
 
 
 def loop_section(controller: Controller) -> Iterator[str]:
-    trial, signals = trial_of(controller), controller.signals
+    try:
+        trial, signals = trial_of(controller), controller.signals
+    except ReverieError as error:
+        yield f"<p>{escape(str(error))}</p>"
+        return
     yield (
         "<p>The plant here is the model itself, with the noise of the logs. First the setpoint of "
         f"{escape(signals.outputs[controller.tracked[0]])} steps. Then an unmeasured load of 5% of its span is added "

@@ -29,7 +29,7 @@ from reverie.setup.resolve import with_state_space
 _FEWEST_ROWS, _MOST_ROWS, _MOST_EPISODES, _SHORTEST_EPISODE = 100, 100_000, 500, 12
 # The neural cell must cut the error to this share, as it extrapolates worse than the held-out rows show.
 # With rewards, its policy has had more practice.
-_NEURAL_BAR, _NEURAL_BAR_WITH_REWARDS = 0.75, 1.1
+_NEURAL_BAR, _NEURAL_BAR_WITH_REWARDS = 2 / 3, 1.1
 
 
 def why_unidentifiable(env_spec: EnvironmentSpec) -> str | None:
