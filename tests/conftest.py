@@ -1,4 +1,5 @@
 import gc
+import itertools
 import os
 import tempfile
 from importlib.metadata import version
@@ -18,6 +19,8 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path(__file__).pare
 # On a GPU, the processes must share its memory, and closed forms are met only in whole precision.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 os.environ.setdefault("JAX_DEFAULT_MATMUL_PRECISION", "highest")
+# Each worker has one core, and further threads of BLAS would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # Tiny models spend their time compiling, so XLA hardly optimises here. test_package.py runs with its defaults.
 os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "true"
@@ -45,7 +48,10 @@ def pytest_runtest_setup(item):
     import jax
 
     import reverie
+    from reverie.presets import PRESETS
 
+    for preset, recipe in itertools.product(("fast", "ensemble", "explore"), ("direct-logs", "direct-noisy-logs")):
+        PRESETS[preset].recipes[recipe]["identify"] = "never" if item.get_closest_marker("neural") else "auto"
     learns = item.get_closest_marker("learns")
     jax.config.update("jax_disable_most_optimizations", not learns)
     if seed := item.config.getoption("--seed"):

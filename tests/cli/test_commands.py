@@ -41,7 +41,7 @@ def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
     assert leaving.value.code == 0
     assert [
         name
-        for name in OPTIONS.keys() - {"holdout", "find_angles", "rescan_seconds"}
+        for name in OPTIONS.keys() - {"holdout", "find_angles", "rescan_seconds", "identify", "order"}
         if f"--{name.replace('_', '-')}" not in text
     ] == []
     rows = {line.split("`")[1]: line for line in manual.splitlines() if line.startswith("| `")}

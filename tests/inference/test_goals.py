@@ -15,7 +15,7 @@ from reverie.inference.goals import examples_of
 from reverie.inference.snapshot import Snapshot
 from reverie.runs.folder import RunFolder
 
-pytestmark = pytest.mark.learns
+pytestmark = [pytest.mark.learns, pytest.mark.neural]
 
 
 def frames_at(*positions):

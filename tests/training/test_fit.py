@@ -22,7 +22,7 @@ from reverie.runs.metrics import read_metrics
 from reverie.settings.options import with_values
 from reverie.training.pretrained import Pretrained
 
-pytestmark = pytest.mark.learns
+pytestmark = [pytest.mark.learns, pytest.mark.neural]
 
 SIZES = {"memory_size": 8, "hidden_size": 32, "window": 8, "batch_size": 8}
 COLUMNS = {"actions": "power", "disturbances": "draught"}
@@ -53,7 +53,7 @@ def log(tmp_path_factory):
 @pytest.fixture(scope="module")
 def agent(log, pytestconfig):
     flags = [text for name, value in (SIZES | COLUMNS).items() for text in (f"--{name.replace('_', '-')}", str(value))]
-    flags += ["--identify", "never", "--seed", str(pytestconfig.getoption("--seed"))]
+    flags += ["--seed", str(pytestconfig.getoption("--seed"))]
     main(["fit", str(log), *flags, "--action-bounds", "0", "100", "--updates", "700", "--out", str(log.parent / "run")])
     return reverie.load(log.parent / "run")
 

@@ -26,7 +26,7 @@ from reverie.report.charts import fonts_for
 from reverie.settings import EnvSettings
 from reverie.setup.compatibility import played_through
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = [pytest.mark.usefixtures("no_reports"), pytest.mark.neural]
 
 SMALL = {"hidden_size": 16, "memory_size": 8, "window": 4, "batch_size": 8}
 RNG = np.random.default_rng(0)

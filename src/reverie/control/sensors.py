@@ -11,6 +11,8 @@ from reverie.identification.linear_system import Matrix
 ABSURD = 25.0
 # As a share of the logs' range.
 _MARGIN = 0.25
+# As a share of a jump.
+_FROZEN = 0.3
 
 
 class Watch(NamedTuple):
@@ -36,7 +38,7 @@ class Watch(NamedTuple):
         is_possible = ca.logic_or(is_near, ca.fabs(readings) < ABSURD)
 
         # A frozen sensor repeats itself while its forecast moves.
-        summed = ca.if_else(ca.fabs(self.unexplained) < jump, self.unexplained + errors, self.unexplained)
+        summed = ca.if_else(ca.fabs(self.unexplained) < _FROZEN * jump, self.unexplained + errors, self.unexplained)
         unexplained = ca.if_else(readings == self.last, summed, 0)
 
         # A broken one lands outside the logs and stays there, whereas a plant that runs away keeps moving.
@@ -44,6 +46,6 @@ class Watch(NamedTuple):
         is_alive = ca.logic_or(is_usual, ca.fabs(readings - self.landing) > jump / 2)
         is_confirmed = self.is_suspect * is_alive * (ca.fabs(readings - self.last) < jump)
 
-        is_believed = is_possible * (ca.fabs(unexplained) < jump) * ca.logic_or(is_near, is_confirmed)
+        is_believed = is_possible * (ca.fabs(unexplained) < _FROZEN * jump) * ca.logic_or(is_near, is_confirmed)
         after = Watch(readings, 1 - is_near, ca.if_else(self.is_suspect, self.landing, readings), unexplained)
         return Watch(*(ca.if_else(is_possible, *pair) for pair in zip(after, self, strict=True))), is_believed
