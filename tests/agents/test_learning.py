@@ -56,6 +56,7 @@ def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
 
 
+@pytest.mark.slow
 def test_the_transformer_recalls_a_cue(tmp_path):
     settings = IMAGINING | {
         "cell": "transformer",

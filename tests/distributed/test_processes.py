@@ -104,6 +104,7 @@ def test_both_hold_the_same_weights_and_one_device_goes_on_from_them(start, tmp_
     assert latest_checkpoint(tmp_path / "run").updates > int(ours[0][0])
 
 
+@pytest.mark.slow
 def test_when_either_is_killed_the_other_says_so_and_no_episode_is_lost(start, tmp_path):
     run, kept = tmp_path / "run", []
     for victim in (1, 0):

@@ -115,6 +115,7 @@ def test_a_second_run_on_one_folder_is_refused(run_copy):
         train_small(run_copy, steps=200)
 
 
+@pytest.mark.slow
 def test_kills_at_random_moments_lose_and_double_nothing(tmp_path):
     command, rng, seen = train_command(tmp_path, "--steps", 1400, "--checkpoint-seconds", 0.02), random.Random(0), {}
     for _ in range(3):
