@@ -122,8 +122,9 @@ def test_handing_back_from_manual_control_makes_no_jump(limited_run):
     for level in (80, 20, 20, 95, 3, 60, 60, 60, 60):
         assert abs(policy.act(np.zeros(3), applied=[level, -2])[0] - level) <= 5
     assert 95 <= policy.act(np.zeros(3), applied=[150, -2])[0] <= 100
-    with pytest.raises(ReverieError, match="is no action"):
-        policy.act(np.zeros(3), applied=[np.nan, 0])
+    for fault in (np.nan, -9999):
+        with pytest.raises(ReverieError, match="is no action"):
+            policy.act(np.zeros(3), applied=[fault, 0])
 
 
 def test_the_belief_gets_the_mean_of_what_was_applied(limited_run, monkeypatch):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from reverie.control.algebra import TOLERANCE, Symbols, columns, flat, split, unflattened
+from reverie.control.algebra import Symbols, columns, flat, is_given, is_within, split, unflattened
 from reverie.control.estimator import Estimate, Estimator
 from reverie.control.optimiser import Optimiser, Settings
 from reverie.control.sensors import Watch
@@ -93,8 +93,7 @@ class Problem:
         is_known = ca.logic_or(
             self._is_possible(applied), (given.action_low <= applied) * (applied <= given.action_high)
         )
-        # NaN stands for an action that was not given, and fails every comparison.
-        last, is_given = ca.if_else(is_known, applied, returned), ca.logic_or(applied < 1, applied > 0)
+        last = ca.if_else(is_known, applied, returned)
         settings, held = self._standard(given), self._actions.standard(last)
 
         # 1. The estimate takes in the readings. Forecasts stand in for those that are missing or absurd.
@@ -120,13 +119,13 @@ class Problem:
         next_point = ca.if_else(target.is_found, target.point, ca.vertcat(estimate.state, chosen))
 
         shown = ca.if_else(split(is_rejected, width)[0], forecast[:, 0], split(watch.last, width)[0])
-        (low, high), present = self._ranges, ca.vertcat(shown, chosen, estimate.disturbances)
+        present = ca.vertcat(shown, chosen, estimate.disturbances)
         results = {
             "next_memory": flat([action, *estimate, *watch, next_point, next_plan]),
             "action": action,
             "is_solved": is_solved,
-            "is_rejected": ca.vertcat(is_rejected, is_given * (1 - is_known)),
-            "is_outside": ca.fabs(present - (low + high) / 2) > (0.5 + _RANGE_MARGIN) * (high - low) + TOLERANCE,
+            "is_rejected": ca.vertcat(is_rejected, is_given(applied) * (1 - is_known)),
+            "is_outside": ca.logic_not(is_within(present, self._ranges, _RANGE_MARGIN)),
             "is_unreachable": ca.logic_and(settings.weights > 0, ca.fabs(target.outputs - wanted[:, -1]) > _UNREACHED),
             "target": self._outputs.usual(target.outputs),
             "planned_actions": self._actions.usual(plan @ optimiser.spline.T),

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import casadi as ca
 
-from reverie.control.algebra import Symbols
+from reverie.control.algebra import Symbols, is_within
 from reverie.identification.linear_system import Matrix
 
 # In standard deviations of the logs.
@@ -33,7 +33,7 @@ class Watch(NamedTuple):
 
     def judge(self, readings: Symbols, expected: Symbols, jump: Symbols, logged: Matrix) -> tuple["Watch", Symbols]:
         """The watch after these readings, and which of them to believe. `logged` has their lows and their highs."""
-        errors, (low, high) = readings - expected, logged
+        errors = readings - expected
         is_near = ca.fabs(errors) < jump
         is_possible = ca.logic_or(is_near, ca.fabs(readings) < ABSURD)
 
@@ -42,8 +42,7 @@ class Watch(NamedTuple):
         unexplained = ca.if_else(readings == self.last, summed, 0)
 
         # A broken one lands outside the logs and stays there, whereas a plant that runs away keeps moving.
-        is_usual = ca.fabs(readings - (low + high) / 2) < (0.5 + _MARGIN) * (high - low)
-        is_alive = ca.logic_or(is_usual, ca.fabs(readings - self.landing) > jump / 2)
+        is_alive = ca.logic_or(is_within(readings, logged, _MARGIN), ca.fabs(readings - self.landing) > jump / 2)
         is_confirmed = self.is_suspect * is_alive * (ca.fabs(readings - self.last) < jump)
 
         is_believed = is_possible * (ca.fabs(unexplained) < _FROZEN * jump) * ca.logic_or(is_near, is_confirmed)
