@@ -29,8 +29,6 @@ _FEWEST_MEMBERS, _MOST_MEMBERS, _SHORT_ROWS = 3, 20, 3000
 # The shares of the effort at which each stage ends.
 _ORDERS_END, _LINEAR_END, _SIZES_END, _MEMBERS_END, _AVERAGE_END = 0.08, 0.15, 0.4, 0.75, 0.9
 _SHARE_BEFORE_REFIT = 0.55
-# Units that start nearly straight stay smooth, and so extrapolate better.
-_FIRST_STEEPNESS = 0.3
 
 
 class Scored(NamedTuple):
@@ -155,7 +153,7 @@ class Search:
         for index in np.flatnonzero(periods):
             angle = model.linear[model.order + index] * units.output_std[index] + one * units.output_mean[index]
             waves += [angle * math.tau / periods[index] + one * shift for shift in (0, math.pi / 2)]
-        hidden = np.vstack([*waves, self._rng.normal(0, _FIRST_STEEPNESS / np.sqrt(size), (width, size))])
+        hidden = np.vstack([*waves, self._rng.normal(size=(width, size)) / np.sqrt(size)])
         grown = replace(model, hidden=hidden, output=np.zeros((len(model.linear), len(hidden))), sines=len(waves))
         grown = replace(grown, is_input_affine=is_input_affine)
         return _Trial(
