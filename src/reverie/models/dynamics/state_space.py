@@ -19,6 +19,9 @@ from reverie.ops.gaussian import tempered_log_loss
 # An optimiser's steps are far coarser than identified weights, so they move those by this share of their size.
 _STEP_SHARE = 0.03
 _LARGEST_STATE = 1e6
+# In logs, the state and the older inputs imply the outputs, but under a load they do not. At this scale, a head turns
+# to them only for what the outputs cannot tell.
+_FAINT = 0.05
 
 
 @final
@@ -73,7 +76,9 @@ class StateSpaceCell(Cell):
         model, (state, inputs, earlier, _) = from_json(self.text), self._unpack(belief)
         shown = model.linear[model.order :, : model.order]
         to_state = np.linalg.solve(shown @ shown.T + 0.01 * np.eye(len(shown)), shown)
-        return jnp.concatenate([belief.sample, state + (belief.sample - belief.mean) @ to_state, inputs, earlier], -1)
+        latest, older = jnp.split(inputs, [len(model.units.input_mean)], axis=-1)
+        state += (belief.sample - belief.mean) @ to_state
+        return jnp.concatenate([belief.sample, _FAINT * state, latest, _FAINT * older, earlier], -1)
 
     def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
         return belief.memory[..., -1] >= 2
