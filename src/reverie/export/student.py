@@ -34,8 +34,8 @@ _MOST_EPISODES, _LONGEST_ROLLOUT, _MOST_ROUNDS = 40, 120, 8
 # Rollouts side by side, and the imagined steps that planning may take in each of their decisions.
 _FEWEST_ROLLOUTS, _MOST_ROLLOUTS, _PLANNED_STEPS = 4, 32, 80_000
 _WIDTH, _BATCH, _STEPS, _RATE, _DECAY = 128, 256, 1500, 3e-3, 0.01
-# Of the unmeasured loads that an identified model is given, in standard deviations of its outputs.
-_LOAD = 0.3
+# The unmeasured loads that an identified model is given, as errors one row ahead in standard deviations of its outputs.
+_LEAST_LOAD, _MOST_LOAD = 0.03, 1.0
 _GOOD_ENOUGH = 0.98
 _TEACHER, _STUDENT, _LEARNED, _REST = range(4)
 
@@ -160,7 +160,8 @@ def _roll_out(
     cell, columns, (key, load_key) = model.dynamics, jnp.arange(len(ends)), jax.random.split(jax.random.key(seed))
     belief = cell.at(beliefs_along(model, steps, key), ends, columns=columns)
     loads = belief.memory[:, offset_places(cell)]
-    loads += _LOAD * jax.random.normal(load_key, loads.shape) * (columns % 2)[:, None]
+    sizes = np.geomspace(_LEAST_LOAD, _MOST_LOAD, len(ends), dtype=np.float32)
+    loads += sizes[:, None] * jax.random.normal(load_key, loads.shape)
     belief = belief._replace(memory=belief.memory.at[:, offset_places(cell)].set(loads))
 
     def advance(carry: tuple[Belief, Array, Array], row: Array) -> tuple[Any, Any]:
