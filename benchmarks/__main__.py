@@ -17,7 +17,18 @@ import tyro
 from benchmarks.common.results import IMAGES, Jobs, read_results, run, stored_results
 
 SUBJECTS = {
-    "control": ("suite", "mpc", "small-tasks", "explore", "meld", "goals", "model-free", "transformer", "clip"),
+    "control": (
+        "suite",
+        "screen",
+        "mpc",
+        "small-tasks",
+        "explore",
+        "meld",
+        "goals",
+        "model-free",
+        "transformer",
+        "clip",
+    ),
     "models": ("identification", "logs", "uncertainty", "last-layer", "perception", "objectives", "fewshot"),
     "systems": ("timing", "meshes", "processes", "export", "reading", "tables", "kills"),
     "peers": ("race", "ppo", "planet"),

@@ -71,3 +71,18 @@ def test_the_peers_drivers_need_neither_reverie_nor_the_benchmarks():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 assert not re.match(r"(import|from) (reverie|benchmarks|\.)", ast.unparse(node)), path
+
+
+def test_the_screen_compares_a_variant_with_the_defaults_of_equal_minutes(command):
+    runs = {"defaults, 4": (0.2, 0.4, 0.5), "--lessons 2, 4": (0.3, 0.5, 0.8), "defaults, 1": (0, 0, 0)}
+    saved = {
+        f"{variant} minutes: {run}": {"normalised": score}
+        for variant, scores in runs.items()
+        for run, score in zip(("a, seed 1", "a, seed 2", "b, seed 1"), scores, strict=True)
+    }
+    # Student's t has its 95% point at 6.314 with one degree of freedom.
+    assert importlib.import_module("benchmarks.control.screen").summary(saved)[:3] == [
+        "defaults, 4 minutes: 0.40 ± 0.63 on 2 tasks",
+        "--lessons 2, 4 minutes: 0.60 ± 1.26 on 2 tasks",
+        "  less the defaults: 0.20 ± 0.63 on 2 tasks",
+    ]

@@ -97,12 +97,16 @@ def train(
         from reverie.envs.source import EnvSource, function_named
         from reverie.envs.tasks import checked_tasks
         from reverie.runs.folder import RunFolder
-        from reverie.training.offline.fit_request import as_episodes
         from reverie.training.parts import Call
         from reverie.training.run import train_in
         from reverie.training.train_request import Request
 
-        episodes = () if data is None else as_episodes(data)
+        episodes: Sequence[Episode] = ()
+        if data is not None:
+            # The readers of logs take seconds to import.
+            from reverie.training.offline.fit_request import as_episodes
+
+            episodes = as_episodes(data)
         pretrained, permission = _pretrained(init_from, permission)
         request = Request(EnvSource(env, env_kwargs), observe, preset, recipe, seed, settings, episodes, pretrained)
         request.tasks = None if tasks is None else checked_tasks("tasks", tasks)

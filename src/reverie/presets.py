@@ -62,17 +62,31 @@ _DIRECT = {
 }
 _REPLAY = {
     "policy_from": "replay",
-    "batch_size": 16,
+    "learn_noise": True,
     "window": 12,
-    "updates_per_decision": 0.125,
-    "early_updates": 1000,
-    "exploration_noise": 0.5,
     "exploration_smoothing": 0.9,
-    "search_after": 30,
-    "eventful_share": 0.25,
     "rate_halves_after": 2500,
     "behaviour_learning_rate": 1e-3,
+    "averaged_share": 0.1,
     "collect_with_planner": False,
+}
+_LATENT_REPLAY = {
+    "see_motion": True,
+    "batch_size": 16,
+    "updates_per_decision": 0.125,
+    "early_updates": 500,
+    "search_after": 30,
+    "eventful_share": 0.25,
+}
+# Critics that see the same few windows again and again overrate the states after them. The direct cell can afford more.
+_DIRECT_REPLAY = {
+    "batch_size": 48,
+    "lessons": 16,
+    "updates_per_decision": 0.025,
+    "early_updates": 250,
+    "value_weight": 0.0,
+    "history_weight": 0.1,
+    "discount": 0.98,
 }
 # Logs give a policy no practice, so the planner searches on its own.
 _LOGS = {
@@ -102,9 +116,9 @@ PRESETS = {
         "guided",
         recipes={
             "direct": _DIRECT,
-            "direct-replay": _DIRECT | _REPLAY | {"value_weight": 0.0, "discount": 0.98},
+            "direct-replay": _DIRECT | _REPLAY | _DIRECT_REPLAY,
             "latent": {"rate_halves_after": 5000, "averaged_share": 0.1},
-            "latent-replay": _REPLAY,
+            "latent-replay": _REPLAY | _LATENT_REPLAY,
             "direct-logs": _DIRECT_LOGS,
             # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.
             "direct-noisy-logs": _DIRECT_LOGS | {"window": 48, "rollout_weight": 1.0},

@@ -1,6 +1,8 @@
 """The transitions that the policy learns from, against plain loops."""
 
+import itertools
 from dataclasses import replace
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -14,12 +16,18 @@ from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
+from reverie.models.dynamics.direct import DirectCell
 from reverie.models.world_model import PosteriorBatch
 from reverie.ops.returns import returns_ahead
 from reverie.settings import ActorCriticSettings, ModelSettings, Settings
 from reverie.training.update_ratio import updates_earned
 
 SETTINGS = ActorCriticSettings(discount=0.9, return_steps=2)
+
+
+def actor_critic_for(controls, cell=None, **changes):
+    cell = cell or SimpleNamespace(feature_size=3, history=())
+    return ReplayedActorCritic(np.random.default_rng(0), cell, 4, controls, replace(SETTINGS, **changes))
 
 
 def posterior_batch_of(batch):
@@ -70,9 +78,9 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
 
 
 def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
-    actor_critic = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    actor_critic = actor_critic_for(Controls(2))
     fresh = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
-    buffer, weight = actor_critic.first_carry(3, 4), jnp.array([0.0, 1, 3, 0])
+    buffer, weight = actor_critic.first_carry(3, 4, False), jnp.array([0.0, 1, 3, 0])
     for number in range(1, 41):
         buffer = buffer.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
         if number in (1, 40):
@@ -82,7 +90,7 @@ def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
 
 
 def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
-    actor_critic = ReplayedActorCritic(np.random.default_rng(0), 3, 4, Controls(2))
+    actor_critic = actor_critic_for(Controls(2))
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
     pull = jax.grad(
         lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), SETTINGS)
@@ -90,8 +98,29 @@ def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
     assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 
 
+@pytest.mark.parametrize("continuous", [0, 2])
+def test_the_action_is_the_legal_one_that_the_critics_value_most(continuous):
+    actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2))), np.random.default_rng(0)
+    features, legal = jnp.array(rng.normal(size=(20, 3))), np.ones((20, continuous + 5), bool)
+    legal[np.arange(20), continuous + rng.integers(3, size=20)] = False
+    action = actor_critic.action(features, jnp.array(legal))
+    options = [np.concatenate(each) for each in itertools.product(np.eye(3), np.eye(2))]
+    tried = np.array([action.at[:, continuous:].set(each) for each in options])
+    values = np.array([actor_critic._values(features, jnp.array(each)).mean(axis=0) for each in tried])
+    is_legal = np.all(legal | (tried == 0), axis=-1)
+    np.testing.assert_array_equal(action, tried[np.where(is_legal, values, -np.inf).argmax(axis=0), np.arange(20)])
+
+
+def test_without_history_the_policy_and_the_value_read_the_observation_and_its_angles_alone():
+    cell = DirectCell(np.random.default_rng(0), ModelSettings(memory_size=3, hidden_size=4), 1, 2, "silu", angles=(1,))
+    actor_critic = actor_critic_for(Controls(1), cell, history_weight=0.0)
+    features = jnp.linspace(-1, 1, cell.feature_size)
+    for read in (lambda each: actor_critic.action(each)[0], lambda each: actor_critic.value(each, jnp.zeros(1))):
+        assert np.flatnonzero(jax.grad(read)(features)).tolist() == [0, 1, 4, 5]
+
+
 @given(st.lists(st.integers(1, 4000), min_size=1, max_size=6))
 def test_early_updates_do_not_depend_on_the_lengths_of_episodes(lengths):
     needs, ends = DataNeeds(1, 2, 1, 1.0, 0, 0.1, early_updates=1000), np.cumsum([0, *lengths])
     earned = sum(updates_earned(needs, 1, *ends[index : index + 2]) for index in range(len(lengths)))
-    assert earned == pytest.approx(0.1 * ends[-1] + min(ends[-1] / 5, 1000))
+    assert earned == pytest.approx(0.1 * ends[-1] + 1000 * np.log2(1 + ends[-1] / 5000))

@@ -118,3 +118,9 @@ def test_mixed_rate_limited_actions_are_learned_with_a_carried_belief(tmp_path):
     agent = reverie.train(Gearbox, steps=360, out=tmp_path, **settings)
     for planner in ("cem", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), Gearbox(), 8)) > -3.5
+
+
+def test_mixed_rate_limited_actions_are_learned_from_replay(tmp_path):
+    agent = reverie.train(Gearbox, steps=600, out=tmp_path, max_action_change=50, **REPLAYING | THOROUGH)
+    for planner in ("cem", "policy"):
+        assert np.mean(returns_of(agent.policy(planner=planner), Gearbox(), 8)) > -3.5

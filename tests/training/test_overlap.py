@@ -71,7 +71,7 @@ def rows_of(tmp_path, monkeypatch):
     [
         ({"preset": "planet", "updates_per_episode": 30, "envs": 2}, [0, 0, 30, 30]),
         ({"updates_per_decision": 5, "envs": 1}, [0, 0, 70, 105]),
-        ({"updates_per_decision": 1, "early_updates": 10_000, "envs": 1}, [0, 0, 42, 63]),
+        ({"updates_per_decision": 1, "early_updates": 10_000, "envs": 1}, [0, 0, 54, 81]),
     ],
 )
 def test_a_lone_environment_or_a_rate_per_episode_takes_turns_with_learning(settings, updates, rows_of):

@@ -44,13 +44,20 @@ class ActorCritic(eqx.Module):
     ) -> tuple["ActorCritic", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
-    def first_carry(self, features: int, rows: int) -> Any:
+    def first_carry(self, features: int, rows: int, masks_moves: bool) -> Any:
         """What `update` starts from, for batches of up to so many rows."""
         return None
 
-    def action(self, features: Features, legal: Legal = None) -> Actions:
-        outputs, _ = self.distribution(features)
-        return by_kind(self.controls, jnp.tanh, likeliest, only_legal(self.controls, outputs, legal))
+    def action(self, features: Features, legal: Legal = None, noise: Actions | float = 0.0) -> Actions:
+        """The likeliest. Standard normal noise makes its continuous values a sample."""
+        outputs, std = self.distribution(features)
+        return by_kind(
+            self.controls,
+            lambda means, noise: jnp.tanh(means + noise),
+            lambda logits, _: likeliest(logits),
+            only_legal(self.controls, outputs, legal),
+            std * noise,
+        )
 
 
 def optimiser_for(settings: Settings, share: Float[Array, ""] | float = 1.0) -> Optimiser:

@@ -1,70 +1,96 @@
-"""An actor and action values that learn from real transitions (TD3: Fujimoto et al., 2018), on the model's features.
+"""Action values that learn from real transitions on the model's features, and the policy that climbs them.
 
-A small model gets contacts wrong, and a policy that practises in it learns its errors. A step here costs a sixth
-of an update of the model, so the latest features are kept and used several times. Normalised layers keep the values
-stable without target networks (Gallici et al., 2025).
+Continuous actions have an actor, as in SAC (Haarnoja et al., 2018). Discrete ones need none, as a critic gives each
+option its advantage (Tavakoli et al., 2018). Normalised layers keep the values stable without target networks
+(Gallici et al., 2025). A step here costs far less than an update of the model, so the latest features are used again.
 """
 
 from typing import Any, final
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_in
 from reverie.core import Controls
+from reverie.models.dynamics import Cell
 from reverie.models.loss import Metrics
 from reverie.models.world_model import Features, PosteriorBatch
 from reverie.nn.heads import Numbers
-from reverie.nn.layers import MLP
+from reverie.nn.layers import MLP, Linear, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, within_reach
+from reverie.ops.controls import Actions, Legal, best_legal, by_kind, within_reach
+from reverie.ops.gaussian import squashed_entropy
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
 
 # Older features come from a model that has moved on.
 _BATCHES_KEPT = 32
-_NOISE, _LARGEST_TARGET_NOISE = 0.2, 0.3
+# Before the tanh. Learned noise starts near 0.55.
+_FIXED_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.2, 0.007, 2.7
+# In nats for each continuous action: that of a uniform draw from half of its range.
+_TARGET_ENTROPY, _FIRST_LOG_TEMPERATURE = 0.0, -3.5
 # Shampoo's steps have one size, so outputs that are small beside the values keep them steady.
-_VALUE_UNIT = 0.3
+_VALUE_UNIT, _SMALLEST_VALUES = 0.3, 0.01
 # From the critics' mean at 0 to their lowest at 1.
 _PESSIMISM = 0.5
 _SMALL_ERROR = 0.005
+# As a share of the critics' rate. A quicker actor climbs their errors before they can be corrected.
+_ACTOR_RATE = 0.4
 
-
+Continuous = Float[Array, "*batch continuous"]
 _Learning = tuple[Any, OptimiserState]
 
 
 @final
 class ReplayedActorCritic(ActorCritic):
-    actor: MLP = stored("actor")
+    actor: MLP | None = stored("actor")
     critics: tuple[MLP, ...] = stored("critics")
+    """From the features and the continuous actions to a value, followed by the advantage of each option."""
+    log_temperature: Float[Array, ""] | None = stored("log_temperature")
+    """The weight of the actor's entropy, where its noise is learned."""
     controls: Controls = static()
+    gains: tuple[float, ...] = static()
+    """On each feature."""
 
-    def __init__(self, rng: np.random.Generator, features: int, width: int, controls: Controls) -> None:
-        self.controls = controls
-        self.actor = MLP(rng, [features, width, width, controls.size], "normed_silu", output_scale=0.1)
-        self.critics = tuple(
-            MLP(rng, [features + controls.size, width, width, 1], "normed_silu", output_scale=0.1) for _ in range(2)
-        )
+    def __init__(
+        self, rng: np.random.Generator, cell: Cell, width: int, controls: Controls, settings: ActorCriticSettings
+    ) -> None:
+        self.controls, count, features = controls, controls.continuous, cell.feature_size
+        # With contacts, the last change is mostly noise, from which a critic would explain each of its few rewards.
+        self.gains = tuple(np.where(np.isin(range(features), cell.history), settings.history_weight, 1.0).tolist())
+        self.log_temperature = filled((), _FIRST_LOG_TEMPERATURE) if count and settings.learn_noise else None
+        sizes = [features, width, width, 2 * count if settings.learn_noise else count]
+        self.actor = perceptron(rng, sizes, output_scale=0.1) if count else None
+        sizes = [features + count, width, width, 1 + sum(controls.choices)]
+        self.critics = tuple(perceptron(rng, sizes, output_scale=0.01) for _ in range(2))
 
     def distribution(self, features: Features) -> tuple[Actions, Actions]:
-        outputs = self.actor(features)
-        return outputs, jnp.full_like(outputs, _NOISE)
+        """The logits are the advantages in units of their spread, so a planner tries other options at any scale."""
+        means, stds = self._gaussian(features)
+        if not self.controls.choices:
+            return means, stds
+        preferences = self._with_advantages(features, jnp.tanh(means))
+        return (
+            by_kind(self.controls, lambda _: means, _in_own_units, preferences),
+            by_kind(self.controls, lambda _: stds, jnp.ones_like, preferences),
+        )
 
     def value(self, features: Features, last: Actions) -> Numbers:
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
 
-    def first_carry(self, features: int, rows: int) -> LatentBuffer:
-        return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size)
+    def first_carry(self, features: int, rows: int, masks_moves: bool) -> LatentBuffer:
+        return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size, masks_moves)
 
     def log_value_error(self, posterior_batch: PosteriorBatch, settings: ActorCriticSettings) -> Float[Array, ""]:
         """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
         fresh = transitions_in(posterior_batch, self.controls, settings)
-        errors = self._errors(fresh, jnp.zeros_like(fresh.action))
-        return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR)
+        errors, size = self._errors(fresh, jnp.zeros_like(fresh.action))
+        return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR * size**2)
 
     def update(
         self,
@@ -78,38 +104,108 @@ class ReplayedActorCritic(ActorCritic):
         buffer = carry.with_more(transitions_in(posterior_batch, self.controls, settings))
         row_key, noise_key = jax.random.split(key)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
-        noise = _NOISE * jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
+        noise = jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
 
         def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
             transitions = jax.tree.map(lambda each: each[drawn[0]], buffer.transitions)
             gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(learner[0], transitions, drawn[1])
-            actor_critic, moments, norm = optimiser.step(learner[0], gradients, learner[1])
-            return (actor_critic, moments), metrics | {"behaviour/gradient_norm": norm}
+            moved, moments, norm = optimiser.step(learner[0], gradients, learner[1])
+            moved = learner[0]._with_shorter_step(moved, metrics.pop("size"))
+            return (moved, moments), metrics | {"behaviour/gradient_norm": norm}
 
         (actor_critic, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
         return actor_critic, moments, jax.tree.map(jnp.mean, metrics), buffer
 
-    def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
-        """The actor's part needs no importance weights, as it depends on no outcome."""
-        error = jnp.mean(transitions.importance * self._errors(transitions, noise[0]))
-        outputs = self.actor(transitions.features)
-        action = within_reach(self.controls, jnp.tanh(outputs + noise[1]), transitions.last_action)
-        value = jax.lax.stop_gradient(self)._values(transitions.features, action).mean()
-        return error - value / _VALUE_UNIT + saturation(outputs), {"loss/value": error, "behaviour/value": value}
+    def _with_shorter_step(self, moved: "ReplayedActorCritic", size: Float[Array, ""]) -> "ReplayedActorCritic":
+        """Steps have one length, which would drown small values. So the critics' last layers step by their size."""
 
-    def _errors(self, transitions: Transitions, noise: Float[Array, "rows action"]) -> Float[Array, " rows"]:
-        """Squared, and in the critics' own unit."""
-        frozen, next_features = jax.lax.stop_gradient((self, transitions.next_features))
-        wanted = jnp.clip(
-            frozen.action(next_features) + jnp.clip(noise, -_LARGEST_TARGET_NOISE, _LARGEST_TARGET_NOISE), -1, 1
+        def last_layers(each: ReplayedActorCritic) -> list[Linear]:
+            return [critic.output for critic in each.critics]
+
+        moved = eqx.tree_at(last_layers, moved, optax.incremental_update(last_layers(moved), last_layers(self), size))
+        if self.actor is None:
+            return moved
+        return eqx.tree_at(
+            lambda each: each.actor, moved, optax.incremental_update(moved.actor, self.actor, _ACTOR_RATE)
         )
+
+    def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
+        errors, size = self._errors(transitions, noise[0])
+        error = jnp.mean(transitions.importance * errors)
+        metrics = {"loss/value": error, "size": size}
+        if self.actor is None:
+            return error, metrics
+        # The actor's gradient is far less noisy than the critics', so half of the rows are enough.
+        half, noise = jax.tree.map(lambda each: each[: (len(each) + 1) // 2], (transitions, noise[1]))
+        loss, of_actor = self._actor_loss(half, noise, size)
+        return error + loss, metrics | of_actor
+
+    def _actor_loss(
+        self, transitions: Transitions, noise: Actions, size: Float[Array, ""]
+    ) -> tuple[Float[Array, ""], Metrics]:
+        """-Q(s, a) + temperature log p(a | s), for a sampled action. It depends on no outcome, so it has no weights."""
+        means, stds = self._gaussian(transitions.features)
+        noise, frozen = noise[:, : self.controls.continuous], jax.lax.stop_gradient(self)
+        drawn = means + stds * noise
+        wanted = frozen._with_best_options(transitions.features, jnp.tanh(drawn), transitions.legal)
+        value = frozen._values(
+            transitions.features, within_reach(self.controls, wanted, transitions.last_action)
+        ).mean()
+        loss = saturation(means) - value / (_VALUE_UNIT * size)
+        if self.log_temperature is not None:
+            entropy = squashed_entropy(drawn, stds).mean()
+            excess = jax.lax.stop_gradient(entropy) / self.controls.continuous - _TARGET_ENTROPY
+            loss += self.log_temperature * excess - jax.lax.stop_gradient(jnp.exp(self.log_temperature)) * entropy
+        return loss, {"behaviour/value": value, "behaviour/noise": stds.mean()}
+
+    def _errors(
+        self, transitions: Transitions, noise: Float[Array, "rows action"]
+    ) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
+        """The squared errors, and the size of the targets up to 1, in the critics' own unit."""
+        frozen, next_features = jax.lax.stop_gradient((self, transitions.next_features))
+        means, stds = frozen._gaussian(next_features)
+        drawn = jnp.tanh(means + stds * noise[:, : self.controls.continuous])
+        wanted = frozen._with_best_options(next_features, drawn, transitions.next_legal)
         later = frozen._values(next_features, within_reach(self.controls, wanted, transitions.next_last_action))
         later = (1 - _PESSIMISM) * later.mean(axis=0) + _PESSIMISM * later.min(axis=0)
-        errors = (
-            self._values(transitions.features, transitions.action) - transitions.reward - transitions.discount * later
-        )
-        return jnp.mean((errors / _VALUE_UNIT) ** 2, axis=0)
+        targets = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
+        errors = self._values(transitions.features, transitions.action) / _VALUE_UNIT - targets
+        return jnp.mean(errors**2, axis=0), jnp.clip(jnp.sqrt(jnp.mean(targets**2)), _SMALLEST_VALUES, 1)
+
+    def _gaussian(self, features: Features) -> tuple[Continuous, Continuous]:
+        """The means and the standard deviations of the continuous actions, before their tanh."""
+        outputs = features[..., :0] if self.actor is None else self.actor(features * jnp.array(self.gains))
+        if self.log_temperature is None:
+            return outputs, jnp.full_like(outputs, _FIXED_NOISE)
+        means, raw = jnp.split(outputs, 2, axis=-1)
+        return means, _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
+
+    def _with_best_options(self, features: Features, continuous: Continuous, legal: Legal) -> Actions:
+        if not self.controls.choices:
+            return continuous
+        return best_legal(self.controls, self._with_advantages(features, continuous), legal)
+
+    def _with_advantages(self, features: Features, continuous: Continuous) -> Actions:
+        advantages = self._outputs(features, continuous)[1].mean(axis=0)
+        return jnp.concatenate([continuous, advantages[..., self.controls.continuous :]], axis=-1)
 
     def _values(self, features: Features, actions: Actions) -> Float[Array, "critics *batch"]:
-        inputs = jnp.concatenate([features, actions], axis=-1)
-        return _VALUE_UNIT * jnp.stack([critic(inputs)[..., 0] for critic in self.critics])
+        values, advantages = self._outputs(features, actions[..., : self.controls.continuous])
+        return values + jnp.sum(advantages * actions, axis=-1) if self.controls.choices else values
+
+    def _outputs(
+        self, features: Features, continuous: Continuous
+    ) -> tuple[Float[Array, "critics *batch"], Float[Array, "critics *batch action"]]:
+        """The values, and the advantages in the places of their options. Those of each choice have a mean of 0."""
+        inputs = jnp.concatenate([features * jnp.array(self.gains), continuous], axis=-1)
+        outputs = _VALUE_UNIT * jnp.stack([critic(inputs) for critic in self.critics])
+        advantages = jnp.pad(outputs[..., 1:], [*[(0, 0)] * inputs.ndim, (self.controls.continuous, 0)])
+        return outputs[..., 0], by_kind(self.controls, lambda zeros: zeros, _centred, advantages)
+
+
+def _centred(advantages: Float[Array, "*batch options"]) -> Float[Array, "*batch options"]:
+    return advantages - advantages.mean(axis=-1, keepdims=True)
+
+
+def _in_own_units(advantages: Float[Array, "*batch options"]) -> Float[Array, "*batch options"]:
+    return advantages * jax.lax.rsqrt(jnp.mean(advantages**2, axis=-1, keepdims=True) + 1e-20)

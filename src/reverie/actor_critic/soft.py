@@ -20,6 +20,7 @@ from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, filled
 from reverie.nn.naming import static, stored
 from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot, within_reach
+from reverie.ops.gaussian import squashed_entropy
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import Settings
 
@@ -75,8 +76,7 @@ class SoftActorCritic(eqx.Module):
         """Sampled continuous values with the chances of each choice; and an estimate of the policy's entropy."""
         (outputs, std), continuous = self._distribution(inputs, legal), self.controls.continuous
         before = outputs[..., :continuous] + std * noise[..., :continuous]
-        log_slope = 2 * (math.log(2) - before - jax.nn.softplus(-2 * before))
-        entropy = jnp.sum(jnp.log(std) + 0.5 * math.log(2 * math.pi * math.e) + log_slope, axis=-1)
+        entropy = squashed_entropy(before, std)
         logs = [jax.nn.log_softmax(outputs[..., group]) for group in self.controls.groups]
         entropy -= sum(jnp.sum(jnp.exp(each) * each, axis=-1) for each in logs)
         return within_reach(self.controls, jnp.concatenate([jnp.tanh(before), *map(jnp.exp, logs)], -1), last), entropy

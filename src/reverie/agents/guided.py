@@ -13,8 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from reverie.actor_critic import ACTOR_CRITICS, ActorCritic
+from reverie.actor_critic import ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
+from reverie.actor_critic.imagination import ImaginedActorCritic
 from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics
@@ -63,14 +64,18 @@ class UpdateCarry(NamedTuple):
 class GuidedAgent(Agent):
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
-        sizes = model.dynamics.feature_size, self.settings.model.hidden_size
-        actor_critic = ACTOR_CRITICS[self.settings.actor_critic.policy_from](rng, *sizes, self.spec.controls)
+        cell, width, controls = model.dynamics, self.settings.model.hidden_size, self.spec.controls
+        actor_critic: ActorCritic
+        if self.settings.actor_critic.policy_from == "replay":
+            actor_critic = ReplayedActorCritic(rng, cell, width, controls, self.settings.actor_critic)
+        else:
+            actor_critic = ImaginedActorCritic(rng, cell.feature_size, width, controls)
         moments = optimiser_for(self.settings).init(actor_critic)
         return State(model, first_optimiser(model, self.settings.learning), actor_critic, moments)
 
     def first_update_carry(self, state: State) -> UpdateCarry:
         rows = (self.needs.window - 1) * self.settings.learning.batch_size
-        buffer = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows)
+        buffer = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), buffer)
 
     def update(
@@ -137,8 +142,9 @@ class GuidedAgent(Agent):
 
         # 2. The policy acts on that belief, or the planner improves on it, starting from its last plan.
         plan = select_rows(step.is_first, self.initial(state, envs).plan, carry.plan)
-        if self.settings.planner.planner == "policy":
-            actions = state.actor_critic.action(model.dynamics.features(belief), legal)
+        features, is_planning = model.dynamics.features(belief), self.settings.planner.planner != "policy"
+        if not is_planning:
+            actions = state.actor_critic.action(features, legal)
         else:
             actions, plan, _, _ = jax.vmap(partial(self.decide, state))(belief, plan, last, legal, keys[2:])
         if explore is None:
@@ -149,6 +155,8 @@ class GuidedAgent(Agent):
         usual_reward = model.while_exploring(-jnp.inf, model.statistics.reward.unscale(jnp.zeros(1))[0])
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
+        if self.settings.actor_critic.learn_noise and not is_planning:
+            actions = state.actor_critic.action(features, legal, (noise_size > 0) * noises[0])
         actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions

@@ -12,6 +12,7 @@ from reverie.models.dynamics import CELLS, Cell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
+from reverie.models.dynamics.motion import WithMotion
 from reverie.models.dynamics.offset_free import OffsetFree
 from reverie.models.dynamics.state_space import StateSpaceCell
 from reverie.models.objectives.own import Loss
@@ -47,9 +48,11 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
+    moving = [each for each in predicted if each.kind == "image" and sizes.see_motion and not is_published]
+    coefficients = sum(FrameScaler.empty(each.shape, sizes).moments.mean.size for each in moving)
 
     def make_cell(rng: np.random.Generator, embedding: int) -> Cell:
-        arguments = rng, sizes, spec.action_size + disturbance_size, embedding, activation
+        arguments = rng, sizes, spec.action_size + disturbance_size, embedding + (width if moving else 0), activation
         cell: Cell
         if settings.state_space:
             cell = StateSpaceCell(rng, settings.state_space, spec.action_size)
@@ -57,7 +60,8 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
             cell = adopt(sizes.cell.target(*arguments), Cell)
         else:
             cell = DirectCell(*arguments, angles=angles) if sizes.cell == "direct" else CELLS[sizes.cell](*arguments)
-        return Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
+        cell = Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
+        return WithMotion(rng, cell, coefficients, width) if moving else cell
 
     # The decoders need the number of features before the cell can know the size of the embedding.
     if isinstance(sizes.cell, Code) or settings.state_space:
@@ -90,13 +94,14 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         continuation = BernoulliHead(MLP(rng, [features, max(width // 2, 1), 1], activation))
     probe_sizes = [features + spec.action_size, *[min(width, _WIDEST_PROBE)] * 2, embedding]
     probes = [MLP(rng, probe_sizes, "silu") for _ in range(settings.uncertainty.probes)]
+    whole_embedding = embedding + disturbance_size + coefficients
     if settings.loss.contrastive_weight:
-        contrast = Linear(rng, features, embedding + disturbance_size)
+        contrast = Linear(rng, features, whole_embedding)
     if feedback and trial.task_size:
         seen = embedding - autoencoders[FEEDBACK].embedding_size + disturbance_size
         task = TaskHead(rng, features, trial.task_size, 2 * seen + spec.action_size + disturbance_size, width)
     losses = {
-        own.name: adopt(own.code.target(rng, features, embedding + disturbance_size, spec.action_size), Loss)
+        own.name: adopt(own.code.target(rng, features, whole_embedding, spec.action_size), Loss)
         for own in settings.loss.losses
         if isinstance(own.code.target, type)
     }
@@ -118,6 +123,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         curiosity=Curiosity(filled((), float(settings.uncertainty.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
         reads_reward=bool(feedback) and trial.reads_reward,
+        moving=tuple(each.name for each in moving),
     )
     return WorldModel(networks, statistics)
 

@@ -88,9 +88,11 @@ class FrameScaler(PictureScaler):
 
     def _coefficients(self, raw: Raw) -> Float[Array, "rows lines values"]:
         down, along = self._bases
-        lines = raw.reshape(len(raw), self.shape[0], -1).astype(jnp.float32)
         # A GPU's usual precision would lose the small changes beside the background.
-        return jnp.einsum("lh,rhx,vx->rlv", down, lines, along, precision="highest") * self._weights
+        # The lines go first, as whole frames would otherwise be transposed, which takes longer than both products.
+        lines = jnp.matmul(raw.reshape(-1, along.shape[1]).astype(jnp.float32), along.T, precision="highest")
+        lines = lines.reshape(len(raw), self.shape[0], -1)
+        return jnp.einsum("lh,rhv->rlv", down, lines, precision="highest") * self._weights
 
     def _frames(self, coefficients: Float[Array, "rows lines values"]) -> Float[Array, "rows height width channels"]:
         down, along = self._bases

@@ -32,6 +32,12 @@ def entropy(gaussian: Gaussian) -> Float[Array, "*batch"]:
     return jnp.sum(jnp.log(gaussian.std) + 0.5 * math.log(2 * math.pi * math.e), axis=-1)
 
 
+def squashed_entropy(drawn: Float[Array, "*batch size"], std: Float[Array, "*batch size"]) -> Float[Array, "*batch"]:
+    """An unbiased estimate of the entropy of tanh(x), from one draw of x: that of x, plus log(1 - tanh(x)²)."""
+    log_slope = 2 * (math.log(2) - drawn - jax.nn.softplus(-2 * drawn))
+    return entropy(Gaussian(drawn, std)) + log_slope.sum(axis=-1)
+
+
 def tempered_log_loss(errors: Float[Array, "*shape"], std: Float[Array, "*shape"]) -> Float[Array, "*shape"]:
     """log(s) + e² / (2 s²), with its gradient multiplied by s (beta-NLL at 1/2; Seitzer et al., 2022).
 

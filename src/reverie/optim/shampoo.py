@@ -102,18 +102,27 @@ def _update_preconditioners(moments: list[Any], gradients: list[Array], count: I
     damping = _DAMPING + _EARLY_DAMPING * jnp.maximum(1 - count / _INVERT_EVERY, 0)
     roots = jax.lax.cond(
         (count % _INVERT_EVERY == 0) | ((count < _INVERT_EVERY) & (count % 8 == 0)),
-        lambda: jax.tree.map(partial(_inverse_root, damping=damping), covariances),
+        lambda: _inverse_roots(covariances, damping),
         lambda: {index: each.inverse_root for index, each in chosen.items()},
     )
     new = {index: Preconditioner(covariances[index], roots[index], each.of_inputs) for index, each in chosen.items()}
     return [new.get(index, each) for index, each in enumerate(moments)]
 
 
-def _inverse_root(covariance: Squares, damping: Float[Array, ""]) -> Squares:
-    """C^(-1/2), up to a factor."""
-    if covariance.ndim > 2:
+def _inverse_roots(covariances: dict[int, Squares], damping: Float[Array, ""]) -> dict[int, Squares]:
+    """Those of one size share a loop, and so its compiled code."""
+    roots = {}
+    for side in sorted({each.shape[-1] for each in covariances.values()}):
+        alike = {index: each.reshape(-1, side, side) for index, each in covariances.items() if each.shape[-1] == side}
         # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
-        return jax.lax.map(partial(_inverse_root, damping=damping), covariance)
+        found = jax.lax.map(partial(_inverse_root, damping=damping), jnp.concatenate(list(alike.values())))
+        parts = jnp.split(found, np.cumsum([len(each) for each in alike.values()])[:-1])
+        roots |= {index: part.reshape(covariances[index].shape) for index, part in zip(alike, parts, strict=True)}
+    return roots
+
+
+def _inverse_root(covariance: Float[Array, "side side"], damping: Float[Array, ""]) -> Float[Array, "side side"]:
+    """C^(-1/2), up to a factor."""
     values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
     relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
     return (vectors * jax.lax.rsqrt(relative + damping)) @ vectors.T

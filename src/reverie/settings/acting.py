@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from reverie.settings.code import Code
-from reverie.settings.declaring import COLLECTING, EVERY_AGENT, REWARDS, Condition, Group, setting
+from reverie.settings.declaring import COLLECTING, DIRECT, EVERY_AGENT, REWARDS, Condition, Group, setting
 from reverie.settings.uncertainty import DISAGREEMENT, SAMPLED_HEADS
 
 if TYPE_CHECKING:
@@ -139,6 +139,17 @@ class ActorCriticSettings(Group):
     imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", _IMAGINATION, least=1, most=1_000_000)
     imagined_steps: int = setting(
         8, "Length of an imagined rollout.", _IMAGINATION, usual="imag_horizon", least=1, most=1000
+    )
+    learn_noise: bool = setting(
+        False, "The policy learns its own noise, as in SAC, and explores with that too.", _REPLAY, fixed=True
+    )
+    history_weight: float = setting(
+        1.0,
+        "The scale at which the policy and the value read the last change and the memory, beside the observation.",
+        _REPLAY,
+        DIRECT,
+        least=0,
+        fixed=True,
     )
     lessons: int = setting(
         4,

@@ -49,6 +49,7 @@ class ProblemCondition(NamedTuple):
 
 COLLECTING = Condition(lambda s: s.learns_from != "logs", "in a fit, which has no environment")
 FITTING = Condition(lambda s: s.learns_from == "logs", "outside a fit")
+DIRECT = Condition(lambda s: s.model.cell == "direct", "outside the direct cell", 'cell="direct"')
 PICTURES = ProblemCondition(lambda problem: problem.has_pictures, "as no picture is observed")
 REWARDS = ProblemCondition(lambda problem: problem.has_rewards, "as the logs have no rewards")
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from reverie.settings.agents import ONE_TASK, RECURRENT
 from reverie.settings.declaring import (
     COLLECTING,
+    DIRECT,
     EVERY_AGENT,
     FITTING,
     REWARDS,
@@ -32,7 +33,6 @@ _PER_DECISION = Condition(
     lambda s: not s.learning.updates_per_episode, "unless updates_per_episode is 0", "updates_per_episode=0"
 )
 _UPDATING = Condition(lambda s: s.learning.updates_per_decision, "when updates_per_decision is 0")
-_DIRECT = Condition(lambda s: s.model.cell == "direct", "outside the direct cell", 'cell="direct"')
 _IN_MEMORY = Condition(lambda s: s.data.loader != "reload", "when the loader rereads the files")
 RANDOM_WINDOWS = (_IN_MEMORY, Condition(lambda s: not s.data.carry_belief, "when the belief is carried"))
 
@@ -116,7 +116,7 @@ class LearningSettings(Group):
     )
     early_updates: int = setting(
         0,
-        "Further updates, spread over the first 5,000 decisions.",
+        "Further updates in the first 5,000 decisions, and as many in the next 10,000, the next 20,000, and so on.",
         COLLECTING,
         _PER_DECISION,
         _UPDATING,
@@ -186,7 +186,7 @@ class DataSettings(Group):
         fixed=True,
     )
     find_angles: bool = setting(
-        True, "Recognise unwrapped angles in logs, and model every turn alike.", FITTING, _DIRECT, fixed=True
+        True, "Recognise unwrapped angles in logs, and model every turn alike.", FITTING, DIRECT, fixed=True
     )
     rescan_seconds: float = setting(10.0, "Seconds between looks for new files; 0 never looks.", FITTING, least=0)
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from reverie.settings.agents import RECURRENT
 from reverie.settings.code import Code, OwnLoss
 from reverie.settings.declaring import (
+    DIRECT,
     EVERY_AGENT,
     FITTING,
     PICTURES,
@@ -26,7 +27,6 @@ CellName = Literal["direct", "rssm", "stochastic", "deterministic", "two_layer",
 _LATENT = Condition(
     lambda s: s.model.cell != "direct", "in the direct cell, whose state is the observation", 'cell="rssm"'
 )
-_DIRECT = Condition(lambda s: s.model.cell == "direct", "outside the direct cell", 'cell="direct"')
 _IDENTIFYING = Condition(lambda s: s.identification.identify != "never", "when identify is never", 'identify="auto"')
 _KL = Condition(lambda s: s.model.cell != "deterministic", "in the deterministic cell, which has no KL")
 _MEMORY = Condition(lambda s: s.model.cell != "stochastic", "in the stochastic cell, which has no memory")
@@ -104,6 +104,14 @@ class ModelSettings(Group):
     balance_colours: bool = setting(
         True, "Give brightness and each hue the same weight.", _DCT, PICTURES, _COLOUR, agents=EVERY_AGENT, fixed=True
     )
+    see_motion: bool = setting(
+        False,
+        "The cell also sees and decodes each frame's change from the one before.",
+        _DCT,
+        PICTURES,
+        agents=("guided",),
+        fixed=True,
+    )
     continuation_head: bool = setting(True, "Predict termination, and plan around it.", fixed=True)
 
     def contradictions(self, settings: "Settings") -> Iterator[str]:
@@ -119,7 +127,7 @@ class ModelSettings(Group):
 @dataclass(frozen=True)
 class IdentificationSettings(Group):
     agents = ("guided",)
-    needs = (FITTING, _DIRECT)
+    needs = (FITTING, DIRECT)
 
     identify: Literal["auto", "linear", "residual", "never"] = setting(
         "never", "Compare state-space models with the neural cell; or take the linear one, or the one with a network."

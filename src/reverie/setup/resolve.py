@@ -80,8 +80,6 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
         from reverie.optim.optax_rules import check_rule
 
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
-    if problem.has_discrete_actions and settings.actor_critic.policy_from == "replay":
-        raise ReverieError("Only continuous actions are learned from replay. Set policy_from to imagination.")
     check_can_play(settings, env_spec)
     if problem.has_pictures:
         if "state" in (settings.trial.actor_input, settings.trial.critic_input):

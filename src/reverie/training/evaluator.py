@@ -21,8 +21,8 @@ from reverie.training.replay_feeder import piece_size
 
 # The run's decisions must grow by this factor between tests, as a test pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
-# A test's first few seconds are free. Each further second delays the next test by so many seconds.
-_FREE_SECONDS, _REST_PER_SECOND = 3.0, 20
+# A test's first second is free. Each further second delays the next test by so many seconds.
+_FREE_SECONDS, _REST_PER_SECOND = 1.0, 20
 _FEWEST_DECISIONS = 200
 
 

@@ -48,10 +48,9 @@ class Pretrained:
         return self.snapshot.folder.path.name
 
     @property
-    def policy_settings(self) -> dict[str, str]:
+    def policy_settings(self) -> dict[str, Any]:
         """What a run needs to go on with the policy. Without rewards, none was learned."""
-        policy_from = self.snapshot.config.settings.actor_critic.policy_from
-        return {"policy_from": policy_from} if self.snapshot.knows_rewards else {}
+        return _shaping_the_policy(self.snapshot.config.settings) if self.snapshot.knows_rewards else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that fix the shapes of the weights or the data. An option or preset that differs is refused."""
@@ -104,7 +103,7 @@ class Pretrained:
 
     def _parts_for(self, settings: Settings) -> set[str]:
         offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
-        if settings.actor_critic.policy_from != self.policy_settings.get("policy_from"):
+        if _shaping_the_policy(settings) != self.policy_settings:
             offered -= {"policy", "value"}
         if settings.uncertainty.probes != self.snapshot.agent.settings.uncertainty.probes:
             offered -= {"probes"}
@@ -137,6 +136,11 @@ class Pretrained:
 def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
     """The `init_from` to compare with a stored run's. A resume may leave it out."""
     return {"init_from": pretrained.name} if pretrained else {}
+
+
+def _shaping_the_policy(settings: Settings) -> dict[str, Any]:
+    names = ["learn_noise", "history_weight"] if settings.actor_critic.policy_from == "replay" else []
+    return {name: getattr(settings.actor_critic, name) for name in ("policy_from", *names)}
 
 
 def _refuse(before: Mapping[str, Any], now: Mapping[str, Any], hint: str = "") -> None:

@@ -1,5 +1,7 @@
 """The ratio of updates to collected data. Only counters decide, so a run does not depend on the machine's speed."""
 
+import math
+
 from reverie.core import DataNeeds
 from reverie.runs.checkpoints import Checkpoint
 from reverie.training.learner import Learner
@@ -14,8 +16,9 @@ def updates_earned(needs: DataNeeds, episode_number: int, rows_before: float, ro
     if needs.updates_per_episode:
         return needs.updates_per_episode if episode_number >= needs.warmup_episodes else 0
     rows_before, rows_after = max(rows_before, needs.warmup_rows), max(rows_after, needs.warmup_rows)
-    early = min(rows_after, _EARLY_ROWS) - min(rows_before, _EARLY_ROWS)
-    return needs.updates_per_decision * (rows_after - rows_before) + needs.early_updates * early / _EARLY_ROWS
+    # A run whose steps are dear stays where each earns much. One whose steps are cheap soon leaves that behind.
+    doublings = math.log2((_EARLY_ROWS + rows_after) / (_EARLY_ROWS + rows_before))
+    return needs.updates_per_decision * (rows_after - rows_before) + needs.early_updates * doublings
 
 
 class UpdateRatio:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import scipy.optimize
+import scipy
 from jaxtyping import Float
 from scipy.special import log_softmax, softmax
 

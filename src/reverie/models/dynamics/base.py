@@ -103,6 +103,11 @@ class Cell(eqx.Module):
         return self.latent_size + self.memory_size
 
     @property
+    def history(self) -> tuple[int, ...]:
+        """The places of the features that only tell the past, where others tell the present exactly."""
+        return ()
+
+    @property
     def cache_shape(self) -> tuple[int, int] | None:
         return None
 

@@ -63,6 +63,11 @@ class DirectCell(Cell):
         return self.latent_size + self.memory_size - 1 + 2 * len(self.angles)
 
     @property
+    def history(self) -> tuple[int, ...]:
+        size = self.latent_size
+        return (*range(size, 2 * size), *range(2 * size + 2 * len(self.angles), self.feature_size))
+
+    @property
     def usual_change(self) -> Float[Array, " latent"]:
         """The unit of the networks' outputs, so that quickly sampled observations are learned as well as slow ones."""
         return jnp.maximum(jnp.sqrt(jax.lax.stop_gradient(self.mean_square_change)), _SMALLEST_CHANGE)

@@ -31,6 +31,10 @@ class Disturbed(Cell):
         return self.cell.feature_size + self.size
 
     @property
+    def history(self) -> tuple[int, ...]:
+        return self.cell.history
+
+    @property
     def cache_shape(self) -> tuple[int, int] | None:
         return self.cell.cache_shape
 

@@ -38,6 +38,10 @@ class Ensemble(Cell):
         return self.cells.copies.feature_size
 
     @property
+    def history(self) -> tuple[int, ...]:
+        return self.cells.copies.history
+
+    @property
     def cache_shape(self) -> tuple[int, int] | None:
         shape = self.cells.copies.cache_shape
         return shape and (shape[0], self.members * shape[1])
