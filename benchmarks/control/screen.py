@@ -41,7 +41,7 @@ TASKS = {
 }
 
 
-def jobs(variant: str = "", seeds: tuple[int, ...] = (20,), minutes: float = 4.0) -> Jobs:
+def jobs(variant: str = "", seeds: tuple[int, ...] = (20,), minutes: float = 6.0) -> Jobs:
     """One run for each task and seed.
 
     Args:

@@ -2,7 +2,6 @@
 
 import itertools
 from dataclasses import replace
-from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
-from reverie.models.dynamics import Belief
+from reverie.models.dynamics import CELLS, Belief
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.world_model import PosteriorBatch
 from reverie.ops.returns import returns_ahead
@@ -26,7 +25,7 @@ SETTINGS = ActorCriticSettings(discount=0.9, return_steps=2)
 
 
 def actor_critic_for(controls, cell=None, **changes):
-    cell = cell or SimpleNamespace(feature_size=3, history=())
+    cell = cell or CELLS["rssm"](np.random.default_rng(0), ModelSettings(memory_size=1, latent_size=2), 1, 1, "silu")
     return ReplayedActorCritic(np.random.default_rng(0), cell, 4, controls, replace(SETTINGS, **changes))
 
 

@@ -48,7 +48,9 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
-    moving = [each for each in predicted if each.kind == "image" and sizes.see_motion and not is_published]
+    names = {each.name for each in spec.inputs}
+    frames = [each for each in predicted if each.kind == "image" and voxels_name(each.name) not in names]
+    moving = frames if sizes.see_motion and not is_published else []
     coefficients = sum(FrameScaler.empty(each.shape, sizes).moments.mean.size for each in moving)
 
     def make_cell(rng: np.random.Generator, embedding: int) -> Cell:

@@ -111,7 +111,7 @@ def _update_preconditioners(moments: list[Any], gradients: list[Array], count: I
 
 def _inverse_roots(covariances: dict[int, Squares], damping: Float[Array, ""]) -> dict[int, Squares]:
     """Those of one size share a loop, and so its compiled code."""
-    roots = {}
+    roots: dict[int, Squares] = {}
     for side in sorted({each.shape[-1] for each in covariances.values()}):
         alike = {index: each.reshape(-1, side, side) for index, each in covariances.items() if each.shape[-1] == side}
         # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
