@@ -1,4 +1,4 @@
-"""What test_mesh.py needs from a process with four devices. Prints JSON."""
+"""What test_mesh.py needs from a process with four devices. It takes a folder and cases, and prints JSON."""
 
 import json
 import sys
@@ -54,6 +54,8 @@ if __name__ == "__main__":
         "larger": LARGER,
         "larger, mixed": LARGER | {"mesh": "data=2,model=2", "micro_batches": 2},
     }
-    results = {name: fitted(folder / name, **options) for name, options in cases.items()}
-    train_small(folder / "run", steps=210, mesh="rows=2,columns=2", layout="batch=rows,units=columns,candidates=rows")
+    results = {name: fitted(folder / name, **cases[name]) for name in sys.argv[2:] if name != "run"}
+    if "run" in sys.argv[2:]:
+        layout = "batch=rows,units=columns,candidates=rows"
+        train_small(folder / "run", steps=210, mesh="rows=2,columns=2", layout=layout)
     print(json.dumps(results | {"run": held}))

@@ -49,7 +49,10 @@ def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     assert 0.8 < np.mean(covered) < 0.97
 
 
-@pytest.mark.parametrize(("reward_unit", "state_unit", "settings"), [(1e-3, 1e5, IMAGINING), (1e4, 1e-3, REPLAYING)])
+@pytest.mark.parametrize(
+    ("reward_unit", "state_unit", "settings"),
+    [pytest.param(1e-3, 1e5, IMAGINING, marks=pytest.mark.slow), (1e4, 1e-3, REPLAYING)],
+)
 def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     units = {"reward_unit": reward_unit, "state_unit": state_unit}
     agent = reverie.train(Dot, steps=480, out=tmp_path, env_kwargs=units, **settings | THOROUGH)
@@ -120,6 +123,7 @@ def test_mixed_rate_limited_actions_are_learned_with_a_carried_belief(tmp_path):
         assert np.mean(returns_of(agent.policy(planner=planner), Gearbox(), 8)) > -3.5
 
 
+@pytest.mark.slow
 def test_mixed_rate_limited_actions_are_learned_from_replay(tmp_path):
     agent = reverie.train(Gearbox, steps=600, out=tmp_path, max_action_change=50, **REPLAYING | THOROUGH)
     for planner in ("cem", "policy"):

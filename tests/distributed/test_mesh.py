@@ -21,26 +21,40 @@ from reverie.settings.options import with_values
 from reverie.settings.shares import on_mesh
 
 
-@pytest.fixture(scope="module")
-def four(tmp_path_factory):
-    folder, variables = tmp_path_factory.mktemp("four"), {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
+def on_four_devices(folder, *cases):
+    variables = {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     script = Path(__file__).parents[1] / "on_four_devices.py"
-    done = run_process([sys.executable, script, folder], env=os.environ | variables)
+    done = run_process([sys.executable, script, folder, *cases], env=os.environ | variables)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout) | {"folder": folder, "said": done.stderr}
 
 
-@pytest.mark.parametrize(("alone", "spread"), [("one", "data"), ("one", "model"), ("larger", "larger, mixed")])
-def test_forecasts_agree_with_one_device(four, alone, spread):
-    assert (four[alone]["devices"], four[spread]["devices"]) == (1, 4)
-    np.testing.assert_allclose(four[spread]["forecast"], four[alone]["forecast"], atol=1e-3)
+@pytest.fixture(scope="module")
+def four(tmp_path_factory):
+    return on_four_devices(tmp_path_factory.mktemp("four"), "one", "data", "model", "run")
 
 
-def test_layers_and_members_are_shared_out_with_their_moments(four):
+def assert_agrees(alone, spread):
+    assert (alone["devices"], spread["devices"]) == (1, 4)
+    np.testing.assert_allclose(spread["forecast"], alone["forecast"], atol=1e-3)
+
+
+@pytest.mark.parametrize("spread", ["data", "model"])
+def test_forecasts_agree_with_one_device(four, spread):
+    assert_agrees(four["one"], four[spread])
+
+
+def test_layers_are_shared_out_with_their_moments(four):
     assert four["data"]["share"] == 1
     assert four["model"]["share"] < 0.4
-    assert four["larger, mixed"]["share"] < 0.6
-    assert "members over model" in four["said"]
+
+
+@pytest.mark.slow
+def test_an_ensemble_of_transformers_is_shared_out_and_agrees_with_one_device(tmp_path):
+    found = on_four_devices(tmp_path, "larger", "larger, mixed")
+    assert_agrees(found["larger"], found["larger, mixed"])
+    assert found["larger, mixed"]["share"] < 0.6
+    assert "members over model" in found["said"]
 
 
 def test_a_run_from_a_mesh_goes_on_and_plays_on_one_device(four, tmp_path):

@@ -113,9 +113,10 @@ def assert_same_actions(found, wanted):
     assert len(np.unique(numbers(wanted), axis=0)) > 2, "a constant action would prove nothing"
 
 
-def test_untidy_spaces_with_a_rate_limit_and_a_repeat(untrained, tmp_path):
+@pytest.mark.parametrize("changes", [{}, {"policy_from": "replay", "learn_noise": True, "see_motion": True}])
+def test_untidy_spaces_with_a_rate_limit_and_a_repeat(changes, untrained, tmp_path):
     limits = (0.05, 0.3, 2.5)
-    snapshot = untrained(UNTIDY_OBSERVATIONS, UNTIDY_ACTIONS, cell="rssm", max_action_change=limits, action_repeat=3)
+    snapshot = untrained(UNTIDY_OBSERVATIONS, UNTIDY_ACTIONS, max_action_change=limits, action_repeat=3, **changes)
     policy, observations = exported(snapshot, tmp_path / "p.onnx"), samples(UNTIDY_OBSERVATIONS, 60)
     actions = actions_of(policy, observations)
     assert_same_actions(actions, actions_of(TrainedAgent(snapshot).policy(planner="policy"), observations))

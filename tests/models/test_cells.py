@@ -27,7 +27,8 @@ def with_motion(name):
     return WithMotion(np.random.default_rng(0), make_cell(name), 2, 2)
 
 
-WRAPPED = ["disturbed rssm", "ensemble rssm", "moving rssm", "disturbed transformer", "ensemble transformer"]
+WRAPPED = ["disturbed rssm", "ensemble rssm", "moving rssm"]
+WRAPPED += [pytest.param(f"{each} transformer", marks=pytest.mark.slow) for each in ("disturbed", "ensemble", "moving")]
 
 
 @pytest.fixture(params=[*CELLS, *WRAPPED])

@@ -91,17 +91,20 @@ def test_a_callbacks_stop_lets_the_block_end(rows_of, tmp_path, monkeypatch):
     assert latest_checkpoint(tmp_path).updates == 14
 
 
+OFTEN = {"envs": 1, "test_every": 7, "workers": 0, "updates_per_decision": 0.125}
+
+
 def test_tests_grow_further_apart_and_go_on_over_short_resumes(rows_of):
     calls = [
-        rows_of("test/return", stop=lambda row, end=end: row["step"] >= end, envs=1, test_every=7, workers=0)
-        for end in (70, 84, 98, 112, 126)
+        rows_of("test/return", stop=lambda row, end=end: row["step"] >= end, **OFTEN) for end in (70, 84, 98, 112, 126)
     ]
     assert [row["step"] // 7 for rows in calls for row in rows] == [2, 3, 4, 5, 7, 9, 12, 15]
 
 
 def test_a_slow_test_is_followed_by_a_rest_but_the_last_one_is_still_played(rows_of, monkeypatch):
-    monkeypatch.setattr("reverie.training.evaluator._FREE_SECONDS", -100.0)
-    assert [row["step"] for row in rows_of("test/return", steps=70, envs=1, test_every=7, workers=0)] == [14, 70]
+    monkeypatch.setattr("reverie.training.evaluator._FREE_SECONDS", 0.0)
+    monkeypatch.setattr("reverie.training.evaluator._TIME_SHARE", 1e-6)
+    assert [row["step"] for row in rows_of("test/return", steps=70, **OFTEN)] == [14, 70]
 
 
 def test_a_stopped_block_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):

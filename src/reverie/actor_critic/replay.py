@@ -199,7 +199,7 @@ class ReplayedActorCritic(ActorCritic):
         """The values, and the advantages in the places of their options. Those of each choice have a mean of 0."""
         inputs = jnp.concatenate([features * jnp.array(self.gains), continuous], axis=-1)
         outputs = _VALUE_UNIT * jnp.stack([critic(inputs) for critic in self.critics])
-        advantages = jnp.pad(outputs[..., 1:], [*[(0, 0)] * inputs.ndim, (self.controls.continuous, 0)])
+        advantages = jnp.concatenate([jnp.zeros((len(outputs), *continuous.shape)), outputs[..., 1:]], axis=-1)
         return outputs[..., 0], by_kind(self.controls, lambda zeros: zeros, _centred, advantages)
 
 

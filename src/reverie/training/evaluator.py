@@ -21,8 +21,8 @@ from reverie.training.replay_feeder import piece_size
 
 # The run's decisions must grow by this factor between tests, as a test pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
-# A test's first second is free. Each further second delays the next test by so many seconds.
-_FREE_SECONDS, _REST_PER_SECOND = 1.0, 20
+# Tests may take so many seconds in all, and this share of the time besides.
+_FREE_SECONDS, _TIME_SHARE = 10.0, 0.05
 _FEWEST_DECISIONS = 200
 
 
@@ -35,7 +35,7 @@ class PeriodicEvaluator:
         steps = parts.logger.steps_at_last_test
         self._decisions_at_last = parts.counters.decisions * steps // max(parts.counters.steps, 1)
         self._updates_at_last = 0
-        self._rests_until = 0.0
+        self._rests_until = time.monotonic() - _FREE_SECONDS / _TIME_SHARE
 
     @property
     def has_new_weights(self) -> bool:
@@ -89,8 +89,7 @@ class PeriodicEvaluator:
         self._decisions_at_last, self._updates_at_last = counters.decisions, learner.updates
         # Tests in the collector's environments change its episodes, which must not depend on the clock.
         if not self._env_pool.tests_share_envs:
-            ended = time.monotonic()
-            self._rests_until = ended + _REST_PER_SECOND * (ended - started - _FREE_SECONDS)
+            self._rests_until += (time.monotonic() - started) / _TIME_SHARE
         return Test(learner.updates, returns, self._basis(most)), test_metrics(returns, self._config)
 
     def _basis(self, most_decisions: int | None) -> str:
