@@ -123,3 +123,10 @@ def test_early_updates_do_not_depend_on_the_lengths_of_episodes(lengths):
     needs, ends = DataNeeds(1, 2, 1, 1.0, 0, 0.1, early_updates=1000), np.cumsum([0, *lengths])
     earned = sum(updates_earned(needs, 1, *ends[index : index + 2]) for index in range(len(lengths)))
     assert earned == pytest.approx(0.1 * ends[-1] + 1000 * np.log2(1 + ends[-1] / 5000))
+
+
+@pytest.mark.parametrize("continuous", [0, 1])
+def test_a_part_that_the_optimiser_left_alone_stays_exactly_as_it_was(continuous):
+    actor_critic = actor_critic_for(Controls(continuous, (2,)))
+    after = actor_critic._with_shorter_step(actor_critic, jnp.array(0.37))
+    jax.tree.map(np.testing.assert_array_equal, after, actor_critic)

@@ -117,17 +117,17 @@ class ReplayedActorCritic(ActorCritic):
         return actor_critic, moments, jax.tree.map(jnp.mean, metrics), buffer
 
     def _with_shorter_step(self, moved: "ReplayedActorCritic", size: Float[Array, ""]) -> "ReplayedActorCritic":
-        """Steps have one length, which would drown small values. So the critics' last layers step by their size."""
+        """Steps have one length, which would drown small values. So the critics' last layers step by their size.
 
-        def last_layers(each: ReplayedActorCritic) -> list[Linear]:
-            return [critic.output for critic in each.critics]
+        The actor takes a fixed share of its step.
+        """
 
-        moved = eqx.tree_at(last_layers, moved, optax.incremental_update(last_layers(moved), last_layers(self), size))
-        if self.actor is None:
-            return moved
-        return eqx.tree_at(
-            lambda each: each.actor, moved, optax.incremental_update(moved.actor, self.actor, _ACTOR_RATE)
-        )
+        def slower(each: ReplayedActorCritic) -> list[Linear | MLP]:
+            return [*(critic.output for critic in each.critics), *([each.actor] if each.actor else [])]
+
+        shares = [size] * len(self.critics) + [_ACTOR_RATE]
+        steps = optax.tree.sub(slower(moved), slower(self))
+        return eqx.tree_at(slower, moved, list(map(optax.tree.add_scale, slower(self), shares, steps)))
 
     def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
         errors, size = self._errors(transitions, noise[0])
