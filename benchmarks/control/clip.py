@@ -1,6 +1,7 @@
-"""The README's clip: each run's fresh episode, above what its model imagines.
+"""The README's clip: each run's last test episode, above what its model imagines.
 
-Each spell of imagination starts from the few frames before it, and then has only the actions.
+Each spell of imagination starts from the few frames before it, and then has only the actions. It is sharpened as
+in a report.
 """
 
 from pathlib import Path
@@ -11,24 +12,24 @@ from PIL import Image, ImageDraw
 
 import reverie
 from benchmarks.common.results import IMAGES
+from reverie.inference.snapshot import Snapshot
 from reverie.report import pictures
+from reverie.report.building import decoded_examples
+from reverie.report.sharpening import sharpened
+from reverie.runs.folder import RunFolder
 
 SIDE, MARGIN, LABEL_HEIGHT = 96, 4, 20
 WATCHED, IMAGINED, SPELLS = 5, 10, 4
 _SECONDS_PER_FRAME = 0.14
 
 
-def main(
-    runs: tyro.conf.Positional[tuple[Path, ...]],
-    seed: int = 1000,
-    out: Path = IMAGES / "clip.gif",
-) -> None:
+def main(runs: tyro.conf.Positional[tuple[Path, ...]], out: Path = IMAGES / "clip.gif") -> None:
     """Writes the clip.
 
     Args:
         runs: Trained from pixels, such as those that `suite --keep-runs` leaves.
     """
-    truths, imaginations = zip(*(truth_and_imagination(run, seed) for run in runs), strict=True)
+    truths, imaginations = zip(*map(truth_and_imagination, runs), strict=True)
     frames = []
     for time in range(SPELLS * IMAGINED):
         ahead = f"Imagination, from the actions alone. Decisions since the last frame seen: {time % IMAGINED + 1}"
@@ -37,24 +38,15 @@ def main(
     out.write_bytes(pictures.gif(frames, _SECONDS_PER_FRAME))
 
 
-def truth_and_imagination(run: Path, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    agent, env = reverie.load(run), reverie.make_env(run)
-    policy, repeat = agent.policy(), reverie.read_episodes(run)[0].action_repeat
-    env.reset(seed=seed)
-    frames, actions, reward = [env.render()], [], 0.0
-    while len(actions) < WATCHED - 1 + SPELLS * IMAGINED:
-        for _ in range(repeat):
-            action = policy.act(env.render(), reward)
-            reward = env.step(action)[1]
-        frames.append(env.render())
-        actions.append(action)
-    env.close()
-    frames, actions, spells = np.array(frames), np.array(actions), []
+def truth_and_imagination(run: Path) -> tuple[np.ndarray, np.ndarray]:
+    agent, episode = reverie.load(run), reverie.read_episodes(run / "test_episodes")[-1]
+    ((name, frames),), spells = episode.observations.items(), []
     for first in range(0, SPELLS * IMAGINED, IMAGINED):
         last = first + WATCHED - 1
-        forecast = agent.predict({"image": frames[first : last + 1]}, actions[first:last], actions[last:][:IMAGINED])
-        spells.append(forecast.observations["image"])
-    return frames[WATCHED:], np.concatenate(spells)
+        past, future = episode.actions[first:last], episode.actions[last:][:IMAGINED]
+        spells.append(agent.predict({name: frames[first : last + 1]}, past, future).observations[name])
+    examples = decoded_examples(Snapshot.load(RunFolder.at(run)))[name]
+    return frames[WATCHED:], sharpened(np.concatenate(spells), *examples)
 
 
 def labelled(label: str, frames: list[np.ndarray]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Gathering what a run's report shows."""
 
+import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -13,7 +15,7 @@ from reverie.evaluation.calibration import with_calibration
 from reverie.files import write_atomically
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows
-from reverie.report.evidence import History, Predictions, other_actions
+from reverie.report.evidence import Examples, History, Predictions, other_actions
 from reverie.report.probe import Probe
 from reverie.report.verdict import Case, verdict
 from reverie.runs.checkpoints import CheckpointFolder
@@ -24,7 +26,7 @@ from reverie.seeding import key_for
 
 _BATCH, _WINDOW, _CONTEXT = 6, 50, 5
 _WINDOWS, _PICTURE_WINDOWS = 48, 12
-_FEWEST_EPISODES = 6
+_FEWEST_EPISODES, _EXAMPLE_NUMBERS = 6, 2**23
 
 
 def write_report_if_stale(snapshot: Snapshot) -> None:
@@ -88,10 +90,8 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
         return None
     seen = snapshot.usual_context if snapshot.agent.settings.state_space else _CONTEXT
     window = min(_WINDOW - _CONTEXT + seen, 1 + max(map(len, episodes)))
-    # An episode that is shorter than a window gives one, padded.
-    starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
-    batch = pad_windows([pack_steps(env_spec.steps_from(episodes[at], start, window)) for at, start in starts], window)
-    context = min(seen, window // 2)
+    batch, context = _windows(snapshot, episodes, window, most), min(seen, window // 2)
+    are_held_out = path == folder.test_episodes
     misleading = batch._replace(steps=batch.steps._replace(action=other_actions(batch.steps.action, context)))
     step_rewards = np.concatenate([_step_rewards(episode) for episode in episodes])
     return Predictions(
@@ -101,10 +101,34 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
         model=_diagnose(snapshot, batch, context),
         misled=_diagnose(snapshot, misleading, context),
         context=context,
-        are_held_out=path == folder.test_episodes,
+        are_held_out=are_held_out,
         step_rewards=(float(step_rewards.min()), float(step_rewards.max())),
         any_terminated=any(episode.terminated for episode in episodes),
+        examples=decoded_examples(snapshot, window, context, skipped=0 if are_held_out else len(episodes)),
     )
+
+
+def decoded_examples(snapshot: Snapshot, window: int = _WINDOW, context: int = _CONTEXT, skipped: int = 0) -> Examples:
+    """Of pictures that the model sees coarsely, from the training episodes before the newest `skipped`."""
+    sizes = {each.name: math.prod(each.shape) for each in snapshot.env_spec.spec.predicted if each.kind == "image"}
+    model = snapshot.agent.settings.model
+    if not sizes or model.networks == "planet" or model.frame_detail == 1:
+        return {}
+    most = int(np.clip(_EXAMPLE_NUMBERS // (window * sum(sizes.values())), 1, _WINDOWS))
+    stored = stored_episodes(EpisodeFolder(snapshot.folder.episodes), snapshot.env_spec, newest_first=True)
+    episodes = _enough((episode for _, episode in itertools.islice(stored, skipped, None)), 2 * most)
+    if not episodes:
+        return {}
+    batch = _windows(snapshot, episodes, window, most)
+    decoded, real = _diagnose(snapshot, batch, context).closed_loop, batch.steps.observation
+    return {name: (decoded[name][batch.observed], real[name][batch.observed]) for name in sizes}
+
+
+def _windows(snapshot: Snapshot, episodes: list[Episode], window: int, most: int) -> Batch:
+    """Evenly spaced. An episode that is shorter than a window gives one, padded."""
+    starts = window_starts([max(len(episode), window - 1) for episode in episodes], window, most).tolist()
+    steps = [snapshot.env_spec.steps_from(episodes[at], start, window) for at, start in starts]
+    return pad_windows(list(map(pack_steps, steps)), window)
 
 
 def _enough(episodes: Iterable[Episode], windows: int) -> list[Episode]:

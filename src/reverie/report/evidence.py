@@ -1,16 +1,19 @@
 """A model's predictions and a run's returns, and the measurements that the verdict rests on."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Batch, Diagnostics, Spec
+from reverie.report.pictures import Frames
 
 Values = Float[np.ndarray, " values"]
 Squares = Float[np.ndarray, "windows quantities"]
+Examples = dict[str, tuple[Frames, Frames]]
+"""For each picture that a model sees coarsely: frames as it decoded them, and as they were."""
 
 _TINY = 1e-30
 # Of the range [-1, 1] that actions lie in.
@@ -33,6 +36,7 @@ class Predictions:
     step_rewards: tuple[float, float]
     """The least and the most that one environment step paid, in the episodes that the windows are from."""
     any_terminated: bool
+    examples: Examples = field(default_factory=dict)
 
     @property
     def horizon(self) -> int:

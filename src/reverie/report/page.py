@@ -18,6 +18,7 @@ from reverie.report.adaptation import adaptation_chart, adaptation_of
 from reverie.report.evidence import Predictions
 from reverie.report.plant import FreeRun, Responses, default_controller
 from reverie.report.probe import Probe
+from reverie.report.sharpening import sharpened
 from reverie.report.verdict import Finding
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runs.metrics import Row, read_rows
@@ -232,9 +233,12 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
     for name in (each.name for each in predictions.spec.predicted if each.kind == "image"):
         if len(predictions.spec.predicted) > 1:
             yield f"<h3>{escape(name)}</h3>"
-        yield _sheet(predictions, name)
         truth, _, _, imagined = predictions.shown(name)
-        clip = pictures.gif(list(pictures.side_by_side(truth, imagined)), seconds_per_row)
+        sharp = sharpened(imagined, *predictions.examples[name]) if name in predictions.examples else None
+        yield _sheet(predictions, name, sharp)
+        if sharp is not None:
+            yield "<p>The model sees frames coarsely. Sharpening adds the detail of similar training frames.</p>"
+        clip = pictures.gif(list(pictures.side_by_side(truth, imagined if sharp is None else sharp)), seconds_per_row)
         image = markup.image(clip, "gif", "Truth beside the open-loop prediction", "clip")
         caption = "<figcaption>Truth on the left, open loop on the right.</figcaption>"
         yield f'<figure class="pair">{image}{caption}</figure>'
@@ -245,13 +249,14 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
             yield f"<p>{left_out} more dimensions are not shown.</p>"
 
 
-def _sheet(predictions: Predictions, name: str) -> str:
+def _sheet(predictions: Predictions, name: str, sharp: pictures.Frames | None) -> str:
     truth, seen, closed, imagined = predictions.shown(name)
     context = predictions.context
     later = np.geomspace(1, max(len(truth) - context, 1), _SHEET_COLUMNS - 2).round().astype(int) + context - 1
     times = sorted({0, context - 1, *later.tolist()} & set(range(len(truth))))
     lines = {"truth": truth} | ({} if np.array_equal(truth, seen) else {"as seen": seen})
     lines |= {"closed loop": closed, "open loop": imagined, "its error": pictures.error_frames(seen, imagined)}
+    lines |= {} if sharp is None else {"open loop, sharpened": sharp}
     heads = "".join(f'<th class="seen">{time}</th>' if time < context else f"<th>{time}</th>" for time in times)
     html = [f"<tr><th>decision</th>{heads}{'<th></th>' * (_SHEET_COLUMNS - len(times))}</tr>"]
     for label, frames in lines.items():
