@@ -80,7 +80,9 @@ _LATENT_REPLAY = {
 }
 # Critics that see the same few windows again and again overrate the states after them. The direct cell can afford more.
 _DIRECT_REPLAY = {
-    "batch_size": 48,
+    "lesson_windows": 192,
+    "return_steps": 3,
+    "behaviour_learning_rate": 2e-3,
     "lessons": 16,
     "updates_per_decision": 0.025,
     "early_updates": 250,

@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
+from reverie.actor_critic.transitions import LatentBuffer
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import CELLS, Belief
@@ -77,9 +78,8 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
 
 
 def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
-    actor_critic = actor_critic_for(Controls(2))
     fresh = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
-    buffer, weight = actor_critic.first_carry(3, 4, False), jnp.array([0.0, 1, 3, 0])
+    buffer, weight = LatentBuffer.empty(32 * 4, 3, 2), jnp.array([0.0, 1, 3, 0])
     for number in range(1, 41):
         buffer = buffer.with_more(fresh._replace(reward=number + jnp.arange(4) / 4, weight=weight))
         if number in (1, 40):

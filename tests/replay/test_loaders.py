@@ -44,7 +44,7 @@ def test_windows_are_consecutive_masked_and_cover_every_row(lengths, window):
     episodes, times = np.moveaxis(steps.observation["a/b"].astype(int), -1, 0)
     assert np.all(episodes == episodes[0])
     assert np.all(np.diff(times, axis=0)[mask[1:]] == 1)
-    assert np.array_equal(mask.sum(axis=0), np.minimum(np.array(lengths)[episodes[0]], window))
+    assert np.array_equal(mask.sum(axis=0), np.minimum(np.array(lengths)[episodes[0]] - times[0], window))
     assert np.array_equal(steps.observation["image"][..., 0, 0, 0], times)
     assert np.array_equal(steps.player, times % 2)
     assert len(set(zip(episodes[mask], times[mask], strict=True))) == sum(lengths)
@@ -52,9 +52,16 @@ def test_windows_are_consecutive_masked_and_cover_every_row(lengths, window):
 
 def test_an_ending_is_seen_as_often_as_the_middle():
     with replay_of([100], 10, 20_000) as replay:
-        times = replay.sample(np.random.default_rng(0)).steps.observation["a/b"][..., 1]
-    counts = np.bincount(times.astype(int).ravel())
-    np.testing.assert_allclose(counts[[0, -1]], counts[50], rtol=0.15)
+        _, times, mask, _ = places_in(replay, 1)[0]
+    counts = np.bincount(times[mask])
+    np.testing.assert_allclose(counts[[0, -3, -1]], counts[50], rtol=0.2)
+
+
+def test_a_rows_place_in_its_window_does_not_tell_whether_the_episode_ends_there():
+    with replay_of([30], 6, 20_000) as replay:
+        _, times, mask, _ = places_in(replay, 1)[0]
+    endings = np.sum((times == 29) & mask, axis=1)[1:]
+    np.testing.assert_allclose(endings, endings.mean(), rtol=0.15)
 
 
 def test_otherwise_every_start_is_equally_likely():
@@ -140,7 +147,7 @@ def test_eventful_windows_lie_inside_their_episodes(rewards, window):
     with replay_of(lengths.tolist(), window, 40, rewards=rewards, eventful_share=1.0) as replay:
         episodes, times, mask, _ = places_in(replay, 1)[0]
     assert np.all(np.diff(times, axis=0)[mask[1:]] == 1)
-    assert np.array_equal(mask.sum(axis=0), np.minimum(lengths[episodes[0]], window))
+    assert np.array_equal(mask.sum(axis=0), np.minimum(lengths[episodes[0]] - times[0], window))
 
 
 def test_the_reloading_loader_holds_nothing_and_reads_every_file_in_each_pass():
@@ -158,7 +165,7 @@ def test_the_dummy_loader_repeats_one_batch():
 
 
 def test_buckets_bound_the_shapes_and_cut_the_padding():
-    lengths = [3] * 40 + [10] * 30 + [70] * 10
+    lengths = [3] * 40 + [10] * 30 + [64] * 10
     with replay_of(lengths, 64, 16, buckets=3) as bucketed, replay_of(lengths, 64, 16) as plain:
         some, one = ([mask for _, _, mask, _ in places_in(replay, 200)] for replay in (bucketed, plain))
     assert ({len(mask) for mask in some}, {len(mask) for mask in one}) == ({3, 10, 64}, {64})

@@ -28,8 +28,8 @@ from reverie.ops.gaussian import squashed_entropy
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
 
-# Older features come from a model that has moved on.
-_BATCHES_KEPT = 32
+# In transitions. Older features come from a model that has moved on, and from fewer episodes.
+_KEPT = 4096
 # Before the tanh. Learned noise starts near 0.55.
 _FIXED_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.2, 0.007, 2.7
 # In nats for each continuous action: that of a uniform draw from half of its range.
@@ -84,7 +84,7 @@ class ReplayedActorCritic(ActorCritic):
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
 
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> LatentBuffer:
-        return LatentBuffer.empty(_BATCHES_KEPT * rows, features, self.controls.size, masks_moves)
+        return LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
 
     def log_value_error(self, posterior_batch: PosteriorBatch, settings: ActorCriticSettings) -> Float[Array, ""]:
         """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""

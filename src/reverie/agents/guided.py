@@ -20,15 +20,16 @@ from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
-from reverie.core import Batch, Controls, Position, Step
+from reverie.core import Batch, Controls, DataNeeds, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
+from reverie.models.forecasting import beliefs_along
 from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
 from reverie.models.loss import weighted
 from reverie.models.objectives.batches import ModelCarry, prepare_batch
 from reverie.models.objectives.total import Loss, model_loss
 from reverie.models.predictions import predict_steps
-from reverie.models.world_model import Networks, WorldModel
+from reverie.models.world_model import Networks, PosteriorBatch, WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.copies import repeated
@@ -62,6 +63,17 @@ class UpdateCarry(NamedTuple):
 
 @final
 class GuidedAgent(Agent):
+    @property
+    def needs(self) -> DataNeeds:
+        needs = super().needs
+        return replace(needs, batch_size=needs.batch_size + self._lesson_windows)
+
+    @property
+    def _lesson_windows(self) -> int:
+        settings = self.settings
+        has_lessons = self.spec.has_rewards and settings.actor_critic.policy_from == "replay"
+        return settings.actor_critic.lesson_windows if has_lessons and not settings.data.carry_belief else 0
+
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         cell, width, controls = model.dynamics, self.settings.model.hidden_size, self.spec.controls
@@ -74,7 +86,7 @@ class GuidedAgent(Agent):
         return State(model, first_optimiser(model, self.settings.learning), actor_critic, moments)
 
     def first_update_carry(self, state: State) -> UpdateCarry:
-        rows = (self.needs.window - 1) * self.settings.learning.batch_size
+        rows = (self.needs.window - 1) * (self._lesson_windows or self.settings.learning.batch_size)
         buffer = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), buffer)
 
@@ -84,6 +96,9 @@ class GuidedAgent(Agent):
         """One gradient step of the world model on a batch of real sequences, and then of the policy and the value."""
         settings, actor_critic = self.settings, state.actor_critic
         model_key, actor_critic_key = jax.random.split(key)
+        if count := self._lesson_windows:
+            further = jax.tree.map(lambda each: each[:, -count:], batch)
+            batch = jax.tree.map(lambda each: each[:, :-count], batch)
 
         # 1. The running means and variances of observations and rewards take in the batch.
         model, inputs = prepare_batch(state.model, batch, carry.model, model_key, position, settings)
@@ -110,13 +125,14 @@ class GuidedAgent(Agent):
         # 4. The policy and the value learn on those posteriors, in the model as it now is. By `policy_from`:
         # - imagination: the policy is rolled out in the model. The value regresses on the rollouts' lambda returns,
         #   and the policy climbs them, as in Dreamer (actor_critic/imagination.py).
-        # - replay: the posteriors join a buffer of real transitions. Two critics regress on n-step returns, and the
-        #   policy climbs the critics, as in TD3 (actor_critic/replay.py).
+        # - replay: the posteriors, or those of further windows, join a buffer of real transitions. Two critics regress
+        #   on n-step returns, and the policy climbs the critics, as in SAC (actor_critic/replay.py).
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
+        posterior_batch = _filtered(stepped.model.lead, further, model_key) if count else stepped.posterior_batch
         actor_critic, moments, metrics, buffer = actor_critic.update(
             optimiser,
             state.actor_critic_optimiser,
-            stepped.posterior_batch,
+            posterior_batch,
             carry.buffer,
             actor_critic_key,
             settings.actor_critic,
@@ -156,7 +172,7 @@ class GuidedAgent(Agent):
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
         if self.settings.actor_critic.learn_noise and not is_planning:
-            actions = state.actor_critic.action(features, legal, (noise_size > 0) * noises[0])
+            actions = state.actor_critic.action(features, legal, (noise_size > 0) * noises[1])
         actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions
@@ -229,6 +245,12 @@ class GuidedAgent(Agent):
             model, before, actions, steps.rewards + steps.bonus, steps.continuation, discount
         )
         return discounted_return(rewards, discounts, state.actor_critic.value(next_features[0, -1], actions[-1]))
+
+
+def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:
+    """Along the latent means, as in play. Reading a window costs a small part of learning from it."""
+    steps = batch.steps._replace(reward=model.while_exploring(0.0, batch.steps.reward))
+    return PosteriorBatch(model, batch._replace(steps=steps), beliefs_along(model, steps, key))
 
 
 def _rollout(

@@ -107,7 +107,11 @@ class Place(NamedTuple):
 
 
 class Places:
-    """Every window of some episodes, oldest first."""
+    """Every window of some episodes, oldest first.
+
+    To favour the ends, windows may hang over them. One that hangs over a start slides inside. One that hangs over an
+    end is cut short: if endings came only in a window's last row, a memory could foresee them by counting rows.
+    """
 
     def __init__(self, window: int, favour_ends: bool) -> None:
         self._window, self._favour_ends = window, favour_ends
@@ -118,9 +122,8 @@ class Places:
         return self._first_draws[-1]
 
     def add(self, episode: int, length: int) -> None:
-        rows = min(self._window, length)
         self._episodes.append((episode, length))
-        self._first_draws.append(len(self) + length - rows + 1 + 2 * self._overhang(rows))
+        self._first_draws.append(len(self) + self._overhang(length) + self._last_start(length) + 1)
 
     def count_before(self, episode: int) -> int:
         return self._first_draws[bisect.bisect_left(self._episodes, (episode, 0))]
@@ -128,22 +131,26 @@ class Places:
     def __getitem__(self, draw: int) -> Place:
         index = bisect.bisect_right(self._first_draws, draw) - 1
         episode, length = self._episodes[index]
-        rows = min(self._window, length)
-        return Place(episode, min(max(draw - self._first_draws[index] - self._overhang(rows), 0), length - rows), rows)
+        start = max(draw - self._first_draws[index] - self._overhang(length), 0)
+        return Place(episode, start, min(self._window, length - start))
 
     def draws_of(self, place: Place) -> range:
         """The draws that give this place. There are none if its episode is not among these."""
         index = bisect.bisect_left(self._episodes, (place.episode, 0))
         if index == len(self._episodes) or self._episodes[index][0] != place.episode:
             return range(0)
-        first, stop = self._first_draws[index : index + 2]
-        draw = first + self._overhang(place.rows) + place.start
-        is_last = place.start + place.rows == self._episodes[index][1]
-        return range(draw if place.start else first, stop if is_last else draw + 1)
+        first = self._first_draws[index]
+        draw = first + self._overhang(self._episodes[index][1]) + place.start
+        return range(draw if place.start else first, draw + 1)
 
-    def _overhang(self, rows: int) -> int:
-        """To favour the ends, a window is drawn as if it could hang over them, and is then slid inside."""
-        return rows - 1 if self._favour_ends else 0
+    def _overhang(self, length: int) -> int:
+        """The further draws of the first window. An episode that fits in one window has those of both its ends."""
+        if not self._favour_ends:
+            return 0
+        return self._window - 1 if length > self._window else 2 * (length - 1)
+
+    def _last_start(self, length: int) -> int:
+        return length - 2 if self._favour_ends and length > self._window else max(length - self._window, 0)
 
 
 class RewardChanges:
@@ -177,6 +184,8 @@ class RewardChanges:
     def probability(self, place: Place, window: int) -> float:
         """Of `draw` giving this place. An episode's first and last windows also stand for those that overhang it."""
         within, leads = self._within[place.episode], _WINDOWS_OF_LEAD * window - 1
+        if place.rows < min(window, len(within)):
+            return 0.0
         is_last = place.start + place.rows == len(within)
         starts = np.arange(place.start or -leads, len(within) if is_last else place.start + 1)
         ahead = within.take(starts + leads, mode="clip") - within.take(starts, mode="clip")

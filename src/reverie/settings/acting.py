@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 
 from reverie.settings.code import Code
 from reverie.settings.declaring import COLLECTING, DIRECT, EVERY_AGENT, REWARDS, Condition, Group, setting
+from reverie.settings.learning import RANDOM_WINDOWS
 from reverie.settings.uncertainty import DISAGREEMENT, SAMPLED_HEADS
 
 if TYPE_CHECKING:
@@ -162,6 +163,14 @@ class ActorCriticSettings(Group):
     )
     lesson_size: int = setting(
         128, "Transitions in each of those steps.", _REPLAY, agents=_WITH_ACTOR, least=1, most=1_000_000
+    )
+    lesson_windows: int = setting(
+        0,
+        "Further windows in each update, which the model only reads, to give those steps fresh transitions.",
+        _REPLAY,
+        *RANDOM_WINDOWS,
+        least=0,
+        most=65_536,
     )
     return_steps: int = setting(
         2,

@@ -42,10 +42,15 @@ class ReplayFeeder:
 
 def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:
     """In decisions, or None where episodes enter replay whole: short ones, logs, trials and turn-based games."""
-    ends_soon = env_spec.episode_steps and env_spec.episode_steps <= _LONGEST_WAIT * env_spec.action_repeat
-    if ends_soon or env_spec.tasks or env_spec.players > 1 or settings.learns_from == "logs":
+    if env_spec.tasks or env_spec.players > 1 or settings.learns_from == "logs":
         return None
-    return max(_SHORTEST_PIECE, _WINDOWS_PER_PIECE * settings.learning.window)
+    size = _WINDOWS_PER_PIECE * settings.learning.window
+    # A policy climbs its critics' errors until they see where that leads, so they need the latest steps soon.
+    is_urgent = settings.actor_critic.policy_from == "replay" and not settings.learning.updates_per_episode
+    if is_urgent and not settings.env.hardware and settings.mesh.processes == 1:
+        return size
+    ends_soon = env_spec.episode_steps and env_spec.episode_steps <= _LONGEST_WAIT * env_spec.action_repeat
+    return None if ends_soon else max(_SHORTEST_PIECE, size)
 
 
 def has_a_piece(decisions: int, size: int) -> bool:
