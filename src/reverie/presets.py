@@ -64,7 +64,6 @@ _REPLAY = {
     "policy_from": "replay",
     "learn_noise": True,
     "window": 12,
-    "exploration_smoothing": 0.9,
     "rate_halves_after": 2500,
     "behaviour_learning_rate": 1e-3,
     "averaged_share": 0.1,
@@ -80,6 +79,7 @@ _LATENT_REPLAY = {
 }
 # Critics that see the same few windows again and again overrate the states after them. The direct cell can afford more.
 _DIRECT_REPLAY = {
+    "envs": 8,
     "lesson_windows": 192,
     "return_steps": 3,
     "behaviour_learning_rate": 2e-3,

@@ -91,8 +91,9 @@ def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
 def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
     actor_critic = actor_critic_for(Controls(2))
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
+    carry = actor_critic.first_carry(3, 4, False)
     pull = jax.grad(
-        lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), SETTINGS)
+        lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), carry, SETTINGS)
     )
     assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 

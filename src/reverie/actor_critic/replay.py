@@ -1,11 +1,11 @@
 """Action values that learn from real transitions on the model's features, and the policy that climbs them.
 
 Continuous actions have an actor, as in SAC (Haarnoja et al., 2018). Discrete ones need none, as a critic gives each
-option its advantage (Tavakoli et al., 2018). Normalised layers keep the values stable without target networks
-(Gallici et al., 2025). A step here costs far less than an update of the model, so the latest features are used again.
+option its advantage (Tavakoli et al., 2018). A step here costs far less than an update of the model, so the latest
+features are used again.
 """
 
-from typing import Any, final
+from typing import NamedTuple, final
 
 import equinox as eqx
 import jax
@@ -32,8 +32,8 @@ from reverie.settings import ActorCriticSettings
 _KEPT = 4096
 # Before the tanh. Learned noise starts near 0.55.
 _FIXED_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.2, 0.007, 2.7
-# In nats for each continuous action: that of a uniform draw from half of its range.
-_TARGET_ENTROPY, _FIRST_LOG_TEMPERATURE = 0.0, -3.5
+# In nats for each continuous action: that of a uniform draw from a fifth of its range.
+_TARGET_ENTROPY, _FIRST_LOG_TEMPERATURE = -1.0, -3.5
 # Shampoo's steps have one size, so outputs that are small beside the values keep them steady.
 _VALUE_UNIT, _SMALLEST_VALUES = 0.3, 0.01
 # From the critics' mean at 0 to their lowest at 1.
@@ -41,15 +41,23 @@ _PESSIMISM = 0.5
 _SMALL_ERROR = 0.005
 # As a share of the critics' rate. A quicker actor climbs their errors before they can be corrected.
 _ACTOR_RATE = 0.4
+# How far the target critics follow in each step. Without them, the steps' own noise would build up in the values.
+_TARGET_RATE = 0.05
 
 Continuous = Float[Array, "*batch continuous"]
-_Learning = tuple[Any, OptimiserState]
+Critics = tuple[MLP, ...]
+_Learning = tuple["ReplayedActorCritic", Critics, OptimiserState]
+
+
+class ReplayCarry(NamedTuple):
+    buffer: LatentBuffer
+    targets: Critics
 
 
 @final
 class ReplayedActorCritic(ActorCritic):
     actor: MLP | None = stored("actor")
-    critics: tuple[MLP, ...] = stored("critics")
+    critics: Critics = stored("critics")
     """From the features and the continuous actions to a value, followed by the advantage of each option."""
     log_temperature: Float[Array, ""] | None = stored("log_temperature")
     """The weight of the actor's entropy, where its noise is learned."""
@@ -83,13 +91,16 @@ class ReplayedActorCritic(ActorCritic):
     def value(self, features: Features, last: Actions) -> Numbers:
         return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
 
-    def first_carry(self, features: int, rows: int, masks_moves: bool) -> LatentBuffer:
-        return LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
+    def first_carry(self, features: int, rows: int, masks_moves: bool) -> ReplayCarry:
+        buffer = LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
+        return ReplayCarry(buffer, jax.tree.map(lambda each: jax.device_put(np.array(each)), self.critics))
 
-    def log_value_error(self, posterior_batch: PosteriorBatch, settings: ActorCriticSettings) -> Float[Array, ""]:
+    def log_value_error(
+        self, posterior_batch: PosteriorBatch, carry: ReplayCarry, settings: ActorCriticSettings
+    ) -> Float[Array, ""]:
         """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
         fresh = transitions_in(posterior_batch, self.controls, settings)
-        errors, size = self._errors(fresh, jnp.zeros_like(fresh.action))
+        errors, size = self._errors(carry.targets, fresh, jnp.zeros_like(fresh.action))
         return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR * size**2)
 
     def update(
@@ -97,24 +108,26 @@ class ReplayedActorCritic(ActorCritic):
         optimiser: Optimiser,
         moments: OptimiserState,
         posterior_batch: PosteriorBatch,
-        carry: LatentBuffer,
+        carry: ReplayCarry,
         key: PRNGKeyArray,
         settings: ActorCriticSettings,
-    ) -> tuple[ActorCritic, OptimiserState, Metrics, LatentBuffer]:
-        buffer = carry.with_more(transitions_in(posterior_batch, self.controls, settings))
+    ) -> tuple[ActorCritic, OptimiserState, Metrics, ReplayCarry]:
+        buffer = carry.buffer.with_more(transitions_in(posterior_batch, self.controls, settings))
         row_key, noise_key = jax.random.split(key)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
 
         def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
-            transitions = jax.tree.map(lambda each: each[drawn[0]], buffer.transitions)
-            gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(learner[0], transitions, drawn[1])
-            moved, moments, norm = optimiser.step(learner[0], gradients, learner[1])
-            moved = learner[0]._with_shorter_step(moved, metrics.pop("size"))
-            return (moved, moments), metrics | {"behaviour/gradient_norm": norm}
+            (old, targets, moments), (rows, noise) = learner, drawn
+            transitions = jax.tree.map(lambda each: each[rows], buffer.transitions)
+            gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(old, targets, transitions, noise)
+            moved, moments, norm = optimiser.step(old, gradients, moments)
+            moved = old._with_shorter_step(moved, metrics.pop("size"))
+            targets = optax.incremental_update(moved.critics, targets, _TARGET_RATE)
+            return (moved, targets, moments), metrics | {"behaviour/gradient_norm": norm}
 
-        (actor_critic, moments), metrics = jax.lax.scan(learn, (self, moments), (rows, noise))
-        return actor_critic, moments, jax.tree.map(jnp.mean, metrics), buffer
+        (actor_critic, targets, moments), metrics = jax.lax.scan(learn, (self, carry.targets, moments), (rows, noise))
+        return actor_critic, moments, jax.tree.map(jnp.mean, metrics), ReplayCarry(buffer, targets)
 
     def _with_shorter_step(self, moved: "ReplayedActorCritic", size: Float[Array, ""]) -> "ReplayedActorCritic":
         """Steps have one length, which would drown small values. So the critics' last layers step by their size.
@@ -129,8 +142,10 @@ class ReplayedActorCritic(ActorCritic):
         steps = optax.tree.sub(slower(moved), slower(self))
         return eqx.tree_at(slower, moved, list(map(optax.tree.add_scale, slower(self), shares, steps)))
 
-    def _loss(self, transitions: Transitions, noise: Float[Array, "2 rows action"]) -> tuple[Float[Array, ""], Metrics]:
-        errors, size = self._errors(transitions, noise[0])
+    def _loss(
+        self, targets: Critics, transitions: Transitions, noise: Float[Array, "2 rows action"]
+    ) -> tuple[Float[Array, ""], Metrics]:
+        errors, size = self._errors(targets, transitions, noise[0])
         error = jnp.mean(transitions.importance * errors)
         metrics = {"loss/value": error, "size": size}
         if self.actor is None:
@@ -159,18 +174,19 @@ class ReplayedActorCritic(ActorCritic):
         return loss, {"behaviour/value": value, "behaviour/noise": stds.mean()}
 
     def _errors(
-        self, transitions: Transitions, noise: Float[Array, "rows action"]
+        self, targets: Critics, transitions: Transitions, noise: Float[Array, "rows action"]
     ) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
-        """The squared errors, and the size of the targets up to 1, in the critics' own unit."""
-        frozen, next_features = jax.lax.stop_gradient((self, transitions.next_features))
+        """The squared errors, and the size of the returns up to 1, in the critics' own unit."""
+        lagging = eqx.tree_at(lambda each: each.critics, self, targets)
+        frozen, next_features = jax.lax.stop_gradient((lagging, transitions.next_features))
         means, stds = frozen._gaussian(next_features)
         drawn = jnp.tanh(means + stds * noise[:, : self.controls.continuous])
         wanted = frozen._with_best_options(next_features, drawn, transitions.next_legal)
         later = frozen._values(next_features, within_reach(self.controls, wanted, transitions.next_last_action))
         later = (1 - _PESSIMISM) * later.mean(axis=0) + _PESSIMISM * later.min(axis=0)
-        targets = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
-        errors = self._values(transitions.features, transitions.action) / _VALUE_UNIT - targets
-        return jnp.mean(errors**2, axis=0), jnp.clip(jnp.sqrt(jnp.mean(targets**2)), _SMALLEST_VALUES, 1)
+        returns = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
+        errors = self._values(transitions.features, transitions.action) / _VALUE_UNIT - returns
+        return jnp.mean(errors**2, axis=0), jnp.clip(jnp.sqrt(jnp.mean(returns**2)), _SMALLEST_VALUES, 1)
 
     def _gaussian(self, features: Features) -> tuple[Continuous, Continuous]:
         """The means and the standard deviations of the continuous actions, before their tanh."""

@@ -37,6 +37,7 @@ from reverie.ops.returns import discounted_return
 from reverie.ops.transforms import select_rows
 from reverie.optim.optimiser import OptimiserState
 from reverie.optim.schedules import scheduled
+from reverie.settings import LearningSettings
 
 # The most that a plan may leave the policy, in standard deviations of its noise.
 _NOISE_REACH = 2.0
@@ -57,8 +58,8 @@ class Carry(NamedTuple):
 
 class UpdateCarry(NamedTuple):
     model: ModelCarry
-    buffer: Any
-    """The latest transitions, for an actor-critic that learns from replay."""
+    actor_critic: Any
+    """For learning from replay: the latest transitions, and the target critics."""
 
 
 @final
@@ -87,8 +88,8 @@ class GuidedAgent(Agent):
 
     def first_update_carry(self, state: State) -> UpdateCarry:
         rows = (self.needs.window - 1) * (self._lesson_windows or self.settings.learning.batch_size)
-        buffer = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
-        return UpdateCarry(super().first_update_carry(state), buffer)
+        carry = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
+        return UpdateCarry(super().first_update_carry(state), carry)
 
     def update(
         self, state: State, batch: Batch, key: PRNGKeyArray, carry: UpdateCarry, position: Position
@@ -112,7 +113,7 @@ class GuidedAgent(Agent):
             if isinstance(actor_critic, ReplayedActorCritic) and settings.actor_critic.value_weight:
                 # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
                 terms["value"] = actor_critic.log_value_error(
-                    inputs.with_posteriors(model, loss.posteriors), settings.actor_critic
+                    inputs.with_posteriors(model, loss.posteriors), carry.actor_critic, settings.actor_critic
                 )
             return weighted(terms, settings), loss
 
@@ -129,16 +130,16 @@ class GuidedAgent(Agent):
         #   on n-step returns, and the policy climbs the critics, as in SAC (actor_critic/replay.py).
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
         posterior_batch = _filtered(stepped.model.lead, further, model_key) if count else stepped.posterior_batch
-        actor_critic, moments, metrics, buffer = actor_critic.update(
+        actor_critic, moments, metrics, kept = actor_critic.update(
             optimiser,
             state.actor_critic_optimiser,
             posterior_batch,
-            carry.buffer,
+            carry.actor_critic,
             actor_critic_key,
             settings.actor_critic,
         )
         state_after = replace(state_after, actor_critic=actor_critic, actor_critic_optimiser=moments)
-        return state_after, stepped.metrics | metrics, UpdateCarry(stepped.carry, buffer)
+        return state_after, stepped.metrics | metrics, UpdateCarry(stepped.carry, kept)
 
     def initial(self, state: State, envs: int) -> Carry:
         plan = jnp.zeros((envs, self.settings.planner.horizon, self.spec.action_size))
@@ -172,7 +173,11 @@ class GuidedAgent(Agent):
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
         if self.settings.actor_critic.learn_noise and not is_planning:
-            actions = state.actor_critic.action(features, legal, (noise_size > 0) * noises[1])
+            # The policy's own noise takes the place of the added kind, and the default size leaves it as it was learned.
+            actions = state.actor_critic.action(
+                features, legal, noise_size / LearningSettings.exploration_noise * noises[1]
+            )
+            noises = noises.at[0, :, : self.spec.controls.continuous].set(0)
         actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions

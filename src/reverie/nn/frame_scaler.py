@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.nn.naming import static, stored
-from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, PictureScaler, Raw, Scaled
+from reverie.nn.scalers import TOTAL_VARIANCE, Mask, Moments, PictureScaler, Raw, Scaled, usual_weights
 from reverie.settings import ModelSettings
 
 # Frequencies of up to this many half periods across the frame count about alike.
@@ -60,7 +60,9 @@ class FrameScaler(PictureScaler):
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
         # Frames are large and alike, so a few from each batch are enough. A stride could meet one window alone.
         few = np.random.default_rng(0).permutation(len(raw))[:_FRAMES_MEASURED]
-        return replace(self, moments=self.moments.updated(self._coefficients(raw[few]), mask[few]))
+        values, mask = self._coefficients(raw[few]), mask[few]
+        squares = jnp.sum((values - jnp.average(values, axis=0, weights=mask)) ** 2, axis=(1, 2))
+        return replace(self, moments=self.moments.updated(values, usual_weights(squares, mask)))
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
         return (self._coefficients(raw) - self.moments.mean) * (1 / self.unit)

@@ -24,6 +24,14 @@ TOTAL_VARIANCE = 100.0
 # Moments average every batch at first, and then about this many.
 _MEMORY_BATCHES = 1000
 _LARGEST_DEVIATION = 10.0
+# A square counts as at most so many times this quantile of its batch.
+_USUAL_QUANTILE, _LARGEST_USUAL = 0.9, 4.0
+
+
+def usual_weights(squares: Float[Array, " rows"], mask: Mask) -> Float[Array, " rows"]:
+    """The mask, but lighter on freak rows. One flash or title screen can outweigh thousands of frames of play."""
+    limit = _LARGEST_USUAL * jnp.nanquantile(jnp.where(mask > 0, squares, jnp.nan), _USUAL_QUANTILE)
+    return mask * jnp.where(squares > limit, limit / squares, 1)
 
 
 class Moments(eqx.Module):

@@ -142,7 +142,7 @@ class ActorCriticSettings(Group):
         8, "Length of an imagined rollout.", _IMAGINATION, usual="imag_horizon", least=1, most=1000
     )
     learn_noise: bool = setting(
-        False, "The policy learns its own noise, as in SAC, and explores with that too.", _REPLAY, fixed=True
+        False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
     )
     history_weight: float = setting(
         1.0,

@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
 from reverie.nn.layers import MLP, Linear, Stack, filled
 from reverie.nn.naming import static, stored
-from reverie.nn.scalers import TOTAL_VARIANCE
+from reverie.nn.scalers import TOTAL_VARIANCE, usual_weights
 
 Frames = Float[Array, "*batch coefficients"]
 
@@ -51,9 +51,10 @@ class WithMotion(Cell):
         return self.cell.cache_shape
 
     def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
-        squares = jnp.sum(jnp.diff(embeddings[..., -self.size :], axis=0) ** 2, axis=-1)
+        squares = jnp.sum(jnp.diff(embeddings[..., -self.size :], axis=0) ** 2, axis=-1).ravel()
+        usual = jnp.average(squares, weights=usual_weights(squares, mask[1:].ravel()))
         batches = jnp.minimum(self.batches + 1, _MEMORY_BATCHES)
-        square = self.mean_square_change + (jnp.average(squares, weights=mask[1:]) - self.mean_square_change) / batches
+        square = self.mean_square_change + (usual - self.mean_square_change) / batches
         cell = self.cell.with_statistics(self._seen(embeddings, self._changes(embeddings, None)), mask)
         return eqx.tree_at(
             lambda each: (each.cell, each.mean_square_change, each.batches), self, (cell, square, batches)

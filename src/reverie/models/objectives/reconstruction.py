@@ -4,11 +4,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
-from reverie.nn.scalers import PictureScaler
+from reverie.nn.frame_scaler import FrameScaler
+from reverie.nn.scalers import TOTAL_VARIANCE, PictureScaler
 
 # A pixel moves where it strays from its window's mean by more than this share of the window's largest such change.
 _MOVING = 0.2
 _LARGEST_WEIGHT = 50.0
+_FREAK_SQUARE = 5 * TOTAL_VARIANCE
 
 
 def reconstruction_loss(
@@ -22,8 +24,15 @@ def reconstruction_loss(
         if is_balanced and isinstance(scaler, PictureScaler):
             weights = balancing_weights(split_time(scaler.as_frames(targets), len(total)))
             errors = jnp.sqrt(merge_time(weights))[..., None] * scaler.as_frames(errors)
-        total += scaler.loss_weight * 0.5 * jnp.sum(errors.reshape(*total.shape, -1) ** 2, axis=-1)
+        squares = jnp.sum(errors.reshape(*total.shape, -1) ** 2, axis=-1)
+        total += scaler.loss_weight * 0.5 * (_huber(squares) if isinstance(scaler, FrameScaler) else squares)
     return total
+
+
+def _huber(squares: Float[Array, "time batch"]) -> Float[Array, "time batch"]:
+    """Beyond the limit it grows as the error and not as its square, so that a freak frame does not steer a step."""
+    beyond = 2 * jnp.sqrt(_FREAK_SQUARE * jnp.maximum(squares, _FREAK_SQUARE)) - _FREAK_SQUARE
+    return jnp.where(squares > _FREAK_SQUARE, beyond, squares)
 
 
 def balancing_weights(
