@@ -60,24 +60,33 @@ _DIRECT = {
     "imagined_steps": 10,
     "collect_with_planner": True,
 }
+_LATENT = {
+    "see_motion": True,
+    "observation_weight": 4.0,
+    "updates_per_decision": 0.15,
+    "early_updates": 1700,
+    "rate_halves_after": 5000,
+    "averaged_share": 0.1,
+}
 _REPLAY = {
     "policy_from": "replay",
     "learn_noise": True,
     "window": 12,
+    "exploration_smoothing": 0.7,
     "rate_halves_after": 2500,
     "behaviour_learning_rate": 1e-3,
     "averaged_share": 0.1,
     "collect_with_planner": False,
 }
 _LATENT_REPLAY = {
-    "see_motion": True,
     "batch_size": 16,
+    "value_weight": 4.0,
     "updates_per_decision": 0.125,
     "early_updates": 500,
     "search_after": 30,
     "eventful_share": 0.25,
 }
-# Critics that see the same few windows again and again overrate the states after them. The direct cell can afford more.
+# Critics that see the same few windows again and again overrate the states after them. The direct cell can read more.
 _DIRECT_REPLAY = {
     "envs": 8,
     "lesson_windows": 192,
@@ -119,8 +128,8 @@ PRESETS = {
         recipes={
             "direct": _DIRECT,
             "direct-replay": _DIRECT | _REPLAY | _DIRECT_REPLAY,
-            "latent": {"rate_halves_after": 5000, "averaged_share": 0.1},
-            "latent-replay": _REPLAY | _LATENT_REPLAY,
+            "latent": _LATENT,
+            "latent-replay": _LATENT | _REPLAY | _LATENT_REPLAY,
             "direct-logs": _DIRECT_LOGS,
             # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.
             "direct-noisy-logs": _DIRECT_LOGS | {"window": 48, "rollout_weight": 1.0},

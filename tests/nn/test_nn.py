@@ -198,3 +198,12 @@ def test_stored_names_survive_renaming():
     assert with_arrays(After({"a": (jnp.zeros(2),)}), arrays).renamed["a"][0].tolist() == [1, 1]
     with pytest.raises(ReverieError, match="table/a/0"):
         with_arrays(After({"a": (jnp.zeros(3),)}), arrays)
+
+
+def test_a_title_screen_hardly_changes_the_scale_of_the_other_frames(rng):
+    frames = np.zeros((32, 16, 16, 3), np.uint8)
+    frames[np.arange(32), rng.integers(16, size=32), rng.integers(16, size=32)] = 255
+    titled = np.concatenate([frames[:-1], np.full_like(frames[:1], 30)])
+    scaled = frame_scaler(jnp.array(titled), balance_colours=False).scale(jnp.array(titled), KEY)
+    assert np.sum(scaled[-1] ** 2) > 100 * np.sum(scaled[0] ** 2)
+    assert 50 < scaled[:-1].var(axis=0).sum() <= 100

@@ -173,10 +173,9 @@ class GuidedAgent(Agent):
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
         if self.settings.actor_critic.learn_noise and not is_planning:
-            # The policy's own noise takes the place of the added kind, and the default size leaves it as it was learned.
-            actions = state.actor_critic.action(
-                features, legal, noise_size / LearningSettings.exploration_noise * noises[1]
-            )
+            # Its own noise replaces the added kind. The default size leaves it as it was learned.
+            share = noise_size / LearningSettings.exploration_noise
+            actions = state.actor_critic.action(features, legal, share * noises[0])
             noises = noises.at[0, :, : self.spec.controls.continuous].set(0)
         actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
