@@ -12,6 +12,7 @@ from typing import Any
 from benchmarks.common.commands import Usage, ask, measure
 from benchmarks.common.results import Jobs, Result
 
+PIXELS, NOT_STICKY = "--observe pixels", """--env-kwargs '{"repeat_action_probability": 0.0}'"""
 _MOST_RETURNS_KEPT = 20
 
 

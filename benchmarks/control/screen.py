@@ -13,10 +13,9 @@ import numpy as np
 from scipy.stats import t
 
 from benchmarks.common.results import Jobs, Result
-from benchmarks.common.tasks import Task, train_and_score
+from benchmarks.common.tasks import NOT_STICKY, PIXELS, Task, train_and_score
 
 DEFAULTS, _EPISODES = "defaults", 8
-_PIXELS, _NOT_STICKY = "--observe pixels", """--env-kwargs '{"repeat_action_probability": 0.0}'"""
 
 
 class Screened(NamedTuple):
@@ -35,9 +34,9 @@ TASKS = {
     "Hopper": Screened("Hopper-v5", good=3500),
     "CartPole": Screened("CartPole-v1", poor=20, good=500),
     "LunarLander": Screened("LunarLander-v3", poor=-200, good=280),
-    "Pendulum from pixels": Screened("Pendulum-v1", _PIXELS, poor=-1200, good=-150),
-    "walker-walk from pixels": Screened("dm_control/walker-walk-v0", _PIXELS),
-    "Pong": Screened("ALE/Pong-v5", _NOT_STICKY, poor=-21, good=21),
+    "Pendulum from pixels": Screened("Pendulum-v1", PIXELS, poor=-1200, good=-150),
+    "walker-walk from pixels": Screened("dm_control/walker-walk-v0", PIXELS),
+    "Pong": Screened("ALE/Pong-v5", NOT_STICKY, poor=-21, good=21),
 }
 
 

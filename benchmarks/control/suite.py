@@ -1,7 +1,7 @@
-"""PlaNet's six dm_control tasks, from pixels and from state.
+"""PlaNet's six dm_control tasks, from pixels and from state; six harder ones from state; and two Atari games.
 
-It needs the dm-control extra and an idle core, and takes over four hours in all. It ends by plotting every stored run
-of the six tasks: in docs/images/, or beside a results file of your own.
+It needs the dm-control extra, ale-py and an idle core, and takes 100 minutes. It ends by plotting every stored run
+of PlaNet's tasks: in docs/images/, or beside a results file of your own.
 """
 
 import statistics
@@ -11,26 +11,32 @@ from matplotlib.figure import Figure
 
 from benchmarks.common.commands import Usage
 from benchmarks.common.results import Result
-from benchmarks.common.tasks import Task, jobs_for
+from benchmarks.common.tasks import NOT_STICKY, PIXELS, Task, jobs_for
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import Row, read_metrics
 
 NAMES = ("cartpole-swingup", "reacher-easy", "cheetah-run", "finger-spin", "ball_in_cup-catch", "walker-walk")
-CARTPOLE, PIXELS = NAMES[0], "--observe pixels"
-_MOST_POINTS = 30
+HARDER = (
+    "hopper-stand",
+    "quadruped-walk",
+    "walker-run",
+    "finger-turn_hard",
+    "acrobot-swingup",
+    "cartpole-swingup_sparse",
+)
+_SEEDS, _MOST_POINTS = (24,), 30
 
 
-def task(name: str, flags: str, minutes: float | None, seeds: tuple[int, ...]) -> Task:
-    return Task(f"dm_control/{name}-v0", flags, minutes, seeds, episodes=10)
+def task(name: str, flags: str, minutes: float) -> Task:
+    return Task(f"dm_control/{name}-v0", flags, minutes, _SEEDS, episodes=10)
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, 15, (20, 21) if name == CARTPOLE else (22, 23)) for name in NAMES},
-    **{f"state {name}": task(name, "", 5, (22,)) for name in NAMES},
-    f"short {CARTPOLE}": task(CARTPOLE, PIXELS, 7, (24, 25)),
-    f"default-rendering {CARTPOLE}": task(CARTPOLE, f"{PIXELS} --no-cheap-rendering", 9, (22,)),
-    "memory walker-walk": task("walker-walk", f"{PIXELS} --steps 100000", None, (22,)),
+    **{f"pixels {name}": task(name, PIXELS, 6) for name in NAMES},
+    **{f"state {name}": task(name, "", 3) for name in NAMES},
+    **{f"harder {name}": task(name, "", 4) for name in HARDER},
+    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 6, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
 }
 
 

@@ -3,6 +3,7 @@
 import itertools
 from dataclasses import replace
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,6 +12,7 @@ from helpers import VECTOR_SPEC, random_batch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from reverie.actor_critic.base import optimiser_for
 from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
 from reverie.actor_critic.transitions import LatentBuffer
 from reverie.core import Controls, DataNeeds
@@ -96,6 +98,18 @@ def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
         lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), carry, SETTINGS)
     )
     assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
+
+
+def test_returns_end_in_the_target_critics_which_follow_by_a_twentieth():
+    actor_critic, settings = actor_critic_for(Controls(2)), replace(SETTINGS, lessons=1, lesson_size=4)
+    posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
+    optimiser, carry = optimiser_for(Settings()), actor_critic.first_carry(3, 4, False)
+    biases = lambda critics: [each.output.bias for each in critics]  # noqa: E731
+    raised = carry._replace(targets=eqx.tree_at(biases, carry.targets, replace_fn=lambda bias: bias + 1000))
+    arguments = optimiser.init(actor_critic), posterior_batch, raised, jax.random.key(0), settings
+    moved, _, _, after = jax.jit(lambda: actor_critic.update(optimiser, *arguments))()
+    assert np.all(np.array(biases(moved.critics)) > 0)
+    np.testing.assert_allclose(biases(after.targets), 950, rtol=1e-5)
 
 
 @pytest.mark.parametrize("continuous", [0, 2])

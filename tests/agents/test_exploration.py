@@ -68,6 +68,16 @@ def test_only_collecting_searches_within_three_times_its_noise_and_a_quarter_of_
     assert 0.03 < collected[searches].std() < 0.05
 
 
+@pytest.mark.parametrize("size", [0.3, 0.1, 0.0])
+def test_a_policy_that_learns_its_noise_explores_with_that_alone_in_proportion_to_the_setting(size):
+    agent, state = guided(planner="policy", learn_noise=True, exploration_noise=size)
+    step = VECTOR_SPEC.blank_step(4000)._replace(is_first=np.ones(4000, bool))
+    state = eqx.tree_at(lambda each: each.actor_critic.actor.output.weight, state, replace_fn=jnp.zeros_like)
+    own = state.actor_critic.distribution(jnp.zeros(state.model.dynamics.feature_size))[1]
+    actions = compiled.Actor(agent, 0, "test", explore=True).act(state, step)
+    np.testing.assert_allclose(np.arctanh(actions).std(axis=0), own * size / 0.3, rtol=0.05)
+
+
 def test_the_dearer_it_is_to_leave_the_policy_the_nearer_plans_stay_to_it():
     step = jax.tree.map(lambda each: each[0], random_batch(VECTOR_SPEC, [1] * 32).steps)
 

@@ -43,7 +43,7 @@ def test_each_part_is_stored_and_trained(run):
     assert (stored["cell"], stored["planner"]) == ("own_code:Plain", "own_code:Shooting")
     assert stored["losses"] == {"guess": ["own_code:Guess", 1.0], "small": ["own_code:small_features", 0.1]}
     assert 0.1 < arrays["model/weights/losses/guess/value"] < 2
-    for name in ("dynamics/prior/layers/0/weight", "observations/image/own_encoder/layer/weight"):
+    for name in ("dynamics/cell/prior/layers/0/weight", "observations/image/own_encoder/layer/weight"):
         assert arrays[f"model_optimiser/first_moment/{name}"].any()
     assert any({"loss/small", "loss/guess"} <= row.keys() for row in read_metrics(run / "metrics.jsonl"))
 
@@ -101,8 +101,8 @@ def test_code_that_no_import_could_find_must_be_given_again(tmp_path):
     agent = train(tmp_path / "run", steps=1, cell=local)
     with pytest.raises(ReverieError, match="Give it again"):
         reverie.load(agent.run, allow_code=True)
-    assert isinstance(reverie.load(agent.run, cell=local).world_model.dynamics, Plain)
-    assert isinstance(train(tmp_path / "next", steps=1, init_from=agent).world_model.dynamics, Plain)
+    assert isinstance(reverie.load(agent.run, cell=local).world_model.dynamics.cell, Plain)
+    assert isinstance(train(tmp_path / "next", steps=1, init_from=agent).world_model.dynamics.cell, Plain)
     with pytest.raises(ReverieError, match="load takes planner only"):
         reverie.load(agent.run, cell=local, planner=Shooting)
 

@@ -150,3 +150,10 @@ def test_motion_has_the_same_variance_in_any_unit_and_a_first_frame_has_none(uni
     cell = with_motion("rssm").with_statistics(frames, jnp.ones((TIME, BATCH), bool))
     blank = jnp.zeros((TIME, BATCH, cell.feature_size))
     np.testing.assert_allclose(cell.reconstruction_loss(blank, frames, None)[:, 0], [0, 25, 25, 25], rtol=2e-3)
+
+
+def test_a_cut_between_scenes_hardly_changes_the_scale_of_motion():
+    embeddings = np.cumsum(np.random.default_rng(0).choice([-1.0, 1.0], (12, 16, EMBEDDING)), axis=0)
+    embeddings[0, 0] += 1000
+    cell = with_motion("rssm").with_statistics(jnp.array(embeddings), jnp.ones((12, 16), bool))
+    assert cell.mean_square_change == pytest.approx(2, rel=0.05)

@@ -38,12 +38,11 @@ def pack_steps(steps: Step) -> Rows:
 
 def pad_windows(windows: Sequence[Rows], length: int) -> Batch:
     """Padding repeats a window's last row, so that networks only ever see ordinary values."""
-    dtype = windows[0].dtype
-    rows = np.empty((length, len(windows), dtype.itemsize), np.uint8)
-    for index, window in enumerate(windows):
-        plain = window.view(np.uint8).reshape(len(window), -1)
-        rows[: len(window), index], rows[len(window) :, index] = plain, plain[-1]
-    return Batch(unpack_steps(rows, dtype), np.arange(length)[:, None] < np.array([len(window) for window in windows]))
+    dtype, lengths, times = windows[0].dtype, np.array(list(map(len, windows))), np.arange(length)[:, None]
+    # NumPy copies records field by field, and plain bytes far sooner.
+    joined = np.frombuffer(b"".join(window.tobytes() for window in windows), np.uint8).reshape(-1, dtype.itemsize)
+    rows = joined[np.cumsum(lengths) - lengths + np.minimum(times, lengths - 1)]
+    return Batch(unpack_steps(rows, dtype), times < lengths)
 
 
 def unpack_steps(rows: UInt8[np.ndarray, "*batch bytes"], dtype: np.dtype[Any]) -> Step:

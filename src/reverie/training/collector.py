@@ -14,7 +14,7 @@ from reverie.replay.loaders import UnrollQueue
 from reverie.runtime.compiled import Driver
 from reverie.seeding import generator_for
 from reverie.training.parts import RunParts
-from reverie.training.replay_feeder import has_a_piece, piece_size
+from reverie.training.replay_feeder import has_a_piece, is_open_ended, piece_size
 
 # Where learning waits for episodes to end, each is cut at this multiple of the longest so far.
 _GROWTH = 1.5
@@ -189,7 +189,7 @@ class Collector:
         counters, needs = self._counters, self._learner.needs
         usual = counters.steps // counters.episodes if counters.recent_returns else 0
         # Quick episodes mostly end long before their limit. Going by it would leave their many environments idle.
-        if not needs.quick_episodes and not self._piece:
+        if not needs.quick_episodes and not is_open_ended(self._env_spec):
             usual = self._env_spec.episode_steps or usual
         usual *= needs.episodes_per_trial or 1
         own = self._unshared.steps + sum(max(recorder.steps + 1, usual) for recorder in self._batch.running)

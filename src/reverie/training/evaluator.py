@@ -17,7 +17,7 @@ from reverie.runs.checkpoints import Test
 from reverie.runs.config import RunConfig
 from reverie.runs.metrics import Row
 from reverie.training.parts import RunParts
-from reverie.training.replay_feeder import piece_size
+from reverie.training.replay_feeder import is_open_ended
 
 # The run's decisions must grow by this factor between tests, as a test pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
@@ -100,7 +100,7 @@ class PeriodicEvaluator:
     @property
     def _most_decisions(self) -> int | None:
         """A limit for test episodes that may never end. It grows fourfold, so that most tests stay comparable."""
-        if piece_size(self._env_spec, self._config.settings) is None:
+        if not is_open_ended(self._env_spec):
             return None
         most = _FEWEST_DECISIONS
         while most < 2 * self._counters.longest_ended:

@@ -42,15 +42,24 @@ class ReplayFeeder:
 
 def piece_size(env_spec: EnvironmentSpec, settings: Settings) -> int | None:
     """In decisions, or None where episodes enter replay whole: short ones, logs, trials and turn-based games."""
-    if env_spec.tasks or env_spec.players > 1 or settings.learns_from == "logs":
+    if _is_indivisible(env_spec) or settings.learns_from == "logs":
         return None
     size = _WINDOWS_PER_PIECE * settings.learning.window
     # A policy climbs its critics' errors until they see where that leads, so they need the latest steps soon.
     is_urgent = settings.actor_critic.policy_from == "replay" and not settings.learning.updates_per_episode
     if is_urgent and not settings.env.hardware and settings.mesh.processes == 1:
         return size
+    return max(_SHORTEST_PIECE, size) if is_open_ended(env_spec) else None
+
+
+def is_open_ended(env_spec: EnvironmentSpec) -> bool:
+    """Whether an episode may go on for so long that nothing should wait for its end."""
     ends_soon = env_spec.episode_steps and env_spec.episode_steps <= _LONGEST_WAIT * env_spec.action_repeat
-    return None if ends_soon else max(_SHORTEST_PIECE, size)
+    return not (ends_soon or _is_indivisible(env_spec))
+
+
+def _is_indivisible(env_spec: EnvironmentSpec) -> bool:
+    return bool(env_spec.tasks) or env_spec.players > 1
 
 
 def has_a_piece(decisions: int, size: int) -> bool:
