@@ -17,7 +17,7 @@ def test_the_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
 import sys
 sys.modules.update(dm_control=None, shimmy=None, mujoco=None, OpenGL=None)
 import reverie
-reverie.train("Pendulum-v1", observe="pixels", steps=600, out="run", **{SMALL})
+reverie.train("Pendulum-v1", steps=600, out="run", **{SMALL})
 print(reverie.__file__)
 """
     usual = {"PYTHONPATH": "site", "XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "false"}

@@ -37,7 +37,7 @@ def test_a_loaded_agent_works_with_64_bits(finished_run, x64, tmp_path):
         assert Additive().action_space.contains(policy.act(state))
     assert types == {"float64"}
     assert np.isfinite(agent.predict([state], [], [[50, -2]]).rewards).all()
-    main(["export", str(finished_run), "--out", str(tmp_path)])
+    main(["export", str(finished_run), "--planner", "policy", "--out", str(tmp_path)])
     wanted = agent.policy(planner="policy").act(state)
     np.testing.assert_allclose(example.Policy(tmp_path / "policy.onnx").act(state), wanted, rtol=1e-3)
 

@@ -82,7 +82,12 @@ def test_given_logs_are_learned_from_before_the_first_episode(rows_of):
     log = reverie.Episode(
         observations={"state": np.ones((101, 3))}, actions=np.tile([50.0, -2], (100, 1)), rewards=np.ones(100)
     )
-    assert rows_of("train/return", steps=28, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
+    assert rows_of("train/return", steps=28, envs=4, data=[log, log], updates_per_decision=1)[0]["updates"] == 200
+
+
+def test_a_short_run_starts_only_as_many_episodes_as_can_end_though_they_are_learned_in_pieces(rows_of):
+    rows = rows_of("train/return", steps=400, episode_steps=200, env_kwargs={"length": 200})
+    assert [row["train/steps"] for row in rows] == [200, 200]
 
 
 def test_a_callbacks_stop_lets_the_block_end(rows_of, tmp_path, monkeypatch):

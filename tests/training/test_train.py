@@ -88,7 +88,7 @@ def test_a_function_makes_environments_that_are_closed_and_out_is_optional(tmp_p
 
 @pytest.mark.parametrize("hold", [1, 5])
 def test_random_actions_are_held_and_still_fill_their_range(hold, tmp_path):
-    train_small(tmp_path, steps=16_000, env_kwargs={"length": 8000}, warmup_hold=hold, warmup_episodes=99)
+    train_small(tmp_path, steps=16_000, env_kwargs={"length": 8000}, warmup_hold=hold, warmup_episodes=999)
     actions = reverie.read_episodes(tmp_path)[0].actions[:, 0]
     assert np.mean(np.diff(actions) != 0) == pytest.approx(1 / hold, rel=0.15)
     np.testing.assert_allclose(np.quantile(actions, [0.1, 0.5, 0.9]), [10, 50, 90], atol=8)
