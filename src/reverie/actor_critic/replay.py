@@ -41,7 +41,7 @@ _PESSIMISM = 0.5
 _SMALL_ERROR = 0.005
 # As a share of the critics' rate. A quicker actor climbs their errors before they can be corrected.
 _ACTOR_RATE = 0.4
-# How far the target critics follow in each step. Without them, the steps' own noise would build up in the values.
+# How far the target critics follow in each step. Without them, bodies with many contacts learn far more slowly.
 _TARGET_RATE = 0.05
 
 Continuous = Float[Array, "*batch continuous"]
