@@ -79,6 +79,24 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
     assert found.weight[-3:].tolist() == [1, 1, 1]
 
 
+@pytest.mark.parametrize("window", [6, 12])
+def test_every_return_ends_in_features_that_a_transition_starts_from(window):
+    """Nothing changes here but the memory, which counts the rows. A value that none starts from could be anything."""
+    settings = Settings(model=ModelSettings(memory_size=4, latent_size=2, hidden_size=8))
+    model = build_world_model(np.random.default_rng(0), VECTOR_SPEC, settings)
+    batch = random_batch(VECTOR_SPEC, [window] * 3)
+    batch.steps.observation["state"][:], batch.steps.action[:] = 1, 0.5
+
+    @jax.jit
+    def transitions(batch):
+        return transitions_in(PosteriorBatch.read(model, batch, jax.random.key(0)), Controls(2), SETTINGS)
+
+    found = jax.device_get(transitions(batch))
+    starts, ends = found.features[found.weight == 1], found.next_features[found.weight == 1]
+    assert np.abs(ends[:, None] - starts).max(axis=-1).min(axis=1).max() < 1e-5
+    assert np.abs(found.features[-2] - found.features[-5]).max() > 1e-3
+
+
 def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
     fresh = transitions_in(posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3])), Controls(2), SETTINGS)
     buffer, weight = LatentBuffer.empty(32 * 4, 3, 2), jnp.array([0.0, 1, 3, 0])

@@ -23,7 +23,6 @@ from reverie.agents.exploration import Exploration
 from reverie.core import Batch, Controls, DataNeeds, Position, Step
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.forecasting import beliefs_along
 from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
 from reverie.models.loss import weighted
 from reverie.models.objectives.batches import ModelCarry, prepare_batch
@@ -110,11 +109,12 @@ class GuidedAgent(Agent):
         def objective(networks: Networks) -> tuple[Metrics, Loss]:
             loss = model_loss(model.with_networks(networks), inputs, model_key, settings)
             terms = dict(loss.terms)
+            if isinstance(actor_critic, ReplayedActorCritic) and not settings.data.carry_belief:
+                loss = loss._replace(restarted=model.restarted_features(loss.embeddings, inputs.batch.steps.action))
             if isinstance(actor_critic, ReplayedActorCritic) and settings.actor_critic.value_weight:
                 # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
-                terms["value"] = actor_critic.log_value_error(
-                    inputs.with_posteriors(model, loss.posteriors), carry.actor_critic, settings.actor_critic
-                )
+                seen = inputs.with_posteriors(model, loss.posteriors, loss.restarted)
+                terms["value"] = actor_critic.log_value_error(seen, carry.actor_critic, settings.actor_critic)
             return weighted(terms, settings), loss
 
         # 3. The encoder, the cell and the heads take one step down the sum of those terms.
@@ -252,9 +252,8 @@ class GuidedAgent(Agent):
 
 
 def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:
-    """Along the latent means, as in play. Reading a window costs a small part of learning from it."""
     steps = batch.steps._replace(reward=model.while_exploring(0.0, batch.steps.reward))
-    return PosteriorBatch(model, batch._replace(steps=steps), beliefs_along(model, steps, key))
+    return PosteriorBatch.read(model, batch._replace(steps=steps), key)
 
 
 def _rollout(

@@ -37,9 +37,8 @@ def expected_by_members(model: WorldModel, beliefs: Belief) -> Outcome:
 
 def beliefs_along(model: WorldModel, steps: Step, key: PRNGKeyArray) -> Belief:
     """The posterior at each row, following the latent means."""
-    length, batch = steps.reward.shape
-    embeddings = split_time(model.embed(model.observed(steps, key)), length)
-    return model.dynamics.filter(embeddings, steps.action, jnp.zeros((length, batch, model.dynamics.latent_size)))[1]
+    embeddings = split_time(model.embed(model.observed(steps, key)), len(steps.reward))
+    return model.dynamics.filter_means(embeddings, steps.action)
 
 
 def forecast(

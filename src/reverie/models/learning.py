@@ -38,7 +38,8 @@ class ModelUpdate(NamedTuple):
             model.dynamics.at(loss.posteriors, -1, belief) if belief else None,
             queue.with_more(loss.embeddings, inputs.batch.mask) if queue else None,
         )
-        return ModelUpdate(model, optimiser, carry, loss.metrics, inputs.with_posteriors(model, loss.posteriors))
+        posterior_batch = inputs.with_posteriors(model, loss.posteriors, loss.restarted)
+        return ModelUpdate(model, optimiser, carry, loss.metrics, posterior_batch)
 
 
 def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserState:

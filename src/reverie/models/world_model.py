@@ -96,11 +96,11 @@ class WorldModel(eqx.Module):
 
     def observe(self, observations: Observations, actions: Float[Any, "steps batch action"]) -> Belief:
         """The belief after sequences of observations, each [steps + 1, batch, ...], and the actions between them."""
-        (steps, batch, _), cell = actions.shape, self.dynamics
+        steps, cell = len(actions), self.dynamics
         rows = merge_time({name: jnp.asarray(each) for name, each in observations.items()})
         embeddings = split_time(self.embed(self.scale(rows, jax.random.key(0))), steps + 1)
         actions = jnp.pad(actions, ((1, 0), (0, 0), (0, 0)))
-        return cell.at(cell.filter(embeddings, actions, jnp.zeros((steps + 1, batch, cell.latent_size)))[1], -1)
+        return cell.at(cell.filter_means(embeddings, actions), -1)
 
     def imagine(
         self, belief: Belief, actions: Float[Any, "horizon batch action"]
@@ -190,6 +190,18 @@ class WorldModel(eqx.Module):
         prior = self.dynamics.predict(belief, step.action, noise)
         return self.dynamics.correct(prior, self.embed(self.scale(self.with_feedback(step).observation, key)), noise)
 
+    def restarted_features(
+        self, embeddings: Float[Array, "time batch embedding"], actions: Float[Any, "time batch action"]
+    ) -> Float[Array, "batch features"]:
+        """The features at each window's last row, from a belief that starts a third of the way in.
+
+        A memory tells how many rows it has seen. No transition starts at a last row, so nothing would hold a value to
+        the truth there, and all other values are built on it. These features look like those of an earlier row.
+        """
+        first = max(1, len(embeddings) // 3)
+        cell, embeddings = jax.lax.stop_gradient((self.dynamics.lead, embeddings))
+        return cell.features(cell.filter_means(embeddings[first:], actions[first:]))[-1]
+
     def observations(self, features: Features) -> Observations:
         """The expected observations, by name."""
         rows, scalers = features.reshape(-1, features.shape[-1]), self.statistics.observations
@@ -219,6 +231,16 @@ class PosteriorBatch(NamedTuple):
     batch: Batch
     posteriors: Belief
     start: Belief | None = None
+    restarted: Float[Array, "batch features"] | None = None
+    """What `WorldModel.restarted_features` gives, where values are learned from these rows."""
+
+    @staticmethod
+    def read(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> "PosteriorBatch":
+        """Along the latent means, as in play. Reading a window costs a small part of learning from it."""
+        actions = batch.steps.action
+        embeddings = split_time(model.embed(model.observed(batch.steps, key)), len(actions))
+        posteriors = model.dynamics.filter_means(embeddings, actions)
+        return PosteriorBatch(model, batch, posteriors, restarted=model.restarted_features(embeddings, actions))
 
     @property
     def start_weights(self) -> Float[Array, "time batch"]:

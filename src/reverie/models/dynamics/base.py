@@ -84,6 +84,10 @@ class Cell(eqx.Module):
         start = self.initial(actions.shape[1]) if start is None else start
         return jax.lax.scan(advance, start, (embeddings, actions, noise))[1]
 
+    def filter_means(self, embeddings: Embeddings, actions: Actions) -> Belief:
+        """The posteriors from the initial belief on, with no noise."""
+        return self.filter(embeddings, actions, jnp.zeros((*actions.shape[:2], self.latent_size)))[1]
+
     def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
         """What teaches the prior to match the posterior. `pull` scales the gradient into the posterior."""
         return floored_kl(prior, posterior, free_nats, pull)
