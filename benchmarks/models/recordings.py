@@ -51,7 +51,7 @@ def record(task: str, seed: int) -> Recording:
 
 @dataclass
 class Study:
-    """The model of the recipe `latent-replay`, with changes. The first episodes are held out."""
+    """The model of the recipe `latent`, with changes. The first episodes are held out."""
 
     recording: Recording
     pictures: dict[str, np.ndarray]
@@ -60,7 +60,7 @@ class Study:
 
     @property
     def settings(self) -> Settings:
-        return settings_of("fast", "latent-replay", **self.changes)
+        return settings_of("fast", "latent", **self.changes)
 
     @property
     def spec(self) -> Spec:

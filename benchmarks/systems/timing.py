@@ -31,20 +31,20 @@ def jobs() -> Jobs:
         "update": update,
         "decisions on one core": partial(on_one_core, decisions),
         "members, one action": lambda: updates_in_turns(members("latent"), 1),
-        "members, six actions": lambda: updates_in_turns(members("latent-replay"), ACTIONS),
+        "members, six actions": lambda: updates_in_turns(members("latent"), ACTIONS),
         "objectives on one core": lambda: on_one_core(updates_in_turns, objectives(), 1),
     }
 
 
 def update() -> Result:
-    agent = agent_on_frames(settings_of("fast", "latent-replay"))
+    agent = agent_on_frames(settings_of("fast", "latent"))
     return {"update_ms": milliseconds(updater(agent)), "parameters": parameter_count(agent)}
 
 
 def decisions() -> Result:
     ways = {
-        "planner": settings_of("fast", "latent-replay"),
-        "policy": settings_of("fast", "latent-replay", planner="policy"),
+        "planner": settings_of("fast", "latent"),
+        "policy": settings_of("fast", "latent", planner="policy"),
     }
     return {"decision_ms": {way: milliseconds(decider(agent_on_frames(each))) for way, each in ways.items()}}
 

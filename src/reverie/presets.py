@@ -42,62 +42,55 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
     cell = _choose_cell(problem, inherited)
     if problem.from_logs:
         return "direct-noisy-logs" if cell == "direct" and problem.is_noisy else f"{cell}-logs"
-    # Imagination needs less data, but with several actuators the policy finds and exploits the model's errors.
-    has_several_actuators = problem.continuous_actions > 1 and not problem.has_discrete_actions
-    from_replay = inherited["policy_from"] == "replay" if "policy_from" in inherited else has_several_actuators
-    return f"{cell}-replay" if from_replay else cell
+    return "direct-imagination" if cell == "direct" and inherited.get("policy_from") == "imagination" else cell
 
 
-_DIRECT = {
-    "cell": "direct",
-    "actor_gradient": "step",
-    "horizon": 10,
-    "memory_size": 32,
-    "batch_size": 12,
-    "window": 16,
-    "discount": 0.985,
-    "imagined_rollouts": 48,
-    "imagined_steps": 10,
-    "collect_with_planner": True,
-}
-_LATENT = {
-    "see_motion": True,
-    "observation_weight": 4.0,
-    "updates_per_decision": 0.15,
-    "early_updates": 1700,
-    "rate_halves_after": 5000,
-    "averaged_share": 0.1,
-}
-_REPLAY = {
+def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
+    """Novelty fades with every update, and rollouts follow it soonest. Several actuators would exploit their errors."""
+    can_imagine = problem.continuous_actions <= 1 or problem.has_discrete_actions
+    return _choose_for_fast(problem, ({"policy_from": "imagination"} if can_imagine else {}) | inherited)
+
+
+_DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10, "discount": 0.985}
+_ONLINE = {
     "policy_from": "replay",
     "learn_noise": True,
     "window": 12,
     "exploration_smoothing": 0.7,
     "rate_halves_after": 2500,
-    "behaviour_learning_rate": 1e-3,
     "averaged_share": 0.1,
-    "collect_with_planner": False,
 }
-_LATENT_REPLAY = {
+_DIRECT = {
+    # Critics that see the same few windows again and again overrate the states after them. This cell can read more.
+    "lesson_windows": 96,
+    "lessons": 8,
+    # Longer returns count the noise of later actions against the first.
+    "return_steps": 1,
+    "envs": 8,
+    "behaviour_learning_rate": 2e-3,
+    "updates_per_decision": 0.04,
+    "early_updates": 800,
+    "value_weight": 0.0,
+    "history_weight": 0.05,
+    "imagined_rollouts": 96,
+    "imagined_steps": 6,
+}
+_LATENT = {
+    "see_motion": True,
+    "observation_weight": 4.0,
     "batch_size": 16,
     "value_weight": 4.0,
-    "updates_per_decision": 0.125,
-    "early_updates": 500,
-    "search_after": 30,
+    "behaviour_learning_rate": 1e-3,
+    "updates_per_decision": 0.06,
+    "early_updates": 1500,
     "eventful_share": 0.25,
 }
-# Critics that see the same few windows again and again overrate the states after them. The direct cell can read more.
-_DIRECT_REPLAY = {
-    "envs": 8,
-    "lesson_windows": 192,
-    "return_steps": 3,
-    "behaviour_learning_rate": 2e-3,
-    "lessons": 16,
-    "updates_per_decision": 0.025,
-    "early_updates": 250,
-    "value_weight": 0.0,
-    "history_weight": 0.1,
-    "discount": 0.98,
+_DIRECT_IMAGINATION = _DIRECT_CELL | {
+    "window": 16,
+    "actor_gradient": "step",
+    "imagined_rollouts": 48,
+    "imagined_steps": 10,
+    "collect_with_planner": True,
 }
 # Logs give a policy no practice, so the planner searches on its own.
 _LOGS = {
@@ -112,7 +105,7 @@ _LOGS = {
     "iterations": 3,
 }
 _DIRECT_LOGS = {
-    **_DIRECT,
+    **_DIRECT_IMAGINATION,
     **_LOGS,
     "identify": "auto",
     "optimiser": "adam",
@@ -126,10 +119,9 @@ PRESETS = {
     "fast": Preset(
         "guided",
         recipes={
-            "direct": _DIRECT,
-            "direct-replay": _DIRECT | _REPLAY | _DIRECT_REPLAY,
-            "latent": _LATENT,
-            "latent-replay": _LATENT | _REPLAY | _LATENT_REPLAY,
+            "direct": _ONLINE | _DIRECT_CELL | _DIRECT,
+            "latent": _ONLINE | _LATENT,
+            "direct-imagination": _DIRECT_IMAGINATION,
             "direct-logs": _DIRECT_LOGS,
             # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.
             "direct-noisy-logs": _DIRECT_LOGS | {"window": 48, "rollout_weight": 1.0},
@@ -196,7 +188,9 @@ PRESETS["meld"] = Preset(
     without_value=PRESETS["fast"].without_value,
 )
 PRESETS["ensemble"] = replace(PRESETS["fast"], changes={"members": 5})
-PRESETS["explore"] = replace(PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000})
+PRESETS["explore"] = replace(
+    PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000}, choose=_choose_for_explore
+)
 
 _MODEL_FREE = {"planner": "policy", "discount": 0.99, "test_every": 20_000, "test_episodes": 4}
 _ON_POLICY = _MODEL_FREE | {

@@ -13,8 +13,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reverie.actor_critic.base import optimiser_for
-from reverie.actor_critic.replay import ReplayedActorCritic, transitions_in
-from reverie.actor_critic.transitions import LatentBuffer
+from reverie.actor_critic.choices import Choices
+from reverie.actor_critic.replay import ReplayedActorCritic
+from reverie.actor_critic.rollouts import Rollout
+from reverie.actor_critic.transitions import LatentBuffer, transitions_along, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import CELLS, Belief
@@ -131,16 +133,44 @@ def test_returns_end_in_the_target_critics_which_follow_by_a_twentieth():
 
 
 @pytest.mark.parametrize("continuous", [0, 2])
-def test_the_action_is_the_legal_one_that_the_critics_value_most(continuous):
+def test_the_value_is_the_critics_mean_over_the_policys_legal_options(continuous):
     actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2))), np.random.default_rng(0)
     features, legal = jnp.array(rng.normal(size=(20, 3))), np.ones((20, continuous + 5), bool)
     legal[np.arange(20), continuous + rng.integers(3, size=20)] = False
-    action = actor_critic.action(features, jnp.array(legal))
-    options = [np.concatenate(each) for each in itertools.product(np.eye(3), np.eye(2))]
-    tried = np.array([action.at[:, continuous:].set(each) for each in options])
-    values = np.array([actor_critic._values(features, jnp.array(each)).mean(axis=0) for each in tried])
-    is_legal = np.all(legal | (tried == 0), axis=-1)
-    np.testing.assert_array_equal(action, tried[np.where(is_legal, values, -np.inf).argmax(axis=0), np.arange(20)])
+    action, odds = actor_critic.action(features), np.exp(actor_critic.distribution(features)[0]) * legal
+    options = np.array([np.concatenate(each) for each in itertools.product(np.eye(3), np.eye(2))])
+    values = [actor_critic._values(features, action.at[:, continuous:].set(each)).mean(axis=0) for each in options]
+    chances = [odds[:, continuous:][:, each > 0].prod(axis=1) for each in options]
+    found = actor_critic.value(features, action, jnp.array(legal))
+    np.testing.assert_allclose(found, np.average(values, axis=0, weights=chances), atol=1e-7)
+
+
+def test_imagined_transitions_are_aligned_and_fade_as_the_episode_may_have_ended():
+    model, places = posterior_batch_of(random_batch(VECTOR_SPEC, [3])).model, jnp.arange(4.0)[:, None, None]
+    beliefs = Belief(*[places[:-1].repeat(2, axis=-1)] * 3, places[:-1])
+    rollout = Rollout(beliefs, places[:-1], None, places[1:], places[1:].repeat(3, axis=-1), None)
+    rewards, discounts = jnp.array([[1.0], [2], [4]]), 0.9 * jnp.array([[1.0], [0.5], [1]])
+    found = transitions_along(model, rollout, rewards, discounts, SETTINGS)
+    assert found.features[:, 0].tolist() == [0, 1, 2] and found.action[:, 0].tolist() == [1, 2, 3]
+    assert found.next_features[:, 0].tolist() == found.next_last_action[:, 0].tolist() == [2, 3, 3]
+    expected = [[2.8, 3.8, 4], [0.405, 0.405, 0.9], [1, 1, 0.5]]
+    np.testing.assert_allclose([found.reward, found.discount, found.weight], expected, rtol=1e-6)
+
+
+def test_an_option_grows_likelier_with_its_advantage_and_an_illegal_one_is_left_alone():
+    legal = jnp.array([[True, True, False]] * 2)
+    choices = Choices(jnp.zeros((2, 1)), jnp.eye(3)[:2], legal, jnp.array([1.0, -1]), jnp.ones(2))
+    pull, entropy = jax.grad(lambda logits: choices.loss(jnp.tile(logits, (2, 1)), Controls(0, (3,))), has_aux=True)(
+        jnp.zeros(3)
+    )
+    np.testing.assert_allclose([*pull, entropy], [-0.5, 0.5, 0, np.log(2)], atol=1e-6)
+
+
+@pytest.mark.parametrize(("rows", "steps"), [(8, 4), (7, 3), (2, 5)])
+def test_every_choice_is_dealt_to_some_step(rows, steps):
+    numbers = jnp.arange(float(rows))
+    dealt = Choices(numbers[:, None], numbers[:, None], None, numbers, numbers).dealt(steps).advantage
+    assert dealt.shape == (steps, -(-rows // steps)) and set(np.ravel(dealt)) == set(range(rows))
 
 
 def test_without_history_the_policy_and_the_value_read_the_observation_and_its_angles_alone():

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.learns
 SIZES = {"memory_size": 32, "hidden_size": 48, "window": 6, "horizon": 4, "candidates": 64}
 QUICK = SIZES | {"elites": 8, "warmup_episodes": 10, "test_every": 0}
 FAST = QUICK | {"updates_per_decision": 3, "early_updates": 0}
-IMAGINING = FAST | {"imagined_steps": 5}
-REPLAYING = FAST | {"recipe": "direct-replay", "lessons": 2, "lesson_size": 64}
+IMAGINING = FAST | {"recipe": "direct-imagination", "imagined_steps": 5}
+REPLAYING = FAST | {"lessons": 2, "lesson_size": 64}
 # Enough random episodes that both sides are seen on any seed.
 THOROUGH = {"warmup_episodes": 25, "warmup_hold": 2, "updates_per_decision": 1.5}
 
@@ -29,7 +29,7 @@ class NoisyDot(Dot):
 
 def test_a_tiny_pixel_task_is_learned_without_the_state(tmp_path):
     # The spread is calibrated on the test episodes, so there are as many as it takes.
-    settings = REPLAYING | {"recipe": "latent-replay", "image_size": 16, "latent_size": 8}
+    settings = REPLAYING | {"recipe": "latent", "image_size": 16, "latent_size": 8}
     settings |= {"test_every": 480, "test_episodes": 20}
     agent = reverie.train(NoisyDot, observe="pixels", steps=480, out=tmp_path, env_kwargs={"blind": True}, **settings)
     for planner in ("cem", "mppi", "policy"):

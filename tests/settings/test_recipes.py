@@ -21,9 +21,9 @@ def stored(run):
     [
         (Problem(vector_size=256), "direct"),
         (Problem(vector_size=257), "latent"),
-        (Problem(continuous_actions=2), "direct-replay"),
+        (Problem(continuous_actions=2), "direct"),
         (Problem(continuous_actions=2, has_discrete_actions=True), "direct"),
-        (Problem(continuous_actions=6, has_pictures=True), "latent-replay"),
+        (Problem(continuous_actions=6, has_pictures=True), "latent"),
         (Problem(continuous_actions=6, from_logs=True), "direct-logs"),
         (Problem(from_logs=True, is_noisy=True), "direct-noisy-logs"),
         (Problem(from_logs=True, is_noisy=True, has_pictures=True), "latent-logs"),
@@ -31,6 +31,12 @@ def stored(run):
 )
 def test_the_problem_chooses(problem, recipe):
     assert PRESETS["fast"].choose(problem, {}) == recipe
+
+
+def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():
+    inherited = {"cell": "direct", "policy_from": "imagination"}
+    assert PRESETS["fast"].choose(Problem(), inherited) == "direct-imagination"
+    assert PRESETS["explore"].choose(Problem(), inherited | {"policy_from": "replay"}) == "direct"
 
 
 def test_every_recipe_is_consistent():
@@ -46,10 +52,10 @@ def test_a_setting_changes_only_itself(tmp_path, capsys):
         )
 
     plain = settings("plain")
-    assert "recipe: direct-replay (cell direct, policy_from replay" in capsys.readouterr().err
+    assert "recipe: direct (cell direct, policy_from replay" in capsys.readouterr().err
     changes = {"cell": "rssm", "latent_size": 5, "policy_from": "imagination", "return_lambda": 0.5}
     changed = settings("changed", **changes)
-    assert changed["recipe"] == plain["recipe"] == "direct-replay"
+    assert changed["recipe"] == plain["recipe"] == "direct"
     assert {name: value for name, value in changed["settings"].items() if value != plain["settings"][name]} == changes
     assert settings("named", recipe="latent")["settings"]["cell"] == "rssm"
 
@@ -59,8 +65,8 @@ def test_a_setting_changes_only_itself(tmp_path, capsys):
     [
         ({"latent_size": 8}, 'add cell="rssm"'),
         ({"return_lambda": 0.5}, 'add policy_from="imagination"'),
-        ({"recipe": "direct", "lessons": 2}, 'add policy_from="replay"'),
-        ({"recipe": "quick"}, "'direct', 'direct-replay'"),
+        ({"recipe": "direct-imagination", "lessons": 2}, 'add policy_from="replay"'),
+        ({"recipe": "quick"}, "'direct', 'latent'"),
         ({"gamma": 0.9}, "Use discount"),
         ({"lr": 0.1}, "Use learning_rate"),
         ({"train_ratio": 2}, "Use updates_per_decision"),
@@ -72,9 +78,9 @@ def test_a_stray_setting_is_refused_with_the_one_to_use(changes, words, tmp_path
 
 
 def test_a_resume_keeps_its_recipe(run_copy):
-    with pytest.raises(ReverieError, match="recipe was 'direct-replay' and is now 'latent'"):
+    with pytest.raises(ReverieError, match="recipe was 'direct' and is now 'latent'"):
         train_small(run_copy, steps=140, recipe="latent")
-    assert train_small(run_copy, steps=140, recipe="direct-replay").steps == 140
+    assert train_small(run_copy, steps=140, recipe="direct").steps == 140
 
 
 def test_no_usual_name_hides_a_setting():

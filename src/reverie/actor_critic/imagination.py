@@ -8,15 +8,15 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import ActorCritic, saturation
-from reverie.actor_critic.rollouts import outcomes, roll_out, step_on
+from reverie.actor_critic.rollouts import drawn_starts, outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
 from reverie.models.loss import Metrics
-from reverie.models.world_model import Features, PosteriorBatch, WorldModel, merge_time
+from reverie.models.world_model import Features, PosteriorBatch, WorldModel
 from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, Legal, last_action, only_legal
+from reverie.ops.controls import Actions, Legal, only_legal
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
@@ -58,15 +58,8 @@ class ImaginedActorCritic(ActorCritic):
         settings: ActorCriticSettings,
     ) -> tuple[ActorCritic, OptimiserState, Metrics, None]:
         start_key, noise_key = jax.random.split(key)
-        steps, weights = posterior_batch.batch.steps, merge_time(posterior_batch.start_weights)
-        rows = jax.random.choice(start_key, len(weights), (settings.imagined_rollouts,), p=weights / weights.sum())
-        last = last_action(self.controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
-        times, columns = jnp.divmod(rows, last.shape[1])
-        starts = posterior_batch.model.dynamics.at(posterior_batch.posteriors, times, posterior_batch.start, columns)
-        legal = None if steps.legal_moves is None else jnp.asarray(steps.legal_moves)[times, columns]
-        gradients, metrics = self._gradients(
-            posterior_batch.model, starts, last[times, columns], legal, noise_key, settings
-        )
+        starts = drawn_starts(posterior_batch, self.controls, settings.imagined_rollouts, start_key)
+        gradients, metrics = self._gradients(posterior_batch.model, *starts, noise_key, settings)
         actor_critic, moments, norm = optimiser.step(self, gradients, moments)
         return actor_critic, moments, metrics | {"behaviour/gradient_norm": norm}, None
 

@@ -1,8 +1,8 @@
-"""Action values that learn from real transitions on the model's features, and the policy that climbs them.
+"""The default learner: critics that learn from real and imagined transitions, and the policy that they teach.
 
-Continuous actions have an actor, as in SAC (Haarnoja et al., 2018). Discrete ones need none, as a critic gives each
-option its advantage (Tavakoli et al., 2018). A step here costs far less than an update of the model, so the latest
-features are used again.
+Continuous actions climb the critics, as in SAC (Haarnoja et al., 2018). Discrete ones have no such gradient, and learn
+by REINFORCE in imagination, as in DreamerV2 (Hafner et al., 2021). A step here costs far less than an update of the
+model, so the latest transitions are used again.
 """
 
 from typing import NamedTuple, final
@@ -15,16 +15,19 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import ActorCritic, saturation
-from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_in
+from reverie.actor_critic.choices import Choices
+from reverie.actor_critic.rollouts import drawn_starts, outcomes, roll_out
+from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_along, transitions_in
 from reverie.core import Controls
 from reverie.models.dynamics import Cell
 from reverie.models.loss import Metrics
-from reverie.models.world_model import Features, PosteriorBatch
+from reverie.models.world_model import Features, PosteriorBatch, merge_time
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, Linear, filled, perceptron
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, Legal, best_legal, by_kind, within_reach
+from reverie.ops.controls import Actions, Legal, by_kind, only_legal, within_reach
 from reverie.ops.gaussian import squashed_entropy
+from reverie.ops.returns import lambda_returns
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
 
@@ -43,8 +46,9 @@ _SMALL_ERROR = 0.005
 _ACTOR_RATE = 0.4
 # How far the target critics follow in each step. Without them, bodies with many contacts learn far more slowly.
 _TARGET_RATE = 0.05
+# Of the loss of discrete actions, beside that of continuous ones.
+_CHOICE_WEIGHT = 0.1
 
-Continuous = Float[Array, "*batch continuous"]
 Critics = tuple[MLP, ...]
 _Learning = tuple["ReplayedActorCritic", Critics, OptimiserState]
 
@@ -56,7 +60,7 @@ class ReplayCarry(NamedTuple):
 
 @final
 class ReplayedActorCritic(ActorCritic):
-    actor: MLP | None = stored("actor")
+    actor: MLP = stored("actor")
     critics: Critics = stored("critics")
     """From the features and the continuous actions to a value, followed by the advantage of each option."""
     log_temperature: Float[Array, ""] | None = stored("log_temperature")
@@ -72,24 +76,21 @@ class ReplayedActorCritic(ActorCritic):
         # With contacts, the last change is mostly noise, from which a critic would explain each of its few rewards.
         self.gains = tuple(np.where(np.isin(range(features), cell.history), settings.history_weight, 1.0).tolist())
         self.log_temperature = filled((), _FIRST_LOG_TEMPERATURE) if count and settings.learn_noise else None
-        sizes = [features, width, width, 2 * count if settings.learn_noise else count]
-        self.actor = perceptron(rng, sizes, output_scale=0.1) if count else None
+        sizes = [features, width, width, controls.size + (count if settings.learn_noise else 0)]
+        self.actor = perceptron(rng, sizes, output_scale=0.1)
         sizes = [features + count, width, width, 1 + sum(controls.choices)]
         self.critics = tuple(perceptron(rng, sizes, output_scale=0.01) for _ in range(2))
 
     def distribution(self, features: Features) -> tuple[Actions, Actions]:
-        """The logits are the advantages in units of their spread, so a planner tries other options at any scale."""
-        means, stds = self._gaussian(features)
-        if not self.controls.choices:
-            return means, stds
-        preferences = self._with_advantages(features, jnp.tanh(means))
-        return (
-            by_kind(self.controls, lambda _: means, _in_own_units, preferences),
-            by_kind(self.controls, lambda _: stds, jnp.ones_like, preferences),
-        )
+        outputs, raw = jnp.split(self.actor(features * jnp.array(self.gains)), [self.controls.size], axis=-1)
+        if self.log_temperature is None:
+            stds = jnp.full_like(outputs[..., : self.controls.continuous], _FIXED_NOISE)
+        else:
+            stds = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
+        return outputs, jnp.concatenate([stds, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
 
-    def value(self, features: Features, last: Actions) -> Numbers:
-        return self._values(features, within_reach(self.controls, self.action(features), last)).mean(axis=0)
+    def value(self, features: Features, last: Actions, legal: Legal = None) -> Numbers:
+        return self._values(features, self._on_policy(features, last, legal, 0.0)).mean(axis=0)
 
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> ReplayCarry:
         buffer = LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
@@ -112,22 +113,48 @@ class ReplayedActorCritic(ActorCritic):
         key: PRNGKeyArray,
         settings: ActorCriticSettings,
     ) -> tuple[ActorCritic, OptimiserState, Metrics, ReplayCarry]:
-        buffer = carry.buffer.with_more(transitions_in(posterior_batch, self.controls, settings))
-        row_key, noise_key = jax.random.split(key)
+        row_key, noise_key, imagining_key = jax.random.split(key, 3)
+        fresh, choices = transitions_in(posterior_batch, self.controls, settings), None
+        if imagined_rollouts(self.controls, settings):
+            imagined, choices = self._imagine(posterior_batch, imagining_key, settings)
+            fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
+        buffer = carry.buffer.with_more(fresh)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
 
-        def learn(learner: _Learning, drawn: tuple[Array, Array]) -> tuple[_Learning, Metrics]:
-            (old, targets, moments), (rows, noise) = learner, drawn
+        def learn(learner: _Learning, drawn: tuple[Array, Array, Choices | None]) -> tuple[_Learning, Metrics]:
+            (old, targets, moments), (rows, noise, choices) = learner, drawn
             transitions = jax.tree.map(lambda each: each[rows], buffer.transitions)
-            gradients, metrics = jax.grad(ReplayedActorCritic._loss, has_aux=True)(old, targets, transitions, noise)
+            gradient_of = jax.grad(ReplayedActorCritic._loss, has_aux=True)
+            gradients, metrics = gradient_of(old, targets, transitions, choices, noise)
             moved, moments, norm = optimiser.step(old, gradients, moments)
             moved = old._with_shorter_step(moved, metrics.pop("size"))
             targets = optax.incremental_update(moved.critics, targets, _TARGET_RATE)
             return (moved, targets, moments), metrics | {"behaviour/gradient_norm": norm}
 
-        (actor_critic, targets, moments), metrics = jax.lax.scan(learn, (self, carry.targets, moments), (rows, noise))
+        learner = self, carry.targets, moments
+        (actor_critic, targets, moments), metrics = jax.lax.scan(learn, learner, (rows, noise, choices))
         return actor_critic, moments, jax.tree.map(jnp.mean, metrics), ReplayCarry(buffer, targets)
+
+    def _imagine(
+        self, posterior_batch: PosteriorBatch, key: PRNGKeyArray, settings: ActorCriticSettings
+    ) -> tuple[Transitions, Choices | None]:
+        """Rollouts of the policy from the batch's beliefs. The critics learn from them as in Dyna (Sutton, 1991)."""
+        model, count = posterior_batch.model, imagined_rollouts(self.controls, settings)
+        start_key, noise_key = jax.random.split(key)
+        shape = (settings.imagined_steps, count, self.controls.size + model.dynamics.latent_size)
+        noise = jax.random.normal(noise_key, shape)
+        starts = drawn_starts(posterior_batch, self.controls, count, start_key)
+        rollout = roll_out(model, self, *starts, *jnp.split(noise, [self.controls.size], axis=-1))
+        before = model.dynamics.features(rollout.beliefs)
+        rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
+        transitions = transitions_along(model, rollout, rewards, discounts, settings)
+        if not self.controls.choices:
+            return transitions, None
+        later = self.value(rollout.features, rollout.actions, rollout.next_legal)
+        expected = jnp.concatenate([self.value(before[0], *starts[1:])[None], later[:-1]])
+        returns = lambda_returns(rewards, discounts, later, settings.return_lambda)
+        return transitions, Choices.of(transitions, merge_time(returns - expected)).dealt(settings.lessons)
 
     def _with_shorter_step(self, moved: "ReplayedActorCritic", size: Float[Array, ""]) -> "ReplayedActorCritic":
         """Steps have one length, which would drown small values. So the critics' last layers step by their size.
@@ -136,40 +163,41 @@ class ReplayedActorCritic(ActorCritic):
         """
 
         def slower(each: ReplayedActorCritic) -> list[Linear | MLP]:
-            return [*(critic.output for critic in each.critics), *([each.actor] if each.actor else [])]
+            return [*(critic.output for critic in each.critics), each.actor]
 
         shares = [size] * len(self.critics) + [_ACTOR_RATE]
         steps = optax.tree.sub(slower(moved), slower(self))
         return eqx.tree_at(slower, moved, list(map(optax.tree.add_scale, slower(self), shares, steps)))
 
     def _loss(
-        self, targets: Critics, transitions: Transitions, noise: Float[Array, "2 rows action"]
+        self, targets: Critics, transitions: Transitions, choices: Choices | None, noise: Float[Array, "2 rows action"]
     ) -> tuple[Float[Array, ""], Metrics]:
         errors, size = self._errors(targets, transitions, noise[0])
-        error = jnp.mean(transitions.importance * errors)
-        metrics = {"loss/value": error, "size": size}
-        if self.actor is None:
-            return error, metrics
-        # The actor's gradient is far less noisy than the critics', so half of the rows are enough.
-        half, noise = jax.tree.map(lambda each: each[: (len(each) + 1) // 2], (transitions, noise[1]))
-        loss, of_actor = self._actor_loss(half, noise, size)
-        return error + loss, metrics | of_actor
+        loss = jnp.mean(transitions.importance * errors)
+        metrics = {"loss/value": loss, "size": size}
+        if choices is not None:
+            outputs, _ = self.distribution(choices.features)
+            of_choices, metrics["behaviour/entropy"] = choices.loss(outputs, self.controls)
+            loss += _CHOICE_WEIGHT * of_choices
+        if self.controls.continuous:
+            # The actor's gradient is far less noisy than the critics', so half of the rows are enough.
+            half, noise = jax.tree.map(lambda each: each[: (len(each) + 1) // 2], (transitions, noise[1]))
+            of_actor, actor_metrics = self._actor_loss(half, noise, size)
+            loss, metrics = loss + of_actor, metrics | actor_metrics
+        return loss, metrics
 
     def _actor_loss(
         self, transitions: Transitions, noise: Actions, size: Float[Array, ""]
     ) -> tuple[Float[Array, ""], Metrics]:
         """-Q(s, a) + temperature log p(a | s), for a sampled action. It depends on no outcome, so it has no weights."""
-        means, stds = self._gaussian(transitions.features)
-        noise, frozen = noise[:, : self.controls.continuous], jax.lax.stop_gradient(self)
-        drawn = means + stds * noise
-        wanted = frozen._with_best_options(transitions.features, jnp.tanh(drawn), transitions.legal)
-        value = frozen._values(
-            transitions.features, within_reach(self.controls, wanted, transitions.last_action)
-        ).mean()
+        features, count = transitions.features, self.controls.continuous
+        actions = self._on_policy(features, transitions.last_action, transitions.legal, noise)
+        value = jax.lax.stop_gradient(self)._values(features, actions).mean()
+        means, stds = (each[:, :count] for each in self.distribution(features))
         loss = saturation(means) - value / (_VALUE_UNIT * size)
         if self.log_temperature is not None:
-            entropy = squashed_entropy(drawn, stds).mean()
-            excess = jax.lax.stop_gradient(entropy) / self.controls.continuous - _TARGET_ENTROPY
+            entropy = squashed_entropy(means + stds * noise[:, :count], stds).mean()
+            excess = jax.lax.stop_gradient(entropy) / count - _TARGET_ENTROPY
             loss += self.log_temperature * excess - jax.lax.stop_gradient(jnp.exp(self.log_temperature)) * entropy
         return loss, {"behaviour/value": value, "behaviour/noise": stds.mean()}
 
@@ -179,49 +207,38 @@ class ReplayedActorCritic(ActorCritic):
         """The squared errors, and the size of the returns up to 1, in the critics' own unit."""
         lagging = eqx.tree_at(lambda each: each.critics, self, targets)
         frozen, next_features = jax.lax.stop_gradient((lagging, transitions.next_features))
-        means, stds = frozen._gaussian(next_features)
-        drawn = jnp.tanh(means + stds * noise[:, : self.controls.continuous])
-        wanted = frozen._with_best_options(next_features, drawn, transitions.next_legal)
-        later = frozen._values(next_features, within_reach(self.controls, wanted, transitions.next_last_action))
-        later = (1 - _PESSIMISM) * later.mean(axis=0) + _PESSIMISM * later.min(axis=0)
+        actions = frozen._on_policy(next_features, transitions.next_last_action, transitions.next_legal, noise)
+        later = frozen._values(next_features, actions)
+        # Only a policy that climbs the critics seeks out where they are too high.
+        pessimism = _PESSIMISM if self.controls.continuous else 0
+        later = (1 - pessimism) * later.mean(axis=0) + pessimism * later.min(axis=0)
         returns = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
         errors = self._values(transitions.features, transitions.action) / _VALUE_UNIT - returns
         return jnp.mean(errors**2, axis=0), jnp.clip(jnp.sqrt(jnp.mean(returns**2)), _SMALLEST_VALUES, 1)
 
-    def _gaussian(self, features: Features) -> tuple[Continuous, Continuous]:
-        """The means and the standard deviations of the continuous actions, before their tanh."""
-        outputs = features[..., :0] if self.actor is None else self.actor(features * jnp.array(self.gains))
-        if self.log_temperature is None:
-            return outputs, jnp.full_like(outputs, _FIXED_NOISE)
-        means, raw = jnp.split(outputs, 2, axis=-1)
-        return means, _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
-
-    def _with_best_options(self, features: Features, continuous: Continuous, legal: Legal) -> Actions:
-        if not self.controls.choices:
-            return continuous
-        return best_legal(self.controls, self._with_advantages(features, continuous), legal)
-
-    def _with_advantages(self, features: Features, continuous: Continuous) -> Actions:
-        advantages = self._outputs(features, continuous)[1].mean(axis=0)
-        return jnp.concatenate([continuous, advantages[..., self.controls.continuous :]], axis=-1)
+    def _on_policy(self, features: Features, last: Actions, legal: Legal, noise: Actions | float) -> Actions:
+        """A sample of the continuous actions, and the options' probabilities, in which the critics are linear."""
+        outputs, stds = self.distribution(features)
+        wanted = by_kind(
+            self.controls,
+            lambda means, noise: jnp.tanh(means + noise),
+            lambda logits, _: jax.nn.softmax(jax.lax.stop_gradient(logits)),
+            only_legal(self.controls, outputs, legal),
+            stds * noise,
+        )
+        return within_reach(self.controls, wanted, last)
 
     def _values(self, features: Features, actions: Actions) -> Float[Array, "critics *batch"]:
-        values, advantages = self._outputs(features, actions[..., : self.controls.continuous])
-        return values + jnp.sum(advantages * actions, axis=-1) if self.controls.choices else values
-
-    def _outputs(
-        self, features: Features, continuous: Continuous
-    ) -> tuple[Float[Array, "critics *batch"], Float[Array, "critics *batch action"]]:
-        """The values, and the advantages in the places of their options. Those of each choice have a mean of 0."""
-        inputs = jnp.concatenate([features * jnp.array(self.gains), continuous], axis=-1)
+        """The advantages of each choice are taken to have a mean of 0 (Tavakoli et al., 2018)."""
+        count = self.controls.continuous
+        inputs = jnp.concatenate([features * jnp.array(self.gains), actions[..., :count]], axis=-1)
         outputs = _VALUE_UNIT * jnp.stack([critic(inputs) for critic in self.critics])
-        advantages = jnp.concatenate([jnp.zeros((len(outputs), *continuous.shape)), outputs[..., 1:]], axis=-1)
-        return outputs[..., 0], by_kind(self.controls, lambda zeros: zeros, _centred, advantages)
+        if not self.controls.choices:
+            return outputs[..., 0]
+        evenly = np.repeat(1 / np.array(self.controls.choices, np.float32), self.controls.choices)
+        return outputs[..., 0] + jnp.sum(outputs[..., 1:] * (actions[..., count:] - evenly), axis=-1)
 
 
-def _centred(advantages: Float[Array, "*batch options"]) -> Float[Array, "*batch options"]:
-    return advantages - advantages.mean(axis=-1, keepdims=True)
-
-
-def _in_own_units(advantages: Float[Array, "*batch options"]) -> Float[Array, "*batch options"]:
-    return advantages * jax.lax.rsqrt(jnp.mean(advantages**2, axis=-1, keepdims=True) + 1e-20)
+def imagined_rollouts(controls: Controls, settings: ActorCriticSettings) -> int:
+    """With several actuators, a policy finds and exploits a small model's errors. Discrete actions need rollouts."""
+    return settings.imagined_rollouts if controls.choices or controls.continuous == 1 else 0

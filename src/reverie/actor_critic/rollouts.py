@@ -4,14 +4,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import ActorCritic, normalised_steps
+from reverie.core import Controls
 from reverie.models.action_masks import predicted_mask
 from reverie.models.dynamics import Belief
-from reverie.models.world_model import Features, WorldModel
+from reverie.models.world_model import Features, PosteriorBatch, WorldModel, merge_time
 from reverie.nn.heads import Numbers
-from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot, within_reach
+from reverie.ops.controls import Actions, Legal, by_kind, last_action, only_legal, sample_one_hot, within_reach
 from reverie.ops.loops import scan_keeping_products
 
 _Carry = tuple[Belief, Actions, Legal]
@@ -25,6 +26,7 @@ class Rollout(NamedTuple):
     actions: Float[Array, "time batch action"]
     features: Float[Array, "time batch features"]
     """What each action leads to."""
+    next_legal: Legal
 
 
 def outcomes(
@@ -51,10 +53,23 @@ def roll_out(
         belief, action = step_on(model, actor_critic, *carry, *noise)
         features = model.dynamics.features(belief)
         mask = None if legal is None else predicted_mask(model, actor_critic.controls, features)
-        return (belief, action, mask), Rollout(*carry, action, features)
+        return (belief, action, mask), Rollout(*carry, action, features, mask)
 
     rollout: Rollout = scan_keeping_products(advance, (starts, last, legal), (action_noise, latent_noise))
     return rollout
+
+
+def drawn_starts(
+    posterior_batch: PosteriorBatch, controls: Controls, count: int, key: PRNGKeyArray
+) -> tuple[Belief, Float[Array, "count action"], Legal]:
+    """Beliefs to imagine from, each with the action that led to it and its mask."""
+    steps, weights = posterior_batch.batch.steps, merge_time(posterior_batch.start_weights)
+    rows = jax.random.choice(key, len(weights), (count,), p=weights / weights.sum())
+    last = last_action(controls, jnp.asarray(steps.action), jnp.asarray(steps.is_first))
+    times, columns = jnp.divmod(rows, last.shape[1])
+    starts = posterior_batch.model.dynamics.at(posterior_batch.posteriors, times, posterior_batch.start, columns)
+    legal = None if steps.legal_moves is None else jnp.asarray(steps.legal_moves)[times, columns]
+    return starts, last[times, columns], legal
 
 
 def step_on(

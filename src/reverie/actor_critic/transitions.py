@@ -8,11 +8,13 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from reverie.actor_critic.base import normalised_steps
+from reverie.actor_critic.rollouts import Rollout
 from reverie.core import Controls
-from reverie.models.world_model import PosteriorBatch, merge_time, predictable, split_time
+from reverie.models.world_model import PosteriorBatch, WorldModel, merge_time, predictable, split_time
+from reverie.nn.heads import Numbers
 from reverie.nn.layers import filled
 from reverie.ops.controls import last_action
-from reverie.ops.returns import returns_ahead
+from reverie.ops.returns import reach_weights, returns_ahead
 from reverie.settings import ActorCriticSettings
 
 _ENDING_WEIGHT = 0.03
@@ -88,6 +90,29 @@ def transitions_in(
     )
     if steps.legal_moves is not None:
         transitions = transitions._replace(legal=steps.legal_moves[:-1], next_legal=steps.legal_moves[later])
+    return Transitions(*merge_time(transitions))
+
+
+def transitions_along(
+    model: WorldModel, rollout: Rollout, rewards: Numbers, discounts: Numbers, settings: ActorCriticSettings
+) -> Transitions:
+    """One from each imagined step, which weighs as much as the chance that the episode lasts until it."""
+    steps = settings.return_steps
+    reward, discount, lengths = returns_ahead(rewards, discounts, jnp.ones_like(rewards, bool), steps, steps)
+    later = (jnp.arange(len(lengths))[:, None] + lengths - 1, jnp.arange(lengths.shape[1]))
+    transitions = Transitions(
+        features=model.dynamics.features(rollout.beliefs),
+        last_action=rollout.last_actions,
+        action=rollout.actions,
+        reward=reward,
+        discount=discount,
+        next_features=rollout.features[later],
+        next_last_action=rollout.actions[later],
+        weight=reach_weights(discounts / settings.discount),
+        importance=jnp.ones_like(reward),
+        legal=rollout.legal,
+        next_legal=None if rollout.next_legal is None else rollout.next_legal[later],
+    )
     return Transitions(*merge_time(transitions))
 
 

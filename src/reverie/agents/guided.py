@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic import ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.imagination import ImaginedActorCritic
-from reverie.actor_critic.replay import ReplayedActorCritic
+from reverie.actor_critic.replay import ReplayedActorCritic, imagined_rollouts
 from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
@@ -86,7 +86,9 @@ class GuidedAgent(Agent):
         return State(model, first_optimiser(model, self.settings.learning), actor_critic, moments)
 
     def first_update_carry(self, state: State) -> UpdateCarry:
+        settings = self.settings.actor_critic
         rows = (self.needs.window - 1) * (self._lesson_windows or self.settings.learning.batch_size)
+        rows += settings.imagined_steps * imagined_rollouts(self.spec.controls, settings)
         carry = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), carry)
 
@@ -123,11 +125,9 @@ class GuidedAgent(Agent):
         if not self.spec.has_rewards:
             return state_after, stepped.metrics, carry._replace(model=stepped.carry)
 
-        # 4. The policy and the value learn on those posteriors, in the model as it now is. By `policy_from`:
-        # - imagination: the policy is rolled out in the model. The value regresses on the rollouts' lambda returns,
-        #   and the policy climbs them, as in Dreamer (actor_critic/imagination.py).
-        # - replay: the posteriors, or those of further windows, join a buffer of real transitions. Two critics regress
-        #   on n-step returns, and the policy climbs the critics, as in SAC (actor_critic/replay.py).
+        # 4. The posteriors, or those of further windows, join a buffer of transitions, as do rollouts from them in the
+        # model as it now is. Two critics regress on n-step returns, and teach the policy (actor_critic/replay.py).
+        # Logs cannot show what other actions do, so a fit learns from rollouts alone (actor_critic/imagination.py).
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
         posterior_batch = _filtered(stepped.model.lead, further, model_key) if count else stepped.posterior_batch
         actor_critic, moments, metrics, kept = actor_critic.update(

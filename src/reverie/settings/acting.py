@@ -5,7 +5,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
 from reverie.settings.code import Code
-from reverie.settings.declaring import COLLECTING, DIRECT, EVERY_AGENT, REWARDS, Condition, Group, setting
+from reverie.settings.declaring import (
+    COLLECTING,
+    DIRECT,
+    EVERY_AGENT,
+    REWARDS,
+    Condition,
+    Group,
+    ProblemCondition,
+    setting,
+)
 from reverie.settings.learning import RANDOM_WINDOWS
 from reverie.settings.uncertainty import DISAGREEMENT, SAMPLED_HEADS
 
@@ -28,6 +37,14 @@ _REPLAY = Condition(
     lambda s: s.actor_critic.policy_from == "replay" or not s.abilities.can_imagine,
     "unless policy_from is replay",
     'policy_from="replay"',
+)
+_ROLLOUTS = ProblemCondition(
+    lambda problem: problem.has_discrete_actions or problem.continuous_actions == 1,
+    "as replay imagines nothing for several continuous actions",
+    unless=_IMAGINATION,
+)
+_IMAGINED_RETURNS = ProblemCondition(
+    lambda problem: problem.has_discrete_actions, "under replay, as no action is discrete", unless=_IMAGINATION
 )
 _LONGER_RETURNS = Condition(
     lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
@@ -78,7 +95,7 @@ class ActorCriticSettings(Group):
     needs = (REWARDS,)
 
     policy_from: Literal["imagination", "replay"] = setting(
-        "imagination", "The policy and the value learn from the model's rollouts, or from real transitions.", fixed=True
+        "imagination", "Values are learned from the model's rollouts alone, or from replayed transitions.", fixed=True
     )
     policy_candidates: int = setting(
         8,
@@ -126,7 +143,7 @@ class ActorCriticSettings(Group):
     return_lambda: float = setting(
         0.9,
         "Lambda of the imagined returns, or of GAE.",
-        _IMAGINATION,
+        _IMAGINED_RETURNS,
         agents=("guided", "on_policy"),
         usual="gae_lambda lam",
         least=0,
@@ -137,9 +154,9 @@ class ActorCriticSettings(Group):
         "The policy's gradient passes through whole rollouts, or through one step and the value.",
         _IMAGINATION,
     )
-    imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", _IMAGINATION, least=1, most=1_000_000)
+    imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", _ROLLOUTS, least=1, most=1_000_000)
     imagined_steps: int = setting(
-        8, "Length of an imagined rollout.", _IMAGINATION, usual="imag_horizon", least=1, most=1000
+        8, "Length of an imagined rollout.", _ROLLOUTS, usual="imag_horizon", least=1, most=1000
     )
     learn_noise: bool = setting(
         False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
@@ -154,7 +171,7 @@ class ActorCriticSettings(Group):
     )
     lessons: int = setting(
         4,
-        "Gradient steps of the policy and the value on real transitions, in each update.",
+        "Gradient steps of the policy and the value on transitions, in each update.",
         _REPLAY,
         agents=_WITH_ACTOR,
         usual="gradient_steps",
@@ -174,7 +191,7 @@ class ActorCriticSettings(Group):
     )
     return_steps: int = setting(
         2,
-        "Real rewards that are summed before the value takes over.",
+        "Rewards that are summed before the value takes over.",
         _REPLAY,
         agents=(*_WITH_ACTOR, "rainbow"),
         usual="n_step nstep",
@@ -182,7 +199,12 @@ class ActorCriticSettings(Group):
         most=100,
     )
     steady_return_steps: int = setting(
-        4, "Up to so many are summed while they are all equal.", _REPLAY, _LONGER_RETURNS, least=1, most=100
+        4,
+        "Up to so many are summed while they are all equal.",
+        _REPLAY,
+        _LONGER_RETURNS,
+        least=1,
+        most=100,
     )
     value_weight: float = setting(
         2.0, "Weight of the log of the value's error in the world model's loss.", _REPLAY, least=0

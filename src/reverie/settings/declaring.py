@@ -45,6 +45,11 @@ class ProblemCondition(NamedTuple):
 
     holds: Callable[[Problem], object]
     reason: str
+    unless: Condition | None = None
+    """With such settings, it has an effect on any problem."""
+
+    def is_met(self, problem: Problem, settings: "Settings") -> bool:
+        return bool(self.holds(problem) or (self.unless and self.unless.holds(settings)))
 
 
 COLLECTING = Condition(lambda s: s.learns_from != "logs", "in a fit, which has no environment")

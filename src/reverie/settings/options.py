@@ -60,7 +60,7 @@ class Option:
         for need in self.needs:
             if isinstance(need, Condition) and not need.holds(settings):
                 return need
-            if isinstance(need, ProblemCondition) and problem and not need.holds(problem):
+            if isinstance(need, ProblemCondition) and problem and not need.is_met(problem, settings):
                 return need
         return None
 
@@ -201,8 +201,8 @@ def check_consistent(settings: Settings, chosen: Collection[str] = (), problem: 
             raise ReverieError(contradiction)
     for name in chosen:
         if need := OPTIONS[name].unmet(settings, problem):
-            can_add = isinstance(need, Condition) and need.add
-            remedy = f"Leave it out, or add {can_add}." if can_add else "Leave it out."
+            way_out = need if isinstance(need, Condition) else need.unless
+            remedy = f"Leave it out, or add {way_out.add}." if way_out and way_out.add else "Leave it out."
             raise ReverieError(f"{name} has no effect {need.reason}. {remedy}")
     if settings.learning.batch_unit == "steps" and "batch_unit" in chosen and "batch_size" not in chosen:
         raise ReverieError("The preset's batch_size counts windows. With batch_unit, give batch_size too.")

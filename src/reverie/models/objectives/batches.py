@@ -40,8 +40,9 @@ class ModelBatch(NamedTuple):
     carry: ModelCarry = ModelCarry()
 
     def with_posteriors(self, model: WorldModel, posteriors: Belief, restarted: Features | None) -> PosteriorBatch:
-        posteriors, start = map(model.dynamics.of_lead, (posteriors, self.carry.belief))
-        return PosteriorBatch(model.lead, self.batch, posteriors, start, restarted)
+        cell = model.dynamics
+        start = cell.of_lead(self.carry.belief) if self.carry.belief else None
+        return PosteriorBatch(model.lead, self.batch, cell.of_lead(posteriors), start, restarted)
 
 
 def prepare_batch(
