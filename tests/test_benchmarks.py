@@ -48,6 +48,9 @@ def test_every_stored_result_can_be_measured_again(command):
         known = set(jobs(**arguments))
         if "seeds" in parameters:
             known |= set(jobs(**arguments, seeds=tuple(range(20, 26))))
+        if {"seeds", "minutes"} <= parameters.keys():
+            for minutes in {each.get("minutes_allowed") for each in stored.values()} - {None}:
+                known |= set(jobs(**arguments, seeds=tuple(range(20, 26)), minutes=minutes))
         assert stored.keys() <= known, path
 
 
