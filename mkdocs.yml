@@ -21,6 +21,7 @@ nav:
       - docs/results.md
   - Training:
       - docs/environments.md
+      - docs/text.md
       - docs/collecting.md
       - docs/formats.md
       - docs/runs.md

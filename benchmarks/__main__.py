@@ -25,6 +25,7 @@ SUBJECTS = {
         "explore",
         "meld",
         "goals",
+        "text",
         "model-free",
         "transformer",
         "clip",

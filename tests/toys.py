@@ -124,5 +124,42 @@ class Cue(gymnasium.Env):
         return np.float32([0]), float(self.time == 5 and action == self.cue), self.time == 5, False, {}
 
 
-for _toy in (Additive, Dot, Ledge, Mixed, Sides):
+class Lift(gymnasium.Env):
+    """Says where it is, and shows nothing else. It is paid on the top floor."""
+
+    observation_space, action_space = spaces.Text(60), spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.floor, self.time = int(self.np_random.integers(3)), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.floor, self.time = int(np.clip(self.floor + action - 1, 0, 2)), self.time + 1
+        return self.observe(), float(self.floor == 2), False, self.time == 20, {}
+
+    def observe(self):
+        return ["The lift is down below.", "It is half way <up>", "The lift is at the top."][self.floor]
+
+
+class Orders(gymnasium.Env):
+    """The same words name either choice, so only their order tells which pays."""
+
+    observation_space = spaces.Dict(order=spaces.Text(20), time=spaces.Box(0, 1, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.wanted, self.time = self.np_random.integers(2), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.time += 1
+        return self.observe(), float(action == self.wanted), False, self.time == 4, {}
+
+    def observe(self):
+        return {"order": ["left, not right", "right, not left"][self.wanted], "time": np.float32([self.time / 4])}
+
+
+for _toy in (Lift, Orders, Additive, Dot, Ledge, Mixed, Sides):
     gymnasium.register(f"{_toy.__name__}-v0", _toy)

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,9 +30,9 @@ class Usage(NamedTuple):
         return {"minutes_taken": round(self.seconds / 60, 2), "peak_megabytes": round(self.megabytes)}
 
 
-def measure(*arguments: object) -> Usage:
+def measure(*arguments: object, reverie: Sequence[str] = REVERIE) -> Usage:
     """The wall time and peak resident memory of a `reverie` command and its workers, with nothing compiled before."""
-    command = [*REVERIE, *map(str, arguments)]
+    command = [*reverie, *map(str, arguments)]
     started, ended, peaks = time.monotonic(), threading.Event(), []
 
     def watch(pid: int) -> None:
@@ -51,9 +51,9 @@ def measure(*arguments: object) -> Usage:
     return Usage(seconds, max([machine.peak_megabytes(usage), *peaks]))
 
 
-def ask(*arguments: object) -> Any:
+def ask(*arguments: object, reverie: Sequence[str] = REVERIE) -> Any:
     """What a `reverie` command prints with --json."""
-    return json.loads(subprocess.check_output([*REVERIE, *map(str, arguments), "--json"]))
+    return json.loads(subprocess.check_output([*reverie, *map(str, arguments), "--json"]))
 
 
 def in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:

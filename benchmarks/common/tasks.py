@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -9,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common.commands import Usage, ask, measure
+from benchmarks.common.commands import REVERIE, Usage, ask, measure
 from benchmarks.common.results import Jobs, Result
+from benchmarks.peers.environment import DEFAULT_FOLDER, python_in
 
 PIXELS, NOT_STICKY = "--observe pixels", """--env-kwargs '{"repeat_action_probability": 0.0}'"""
 _MOST_RETURNS_KEPT = 20
@@ -28,6 +30,16 @@ class Task:
     episodes: int = 20
     info_key: str | None = None
     """For a family of tasks: what each trial's episodes report beside their return."""
+    counts_successes: bool = False
+    """An episode succeeds if its return is above 0."""
+    requirements: Path | None = None
+    """For an environment that pins versions, and so gets a virtual environment of its own."""
+
+    @property
+    def reverie(self) -> list[str]:
+        if not self.requirements:
+            return REVERIE
+        return [python_in(DEFAULT_FOLDER.with_name(self.requirements.stem), self.requirements), *REVERIE[1:]]
 
 
 Examine = Callable[[Path, Usage], Result]
@@ -63,10 +75,12 @@ def train_and_score(task: Task, seed: int, examine: Examine | None = None, keep_
         if ":" in task.env:
             # A module is imported only where the caller names it.
             flags += ["--env", task.env]
-        score = ask("eval", run, "--episodes", task.episodes, "--seed", seed, *flags)
+        score = ask("eval", run, "--episodes", task.episodes, "--seed", seed, *flags, reverie=task.reverie)
         facts = ask("info", run)
         found = examine(run, usage) if examine else {}
     budget = {"minutes_allowed": task.minutes, "steps": facts["steps"], "updates": facts["updates"]}
+    if task.counts_successes:
+        found |= {"success": statistics.fmean(each > 0 for each in score["returns"])}
     return _returns(score, task.info_key) | budget | usage.result() | found
 
 
@@ -80,7 +94,8 @@ def trained(task: Task, seed: int, keep_in: Path | None = None) -> Iterator[tupl
         else:
             run = cleanup.enter_context(tempfile.TemporaryDirectory())
         limit = ["--minutes", task.minutes] if task.minutes else []
-        yield Path(run), measure("train", task.env, "--seed", seed, "--out", run, *limit, *shlex.split(task.flags))
+        flags = ["--seed", seed, "--out", run, *limit, *shlex.split(task.flags)]
+        yield Path(run), measure("train", task.env, *flags, reverie=task.reverie)
 
 
 def play(env: Any, policy: Any, seed: int) -> float:

@@ -1,7 +1,10 @@
 """The meld preset on held-out tasks of each family, beside two controls.
 
 One control does not read the reward, so it cannot infer its task. The other observes the task.
+Meta-World is installed with Reverie in a virtual environment of their own.
 """
+
+from pathlib import Path
 
 from benchmarks.common.tasks import Task, jobs_for
 
@@ -16,6 +19,12 @@ def cheetah(minutes: float) -> Task:
     return Task("reverie/HalfCheetahVel-v0", "--preset meld", minutes, episodes=100, info_key="speed_error")
 
 
+def sawyer(name: str, minutes: float) -> Task:
+    flags = f"""--preset meld --env-kwargs '{{"name": "{name}-v3"}}'"""
+    requirements = Path(__file__).with_name("sawyer-requirements.txt")
+    return Task("reverie/ML1-v0", flags, minutes, episodes=100, info_key="success", requirements=requirements)
+
+
 TASKS = {
     "state, meld": goals("", 3.5, (20, 21, 22)),
     "state, no reward input": goals(_BLIND, 3.5),
@@ -26,5 +35,6 @@ TASKS = {
     "sparse, meld": Task("reverie/SparseGoal2D-v0", "--preset meld", 8, episodes=200, info_key="success"),
     "cheetah, meld in 6 minutes": cheetah(6),
     "cheetah, meld": cheetah(13.5),
+    **{f"sawyer {name}": sawyer(name, 10) for name in ("reach", "button-press", "peg-insert-side")},
 }
 jobs = jobs_for(TASKS)

@@ -15,14 +15,14 @@ DEFAULT_FOLDER = platformdirs.user_cache_path("reverie-benchmarks", appauthor=Fa
 
 def driver(folder: Path, script: str, requirements: str = "requirements.txt") -> list[str]:
     """The command that runs a script of `drivers/`. Those import only each other, as Reverie is not installed there."""
-    return [_python_in(folder, DRIVERS / requirements), str(DRIVERS / script)]
+    return [python_in(folder, DRIVERS / requirements), str(DRIVERS / script)]
 
 
-def _python_in(folder: Path, wanted: Path) -> str:
+def python_in(folder: Path, wanted: Path) -> str:
     """Installs on first use, and again when the requirements have changed."""
     python, installed = folder / "bin/python", folder / "installed.txt"
     if not installed.exists() or installed.read_text() != wanted.read_text():
-        print(f"Installing the peers in {folder}", file=sys.stderr)
+        print(f"Installing {wanted.name} in {folder}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         subprocess.run([python, "-m", "pip", "install", "--quiet", "-r", wanted], check=True)
         installed.write_text(wanted.read_text())

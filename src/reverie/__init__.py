@@ -12,7 +12,7 @@ from reverie.errors import ReverieError
 if TYPE_CHECKING:
     from reverie import extend, fewshot
     from reverie.core import Episode
-    from reverie.metrics import ClassificationMetrics, RegressionMetrics
+    from reverie.metrics import ClassificationMetrics, RegressionMetrics, TextMetrics
     from reverie.uncertainty.layer import sample_last_layer
 
 __version__ = "0.1.0"
@@ -21,6 +21,7 @@ __all__ = [
     "Episode",
     "RegressionMetrics",
     "ReverieError",
+    "TextMetrics",
     "extend",
     "fewshot",
     "fit",
@@ -36,6 +37,7 @@ _HOMES = {
     "ClassificationMetrics": "reverie.metrics",
     "Episode": "reverie.core",
     "RegressionMetrics": "reverie.metrics",
+    "TextMetrics": "reverie.metrics",
     "sample_last_layer": "reverie.uncertainty.layer",
 }
 

@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int, Shaped
 
 from reverie.errors import ReverieError
 from reverie.names import element_names
+from reverie.text import as_texts
 
 # Rows whose durations differ by less than this share are of one rate.
 RATE_TOLERANCE = 0.05
@@ -65,7 +66,7 @@ class Episode:
     def __post_init__(self) -> None:
         if not isinstance(self.observations, Mapping) or not self.observations:
             raise ReverieError('Observations must be a dict of arrays, such as {"state": array}.')
-        observations = {name: np.atleast_1d(rows) for name, rows in self.observations.items()}
+        observations = {name: _as_rows(rows) for name, rows in self.observations.items()}
         object.__setattr__(self, "observations", observations)
         object.__setattr__(self, "actions", np.atleast_1d(self.actions))
         object.__setattr__(self, "terminated", bool(self.terminated))
@@ -113,6 +114,12 @@ class Episode:
     @property
     def total_reward(self) -> float:
         return 0.0 if self.rewards is None else float(self.rewards.sum(dtype=np.float64))
+
+
+def _as_rows(given: Any) -> Shaped[np.ndarray, "rows ..."]:
+    rows = np.atleast_1d(given)
+    texts = as_texts(rows)
+    return rows if texts is None else texts
 
 
 class Step(NamedTuple):
@@ -204,13 +211,13 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class Input:
-    """One observation as an agent gets it: a uint8 image [height, width, channels], a float32 vector, or uint8 voxels.
+    """One observation as an agent gets it: an image [height, width, channels], a vector, words' numbers, or voxels.
 
     A point cloud gives two: its voxels, which are only read, and an image of it, which is only predicted.
     """
 
     name: str
-    kind: Literal["image", "vector", "voxels"]
+    kind: Literal["image", "vector", "text", "voxels"]
     shape: tuple[int, ...]
     periods: tuple[float, ...] = ()
     """Where a vector holds unwrapped angles: a full turn for each of those, and 0 for its other values."""
@@ -226,7 +233,7 @@ class Input:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return np.dtype(np.float32 if self.kind == "vector" else np.uint8)
+        return np.dtype({"vector": np.float32, "text": np.int32}.get(self.kind, np.uint8))
 
 
 def voxels_name(cloud: str) -> str:
@@ -275,7 +282,13 @@ class Spec:
 
     @property
     def predicted(self) -> tuple[Input, ...]:
-        return tuple(each for each in self.inputs if each.name not in self.disturbances and each.kind != "voxels")
+        """Those that are forecast with a mean and a spread. Texts are forecast too, but have neither."""
+        measured = (each for each in self.inputs if each.kind in ("image", "vector"))
+        return tuple(each for each in measured if each.name not in self.disturbances)
+
+    @property
+    def texts(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.kind == "text")
 
     def labels_of(self, name: str) -> Sequence[str]:
         return next(each for each in self.inputs if each.name == name).labels
@@ -356,3 +369,4 @@ class Diagnostics(NamedTuple):
     open_loop: dict[str, Float[Any, "time batch ..."]]
     closed_loop_reward: Float[Any, "time batch"]
     open_loop_reward: Float[Any, "time batch"]
+    open_loop_texts: dict[str, Int[Any, "time batch length"]]

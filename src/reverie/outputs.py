@@ -65,7 +65,9 @@ def is_forecast(path: Path) -> bool:
     """Whether it holds the arrays that `reverie predict` saves."""
     try:
         with zipfile.ZipFile(path) as archive:
-            return {"start.npy", "surprise/row.npy", "surprise/value.npy"} <= set(archive.namelist())
+            return "start.npy" in (names := archive.namelist()) and any(
+                name == "surprise/value.npy" or name.startswith("texts/") for name in names
+            )
     except (OSError, ValueError, NotImplementedError, zipfile.BadZipFile):
         return False
 

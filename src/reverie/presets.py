@@ -33,7 +33,7 @@ class Preset:
 
 
 def _choose_cell(problem: Problem, inherited: Changes) -> str:
-    is_small = not problem.has_pictures and problem.vector_size <= _LARGEST_DIRECT_STATE
+    is_small = not (problem.has_pictures or problem.has_text) and problem.vector_size <= _LARGEST_DIRECT_STATE
     is_direct = inherited["cell"] == "direct" if "cell" in inherited else is_small
     return "direct" if is_direct else "latent"
 

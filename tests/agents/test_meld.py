@@ -189,3 +189,10 @@ def test_tasks_that_were_trained_on_do_not_count_as_held_out(copy):
     snapshot = Snapshot.load(RunFolder(copy))
     assert snapshot.config.settings.run.test_episodes == 3
     assert not adaptation_of(snapshot).are_held_out
+
+
+def test_no_checkpoint_is_the_best_for_tasks_that_it_was_not_tested_on(copy):
+    assert reverie.load(copy, checkpoint="best").steps
+    reverie.train("toys:Sides-v0", steps=900, out=copy, preset="meld", test_tasks=HELD_OUT[:1])
+    with pytest.raises(ReverieError, match="none is the best"):
+        reverie.load(copy, checkpoint="best")

@@ -16,7 +16,7 @@ from reverie.envs.source import EnvSource
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
 from reverie.envs.spaces.observations import codec_of_rendering, codecs_of_space
-from reverie.envs.spaces.timing import repeat_for
+from reverie.envs.spaces.timing import repeat_for, repeat_of
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.settings import EnvSettings
 
@@ -133,6 +133,14 @@ def test_several_continuous_actions_are_held_more_briefly():
     assert [repeat_for(dt, 1000, Controls(2)) for dt in (0.01, 0.02, 0.025, 0.05)] == [4, 2, 2, 1]
 
 
+@pytest.mark.parametrize(("actions", "repeat"), [(spaces.Box(-1, 1, (3,)), 4), (spaces.Discrete(4), 1)])
+def test_a_steered_video_game_is_timed_by_its_frame_rate(actions, repeat):
+    env = Dot()
+    env.observation_space, env.action_space = spaces.Box(0, 255, (96, 96, 3), np.uint8), actions
+    env.metadata = {"render_fps": 50}
+    assert repeat_of(env, ActionCodec.of_space(actions, None).controls, None, 1000, is_real=False) == repeat
+
+
 @pytest.mark.parametrize(
     ("actions", "repeat"),
     [
@@ -158,7 +166,7 @@ def test_pendulum_gets_its_time_step_and_limit_read():
     [
         ({"action_space": spaces.Box(-np.inf, np.inf, (1,))}, "needs bounds"),
         ({"action_space": spaces.Box(-1e30, 1e30, (1,))}, "needs bounds"),
-        ({"observation_space": spaces.Dict({"note": spaces.Text(5)})}, "holds only text"),
+        ({"observation_space": spaces.Text(5)}, "has no text for 'text'"),
         ({"observation_space": spaces.Discrete(10**9)}, "limit"),
         ({"observe": lambda: np.float32([np.inf])}, "'state' holds NaN"),
         ({"observe": lambda: np.zeros(2)}, r"has shape \(2,\)"),

@@ -108,14 +108,17 @@ class Orders(spaces.Space):
 
 @pytest.mark.parametrize("text", [spaces.Text(9), Orders()])
 @pytest.mark.parametrize("is_vector", [False, True])
-def test_text_is_left_out_and_the_run_says_so(text, is_vector):
+def test_text_is_recorded_unless_a_stored_run_left_it_out(text, is_vector):
     def make():
         return showing({"at": np.float32([2]), "order": "x"}, spaces.Dict(at=spaces.Box(0, 9, (1,)), order=text))
 
     env = gymnasium.vector.VectorWrapper(gymnasium.vector.SyncVectorEnv([make, make])) if is_vector else make()
     env_pool = env_pool_of(env)
-    assert next(random_play(env_pool.batch(0, ""), 1)).observations.keys() == {"at"}
-    assert EnvironmentSpec.from_json(env_pool._env_spec.to_json()).describe()["left out"] == "order, which is text"
+    assert next(random_play(env_pool.batch(0, ""), 1)).observations["order"][-1] == "x"
+    found = env_pool._env_spec
+    assert EnvironmentSpec.from_json(json.loads(json.dumps(found.to_json()))) == found
+    earlier = replace(found, observation_codecs=found.observation_codecs[:1])
+    assert found.named_like(earlier) == earlier
 
 
 @pytest.mark.parametrize("role", ["observation_space", "action_space"])

@@ -163,3 +163,11 @@ def test_pictures_of_12_bits_keep_their_brightness(tmp_path):
 def test_a_class_within_a_class_is_pointed_out(tmp_path):
     with pytest.warns(UserWarning, match="a/more lies within"):
         fewshot.read_classes(written(tmp_path, CLEAN | {"a/more/1.png": encoded()}))
+
+
+@pytest.mark.parametrize("is_zip", [False, True])
+def test_an_empty_class_folder_is_named(tmp_path, is_zip):
+    (written(tmp_path / "set", CLEAN) / "owls" / "young").mkdir(parents=True)
+    path = shutil.make_archive(tmp_path / "set", "zip", tmp_path / "set") if is_zip else tmp_path / "set"
+    with pytest.warns(UserWarning, match=r"folders that hold no picture: owls\.$"):
+        assert list(fewshot.read_classes(path)) == ["a", "b"]

@@ -12,7 +12,7 @@ from helpers import run_process
 from PIL import Image
 from safetensors.numpy import load_file
 
-from reverie import ReverieError, fewshot
+from reverie import ReverieError, fewshot, load
 from reverie.cli.main import main
 from reverie.fewshot import training
 from reverie.fewshot.settings import LEARNER_NAMES
@@ -198,3 +198,12 @@ main(["fewshot", "train", "--help"])
 """
     done = run_process([sys.executable, "-c", script])
     assert "--inner-steps" in done.stdout, done.stderr
+
+
+def test_info_describes_a_learner_and_load_says_how_to_open_it(tmp_path, capsys):
+    train(tmp_path, updates=2)
+    main(["info", str(tmp_path), "--json"])
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["learner"], facts["classes"], facts["updates"], facts["settings"]["size"]) == ("prototypes", 30, 2, 8)
+    with pytest.raises(ReverieError, match=r"Use reverie\.fewshot\.load"):
+        load(tmp_path)

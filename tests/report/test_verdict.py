@@ -25,7 +25,9 @@ def predictions_of(gain=1.0, believed_gain=1.0, noise=0.01, reward=None, termina
     def model(actions):
         later = truth[CONTEXT - 1] + unit * np.cumsum(believed_gain * actions[CONTEXT:], axis=0)
         forecast = np.concatenate([truth[:CONTEXT], later])
-        return Diagnostics({"x": truth}, {"x": truth}, {"x": forecast}, believed_gain * steps.reward, forecast[..., 0])
+        return Diagnostics(
+            {"x": truth}, {"x": truth}, {"x": forecast}, believed_gain * steps.reward, forecast[..., 0], {}
+        )
 
     batch = Batch(steps, np.ones((ROWS, WINDOWS), bool))
     misled, rewards = model(evidence.other_actions(steps.action, CONTEXT)), (steps.reward.min(), steps.reward.max())

@@ -11,9 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from reverie.core import Controls
+from reverie.core import Controls, Spec
 from reverie.nn.layers import MLP, filled, perceptron
 from reverie.nn.naming import static, stored
+from reverie.nn.text import Readers
 from reverie.ops.controls import Legal, best_legal
 from reverie.settings import Settings
 
@@ -63,16 +64,18 @@ class ReturnDistribution(NamedTuple):
 
 class Critic(eqx.Module):
     network: MLP = stored("critic")
+    readers: Readers = stored("texts")
     controls: Controls = static()
     atoms: int = static()
 
-    def __init__(self, rng: np.random.Generator, observations: int, controls: Controls, settings: Settings) -> None:
-        self.controls, self.atoms = controls, settings.rainbow.atoms
-        width = settings.model.hidden_size
-        self.network = perceptron(rng, [observations, width, width, controls.size * self.atoms], 0.1)
+    def __init__(self, rng: np.random.Generator, observations: int, spec: Spec, settings: Settings) -> None:
+        self.controls, self.atoms = spec.controls, settings.rainbow.atoms
+        self.readers, width = Readers(rng, spec.texts, settings.text), settings.model.hidden_size
+        sizes = [self.readers.size_after(observations), width, width, spec.action_size * self.atoms]
+        self.network = perceptron(rng, sizes, 0.1)
 
     def logits(self, observations: Observations) -> Float[Array, "rows options atoms"]:
-        return self.network(observations).reshape(len(observations), -1, self.atoms)
+        return self.network(self.readers(observations)).reshape(len(observations), -1, self.atoms)
 
     def best(self, observations: Observations, legal: Legal) -> tuple[Options, Masses]:
         """The legal options of the highest mean, and the distribution of their return."""

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from reverie.core import Controls
+from reverie.core import Controls, Spec
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import GRU, MLP, filled, perceptron
 from reverie.nn.naming import static, stored
+from reverie.nn.text import Readers
 from reverie.ops.controls import Actions, Legal, by_kind, only_legal, sample_one_hot
 from reverie.ops.gaussian import clipped_log_likelihood
 from reverie.ops.transforms import masked_mean, select_rows
@@ -55,6 +56,7 @@ class Rollout(NamedTuple):
 class ActorCritic(eqx.Module):
     """Both read the observations, and the memory that they share if there is one."""
 
+    readers: Readers = stored("texts")
     memory: GRU | None = stored("memory")
     actor: MLP = stored("actor")
     log_std: Float[Array, " continuous"] | None = stored("log_std")
@@ -62,7 +64,9 @@ class ActorCritic(eqx.Module):
     controls: Controls = static()
     memory_size: int = static()
 
-    def __init__(self, rng: np.random.Generator, observations: int, controls: Controls, settings: Settings) -> None:
+    def __init__(self, rng: np.random.Generator, observations: int, spec: Spec, settings: Settings) -> None:
+        self.readers = Readers(rng, spec.texts, settings.text)
+        observations, controls = self.readers.size_after(observations), spec.controls
         self.controls, self.memory_size = controls, settings.model.memory_size * settings.on_policy.recurrent
         self.memory = GRU(rng, observations + controls.size, self.memory_size) if self.memory_size else None
         inputs = observations + self.memory_size + (controls.size if controls.max_change else 0)
@@ -118,8 +122,8 @@ class ActorCritic(eqx.Module):
         return likelihood, entropy, self.critic(features)[..., 0]
 
     def loss(self, rollout: Rollout, settings: Settings) -> tuple[Float[Array, ""], dict[str, Float[Array, ""]]]:
-        memories = self.memories(rollout.memory[0], rollout.decisions)
-        likelihood, entropy, value = self.evaluate(memories, rollout.decisions)
+        decisions = rollout.decisions._replace(observations=self.readers(rollout.decisions.observations))
+        likelihood, entropy, value = self.evaluate(self.memories(rollout.memory[0], decisions), decisions)
         # Rows that do not count may hold any action, an illegal one too.
         change = jnp.where(rollout.counts, likelihood - rollout.log_likelihood, 0)
         ratio, bound = jnp.exp(jnp.minimum(change, _LARGEST_LOG_RATIO)), settings.on_policy.clip_ratio

@@ -60,7 +60,7 @@ class OnPolicyAgent(ModelFreeAgent):
 
     def init(self, rng: np.random.Generator) -> State:
         normaliser = Normaliser.empty(self.spec, self.settings.model)
-        networks = ActorCritic(rng, normaliser.size, self.spec.controls, self.settings)
+        networks = ActorCritic(rng, normaliser.size, self.spec, self.settings)
         scale = ValueScale(filled(()), filled(()))
         return State(networks, normaliser, scale, peak_error=filled(()), optimiser=self.first_optimiser(networks))
 
@@ -73,7 +73,7 @@ class OnPolicyAgent(ModelFreeAgent):
     def act(
         self, state: State, carry: Memory, step: Step, key: PRNGKeyArray, explore: Float[Array, ""] | None
     ) -> tuple[Memory, Actions]:
-        networks, observation = state.networks, state.normaliser(step.observation)
+        networks, observation = state.networks, state.networks.readers(state.normaliser(step.observation))
         last = last_action(self.spec.controls, step.action, step.is_first)
         memory = networks.remembered(carry, observation, last, step.is_first)
         noise = None if explore is None else explore * jax.random.normal(key, last.shape)
@@ -108,7 +108,7 @@ class OnPolicyAgent(ModelFreeAgent):
     def estimate_advantages(self, state: State, steps: Step, mask: Array, memory: Memory) -> tuple[Rollout, Memory]:
         """Every row but the last, with advantages and returns in the reward's units; and the next unroll's memory."""
         actor_critic, last = self.settings.actor_critic, last_action(self.spec.controls, steps.action, steps.is_first)
-        observations = state.normaliser(steps.observation)
+        observations = state.networks.readers(state.normaliser(steps.observation))
         decisions = Decisions(observations, last, steps.is_first, steps.legal_moves, jnp.roll(steps.action, -1, 0))
         memories = state.networks.memories(memory, decisions)
         likelihood, _, values = state.networks.evaluate(memories, decisions)

@@ -59,7 +59,7 @@ class RainbowAgent(ModelFreeAgent):
 
     def init(self, rng: np.random.Generator) -> State:
         normaliser = Normaliser.empty(self.spec, self.settings.model, self.settings.rainbow.standardise)
-        critic = Critic(rng, normaliser.size, self.spec.controls, self.settings)
+        critic = Critic(rng, normaliser.size, self.spec, self.settings)
         support = Span.around_zero(self.settings.rainbow.largest_value)
         target, target_support = jax.device_put((critic, support), may_alias=False)
         rewards, used = Span.around_zero(), Span.around_zero()

@@ -1,9 +1,10 @@
 """`reverie info`."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
@@ -11,6 +12,10 @@ from reverie.cli.data_sets import from_flags
 from reverie.cli.flags import JsonFlag
 from reverie.cli.parsing import parse
 from reverie.datasets.options import Reading
+from reverie.errors import ReverieError
+
+if TYPE_CHECKING:
+    from reverie.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,7 @@ class Arguments:
     """Describe logs or a run: what was read, how it is aligned and what was dropped; settings and parameters."""
 
     sources: Annotated[tyro.conf.Positional[tuple[str, ...]], tyro.conf.arg(metavar="RUN_OR_DATA")]
-    """A run's folder; or logs, or folders of them."""
+    """A run's or a few-shot learner's folder; or logs, or folders of them."""
     reading: Reading = field(default_factory=Reading)
     json: JsonFlag = False
 
@@ -50,7 +55,10 @@ def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
     from reverie.datasets.signals.roles import NoActionsNamed
     from reverie.datasets.sources import is_run
     from reverie.datasets.summary import summary_of, summary_of_table
+    from reverie.runs.folder import RunFolder
 
+    if len(sources) == 1 and (folder := RunFolder.at(sources[0])).fewshot.exists():
+        return _fewshot_facts(folder, reading)
     try:
         recordings = read_data(sources, reading)
     except NoActionsNamed as unnamed:
@@ -59,6 +67,16 @@ def _facts(sources: Sequence[str], reading: Reading) -> dict[str, Any]:
         return summary_of_table(unnamed.table)
     is_one_run = len(sources) == 1 and is_run(recordings.sources[0])
     return summary_of(recordings) | (_run_facts(sources[0]) if is_one_run else {})
+
+
+def _fewshot_facts(folder: "RunFolder", reading: Reading) -> dict[str, Any]:
+    from reverie.fewshot.storage import RunConfig, facts_of
+
+    if reading.given:
+        raise ReverieError(f"{reading.given[0]} has no effect on a few-shot learner. Leave it out.")
+    config = RunConfig.read(folder)
+    assert config
+    return facts_of(folder, config)
 
 
 def _print_table(title: str | None, entries: Mapping[str, Any]) -> None:
@@ -94,16 +112,20 @@ def _run_facts(path: str) -> dict[str, Any]:
     # A fit leaves its logs where they are, and has no episodes of its own to count.
     fitted = latest if config.settings.learns_from == "logs" else None
     rows = fitted.steps // (config.settings.env.action_repeat or 1) if fitted else 0
-    return ({"episodes": fitted.episodes, "steps": fitted.steps, "rows": rows} if fitted else {}) | {
-        "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
-        "updates": latest.updates if latest else 0,
-        "checkpoints": [saved.step for saved in checkpoints.files()],
-        "env": config.env_name,
-        "observe": config.observe,
-        "preset": config.preset,
-        "recipe": config.recipe,
-        "seed": config.seed,
-        "read_as": env_spec_of(folder, config).describe(config.settings.learns_from != "logs"),
-        "settings": config.shown_settings,
-        "parameters": parameter_counts(latest.arrays) if latest else {},
-    }
+    return (
+        ({"episodes": fitted.episodes, "steps": fitted.steps, "rows": rows} if fitted else {})
+        | {
+            "test_episodes": len(EpisodeFolder(folder.test_episodes).files()),
+            "updates": latest.updates if latest else 0,
+            "checkpoints": [saved.step for saved in checkpoints.files()],
+            "env": config.env_name,
+            "observe": config.observe,
+            "preset": config.preset,
+            "recipe": config.recipe,
+            "seed": config.seed,
+            "read_as": env_spec_of(folder, config).describe(config.settings.learns_from != "logs"),
+            "settings": config.shown_settings,
+            "parameters": parameter_counts(latest.arrays) if latest else {},
+        }
+        | ({"words": dict(Counter(latest.words).most_common())} if latest and latest.words else {})
+    )

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 _SHOWN_STEPS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 _FAR_STEPS = (1, 10, 100, 1000, 10_000, 100_000)
 _SHOWN_SPANS = 10
+_TEXT_SCORES = {
+    "token accuracy": "token_accuracy",
+    "accuracy of the last text": "last_value_token_accuracy",
+    "BLEU": "bleu",
+    "BLEU of the last text": "last_value_bleu",
+}
 
 
 @dataclass(frozen=True)
@@ -64,19 +70,20 @@ def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     from reverie.inference.snapshot import Snapshot
     from reverie.report.forecast_files import forecast_outputs, save_backtest
     from reverie.runs.config import RunConfig
+    from reverie.setup.probing import env_spec_of
     from reverie.trained import MOST_SAMPLES
 
     folder = flags.existing_run(parsed.run, parsed.allow_code)
     config = RunConfig.read(folder.settings)
     out = folder.path / "forecasts" if parsed.out is None else Path(parsed.out).expanduser().absolute()
-    has_pictures = any(each.get("picture") or each.get("cloud") for each in config.env_spec["observations"])
+    env_spec = env_spec_of(folder, config)
     for name in paths:
-        forecast_outputs(out, name, has_pictures).check()
+        forecast_outputs(out, name, env_spec.spec).check()
     data_sets = {name: read_like_fit([path], config.reading, typed) for name, path in paths.items()}
     lengths = {name: observed_lengths(episodes) for name, episodes in data_sets.items()}
     horizon = None if parsed.horizon == "all" else parsed.horizon
     window_sizes(lengths, parsed.context, horizon)
-    if parsed.horizon == "all" and has_pictures:
+    if parsed.horizon == "all" and env_spec.has_pictures:
         raise ReverieError("Only observed numbers can be simulated for whole episodes. Give --horizon a number.")
     _check_out(out, data_sets)
 
@@ -90,8 +97,11 @@ def _predict(parsed: Arguments, typed: dict[str, Any]) -> dict[str, Any]:
     snapshot, horizon = with_calibration(snapshot), None if parsed.horizon == "all" else horizon
     for name, episodes in data_sets.items():
         result, surprises = backtest(snapshot, name, episodes, context, horizon, parsed.samples)
-        files = save_backtest(result, surprises, out, name, snapshot.env_spec.seconds_per_row)
-        results[name] = result.to_json() | {"surprise": surprises.to_json(), "files": list(map(str, files))}
+        files = save_backtest(result, surprises, out, name, env_spec.seconds_per_row)
+        results[name] = result.to_json() | {
+            "surprise": surprises and surprises.to_json(),
+            "files": list(map(str, files)),
+        }
     position = {"step": snapshot.checkpoint.steps, "updates": snapshot.checkpoint.updates}
     sizes = {
         "context": context,
@@ -109,7 +119,10 @@ def _check_out(out: Path, data_sets: dict[str, "Recordings"]) -> None:
 
 
 def _lines(document: dict[str, Any]) -> Iterator[str]:
-    yield f"Root mean squared error in the data's units, after a context of {document['context']:,} rows"
+    first = next(iter(document["data_sets"].values()))
+    kinds = ["root mean squared error in the data's units"] if first["observations"] or first["reward"] else []
+    kinds += ["scores of text from 0 to 1"] if first["texts"] else []
+    yield f"{' and '.join(kinds).capitalize()}, after a context of {document['context']:,} rows"
     for name, result in document["data_sets"].items():
         horizon = result["horizon"]
         steps = [step for step in (_SHOWN_STEPS if horizon <= 1000 else _FAR_STEPS) if step < horizon] + [horizon]
@@ -122,15 +135,21 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
                 table.append([quantity if key == "rmse" else "", label, *cells])
             shares = [*(score["coverage_by_horizon"][step - 1] for step in steps), score["coverage"]]
             table.append(["", "in 90% interval", *("-" if share is None else f"{share:.0%}" for share in shares)])
+        for quantity, score in result["texts"].items():
+            for place, (label, key) in enumerate(_TEXT_SCORES.items()):
+                values = [*(score[f"{key}_by_horizon"][step - 1] for step in steps), score[key]]
+                table.append(
+                    ["" if place else quantity, label, *("-" if each is None else f"{each:.3f}" for each in values)]
+                )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         windows, episodes = result["windows"], result["episodes"]
         yield f"\n{name}: {windows:,} window{'s' * (windows > 1)} from {episodes:,} episode{'s' * (episodes > 1)}"
         for row in table:
             cells = [f"{cell:{'<' if index < 2 else '>'}{widths[index]}}" for index, cell in enumerate(row)]
             yield f"  {'  '.join(cells)}"
-        yield from _surprise_lines(result["surprise"])
+        yield from _surprise_lines(result["surprise"]) if result["surprise"] else ()
         yield from (f"  Saved {file}" for file in result["files"])
-    if not document["calibrated"]:
+    if first["surprise"] and not document["calibrated"]:
         yield "\nThe spread is not calibrated, so surprise is judged against the recording itself. See --calibrate."
 
 

@@ -20,7 +20,7 @@ Vector = Float[np.ndarray, " size"]
 
 
 def why_not_a_plant(env_spec: EnvironmentSpec) -> str | None:
-    if env_spec.has_pictures or any(each.categories for each in env_spec.observation_codecs):
+    if not env_spec.is_plain:
         return "observations that are plain numbers"
     return "continuous actions" if env_spec.action_codec.is_discrete.any() else None
 

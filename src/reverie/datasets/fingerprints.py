@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from jaxtyping import Float, Shaped
 
 from reverie.core import Episode
+from reverie.text import is_text
 
 _MARKS = 8
 
@@ -95,4 +97,6 @@ def _digest(episode: Episode, start: int, stop: int) -> str:
 
 def _comparable(rows: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]:
     """As the model gets them. A column of whole numbers becomes one of floats when a log gains a fraction."""
+    if is_text(rows):
+        return np.vectorize(lambda text: zlib.crc32(text.encode(errors="replace")), [float])(rows)
     return rows if rows.dtype == np.uint8 and rows.ndim > 2 else rows.astype(np.float32) + np.float32(0)

@@ -8,6 +8,7 @@ from reverie.datasets.containers.arrays import Array
 from reverie.datasets.options import with_flag
 from reverie.datasets.reading import Recordings
 from reverie.datasets.tables.table import Column, Table
+from reverie.text import is_text
 
 
 def summary_of(recordings: Recordings) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def summary_of_table(table: Table) -> dict[str, Any]:
 
 
 def _kind(rows: Array) -> dict[str, Any]:
-    return {"shape": list(rows.shape[1:]), "dtype": rows.dtype.name}
+    return {"shape": list(rows.shape[1:]), "dtype": "text" if is_text(rows) else rows.dtype.name}
 
 
 def _content(column: Column) -> str:

@@ -17,6 +17,7 @@ from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import LazyEpisodes, observed_lengths
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
+from reverie.evaluation.texts import ComparedText
 from reverie.inference.forecasts import futures_of
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import Surprises, surprises_in
@@ -129,6 +130,11 @@ class Backtest:
     disagreement: Float[np.ndarray, "windows horizon"] | None = None
     actions: dict[str, Float[np.ndarray, "windows horizon"]] = field(default_factory=dict)
     """Those that the forecasts follow from, where they have names."""
+    texts: dict[str, ComparedText] = field(default_factory=dict)
+
+    @property
+    def horizon(self) -> int:
+        return next(each.target.shape[1] for part in (self.observations, self.texts) for each in part.values())
 
     def labelled(self) -> list[tuple[str, Compared]]:
         return [*self.observations.items(), *([("reward", self.reward)] if self.reward else [])]
@@ -141,9 +147,10 @@ class Backtest:
     def to_json(self) -> dict[str, Any]:
         return {
             "windows": len(self.starts),
-            "horizon": next(iter(self.observations.values())).target.shape[1],
+            "horizon": self.horizon,
             "episodes": len(set(self.starts[:, 0].tolist())),
             "observations": {name: compared.to_json() for name, compared in self.observations.items()},
+            "texts": {name: compared.to_json() for name, compared in self.texts.items()},
             "actions": list(self.actions),
             "reward": self.reward.to_json() if self.reward else None,
         }
@@ -157,6 +164,10 @@ class Backtest:
             named = {"context": each.context, "target": each.target, "mean": each.mean, "std": each.std}
             named |= {"samples": each.samples} if each.samples.size else {}
             arrays |= {f"{prefix}/{key}": values for key, values in named.items()}
+        for name, text in self.texts.items():
+            named = {"context": text.context, "target": text.target, "forecast": text.forecast}
+            named |= {"samples": text.samples} if text.samples.size else {}
+            arrays |= {f"texts/{name}/{key}": values for key, values in named.items()}
         return arrays
 
 
@@ -167,8 +178,8 @@ def _root(square: float) -> float | None:
 
 def backtest(
     snapshot: Snapshot, name: str, episodes: LazyEpisodes, context: int, horizon: int | None, samples: int
-) -> tuple[Backtest, Surprises]:
-    """With no horizon, each window is a whole episode."""
+) -> tuple[Backtest, Surprises | None]:
+    """With no horizon, each window is a whole episode. Text alone gives no surprises."""
     most = _PICTURE_WINDOWS if snapshot.env_spec.has_pictures else _WINDOWS
     try:
         conform_episode(snapshot.belief_env_spec, episodes[0])
@@ -177,7 +188,7 @@ def backtest(
             say(f"{name}: {short:,} of {len(episodes):,} episodes are shorter than a window, and are left out.")
         say(f"{name}: forecasting {f'{horizon:,} rows in evenly spaced windows' if horizon else 'whole episodes'}")
         result = backtest_on(snapshot, episodes, context, horizon, samples, most)
-        surprises = surprises_in(snapshot, episodes)
+        surprises = surprises_in(snapshot, episodes) if snapshot.agent.spec.predicted else None
     except ReverieError as error:
         raise ReverieError(f"{name} does not fit this run. {error}") from error
     if not all(np.isfinite(each.mean).all() for _, each in result.labelled()):
@@ -219,7 +230,7 @@ def backtest_on(
         windows = [window.rows(slice(end)) for window, end in zip(windows, ends, strict=True)]
         horizon = max(len(window.reward) for window in windows) - context
     seen, ahead = ([each.rows(part) for each in windows] for part in (slice(context), slice(context, None)))
-    mean, std, drawn, disagreement = futures_of(snapshot, seen, ahead, samples, with_pictures)
+    mean, std, drawn, disagreement, words = futures_of(snapshot, seen, ahead, samples, with_pictures)
 
     def compare(recorded: Callable[[Step], Any], predicted: Callable[[Any], Any]) -> Compared:
         truth = _stacked([recorded(window) for window in windows])
@@ -232,12 +243,19 @@ def backtest_on(
     def observed(key: str) -> Compared:
         return compare(lambda steps: steps.observation[key], lambda outcome: outcome.observations[key])
 
+    def written(key: str) -> ComparedText:
+        numbers, spelled = _stacked([window.observation[key] for window in windows]), env_spec.vocabulary.spelled
+        truth, futures = spelled(np.nan_to_num(numbers).astype(int)), np.moveaxis(spelled(words[key]), 2, 0)
+        is_real = ~np.isnan(numbers[:, context:, 0])
+        return ComparedText(truth[:, :context], truth[:, context:], futures[:, 0], futures[:, 1:], is_real)
+
     reward = compare(lambda steps: steps.taught_reward, lambda each: each.rewards) if env_spec.has_rewards else None
     observations = {each.name: observed(each.name) for each in spec.predicted if each.name in mean.observations}
     planned = _stacked([env_spec.action_codec.from_agent(each.action) for each in ahead])
     by_name = planned.reshape(len(ahead), horizon, -1).transpose(2, 0, 1)
     actions = dict(zip(env_spec.action_codec.names, by_name, strict=False))
-    return Backtest(starts, observations, reward, None if disagreement is None else np.asarray(disagreement).T, actions)
+    by_window = None if disagreement is None else np.asarray(disagreement).T
+    return Backtest(starts, observations, reward, by_window, actions, {name: written(name) for name in words})
 
 
 def _stacked(windows: Sequence[Shaped[np.ndarray, "rows ..."]]) -> Shaped[np.ndarray, "windows rows ..."]:

@@ -48,7 +48,8 @@ def with_calibration(snapshot: Snapshot) -> Snapshot:
 
 
 def needs_calibration(snapshot: Snapshot) -> bool:
-    return _has_trained_model(snapshot) and snapshot.agent.settings.uncertainty.calibrate and not snapshot.calibration
+    is_wanted = snapshot.agent.settings.uncertainty.calibrate and bool(snapshot.agent.spec.predicted)
+    return is_wanted and _has_trained_model(snapshot) and not snapshot.calibration
 
 
 def _has_trained_model(snapshot: Snapshot) -> bool:

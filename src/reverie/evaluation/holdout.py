@@ -15,6 +15,7 @@ from reverie.replay.windows import spread_over
 from reverie.runtime import compiled
 from reverie.seeding import generator_for, key_for
 from reverie.settings import Settings
+from reverie.text import is_text, wrong_words
 
 _MOST_EPISODES, _FEWEST_ROWS = 20, 2
 _LARGEST_SHARE, _LONG_WINDOW = 0.35, 128
@@ -43,8 +44,8 @@ def choose_held_out(episodes: Sequence[Episode], share: float, seed: int) -> lis
 
 
 def _is_still(part: Episode, whole: Episode) -> bool:
-    """Whether all the observations that vary in the whole hardly do in the part. Pictures are not judged."""
-    if len(part) < _ROWS_TO_TELL or any(rows.ndim > 2 for rows in whole.observations.values()):
+    """Whether all the observations that vary in the whole hardly do in the part. Only numbers are judged."""
+    if len(part) < _ROWS_TO_TELL or any(rows.ndim > 2 or is_text(rows) for rows in whole.observations.values()):
         return False
     within, overall = (
         np.hstack([each.observations[name].std(axis=0, dtype=float) for name in whole.observations])
@@ -100,6 +101,10 @@ class Validator:
             truth, axes = truth.astype(np.float32), None if truth.ndim > 3 else 0
             errors += np.ravel(np.mean((predicted - truth)[context:][mask[context:]] ** 2, axes)).tolist()
             trivial += np.ravel(np.mean((truth[context - 1] - truth)[context:][mask[context:]] ** 2, axes)).tolist()
+        for name, words in model.open_loop_texts.items():
+            truth, counts = steps.observation[name], self._batch.observed[context:]
+            errors.append(wrong_words(words, truth)[context:][counts].sum() / max(counts.sum(), 1))
+            trivial.append(wrong_words(truth[context - 1], truth)[context:][counts].sum() / max(counts.sum(), 1))
         # Where nothing moves there is nothing to compare with.
         ratios = [error / base for error, base in zip(errors, trivial, strict=True) if base > 0] or errors
         return math.exp(0.5 * np.mean(np.log(np.maximum(ratios, 1e-12))))

@@ -9,15 +9,18 @@ from typing import Any
 
 import jax
 
+from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.errors import ReverieError
 from reverie.export.destination import Destination
 from reverie.export.graph import PolicyGraph
 from reverie.export.model_graph import ModelGraph
+from reverie.export.observations import port_of
 from reverie.export.ports import Graph
 from reverie.export.student import StudentAgent, distil
 from reverie.inference.snapshot import Snapshot
 from reverie.jax_settings import jax_defaults
 from reverie.runs.progress import say
+from reverie.text import END, UNKNOWN, WORD
 
 FORMAT_VERSION = 1
 _LEAST_KEPT = 0.7
@@ -128,4 +131,12 @@ def _manifest(snapshot: Snapshot, graph: Graph, format_name: str) -> dict[str, A
         "inputs": [port.to_json() for port in graph.inputs],
         "outputs": [port.to_json() for port in graph.outputs],
         "initial_carry": "zeros",
-    } | ({"task": (config.test_tasks or config.tasks)[0]} if config.tasks else {})
+        **({"task": (config.test_tasks or config.tasks)[0]} if config.tasks else {}),
+        **({"text": _about_text(env_spec)} if env_spec.spec.texts else {}),
+    }
+
+
+def _about_text(env_spec: EnvironmentSpec) -> dict[str, Any]:
+    inputs = [port_of(codec).name for codec in env_spec.observation_codecs if codec.words]
+    words = {word: number for number, word in enumerate(env_spec.vocabulary.counts, UNKNOWN) if number != UNKNOWN}
+    return {"inputs": inputs, "word_pattern": WORD, "end": END, "unknown": UNKNOWN, "words": words}

@@ -4,7 +4,9 @@ Import `Policy` from here, or run this file to play one episode in Gymnasium.
 """
 
 import json
+import re
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -43,7 +45,9 @@ class Policy:
     def act(self, observation: Any, reward: float | None = None) -> Any:
         ports = [port for port in self._ports.values() if "path" in port]
         observation = with_names(observation, ports)
-        inputs = {port["name"]: pick(observation, port) for port in ports} | {"carry": self.carry}
+        inputs = {port["name"]: pick(observation, port, self.about.get("text", {})) for port in ports} | {
+            "carry": self.carry
+        }
         if "reward" in self._ports:
             inputs["reward"] = np.array(reward or 0, np.float32)
         outputs = self.run(inputs | {name: np.array(on) for name, on in self._flags.items() if name in self._ports})
@@ -96,10 +100,14 @@ def with_names(observation: Any, ports: list[dict[str, Any]]) -> Any:
     return {port["path"][0]: part for port, part in zip(ports, parts, strict=True)}
 
 
-def pick(observation: Any, port: dict[str, Any]) -> np.ndarray:
+def pick(observation: Any, port: dict[str, Any], text: dict[str, Any]) -> np.ndarray:
     """One part of an observation, in the type and shape that the model takes."""
     for key in port["path"]:
         observation = observation[key]
+    if port["name"] in text.get("inputs", ()):
+        words = re.findall(text["word_pattern"], unicodedata.normalize("NFKC", observation).lower())
+        numbers, (length,) = [text["words"].get(word, text["unknown"]) for word in words], port["shape"]
+        return np.array((numbers + [text["end"]] * length)[:length], np.int32)
     values = np.asarray(observation)
     if values.ndim == 3 and [*values.shape[:2], 3] == port["shape"]:
         values = values[..., :3]  # A rendering may have an alpha channel.

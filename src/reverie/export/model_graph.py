@@ -24,8 +24,7 @@ class ModelGraph(Graph):
     env_spec: EnvironmentSpec
 
     def __post_init__(self) -> None:
-        env_spec = self.env_spec
-        if env_spec.has_pictures or env_spec.tasks or any(codec.categories for codec in env_spec.observation_codecs):
+        if not self.env_spec.is_plain or self.env_spec.tasks:
             raise ReverieError("Only a model of plain numbers, without tasks, can be exported. Use agent.predict.")
 
     @cached_property

@@ -28,6 +28,8 @@ _PILLOW_ONE = 2**22
 def port_of(codec: ObservationCodec) -> Port:
     if codec.cloud:
         raise ReverieError("A policy that reads point clouds cannot be exported. Run it with agent.policy().")
+    if codec.words:
+        return Port.of_part("observation", codec.path, (codec.words,), "int32", "A text, as its words' numbers")
     if codec.picture:
         dtype = "uint8" if codec.picture.white == 255 else "float32"
         meaning = f"A picture in {codec.picture.describe()}"

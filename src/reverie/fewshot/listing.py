@@ -21,8 +21,11 @@ _LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir")
 _ENCRYPTED, _NAMES_IN_UTF8 = 0x1, 0x800
 
 
+Parts = tuple[str, ...]
+
+
 class Entry(NamedTuple):
-    parts: tuple[str, ...]
+    parts: Parts
     """Its path within the folder or the zip."""
     size: int
     opened: Callable[[], IO[bytes]]
@@ -35,18 +38,22 @@ class Entry(NamedTuple):
 @contextlib.contextmanager
 def picture_files(path: Path) -> Iterator[list[Entry]]:
     """Sorted by name. Hidden files and those of file managers are passed over, and other strays are named."""
+    folders: set[Parts] = set()
     with contextlib.ExitStack() as cleanup:
         if os.path.isdir(path):  # noqa: PTH112, as Path's raises where it may not look
-            entries = list(_in_folder(path))
+            entries = list(_in_folder(path, folders))
         elif _PICTURE.fullmatch(path.name):
             entries = [lone_file(path)]
         else:
-            entries = _in_zip(cleanup.enter_context(_opened_zip(path)), path)
+            entries = _in_zip(cleanup.enter_context(_opened_zip(path)), path, folders)
         strays = [each.name for each in entries if not _PICTURE.fullmatch(each.name)]
         warn_of_skipped("files not named as PNG, JPEG, BMP, GIF, TIFF, WebP, AVIF or PNM", strays)
         pictures = sorted((each for each in entries if _PICTURE.fullmatch(each.name)), key=lambda each: each.parts)
         if not pictures:
             raise ReverieError(f"There is no picture in {path}. Give files such as PNG or JPEG.")
+        filled = {each.parts[:depth] for each in pictures for depth in range(len(each.parts))}
+        empty = ["/".join(parts) for parts in folders - filled if parts[:-1] in filled]
+        warn_of_skipped("folders that hold no picture", empty)
         yield pictures
 
 
@@ -72,8 +79,8 @@ def warn_of_skipped(what: str, names: Sequence[str]) -> None:
         warnings.warn(f"Skipped {what}: {some(sorted(names))}.", stacklevel=2)
 
 
-def _in_folder(root: Path) -> Iterator[Entry]:
-    """Links are followed, and a folder that several of them lead to is read once."""
+def _in_folder(root: Path, met: set[Parts]) -> Iterator[Entry]:
+    """Links are followed, and a folder that several of them lead to is read once. Each folder is added to `met`."""
     visited, unreadable, count = set(), list[str](), 0
     for place, folders, files in os.walk(root, True, lambda error: unreadable.append(error.filename), True):
         folder = Path(place)
@@ -81,6 +88,7 @@ def _in_folder(root: Path) -> Iterator[Entry]:
             folders.clear()
             continue
         visited.add(folder.resolve())
+        met.add(_parts(folder.relative_to(root).as_posix()))
         folders[:] = sorted(filter(_is_wanted, folders), key=lambda name: ((folder / name).is_symlink(), name))
         count += len(folders) + len(files)
         _check_count(count, root)
@@ -102,7 +110,7 @@ def _opened_zip(path: Path) -> zipfile.ZipFile:
         ) from error
 
 
-def _in_zip(archive: zipfile.ZipFile, path: Path) -> list[Entry]:
+def _in_zip(archive: zipfile.ZipFile, path: Path, met: set[Parts]) -> list[Entry]:
     _check_count(len(archive.infolist()), path)
     if sum(member.file_size for member in archive.infolist()) > MOST_ZIP_BYTES:
         raise ReverieError(f"{path} unpacks to over {MOST_ZIP_BYTES >> 30} GiB. If it is sound, give it unpacked.")
@@ -113,7 +121,10 @@ def _in_zip(archive: zipfile.ZipFile, path: Path) -> list[Entry]:
             # macOS and Linux write UTF-8 without saying so.
             with contextlib.suppress(UnicodeError):
                 name = name.encode("cp437").decode()
-        if name.endswith("/") or not all(map(_is_wanted, _parts(name))):
+        if not all(map(_is_wanted, _parts(name))):
+            continue
+        met.add(_parts(name.rpartition("/")[0]))
+        if name.endswith("/"):
             continue
         # Python unpacks the other methods with no bound on memory.
         if member.flag_bits & _ENCRYPTED or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -122,7 +133,7 @@ def _in_zip(archive: zipfile.ZipFile, path: Path) -> list[Entry]:
     return entries
 
 
-def _parts(name: str) -> tuple[str, ...]:
+def _parts(name: str) -> Parts:
     return tuple(part for part in unicodedata.normalize("NFC", name).split("/") if part not in ("", ".", ".."))
 
 

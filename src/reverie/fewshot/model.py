@@ -20,7 +20,7 @@ from reverie.fewshot.episodes import Labelled, Pictures, label_and_pad, scoring_
 from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learners.base import Adapted, Learner, Logits
 from reverie.fewshot.settings import MOST_EXAMPLES, MOST_WAYS, with_changes
-from reverie.fewshot.storage import DESCRIPTION, RunConfig, stored_fingerprints
+from reverie.fewshot.storage import RunConfig, stored_fingerprints
 from reverie.jax_settings import jit
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
@@ -60,8 +60,10 @@ class Classification:
 class FewShotModel:
     def __init__(self, folder: RunFolder, changes: Mapping[str, Any]) -> None:
         config = RunConfig.read(folder)
+        if config is None and folder.settings.is_file():
+            raise ReverieError(f"{folder.path} holds a run, and no few-shot learner. Use reverie.load.")
         if config is None:
-            reason = f"has no {DESCRIPTION}" if folder.path.exists() else "does not exist"
+            reason = f"has no {folder.fewshot.name}" if folder.path.exists() else "does not exist"
             raise ReverieError(f"{folder.path} {reason}. Give the folder that `reverie fewshot train` wrote.")
         checkpoint = CheckpointFolder(folder.checkpoints).chosen("latest")
         template = new_learner(with_changes(config.settings, changes), config.channels, config.seed)

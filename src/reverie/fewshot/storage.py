@@ -3,7 +3,6 @@
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from reverie.runs.forms import OBJECT, TEXT, check_form, whole
 from reverie.settings.options import checked_choice
 
 FORMAT_VERSION = 1
-DESCRIPTION = "fewshot.json"
 
 _FINGERPRINTS, _KEPT = "fingerprints", 2
 _FORM = {"learner": TEXT, "seed": whole(0), "channels": whole(1), "settings": OBJECT, "classes": [TEXT]}
@@ -41,14 +39,13 @@ class RunConfig:
             "settings": values_of(self.settings),
             "classes": self.classes,
         }
-        write_atomically(folder.path / DESCRIPTION, (json.dumps(document, indent=2) + "\n").encode())
+        write_atomically(folder.fewshot, (json.dumps(document, indent=2) + "\n").encode())
 
     @staticmethod
     def read(folder: RunFolder) -> "RunConfig | None":
-        path: Path = folder.path / DESCRIPTION
-        if not os.path.lexists(path):
+        if not os.path.lexists(folder.fewshot):
             return None
-        with stored_json(path, FORMAT_VERSION) as stored:
+        with stored_json(folder.fewshot, FORMAT_VERSION) as stored:
             check_form(stored, _FORM)
             learner = checked_choice("learner", stored["learner"], LEARNER_NAMES)
             settings = with_changes(FewShotSettings(learner), stored["settings"])
@@ -61,6 +58,19 @@ def save(checkpoints: CheckpointFolder, state: Any, updates: int, fingerprints: 
     table = np.frombuffer(b"".join(sorted(fingerprints)), np.uint8).reshape(-1, 8)
     arrays = named_arrays(state) | {_FINGERPRINTS: table}
     checkpoints.save(Checkpoint(arrays, updates, updates, 0, updates, 0.0, {}), _KEPT)
+
+
+def facts_of(folder: RunFolder, config: RunConfig) -> dict[str, Any]:
+    """For `reverie info`."""
+    latest = CheckpointFolder(folder.checkpoints).latest()
+    return {
+        "learner": config.settings.learner,
+        "seed": config.seed,
+        "classes": len(config.classes),
+        "channels": config.channels,
+        "updates": latest.updates if latest else 0,
+        "settings": values_of(config.settings),
+    }
 
 
 def stored_fingerprints(checkpoint: Checkpoint) -> set[bytes]:

@@ -19,7 +19,7 @@ from reverie.fewshot.learners import new_learner
 from reverie.fewshot.learning import TrainState, update
 from reverie.fewshot.model import FewShotModel, load
 from reverie.fewshot.settings import LEARNER_NAMES, OPTIONS, LearnerName, defaults_of, values_of, with_changes
-from reverie.fewshot.storage import DESCRIPTION, RunConfig, save, stored_fingerprints
+from reverie.fewshot.storage import RunConfig, save, stored_fingerprints
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.folder import PathLike, RunFolder
@@ -180,7 +180,7 @@ def _other_model(folder: RunFolder, difference: str) -> ReverieError:
 def _check_is_unused(folder: RunFolder) -> None:
     if folder.settings.exists():
         raise ReverieError(f"{folder.path} holds a run that is not a few-shot learner's. Choose another out.")
-    folder.check_is_free(folder.checkpoints, config=DESCRIPTION)
+    folder.check_is_free(folder.checkpoints, config=folder.fewshot.name)
 
 
 def _unused_folder(learner: str) -> Path:

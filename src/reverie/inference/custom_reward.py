@@ -140,9 +140,8 @@ class CustomRewardActor:
         for codec in self._env_spec.observation_codecs:
             rows = predicted.get(codec.name)
             rows = np.repeat(present[codec.name], len(actions), axis=0) if rows is None else np.array(rows)
-            observations[codec.name] = (
-                rows if codec.picture or codec.cloud or codec.categories else rows.reshape(-1, *codec.shape)
-            )
+            rows = self._env_spec.vocabulary.spelled(rows) if codec.words else rows
+            observations[codec.name] = rows.reshape(-1, *codec.shape) if codec.is_plain else rows
         return self._reward(observations, actions)
 
 
@@ -183,7 +182,8 @@ def _imagine(
         model, before, candidates, next_features, replace(agent.settings.planner, reward_doubt_weight=0)
     ).bonus
     weights = jax.vmap(reach_weights)(model.continuation(next_features))
-    return candidates, model.observations(merge_time(merge_time(next_features))), weights, bonus
+    rows = merge_time(merge_time(next_features))
+    return candidates, model.observations(rows) | model.texts(rows), weights, bonus
 
 
 @jit(static_argnums=0)

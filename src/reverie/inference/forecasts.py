@@ -23,7 +23,7 @@ from reverie.seeding import key_for
 from reverie.uncertainty.calibration import stretch_std
 from reverie.uncertainty.growth import excursion, growth_after
 
-Arrays = dict[str, Float[np.ndarray, "..."]]
+Arrays = dict[str, Shaped[np.ndarray, "..."]]
 
 MOST_FORECAST_NUMBERS = 2**28
 FORECAST, GROWTH, ACTION_RANGE = "doubt/forecast", "doubt/growth", "doubt/action_range"
@@ -43,7 +43,9 @@ class Forecast:
     """One row for each future action: what is observed after it, and the reward for it."""
 
     observations: Arrays
+    """A text's are strings."""
     observations_std: Arrays
+    """Texts have none."""
     rewards: Float[np.ndarray, " horizon"] | None
     samples: Arrays = field(default_factory=dict)
     """Sampled observations, with a leading axis of futures."""
@@ -75,7 +77,7 @@ def futures_of(
     disturbances = {name: ahead.observation[name] for name in spec.disturbances}
     key = key_for(snapshot.config.seed, "forecast")
     is_long = horizon > _OWN_SPREAD_ROWS and ACTION_RANGE in snapshot.calibration
-    mean, std, drawn, disagreement = jax.device_get(
+    mean, std, drawn, disagreement, texts = jax.device_get(
         compiled.forecast(
             snapshot.agent,
             snapshot.state,
@@ -91,8 +93,8 @@ def futures_of(
     )
     mean, disagreement = jax.tree.map(lambda each: each[:horizon], (mean, disagreement))
     std = jax.tree.map(lambda each: each[np.minimum(np.arange(horizon), len(each) - 1)], std)
-    found = Futures(mean, std, jax.tree.map(lambda each: each[:, :horizon], drawn), disagreement)
-    return _calibrated(snapshot, found, length, ahead.action[:horizon])
+    drawn, texts = jax.tree.map(lambda each: each[:, :horizon], (drawn, texts))
+    return _calibrated(snapshot, Futures(mean, std, drawn, disagreement, texts), length, ahead.action[:horizon])
 
 
 def means_of(snapshot: Snapshot, contexts: Sequence[Step], futures: Sequence[Step], padding: tuple[int, int]) -> Arrays:
@@ -149,7 +151,8 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
         context.action[-1] = ahead[0]
     future = snapshot.agent.spec.blank_step(len(ahead))._replace(action=env_spec.in_step(ahead))
     future = future._replace(observation=_coming(env_spec, context, future_disturbances, len(ahead)))
-    mean, std, drawn, disagreement = futures_of(snapshot, [context], [future], samples)
+    mean, std, drawn, disagreement, words = futures_of(snapshot, [context], [future], samples)
+    texts = {name: env_spec.vocabulary.spelled(each[:, :, 0]) for name, each in words.items()}
 
     def shown(outputs: Mapping[str, Any], is_spread: bool = False) -> Arrays:
         outputs = env_spec.unpack(outputs)
@@ -157,11 +160,12 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
         return {each.name: _like(each, outputs[each.name][:, 0], given.get(each.name), is_spread) for each in codecs}
 
     each_sample = [shown({name: rows[index] for name, rows in drawn.observations.items()}) for index in range(samples)]
+    sampled = {name: np.stack([sample[name] for sample in each_sample]) for name in each_sample[0]} if samples else {}
     return Forecast(
-        shown(mean.observations),
+        shown(mean.observations) | {name: each[0] for name, each in texts.items()},
         shown(std.observations, is_spread=True),
         np.array(mean.rewards[:, 0]) if snapshot.knows_rewards else None,
-        {name: np.stack([sample[name] for sample in each_sample]) for name in each_sample[0]} if samples else {},
+        sampled | {name: each[1:] for name, each in texts.items() if samples},
         np.array(drawn.rewards[..., 0]) if snapshot.knows_rewards and samples else None,
         np.array(std.rewards[:, 0]) if snapshot.knows_rewards else None,
         None if disagreement is None else np.array(disagreement[:, 0]),
@@ -169,6 +173,8 @@ def predict(snapshot: Snapshot, past: Past, future_actions: Any, future_disturba
 
 
 def surprise(snapshot: Snapshot, past: Past) -> Float[np.ndarray, " decisions"]:
+    if not snapshot.agent.spec.predicted:
+        raise ReverieError("Surprise is measured on numbers and pictures, and this run reads only text. Use predict.")
     steps = _context(snapshot, past)
     if len(steps.reward) < 2:
         raise ReverieError("actions is empty, so nothing is forecast. Give at least two rows, with an action between.")

@@ -50,13 +50,17 @@ def with_goal(snapshot: Snapshot, examples: Recorded) -> Snapshot:
 
 def examples_of(env_spec: EnvironmentSpec, goal: Any) -> Recorded:
     """As the model's inputs. Only the observations that the goal names are compared: any packed with them are NaN."""
-    codecs = [each for each in env_spec.observation_codecs if each.name not in env_spec.disturbances]
+    codecs = [each for each in env_spec.observation_codecs if not (each.words or each.name in env_spec.disturbances)]
+    if not codecs:
+        raise ReverieError("A goal shows numbers or pictures, and this run reads only text. Give a reward_fn.")
     if isinstance(goal, Mapping):
         named = {each.name: each for each in codecs}
         if not goal or not goal.keys() <= named.keys():
-            raise ReverieError(f"goal names {list(goal)}, but this run predicts {list(named)}. Give some of those.")
+            raise ReverieError(
+                f"goal names {list(goal)}, but a goal of this run shows {list(named)}. Give some of those."
+            )
         rows = {named[name]: _rows(named[name], given, env_spec.image_size) for name, given in goal.items()}
-    elif len(codecs) == 1:
+    elif len(codecs) == 1 and not env_spec.spec.texts:
         rows = {codecs[0]: _rows(codecs[0], goal, env_spec.image_size)}
     elif _is_file(goal) and len(pictures := [each for each in codecs if each.picture]) == 1 and not _is_json(goal):
         rows = {pictures[0]: _rows(pictures[0], goal, env_spec.image_size)}

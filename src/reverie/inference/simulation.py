@@ -63,8 +63,10 @@ def fit_in_per_cent(
 def simulated_steps(snapshot: Snapshot, episode: Episode, context: int) -> Step:
     """The rows of the episode that can be compared with a forecast."""
     env_spec = snapshot.belief_env_spec
-    if env_spec.has_pictures:
-        raise ReverieError("Only observed numbers can be simulated for a whole episode. For pictures, use predict.")
+    if env_spec.has_pictures or env_spec.spec.texts:
+        raise ReverieError(
+            "Only observed numbers can be simulated for a whole episode. For pictures or text, use predict."
+        )
     rows = len(episode) + 1 - (episode.lacks_last_observation or env_spec.actions_lead)
     if context >= rows:
         raise ReverieError(
@@ -76,7 +78,7 @@ def simulated_steps(snapshot: Snapshot, episode: Episode, context: int) -> Step:
 def simulate(snapshot: Snapshot, episode: Episode, context: int) -> Simulation:
     env_spec, steps = snapshot.env_spec, simulated_steps(snapshot, episode, context)
     ahead = steps.rows(slice(context, None))
-    mean, std, _, _ = futures_of(snapshot, [steps.rows(slice(context))], [ahead], 0)
+    mean, std, *_ = futures_of(snapshot, [steps.rows(slice(context))], [ahead], 0)
     codecs = [codec for codec in env_spec.observation_codecs if codec.name not in env_spec.disturbances]
 
     def shown(packed: dict[str, Any]) -> Arrays:

@@ -38,6 +38,7 @@ from reverie.settings.shares import with_total_batch
 from reverie.setup.code import with_code
 from reverie.setup.probing import env_spec_of
 from reverie.setup.resolve import with_state_space
+from reverie.text import Vocabulary
 
 _NEURAL_CONTEXT = 10
 _UNSAMPLED = "reward_doubt_weight has no effect, as this checkpoint has no sampled last layers."
@@ -62,7 +63,7 @@ class Snapshot:
     @jax_defaults()
     def of(folder: RunFolder, config: RunConfig, checkpoint: Checkpoint) -> "Snapshot":
         keep_compiled_code()
-        env_spec = env_spec_of(folder, config)
+        env_spec = replace(env_spec_of(folder, config), vocabulary=Vocabulary(counts=checkpoint.words))
         if checkpoint.identification:
             config = replace(config, settings=with_state_space(config.settings, checkpoint.identification.model))
         if (learning := config.settings.learning).uses_optax:

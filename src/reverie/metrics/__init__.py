@@ -2,5 +2,6 @@
 
 from reverie.metrics.classification import ClassificationMetrics
 from reverie.metrics.regression import RegressionMetrics
+from reverie.metrics.text import TextMetrics
 
-__all__ = ["ClassificationMetrics", "RegressionMetrics"]
+__all__ = ["ClassificationMetrics", "RegressionMetrics", "TextMetrics"]

@@ -31,6 +31,7 @@ from reverie.nn.layers import MLP, Activation, Linear, filled
 from reverie.nn.own import Encoder, OwnAutoencoder, adopt
 from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, BitReducer, FixedScaler, Scaler, Standardiser, Unscaled
 from reverie.nn.stacked import Stacked
+from reverie.nn.text import TextAutoencoder
 from reverie.settings import ModelSettings, Settings
 from reverie.settings.code import Code
 
@@ -44,7 +45,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     is_published = sizes.networks == "planet"
     activation: Activation = "relu" if is_published else "normed_silu"
     feedback = [Input(FEEDBACK, "vector", (1 + trial.reads_reward,))] if spec.tasks else []
-    predicted = sorted([*spec.predicted, *feedback], key=lambda each: each.name)
+    predicted = sorted([*spec.predicted, *spec.texts, *feedback], key=lambda each: each.name)
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
@@ -78,6 +79,8 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     for each in predicted:
         if sizes.cell == "direct":
             autoencoders[each.name] = IdentityAutoencoder(embedding, *each.shape)
+        elif each.kind == "text":
+            autoencoders[each.name] = TextAutoencoder(rng, each.shape[0], features, settings)
         else:
             autoencoders[each.name] = _autoencoder(rng, each, spec, features, sizes, activation)
         embedding += autoencoders[each.name].embedding_size
@@ -153,7 +156,7 @@ def _scaler(observation: Input, sizes: ModelSettings) -> Scaler:
     is_published = sizes.networks == "planet"
     if observation.periods:
         return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
-    if observation.kind == "voxels":
+    if observation.kind in ("text", "voxels"):
         return Unscaled()
     if observation.kind == "vector":
         return Unscaled() if is_published and sizes.cell != "direct" else Standardiser.empty(observation.shape)

@@ -26,6 +26,7 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
 
     both = jax.tree.map(lambda seen, ahead: jnp.concatenate([seen, seen[:context], ahead]), posteriors, imagined)
     observations, rewards = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, both))
+    texts = model.texts(dynamics.features(both)[length:])
     kept = {name: scalers[name].kept(rows) for name, rows in merge_time(steps.observation).items()}
     return Diagnostics(
         seen=split_time(kept, length),
@@ -33,6 +34,7 @@ def diagnose(model: WorldModel, batch: Batch, context: int, key: PRNGKeyArray) -
         open_loop={name: values[length:] for name, values in observations.items()},
         closed_loop_reward=rewards[:length],
         open_loop_reward=rewards[length:],
+        open_loop_texts=texts,
     )
 
 

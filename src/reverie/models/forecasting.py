@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from reverie.core import Step
 from reverie.models.disagreement import disagreement
 from reverie.models.dynamics import Belief
-from reverie.models.world_model import WorldModel, merge_time, split_time
+from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
 
 SPREAD_SAMPLES = 32
 
@@ -27,6 +27,8 @@ class Futures(NamedTuple):
     samples: Outcome
     """With one more leading axis."""
     disagreement: Float[Array, "horizon batch"] | None
+    texts: dict[str, Int[Any, "futures horizon batch length"]]
+    """The lead member's likeliest future, and then the sampled ones."""
 
 
 def expected_by_members(model: WorldModel, beliefs: Belief) -> Outcome:
@@ -64,8 +66,8 @@ def next_rows(model: WorldModel, steps: Step, key: PRNGKeyArray) -> tuple[Outcom
     starts = merge_time(model.dynamics.at(beliefs_along(model, steps, key), slice(-1)))
     later = jax.tree.map(lambda each: merge_time(each[1:])[None], steps)
     disturbances = {name: rows for name, rows in later.observation.items() if name not in model.networks.autoencoders}
-    mean, std, _, _ = _futures(model, starts, later.action, disturbances, 0, key)
-    return split_time(merge_time((mean, std)), len(steps.reward) - 1)
+    futures = _futures(model, starts, later.action, disturbances, 0, key)
+    return split_time(merge_time((futures.mean, futures.std)), len(steps.reward) - 1)
 
 
 def _futures(
@@ -82,28 +84,36 @@ def _futures(
     cell_inputs = model.cell_inputs(actions, model.scale(merge_time(disturbances), key))
     shape, draws = (horizon, batch, dynamics.latent_size), -(-SPREAD_SAMPLES // dynamics.members)
 
-    def sampled(number: Array, rows: int | None = None) -> Outcome:
+    def sampled(number: Array, rows: int | None = None) -> Belief:
         # Drawn row by row, so that a longer horizon only adds to a forecast.
         keys = jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, number), jnp.arange(horizon)[:rows])
         noise = jax.vmap(lambda each: jax.random.normal(each, shape[1:]))(keys)
-        return expected_by_members(model, dynamics.imagine(start, cell_inputs[:rows], noise))
+        return dynamics.imagine(start, cell_inputs[:rows], noise)
+
+    def decoded(number: Array) -> tuple[Outcome, Observations]:
+        beliefs = sampled(number)
+        return expected_by_members(model, beliefs), model.texts(dynamics.all_features(beliefs))
 
     def add_square(total: Any, number: Array) -> tuple[Any, None]:
-        futures = sampled(number, spread_rows)
+        futures = expected_by_members(model, sampled(number, spread_rows))
         squares = jax.tree.map(lambda each, centre: jnp.mean((each - centre) ** 2, axis=0), futures, first)
         return jax.tree.map(jnp.add, total, squares), None
 
     likeliest = dynamics.imagine(start, cell_inputs, jnp.zeros(shape))
     mean = jax.tree.map(lambda each: each.mean(axis=0), expected_by_members(model, likeliest))
     first = jax.tree.map(lambda each: each[:spread_rows], mean)
+    texts = model.texts(dynamics.features(likeliest)[None])
     if spread_rows == 0:
-        return Futures(mean, first, first, None)
+        return Futures(mean, first, first, None, texts)
     squares, _ = jax.lax.scan(add_square, jax.tree.map(jnp.zeros_like, first), jnp.arange(draws))
     std = jax.tree.map(lambda each: jnp.sqrt(each / draws), squares)
-    drawn = merge_time(jax.lax.map(sampled, jnp.arange(-(-samples // dynamics.members)))) if samples else None
-    drawn = jax.tree.map(lambda each: each[:samples], drawn or jax.tree.map(lambda each: each[None], mean))
+    drawn = jax.tree.map(lambda each: each[None][:0], mean)
+    if samples:
+        found = merge_time(jax.lax.map(decoded, jnp.arange(-(-samples // dynamics.members))))
+        drawn, drawn_texts = jax.tree.map(lambda each: each[:samples], found)
+        texts = {name: jnp.concatenate([words, drawn_texts[name]]) for name, words in texts.items()}
     if dynamics.members == 1 and not model.networks.probes:
-        return Futures(mean, std, drawn, None)
+        return Futures(mean, std, drawn, None, texts)
     next_features = dynamics.all_features(likeliest)
     before = jnp.concatenate([dynamics.features(start)[None], next_features[0, :-1]])
-    return Futures(mean, std, drawn, disagreement(model, before, jnp.asarray(actions), next_features))
+    return Futures(mean, std, drawn, disagreement(model, before, jnp.asarray(actions), next_features), texts)

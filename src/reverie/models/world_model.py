@@ -1,5 +1,6 @@
 """The world model: observations in, beliefs through time, and observations, rewards and endings out."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
 from reverie.nn.scalers import PictureScaler, Scaler
 from reverie.nn.stacked import Stacked
+from reverie.nn.text import TextAutoencoder
 from reverie.ops.transforms import select_rows
 
 Features = Float[Array, "*batch features"]
@@ -93,6 +95,10 @@ class WorldModel(eqx.Module):
     @property
     def observation_names(self) -> list[str]:
         return sorted(self.statistics.observations)
+
+    @property
+    def text_names(self) -> list[str]:
+        return [name for name, each in self.networks.autoencoders.items() if isinstance(each, TextAutoencoder)]
 
     def observe(self, observations: Observations, actions: Float[Any, "steps batch action"]) -> Belief:
         """The belief after sequences of observations, each [steps + 1, batch, ...], and the actions between them."""
@@ -203,11 +209,12 @@ class WorldModel(eqx.Module):
         return cell.features(cell.filter_means(embeddings[first:], actions[first:]))[-1]
 
     def observations(self, features: Features) -> Observations:
-        """The expected observations, by name."""
-        rows, scalers = features.reshape(-1, features.shape[-1]), self.statistics.observations
-        autoencoders = {name: each for name, each in self.networks.autoencoders.items() if name != FEEDBACK}
-        decoded = {name: scalers[name].unscale(autoencoder.decode(rows)) for name, autoencoder in autoencoders.items()}
-        return {name: each.reshape(*features.shape[:-1], *each.shape[1:]) for name, each in decoded.items()}
+        """The expected numbers and pictures, by name."""
+        return self._decoded(features, self.networks.autoencoders.keys() - {FEEDBACK, *self.text_names})
+
+    def texts(self, features: Features) -> Observations:
+        """The likeliest texts, as the numbers of their words."""
+        return {name: words.astype(int) for name, words in self._decoded(features, self.text_names).items()}
 
     def reward(self, features: Features) -> Float[Array, "*batch"]:
         """The expected reward for the step that led to these features."""
@@ -218,6 +225,11 @@ class WorldModel(eqx.Module):
         if self.networks.continuation is None:
             return jnp.ones(features.shape[:-1])
         return 1 - self.statistics.can_terminate * (1 - self.networks.continuation.mean(features))
+
+    def _decoded(self, features: Features, names: Iterable[str]) -> Observations:
+        rows, scalers = features.reshape(-1, features.shape[-1]), self.statistics.observations
+        decoded = {name: scalers[name].unscale(self.networks.autoencoders[name].decode(rows)) for name in sorted(names)}
+        return {name: each.reshape(*features.shape[:-1], *each.shape[1:]) for name, each in decoded.items()}
 
     def _disturbances(self, scaled: Observations) -> list[Float[Array, "rows size"]]:
         coded = {*self.networks.autoencoders, *map(voxels_name, self.networks.autoencoders)}

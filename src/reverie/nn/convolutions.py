@@ -41,8 +41,12 @@ def portable() -> Iterator[None]:
         _is_portable.reset(token)
 
 
+def is_portable() -> bool:
+    return _is_portable.get()
+
+
 def _is_for_accelerator() -> bool:
-    return jax.default_backend() != "cpu" and not _is_portable.get()
+    return jax.default_backend() != "cpu" and not is_portable()
 
 
 def shrink_natively(images: Images, kernel: Kernel) -> Maps:

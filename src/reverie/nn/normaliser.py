@@ -18,7 +18,7 @@ Observations = dict[str, Shaped[Array, "..."]]
 
 
 class Normaliser(eqx.Module):
-    """They leave out whose turn it is, so that every seat is played alike."""
+    """They leave out whose turn it is, so that every seat is played alike. The words of any texts come last."""
 
     scalers: dict[str, Scaler] = stored("observations")
     inputs: tuple[Input, ...] = static()
@@ -26,7 +26,8 @@ class Normaliser(eqx.Module):
 
     @staticmethod
     def empty(spec: Spec, settings: ModelSettings, standardise: bool = True) -> "Normaliser":
-        inputs = tuple(each for each in spec.inputs if each.name != PLAYER or spec.players == 1)
+        seen = (each for each in spec.inputs if each.name != PLAYER or spec.players == 1)
+        inputs = tuple(sorted(seen, key=lambda each: each.kind == "text"))
         scalers: dict[str, Scaler] = {}
         size = 0
         for each in inputs:
@@ -34,7 +35,9 @@ class Normaliser(eqx.Module):
                 scalers[each.name] = frames = FrameScaler.empty(each.shape, settings)
                 size += frames.moments.mean.size
             else:
-                scalers[each.name] = Standardiser.empty(each.shape) if standardise else Unscaled()
+                scalers[each.name] = (
+                    Standardiser.empty(each.shape) if standardise and each.kind != "text" else Unscaled()
+                )
                 size += math.prod(each.shape)
         return Normaliser(scalers, inputs, size)
 

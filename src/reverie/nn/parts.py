@@ -9,7 +9,7 @@ import jax
 from reverie.nn.naming import stored_names
 
 # An observation's name may hold anything, so its layers are known by how a stored name ends.
-_ENCODER = re.compile(r"/encoder/(layers/)?\d+/\w+$|/own_encoder/")
+_ENCODER = re.compile(r"/encoder/(layers/)?\d+/\w+$|/own_encoder/|/encoder/(word_vectors|gru/\w+/\w+)$")
 _PARTS = {
     "contrast": "encoder",
     "can_terminate": "continuation",
@@ -19,6 +19,7 @@ _PARTS = {
     "log_temperature": "policy",
     "log_std": "policy",
     "memory": "encoder",
+    "texts": "encoder",
     "critic": "value",
     "critics": "value",
 }

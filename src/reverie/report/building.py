@@ -105,6 +105,7 @@ def _predictions(snapshot: Snapshot) -> Predictions | None:
         step_rewards=(float(step_rewards.min()), float(step_rewards.max())),
         any_terminated=any(episode.terminated for episode in episodes),
         examples=decoded_examples(snapshot, window, context, skipped=0 if are_held_out else len(episodes)),
+        vocabulary=env_spec.vocabulary,
     )
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Shaped
 
 from reverie.core import Batch, Diagnostics, Spec
 from reverie.report.pictures import Frames
+from reverie.text import Vocabulary
 
 Values = Float[np.ndarray, " values"]
 Squares = Float[np.ndarray, "windows quantities"]
@@ -37,6 +38,7 @@ class Predictions:
     """The least and the most that one environment step paid, in the episodes that the windows are from."""
     any_terminated: bool
     examples: Examples = field(default_factory=dict)
+    vocabulary: Vocabulary = field(default_factory=Vocabulary)
 
     @property
     def horizon(self) -> int:
@@ -108,7 +110,8 @@ def is_at_ceiling(history: History, span: int, low: float, high: float) -> bool:
 def unchanging(predictions: Predictions) -> list[str]:
     """The observations that stand still in every window. Padding repeats a row, so it adds no change."""
     observed = predictions.truth.steps.observation
-    return [each.name for each in predictions.spec.predicted if np.all(observed[each.name] == observed[each.name][:1])]
+    names = (each.name for each in (*predictions.spec.predicted, *predictions.spec.texts))
+    return [name for name in names if np.all(observed[name] == observed[name][:1])]
 
 
 def forecast_ratio(predictions: Predictions, reach: int) -> float | None:
@@ -120,6 +123,12 @@ def forecast_ratio(predictions: Predictions, reach: int) -> float | None:
         model, last, mean = (_squares(predictions, truth, guess, reach).sum(axis=0) for guess in guesses)
         trivial = np.minimum(last, mean)
         ratios += (model[trivial > 0] / trivial[trivial > 0]).tolist()
+    for name, words in predictions.model.open_loop_texts.items():
+        truth = predictions.truth.steps.observation[name]
+        model, last = (
+            _squares(predictions, truth, guess, reach).sum() for guess in (words, truth[predictions.context - 1])
+        )
+        ratios += [model / last] if last else []
     return float(np.exp(0.5 * np.mean(np.log(np.maximum(ratios, _TINY))))) if ratios else None
 
 
@@ -166,6 +175,8 @@ def _forecasts(predictions: Predictions, model: Diagnostics) -> Iterator[tuple[s
     steps = predictions.truth.steps
     for name, predicted in model.open_loop.items():
         yield name, model.seen[name], predicted
+    for name, words in model.open_loop_texts.items():
+        yield name, steps.observation[name], words
     if predictions.spec.has_rewards and not is_constant(predictions.step_rewards):
         yield "the reward", steps.reward[..., None], model.open_loop_reward[..., None]
 
@@ -173,9 +184,11 @@ def _forecasts(predictions: Predictions, model: Diagnostics) -> Iterator[tuple[s
 def _squares(
     predictions: Predictions, truth: Shaped[np.ndarray, "time batch ..."], guess: Shaped[np.ndarray, "..."], reach: int
 ) -> Squares:
-    """Squared errors, summed over the first rows after the context. A picture is one quantity."""
+    """Squared errors, summed over the first rows after the context. A picture is one quantity, and so is a text."""
     rows = slice(predictions.context, predictions.context + reach)
     squares = (np.broadcast_to(guess, truth.shape)[rows].astype(float) - truth[rows]) ** 2
+    if truth.dtype == np.int32:
+        squares = np.sum(squares > 0, axis=-1, keepdims=True, dtype=float)
     if squares.ndim > 3:
         squares = squares.mean(axis=(2, 3, 4))[..., None]
     return np.where(predictions.truth.mask[rows, :, None], squares, 0).sum(axis=0)

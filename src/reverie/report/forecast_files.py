@@ -1,12 +1,14 @@
-"""What `reverie predict` saves for one data set: the arrays, a plot, and a clip of any pictures."""
+"""What `reverie predict` saves for one data set: the arrays, plots, a clip of any pictures, and any texts."""
 
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from reverie.core import Spec
 from reverie.evaluation.backtest import Backtest, Compared
 from reverie.inference.surprise import Surprises, smoothed
 from reverie.outputs import Outputs, is_forecast
@@ -16,35 +18,54 @@ from reverie.report.charts import BLUE, CONTEXT_SHADE, INK, ORANGE, figure_of, p
 _MOST_LINES, _SHOWN_WINDOWS, _MOST_SAMPLES, _CLIP_HEIGHT = 12, 3, 5, 128
 
 
-def forecast_outputs(folder: Path, name: str, has_pictures: bool) -> Outputs:
-    suffixes = ["npz", "png", "surprise.png"] + (["gif"] if has_pictures else [])
+def forecast_outputs(folder: Path, name: str, spec: Spec) -> Outputs:
+    """Those that `save_backtest` will write."""
+    kinds = {each.kind for each in spec.inputs}
+    suffixes = ["npz", "png", "surprise.png"] if spec.predicted else ["npz"]
+    suffixes += [suffix for kind, suffix in (("image", "gif"), ("text", "txt")) if kind in kinds]
     return Outputs([folder / f"{name}.{suffix}" for suffix in suffixes], is_forecast)
 
 
 def save_backtest(
-    result: Backtest, surprises: Surprises, folder: Path, name: str, seconds_per_row: float | None
+    result: Backtest, surprises: Surprises | None, folder: Path, name: str, seconds_per_row: float | None
 ) -> list[Path]:
     arrays = io.BytesIO()
-    np.savez(arrays, **result.arrays(), **surprises.arrays())  # type: ignore[arg-type]
-    with report_style([name, *result.observations]):
-        contents = {"png": _plot(result, name), "surprise.png": _surprise_plot(surprises, name)}
-    contents = {"npz": arrays.getvalue()} | contents
+    np.savez(arrays, **result.arrays(), **(surprises.arrays() if surprises else {}))  # type: ignore[arg-type]
+    contents = {"npz": arrays.getvalue()}
+    if surprises:
+        with report_style([name, *result.observations]):
+            contents |= {"png": _plot(result, name), "surprise.png": _surprise_plot(surprises, name)}
+    if result.texts:
+        contents["txt"] = "".join(_texts(result)).encode(errors="replace")
     if cameras := [each for each in result.observations.values() if each.is_picture]:
         contents["gif"] = _clip(cameras, _shown(result), seconds_per_row)
     files = {folder / f"{name}.{suffix}": content for suffix, content in contents.items()}
-    forecast_outputs(folder, name, has_pictures=bool(cameras)).write(files)
+    Outputs(list(files), is_forecast).write(files)
     return list(files)
 
 
 def _shown(result: Backtest) -> list[int]:
     """Windows that start within a few rows of each other would look the same."""
     shown: list[int] = []
-    horizon = next(iter(result.observations.values())).target.shape[1]
     for index in np.linspace(0, len(result.starts) - 1, _SHOWN_WINDOWS).round().astype(int).tolist():
         episodes, rows = result.starts[index] - result.starts[shown[-1] if shown else index]
-        if not shown or episodes or 4 * rows > horizon:
+        if not shown or episodes or 4 * rows > result.horizon:
             shown.append(index)
     return shown
+
+
+def _texts(result: Backtest) -> Iterator[str]:
+    """A few windows. Where a forecast is wrong, it stands below the truth."""
+    for name, each in result.texts.items():
+        for window in _shown(result):
+            episode, first = result.starts[window] + [0, each.context.shape[1]]
+            yield f"{name}, in episode {episode}, forecast from row {first} on\n"
+            for ahead in np.flatnonzero(each.is_real[window]):
+                truth, forecast = each.target[window, ahead], each.forecast[window, ahead]
+                yield f"{first + ahead:>10}  {truth}\n" + (
+                    f"{'forecast':>10}  {forecast}\n" if forecast != truth else ""
+                )
+            yield "\n"
 
 
 def _plot(result: Backtest, name: str) -> bytes:

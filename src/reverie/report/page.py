@@ -13,6 +13,7 @@ from reverie.evaluation.backtest import Backtest
 from reverie.evaluation.calibration import held_out_backtest, held_out_episodes
 from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
+from reverie.metrics import TextMetrics
 from reverie.report import charts, evidence, markup, pictures
 from reverie.report.adaptation import adaptation_chart, adaptation_of
 from reverie.report.evidence import Predictions
@@ -247,6 +248,23 @@ def _predictions(predictions: Predictions, seconds_per_row: float | None) -> Ite
         yield markup.chart(chart, "Open-loop predictions of each dimension")
         if left_out:
             yield f"<p>{left_out} more dimensions are not shown.</p>"
+    for each in predictions.spec.texts:
+        yield f"<h3>{escape(each.name)}</h3>{_texts(predictions, each.name)}"
+
+
+def _texts(predictions: Predictions, name: str) -> str:
+    (steps, mask), context, spelled = predictions.truth, predictions.context, predictions.vocabulary.spelled
+    truth, written = spelled(steps.observation[name]), spelled(predictions.model.open_loop_texts[name])
+    window, later = predictions.longest(1)[0], mask & (np.arange(len(mask)) >= context)[:, None]
+    lines = [
+        [time, truth[time, window], written[time, window] if time >= context else "(seen)"]
+        for time in np.flatnonzero(mask[:, window])[context - 1 :][:_SHEET_COLUMNS]
+    ]
+    summary = ""
+    if later.any():
+        accuracy = TextMetrics(written[later].tolist(), truth[later].tolist()).token_accuracy()
+        summary = f"<p>Up to {predictions.horizon} decisions ahead, {accuracy:.0%} of the words are right.</p>"
+    return markup.grid(["decision", "truth", "open loop"], lines) + summary
 
 
 def _sheet(predictions: Predictions, name: str, sharp: pictures.Frames | None) -> str:

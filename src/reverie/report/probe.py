@@ -14,6 +14,7 @@ from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.errors import ReverieError
 from reverie.inference.forecasts import features_of
 from reverie.inference.snapshot import Snapshot
+from reverie.text import is_text
 
 _ROWS, _PICTURE_ROWS, _FEWEST_EPISODES = 16_384, 4_096, 4
 # A larger array is a picture or a map, and no quantity to read off.
@@ -63,7 +64,7 @@ def _unread(env_spec: EnvironmentSpec, source: str, episode: Episode) -> Recorde
     unread = {
         name: rows[1:]
         for name, rows in arrays.items()
-        if name not in inputs and 0 < math.prod(rows.shape[1:]) <= _LARGEST_QUANTITY
+        if name not in inputs and not is_text(rows) and 0 < math.prod(rows.shape[1:]) <= _LARGEST_QUANTITY
     }
     if episode.rewards is not None and not env_spec.has_rewards:
         unread.setdefault("reward", episode.rewards)

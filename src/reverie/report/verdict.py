@@ -82,7 +82,8 @@ def _no_rise(case: Case, reason: str) -> Finding:
 
 
 def _model(case: Case, predictions: Predictions) -> Finding:
-    kinds, still = {each.name: each.kind for each in predictions.spec.predicted}, evidence.unchanging(predictions)
+    kinds = {each.name: each.kind for each in (*predictions.spec.predicted, *predictions.spec.texts)}
+    still = evidence.unchanging(predictions)
     if len(still) == len(kinds):
         has_frames = "image" in kinds.values()
         return Finding(

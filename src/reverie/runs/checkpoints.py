@@ -8,7 +8,7 @@ import warnings
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -105,6 +105,8 @@ class Checkpoint:
     """Where it was read from."""
     identification: Identification | None = None
     """Only the checkpoint of an identified model has one."""
+    words: dict[str, int] = field(default_factory=dict)
+    """Where texts are observed, `Vocabulary.counts`."""
 
 
 class Saved(NamedTuple):
@@ -173,6 +175,11 @@ class CheckpointFolder:
         assert checkpoint.file
         write_atomically(checkpoint.file, _content(checkpoint))
 
+    def forget_tests(self) -> None:
+        """Until the next test, no checkpoint is the best."""
+        for checkpoint in filter(None, map(self.read, self.files())):
+            self.rewrite(replace(checkpoint, score=None, test=None))
+
     def read(self, saved: Saved) -> Checkpoint | None:
         """None if it is damaged, which gives one warning, or if a live run has just replaced it."""
         try:
@@ -211,8 +218,10 @@ def read_checkpoint(path: Path) -> Checkpoint:
             raise ValueError("its checksum does not match")
         counters = {key: header[key] for key in _COUNTERS}
         found = Identification(**header["identification"]) if "identification" in header else None
-        test = _test_in(header)
-        return Checkpoint(arrays, **counters, score=header.get("score"), test=test, file=path, identification=found)
+        score, words = header.get("score"), dict(header.get("words", ()))
+        return Checkpoint(
+            arrays, **counters, score=score, test=_test_in(header), file=path, identification=found, words=words
+        )
 
 
 def _content(checkpoint: Checkpoint) -> bytes:
@@ -226,6 +235,7 @@ def _content(checkpoint: Checkpoint) -> bytes:
     counters = {key: getattr(checkpoint, key) for key in _COUNTERS}
     header = {"format_version": FORMAT_VERSION, **counters, "score": score, "test": checkpoint.test}
     header |= {"identification": checkpoint.identification._asdict()} if checkpoint.identification else {}
+    header |= {"words": list(checkpoint.words.items())} if checkpoint.words else {}
     # safetensors would write a transposed array's memory as it lies.
     arrays = {name: np.asarray(array, order="C") for name, array in checkpoint.arrays.items()}
     header["checksum"] = _checksum(header, arrays)

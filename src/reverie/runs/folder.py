@@ -37,6 +37,8 @@ class RunFolder:
         self.scores = path / "eval" / "scores.jsonl"
         self.clip = path / "clip.gif"
         self.report = path / "report.html"
+        self.fewshot = path / "fewshot.json"
+        """A few-shot learner's folder has this in place of the settings."""
         self._lock = path / ".lock"
         self._training_lock = path / ".training"
 
@@ -50,6 +52,8 @@ class RunFolder:
     @staticmethod
     def existing(path: PathLike, permission: Permission = Permission()) -> "RunFolder":
         folder = RunFolder.at(path, permission)
+        if folder.fewshot.is_file():
+            raise ReverieError(f"{path} holds a few-shot learner. Use reverie.fewshot.load, or reverie fewshot.")
         if not folder.settings.is_file():
             reason = "has no settings.json" if folder.path.exists() else "does not exist"
             raise ReverieError(f"{path} {reason}. Give the folder that training wrote, its --out.")

@@ -64,6 +64,7 @@ _OBSERVATION = {
     "categories": [[INTEGER]],
     "cloud?": LIST,
     "codes?": FLAG,
+    "words?": whole(0),
 }
 _ACTIONS = {
     "parts": [
@@ -89,7 +90,6 @@ _ENV_SPEC = {
     "tasks": whole(0),
     "masks_moves": FLAG,
     "players": whole(1),
-    "texts?": [TEXT],
     "counts_repeats?": FLAG,
     "knows_repeat?": FLAG,
     "packs_vectors?": FLAG,

@@ -1,6 +1,6 @@
 """A running average of the weights (Polyak and Juditsky, 1992), which is steadier than any one update's."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,9 @@ class Average:
             before = self._weights or now
             self._weights = {name: np.asarray(before[name] + rate * (now[name] - before[name])) for name in now}
             self._sampled_at = updates
+
+    def rewrite(self, change: Callable[[Arrays], Arrays]) -> None:
+        self._weights = change(self._weights)
 
     def to_store(self, state: Any) -> Arrays:
         arrays = named_arrays(state)

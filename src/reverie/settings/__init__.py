@@ -12,5 +12,6 @@ from reverie.settings.learning import DataSettings as DataSettings
 from reverie.settings.learning import LearningSettings as LearningSettings
 from reverie.settings.model import LossSettings as LossSettings
 from reverie.settings.model import ModelSettings as ModelSettings
+from reverie.settings.model import TextSettings as TextSettings
 from reverie.settings.uncertainty import LastLayerMethod as LastLayerMethod
 from reverie.settings.uncertainty import UncertaintySettings as UncertaintySettings

@@ -21,6 +21,7 @@ class Problem:
     has_camera: bool = False
     """A point cloud's depth map is a picture too, but no camera's."""
     has_colour: bool = False
+    has_text: bool = False
     has_rewards: bool = True
     continuous_actions: int = 1
     has_discrete_actions: bool = False
@@ -56,6 +57,7 @@ COLLECTING = Condition(lambda s: s.learns_from != "logs", "in a fit, which has n
 FITTING = Condition(lambda s: s.learns_from == "logs", "outside a fit")
 DIRECT = Condition(lambda s: s.model.cell == "direct", "outside the direct cell", 'cell="direct"')
 PICTURES = ProblemCondition(lambda problem: problem.has_pictures, "as no picture is observed")
+TEXT = ProblemCondition(lambda problem: problem.has_text, "as no text is observed")
 REWARDS = ProblemCondition(lambda problem: problem.has_rewards, "as the logs have no rewards")
 
 

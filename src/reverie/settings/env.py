@@ -53,6 +53,9 @@ class EnvSettings(Group):
         None, "The action that is safe to hold, in its own units: one for all, or one for each."
     )
     image_size: int = setting(32, "Frames are resized to this square.", PICTURES, least=8, most=256, fixed=True)
+    text_length: int = setting(
+        32, "Words that are read of each text; 0 leaves texts out.", usual="max_tokens", least=0, most=256, fixed=True
+    )
     point_clouds: tuple[str, ...] = setting(
         (), "The observations whose rows are points: x, y, z and any further values. A lone one is 'state'.", fixed=True
     )

@@ -11,7 +11,7 @@ from reverie.settings.agents import ABILITIES, Abilities, OnPolicySettings, Rain
 from reverie.settings.env import EnvSettings, RunSettings
 from reverie.settings.learning import DataSettings, LearningSettings
 from reverie.settings.mesh import MeshPlan
-from reverie.settings.model import IdentificationSettings, LossSettings, ModelSettings
+from reverie.settings.model import IdentificationSettings, LossSettings, ModelSettings, TextSettings
 from reverie.settings.uncertainty import UncertaintySettings
 
 
@@ -21,6 +21,7 @@ class Settings:
     learns_from: Literal["environment", "logs"] = "environment"
     env: EnvSettings = field(default=EnvSettings())
     model: ModelSettings = field(default=ModelSettings())
+    text: TextSettings = field(default=TextSettings())
     loss: LossSettings = field(default=LossSettings())
     learning: LearningSettings = field(default=LearningSettings())
     planner: PlannerSettings = field(default=PlannerSettings())

@@ -12,6 +12,7 @@ from reverie.settings.declaring import (
     FITTING,
     PICTURES,
     REWARDS,
+    TEXT,
     WITH_MODEL,
     Condition,
     Group,
@@ -122,6 +123,26 @@ class ModelSettings(Group):
             yield f"memory_size ({self.memory_size}) does not divide among {self.heads} heads. Change one of them."
         if self.cell == "transformer" and self.context > window and not settings.data.carry_belief:
             yield f"A window of {window} rows cannot teach a context of {self.context}. Raise window."
+
+
+@dataclass(frozen=True)
+class TextSettings(Group):
+    agents = EVERY_AGENT
+    needs = (TEXT,)
+
+    vocabulary_size: int = setting(
+        512,
+        "The most words that are told apart, with one entry for all others and one for a text's end.",
+        usual="vocab_size",
+        least=3,
+        most=50_000,
+        fixed=True,
+    )
+    word_size: int = setting(
+        16, "Numbers in a word's vector, unless a file decides.", usual="embedding_dim", least=2, most=1024, fixed=True
+    )
+    word_vectors: str = setting("", "A text file, as GloVe writes them, that words' vectors start from.")
+    freeze_words: bool = setting(False, "Keep words' vectors as they start.")
 
 
 @dataclass(frozen=True)

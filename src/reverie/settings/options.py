@@ -5,6 +5,7 @@ import json
 import math
 import numbers
 import operator
+import os
 import re
 import reprlib
 from collections.abc import Collection, Mapping
@@ -141,9 +142,9 @@ def _checked_losses(value: Any) -> tuple[OwnLoss, ...]:
 
 
 def _checked_word(name: str, value: Any) -> str:
-    if not isinstance(value, str):
+    if not isinstance(value, str | os.PathLike):
         raise ReverieError(f"{name} cannot be {value!r}. Give a name.")
-    return value
+    return str(value)
 
 
 def _words(value: Any) -> list[Any]:

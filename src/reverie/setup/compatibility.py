@@ -66,7 +66,7 @@ def _matched_codecs(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[Ob
     matched = []
     for wanted in stored.observation_codecs:
         given = offered.get(wanted.name)
-        if given is None:
+        if given is None or wanted.words != given.words:
             return None
         if wanted.picture and given.picture and wanted.input(1).shape == given.input(1).shape:
             matched.append(replace(given, name=wanted.name))

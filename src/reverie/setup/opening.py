@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from reverie.errors import ReverieError
+from reverie.runs.checkpoints import CheckpointFolder
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.settings.options import OPTIONS, values_of, with_values
@@ -67,6 +68,8 @@ def _opened(
     if not is_resumed:
         cleanup.enter_context(folder.locked())
         folder.check_is_unused()
+    if stored and config.test_tasks != stored.test_tasks:
+        CheckpointFolder(folder.checkpoints).forget_tests()
     if not stored or config.to_json() != stored.to_json():
         config.write(folder.settings)
     return config

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from reverie.datasets.word_vectors import WordVectors
 from reverie.envs.adapter import Env
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
@@ -25,6 +26,7 @@ def problem_of(env_spec: EnvironmentSpec, from_logs: bool = False) -> Problem:
         has_pictures=bool(pictures),
         has_camera=any(each.picture for each in env_spec.observation_codecs),
         has_colour=any(each.shape[-1] > 1 for each in pictures),
+        has_text=bool(env_spec.spec.texts),
         has_rewards=env_spec.has_rewards,
         continuous_actions=controls.continuous,
         has_discrete_actions=bool(controls.choices),
@@ -81,6 +83,10 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
 
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     check_can_play(settings, env_spec)
+    if problem.has_text:
+        settings = _for_text(settings, options)
+    elif options.get("text_length"):
+        raise ReverieError("text_length has no effect, as no text is observed. Leave it out.")
     if problem.has_pictures:
         if "state" in (settings.trial.actor_input, settings.trial.critic_input):
             raise ReverieError(
@@ -91,8 +97,21 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
         if settings.model.networks == "planet" and settings.env.image_size != 64:
             raise ReverieError("PlaNet's networks take frames of 64 pixels. Set image_size to 64.")
     if "encoder" in options and len(settings.env.point_clouds) == len(env_spec.spec.predicted):
-        raise ReverieError("encoder has no effect, as point clouds keep their own. Leave it out.")
+        raise ReverieError("encoder has no effect, as point clouds and texts keep their own. Leave it out.")
     return settings
+
+
+def _for_text(settings: Settings, options: Mapping[str, Any]) -> Settings:
+    if settings.has_model and settings.model.cell == "direct":
+        raise ReverieError("The direct cell cannot read text. Choose the cell rssm, or set text_length to 0.")
+    if "state" in (settings.trial.actor_input, settings.trial.critic_input):
+        raise ReverieError("An agent that reads text has no state to read. Let its actor and critics read the belief.")
+    if not options.get("word_vectors"):
+        return settings
+    file = WordVectors(settings.text.word_vectors)
+    if options.get("word_size", file.size) != file.size:
+        raise ReverieError(f"{file.path} has vectors of {file.size} numbers. Leave word_size out.")
+    return with_values(settings, {"word_vectors": file.path, "word_size": file.size})
 
 
 def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any], observe: str) -> Settings:

@@ -17,7 +17,7 @@ from reverie.distributed.process_group import ProcessGroup
 from reverie.envs.stepping.env_pool import cores
 from reverie.errors import ReverieError
 from reverie.jax_settings import jax_defaults
-from reverie.nn.naming import with_arrays
+from reverie.nn.naming import named_arrays, with_arrays
 from reverie.replay.loaders import Loader
 from reverie.runs.checkpoints import Checkpoint
 from reverie.runtime import compiled
@@ -108,6 +108,7 @@ class Learner:
         self._unlogged: defaultdict[str, list[float]] = defaultdict(list)
         self._thread = ThreadPoolExecutor(1)
         self._block: UpdateBlock | None = None
+        self._rewrites: list[Callable[[Arrays], Arrays]] = []
 
     @property
     def is_warm(self) -> bool:
@@ -127,6 +128,12 @@ class Learner:
     def stored_state(self) -> Any:
         """The state as it would be loaded from a checkpoint. Tests use this one."""
         return with_arrays(self.state, self.arrays)
+
+    def rewrite(self, change: Callable[[Arrays], Arrays]) -> None:
+        """Change named arrays in the state and in its average, and in what any block under way will give."""
+        self.state = with_arrays(self.state, change(named_arrays(self.state)))
+        self._average.rewrite(change)
+        self._rewrites += [change] if self._block else []
 
     def start(self, most: int, stopwatch: Stopwatch, position: Callable[[int], Position]) -> int:
         """Returns how many updates began. Batches are drawn here, so they do not depend on when episodes arrive."""
@@ -185,6 +192,8 @@ class Learner:
             self.histograms = {name: each for name, each in arrays[-1].items() if name != PRIORITIES}
         self._shapes |= done.shapes
         self.state, self._carry = self._sharding.gather_after_updates(done.state), done.carry
+        while self._rewrites:
+            self.rewrite(self._rewrites.pop(0))
         self.updates += len(rows)
         self.seconds_per_update = done.seconds / len(rows) if rows else self.seconds_per_update
         self._average.update(self.state, self.updates)

@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from reverie.agents import AGENTS
 from reverie.core import DataNeeds
@@ -21,6 +21,7 @@ from reverie.settings import Settings
 from reverie.settings.shares import shares_in_words
 from reverie.setup.budget import Budget
 from reverie.setup.probing import env_spec_of
+from reverie.text import Vocabulary
 from reverie.training.counters import Counters
 from reverie.training.episode_store import EpisodeStore
 from reverie.training.learner import Learner
@@ -28,6 +29,7 @@ from reverie.training.logger import Callback, RunLogger
 from reverie.training.pretrained import Pretrained
 from reverie.training.replay_feeder import ReplayFeeder
 from reverie.training.update_ratio import UpdateRatio
+from reverie.training.words import WordCounter
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,10 @@ class RunParts:
     ) -> None:
         self.folder, self.budget, self.interrupts, self.resumed = call.folder, call.budget, call.interrupts, resumed
         self.seed = config.seed
-        self.env_spec = env_spec = env_spec_of(call.folder, config)
+        # The run's episodes are all taken in again, so only the words' numbers are kept.
+        words = resumed.words if resumed else pretrained.snapshot.checkpoint.words if pretrained else {}
+        vocabulary = Vocabulary(config.settings.text.vocabulary_size, dict.fromkeys(words, 0))
+        self.env_spec = env_spec = replace(env_spec_of(call.folder, config), vocabulary=vocabulary)
         agent = AGENTS[config.settings.agent](env_spec.spec, config.settings)
         loader = _kind_of_loader(agent.needs)(agent.needs, config.settings.data, call.folder.path)
         self.learner = learner = Learner(agent, config.seed, loader, resumed, call.process_group)
@@ -60,7 +65,7 @@ class RunParts:
             pretrained.start(learner, env_spec, is_resumed=resumed is not None)
         self.counters = Counters(env_spec, call.budget.started, resumed)
         self.store = EpisodeStore(call.folder, call.process_group, packs=learner.needs.quick_episodes)
-        self.replay = ReplayFeeder(learner, env_spec, self.counters)
+        self.replay = ReplayFeeder(learner, env_spec, self.counters, WordCounter(env_spec, learner))
         self.update_ratio = UpdateRatio(learner, resumed)
         self.logger = RunLogger(call.folder, self.counters, learner, self.store, call.callback)
         # After a kill, the metrics may be later than the checkpoint, and their time must not run backwards.
@@ -85,6 +90,7 @@ class Checkpointer:
 
     def save(self) -> None:
         learner, counters, test = self._parts.learner, self._parts.counters, self.last_test
+        env_spec = self._parts.env_spec
         self._flush()
         if learner.process_group.is_rank_zero:
             counters.stopwatch.seconds["other"] += counters.seconds - sum(counters.stopwatch.seconds.values())
@@ -99,6 +105,7 @@ class Checkpointer:
                     seconds=dict(counters.stopwatch.seconds),
                     score=statistics.fmean(test.returns) if test and test.updates == learner.updates else None,
                     test=test,
+                    words=dict(env_spec.vocabulary.counts) if env_spec.spec.texts else {},
                 )
                 self.folder.save(checkpoint, self._settings.keep_checkpoints)
         self._last_saved = time.monotonic()

@@ -23,6 +23,7 @@ from reverie.files import write_atomically
 from reverie.replay.loaders import Loader
 from reverie.replay.trials import Relabelled, TrialLoader
 from reverie.runs.folder import RunFolder
+from reverie.training.words import WordCounter
 
 _MOST_RELABELLED_REWARDS = 2**26
 
@@ -55,7 +56,9 @@ class Relabelling:
         return np.broadcast_to(rewards, (2, len(episode)))
 
 
-def prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, loader: Loader) -> int:
+def prefill(
+    folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpec, loader: Loader, words: WordCounter
+) -> int:
     """Put the run's stored logs into replay, and then store and add the new ones. Returns how many were new."""
     stored, known, new = EpisodeFolder(folder.prefill), Counter[str](), 0
 
@@ -64,10 +67,12 @@ def prefill(folder: RunFolder, data: Sequence[Episode], env_spec: EnvironmentSpe
 
     for file, episode in stored_episodes(stored, env_spec):
         known[Fingerprint.of(episode).digest] += 1
+        words.count(episode)
         loader.add(env_spec.steps_of(episode), partial(reread, file))
     for episode in (conform_episode(env_spec, each) for each in data):
         known[digest := Fingerprint.of(episode).digest] -= 1
         if known[digest] < 0:
+            words.count(episode)
             loader.add(env_spec.steps_of(episode), partial(reread, stored.add(episode)))
             new += 1
     return new
@@ -102,13 +107,14 @@ def store_relabelled(
             stored.add(episode)
 
 
-def prefill_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader) -> None:
+def prefill_relabelled(folder: RunFolder, env_spec: EnvironmentSpec, loader: TrialLoader, words: WordCounter) -> None:
     for file, episode in stored_episodes(EpisodeFolder(folder.prefill), env_spec):
         try:
             rewards = np.load(_rewards_file(folder, episode)).reshape(env_spec.tasks, 2, len(episode))
         except (OSError, ValueError, EOFError):
             warnings.warn(f"The rewards for {file} are lost, so it was skipped. Give the data again.", stacklevel=2)
         else:
+            words.count(episode)
             loader.add_log(env_spec.steps_of(episode), rewards)
 
 

@@ -25,6 +25,9 @@ from reverie.training.learner import Learner
 
 _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model"] + [
     "image_size",
+    "text_length",
+    "vocabulary_size",
+    "word_size",
     "point_clouds",
     "voxels",
     "points_per_voxel",

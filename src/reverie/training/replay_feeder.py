@@ -10,6 +10,7 @@ from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.settings import Settings
 from reverie.training.counters import Counters
 from reverie.training.learner import Learner
+from reverie.training.words import WordCounter
 
 _SHORTEST_PIECE, _WINDOWS_PER_PIECE = 100, 4
 # Episodes that are sure to end within so many decisions stay whole.
@@ -21,6 +22,7 @@ class ReplayFeeder:
     learner: Learner
     env_spec: EnvironmentSpec
     counters: Counters
+    words: WordCounter
 
     def add_episode(self, episode: Episode, reread: Callable[[], Episode], start: int = 0) -> None:
         """The decisions before `start` are in replay already. `reread` is for loaders that keep nothing in memory."""
@@ -28,12 +30,14 @@ class ReplayFeeder:
         def reread_rows(rows: slice) -> Step:
             return _rows_of(self.env_spec.steps_of(reread()), rows)
 
+        self.words.count(episode, start)
         steps = self.env_spec.steps_of(episode)
         for rows in pieces_of(len(episode), piece_size(self.env_spec, self.learner.agent.settings), start):
             self.learner.loader.add(_rows_of(steps, rows), partial(reread_rows, rows))
             self.learner.loader.note_steps(self.counters.steps)
 
     def add_piece(self, piece: Episode, is_first: bool) -> None:
+        self.words.count(piece if is_first else piece.part(1, len(piece)))
         steps = self.env_spec.steps_of(piece)
         steps.is_first[0] = is_first
         self.learner.loader.add(steps, lambda: steps)

@@ -84,7 +84,7 @@ def _run_loop(call: Call, config: RunConfig, request: Request, checkpoint: Check
     counters, store, learner = parts.counters, parts.store, parts.learner
     with contextlib.closing(parts), contextlib.ExitStack() as cleanup:
         test_envs = settings.run.test_episodes if process_group.is_rank_zero and settings.run.test_every else 0
-        env_pool = EnvPool(request.source, request.first_env, env_spec, settings.env, test_envs, tell=progress.say)
+        env_pool = EnvPool(request.source, request.first_env, parts.env_spec, settings.env, test_envs, progress.say)
         cleanup.callback(env_pool.close)
         _prefill(parts, request)
         _resume(parts)
@@ -112,9 +112,9 @@ def _prefill(parts: RunParts, request: Request) -> None:
         if request.relabelling and group.is_rank_zero:
             store_relabelled(parts.folder, data, parts.env_spec, request.relabelling)
         if isinstance(loader, TrialLoader):
-            prefill_relabelled(parts.folder, parts.env_spec, loader)
+            prefill_relabelled(parts.folder, parts.env_spec, loader, parts.replay.words)
         else:
-            new_logs = prefill(parts.folder, data, parts.env_spec, loader)
+            new_logs = prefill(parts.folder, data, parts.env_spec, loader, parts.replay.words)
     parts.update_ratio.earn_for_prefill(new_logs)
 
 

@@ -13,6 +13,7 @@ from reverie.datasets.containers.arrays import Rows
 from reverie.datasets.formats.base import is_picture
 from reverie.datasets.scan import Track
 from reverie.files import Unreadable
+from reverie.text import is_text
 
 Matrix = Float[np.ndarray, "rows columns"]
 
@@ -69,7 +70,9 @@ def sample_of(tracks: Sequence[Track]) -> list[Series]:
 
 
 def vectors_of(track: Track) -> list[Rows]:
-    return [rows for _, rows in sorted(track.observations.items()) if not is_picture(rows)][:MOST_COLUMNS]
+    return [rows for _, rows in sorted(track.observations.items()) if not (is_picture(rows) or is_text(rows))][
+        :MOST_COLUMNS
+    ]
 
 
 def columns_of(signals: Iterable[Rows], count: int) -> list[Float[np.ndarray, " rows"]]:

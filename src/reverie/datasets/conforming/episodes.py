@@ -28,6 +28,7 @@ from reverie.errors import ReverieError
 from reverie.names import places_of
 from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of
 from reverie.settings import EnvSettings
+from reverie.text import as_texts, is_text
 
 _EPISODES_TO_STUDY, _MOST_SEPARATE_VECTORS = 50, 32
 
@@ -156,7 +157,9 @@ def _match_names(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Reco
     names = [codec.name for codec in codecs]
     if set(names) <= set(arrays):
         return arrays
-    is_plain = 1 in (len(codecs), len(arrays)) and not any(codec.picture or codec.cloud for codec in codecs)
+    is_plain = 1 in (len(codecs), len(arrays)) and not any(
+        codec.picture or codec.cloud or codec.words for codec in codecs
+    )
     are_as_long = len({rows.shape[:1] for rows in arrays.values()}) == 1
     is_as_wide = sum(math.prod(rows.shape[1:]) for rows in arrays.values()) == size_of(codecs)
     if is_plain and are_as_long and is_as_wide and set(names).isdisjoint(arrays):
@@ -170,6 +173,10 @@ def _match_names(codecs: tuple[ObservationCodec, ...], arrays: Recorded) -> Reco
 def _observation_rows(
     codec: ObservationCodec, rows: Shaped[np.ndarray, "rows ..."], image_size: int
 ) -> Shaped[np.ndarray, "rows ..."]:
+    if codec.words:
+        if (texts := as_texts(rows)) is None or not texts.ndim or texts.size != len(texts):
+            raise ReverieError(f"Observation {codec.name!r} is text in this run. Give one string for each row.")
+        return texts.ravel()
     if codec.cloud and rows.ndim:
         return np.stack([replace(codec, path=()).record(row, image_size) for row in rows])
     rows = _numbers(f"Observation {codec.name!r}", rows)
@@ -207,6 +214,9 @@ def _codecs_of(episode: Episode, settings: EnvSettings) -> tuple[ObservationCode
             cloud = spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])})
             codecs += codecs_of_space(cloud, settings, {name: rows})
             continue
+        if is_text(rows) and name in episode.observations:
+            codecs += [ObservationCodec(name, (name,), (), words=settings.text_length)] if settings.text_length else []
+            continue
         rows = _numbers(f"Observation {name!r}", rows)
         space: spaces.Space[Any] = spaces.Box(-np.inf, np.inf, rows.shape[1:])
         declared = episode.observation_spaces.get(name)
@@ -222,5 +232,7 @@ def _codecs_of(episode: Episode, settings: EnvSettings) -> tuple[ObservationCode
         for codec in codecs_of_space(spaces.Dict({name: space})):
             logged = episode.picture_ranges.get(name, (0, 255))
             codecs.append(replace(codec, picture=codec.picture and replace(codec.picture, logged=logged)))
+    if not any(codec.name in episode.observations for codec in codecs):
+        raise ReverieError("No observation of these logs is read. Give some numbers, or raise text_length.")
     check_has_clouds(codecs, settings)
     return tuple(codecs)

@@ -76,6 +76,8 @@ class Arrays:
     """What each other key holds in place of rows of numbers."""
     constants: dict[str, float] = field(default_factory=dict)
     """The keys that hold one number."""
+    texts: Named = field(default_factory=dict)
+    """Those of the unusable keys that hold a string in each row."""
 
     @staticmethod
     def holding(path: Path, named: Mapping[str, Array]) -> "Arrays":
@@ -115,10 +117,19 @@ class Arrays:
                 )
         return self
 
+    def with_texts(self, keys: Collection[str]) -> "Arrays":
+        """With those of the keys that hold text among the rows."""
+        texts = {key: rows for key, rows in self.texts.items() if key in keys}
+        unusable = {key: what for key, what in self.unusable.items() if key not in texts}
+        return replace(self, rows=self.rows | texts, unusable=unusable)
+
     def select(self, names: Mapping[str, str]) -> "Arrays":
         """Only these keys, each under its new name."""
         rows = {names[key]: each for key, each in self.rows.items() if key in names}
-        return Arrays(self.path, rows, {names[key]: what for key, what in self.unusable.items() if key in names})
+        unusable = {names[key]: what for key, what in self.unusable.items() if key in names}
+        return Arrays(
+            self.path, rows, unusable, texts={names[key]: self.texts[key] for key in self.texts if key in names}
+        )
 
     def without(self, keys: Collection[str]) -> "Arrays":
         return self.select({key: key for key in self.names if key not in keys})

@@ -41,6 +41,10 @@ def open_npz(path: Path) -> Arrays:
                 arrays.unusable[key] = "pickled, and Reverie never unpickles"
             elif dtype.kind not in "buif" or not shape:
                 arrays.unusable[key] = "not rows of numbers"
+                if dtype.kind == "U" and len(shape) == 1 and 0 < shape[0] * dtype.itemsize <= entry.file_size:
+                    arrays.texts[key] = Rows(
+                        _Member(source, entry.filename, offset, shape, dtype), 0, shape[0], (), dtype
+                    )
                 if dtype.kind in "uif":
                     arrays.constants[key] = float(_Member(source, entry.filename, None, shape, dtype).whole())
             elif min(shape) < 0 or offset + math.prod(shape) * dtype.itemsize > entry.file_size:

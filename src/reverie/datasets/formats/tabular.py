@@ -18,6 +18,7 @@ from reverie.datasets.signals.gaps import in_order, long_gaps, restarts
 from reverie.datasets.signals.roles import NoActionsNamed, RoleAssigner, Roles, marked_starts
 from reverie.datasets.signals.sampling import Piece, Sampler
 from reverie.datasets.tables.table import Column, Table
+from reverie.datasets.tables.text_columns import TextColumns
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import element_names, fold
@@ -34,6 +35,7 @@ class Tabular(Format[list[Table]]):
     def __init__(self, scan: Scan) -> None:
         super().__init__(scan)
         self._role_assigner = RoleAssigner(scan)
+        self._texts = TextColumns(scan.reading.observations)
         self._new: dict[Path, list[Table]] = {}
         self._joined: dict[Path, list[Table]] = {}
         """The files that hold some of the signals each. They are kept, as any of them may grow."""
@@ -44,7 +46,7 @@ class Tabular(Format[list[Table]]):
     def tracks(self, opened: list[Table]) -> list[Track]:
         if not self.scan.reading.actions:
             raise NoActionsNamed(opened[0])
-        self._new[opened[0].path] = [self._find_clock(table) for table in opened]
+        self._new[opened[0].path] = [self._find_clock(self._texts.coded(table)) for table in opened]
         self.scan.rows_taken.setdefault(str(opened[0].path), 0)
         return []
 
@@ -175,7 +177,7 @@ class Tabular(Format[list[Table]]):
 
     def _track(self, table: Table, roles: Roles, piece: Piece, details: dict[str, Any]) -> Track:
         def named(columns: dict[str, Column]) -> dict[str, Rows]:
-            held = ((name, Rows.holding(piece.values[column])) for name, column in columns.items())
+            held = ((name, self._texts.rows_of(column, piece.values[column])) for name, column in columns.items())
             return {name: convert(rows, name, self.scan) if len(rows.row_shape) > 1 else rows for name, rows in held}
 
         actions: Array = np.column_stack([piece.values[column] for column in roles.actions.values()])

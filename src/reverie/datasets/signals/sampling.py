@@ -41,6 +41,7 @@ class Sampler:
         self._are_seconds = bool(table.clock and table.clock.are_seconds)
         self._starts = np.array([span.start for span in spans], int)
         self._held = {*roles.actions.values(), *roles.disturbances.values()}
+        self._held |= {column for column in roles.observations.values() if column.kind == "observed text"}
         self._rewards = None if roles.reward is None else np.nan_to_num(roles.reward.values)
         starts_step = np.zeros(count, bool)
         for span in spans:

@@ -58,7 +58,7 @@ def tracks_in(arrays: Arrays) -> list[Track]:
     with file_errors(arrays.path):
         version = int(arrays[VERSION_KEY].read()[0])
         if version <= FORMAT_VERSION:
-            return _from_arrays(arrays)
+            return _from_arrays(arrays.with_texts(arrays.texts))
     raise ReverieError(f"{arrays.path} has format version {version}, which is newer than this Reverie. Upgrade it.")
 
 

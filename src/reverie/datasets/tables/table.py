@@ -23,7 +23,7 @@ class Column:
     name: str
     values: Array
     """NaN is a blank, and infinity a cell that could not be read. Times are seconds, and each text has a code."""
-    kind: Literal["numbers", "dates", "durations", "text", "counter"] = "numbers"
+    kind: Literal["numbers", "dates", "durations", "text", "observed text", "counter"] = "numbers"
     unit: str = ""
     texts: Any = None
     """For messages: what the cells hold, by row number."""

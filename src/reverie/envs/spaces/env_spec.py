@@ -19,11 +19,11 @@ from reverie.envs.spaces.observations import (
     codecs_of_space,
     size_of,
     split_among,
-    texts_in,
 )
 from reverie.envs.spaces.timing import repeat_of, timing_of
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
+from reverie.text import Vocabulary, is_text
 
 Recorded = dict[str, Shaped[np.ndarray, "..."]]
 
@@ -32,9 +32,8 @@ FALLBACK_EPISODE_STEPS = 10_000
 LARGEST_REWARD = 1e12
 _PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
 # settings.json holds every other field under its own name, so none of those can be renamed.
-_NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inner_dt")
+_NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inner_dt", "vocabulary")
 _MISSING_IN_FORMAT_1 = {
-    "texts": (),
     "counts_repeats": False,
     "knows_repeat": True,
     "packs_vectors": False,
@@ -71,8 +70,8 @@ class EnvironmentSpec:
     """How many the run trains on, if its episodes come in trials."""
     masks_moves: bool = False
     players: int = 1
-    texts: tuple[str, ...] = field(default=(), compare=False)
-    """The observations that are text, and are left out."""
+    vocabulary: Vocabulary = field(default_factory=Vocabulary, compare=False)
+    """It grows as a run learns, so checkpoints hold it."""
     inner_dt: float | None = field(default=None, compare=False)
     """Beneath any wrappers. It is known only where an environment was just measured."""
     counts_repeats: bool = field(default=True, compare=False)
@@ -107,7 +106,6 @@ class EnvironmentSpec:
             action_repeat=repeat,
             dt=dt,
             episode_steps=limit,
-            texts=() if from_pixels else texts_in(space),
             inner_dt=timing.inner_dt,
         )
 
@@ -136,7 +134,7 @@ class EnvironmentSpec:
         """Each input that holds several observations side by side."""
         packs, disturbances = dict[str, list[ObservationCodec]](), set(self.disturbances)
         for each in self.observation_codecs if self.packs_vectors else ():
-            if not (each.picture or each.cloud or each.categories or each.name in (LEGAL_MOVES, PLAYER)):
+            if each.is_plain and each.name not in (LEGAL_MOVES, PLAYER):
                 packs.setdefault(_PACKED_DISTURBANCES if each.name in disturbances else _PACKED, []).append(each)
         return packs
 
@@ -160,6 +158,11 @@ class EnvironmentSpec:
         return any(codec.picture or codec.cloud for codec in self.observation_codecs)
 
     @property
+    def is_plain(self) -> bool:
+        """Whether every observation is plain numbers."""
+        return all(codec.is_plain for codec in self.observation_codecs)
+
+    @property
     def seconds_per_row(self) -> float | None:
         return self.dt * self.action_repeat if self.dt else None
 
@@ -178,12 +181,16 @@ class EnvironmentSpec:
         return {codec.name: codec.record(observation, self.image_size) for codec in self.observation_codecs}
 
     def named_like(self, other: "EnvironmentSpec") -> "EnvironmentSpec":
-        """With the other's codecs, where they read the same: a vector may stand for a table's columns, in order."""
+        """With the other's codecs, where they read the same: a vector may stand for a table's columns, in order.
+
+        Where the other reads no text, neither does this one.
+        """
         theirs, packed = other.observation_codecs, replace(self, packs_vectors=other.packs_vectors)
-        codecs = tuple(each.measured_like(theirs) for each in self.observation_codecs)
+        read = [each for each in self.observation_codecs if other.spec.texts or not each.words]
+        codecs = tuple(each.measured_like(theirs) for each in read or self.observation_codecs)
         if codecs != self.observation_codecs or any(each.cloud for each in codecs):
             return replace(packed, observation_codecs=codecs)
-        are_plain = not any(each.picture or each.categories or each.cloud for each in (*codecs, *theirs))
+        are_plain = self.is_plain and other.is_plain
         has_same_names = {each.name for each in codecs} == {each.name for each in theirs}
         if are_plain and size_of(codecs) == size_of(theirs) and (has_same_names or not codecs[0].path):
             return replace(packed, observation_codecs=theirs, disturbances=other.disturbances, angles=other.angles)
@@ -248,8 +255,9 @@ class EnvironmentSpec:
         codecs = self.observation_codecs
         wanted = {each.name: each.input(self.image_size).shape if each.picture else each.shape for each in codecs}
         found = {name: rows.shape[1:] for name, rows in (episode.observations | episode.disturbances).items()}
+        same_texts = all(is_text(episode.observations[each.name]) for each in self.spec.texts if each.name in found)
         same_actions = episode.actions.shape[1:] == self.action_codec.shape
-        return found == wanted and same_actions and episode.action_repeat == self.action_repeat
+        return found == wanted and same_texts and same_actions and episode.action_repeat == self.action_repeat
 
     def describe(self, has_env: bool = True) -> dict[str, str]:
         held = f" ({self.seconds_per_row:g} s per decision)" if self.dt else ""
@@ -257,7 +265,6 @@ class EnvironmentSpec:
         texts = {codec.name: codec.describe(self.image_size) for codec in self.observation_codecs}
         facts = {
             "observations": "; ".join(text for name, text in texts.items() if name not in self.disturbances),
-            "left out": "; ".join(f"{name}, which is text" for name in self.texts),
             "disturbances": "; ".join(texts[name] for name in self.disturbances),
             "angles": "; ".join(f"{name}, which repeats every {max(periods):.4g}" for name, periods in self.angles),
             "actions": self.action_codec.describe(),
@@ -279,7 +286,7 @@ class EnvironmentSpec:
     def from_json(stored: Mapping[str, Any]) -> "EnvironmentSpec":
         stored = {**_MISSING_IN_FORMAT_1, **stored}
         values = {key: stored[key] for key in _stored_fields()}
-        values |= {key: tuple(stored[key]) for key in ("disturbances", "texts")}
+        values["disturbances"] = tuple(stored["disturbances"])
         values["angles"] = tuple((name, tuple(periods)) for name, periods in stored["angles"].items())
         codecs = tuple(map(ObservationCodec.from_json, stored["observations"]))
         return EnvironmentSpec(stored["from_pixels"], codecs, ActionCodec.from_json(stored["actions"]), **values)
@@ -310,8 +317,13 @@ class EnvironmentSpec:
         return {name: part.tolist() for name, part in split_among(self.observation_codecs, values).items()}
 
     def _inputs(self, recorded: Recorded) -> Recorded:
-        inputs = (each.to_inputs(recorded[each.name], self.image_size) for each in self.observation_codecs)
-        return self.pack({name: rows for each in inputs for name, rows in each.items()})
+        inputs: Recorded = {}
+        for codec in self.observation_codecs:
+            if codec.words:
+                inputs[codec.name] = self.vocabulary.numbered(recorded[codec.name], codec.words)
+            else:
+                inputs |= codec.to_inputs(recorded[codec.name], self.image_size)
+        return self.pack(inputs)
 
 
 def _stored_fields() -> list[str]:

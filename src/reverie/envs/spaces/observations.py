@@ -1,6 +1,8 @@
 """From an environment's observations to named arrays, and from those to an agent's inputs."""
 
+import functools
 import math
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Any
@@ -18,6 +20,7 @@ from reverie.envs.spaces.results import as_numbers, newest_frame
 from reverie.errors import ReverieError
 from reverie.pictures import DEEP_WHITES, height_axis_of
 from reverie.settings import EnvSettings
+from reverie.text import MOST_CHARACTERS, as_texts
 
 MOST_NUMBERS = 100_000
 LARGEST_OBSERVATION = 1e15  # Sums of its square still fit in float32.
@@ -25,7 +28,7 @@ LARGEST_OBSERVATION = 1e15  # Sums of its square still fit in float32.
 
 @dataclass(frozen=True)
 class ObservationCodec:
-    """One array in an observation: a picture, a point cloud, a set of categories, or plain numbers."""
+    """One array in an observation: a picture, a point cloud, a text, a set of categories, or plain numbers."""
 
     name: str
     path: Keys
@@ -36,12 +39,20 @@ class ObservationCodec:
     cloud: Cloud | None = None
     are_codes: bool = field(default=False, compare=False)
     """A grid of small whole numbers. They are kept exactly, as other numbers are."""
+    words: int = 0
+    """Of a text, how many are read."""
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.picture or self.cloud or self.words or self.categories)
 
     def measured_like(self, others: Sequence["ObservationCodec"]) -> "ObservationCodec":
         """What a first observation decides may differ from one look to the next, so a run keeps its own codec."""
         for other in others:
             if self.cloud and other.cloud and other.name == self.name:
                 return replace(self, cloud=other.cloud)
+            if self.words and other.words and other.name == self.name:
+                return replace(self, words=other.words)
             if (other.path, other.shape) == (self.path, self.shape) and self._may_be_read_as(other):
                 return other
         return self
@@ -60,6 +71,7 @@ class ObservationCodec:
         return self.cloud.inputs(self.name, image_size) if self.cloud else (self.input(image_size),)
 
     def to_inputs(self, rows: Shaped[np.ndarray, "rows ..."], image_size: int) -> dict[str, Shaped[np.ndarray, "..."]]:
+        """For anything but a text, which needs the run's vocabulary."""
         if not self.cloud:
             return {self.name: self.to_input(rows)}
         voxels = np.stack([self.cloud.sample(points).ravel() for points in rows])
@@ -69,10 +81,16 @@ class ObservationCodec:
     def input(self, image_size: int) -> Input:
         if self.picture:
             return Input(self.name, "image", (image_size, image_size, self._channels(self.shape)))
+        if self.words:
+            return Input(self.name, "text", (self.words,))
         return Input(self.name, "vector", (sum(count for _, count in self.categories) or math.prod(self.shape),))
 
     def record(self, observation: Any, image_size: int) -> Shaped[np.ndarray, "..."]:
         """This codec's part of a raw observation, as episodes hold it. It is always a copy."""
+        if self.words:
+            if (text := as_texts(self._part_of(observation))) is None or text.size != 1:
+                raise ReverieError(f"The observation has no text for {self.name!r}. Give one string.")
+            return np.array(text.item()[:MOST_CHARACTERS])
         values = self._pick(observation)
         if self.cloud:
             if values.size and (values.ndim < 2 or values.shape[-1] != self.shape[1]):
@@ -116,6 +134,8 @@ class ObservationCodec:
         if self.picture:
             size = "x".join(map(str, self.input(image_size).shape))
             return f"{self.name}: picture of {shape} in {self.picture.describe()}, read as {size}"
+        if self.words:
+            return f"{self.name}: text of up to {self.words} words"
         if self.are_codes:
             return f"{self.name}: grid of {shape} codes"
         return f"{self.name}: {shape} {'categories, one-hot' if self.categories else 'number' + 's' * (shape != '1')}"
@@ -130,6 +150,7 @@ class ObservationCodec:
             "categories": self.categories,
             "cloud": list(astuple(self.cloud)) if self.cloud else None,
             "codes": self.are_codes,
+            "words": self.words,
         }
 
     @staticmethod
@@ -143,6 +164,7 @@ class ObservationCodec:
             tuple((first, count) for first, count in stored["categories"]),
             Cloud(tuple(cloud[0]), tuple(cloud[1]), *cloud[2:]) if cloud else None,
             stored.get("codes", False),
+            stored.get("words", 0),
         )
 
     def _channels(self, shape: tuple[int, ...]) -> int:
@@ -163,12 +185,14 @@ class ObservationCodec:
             return None
         return replace(self.picture, height_axis=axis).to_frame(values)
 
-    def _pick(self, observation: Any) -> Shaped[np.ndarray, "..."]:
+    def _part_of(self, observation: Any) -> Any:
         try:
-            for key in self.path:
-                observation = observation[key]
+            return functools.reduce(operator.getitem, self.path, observation)
         except (LookupError, TypeError, ValueError):
-            observation = None
+            return None
+
+    def _pick(self, observation: Any) -> Shaped[np.ndarray, "..."]:
+        observation = self._part_of(observation)
         if self.picture and isinstance(observation, list) and _nesting(observation) > len(self.shape):
             observation = newest_frame(observation)
         if (values := as_numbers(observation)) is None:
@@ -189,10 +213,9 @@ def codecs_of_space(
     found = (_codec_of(part, path, settings or EnvSettings(), seen) for path, part in leaves_of(space))
     codecs = sorted(filter(None, found), key=lambda codec: codec.name)
     if not codecs:
-        holds = "holds only text" if texts_in(space) else "is empty"
-        raise ReverieError(f"The observation space {holds}. Observe numbers or pictures, or learn from pixels.")
+        raise ReverieError("Nothing of the observation space is read. Observe something, or learn from pixels.")
     if not codecs[0].path:
-        codecs = [replace(codecs[0], name="image" if codecs[0].picture else "state")]
+        codecs = [replace(codecs[0], name="image" if codecs[0].picture else "text" if codecs[0].words else "state")]
     if len({codec.name for codec in codecs}) < len(codecs):
         raise ReverieError("Two observations have the same name once nested keys are joined by '.'. Rename one.")
     for codec in codecs:
@@ -202,11 +225,6 @@ def codecs_of_space(
                 f"{MOST_NUMBERS:,}. Shrink it, or bound it by [0, 1], [-1, 1] or [0, 255] if it is a picture."
             )
     return tuple(codecs)
-
-
-def texts_in(space: spaces.Space[Any]) -> tuple[str, ...]:
-    """The names of the parts that are text."""
-    return tuple(join_keys(path) for path, part in leaves_of(space) if _is_text(part))
 
 
 def _is_text(space: spaces.Space[Any]) -> bool:
@@ -241,7 +259,7 @@ def _nesting(value: Any) -> int:
 
 
 def _codec_of(space: spaces.Space[Any], path: Keys, settings: EnvSettings, seen: Any) -> ObservationCodec | None:
-    """None for a part that is text, or empty."""
+    """None for a part that is empty, or is left out."""
     name = join_keys(path)
     for key in path:
         if not isinstance(key, str | int):
@@ -255,12 +273,14 @@ def _codec_of(space: spaces.Space[Any], path: Keys, settings: EnvSettings, seen:
         return ObservationCodec(name, path, space.shape, categories=tuple(pairs))
     if isinstance(space, spaces.MultiBinary):
         return ObservationCodec(name, path, space.shape)
-    if _is_text(space) or (isinstance(space, spaces.Box) and not math.prod(space.shape)):
+    if _is_text(space):
+        return ObservationCodec(name, path, (), words=settings.text_length) if settings.text_length else None
+    if isinstance(space, spaces.Box) and not math.prod(space.shape):
         return None
     if not isinstance(space, spaces.Box):
         raise ReverieError(
             f"Reverie cannot read the {type(space).__name__} space{f' at {name!r}' if path else ''}. "
-            "Wrap the environment so that it observes numbers or pictures, or name it in point_clouds."
+            "Wrap the environment so that it observes numbers, pictures or text, or name it in point_clouds."
         )
     picture = frames.format_of_space(space)
     is_grid = len(space.shape) > 1 and np.dtype(space.dtype).kind in "ui" and space.low.min() >= 0

@@ -14,6 +14,7 @@ import numpy as np
 from reverie.core import Controls
 from reverie.envs import dm_control
 from reverie.envs.adapter import Adapter
+from reverie.envs.spaces.frames import format_of_space
 from reverie.envs.spaces.results import environment_errors
 
 _USUAL_NAMES = ("skip", "frame_skip", "frameskip", "repeat", "repeats", "num_repeats", "n_repeats", "action_repeat")
@@ -175,8 +176,13 @@ def repeat_of(
 ) -> int:
     space, frame_rate = env.observation_space, env.metadata.get("render_fps")
     is_physical = isinstance(space, gymnasium.spaces.Box) and np.issubdtype(space.dtype, np.floating)
-    if dt is None and is_physical and isinstance(frame_rate, int | float) and frame_rate > 0:
-        repeat = repeat_for(1 / frame_rate, episode_steps, controls, _FEWEST_DECISIONS_BY_FRAME_RATE)
+    # A game of discrete moves may be drawn at any rate. One that is steered runs at it.
+    is_video = not controls.choices and isinstance(space, gymnasium.spaces.Box) and bool(format_of_space(space))
+    if dt is None and (is_physical or is_video) and isinstance(frame_rate, int | float) and frame_rate > 0:
+        if is_video:
+            repeat = repeat_for(1 / frame_rate, episode_steps, controls, longest=_LONGEST_HOLD_SECONDS)
+        else:
+            repeat = repeat_for(1 / frame_rate, episode_steps, controls, _FEWEST_DECISIONS_BY_FRAME_RATE)
     else:
         repeat = repeat_for(dt, episode_steps, controls)
     entry_point = getattr(env.spec, "entry_point", None)
@@ -191,12 +197,15 @@ def repeat_of(
     return repeat
 
 
-def repeat_for(dt: float | None, episode_steps: int | None, controls: Controls, fewest: int = _FEWEST_DECISIONS) -> int:
+def repeat_for(
+    dt: float | None, episode_steps: int | None, controls: Controls, fewest: int = _FEWEST_DECISIONS, longest: float = 0
+) -> int:
     """The largest repeat that holds an action briefly and leaves an episode `fewest` decisions, up to a cap."""
     if dt is None or episode_steps is None:
         return 1
     is_lone, are_several = controls.size == controls.continuous == 1, controls.continuous > 1
-    by_time = math.floor((_LONGEST_HOLD_OF_SEVERAL if are_several else _LONGEST_HOLD_SECONDS) / dt + 1e-6)
+    longest = longest or (_LONGEST_HOLD_OF_SEVERAL if are_several else _LONGEST_HOLD_SECONDS)
+    by_time = math.floor(longest / dt + 1e-6)
     most = _MOST_REPEAT_OF_ONE_ACTION if is_lone else _MOST_REPEAT
     return max(1, min(most, by_time, episode_steps // fewest))
 

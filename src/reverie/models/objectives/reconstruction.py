@@ -6,20 +6,26 @@ from jaxtyping import Array, Float
 from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.scalers import TOTAL_VARIANCE, PictureScaler
+from reverie.nn.text import TextAutoencoder
 
 # A pixel moves where it strays from its window's mean by more than this share of the window's largest such change.
 _MOVING = 0.2
 _LARGEST_WEIGHT = 50.0
+# A text holds only a few nats, which would be lost beside the errors of other observations.
+_TEXT_WEIGHT = 10.0
 _FREAK_SQUARE = 5 * TOTAL_VARIANCE
 
 
 def reconstruction_loss(
     model: WorldModel, features: Float[Array, "time batch features"], all_targets: Observations, is_balanced: bool
 ) -> Float[Array, "time batch"]:
-    """Unit-variance Gaussian likelihoods, summed over every pixel and dimension."""
+    """Unit-variance Gaussian likelihoods, summed over every pixel and dimension, and those of texts' words."""
     total = jnp.zeros(features.shape[:2])
     for name, autoencoder in model.networks.autoencoders.items():
         scaler, targets = model.statistics.observations[name], all_targets[name]
+        if isinstance(autoencoder, TextAutoencoder):
+            total += _TEXT_WEIGHT * autoencoder.loss(merge_time(features), targets).reshape(total.shape)
+            continue
         errors = autoencoder.decode(merge_time(features)) - targets
         if is_balanced and isinstance(scaler, PictureScaler):
             weights = balancing_weights(split_time(scaler.as_frames(targets), len(total)))

@@ -5,6 +5,7 @@ from jaxtyping import Array, Float
 
 from reverie.models.objectives.windows import Windows
 from reverie.models.world_model import WorldModel, merge_time
+from reverie.nn.text import TextAutoencoder
 from reverie.ops.transforms import masked_mean
 
 _NEGLIGIBLE_SQUARE = 1e-6
@@ -17,6 +18,10 @@ def rollout_loss(model: WorldModel, ahead: Float[Array, "ahead batch features"],
     """
     features, counts, total = merge_time(ahead), windows.counts[-len(ahead) :], jnp.zeros(())
     for name, autoencoder in model.networks.autoencoders.items():
+        if isinstance(autoencoder, TextAutoencoder):
+            losses = autoencoder.loss(features, windows.targets[name][-len(features) :])
+            total += masked_mean(losses.reshape(counts.shape), counts)
+            continue
         squares = (autoencoder.decode(features) - windows.targets[name][-len(features) :]) ** 2
         squares = squares.reshape(*counts.shape, -1)
         if windows.targets[name].ndim > 2:

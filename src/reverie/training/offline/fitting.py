@@ -87,8 +87,9 @@ class _Fit:
         self._parts, self._reserve = parts, 0.0
         self._progress, self._last_scan = Progress(), time.monotonic()
 
-    def take(self, indices: Iterable[int]) -> None:
+    def take(self, indices: range) -> None:
         with self.counters.stopwatch.timing("reading"):
+            self.replay.words.admit(part for index in indices for part in self._for_training(index))
             for index in indices:
                 if self.interrupts.received:
                     return

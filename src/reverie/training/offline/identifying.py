@@ -34,7 +34,7 @@ _NEURAL_BAR, _NEURAL_BAR_WITH_REWARDS = 2 / 3, 1.1
 
 def why_unidentifiable(env_spec: EnvironmentSpec) -> str | None:
     spec = env_spec.spec
-    if env_spec.has_pictures or spec.masks_moves or any(codec.categories for codec in env_spec.observation_codecs):
+    if not env_spec.is_plain or spec.masks_moves:
         return "some observations are not plain numbers"
     outputs, given = (sum(each.shape[0] for each in signals) for signals in (spec.predicted, spec.inputs))
     if max(outputs, spec.action_size + given - outputs) > MOST_SIGNALS:
