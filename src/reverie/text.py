@@ -58,9 +58,13 @@ class Vocabulary:
 
     def __init__(self, size: int = FIRST_WORD, counts: Mapping[str, int] | None = None) -> None:
         """`size` includes the first entries. `counts` is that of a vocabulary to go on from."""
-        self.counts = {UNKNOWN_WORD: 0, **(counts or {})}
+        self._size = size
+        self.restore(counts or {})
+
+    def restore(self, counts: Mapping[str, int]) -> None:
+        self.counts = {UNKNOWN_WORD: 0, **counts}
         """In the order of the words' numbers, from UNKNOWN on."""
-        self._size, self._numbers = size, {word: number for number, word in enumerate(self.counts, UNKNOWN)}
+        self._numbers = {word: number for number, word in enumerate(self.counts, UNKNOWN)}
 
     def admit(self, counts: Counter[str]) -> dict[str, int]:
         """Numbers the new words that there is room for, the commonest first, and returns them."""

@@ -57,10 +57,14 @@ def test_a_model_of_text_alone_forecasts_it(tmp_path, capsys):
 @pytest.mark.parametrize(
     "preset", ["ppo", pytest.param("rainbow", marks=pytest.mark.slow), pytest.param("fast", marks=pytest.mark.slow)]
 )
-def test_an_agent_obeys_the_order_of_words_and_so_does_its_export(preset, tmp_path):
+def test_an_agent_obeys_the_order_of_words_and_so_does_its_export(preset, tmp_path, capsys):
     steps = 2000 if preset == "fast" else 8000
-    agent = reverie.train(Orders, preset=preset, out=tmp_path / "run", steps=steps, test_every=0, text_length=6)
+    agent = reverie.train(
+        "toys:Orders-v0", preset=preset, out=tmp_path / "run", steps=steps, test_every=0, text_length=6
+    )
     assert orders_obeyed(reverie.load(agent.run).policy()) == 1
+    main(["eval", str(agent.run), "--env", "toys:Orders-v0", "--episodes", "8", "--json"])
+    assert json.loads(capsys.readouterr().out)["mean_return"] == 4
     main(
         [
             "export",

@@ -88,6 +88,9 @@ class Evaluation:
             log = cleanup.enter_context(contextlib.closing(ScoreLog(folder.scores, conditions)))
             for checkpoint in checkpoints:
                 snapshot = Snapshot.of(folder, stored, checkpoint)
+                env_spec.vocabulary.restore(checkpoint.words)
+                if partner and list(partner.checkpoint.words) != list(checkpoint.words):
+                    raise ReverieError("The partner numbers its words in another way. Choose another run.")
                 if examples:
                     snapshot = with_goal(snapshot.without_value("goal", self.planner, {}), examples)
                 else:
@@ -130,8 +133,6 @@ class Evaluation:
         if env_spec.players == 1:
             raise ReverieError("--partner has no effect, as this is no game of turns. Leave it out.")
         partner = Snapshot.load(RunFolder.existing(self.partner, permission))
-        if list(partner.env_spec.vocabulary.counts) != list(env_spec.vocabulary.counts):
-            raise ReverieError("The partner numbers its words in another way. Choose a run with this one's vocabulary.")
         theirs = partner.env_spec.describe()
         refuse_differences(theirs, env_spec.describe(), "the partner's game", "Choose another run.")
         return partner
