@@ -35,6 +35,8 @@ TASKS = {
     "sparse, meld": Task("reverie/SparseGoal2D-v0", "--preset meld", 8, episodes=200, info_key="success"),
     "cheetah, meld in 6 minutes": cheetah(6),
     "cheetah, meld": cheetah(13.5),
-    **{f"sawyer {name}": sawyer(name, 10) for name in ("reach", "button-press", "peg-insert-side")},
+    "sawyer reach": sawyer("reach", 14),
+    "sawyer button-press": sawyer("button-press", 8),
+    "sawyer peg-insert-side": sawyer("peg-insert-side", 8),
 }
 jobs = jobs_for(TASKS)

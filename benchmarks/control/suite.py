@@ -1,6 +1,6 @@
-"""PlaNet's six dm_control tasks, from pixels and from state; six harder ones from state; and two Atari games.
+"""PlaNet's six dm_control tasks, from pixels and from state; six harder ones from state; two Atari games; and CarRacing.
 
-It needs the dm-control extra, ale-py and an idle core, and takes 100 minutes. It ends by plotting every stored run
+It needs the dm-control extra, ale-py, Box2D and an idle core, and takes 100 minutes. It ends by plotting every stored run
 of PlaNet's tasks: in docs/images/, or beside a results file of your own.
 """
 
@@ -37,6 +37,7 @@ TASKS = {
     **{f"state {name}": task(name, "", 3) for name in NAMES},
     **{f"harder {name}": task(name, "", 4) for name in HARDER},
     **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 6, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
+    "game CarRacing": Task("CarRacing-v3", "", 15, (25,), episodes=6),
 }
 
 
