@@ -1,6 +1,6 @@
-"""PlaNet's six dm_control tasks, from pixels and from state; six harder ones from state; two Atari games; and CarRacing.
+"""PlaNet's six dm_control tasks, from pixels and from state; six harder ones from state; and three games.
 
-It needs the dm-control extra, ale-py, Box2D and an idle core, and takes 100 minutes. It ends by plotting every stored run
+It needs the dm-control extra, ale-py, Box2D and an idle core, and takes hours. It ends by plotting every stored run
 of PlaNet's tasks: in docs/images/, or beside a results file of your own.
 """
 

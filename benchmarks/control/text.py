@@ -3,21 +3,23 @@
 It needs minigrid.
 """
 
+import tempfile
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from benchmarks.common.commands import ask
+from benchmarks.common.commands import ask, measure
 from benchmarks.common.results import Result
-from benchmarks.common.tasks import Task, jobs_for, trained
+from benchmarks.common.tasks import Task, jobs_for
 
 _FLOORS = ("ground", "first", "second", "third", "fourth", "top")
 
 
 class Lift(gymnasium.Env[str, int]):
-    """It goes down, goes up, or opens or shuts its door. It moves only with the door shut, and waits at the top."""
+    """It goes down, goes up, or opens or shuts its door. It moves only with the door shut."""
 
     observation_space, action_space = gymnasium.spaces.Text(80), gymnasium.spaces.Discrete(3)
 
@@ -39,14 +41,25 @@ class Lift(gymnasium.Env[str, int]):
         )
 
 
-gymnasium.register("Lift-v0", Lift, max_episode_steps=50)
+def write_log(path: Path, episodes: int, seed: int) -> None:
+    env, rng, lines = Lift(), np.random.default_rng(seed), ["episode,text,move"]
+    for episode in range(episodes):
+        text, _ = env.reset(seed=seed + episode)
+        for action in rng.integers(3, size=50).tolist():
+            lines.append(f'{episode},"{text}",{action}')
+            text = env.step(action)[0]
+    path.write_text("\n".join(lines) + "\n")
 
 
 def forecasts(seed: int) -> Result:
-    """Five rows ahead, on another run's random episodes."""
-    env, warm_up = f"{__name__}:Lift-v0", "--steps 2000 --warmup-episodes 100 --test-every 0"
-    with trained(Task(env, minutes=2), seed) as (run, usage), trained(Task(env, warm_up), seed + 100) as (logs, _):
-        scores = ask("predict", run, f"fresh={logs}", "--context", 5, "--horizon", 5)["data_sets"]["fresh"]["texts"]
+    """Fitted to a table of random episodes, and scored five rows ahead on others."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, fresh, run = (Path(folder, name) for name in ("log.csv", "fresh.csv", "run"))
+        write_log(log, 100, seed)
+        write_log(fresh, 20, seed + 1000)
+        columns = "--actions", "move", "--discrete", "--observations", "text"
+        usage = measure("fit", log, *columns, "--minutes", 2, "--seed", seed, "--out", run)
+        scores = ask("predict", run, fresh, "--context", 5, "--horizon", 5)["data_sets"]["fresh"]["texts"]
     keys = ("bleu", "token_accuracy", "last_value_bleu")
     return {key: round(scores["text"][f"{key}_by_horizon"][-1], 3) for key in keys} | usage.result()
 

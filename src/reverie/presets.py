@@ -46,9 +46,8 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
-    """Novelty fades with every update, and rollouts follow it soonest. Several actuators would exploit their errors."""
-    can_imagine = problem.continuous_actions <= 1 or problem.has_discrete_actions
-    return _choose_for_fast(problem, ({"policy_from": "imagination"} if can_imagine else {}) | inherited)
+    """Novelty fades with every update, and rollouts follow it soonest."""
+    return _choose_for_fast(problem, ({"policy_from": "imagination"} if problem.suits_imagination else {}) | inherited)
 
 
 _DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10, "discount": 0.985}

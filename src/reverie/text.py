@@ -1,5 +1,6 @@
 """Text as words, and the vocabulary that numbers them."""
 
+import itertools
 import re
 import unicodedata
 from collections import Counter
@@ -18,12 +19,15 @@ END, UNKNOWN, FIRST_WORD, UNKNOWN_WORD = 0, 1, 2, "<unknown>"
 MOST_CHARACTERS = 2000
 # Chinese and Japanese have no spaces, so each of their characters is a word, as each punctuation mark is.
 _LETTERS = r"[^\s!-/:-@\[-^`{-~\u00a1\u00ab\u00bb\u00bf\u2010-\u2027\u3000-\u30ff\u3400-\u9fff]+"
-WORD = rf"{_LETTERS}(?:['\u2019.-]{_LETTERS})*|\S"
+WORD = rf"{_LETTERS}(?:['.-]{_LETTERS})*|\S"
+# Such as 12.5 deg C, $40, USD 40 or [0.1 2e-3].
+_QUANTITY = re.compile(r"([A-Z]{3})?[\W_]*\d([\d\W]|e[-+]?\d)*+(\S{1,10}( \S{1,3})?)?")
+_BLANKS, _SAMPLED = ("None", "nan", "<NA>"), 1000
 
 
 @lru_cache(maxsize=4096)
 def words_in(text: str) -> tuple[str, ...]:
-    return tuple(re.findall(WORD, unicodedata.normalize("NFKC", text).lower()))
+    return tuple(re.findall(WORD, unicodedata.normalize("NFKC", text).lower().replace("\u2019", "'")))
 
 
 def is_text(rows: Any) -> bool:
@@ -32,12 +36,21 @@ def is_text(rows: Any) -> bool:
 
 
 def as_texts(values: Any) -> Texts | None:
-    """None unless all are text. A data frame's column holds it as objects, and some environments give bytes."""
+    """None unless they are text. A data frame's column holds it as objects, and some environments give bytes."""
     values = np.asarray(values, None if isinstance(values, np.ndarray) else object)
-    if values.dtype == object and all(isinstance(each, str | bytes) for each in values.flat):
-        values = np.array(values.tolist())
+    if values.dtype == object and any(isinstance(each, str | bytes) for each in values.flat):
+        # A blank is None, NaN or pandas' NA.
+        filled = [each if isinstance(each, str | bytes) or str(each) not in _BLANKS else "" for each in values.flat]
+        is_all_text = all(isinstance(each, str | bytes) for each in filled)
+        values = np.array(filled).reshape(values.shape) if is_all_text else values
     values = np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
     return values if is_text(values) else None
+
+
+def are_quantities(texts: Iterable[str]) -> bool:
+    """Whether most that differ are numbers, with or without units. As words, those would lose their sizes."""
+    distinct = set(itertools.islice(filter(None, texts), _SAMPLED))
+    return 2 * sum(bool(_QUANTITY.fullmatch(text)) for text in distinct) >= max(len(distinct), 1)
 
 
 def wrong_words(guess: Numbered, truth: Numbered) -> Int[np.ndarray, "..."]:

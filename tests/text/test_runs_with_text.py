@@ -9,6 +9,7 @@ import reverie
 from reverie.cli.main import main
 from reverie.errors import ReverieError
 from reverie.export import example
+from reverie.training.offline.fit_request import FitRequest
 
 
 def lift_logs(count, seed):
@@ -35,7 +36,7 @@ def table_in(run):
 @pytest.mark.learns
 def test_a_model_of_text_alone_forecasts_it(tmp_path, capsys):
     sizes = {"hidden_size": 32, "memory_size": 32, "latent_size": 8, "window": 8, "vocabulary_size": 32}
-    agent = reverie.fit(list(lift_logs(30, 0)), out=tmp_path / "run", updates=300, **sizes)
+    agent = reverie.fit(list(lift_logs(30, 0)), out=tmp_path / "run", updates=250, **sizes)
     forecast = agent.predict(["It is half way <up>"], np.zeros(0), [0, 2, 2], samples=2)
     wanted = ["the lift is down below .", "it is half way < up >", "the lift is at the top ."]
     assert forecast.observations["said"].tolist() == wanted and forecast.samples["said"].shape == (2, 3)
@@ -86,6 +87,9 @@ def test_words_keep_their_numbers_counts_and_frozen_vectors_across_a_resume(tmp_
     assert list(latest_checkpoint(run).words) == order and latest_checkpoint(run).updates > 24
     np.testing.assert_array_equal(table_in(run), first)
     assert first[[1 + order.index("left"), 1 + order.index("right")]].tolist() == [[1, 2, 3], [4, 5, 6]]
+    file.write_text("left 1 2\n")
+    with pytest.raises(ReverieError, match="word_size is 3"):
+        train_small(run, Orders, steps=96, **options)
     capsys.readouterr()
     main(["info", str(run), "--json"])
     assert json.loads(capsys.readouterr().out)["words"] == {"left": 60, ",": 60, "not": 60, "right": 60, "<unknown>": 0}
@@ -104,3 +108,14 @@ def test_mistakes_are_refused_before_a_run_is_made(env, options, words, tmp_path
     with pytest.raises(ReverieError, match=words):
         reverie.train(env, out=tmp_path / "run", steps=10, **options)
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("text_length", [0, 4])
+def test_text_changes_neither_a_fits_timing_nor_its_resuming(text_length):
+    actions = np.random.default_rng(0).uniform(-1, 1, 301)
+    seen = {"height": np.cumsum(actions), "said": np.where(actions > 0, "going up", "going down")}
+    episodes = [reverie.Episode(observations=seen, actions=actions[:-1, None])]
+    request = FitRequest(episodes, "fast", None, 0, None, None, {"text_length": text_length})
+    config = request.describe(None)
+    assert config.env_spec["actions_lead"]
+    assert request.describe(config) == config

@@ -17,7 +17,7 @@ from reverie.metrics import TextMetrics
 from reverie.nn.text import TextAutoencoder
 from reverie.settings import Settings
 from reverie.settings.options import with_values
-from reverie.text import UNKNOWN_WORD, Vocabulary, count_words, words_in
+from reverie.text import UNKNOWN_WORD, Vocabulary, are_quantities, count_words, words_in
 
 SENTENCES = st.lists(st.sampled_from("abc"), max_size=9).map(" ".join)
 
@@ -25,7 +25,7 @@ SENTENCES = st.lists(st.sampled_from("abc"), max_size=9).map(" ".join)
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("Don't open the RED door, then go.", "don't open the red door , then go ."),
+        ("Don\u2019t open the RED door, then go.", "don't open the red door , then go ."),
         ("valve_2 at 3.5 bar (high-high)", "valve_2 at 3.5 bar ( high-high )"),
         ("Cafe\u0301\u00a0\ufb01n", "caf\u00e9 fin"),
         ("\u5f00\u95e8 now", "\u5f00 \u95e8 now"),
@@ -80,7 +80,7 @@ def test_the_chances_of_all_texts_add_up_to_one_and_padding_changes_nothing():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize(("heading", "space", "end"), [("", " ", "\n"), ("4 2\n", " ", " \r\n"), ("", "\t", "\n\n")])
 def test_word_vectors_as_they_are_saved(tmp_path, encoding, heading, space, end):
-    lines = ["The 1 2", "caf\u00e9 3e0 -4", "the 5 6", "at home 7 8"]
+    lines = ["The 5 6", "caf\u00e9 au 7 8", "Caf\u00e9 3e0 -4", "\xa0at 0 0", "the 1 2", "at home 7 8"]
     (path := tmp_path / "v.txt").write_bytes((heading + end.join(lines).replace(" ", space)).encode(encoding))
     found = WordVectors(str(path)).of(["the", "caf\u00e9", "at", "none"])
     assert {word: each.tolist() for word, each in found.items()} == {"the": [1, 2], "caf\u00e9": [3, -4]}
@@ -105,3 +105,33 @@ def test_only_a_named_column_of_words_is_text(tmp_path):
     assert finer.observations["note"].tolist() == np.repeat(said, 2)[:-1].tolist()
     with pytest.raises(ReverieError, match="holds '3 V'"):
         reverie.read_episodes(path, actions=["u"], observations=["volts"])
+
+
+@pytest.mark.parametrize(
+    "cells", ["21.5 deg C", "1 234.5 kW", "USD 40", "$4", "[0.1 2e-3]", "1.5|ERR|ERR|2", "-3 degrees"]
+)
+def test_quantities_are_no_text(cells):
+    assert are_quantities(cells.split("|"))
+    assert not are_quantities(["floor 3", "3 doors are open", "12"])
+
+
+def test_blanks_among_strings_are_texts_of_no_words():
+    episode = reverie.Episode(observations={"said": pd.Series(["a", None, np.nan])}, actions=np.zeros(2))
+    assert episode.observations["said"].tolist() == ["a", "", ""]
+
+
+@pytest.mark.parametrize("is_table", [False, True])
+def test_a_named_array_of_an_npz_file_is_text(tmp_path, is_table):
+    said, actions = ["pump on", "pump off", "pump on"], "u" if is_table else "actions"
+    np.savez(path := tmp_path / "log.npz", observations=np.eye(3), said=said, **{actions: [0.5, 1, 0]})
+    (episode,) = reverie.read_episodes(path, observations=["said"], **{"actions": ["u"]} if is_table else {})
+    assert episode.observations["said"].tolist() == said
+
+
+def test_a_day_without_messages_is_read_and_one_with_numbers_for_them_is_named(tmp_path):
+    for name, notes in {"a": ["", ""], "b": ["pump on", "stop"], "c": ["yes", "no"]}.items():
+        table = pd.DataFrame({"u": np.sin(np.arange(40)), "y": np.cos(np.arange(40)), "note": notes * 20})
+        table.to_csv(tmp_path / f"{name}.csv", index=False)
+    with pytest.warns(UserWarning, match=r"c\.csv holds note \[\].*note as text"):
+        episodes = reverie.read_episodes(tmp_path, actions=["u"], observations=["y", "note"])
+    assert [each.observations["note"][0] for each in episodes] == ["", "pump on"]

@@ -30,6 +30,7 @@ from reverie.ops.gaussian import squashed_entropy
 from reverie.ops.returns import lambda_returns
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
+from reverie.settings.declaring import Problem
 
 # In transitions. Older features come from a model that has moved on, and from fewer episodes.
 _KEPT = 4096
@@ -240,5 +241,5 @@ class ReplayedActorCritic(ActorCritic):
 
 
 def imagined_rollouts(controls: Controls, settings: ActorCriticSettings) -> int:
-    """With several actuators, a policy finds and exploits a small model's errors. Discrete actions need rollouts."""
-    return settings.imagined_rollouts if controls.choices or controls.continuous == 1 else 0
+    problem = Problem(continuous_actions=controls.continuous, has_discrete_actions=bool(controls.choices))
+    return settings.imagined_rollouts if problem.suits_imagination else 0

@@ -21,6 +21,7 @@ from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
 from reverie.core import Batch, Controls, DataNeeds, Position, Step
+from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
 from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
@@ -248,7 +249,9 @@ class GuidedAgent(Agent):
         rewards, discounts = normalised_steps(
             model, before, actions, steps.rewards + steps.bonus, steps.continuation, discount
         )
-        return discounted_return(rewards, discounts, state.actor_critic.value(next_features[0, -1], actions[-1]))
+        final = next_features[0, -1]
+        legal = predicted_mask(model, self.spec.controls, final) if self.spec.masks_moves else None
+        return discounted_return(rewards, discounts, state.actor_critic.value(final, actions[-1], legal))
 
 
 def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:

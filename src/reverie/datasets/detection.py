@@ -123,7 +123,7 @@ def open_file(path: Path, reading: Reading) -> Opened:
     if start.startswith(b"PK") and (start.startswith(npz.MAGIC) or not _is_text(start)):
         with file_errors(path), zipfile.ZipFile(path) as archive:
             if "xl/workbook.xml" not in archive.namelist():
-                return npz.open_npz(path)
+                return npz.open_npz(path).with_texts(reading.observations)
         from reverie.datasets.tables.containers import open_workbook
 
         return open_workbook(path, reading.names)

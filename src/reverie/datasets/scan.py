@@ -17,6 +17,7 @@ from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.pictures import Range
+from reverie.text import is_text
 
 Flags = Bool[np.ndarray, " rows"]
 
@@ -59,7 +60,10 @@ class Track:
     def layout(self) -> str:
         """Equal for episodes of one system."""
         named = sorted((self.observations | self.disturbances).items())
-        return ", ".join(f"{name} {list(rows.row_shape)}" for name, rows in [*named, ("actions", self.actions)])
+        return ", ".join(
+            f"{name} {'as text' if is_text(rows) else list(rows.row_shape)}"
+            for name, rows in [*named, ("actions", self.actions)]
+        )
 
     def ordered_like(self, other: "Track") -> "Track":
         """A vector may stand for the named parts in their order, so every file must give the same one."""

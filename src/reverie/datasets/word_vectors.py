@@ -29,7 +29,9 @@ class WordVectors:
         self._encoding = "utf_8_sig" if not found or found.encoding in ("ascii", "utf_8") else found.encoding
         with self._opened() as file:
             _, first = next(self._lines(file), (0, ""))
-        self.size = max(len(first.split()) - 1, 2)
+        if not first:
+            raise ReverieError(f"{self.path} has no word with numbers. Give a text file as GloVe writes them.")
+        self.size = len(_fields(first)) - 1
         self._vector_in(first)
 
     def of(self, words: Iterable[str]) -> dict[str, Vector]:
@@ -38,21 +40,22 @@ class WordVectors:
         with self._opened() as file:
             for word in self._places.keys() & words:
                 file.seek(self._places[word])
-                # Some files have phrases too, which start with a word but are longer.
-                if len((line := file.readline()).split()) <= 1 + self.size:
-                    vectors[word] = self._vector_in(line)
+                vectors[word] = self._vector_in(file.readline())
         return vectors
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        """Files list the commonest spelling first."""
-        places: dict[str, int] = {}
+        """Of each word in lower case, or else of its first spelling, which is the commonest."""
+        exact, others = dict[str, int](), dict[str, int]()
         with self._opened() as file:
             for number, (place, line) in enumerate(self._lines(file)):
                 if number == MOST_LINES:
                     raise ReverieError(f"{self.path} is past the limit of {MOST_LINES:,} lines. Keep its first ones.")
-                places.setdefault(line.split(maxsplit=1)[0].lower(), place)
-        return places
+                # Some files have phrases too, whose lines are longer.
+                if len(fields := _fields(line)) <= 1 + self.size:
+                    word = fields[0].decode()
+                    (exact if word == word.lower() else others).setdefault(word.lower(), place)
+        return others | exact
 
     @contextlib.contextmanager
     def _opened(self) -> Iterator[TextIO]:
@@ -62,15 +65,20 @@ class WordVectors:
     def _lines(self, file: TextIO) -> Iterator[tuple[int, str]]:
         """Each with its place. Blank ones are left out, and so is word2vec's heading of two counts."""
         while (place := file.tell(), line := file.readline(_LONGEST_LINE))[1]:
-            if len(line.split(maxsplit=2)) > 2:
+            if len(line.encode().split(maxsplit=2)) > 2:
                 yield place, line
 
     def _vector_in(self, line: str) -> Vector:
         with contextlib.suppress(ValueError):
-            vector = np.array(line.split()[1:], np.float32)
+            vector = np.array(_fields(line)[1:], np.float32)
             if len(vector) == self.size and np.isfinite(vector).all():
                 return vector
         raise ReverieError(
             f"{self.path} has the line {line[:30]!r}, which is not a word and then {self.size} numbers. "
             "Give word_vectors a text file as GloVe writes them, with spaces between the numbers."
         )
+
+
+def _fields(line: str) -> list[bytes]:
+    """Bytes split only at plain spaces, and a word may hold others."""
+    return line.encode().split()

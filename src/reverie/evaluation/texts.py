@@ -7,9 +7,14 @@ import numpy as np
 from jaxtyping import Bool, Shaped
 
 from reverie.metrics import TextMetrics
-from reverie.text import UNKNOWN_WORD
+from reverie.text import UNKNOWN_WORD, Texts
 
 _FEWEST_WORDS_FOR_BLEU = 4
+
+
+def as_references(texts: Texts) -> Texts:
+    """A word outside the vocabulary is never forecast rightly."""
+    return np.strings.replace(texts, UNKNOWN_WORD, UNKNOWN_WORD.upper())
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,8 +30,7 @@ class ComparedText:
 
     def scores(self, guesses: Shaped[np.ndarray, "windows horizon"]) -> dict[str, Any]:
         """BLEU is None where no true text is long enough for it."""
-        # A word outside the vocabulary is never forecast rightly.
-        truths = np.strings.replace(self.target, UNKNOWN_WORD, UNKNOWN_WORD.upper())
+        truths = as_references(self.target)
         columns = zip(guesses.T, truths.T, self.is_real.T, strict=True)
         rows = [TextMetrics(guess[real].tolist(), truth[real].tolist()) for guess, truth, real in columns]
         metrics = [*rows, sum(rows, TextMetrics())]

@@ -105,7 +105,8 @@ def pick(observation: Any, port: dict[str, Any], text: dict[str, Any]) -> np.nda
     for key in port["path"]:
         observation = observation[key]
     if port["name"] in text.get("inputs", ()):
-        words = re.findall(text["word_pattern"], unicodedata.normalize("NFKC", observation).lower())
+        plain = unicodedata.normalize("NFKC", observation).lower().replace("\u2019", "'")
+        words = re.findall(text["word_pattern"], plain)
         numbers, (length,) = [text["words"].get(word, text["unknown"]) for word in words], port["shape"]
         return np.array((numbers + [text["end"]] * length)[:length], np.int32)
     values = np.asarray(observation)

@@ -11,6 +11,7 @@ import numpy as np
 from reverie.control.signals import Signals, why_not_a_plant
 from reverie.evaluation.backtest import Backtest
 from reverie.evaluation.calibration import held_out_backtest, held_out_episodes
+from reverie.evaluation.texts import as_references
 from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
 from reverie.metrics import TextMetrics
@@ -262,7 +263,7 @@ def _texts(predictions: Predictions, name: str) -> str:
     ]
     summary = ""
     if later.any():
-        accuracy = TextMetrics(written[later].tolist(), truth[later].tolist()).token_accuracy()
+        accuracy = TextMetrics(written[later].tolist(), as_references(truth[later]).tolist()).token_accuracy()
         summary = f"<p>Up to {predictions.horizon} decisions ahead, {accuracy:.0%} of the words are right.</p>"
     return markup.grid(["decision", "truth", "open loop"], lines) + summary
 

@@ -39,7 +39,7 @@ _REPLAY = Condition(
     'policy_from="replay"',
 )
 _ROLLOUTS = ProblemCondition(
-    lambda problem: problem.has_discrete_actions or problem.continuous_actions == 1,
+    lambda problem: problem.suits_imagination,
     "as replay imagines nothing for several continuous actions",
     unless=_IMAGINATION,
 )

@@ -30,6 +30,11 @@ class Problem:
     is_noisy: bool = False
     """Only logs are measured for it."""
 
+    @property
+    def suits_imagination(self) -> bool:
+        """With several actuators, a policy exploits a small model's errors. Discrete actions need rollouts."""
+        return self.has_discrete_actions or self.continuous_actions == 1
+
 
 class Condition(NamedTuple):
     """What other settings must be for a setting to have an effect."""

@@ -53,7 +53,10 @@ def apply_recipe(
                 f"The recipe {recipe} does not suit the {inherited['cell']} cell of init_from. Leave recipe out."
             )
         inherited = {name: value for name, value in inherited.items() if name != "policy_from"}
-    sizes = MODEL_SIZES.get(with_values(base, {**inherited, **options}).model.model_size, {})
+    asked = with_values(base, {**inherited, **options})
+    sizes = MODEL_SIZES.get(asked.model.model_size, {})
+    if asked.text.word_vectors:
+        sizes = sizes | {"word_size": WordVectors(asked.text.word_vectors).size}
     return recipe, with_values(base, {**preset.recipes[recipe], **sizes, **inherited})
 
 
@@ -84,7 +87,7 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
         check_rule(settings.learning.optimiser, settings.learning.optimiser_kwargs.text)
     check_can_play(settings, env_spec)
     if problem.has_text:
-        settings = _for_text(settings, options)
+        settings = _for_text(settings)
     elif options.get("text_length"):
         raise ReverieError("text_length has no effect, as no text is observed. Leave it out.")
     if problem.has_pictures:
@@ -101,17 +104,20 @@ def resolve_settings(base: Settings, env_spec: EnvironmentSpec, options: Mapping
     return settings
 
 
-def _for_text(settings: Settings, options: Mapping[str, Any]) -> Settings:
+def _for_text(settings: Settings) -> Settings:
     if settings.has_model and settings.model.cell == "direct":
         raise ReverieError("The direct cell cannot read text. Choose the cell rssm, or set text_length to 0.")
     if "state" in (settings.trial.actor_input, settings.trial.critic_input):
         raise ReverieError("An agent that reads text has no state to read. Let its actor and critics read the belief.")
-    if not options.get("word_vectors"):
+    if not settings.text.word_vectors:
         return settings
     file = WordVectors(settings.text.word_vectors)
-    if options.get("word_size", file.size) != file.size:
-        raise ReverieError(f"{file.path} has vectors of {file.size} numbers. Leave word_size out.")
-    return with_values(settings, {"word_vectors": file.path, "word_size": file.size})
+    if file.size != settings.text.word_size:
+        raise ReverieError(
+            f"{file.path} has vectors of {file.size} numbers, and this run's word_size is {settings.text.word_size}. "
+            "Give a file of that size, or start a new run without word_size or init_from."
+        )
+    return with_values(settings, {"word_vectors": file.path})
 
 
 def fitted_to(env: Env, source: EnvSource, settings: Settings, options: Mapping[str, Any], observe: str) -> Settings:

@@ -55,7 +55,7 @@ class RunParts:
         self.folder, self.budget, self.interrupts, self.resumed = call.folder, call.budget, call.interrupts, resumed
         self.seed = config.seed
         # The run's episodes are all taken in again, so only the words' numbers are kept.
-        words = resumed.words if resumed else pretrained.snapshot.checkpoint.words if pretrained else {}
+        words = resumed.words if resumed else pretrained.words_for(config.settings) if pretrained else {}
         vocabulary = Vocabulary(config.settings.text.vocabulary_size, dict.fromkeys(words, 0))
         self.env_spec = env_spec = replace(env_spec_of(call.folder, config), vocabulary=vocabulary)
         agent = AGENTS[config.settings.agent](env_spec.spec, config.settings)

@@ -70,6 +70,10 @@ class Pretrained:
         camera = {"camera": before["camera"]} if theirs.observe == "pixels" else {}
         return inherited | camera | {"action_repeat": before["action_repeat"]}
 
+    def words_for(self, settings: Settings) -> dict[str, int]:
+        """The vocabulary comes with the words' vectors, which are part of the encoder."""
+        return self.snapshot.checkpoint.words if "encoder" in self._parts_for(settings) else {}
+
     def with_cell(self, settings: Settings) -> Settings:
         text = self.snapshot.agent.settings.state_space
         return with_state_space(settings, text) if text else settings

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from reverie.core import Episode
 from reverie.datasets.word_vectors import WordVectors
 from reverie.envs.spaces.env_spec import EnvironmentSpec
-from reverie.errors import ReverieError
 from reverie.nn.text import WORD_VECTORS
 from reverie.runtime.averaging import Arrays
 from reverie.text import UNKNOWN_WORD, count_words, words_in
@@ -21,8 +20,6 @@ class WordCounter:
         self._vocabulary, self._texts, self._learner = env_spec.vocabulary, env_spec.spec.texts, learner
         path = learner.agent.settings.text.word_vectors
         self._file = WordVectors(path) if path and self._texts else None
-        if self._file and self._file.size != (size := learner.agent.settings.text.word_size):
-            raise ReverieError(f"This run's words have vectors of {size} numbers. Give word_vectors a file of such.")
         self._warned: set[str] = set()
 
     def count(self, episode: Episode, start: int = 0) -> None:

@@ -28,7 +28,7 @@ from reverie.errors import ReverieError
 from reverie.names import places_of
 from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of
 from reverie.settings import EnvSettings
-from reverie.text import as_texts, is_text
+from reverie.text import are_quantities, as_texts, is_text
 
 _EPISODES_TO_STUDY, _MOST_SEPARATE_VECTORS = 50, 32
 
@@ -214,7 +214,7 @@ def _codecs_of(episode: Episode, settings: EnvSettings) -> tuple[ObservationCode
             cloud = spaces.Dict({name: spaces.Box(-np.inf, np.inf, rows.shape[1:])})
             codecs += codecs_of_space(cloud, settings, {name: rows})
             continue
-        if is_text(rows) and name in episode.observations:
+        if is_text(rows) and name in episode.observations and not are_quantities(rows.ravel().tolist()):
             codecs += [ObservationCodec(name, (name,), (), words=settings.text_length)] if settings.text_length else []
             continue
         rows = _numbers(f"Observation {name!r}", rows)

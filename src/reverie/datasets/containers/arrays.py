@@ -126,10 +126,7 @@ class Arrays:
     def select(self, names: Mapping[str, str]) -> "Arrays":
         """Only these keys, each under its new name."""
         rows = {names[key]: each for key, each in self.rows.items() if key in names}
-        unusable = {names[key]: what for key, what in self.unusable.items() if key in names}
-        return Arrays(
-            self.path, rows, unusable, texts={names[key]: self.texts[key] for key in self.texts if key in names}
-        )
+        return Arrays(self.path, rows, {names[key]: what for key, what in self.unusable.items() if key in names})
 
     def without(self, keys: Collection[str]) -> "Arrays":
         return self.select({key: key for key in self.names if key not in keys})

@@ -73,9 +73,7 @@ def signals(arrays: Arrays, usual: Sequence[str], count: int, scan: Scan) -> tup
 
     `arrays` holds only what could be observed. Each that is used must have `count` rows.
     """
-    reading = scan.reading
-    arrays = arrays.with_texts(reading.observations)
-    rows = dict(arrays.rows)
+    reading, rows = scan.reading, dict(arrays.rows)
     if not reading.observations and not any(key in rows for key in usual):
         for key in usual:
             arrays[key]  # Raises, saying why the key cannot be used.

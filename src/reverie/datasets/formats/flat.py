@@ -22,6 +22,7 @@ from reverie.datasets.options import with_flag
 from reverie.datasets.scan import ENDINGS, Scan, Track, endings_of
 from reverie.files import Unreadable
 from reverie.names import some
+from reverie.text import is_text
 
 _D3RLPY_ENDS = "episode_terminals"
 _NOW, _NEXT = "observations", "next_observations"
@@ -105,7 +106,11 @@ def _group(arrays: Arrays, group: str) -> Arrays:
 def _breaks(observations: Named, following: Named, count: int) -> Bool[np.ndarray, " rows"]:
     """Rows whose next observation is not the next row's: an episode ends there, whether that is marked or not."""
     breaks = np.zeros(count, bool)
-    for key in (key for key in observations if key in following and not is_picture(observations[key])):
+    for key in (
+        key
+        for key in observations
+        if key in following and not (is_picture(observations[key]) or is_text(following[key]))
+    ):
         for start in range(0, count - 1, _ROWS_AT_ONCE):
             after = observations[key][start + 1 : start + 1 + _ROWS_AT_ONCE].read()
             differs = ~np.isclose(following[key][start : start + len(after)].read(), after, 1e-3, 1e-6, equal_nan=True)

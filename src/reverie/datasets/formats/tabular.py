@@ -54,7 +54,7 @@ class Tabular(Format[list[Table]]):
         new, self._new = self._new, {}
         folders = defaultdict[Path, dict[Path, list[Table]]](dict)
         for path, tables in new.items():
-            folders[path.parent][path] = tables
+            folders[path.parent][path] = list(map(self._texts.coded, tables))
         logs = [log for folder, files in folders.items() for log in self._logs(folder, files)]
         self._role_assigner.study([table for table, _ in logs])
         found = [self._attempt(paths, self._new_tracks, table) for table, paths in logs]

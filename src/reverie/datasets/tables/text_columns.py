@@ -1,6 +1,5 @@
 """Columns of text that the user names as observations. They pass as codes through joining and resampling."""
 
-import re
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -8,11 +7,7 @@ import numpy as np
 
 from reverie.datasets.containers.arrays import Array, Rows
 from reverie.datasets.tables.table import Column, Table
-from reverie.text import MOST_CHARACTERS
-
-# Such as 12.5 V or $40. As words, these would lose their sizes without a sign of it.
-_QUANTITY = re.compile(r"[^\w\s]{0,2}\s?\d[\d.,]*(e[-+]?\d+)?\s?\S{0,6}", re.IGNORECASE)
-_SAMPLED = 200
+from reverie.text import MOST_CHARACTERS, are_quantities
 
 
 class TextColumns:
@@ -20,9 +15,16 @@ class TextColumns:
 
     def __init__(self, observations: Collection[str]) -> None:
         self._observations, self._codes, self._texts = observations, {"": 0}, [""]
+        self._known: set[str] = set()
 
     def coded(self, table: Table) -> Table:
-        named = {column for name in self._observations for column in table.find(name) if _holds_words(column)}
+        """A column that is all blank is text if it was in an earlier table."""
+        named = set()
+        for name, column in ((each, found) for each in self._observations for found in table.find(each)):
+            has_words = column.kind == "text" and not are_quantities(column.texts.dropna().astype(str))
+            if has_words or (name in self._known and not column.is_filled.any()):
+                self._known.add(name)
+                named.add(column)
         return replace(table, columns=[self._coded(each) if each in named else each for each in table.columns])
 
     def rows_of(self, column: Column, values: Array) -> Rows:
@@ -35,15 +37,9 @@ class TextColumns:
     def _coded(self, column: Column) -> Column:
         """A blank cell is a text of no words."""
         codes = []
-        for text in column.texts.fillna("").str[:MOST_CHARACTERS].tolist():
+        cells = column.texts.fillna("").astype(str) if column.kind == "text" else [""] * len(column.values)
+        for text in (cell[:MOST_CHARACTERS] for cell in cells):
             codes.append(self._codes.setdefault(text, len(self._codes)))
             if codes[-1] == len(self._texts):
                 self._texts.append(text)
         return replace(column, values=np.array(codes, float), kind="observed text")
-
-
-def _holds_words(column: Column) -> bool:
-    if column.kind != "text":
-        return False
-    sample = column.texts.dropna().iloc[:_SAMPLED].tolist()
-    return 2 * sum(bool(_QUANTITY.fullmatch(text)) for text in sample) < len(sample)

@@ -12,7 +12,7 @@ from reverie.nn.text import TextAutoencoder
 _MOVING = 0.2
 _LARGEST_WEIGHT = 50.0
 # A text holds only a few nats, which would be lost beside the errors of other observations.
-_TEXT_WEIGHT = 10.0
+_TEXT_WEIGHT = 3.0
 _FREAK_SQUARE = 5 * TOTAL_VARIANCE
 
 

@@ -22,6 +22,7 @@ from reverie.settings.options import with_values
 from reverie.setup.action_masks import with_logged_mask
 from reverie.setup.opening import check_resumes, refuse_differences
 from reverie.setup.resolve import apply_recipe, problem_of, resolve_settings
+from reverie.text import is_text
 from reverie.training.offline.identifying import why_unidentifiable, with_action_timing
 from reverie.training.pretrained import Pretrained, pretrained_of
 
@@ -104,9 +105,9 @@ class FitRequest:
         check_resumes(stored, "logs", arguments | pretrained_of(self.pretrained), self.options)
         env_spec, first = EnvironmentSpec.from_json(stored.env_spec), self.episodes[0]
         before: dict[str, Any] = {"observations": sorted(codec.name for codec in env_spec.observation_codecs)}
-        now: dict[str, Any] = (
-            {"observations": sorted(first.observations | first.disturbances)} if not stored.init_from else {}
-        )
+        given = (first.observations | first.disturbances).items()
+        read = sorted(name for name, rows in given if env_spec.spec.texts or not is_text(rows))
+        now: dict[str, Any] = {} if stored.init_from else {"observations": read}
         if isinstance(self.episodes, Recordings) and self.episodes.reading.actions and stored.reading.get("actions"):
             before["actions"], now["actions"] = list(stored.reading["actions"]), list(self.episodes.reading.actions)
         if isinstance(self.episodes, Recordings) and self.episodes.reading.dt and not env_spec.dt:

@@ -57,7 +57,9 @@ def is_enough(logs: Sequence[Series]) -> bool:
 
 
 def with_action_timing(env_spec: EnvironmentSpec, episodes: Iterable[Episode]) -> EnvironmentSpec:
-    if why_unidentifiable(env_spec) or not is_enough(logs := series_from(env_spec, episodes)):
+    """The plain numbers decide, for all the observations."""
+    plain = replace(env_spec, observation_codecs=tuple(each for each in env_spec.observation_codecs if each.is_plain))
+    if not plain.spec.predicted or why_unidentifiable(plain) or not is_enough(logs := series_from(plain, episodes)):
         return env_spec
     logs = list(map(Units.of(logs).standardise, logs))
     return replace(env_spec, actions_lead=actions_lead(logs, env_spec.spec.action_size))
