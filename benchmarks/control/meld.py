@@ -8,7 +8,8 @@ from pathlib import Path
 
 from benchmarks.common.tasks import Task, jobs_for
 
-_PIXELS, _BLIND, _TOLD = "--observe pixels", "--no-reads-reward", """--env-kwargs '{"show_task": true}'"""
+_PIXELS, _BLIND = "--observe pixels", "--no-reads-reward"
+_TOLD = """--env-kwargs '{"show_task": true}' --giveaway-shift 0"""
 
 
 def goals(flags: str, minutes: float, seeds: tuple[int, ...] = (20,)) -> Task:
@@ -22,7 +23,7 @@ def cheetah(minutes: float) -> Task:
 def sawyer(name: str, minutes: float) -> Task:
     flags = f"""--preset meld --env-kwargs '{{"name": "{name}-v3"}}'"""
     requirements = Path(__file__).with_name("sawyer-requirements.txt")
-    return Task("reverie/ML1-v0", flags, minutes, episodes=100, info_key="success", requirements=requirements)
+    return Task("reverie/ML1-v0", flags, minutes, (21,), 100, "success", requirements=requirements)
 
 
 TASKS = {
@@ -35,7 +36,7 @@ TASKS = {
     "sparse, meld": Task("reverie/SparseGoal2D-v0", "--preset meld", 8, episodes=200, info_key="success"),
     "cheetah, meld in 6 minutes": cheetah(6),
     "cheetah, meld": cheetah(13.5),
-    "sawyer reach": sawyer("reach", 14),
+    "sawyer reach": sawyer("reach", 10),
     "sawyer button-press": sawyer("button-press", 8),
     "sawyer peg-insert-side": sawyer("peg-insert-side", 8),
 }

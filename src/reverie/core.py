@@ -341,6 +341,7 @@ class DataNeeds:
     episodes_per_trial: int = 0
     """If not 0, windows run through trials of so many episodes from their start, and are at most `window` long."""
     offline_share: float = 0.0
+    giveaway_shift: float = 0.0
     pretrain_updates: int = 0
     """Further updates that the warm-up earns."""
     unroll: int = 0

@@ -172,6 +172,7 @@ PRESETS["meld"] = Preset(
         "envs": 8,
         "planner": "policy",
         "carry_belief": True,
+        "giveaway_shift": 2.0,
         "batch_size": 8,
         "window": 128,
         "updates_per_decision": 0.04,

@@ -1,5 +1,6 @@
 """Tasks, the families, and the loader of trials."""
 
+import itertools
 from dataclasses import replace
 
 import gymnasium
@@ -119,3 +120,17 @@ def test_a_file_that_only_resembles_a_list_of_tasks_is_refused(text, tmp_path):
 def test_a_few_tasks_are_spread_over_the_whole_list():
     assert spread_over(range(100), 4) == [12, 37, 62, 87]
     assert spread_over(range(3), 4) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("size", [0.0, 2.0])
+def test_only_numbers_that_give_the_task_away_are_shifted_and_alike_through_a_trial(size, tmp_path):
+    loader = TrialLoader(DataNeeds(200, 8, 2, episodes_per_trial=2, giveaway_shift=size), DataSettings(), tmp_path)
+    rng = np.random.default_rng(0)
+    for task, starts in itertools.product(range(2), (True, False)):
+        steps = VECTOR_SPEC.blank_step(4)
+        steps.is_first[0], steps.observation["state"][:] = True, [2 * task, 5, rng.choice([-1, 1]) + task + starts]
+        loader.add(steps.in_trial(starts, task), None)
+    batch = loader.sample(rng).steps
+    shifts = batch.observation["state"][..., 0] - 2 * batch.task
+    assert np.all(shifts == shifts[0]) and shifts.std() == pytest.approx(size / 3**0.5, rel=0.25)
+    assert np.all(batch.observation["state"][..., 1] == 5) and not np.any(batch.observation["state"][..., 2] % 1)

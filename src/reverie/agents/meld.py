@@ -63,6 +63,7 @@ class MeldAgent(Agent):
             super().needs,
             episodes_per_trial=trial.episodes_per_trial,
             offline_share=trial.offline_share,
+            giveaway_shift=trial.giveaway_shift,
             pretrain_updates=trial.pretrain_updates,
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.core import Batch, DataNeeds, Step
+from reverie.replay.giveaways import Giveaways, Vectors
 from reverie.replay.loaders import Loader, Reread
 from reverie.replay.windows import Rows, pad_windows
 from reverie.settings import DataSettings
@@ -37,6 +38,8 @@ class TrialLoader(Loader):
         self._newest: list[_Part] = []
         self._logs: dict[int, Relabelled] = {}
         self._left: list[list[_Part]] = [[] for _ in range(needs.batch_size)]
+        self._giveaways = Giveaways()
+        self._shifts: list[Vectors] = [{} for _ in range(needs.batch_size)]
 
     @property
     def window(self) -> int | None:
@@ -58,6 +61,7 @@ class TrialLoader(Loader):
             self._trials.setdefault(part.task, []).append(self._newest)
         self._newest.append(part)
         self._longest = max(self._longest, part.stop)
+        self._giveaways.note(steps)
         super().add(steps, reread)
 
     def add_log(self, steps: Step, rewards: Relabelled) -> None:
@@ -70,6 +74,7 @@ class TrialLoader(Loader):
         is_offline = (rng.random() + np.arange(len(self._left))) / len(self._left) < self._needs.offline_share
         is_fresh = [not parts for parts in self._left]
         for column in np.flatnonzero(is_fresh).tolist():
+            self._shifts[column] = self._giveaways.shifts(rng, self._needs.giveaway_shift)
             if logs and is_offline[column]:
                 self._left[column] = self._relabelled_trial(rng, logs)
             else:
@@ -78,6 +83,9 @@ class TrialLoader(Loader):
         batch = pad_windows([self._take_from(parts, length) for parts in self._left], length)
         batch.steps.starts_belief[:] = False
         batch.steps.starts_belief[0] = is_fresh
+        for column, shifts in enumerate(self._shifts):
+            for name, shift in shifts.items():
+                batch.steps.observation[name][:, column] += shift
         return batch
 
     def _relabelled_trial(self, rng: np.random.Generator, logs: list[int]) -> list[_Part]:

@@ -68,6 +68,9 @@ class TrialSettings(Group):
     freeze_model_after: int = setting(
         0, "If not 0, the environment step at which the model stops learning.", least=0, most=2**30
     )
+    giveaway_shift: float = setting(
+        0.0, "Replay shifts numbers whose first values tell the task, by up to so many times their spread.", least=0
+    )
     offline_share: float = setting(
         0.3, "Share of each batch that is relabelled logs, where there are any.", least=0, below=1
     )
