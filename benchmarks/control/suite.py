@@ -25,7 +25,9 @@ HARDER = (
     "acrobot-swingup",
     "cartpole-swingup_sparse",
 )
-_SEEDS, _MOST_POINTS = (24,), 30
+# From state, these level off soon.
+_FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 4)
+_SEEDS, _MOST_POINTS = (25,), 30
 
 
 def task(name: str, flags: str, minutes: float) -> Task:
@@ -34,10 +36,10 @@ def task(name: str, flags: str, minutes: float) -> Task:
 
 TASKS = {
     **{f"pixels {name}": task(name, PIXELS, 6) for name in NAMES},
-    **{f"state {name}": task(name, "", 3) for name in NAMES},
-    **{f"harder {name}": task(name, "", 4) for name in HARDER},
+    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in NAMES},
+    **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
     **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 6, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
-    "game CarRacing": Task("CarRacing-v3", "", 15, (25,), episodes=6),
+    "game CarRacing": Task("CarRacing-v3", "", 15, _SEEDS, episodes=6),
 }
 
 
