@@ -54,6 +54,8 @@ $(BIN)/pip:
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 
+# uv is a minute quicker, but it does not read pip's settings, which some networks need.
 .venv/has-all: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable '.[all]'
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[all]' || $(BIN)/pip install --quiet --editable '.[all]'
 	@touch $@ .venv/has-base

@@ -72,7 +72,9 @@ def test_the_transformer_recalls_a_cue(tmp_path):
     assert np.mean(returns_of(reverie.train(Cue, steps=800, out=tmp_path, **settings).policy(), Cue(), 20)) > 0.9
 
 
-@pytest.mark.parametrize("settings", [IMAGINING, REPLAYING], ids=["imagination", "replay"])
+@pytest.mark.parametrize(
+    "settings", [pytest.param(IMAGINING, marks=pytest.mark.slow), REPLAYING], ids=["imagination", "replay"]
+)
 @pytest.mark.parametrize(("pay", "least"), [(1.0, 11), (-1.0, -2)])
 def test_termination_is_avoided_or_sought_as_it_pays(pay, least, settings, tmp_path):
     agent = reverie.train(Ledge, steps=500, out=tmp_path, env_kwargs={"pay": pay}, **settings | THOROUGH)
