@@ -38,7 +38,7 @@ def showing(observation, space=None):
 
 def as_first_released(env_spec):
     stored = json.loads(json.dumps(env_spec.to_json()))
-    del stored["texts"], stored["counts_repeats"], stored["observations"][0]["codes"]
+    del stored["counts_repeats"], stored["observations"][0]["codes"], stored["observations"][0]["words"]
     return EnvironmentSpec.from_json(stored)
 
 

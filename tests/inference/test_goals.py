@@ -83,7 +83,7 @@ def test_readings_are_examples_too(finished_run, tmp_path):
     [
         ({"goal": []}, "Give 1 to 256"),
         ({"goal": 3}, "Give a list"),
-        ({"goal": {"camera": frames_at(0)}}, "predicts"),
+        ({"goal": {"camera": frames_at(0)}}, r"shows \['image'\]"),
         ({"goal": np.zeros((2, 5))}, "has shape"),
         ({"goal": frames_at(0), "planner": "policy"}, "knows nothing of goal"),
         ({"goal": frames_at(0), "reward_fn": len}, "Give one of them"),
