@@ -35,10 +35,10 @@ def task(name: str, flags: str, minutes: float) -> Task:
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, 6) for name in NAMES},
+    **{f"pixels {name}": task(name, PIXELS, 20) for name in NAMES},
     **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
-    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 6, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
+    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
     "game CarRacing": Task("CarRacing-v3", "", 15, _SEEDS, episodes=6),
 }
 
