@@ -29,8 +29,8 @@ def python_in(folder: Path, wanted: Path) -> str:
     return str(python)
 
 
-def versions() -> dict[str, str]:
-    return dict(line.split("==") for line in (DRIVERS / "requirements.txt").read_text().split())
+def versions(requirements: str = "requirements.txt") -> dict[str, str]:
+    return dict(line.split("==") for line in (DRIVERS / requirements).read_text().split())
 
 
 def variables() -> dict[str, str]:

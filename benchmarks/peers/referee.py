@@ -11,10 +11,20 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.common.commands import COLD
 from benchmarks.common.results import Result
 
-_FIRST_LOOK_SECONDS, _GROWTH, _POLL_SECONDS = 10, 1.1, 0.1
+_GROWTH, _POLL_SECONDS = 1.1, 0.1
+
+
+class Goal(NamedTuple):
+    """A mean return over so many episodes, none of which can return more than `best`."""
+
+    target: float
+    best: float
+    episodes: int
 
 
 @dataclass(frozen=True)
@@ -27,10 +37,10 @@ class Contestant:
     variables: dict[str, str]
 
 
-def time_to_score(contestant: Contestant, target: float, limit_seconds: float) -> Result:
+def time_to_score(contestant: Contestant, goal: Goal, first_look: float, limit_seconds: float) -> Result:
     """Where the target is not reached, `seconds` is the time of the last look."""
     looks: list[Result] = []
-    seconds, due = 0.0, min(_FIRST_LOOK_SECONDS, limit_seconds)
+    seconds, due = 0.0, min(first_look, limit_seconds)
     with _training(contestant) as trainer:
         while not looks or not (looks[-1]["reached"] or seconds >= limit_seconds):
             resumed = time.monotonic()
@@ -38,7 +48,7 @@ def time_to_score(contestant: Contestant, target: float, limit_seconds: float) -
             _wait_for_weights(trainer, contestant.weights, due - seconds)
             os.killpg(trainer.pid, signal.SIGSTOP)
             seconds += time.monotonic() - resumed
-            looks.append({"seconds": round(seconds, 1)} | _score(contestant, target))
+            looks.append({"seconds": round(seconds, 1)} | _score(contestant, goal))
             print(f"  {looks[-1]}", file=sys.stderr)
             due = min(_GROWTH * seconds, limit_seconds)
     curve = {column: [look[column] for look in looks] for column in ("seconds", "mean_return", "episodes")}
@@ -78,10 +88,11 @@ def _wait_for_weights(trainer: subprocess.Popen[bytes], pattern: Path, least_sec
     raise ChildProcessError
 
 
-def _score(contestant: Contestant, target: float) -> Result:
-    done = subprocess.run(
-        [*contestant.score, f"--target={target}"], capture_output=True, text=True, env=contestant.variables
-    )
+def _score(contestant: Contestant, goal: Goal) -> Result:
+    command = [*contestant.score, "--goal", json.dumps(goal._asdict())]
+    # Judging is not timed, so it may use compiled code.
+    variables = {name: value for name, value in contestant.variables.items() if name not in COLD}
+    done = subprocess.run(command, capture_output=True, text=True, env=variables)
     if done.returncode:
         sys.exit(f"{done.stderr[-4000:]}\n{' '.join(contestant.score)} failed")
     return json.loads(done.stdout.splitlines()[-1])

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-ENV = "Pendulum-v1"
-WEIGHTS = "weights.pt"
+PENDULUM, WALKER = "Pendulum-v1", "dm_control/walker-walk-v0"
+WEIGHTS = "weights"
 SAVE_SECONDS = 1.0
-# These seeds give every contestant the same starting states, and none trains from them.
-EPISODE_SEEDS = range(1_000_000, 1_000_020)
+# Seeds from here on give every contestant the same starting states, and none trains from them.
+_FIRST_SEED = 1_000_000
 
 Train = Callable[[Path, int, Any], None]
 Episode = Callable[[int], float]
@@ -25,7 +25,7 @@ class Saver:
     def __init__(self, folder: Path) -> None:
         self._folder, self._last = Path(folder), -math.inf
 
-    def offer(self, write: Callable[[Path], None]) -> None:
+    def offer(self, write: Callable[[Path], object]) -> None:
         if time.monotonic() - self._last >= SAVE_SECONDS:
             write(self._folder / "partial")
             (self._folder / "partial").replace(self._folder / WEIGHTS)
@@ -38,21 +38,19 @@ def serve(load: Load, train: Train | None = None) -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--settings", type=json.loads)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--target", type=float, default=-math.inf)
+    parser.add_argument("--goal", type=json.loads)
     given = parser.parse_args()
     if train and given.job == "train":
         train(given.folder, given.seed, given.settings)
     else:
-        print(json.dumps(_judged(load(given.folder, given.settings), given.target)))
+        print(json.dumps(_judged(load(given.folder, given.settings), **given.goal)))
 
 
-def _judged(episode: Episode, target: float) -> dict[str, Any]:
-    """Pendulum's rewards are never positive, so play ends as soon as the target is out of reach."""
+def _judged(episode: Episode, target: float, best: float, episodes: int) -> dict[str, Any]:
+    """Play ends once even the best return in every further episode would not reach the target."""
     returns: list[float] = []
-    least_sum = target * len(EPISODE_SEEDS)
-    for seed in EPISODE_SEEDS:
-        returns.append(episode(seed))
-        if sum(returns) < least_sum:
-            break
-    mean = round(sum(returns) / len(returns), 1)
-    return {"mean_return": mean, "episodes": len(returns), "reached": sum(returns) >= least_sum}
+    is_in_reach = True
+    while is_in_reach and len(returns) < episodes:
+        returns.append(episode(_FIRST_SEED + len(returns)))
+        is_in_reach = sum(returns) + best * (episodes - len(returns)) >= target * episodes
+    return {"mean_return": round(sum(returns) / len(returns), 1), "episodes": len(returns), "reached": is_in_reach}

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from contract import ENV, WEIGHTS, Episode, Saver, serve
+from contract import PENDULUM, WEIGHTS, Episode, Saver, serve
 from lightning import Fabric
 from omegaconf import OmegaConf
 from sheeprl.algos.dreamer_v3_5.agent import build_agent
@@ -18,7 +18,7 @@ COMMON = {
     "exp": "dreamer_v3_5",
     "algo": "dreamer_v3_5_1M",
     "env": "gym",
-    "env.id": ENV,
+    "env.id": PENDULUM,
     "env.num_envs": 1,
     "env.sync_env": True,
     "env.action_repeat": 2,
