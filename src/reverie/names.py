@@ -1,4 +1,4 @@
-"""Matching the names that people give to signals."""
+"""Matching the names that people give to signals, and listing and counting things in messages."""
 
 import functools
 import re
@@ -29,3 +29,7 @@ def some(things: Iterable[object], most: int = 5) -> str:
     """A list that stays short enough for one line."""
     words = list(map(str, things))
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

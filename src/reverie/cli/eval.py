@@ -11,6 +11,7 @@ from reverie.cli import flags
 from reverie.cli.parsing import json_object, parse
 from reverie.cli.redirection import output_to_standard_error
 from reverie.errors import ReverieError
+from reverie.names import counted
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ def _sentence(score: dict[str, Any]) -> str:
     if info := score.get("info"):
         text += f" and {info['key']} {_estimate(info['mean'], info['confidence_interval'])}"
     source = f"the checkpoint at step {score['step']:,}, update {score['updates']:,}"
-    text += f" over {count} episode{'s' * (count > 1)}, from {source}"
+    text += f" over {counted(count, 'episode')}, from {source}"
     if "perfect_games" in score:
         text += f"\nPerfect games: {score['perfect_games']:,} ({score['perfect_share']:.1%})"
     for name, values in {"Return": score, **({info["key"]: info} if info else {})}.items():

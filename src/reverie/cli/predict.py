@@ -13,6 +13,7 @@ from reverie.cli.data_sets import from_flags, named_paths, read_like_fit, typed_
 from reverie.cli.parsing import parse
 from reverie.datasets.options import Reading
 from reverie.errors import ReverieError
+from reverie.names import counted
 from reverie.settings.options import checked_number
 
 if TYPE_CHECKING:
@@ -143,7 +144,7 @@ def _lines(document: dict[str, Any]) -> Iterator[str]:
                 )
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         windows, episodes = result["windows"], result["episodes"]
-        yield f"\n{name}: {windows:,} window{'s' * (windows > 1)} from {episodes:,} episode{'s' * (episodes > 1)}"
+        yield f"\n{name}: {counted(windows, 'window')} from {counted(episodes, 'episode')}"
         for row in table:
             cells = [f"{cell:{'<' if index < 2 else '>'}{widths[index]}}" for index, cell in enumerate(row)]
             yield f"  {'  '.join(cells)}"

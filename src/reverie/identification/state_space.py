@@ -16,6 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from reverie.identification.series import SMALLEST_ERROR, Units, Windows
+from reverie.names import counted
 
 _GAIN_ROWS = 128
 
@@ -68,7 +69,7 @@ class StateSpace:
 
     def describe(self) -> str:
         parts = [f"a residual network of {self.width} units"] if self.width else []
-        parts += [f"{self.integrators} integrator{'s' * (self.integrators > 1)}"] if self.integrators else []
+        parts += [counted(self.integrators, "integrator")] if self.integrators else []
         parts += ["dead times"] if self.longest_delay else []
         text = f"a {'' if self.width else 'linear '}state-space model of order {self.order}"
         return f"{text}, with {' and '.join(parts)}" if parts else text

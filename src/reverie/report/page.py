@@ -15,6 +15,7 @@ from reverie.evaluation.texts import as_references
 from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
 from reverie.metrics import TextMetrics
+from reverie.names import counted
 from reverie.report import charts, evidence, markup, pictures
 from reverie.report.adaptation import adaptation_chart, adaptation_of
 from reverie.report.evidence import Predictions
@@ -94,7 +95,7 @@ def _training_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -
         facts["training return"] = f"{first} at first, {last} lately"
     elif rates := [row["train/reward"] for row in rows if "train/reward" in row]:
         facts["reward per step"] = f"{short_number(rates[0])} at first, {short_number(rates[-1])} lately"
-    facts["experience"] = f"{latest.steps:,} steps in {latest.episodes:,} episodes"
+    facts["experience"] = f"{latest.steps:,} steps in {counted(latest.episodes, 'episode')}"
     facts["updates"] = f"{latest.updates:,}"
     if shown != latest.updates:
         facts["updates"] += f"; the checkpoint shown here is that of update {shown:,}"
@@ -106,11 +107,10 @@ def _fit_results(snapshot: Snapshot, latest: Checkpoint, rows: list[Row]) -> dic
     for row in (row for row in rows if row.get("updates") == shown and "held_out/error_ratio" in row):
         facts["held-out error"] = f"{row['held_out/error_ratio']:.3g} times that of repeating the last value"
     updates = f"{latest.updates:,}" + (f"; the checkpoint shown here is that of update {shown:,}" if facts else "")
-    episodes = "1 episode" if latest.episodes == 1 else f"{latest.episodes:,} episodes"
     if found := snapshot.identification:
         facts["model"] = from_json(found.model).describe() if shown is None else "the neural cell"
         facts["error of free simulations"] = f"{found.errors_in_words}, in standard deviations"
-    return facts | {"data": f"{latest.steps:,} steps in {episodes}", "updates": updates}
+    return facts | {"data": f"{latest.steps:,} steps in {counted(latest.episodes, 'episode')}", "updates": updates}
 
 
 def _plant(snapshot: Snapshot, final: Snapshot) -> Iterator[str]:

@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from reverie.names import counted
 from reverie.report import evidence
 from reverie.report.evidence import History, Predictions
 from reverie.runs.progress import short_number
@@ -68,7 +69,8 @@ def verdict(case: Case) -> dict[str, Finding]:
 
 def _unless_early(case: Case, needed: int, reason: str, advice: str) -> Finding:
     if case.updates is not None and case.updates < needed:
-        return Finding("Too early to tell", f"{reason} There have been only {case.updates:,} updates.", "Run longer.")
+        reason += f" It has had only {counted(case.updates, 'update')}."
+        return Finding("Too early to tell", reason, "Run longer.")
     return Finding("No", reason, advice)
 
 
@@ -102,7 +104,7 @@ def _model(case: Case, predictions: Predictions) -> Finding:
     usual = next(iter(ratios))
     shown = next((reach for reach, ratio in ratios.items() if ratio < _GOOD_FORECAST), usual)
     reason = (
-        f"Up to {shown} decision{'s' * (shown > 1)} ahead, its error is {ratios[shown]:.2g} times that of the better "
+        f"Up to {counted(shown, 'decision')} ahead, its error is {ratios[shown]:.2g} times that of the better "
         f"of repeating the last value and guessing the mean.{aside}"
     )
     if ratios[shown] < _GOOD_FORECAST:

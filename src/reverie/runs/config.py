@@ -9,6 +9,7 @@ from typing import Any
 
 from reverie.errors import ReverieError
 from reverie.files import parse_json, write_atomically
+from reverie.names import counted
 from reverie.runs.forms import FLAG, INTEGER, LIST, NUMBER, OBJECT, TEXT, check_env_spec, check_form, or_null, whole
 from reverie.settings import Settings
 from reverie.settings.agents import ABILITIES
@@ -88,7 +89,7 @@ class RunConfig:
             facts["recipe"] = f"{self.recipe} ({', '.join(f'{name} {values[name]}' for name in shown)})"
         if self.tasks:
             count, held_out = values["episodes_per_trial"], f"{len(self.test_tasks):,}" if self.test_tasks else "none"
-            episodes = "1 episode" if count == 1 else f"{count} episodes"
+            episodes = counted(count, "episode")
             facts["tasks"] = f"{len(self.tasks):,} to train on and {held_out} held out, in trials of {episodes}"
         return facts
 

@@ -13,6 +13,7 @@ from reverie.envs.stepping.env_pool import EnvPool
 from reverie.envs.stepping.simulator import describe_resting
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
+from reverie.names import counted
 from reverie.replay.trials import TrialLoader
 from reverie.runs import progress
 from reverie.runs.checkpoints import Checkpoint, CheckpointFolder
@@ -94,7 +95,8 @@ def _run_loop(call: Call, config: RunConfig, request: Request, checkpoint: Check
         counters.stopwatch.seconds["starting"] += call.budget.elapsed
         Loop(parts, env_pool, collector, evaluator).run()
     verb = "Interrupted, and saved" if interrupts.received else "Saved"
-    say(f"{verb} after {counters.steps:,} steps, {counters.episodes:,} episodes and {learner.updates:,} updates")
+    episodes, updates = counted(counters.episodes, "episode"), counted(learner.updates, "update")
+    say(f"{verb} after {counted(counters.steps, 'step')}, {episodes} and {updates}")
     if counters.steps < (until := settings.uncertainty.explore_steps):
         say(f"The agent explores until step {until:,} (explore_steps), and knows no reward yet.")
     if not learner.updates and not interrupts.received and learner.needs.learns:

@@ -11,6 +11,7 @@ from jaxtyping import Shaped
 
 from reverie.envs.spaces.nesting import Keys, join_keys
 from reverie.errors import ReverieError
+from reverie.names import counted
 
 LARGEST_BOUND = 1e6
 
@@ -44,7 +45,7 @@ class Part:
     def describe(self) -> str:
         form = "{{{:g}..{:g}}}" if self.is_discrete else "[{:g}, {:g}]"
         ranges = [form.format(low, high) for low, high in zip(self.low, self.high, strict=True)]
-        count = f"{len(ranges)} choice{'s' * (len(ranges) > 1)}" if self.is_discrete else len(ranges)
+        count = counted(len(ranges), "choice") if self.is_discrete else len(ranges)
         name = f"{join_keys(self.path)}: " if self.path else ""
         return f"{name}{count} in {ranges[0] if len(set(ranges)) == 1 else ', '.join(ranges)}"
 

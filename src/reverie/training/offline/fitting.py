@@ -13,6 +13,7 @@ from reverie.datasets.reading import Recordings
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import Validator, remove_held_out
 from reverie.inference.snapshot import Snapshot
+from reverie.names import counted
 from reverie.nn.naming import with_arrays
 from reverie.runs.checkpoints import CheckpointFolder, Test
 from reverie.runs.config import RunConfig
@@ -121,7 +122,8 @@ class _Fit:
             if not rival.is_chosen:
                 self._reserve = 0.0
                 self._train()
-        say(f"{'Interrupted, and saved' if self.interrupts.received else 'Saved'} after {learner.updates:,} updates")
+        verb = "Interrupted, and saved" if self.interrupts.received else "Saved"
+        say(f"{verb} after {counted(learner.updates, 'update')}")
         if self.best_updates and not rival.is_chosen:
             say(
                 f"The best checkpoint is that of update {self.best_updates:,}. On held-out data its error is "
@@ -200,7 +202,7 @@ class _Fit:
     def _may_go_on(self) -> bool:
         budget, updates = self.budget, self.learner.updates
         if self._progress.is_due and self.learner.process_group.is_rank_zero:
-            line = f"{updates:,}/{budget.updates:,} updates" if budget.updates else f"{updates:,} updates"
+            line = f"{updates:,}/{budget.updates:,} updates" if budget.updates else counted(updates, "update")
             if self.best_updates:
                 line += f" | best held-out error {self.best_ratio:.3g}"
             self._progress.show(line if budget.seconds is None else f"{line} | {clock(budget.seconds_left)} left")
