@@ -26,8 +26,8 @@ HARDER = (
     "cartpole-swingup_sparse",
 )
 # From state, these level off soon.
-_FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 4)
-_SEEDS, _MOST_POINTS = (25,), 30
+_FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 3)
+_SEEDS, _MOST_POINTS = (23,), 30
 
 
 def task(name: str, flags: str, minutes: float) -> Task:
@@ -35,7 +35,7 @@ def task(name: str, flags: str, minutes: float) -> Task:
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, 20) for name in NAMES},
+    **{f"pixels {name}": task(name, PIXELS, 6 if name == "cartpole-swingup" else 15) for name in NAMES},
     **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
     **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},

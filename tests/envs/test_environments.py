@@ -190,3 +190,23 @@ def test_a_function_that_repeats_one_environment_is_refused():
     source.make()
     with pytest.raises(ReverieError, match="same environment twice"):
         source.make()
+
+
+def seen_place(env_spec, place):
+    """Where a dot lies in the small frame, in the large one's pixels."""
+    frame = np.zeros((32, 160, 3), np.uint8)
+    frame[:, place] = 255
+    brightness = env_spec.record(frame)["image"][0, :, 0]
+    return 5 * np.average(np.arange(32), weights=brightness) + 2
+
+
+def test_a_dot_keeps_its_place_within_a_small_pixel_unless_a_stored_run_lost_it():
+    new = EnvironmentSpec.of_env(Dot(), EnvSettings(), np.zeros((32, 160, 3), np.uint8), from_pixels=True)
+    stored = new.to_json()
+    assert [seen_place(EnvironmentSpec.from_json(stored), place) for place in range(80, 85)] == pytest.approx(
+        range(80, 85), abs=0.1
+    )
+    del stored["observations"][0]["bilinear"]
+    old = EnvironmentSpec.from_json(stored)
+    for env_spec in (old, new.named_like(old), EnvironmentSpec.from_json(old.to_json())):
+        assert {seen_place(env_spec, place) for place in range(80, 85)} == {82}

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 from gymnasium import spaces
 from onnx import helper
+from PIL.Image import Resampling
 
 from reverie.envs.spaces import frames
 from reverie.envs.spaces.actions import ActionCodec
@@ -34,15 +35,16 @@ def in_onnx(function, example):
 
 
 @pytest.mark.parametrize("shape", [(400, 600, 3), (700, 100, 3), (84, 84, 4), (24, 40, 1), (32, 32, 3)])
-def test_frames_round_to_the_same_bytes(shape):
+@pytest.mark.parametrize("resampling", [Resampling.BILINEAR, Resampling.BOX])
+def test_frames_round_to_the_same_bytes(shape, resampling):
     def prepare(frame):
-        return [observations.resize(frame.astype(jnp.float32), 32)]
+        return [observations.resize(frame.astype(jnp.float32), 32, resampling)]
 
     rng, blank = np.random.default_rng(0), np.zeros(shape, np.uint8)
     noisy = rng.integers(256, size=(3, *shape), dtype=np.uint8)
     runtimes = jax.jit(prepare), in_onnx(prepare, blank)
     for frame in (blank, blank + 255, *noisy):
-        wanted = frames.resize(frame, 32, 32)
+        wanted = frames.resize(frame, 32, 32, resampling)
         for runtime in runtimes:
             np.testing.assert_array_equal(runtime(frame)[0], wanted)
 

@@ -23,6 +23,8 @@ Levels = Float[Array, "height width channels"]
 
 # Pillow's weights are fixed-point numbers with this for 1.
 _PILLOW_ONE = 2**22
+# Their quotients and remainders by this each give sums below 2^24.
+_SPLIT = 64
 
 
 def port_of(codec: ObservationCodec) -> Port:
@@ -44,7 +46,7 @@ def port_of(codec: ObservationCodec) -> Port:
 
 def to_input(codec: ObservationCodec, values: Shaped[Array, "..."], image_size: int) -> Shaped[Array, "..."]:
     if codec.picture:
-        return resize(to_levels(values, codec.picture), image_size).astype(jnp.uint8)
+        return resize(to_levels(values, codec.picture), image_size, codec.resampling).astype(jnp.uint8)
     flat = values.reshape(-1)
     if not codec.categories:
         return flat
@@ -72,23 +74,22 @@ def to_levels(values: Shaped[Array, "..."], picture: frames.FrameFormat) -> Leve
     return jnp.clip(jnp.rint((frame - picture.black) * (255 / picture.span)), 0, 255)
 
 
-def resize(frame: Levels, side: int) -> Levels:
+def resize(frame: Levels, side: int, resampling: Image.Resampling) -> Levels:
     """Pillow rounds after each axis, and their order depends on the shape and on its version. So it is measured."""
     probe = np.random.default_rng(0).integers(256, size=(*frame.shape[:2], 3), dtype=np.uint8)
-    width_first = frames.resize(frames.resize(probe, len(probe), side), side, side)
-    for axis in (1, 0) if np.array_equal(width_first, frames.resize(probe, side, side)) else (0, 1):
-        frame = _average(frame, axis, side)
+    width_first = frames.resize(frames.resize(probe, len(probe), side, resampling), side, side, resampling)
+    for axis in (1, 0) if np.array_equal(width_first, frames.resize(probe, side, side, resampling)) else (0, 1):
+        frame = _resize_along(axis, frame, side, resampling)
     return frame
 
 
-def _average(frame: Levels, axis: int, size: int) -> Levels:
+def _resize_along(axis: int, frame: Levels, size: int, resampling: Image.Resampling) -> Levels:
     old = frame.shape[axis]
     if old == size:
         return frame
-    covers = np.asarray(Image.fromarray(np.eye(old, dtype=np.float32)).resize((old, size), Image.Resampling.BOX)) > 0
-    weights = np.floor(_PILLOW_ONE / covers.sum(axis=1) + 0.5).astype(np.int32).reshape(size, *[1] * (2 - axis))
-    sums = _along(axis, covers, frame).astype(jnp.int32)
-    return jax.lax.div(sums * weights + _PILLOW_ONE // 2, jnp.int32(_PILLOW_ONE)).astype(jnp.float32)
+    weights = np.asarray(Image.fromarray(_PILLOW_ONE * np.eye(old, dtype=np.int32)).resize((old, size), resampling))
+    high, low = (_along(axis, part, frame).astype(jnp.int32) for part in np.divmod(weights, _SPLIT))
+    return jax.lax.div(_SPLIT * high + low + _PILLOW_ONE // 2, jnp.int32(_PILLOW_ONE)).astype(jnp.float32)
 
 
 def _along(axis: int, matrix: Shaped[np.ndarray, "new old"], frame: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -87,7 +87,7 @@ def _rows(codec: ObservationCodec, given: Any, image_size: int) -> Any:
         is_one = getattr(given, "ndim", None) == len(codec.shape) and (codec.picture or given.shape == codec.shape)
         reader = replace(codec, path=())
         return np.stack([reader.record(each, image_size) for each in ([given] if is_one else _several(given))])
-    reader = ObservationCodec(codec.name, (), given.shape[1:], BYTES)
+    reader = replace(codec, path=(), shape=given.shape[1:], picture=BYTES)
     return np.stack([reader.record(each, image_size) for each in _several(given)])
 
 

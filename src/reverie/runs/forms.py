@@ -65,6 +65,7 @@ _OBSERVATION = {
     "cloud?": LIST,
     "codes?": FLAG,
     "words?": whole(0),
+    "bilinear?": FLAG,
 }
 _ACTIONS = {
     "parts": [

@@ -184,7 +184,7 @@ def _observation_rows(
         if rows.dtype == np.uint8 and rows.shape[1:] == codec.input(image_size).shape:
             return rows
         picture = codec.format_of(rows)
-        reader = ObservationCodec(codec.name, (), rows.shape[1:] if picture is BYTES else codec.shape, picture)
+        reader = replace(codec, path=(), shape=rows.shape[1:] if picture is BYTES else codec.shape, picture=picture)
         return np.stack([reader.record(row, image_size) for row in rows])
     if not rows.ndim or math.prod(rows.shape[1:]) != math.prod(codec.shape):
         raise ReverieError(f"Observation {codec.name!r} has shape {rows.shape}. Give rows of shape {codec.shape}.")

@@ -185,9 +185,11 @@ class EnvironmentSpec:
 
         Where the other reads no text, neither does this one.
         """
-        theirs, packed = other.observation_codecs, replace(self, packs_vectors=other.packs_vectors)
-        read = [each for each in self.observation_codecs if other.spec.texts or not each.words]
-        codecs = tuple(each.measured_like(theirs) for each in read or self.observation_codecs)
+        theirs = other.observation_codecs
+        ours = tuple(replace(each, resampling=theirs[0].resampling) for each in self.observation_codecs)
+        packed = replace(self, observation_codecs=ours, packs_vectors=other.packs_vectors)
+        read = [each for each in ours if other.spec.texts or not each.words]
+        codecs = tuple(each.measured_like(theirs) for each in read or ours)
         if codecs != self.observation_codecs or any(each.cloud for each in codecs):
             return replace(packed, observation_codecs=codecs)
         are_plain = self.is_plain and other.is_plain

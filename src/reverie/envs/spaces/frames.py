@@ -125,12 +125,12 @@ def without_alpha(frame: Shaped[np.ndarray, "..."]) -> Shaped[np.ndarray, "..."]
     return frame[..., :3] if has_alpha else frame
 
 
-def resize(frame: Frame, height: int, width: int) -> Frame:
-    """Each new pixel is the mean of those that it covers, so thin lines survive."""
+def resize(frame: Frame, height: int, width: int, resampling: Image.Resampling = Image.Resampling.BILINEAR) -> Frame:
+    """Each old pixel is shared among its nearest new ones, so a small thing keeps its place to a fraction of one."""
     if frame.shape[:2] == (height, width):
         return frame.copy()
     planes = [frame] if frame.shape[-1] == 3 else list(np.moveaxis(frame, -1, 0))
-    images = (Image.fromarray(plane).resize((width, height), Image.Resampling.BOX) for plane in planes)
+    images = (Image.fromarray(plane).resize((width, height), resampling) for plane in planes)
     return np.dstack([np.asarray(image) for image in images])
 
 

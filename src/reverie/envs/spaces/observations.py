@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
+from PIL.Image import Resampling
 
 from reverie.core import Input, voxels_name
 from reverie.envs.spaces import frames
@@ -41,6 +42,8 @@ class ObservationCodec:
     """A grid of small whole numbers. They are kept exactly, as other numbers are."""
     words: int = 0
     """Of a text, how many are read."""
+    resampling: Resampling = field(default=Resampling.BILINEAR, compare=False)
+    """Of a picture. A stored run that names none learned from the box filter."""
 
     @property
     def is_plain(self) -> bool:
@@ -105,7 +108,7 @@ class ObservationCodec:
             )
         if self.picture:
             if (frame := self._frame_of(values)) is not None:
-                return frames.resize(frame, image_size, image_size)
+                return frames.resize(frame, image_size, image_size, self.resampling)
         elif values.size == math.prod(self.shape):
             return values.reshape(self.shape).copy()
         raise ReverieError(f"Observation {self.name!r} has shape {values.shape}. Give one of shape {self.shape}.")
@@ -151,6 +154,7 @@ class ObservationCodec:
             "cloud": list(astuple(self.cloud)) if self.cloud else None,
             "codes": self.are_codes,
             "words": self.words,
+            "bilinear": self.resampling == Resampling.BILINEAR,
         }
 
     @staticmethod
@@ -165,6 +169,7 @@ class ObservationCodec:
             Cloud(tuple(cloud[0]), tuple(cloud[1]), *cloud[2:]) if cloud else None,
             stored.get("codes", False),
             stored.get("words", 0),
+            Resampling.BILINEAR if stored.get("bilinear") else Resampling.BOX,
         )
 
     def _channels(self, shape: tuple[int, ...]) -> int:
