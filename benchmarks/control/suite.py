@@ -25,7 +25,8 @@ HARDER = (
     "acrobot-swingup",
     "cartpole-swingup_sparse",
 )
-# From state, these level off soon.
+# These level off soon, from pixels and from state.
+_FEWER_FROM_PIXELS = {"cartpole-swingup": 6, "cheetah-run": 10}
 _FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 3)
 _SEEDS, _MOST_POINTS = (23,), 30
 
@@ -35,7 +36,7 @@ def task(name: str, flags: str, minutes: float) -> Task:
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, 6 if name == "cartpole-swingup" else 15) for name in NAMES},
+    **{f"pixels {name}": task(name, PIXELS, _FEWER_FROM_PIXELS.get(name, 15)) for name in NAMES},
     **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
     **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
