@@ -127,7 +127,7 @@ def jobs(
     Args:
         reverie_minutes: Reverie's time limit.
         peer_minutes: A peer's time limit. By default, from 3 to 22 times Reverie's time, by the race.
-        peers: The peers' virtual environment, which is made on first use.
+        peers: The peers' virtual environment, which is made on first use. SBX gets one beside it.
     """
     run = partial(run_race, peers=peers, reverie_minutes=reverie_minutes, peer_minutes=peer_minutes)
     return {
@@ -179,7 +179,7 @@ def reverie_in(folder: Path, race: Race, seed: int) -> Contestant:
     variables = os.environ | ({"JAX_COMPILATION_CACHE_DIR": str(folder / "cache")} if race.is_warm else COLD)
     if race.is_warm:
         flags = ["--seed", str(seed + 1), "--steps", "2000", "--out", str(folder / "earlier")]
-        subprocess.run([*train, *flags], env=variables, capture_output=True, check=True)
+        subprocess.run([*train, *flags], env=variables, stdout=subprocess.DEVNULL, check=True)
     score = [sys.executable, str(environment.DRIVERS / "reverie_policy.py"), "score", str(run)]
     return Contestant(
         [*train, "--seed", str(seed), "--out", str(run), "--checkpoint-seconds", str(SAVE_SECONDS)],

@@ -19,6 +19,7 @@ from reverie.envs.spaces.observations import codec_of_rendering, codecs_of_space
 from reverie.envs.spaces.timing import repeat_for, repeat_of
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.settings import EnvSettings
+from reverie.setup.compatibility import played_through
 
 
 def env_spec_of(env, **settings):
@@ -208,5 +209,7 @@ def test_a_dot_keeps_its_place_within_a_small_pixel_unless_a_stored_run_lost_it(
     )
     del stored["observations"][0]["bilinear"]
     old = EnvironmentSpec.from_json(stored)
-    for env_spec in (old, new.named_like(old), EnvironmentSpec.from_json(old.to_json())):
+    stored["observations"][0]["shape"] = [64, 160, 3]
+    at_another_size = played_through(EnvironmentSpec.from_json(stored), new)
+    for env_spec in (old, new.named_like(old), at_another_size, EnvironmentSpec.from_json(old.to_json())):
         assert {seen_place(env_spec, place) for place in range(80, 85)} == {82}

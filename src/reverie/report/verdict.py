@@ -69,7 +69,7 @@ def verdict(case: Case) -> dict[str, Finding]:
 
 def _unless_early(case: Case, needed: int, reason: str, advice: str) -> Finding:
     if case.updates is not None and case.updates < needed:
-        reason += f" It has had only {counted(case.updates, 'update')}."
+        reason += f" The run has had only {counted(case.updates, 'update')}."
         return Finding("Too early to tell", reason, "Run longer.")
     return Finding("No", reason, advice)
 

@@ -69,7 +69,7 @@ def _matched_codecs(stored: EnvironmentSpec, found: EnvironmentSpec) -> tuple[Ob
         if given is None or wanted.words != given.words:
             return None
         if wanted.picture and given.picture and wanted.input(1).shape == given.input(1).shape:
-            matched.append(replace(given, name=wanted.name))
+            matched.append(replace(given, name=wanted.name, resampling=wanted.resampling))
         elif [size for size in wanted.shape if size != 1] == [size for size in given.shape if size != 1]:
             matched.append(replace(wanted, path=given.path))
         else:
