@@ -83,6 +83,7 @@ _LATENT = {
     "updates_per_decision": 0.06,
     "early_updates": 1500,
     "eventful_share": 0.25,
+    "restart_after": 25,
 }
 _DIRECT_IMAGINATION = _DIRECT_CELL | {
     "window": 16,

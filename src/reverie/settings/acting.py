@@ -137,6 +137,12 @@ class ActorCriticSettings(Group):
         _NOISE,
         least=0,
     )
+    restart_after: int = setting(
+        0,
+        "If not 0, half of the environments restart after so many equal positive rewards, or 4 times as many others.",
+        COLLECTING,
+        least=0,
+    )
     discount: float = setting(
         0.97, "Discount per decision.", agents=(*_WITH_ACTOR, "on_policy", "rainbow"), usual="gamma", above=0, below=1
     )

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.core import Batch, Episode
-from reverie.envs.stepping.batch import EnvBatch
+from reverie.envs.stepping.batch import EnvBatch, IndependentBatch
 from reverie.replay.loaders import UnrollQueue
 from reverie.runtime.compiled import Driver
 from reverie.seeding import generator_for
@@ -18,6 +18,8 @@ from reverie.training.replay_feeder import has_a_piece, is_open_ended, piece_siz
 
 # Where learning waits for episodes to end, each is cut at this multiple of the longest so far.
 _GROWTH = 1.5
+# Without a reward, an agent may still be on its way to one, so a restart waits so many times as long.
+_LOST = 4
 
 
 class Finished(NamedTuple):
@@ -86,6 +88,7 @@ class Collector:
         with self._counters.stopwatch.timing("planning"):
             actions = self._driver.decide(self._learner.state, self._batch)
         yield from self._by_trial(self._batch.advance(actions))
+        yield from self._restart_settled()
         self._timed_decisions += share_deciding
         self._timed_seconds += self._budget.elapsed - started
 
@@ -155,6 +158,18 @@ class Collector:
             trails.append(self._env_spec.steps_for(each.trail) if each.trail else None)
             each.trail = None if each.trail is None else each.trail[-1:]
         return loader.unroll_of(trails, self._env_spec.spec)
+
+    def _restart_settled(self) -> Iterator[Finished]:
+        """An agent that rests at its goal, or is lost, learns less from that than from a new start and a new goal.
+
+        The first half of the environments play whole episodes, which give the returns and reach far rewards.
+        """
+        patience, recorders = self._settings.actor_critic.restart_after, self._batch.recorders
+        if patience and isinstance(self._batch, IndependentBatch):
+            for row in range((len(recorders) + 1) // 2, len(recorders)):
+                recorder = recorders[row]
+                if recorder.timestep and recorder.steady >= patience * (1 if recorder.timestep.reward > 0 else _LOST):
+                    yield Finished(row, recorder.cut(), recorder.pieces_end)
 
     def _by_trial(self, episodes: Iterable[Episode]) -> Iterator[Finished]:
         """Group episodes into trials. Each is complete, unless its environment was cut short."""

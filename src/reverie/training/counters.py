@@ -17,6 +17,7 @@ class Counters:
         self.longest = self.longest_ended = 0
         """The decisions of the longest episode, and of the longest that ended before the limit of steps."""
         self.recent_returns: deque[float] = deque(maxlen=4)
+        self._whole_episodes = self._whole_decisions = 0
         self.stopwatch = Stopwatch(checkpoint.seconds if checkpoint else None)
         self.earlier_seconds = sum(self.stopwatch.seconds.values())
         self._started, self._limit = started, env_spec.episode_steps or FALLBACK_EPISODE_STEPS
@@ -24,6 +25,13 @@ class Counters:
     @property
     def seconds(self) -> float:
         return self.earlier_seconds + time.monotonic() - self._started
+
+    @property
+    def usual_decisions(self) -> float:
+        """Of an episode that is played to its end."""
+        if not self._whole_episodes:
+            return self.decisions / max(self.episodes, 1)
+        return self._whole_decisions / self._whole_episodes
 
     def add_piece(self, piece: Episode) -> None:
         self.steps += piece.steps
@@ -37,5 +45,6 @@ class Counters:
         self.longest = max(self.longest, len(episode))
         if not episode.is_partial:
             self.recent_returns.append(episode.total_reward)
+            self._whole_episodes, self._whole_decisions = self._whole_episodes + 1, self._whole_decisions + len(episode)
             if episode.terminated or episode.steps != self._limit:
                 self.longest_ended = max(self.longest_ended, len(episode))

@@ -64,7 +64,7 @@ class PeriodicEvaluator:
         if not self._settings.test_every:
             return 0
         batches = math.ceil(self._settings.test_episodes / self._config.settings.env.envs)
-        usual = min(self._most_decisions or math.inf, self._counters.decisions / max(self._counters.episodes, 1))
+        usual = min(self._most_decisions or math.inf, self._counters.usual_decisions)
         return batches * episodes_in_trial(self._config) * usual
 
     def run(self, should_continue: Callable[[], bool]) -> tuple[Test, Row] | None:

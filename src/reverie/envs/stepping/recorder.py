@@ -35,6 +35,8 @@ class Recorder:
         self.reads_info = False
         self.pieces_end = 0
         """How many decisions of the running episode have already gone into replay."""
+        self.steady = 0
+        """How many of the latest decisions have had the same reward."""
         self._steps = 0
         self._infos: list[dict[str, float]] = []
         self._env_spec = env_spec
@@ -66,12 +68,13 @@ class Recorder:
     def take(self, order: Order, outcome: Outcome) -> list[Played]:
         """The episode is handed over when it ends."""
         if order.action is None:
-            self._steps, self._infos, self.pieces_end = 0, [], 0
+            self._steps, self._infos, self.pieces_end, self.steady = 0, [], 0, 0
             self._observations, self._actions, self._rewards = [], [], []
         else:
             self._steps += outcome.steps
             self._infos += outcome.infos
             self._actions.append(order.action)
+            self.steady = self.steady + 1 if self._rewards[-1:] == [outcome.reward] else 1
             self._rewards.append(outcome.reward)
         self._observations.append(outcome.observation)
         ended = outcome.terminated or outcome.truncated or self._steps >= self.limit
