@@ -48,7 +48,7 @@ class Episode:
     players: Int[np.ndarray, " decisions+1"] | None = None
     legal_moves: Bool[np.ndarray, "decisions+1 moves"] | None = None
     is_partial: bool = False
-    """The run stopped it before its end, so its return says little."""
+    """The run stopped or restarted it before its end, so its return says little."""
     action_names: tuple[str, ...] = ()
     """One for each value of an action, where the log has names."""
     lacks_last_observation: bool = False

@@ -1,10 +1,12 @@
 import shutil
 
+import gymnasium
 import numpy as np
 import pytest
 from helpers import latest_checkpoint, train_small
 from hypothesis import given
 from hypothesis import strategies as st
+from toys import Additive
 
 import reverie
 from reverie.runs.metrics import read_metrics
@@ -52,3 +54,20 @@ def test_learning_does_not_wait_for_an_end_and_a_kill_keeps_the_pieces(tmp_path,
     for before, whole in zip(kept, reverie.read_episodes(run), strict=True):
         assert len(before) >= 150
         np.testing.assert_array_equal(before.actions, whole.actions[: len(before)])
+
+
+def paid(reward):
+    return lambda: gymnasium.wrappers.TransformReward(Additive(length=20), reward)
+
+
+@pytest.mark.parametrize(
+    ("reward", "length"), [(lambda _: 1.0, 3), (lambda _: 0.0, 12), (float, 20)], ids=["at the goal", "lost", "dense"]
+)
+def test_half_of_the_environments_restart_once_their_reward_has_settled(reward, length, tmp_path):
+    settings = {"action_repeat": 1, "restart_after": 3, "updates_per_decision": 0.05, "test_every": 0}
+    assert train_small(tmp_path, paid(reward), steps=160, **settings).steps == 160
+    episodes = reverie.read_episodes(tmp_path)
+    # The warm-up's episodes come first, and those that the limit of steps cut come last.
+    assert {(len(each), each.is_partial) for each in episodes[2:-2]} == {(20, False), (length, length < 20)}
+    rows = [row for row in read_metrics(tmp_path / "metrics.jsonl") if "train/return" in row]
+    assert {row["train/steps"] for row in rows} == {20}

@@ -165,7 +165,8 @@ class Collector:
         The first half of the environments play whole episodes, which give the returns and reach far rewards.
         """
         patience, recorders = self._settings.actor_critic.restart_after, self._batch.recorders
-        if patience and isinstance(self._batch, IndependentBatch):
+        heeds_rewards = self._counters.steps >= self._settings.uncertainty.explore_steps
+        if patience and heeds_rewards and isinstance(self._batch, IndependentBatch):
             for row in range((len(recorders) + 1) // 2, len(recorders)):
                 recorder = recorders[row]
                 if recorder.timestep and recorder.steady >= patience * (1 if recorder.timestep.reward > 0 else _LOST):
