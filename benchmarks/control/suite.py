@@ -37,7 +37,7 @@ def task(name: str, flags: str, minutes: float) -> Task:
 
 TASKS = {
     **{f"pixels {name}": task(name, PIXELS, _FEWER_FROM_PIXELS.get(name, 15)) for name in NAMES},
-    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in NAMES},
+    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
     **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
     "game CarRacing": Task("CarRacing-v3", "", 15, _SEEDS, episodes=6),
