@@ -87,7 +87,8 @@ def test_pictures_are_read_in_any_layout(shape, dtype, high, rows_axis, channels
     for reader in (codec, codec_of_rendering(frame)):
         read = reader.record(frame, 16)
         assert (reader.name, read.shape, read.dtype) == ("image", (16, 16, channels), np.uint8)
-        assert np.all(read[:8] == 255) and np.all(read[8:] == 0)
+        # The filter blends the two rows at the edge.
+        assert np.all(read[:7] == 255) and np.all(read[7:9].sum(axis=0) == 255) and np.all(read[9:] == 0)
 
 
 @pytest.mark.parametrize("shape", [(5, 5, 5), (7, 7, 3), (128,)])

@@ -49,6 +49,12 @@ def test_frames_round_to_the_same_bytes(shape, resampling):
             np.testing.assert_array_equal(runtime(frame)[0], wanted)
 
 
+def test_depths_round_to_the_same_levels():
+    depths, picture = np.arange(5000, dtype=np.uint16).reshape(50, 100, 1), frames.FrameFormat(0, 5000.0)
+    exported = observations.to_levels(jnp.asarray(depths, jnp.float32), picture)
+    np.testing.assert_array_equal(exported, picture.to_frame(depths))
+
+
 @pytest.mark.parametrize("seed", [0, 7, 2**40, 2**130])
 def test_keys_are_those_of_the_policy(seed):
     for counter in (0, 1, 70_000, 2**32 - 1):

@@ -81,7 +81,8 @@ class FrameFormat:
             raise ReverieError(
                 f"Frames were taken to lie in {self.describe()}, but one reaches {frame.max():g}. Return them as uint8."
             )
-        levels = (frame - self.black if self.black else frame) * (255 / self.span)
+        # In float32, so that a value halfway between two levels rounds as it does in an exported policy.
+        levels = np.subtract(frame, self.black, dtype=np.float32) * np.float32(255 / self.span)
         return np.clip(np.rint(levels), 0, 255).astype(np.uint8)
 
 
