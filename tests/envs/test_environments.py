@@ -89,6 +89,7 @@ def test_pictures_are_read_in_any_layout(shape, dtype, high, rows_axis, channels
         assert (reader.name, read.shape, read.dtype) == ("image", (16, 16, channels), np.uint8)
         # The filter blends the two rows at the edge.
         assert np.all(read[:7] == 255) and np.all(read[7:9].sum(axis=0) == 255) and np.all(read[9:] == 0)
+        assert np.all(read[7] > read[8])
 
 
 @pytest.mark.parametrize("shape", [(5, 5, 5), (7, 7, 3), (128,)])

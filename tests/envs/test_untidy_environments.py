@@ -203,7 +203,8 @@ def test_a_pictures_range_is_found_whatever_its_space_declares(low, high, declar
 def test_a_frame_scaled_to_both_sides_of_zero_is_a_picture(declared):
     frame = np.full((3, 32, 32), -0.6, np.float32)
     frame[:, 16:] = 1
-    assert read(spaces.Box(*declared, frame.shape), frame)["image"][[0, 2, 5, 7], 0, 0].tolist() == [51, 51, 255, 255]
+    column = read(spaces.Box(*declared, frame.shape), frame)["image"][:, 0, 0]
+    assert column.tolist() == [51] * 3 + [77, 230] + [255] * 3
 
 
 @pytest.mark.parametrize(
@@ -235,7 +236,9 @@ def test_a_picture_may_be_laid_out_otherwise_than_declared(declared, given):
     frame = np.zeros((16, 24, 3), np.uint8)
     frame[:8] = [10, 20, 30]
     recorded = read(spaces.Box(0, 255, declared, np.uint8), given(frame))["image"]
-    assert np.all(recorded[:3] == [10, 20, 30][: recorded.shape[-1]]) and not recorded[5:].any()
+    # The two rows at the edge get seven eighths and one eighth.
+    rows = np.array([[10, 20, 30]] * 3 + [[9, 18, 26], [1, 3, 4]] + [[0, 0, 0]] * 3)
+    assert np.all(recorded == rows[:, None, : recorded.shape[-1]])
 
 
 def test_cameras_of_different_sizes_and_kinds_lie_side_by_side():

@@ -1,4 +1,4 @@
-"""SBX's SAC or CrossQ on dm_control's walker-walk from state."""
+"""SBX on dm_control's walker-walk from state."""
 
 from functools import partial
 from pathlib import Path
