@@ -60,6 +60,18 @@ def test_shampoos_first_step_evens_out_the_singular_values_at_a_fixed_size(rng, 
     np.testing.assert_allclose(steps_of([jnp.array(gradient)])[0], expected, atol=1e-3)
 
 
+@pytest.mark.parametrize(("side", "rank"), [(2, 1), (64, 64), (320, 1), (320, 100)])
+def test_shampoos_inverse_root_is_right_to_a_hundredth_at_the_least_damping(rng, side, rank):
+    gradient = (rng.normal(size=(side, rank)) * 0.8 ** np.arange(rank)).astype(np.float32)
+    shampoo = scale_by_shampoo()
+    state = jax.jit(shampoo.update)(
+        gradient[:, [0, *range(rank)]], shampoo.init(np.zeros((side, rank + 1)))._replace(count=64)
+    )[1]
+    values, vectors = np.linalg.eigh(np.asarray(state.nu.covariance, float))
+    root = (vectors * np.sqrt(values / values.mean() + 1e-3)) @ vectors.T
+    np.testing.assert_allclose(np.linalg.svd(root @ np.asarray(state.nu.inverse_root))[1], 1, atol=0.01)
+
+
 def test_shampoo_stands_still_with_no_gradient_and_stays_bounded_when_one_appears():
     steps = steps_of([jnp.zeros((3, 3))] * 9 + [jnp.full((3, 3), 1e6)])
     assert not np.any(steps[:-1])
@@ -111,9 +123,6 @@ def test_stacked_copies_step_as_each_would_alone(rng):
         return optimiser().step(weights, slopes, optimiser().init(weights))[0]
 
     together, alone = jax.jit(step)(Stacked.of(gradients)), Stacked.of(list(map(jax.jit(step), gradients)))
-    eigh = [line for line in jax.jit(step).lower(Stacked.of(gradients)).as_text().splitlines() if "syevd" in line]
-    assert not any("2x4x4" in line for line in eigh), "a batch of them can deadlock XLA's threads"
-    assert eigh or jax.default_backend() != "cpu"
     for name in "wb":
         np.testing.assert_allclose(together.copies[name], alone.copies[name], atol=1e-5)
 

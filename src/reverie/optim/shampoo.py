@@ -23,6 +23,8 @@ _SAMPLE_EVERY, _INVERT_EVERY = 4, 64
 _DECAY, _DAMPING = 0.93, 1e-3
 # The first covariances have seen few gradients, and their other directions would magnify rounding.
 _EARLY_DAMPING = 0.05
+# Enough for an inverse root to within a hundredth, with that damping and up to 320 rows.
+_REFINEMENTS = 9
 _MOMENTUM = 0.9
 # The root mean square of Adam's steps is about this share of its rate, so one rate suits both.
 _STEP_SIZE = 0.25
@@ -114,7 +116,6 @@ def _inverse_roots(covariances: dict[int, Squares], damping: Float[Array, ""]) -
     roots: dict[int, Squares] = {}
     for side in sorted({each.shape[-1] for each in covariances.values()}):
         alike = {index: each.reshape(-1, side, side) for index, each in covariances.items() if each.shape[-1] == side}
-        # On a CPU, a batched eigh waits for the threads that XLA runs it on, so two at once can wait for ever.
         found = jax.lax.map(partial(_inverse_root, damping=damping), jnp.concatenate(list(alike.values())))
         parts = jnp.split(found, np.cumsum([len(each) for each in alike.values()])[:-1])
         roots |= {index: part.reshape(covariances[index].shape) for index, part in zip(alike, parts, strict=True)}
@@ -122,7 +123,23 @@ def _inverse_roots(covariances: dict[int, Squares], damping: Float[Array, ""]) -
 
 
 def _inverse_root(covariance: Float[Array, "side side"], damping: Float[Array, ""]) -> Float[Array, "side side"]:
-    """C^(-1/2), up to a factor."""
-    values, vectors = jnp.linalg.eigh(covariance, symmetrize_input=False)
-    relative = jnp.maximum(values, 0) / (jnp.mean(values) + 1e-30)
-    return (vectors * jax.lax.rsqrt(relative + damping)) @ vectors.T
+    """C^(-1/2) up to a factor, by the scaled Newton-Schulz iteration (Chen and Chow, 2014).
+
+    An eigendecomposition is no quicker, and after each one LAPACK's threads keep a core busy with waiting.
+    """
+    side, product = len(covariance), partial(jnp.matmul, precision="highest")
+    identity, mean = jnp.eye(side), jnp.trace(covariance) / side
+    damped = covariance / (mean + 1e-30) + damping * identity
+
+    def refine(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        """The eigenvalues of `inverse @ root` lie between `least` squared and 1, and `least` rises to 1."""
+        root, inverse, least = carry
+        gain = jnp.sqrt(3 / (1 + least + least**2))
+        step = gain / 2 * (3 * identity - gain**2 * product(inverse, root))
+        return product(root, step), product(step, inverse), gain / 2 * least * (3 - (gain * least) ** 2)
+
+    # No eigenvalue exceeds the trace, and the margin is for rounding.
+    most = 1.01 * side * (1 + damping)
+    start = damped / most, identity, jnp.sqrt(damping / most)
+    inverse: Array = jax.lax.fori_loop(0, _REFINEMENTS, refine, start)[1]
+    return inverse * jax.lax.rsqrt(most)
