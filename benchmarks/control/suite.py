@@ -25,22 +25,22 @@ HARDER = (
     "acrobot-swingup",
     "cartpole-swingup_sparse",
 )
-# These level off soon, from pixels and from state.
-_FEWER_FROM_PIXELS = {"cartpole-swingup": 6, "cheetah-run": 10}
+_MINUTES_FROM_PIXELS = dict(zip(NAMES, (12, 10, 18, 10, 5, 16), strict=True))
+# These level off soon from state.
 _FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 3)
-_SEEDS, _MOST_POINTS = (23,), 30
+_MOST_POINTS = 30
 
 
-def task(name: str, flags: str, minutes: float) -> Task:
-    return Task(f"dm_control/{name}-v0", flags, minutes, _SEEDS, episodes=10)
+def task(name: str, flags: str, minutes: float, seed: int) -> Task:
+    return Task(f"dm_control/{name}-v0", flags, minutes, (seed,), episodes=10)
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, _FEWER_FROM_PIXELS.get(name, 15)) for name in NAMES},
-    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5)) for name in NAMES},
-    **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5)) for name in HARDER},
-    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, _SEEDS, episodes=4) for name in ("Pong", "Boxing")},
-    "game CarRacing": Task("CarRacing-v3", "", 15, _SEEDS, episodes=6),
+    **{f"pixels {name}": task(name, PIXELS, _MINUTES_FROM_PIXELS[name], 24) for name in NAMES},
+    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5), 23) for name in NAMES},
+    **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5), 25) for name in HARDER},
+    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, (25,), episodes=4) for name in ("Pong", "Boxing")},
+    "game CarRacing": Task("CarRacing-v3", "", 12, (24,), episodes=6),
 }
 
 

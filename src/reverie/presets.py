@@ -42,7 +42,9 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
     cell = _choose_cell(problem, inherited)
     if problem.from_logs:
         return "direct-noisy-logs" if cell == "direct" and problem.is_noisy else f"{cell}-logs"
-    return "direct-imagination" if cell == "direct" and inherited.get("policy_from") == "imagination" else cell
+    if inherited.get("policy_from") == "imagination":
+        return "direct-imagination" if cell == "direct" else cell
+    return cell if cell == "direct" or problem.suits_imagination else "latent-multivariable"
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
@@ -59,9 +61,8 @@ _ONLINE = {
     "rate_halves_after": 2500,
     "averaged_share": 0.1,
 }
-_DIRECT = {
-    # Critics that see the same few windows again and again overrate the states after them. This cell can read more.
-    "lesson_windows": 96,
+# For where the critics, and not the model, set the pace.
+_MORE_LESSONS = {
     "lessons": 8,
     # Longer returns count the noise of later actions against the first.
     "return_steps": 1,
@@ -70,6 +71,11 @@ _DIRECT = {
     "updates_per_decision": 0.04,
     "early_updates": 800,
     "value_weight": 0.0,
+    "discount": 0.985,
+}
+_DIRECT = _MORE_LESSONS | {
+    # Critics that see the same few windows again and again overrate the states after them. This cell can read many.
+    "lesson_windows": 96,
     "history_weight": 0.05,
     "imagined_rollouts": 96,
     "imagined_steps": 6,
@@ -84,6 +90,14 @@ _LATENT = {
     "early_updates": 1500,
     "eventful_share": 0.25,
     "restart_after": 25,
+}
+# No rollouts help these critics, and they go astray where the features miss a speed. Longer windows show more of one.
+_MULTIVARIABLE = _MORE_LESSONS | {
+    "window": 24,
+    "batch_size": 8,
+    "lesson_windows": 32,
+    "value_sees_reward": True,
+    "exploration_smoothing": 0.3,
 }
 _DIRECT_IMAGINATION = _DIRECT_CELL | {
     "window": 16,
@@ -121,6 +135,7 @@ PRESETS = {
         recipes={
             "direct": _ONLINE | _DIRECT_CELL | _DIRECT,
             "latent": _ONLINE | _LATENT,
+            "latent-multivariable": _ONLINE | _LATENT | _MULTIVARIABLE,
             "direct-imagination": _DIRECT_IMAGINATION,
             "direct-logs": _DIRECT_LOGS,
             # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.

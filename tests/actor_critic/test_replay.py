@@ -34,12 +34,14 @@ def actor_critic_for(controls, cell=None, **changes):
     return ReplayedActorCritic(np.random.default_rng(0), cell, 4, controls, replace(SETTINGS, **changes))
 
 
+def model_of_three_features():
+    settings = Settings(model=ModelSettings(memory_size=1, latent_size=2))
+    return build_world_model(np.random.default_rng(0), VECTOR_SPEC, settings)
+
+
 def posterior_batch_of(batch):
     """Each belief's mean is its time and its window, and its sample is nonsense."""
-    model = build_world_model(
-        np.random.default_rng(0), VECTOR_SPEC, Settings(model=ModelSettings(memory_size=1, latent_size=2))
-    )
-    batch = jax.tree.map(jnp.array, batch)
+    model, batch = model_of_three_features(), jax.tree.map(jnp.array, batch)
     places = jnp.stack(jnp.indices(batch.mask.shape), axis=-1).astype(float)
     beliefs = Belief(places, places, places - 50, places[..., :1])
     return PosteriorBatch(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
@@ -71,6 +73,11 @@ def test_transitions_are_aligned_and_stop_at_padding_and_termination():
     np.testing.assert_allclose(found.discount[:, 1], [0.81, 0.81, 0.81, 0.9], rtol=1e-6)
     assert found.discount[:2, 2].tolist() == [0, 0]
     np.testing.assert_allclose(found.weight.T, [[1, 1, 1, 1], [0.01, 0.01, 1, 1], [0.01, 0.01, 0, 0]], rtol=1e-6)
+    scaled = posterior_batch_of(batch).model.statistics.reward.scale(
+        jnp.array(batch.steps.reward[:, 1]), jax.random.key(0)
+    )
+    np.testing.assert_array_equal(found.last_reward[:, 1], scaled[:4])
+    np.testing.assert_array_equal(found.next_last_reward[:, 1], np.take(scaled, [2, 3, 4, 4]))
     rewards = batch.steps.reward[1:, 1]
     assert np.corrcoef(found.reward[:3, 1], rewards[:3] + 0.9 * rewards[1:])[0, 1] == pytest.approx(1, abs=1e-5)
 
@@ -81,7 +88,7 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
     assert found.weight[-3:].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("window", [6, 12])
+@pytest.mark.parametrize("window", [6, 12, 24])
 def test_every_return_ends_in_features_that_a_transition_starts_from(window):
     """Nothing changes here but the memory, which counts the rows. A value that none starts from could be anything."""
     settings = Settings(model=ModelSettings(memory_size=4, latent_size=2, hidden_size=8))
@@ -132,16 +139,32 @@ def test_returns_end_in_the_target_critics_which_follow_by_a_twentieth():
     np.testing.assert_allclose(biases(after.targets), 950, rtol=1e-5)
 
 
+@pytest.mark.parametrize(("lengths", "later"), [([3, 3], 2.0), ([3, 3, 2], 1.5)], ids=["endless", "terminating"])
+def test_returns_lean_to_the_lower_critic_only_where_episodes_can_terminate(lengths, later):
+    actor_critic = actor_critic_for(Controls(2))
+    targets = jax.tree.map(jnp.zeros_like, actor_critic.critics)
+    targets = eqx.tree_at(lambda both: [each.output.bias for each in both], targets, [jnp.ones(1), jnp.full(1, 3.0)])
+    batch = random_batch(VECTOR_SPEC, lengths)
+    batch.steps.is_terminal[:, :2] = False
+    posterior_batch = posterior_batch_of(batch)
+    fresh = transitions_in(posterior_batch, Controls(2), SETTINGS)
+    fresh = fresh._replace(reward=0 * fresh.reward, discount=jnp.ones_like(fresh.discount))
+    errors, _ = actor_critic._errors(targets, actor_critic._pessimism(posterior_batch.model), fresh, 0.0)
+    np.testing.assert_allclose(np.sqrt(errors), later, atol=0.05)
+
+
 @pytest.mark.parametrize("continuous", [0, 2])
 def test_the_value_is_the_critics_mean_over_the_policys_legal_options(continuous):
-    actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2))), np.random.default_rng(0)
+    actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2)), value_sees_reward=True), np.random.default_rng(0)
     features, legal = jnp.array(rng.normal(size=(20, 3))), np.ones((20, continuous + 5), bool)
     legal[np.arange(20), continuous + rng.integers(3, size=20)] = False
     action, odds = actor_critic.action(features), np.exp(actor_critic.distribution(features)[0]) * legal
     options = np.array([np.concatenate(each) for each in itertools.product(np.eye(3), np.eye(2))])
-    values = [actor_critic._values(features, action.at[:, continuous:].set(each)).mean(axis=0) for each in options]
+    model = model_of_three_features()
+    expected = model.networks.reward.mean(features)
+    values = [actor_critic._values(features, expected, action.at[:, continuous:].set(each)).mean(0) for each in options]
     chances = [odds[:, continuous:][:, each > 0].prod(axis=1) for each in options]
-    found = actor_critic.value(features, action, jnp.array(legal))
+    found = actor_critic.value(model, features, action, jnp.array(legal))
     np.testing.assert_allclose(found, np.average(values, axis=0, weights=chances), atol=1e-7)
 
 
@@ -153,6 +176,8 @@ def test_imagined_transitions_are_aligned_and_fade_as_the_episode_may_have_ended
     found = transitions_along(model, rollout, rewards, discounts, SETTINGS)
     assert found.features[:, 0].tolist() == [0, 1, 2] and found.action[:, 0].tolist() == [1, 2, 3]
     assert found.next_features[:, 0].tolist() == found.next_last_action[:, 0].tolist() == [2, 3, 3]
+    np.testing.assert_allclose(found.last_reward, model.networks.reward.mean(found.features), atol=1e-6)
+    np.testing.assert_allclose(found.next_last_reward, model.networks.reward.mean(found.next_features), atol=1e-6)
     expected = [[2.8, 3.8, 4], [0.405, 0.405, 0.9], [1, 1, 0.5]]
     np.testing.assert_allclose([found.reward, found.discount, found.weight], expected, rtol=1e-6)
 
@@ -177,7 +202,10 @@ def test_without_history_the_policy_and_the_value_read_the_observation_and_its_a
     cell = DirectCell(np.random.default_rng(0), ModelSettings(memory_size=3, hidden_size=4), 1, 2, "silu", angles=(1,))
     actor_critic = actor_critic_for(Controls(1), cell, history_weight=0.0)
     features = jnp.linspace(-1, 1, cell.feature_size)
-    for read in (lambda each: actor_critic.action(each)[0], lambda each: actor_critic.value(each, jnp.zeros(1))):
+    for read in (
+        lambda each: actor_critic.action(each)[0],
+        lambda each: actor_critic._values(each, 0, jnp.zeros(1))[0],
+    ):
         assert np.flatnonzero(jax.grad(read)(features)).tolist() == [0, 1, 4, 5]
 
 

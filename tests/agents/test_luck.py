@@ -48,7 +48,7 @@ def test_the_reward_and_the_value_are_those_of_the_true_chance(tmp_path):
         """The value of an action is a mean of future rewards, in the units of the reward head."""
         model = state.model
         features = model.dynamics.features(beliefs_along(model, steps, jax.random.key(0)))[2:]
-        value = state.actor_critic._values(features, steps.action[2:]).mean(axis=0)
+        value = state.actor_critic._values(features, steps.reward[2:], steps.action[2:]).mean(axis=0)
         return model.reward(features).mean(), model.statistics.reward.unscale(value).mean()
 
     np.testing.assert_allclose(estimates(state, batch.steps), CHANCE, atol=0.015)

@@ -23,7 +23,8 @@ def stored(run):
         (Problem(vector_size=257), "latent"),
         (Problem(continuous_actions=2), "direct"),
         (Problem(continuous_actions=2, has_discrete_actions=True), "direct"),
-        (Problem(continuous_actions=6, has_pictures=True), "latent"),
+        (Problem(continuous_actions=6, has_pictures=True), "latent-multivariable"),
+        (Problem(continuous_actions=6, has_discrete_actions=True, has_pictures=True), "latent"),
         (Problem(continuous_actions=6, from_logs=True), "direct-logs"),
         (Problem(from_logs=True, is_noisy=True), "direct-noisy-logs"),
         (Problem(from_logs=True, is_noisy=True, has_pictures=True), "latent-logs"),
@@ -36,6 +37,7 @@ def test_the_problem_chooses(problem, recipe):
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():
     inherited = {"cell": "direct", "policy_from": "imagination"}
     assert PRESETS["fast"].choose(Problem(), inherited) == "direct-imagination"
+    assert PRESETS["fast"].choose(Problem(continuous_actions=6), inherited | {"cell": "rssm"}) == "latent"
     assert PRESETS["explore"].choose(Problem(), inherited | {"policy_from": "replay"}) == "direct"
 
 

@@ -29,8 +29,8 @@ class ActorCritic(eqx.Module):
         """The means of continuous actions before their tanh and the logits of discrete ones; and the noise's std."""
 
     @abstractmethod
-    def value(self, features: Features, last: Actions, legal: Legal = None) -> Numbers:
-        """What following the policy from here returns, in the units of `normalised_steps`."""
+    def value(self, model: WorldModel, features: Features, last: Actions, legal: Legal = None) -> Numbers:
+        """What following the policy from these imagined features returns, in the units of `normalised_steps`."""
 
     @abstractmethod
     def update(

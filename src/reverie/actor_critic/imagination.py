@@ -45,7 +45,7 @@ class ImaginedActorCritic(ActorCritic):
         std = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
         return outputs, jnp.concatenate([std, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
 
-    def value(self, features: Features, last: Actions, legal: Legal = None) -> Numbers:
+    def value(self, model: WorldModel, features: Features, last: Actions, legal: Legal = None) -> Numbers:
         return self.critic.mean(features)
 
     def update(

@@ -21,7 +21,7 @@ from reverie.actor_critic.transitions import LatentBuffer, Transitions, transiti
 from reverie.core import Controls
 from reverie.models.dynamics import Cell
 from reverie.models.loss import Metrics
-from reverie.models.world_model import Features, PosteriorBatch, merge_time
+from reverie.models.world_model import Features, PosteriorBatch, WorldModel, merge_time
 from reverie.nn.heads import Numbers
 from reverie.nn.layers import MLP, Linear, filled, perceptron
 from reverie.nn.naming import static, stored
@@ -40,7 +40,7 @@ _FIXED_NOISE, _LEAST_NOISE, _MOST_NOISE = 0.2, 0.007, 2.7
 _TARGET_ENTROPY, _FIRST_LOG_TEMPERATURE = -1.0, -3.5
 # Shampoo's steps have one size, so outputs that are small beside the values keep them steady.
 _VALUE_UNIT, _SMALLEST_VALUES = 0.3, 0.01
-# From the critics' mean at 0 to their lowest at 1.
+# Where episodes can terminate, from the critics' mean at 0 to their lowest at 1.
 _PESSIMISM = 0.5
 _SMALL_ERROR = 0.005
 # As a share of the critics' rate. A quicker actor climbs their errors before they can be corrected.
@@ -49,6 +49,8 @@ _ACTOR_RATE = 0.4
 _TARGET_RATE = 0.05
 # Of the loss of discrete actions, beside that of continuous ones.
 _CHOICE_WEIGHT = 0.1
+# Beside a hundred features, an input of their size would be found late.
+_REWARD_GAIN = 2.5
 
 Critics = tuple[MLP, ...]
 _Learning = tuple["ReplayedActorCritic", Critics, OptimiserState]
@@ -63,12 +65,13 @@ class ReplayCarry(NamedTuple):
 class ReplayedActorCritic(ActorCritic):
     actor: MLP = stored("actor")
     critics: Critics = stored("critics")
-    """From the features and the continuous actions to a value, followed by the advantage of each option."""
+    """From the features, any last reward and the continuous actions to a value, and then each option's advantage."""
     log_temperature: Float[Array, ""] | None = stored("log_temperature")
     """The weight of the actor's entropy, where its noise is learned."""
     controls: Controls = static()
     gains: tuple[float, ...] = static()
     """On each feature."""
+    sees_reward: bool = static()
 
     def __init__(
         self, rng: np.random.Generator, cell: Cell, width: int, controls: Controls, settings: ActorCriticSettings
@@ -76,10 +79,11 @@ class ReplayedActorCritic(ActorCritic):
         self.controls, count, features = controls, controls.continuous, cell.feature_size
         # With contacts, the last change is mostly noise, from which a critic would explain each of its few rewards.
         self.gains = tuple(np.where(np.isin(range(features), cell.history), settings.history_weight, 1.0).tolist())
+        self.sees_reward = settings.value_sees_reward
         self.log_temperature = filled((), _FIRST_LOG_TEMPERATURE) if count and settings.learn_noise else None
         sizes = [features, width, width, controls.size + (count if settings.learn_noise else 0)]
         self.actor = perceptron(rng, sizes, output_scale=0.1)
-        sizes = [features + count, width, width, 1 + sum(controls.choices)]
+        sizes = [features + self.sees_reward + count, width, width, 1 + sum(controls.choices)]
         self.critics = tuple(perceptron(rng, sizes, output_scale=0.01) for _ in range(2))
 
     def distribution(self, features: Features) -> tuple[Actions, Actions]:
@@ -90,8 +94,9 @@ class ReplayedActorCritic(ActorCritic):
             stds = _LEAST_NOISE * (_MOST_NOISE / _LEAST_NOISE) ** jax.nn.sigmoid(raw + 1)
         return outputs, jnp.concatenate([stds, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
 
-    def value(self, features: Features, last: Actions, legal: Legal = None) -> Numbers:
-        return self._values(features, self._on_policy(features, last, legal, 0.0)).mean(axis=0)
+    def value(self, model: WorldModel, features: Features, last: Actions, legal: Legal = None) -> Numbers:
+        actions = self._on_policy(features, last, legal, 0.0)
+        return self._values(features, model.networks.reward.mean(features), actions).mean(axis=0)
 
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> ReplayCarry:
         buffer = LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
@@ -102,7 +107,8 @@ class ReplayedActorCritic(ActorCritic):
     ) -> Float[Array, ""]:
         """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
         fresh = transitions_in(posterior_batch, self.controls, settings)
-        errors, size = self._errors(carry.targets, fresh, jnp.zeros_like(fresh.action))
+        pessimism = self._pessimism(posterior_batch.model)
+        errors, size = self._errors(carry.targets, pessimism, fresh, jnp.zeros_like(fresh.action))
         return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR * size**2)
 
     def update(
@@ -119,7 +125,7 @@ class ReplayedActorCritic(ActorCritic):
         if imagined_rollouts(self.controls, settings):
             imagined, choices = self._imagine(posterior_batch, imagining_key, settings)
             fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
-        buffer = carry.buffer.with_more(fresh)
+        buffer, pessimism = carry.buffer.with_more(fresh), self._pessimism(posterior_batch.model)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
 
@@ -127,7 +133,7 @@ class ReplayedActorCritic(ActorCritic):
             (old, targets, moments), (rows, noise, choices) = learner, drawn
             transitions = jax.tree.map(lambda each: each[rows], buffer.transitions)
             gradient_of = jax.grad(ReplayedActorCritic._loss, has_aux=True)
-            gradients, metrics = gradient_of(old, targets, transitions, choices, noise)
+            gradients, metrics = gradient_of(old, targets, pessimism, transitions, choices, noise)
             moved, moments, norm = optimiser.step(old, gradients, moments)
             moved = old._with_shorter_step(moved, metrics.pop("size"))
             targets = optax.incremental_update(moved.critics, targets, _TARGET_RATE)
@@ -152,8 +158,8 @@ class ReplayedActorCritic(ActorCritic):
         transitions = transitions_along(model, rollout, rewards, discounts, settings)
         if not self.controls.choices:
             return transitions, None
-        later = self.value(rollout.features, rollout.actions, rollout.next_legal)
-        expected = jnp.concatenate([self.value(before[0], *starts[1:])[None], later[:-1]])
+        later = self.value(model, rollout.features, rollout.actions, rollout.next_legal)
+        expected = jnp.concatenate([self.value(model, before[0], *starts[1:])[None], later[:-1]])
         returns = lambda_returns(rewards, discounts, later, settings.return_lambda)
         return transitions, Choices.of(transitions, merge_time(returns - expected)).dealt(settings.lessons)
 
@@ -171,9 +177,14 @@ class ReplayedActorCritic(ActorCritic):
         return eqx.tree_at(slower, moved, list(map(optax.tree.add_scale, slower(self), shares, steps)))
 
     def _loss(
-        self, targets: Critics, transitions: Transitions, choices: Choices | None, noise: Float[Array, "2 rows action"]
+        self,
+        targets: Critics,
+        pessimism: Float[Array, ""],
+        transitions: Transitions,
+        choices: Choices | None,
+        noise: Float[Array, "2 rows action"],
     ) -> tuple[Float[Array, ""], Metrics]:
-        errors, size = self._errors(targets, transitions, noise[0])
+        errors, size = self._errors(targets, pessimism, transitions, noise[0])
         loss = jnp.mean(transitions.importance * errors)
         metrics = {"loss/value": loss, "size": size}
         if choices is not None:
@@ -193,7 +204,7 @@ class ReplayedActorCritic(ActorCritic):
         """-Q(s, a) + temperature log p(a | s), for a sampled action. It depends on no outcome, so it has no weights."""
         features, count = transitions.features, self.controls.continuous
         actions = self._on_policy(features, transitions.last_action, transitions.legal, noise)
-        value = jax.lax.stop_gradient(self)._values(features, actions).mean()
+        value = jax.lax.stop_gradient(self)._values(features, transitions.last_reward, actions).mean()
         means, stds = (each[:, :count] for each in self.distribution(features))
         loss = saturation(means) - value / (_VALUE_UNIT * size)
         if self.log_temperature is not None:
@@ -202,19 +213,25 @@ class ReplayedActorCritic(ActorCritic):
             loss += self.log_temperature * excess - jax.lax.stop_gradient(jnp.exp(self.log_temperature)) * entropy
         return loss, {"behaviour/value": value, "behaviour/noise": stds.mean()}
 
+    def _pessimism(self, model: WorldModel) -> Float[Array, ""]:
+        """A policy that climbs the critics seeks out where they are too high. With no way to fail, that explores."""
+        return model.statistics.can_terminate * (_PESSIMISM if self.controls.continuous else 0.0)
+
     def _errors(
-        self, targets: Critics, transitions: Transitions, noise: Float[Array, "rows action"]
+        self,
+        targets: Critics,
+        pessimism: Float[Array, ""],
+        transitions: Transitions,
+        noise: Float[Array, "rows action"],
     ) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
         """The squared errors, and the size of the returns up to 1, in the critics' own unit."""
         lagging = eqx.tree_at(lambda each: each.critics, self, targets)
         frozen, next_features = jax.lax.stop_gradient((lagging, transitions.next_features))
         actions = frozen._on_policy(next_features, transitions.next_last_action, transitions.next_legal, noise)
-        later = frozen._values(next_features, actions)
-        # Only a policy that climbs the critics seeks out where they are too high.
-        pessimism = _PESSIMISM if self.controls.continuous else 0
+        later = frozen._values(next_features, transitions.next_last_reward, actions)
         later = (1 - pessimism) * later.mean(axis=0) + pessimism * later.min(axis=0)
         returns = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
-        errors = self._values(transitions.features, transitions.action) / _VALUE_UNIT - returns
+        errors = self._values(transitions.features, transitions.last_reward, transitions.action) / _VALUE_UNIT - returns
         return jnp.mean(errors**2, axis=0), jnp.clip(jnp.sqrt(jnp.mean(returns**2)), _SMALLEST_VALUES, 1)
 
     def _on_policy(self, features: Features, last: Actions, legal: Legal, noise: Actions | float) -> Actions:
@@ -229,10 +246,12 @@ class ReplayedActorCritic(ActorCritic):
         )
         return within_reach(self.controls, wanted, last)
 
-    def _values(self, features: Features, actions: Actions) -> Float[Array, "critics *batch"]:
+    def _values(self, features: Features, last_reward: Numbers, actions: Actions) -> Float[Array, "critics *batch"]:
         """The advantages of each choice are taken to have a mean of 0 (Tavakoli et al., 2018)."""
         count = self.controls.continuous
-        inputs = jnp.concatenate([features * jnp.array(self.gains), actions[..., :count]], axis=-1)
+        # The reward may tell what pictures hardly show, such as a speed. A rare one must not drown the features.
+        reward = [_REWARD_GAIN * jnp.arcsinh(last_reward)[..., None]] if self.sees_reward else []
+        inputs = jnp.concatenate([features * jnp.array(self.gains), *reward, actions[..., :count]], axis=-1)
         outputs = _VALUE_UNIT * jnp.stack([critic(inputs) for critic in self.critics])
         if not self.controls.choices:
             return outputs[..., 0]

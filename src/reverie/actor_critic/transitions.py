@@ -23,12 +23,15 @@ _ENDING_WEIGHT = 0.03
 class Transitions(NamedTuple):
     features: Float[Array, "rows features"]
     last_action: Float[Array, "rows action"]
+    last_reward: Float[Array, " rows"]
+    """The one that came with the features, standardised."""
     action: Float[Array, "rows action"]
     reward: Float[Array, " rows"]
     """Discounted and summed up to the next features, which are several decisions on."""
     discount: Float[Array, " rows"]
     next_features: Float[Array, "rows features"]
     next_last_action: Float[Array, "rows action"]
+    next_last_reward: Float[Array, " rows"]
     weight: Float[Array, " rows"]
     importance: Float[Array, " rows"]
     """A buffer draws by `weight`, so rare rewards are seen often. This weighs their errors, so values stay unbiased."""
@@ -44,7 +47,8 @@ class LatentBuffer(NamedTuple):
 
     @staticmethod
     def empty(rows: int, features: int, actions: int, masks_moves: bool = False) -> "LatentBuffer":
-        sizes = [(features,), (actions,), (actions,), (), (), (features,), (actions,), (), ()]
+        state = [(features,), (actions,), ()]
+        sizes = [*state, (actions,), (), (), *state, (), ()]
         blank = Transitions(*(filled((rows, *size)) for size in sizes))
         if masks_moves:
             legal, next_legal = (jax.device_put(np.ones((rows, actions), bool)) for _ in range(2))
@@ -74,9 +78,9 @@ def transitions_in(
     """
     model, (steps, mask) = posterior_batch.model, jax.tree.map(jnp.asarray, posterior_batch.batch)
     features, follows = model.dynamics.features(posterior_batch.posteriors.likeliest), predictable(steps, mask)[1:]
-    rewards = model.statistics.reward.scale(steps.reward[1:], jax.random.key(0))
+    scaled = model.statistics.reward.scale(steps.reward, jax.random.key(0))
     before, continuation = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
-    rewards, discounts = normalised_steps(model, before, steps.action[1:], rewards, continuation, settings.discount)
+    rewards, discounts = normalised_steps(model, before, steps.action[1:], scaled[1:], continuation, settings.discount)
     longest = max(settings.return_steps, settings.steady_return_steps)
     reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
     if posterior_batch.restarted is not None:
@@ -85,9 +89,8 @@ def transitions_in(
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
     weight = posterior_batch.start_weights[:-1] * follows
     importance = jnp.ones_like(reward) if steps.importance is None else steps.importance[:-1]
-    transitions = Transitions(
-        kept[:-1], last[:-1], steps.action[1:], reward, discount, kept[later], last[later], weight, importance
-    )
+    now, then = (kept[:-1], last[:-1], scaled[:-1]), (kept[later], last[later], scaled[later])
+    transitions = Transitions(*now, steps.action[1:], reward, discount, *then, weight, importance)
     if steps.legal_moves is not None:
         transitions = transitions._replace(legal=steps.legal_moves[:-1], next_legal=steps.legal_moves[later])
     return Transitions(*merge_time(transitions))
@@ -100,14 +103,18 @@ def transitions_along(
     steps = settings.return_steps
     reward, discount, lengths = returns_ahead(rewards, discounts, jnp.ones_like(rewards, bool), steps, steps)
     later = (jnp.arange(len(lengths))[:, None] + lengths - 1, jnp.arange(lengths.shape[1]))
+    features = model.dynamics.features(rollout.beliefs)
+    expected = model.networks.reward.mean(rollout.features)
     transitions = Transitions(
-        features=model.dynamics.features(rollout.beliefs),
+        features=features,
         last_action=rollout.last_actions,
+        last_reward=jnp.concatenate([model.networks.reward.mean(features[:1]), expected[:-1]]),
         action=rollout.actions,
         reward=reward,
         discount=discount,
         next_features=rollout.features[later],
         next_last_action=rollout.actions[later],
+        next_last_reward=expected[later],
         weight=reach_weights(discounts / settings.discount),
         importance=jnp.ones_like(reward),
         legal=rollout.legal,
@@ -126,6 +133,7 @@ def with_endings(transitions: Transitions, batch: int) -> Transitions:
     endings = transitions._replace(
         features=transitions.next_features,
         last_action=transitions.next_last_action,
+        last_reward=transitions.next_last_reward,
         legal=transitions.next_legal,
         action=jnp.roll(transitions.action, (1, 1), (0, 1)),
         reward=jnp.zeros_like(transitions.reward),

@@ -251,7 +251,7 @@ class GuidedAgent(Agent):
         )
         final = next_features[0, -1]
         legal = predicted_mask(model, self.spec.controls, final) if self.spec.masks_moves else None
-        return discounted_return(rewards, discounts, state.actor_critic.value(final, actions[-1], legal))
+        return discounted_return(rewards, discounts, state.actor_critic.value(model, final, actions[-1], legal))
 
 
 def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:

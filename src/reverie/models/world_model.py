@@ -25,7 +25,7 @@ Observations = dict[str, Shaped[Any, "..."]]
 
 FEEDBACK = "(feedback)"
 """The observation that a model of trials makes of each step's reward, and of whether an episode starts there."""
-_ROWS_TO_SETTLE = 2
+_ROWS_TO_SETTLE, _ROWS_RESTARTED = 2, 8
 
 
 class Networks(eqx.Module):
@@ -199,12 +199,12 @@ class WorldModel(eqx.Module):
     def restarted_features(
         self, embeddings: Float[Array, "time batch embedding"], actions: Float[Any, "time batch action"]
     ) -> Float[Array, "batch features"]:
-        """The features at each window's last row, from a belief that starts a third of the way in.
+        """The features at each window's last row, from a belief that starts a third of the way in, or later.
 
         A memory tells how many rows it has seen. No transition starts at a last row, so nothing would hold a value to
         the truth there, and all other values are built on it. These features look like those of an earlier row.
         """
-        first = max(1, len(embeddings) // 3)
+        first = max(1, len(embeddings) // 3, len(embeddings) - _ROWS_RESTARTED)
         cell, embeddings = jax.lax.stop_gradient((self.dynamics.lead, embeddings))
         return cell.features(cell.filter_means(embeddings[first:], actions[first:]))[-1]
 

@@ -175,6 +175,9 @@ class ActorCriticSettings(Group):
         least=0,
         fixed=True,
     )
+    value_sees_reward: bool = setting(
+        False, "The critics also read the last reward. The policy never needs it.", _REPLAY, fixed=True
+    )
     lessons: int = setting(
         4,
         "Gradient steps of the policy and the value on transitions, in each update.",

@@ -35,6 +35,8 @@ class PeriodicEvaluator:
         steps = parts.logger.steps_at_last_test
         self._decisions_at_last = parts.counters.decisions * steps // max(parts.counters.steps, 1)
         self._updates_at_last = 0
+        self.seconds_per_decision = 0.0
+        """In the last test; 0 before the first."""
         self._rests_until = time.monotonic() - _FREE_SECONDS / _TIME_SHARE
 
     @property
@@ -72,6 +74,7 @@ class PeriodicEvaluator:
         learner, counters, env_spec, seed = self._learner, self._counters, self._env_spec, self._config.seed
         episodes = self._settings.test_episodes
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
+        decisions = 0
         with counters.stopwatch.timing("testing"):
             batch = self._env_pool.test_batch(seed, purpose)
             deal_test_tasks(batch, self._config, episodes)
@@ -82,11 +85,13 @@ class PeriodicEvaluator:
             for episode in play(learner.agent, learner.stored_state, batch, episodes, seed, purpose, should_continue):
                 self._episodes.add(episode)
                 returns.append(episode.total_reward)
+                decisions += len(episode)
             if len(returns) < episodes * episodes_in_trial(self._config):
                 return None
             if camera.frames:
                 write_atomically(self._folder.clip, gif(camera.frames, env_spec.seconds_per_row))
         self._decisions_at_last, self._updates_at_last = counters.decisions, learner.updates
+        self.seconds_per_decision = (time.monotonic() - started) * min(episodes, len(batch.recorders)) / decisions
         # Tests in the collector's environments change its episodes, which must not depend on the clock.
         if not self._env_pool.tests_share_envs:
             self._rests_until += (time.monotonic() - started) / _TIME_SHARE

@@ -243,7 +243,8 @@ class Loop:
 
     @property
     def _test_seconds(self) -> float:
-        return self.evaluator.decisions_needed * (self.collector.seconds_per_decision + self._compiler.seconds_per_plan)
+        guess = self.collector.seconds_per_decision + self._compiler.seconds_per_plan
+        return self.evaluator.decisions_needed * (self.evaluator.seconds_per_decision or guess)
 
     @property
     def _activity(self) -> str:

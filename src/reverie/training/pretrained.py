@@ -146,7 +146,9 @@ def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
 
 
 def _shaping_the_policy(settings: Settings) -> dict[str, Any]:
-    names = ["learn_noise", "history_weight"] if settings.actor_critic.policy_from == "replay" else []
+    names = (
+        ["learn_noise", "history_weight", "value_sees_reward"] if settings.actor_critic.policy_from == "replay" else []
+    )
     return {name: getattr(settings.actor_critic, name) for name in ("policy_from", *names)}
 
 
