@@ -149,7 +149,7 @@ def test_returns_lean_to_the_lower_critic_only_where_episodes_can_terminate(leng
     posterior_batch = posterior_batch_of(batch)
     fresh = transitions_in(posterior_batch, Controls(2), SETTINGS)
     fresh = fresh._replace(reward=0 * fresh.reward, discount=jnp.ones_like(fresh.discount))
-    errors, _ = actor_critic._errors(targets, actor_critic._pessimism(posterior_batch.model), fresh, 0.0)
+    errors, _ = actor_critic._errors(targets, actor_critic._pessimism(posterior_batch.model), fresh, 0 * fresh.action)
     np.testing.assert_allclose(np.sqrt(errors), later, atol=0.05)
 
 

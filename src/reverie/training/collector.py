@@ -166,10 +166,15 @@ class Collector:
         """
         patience, recorders = self._settings.actor_critic.restart_after, self._batch.recorders
         heeds_rewards = self._counters.steps >= self._settings.uncertainty.explore_steps
-        if patience and heeds_rewards and isinstance(self._batch, IndependentBatch):
-            for row in range((len(recorders) + 1) // 2, len(recorders)):
-                recorder = recorders[row]
-                if recorder.timestep and recorder.steady >= patience * (1 if recorder.timestep.reward > 0 else _LOST):
+        needs_whole_episodes = self._learner.needs.updates_per_episode or not isinstance(self._batch, IndependentBatch)
+        if not patience or not heeds_rewards or needs_whole_episodes:
+            return
+        for row in range((len(recorders) + 1) // 2, len(recorders)):
+            if timestep := (recorder := recorders[row]).timestep:
+                # A positive reward from the very start is for staying alive, and not for a goal.
+                rests = timestep.reward > 0 and recorder.has_settled and recorder.steady >= patience
+                is_lost = timestep.reward <= 0 and recorder.steady >= _LOST * patience
+                if rests or is_lost:
                     yield Finished(row, recorder.cut(), recorder.pieces_end)
 
     def _by_trial(self, episodes: Iterable[Episode]) -> Iterator[Finished]:
@@ -203,7 +208,7 @@ class Collector:
     def _rows_to_begin(self) -> list[int]:
         """No more episodes start than the budget needs, given what those in flight should add."""
         counters, needs = self._counters, self._learner.needs
-        usual = counters.steps // counters.episodes if counters.recent_returns else 0
+        usual = int(counters.usual_decisions * self._env_spec.action_repeat) if counters.recent_returns else 0
         # Quick episodes mostly end long before their limit. Going by it would leave their many environments idle.
         if not needs.quick_episodes and not is_open_ended(self._env_spec):
             usual = self._env_spec.episode_steps or usual

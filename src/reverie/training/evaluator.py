@@ -35,8 +35,8 @@ class PeriodicEvaluator:
         steps = parts.logger.steps_at_last_test
         self._decisions_at_last = parts.counters.decisions * steps // max(parts.counters.steps, 1)
         self._updates_at_last = 0
-        self.seconds_per_decision = 0.0
-        """In the last test; 0 before the first."""
+        self.seconds_per_decision = math.inf
+        """In the last test."""
         self._rests_until = time.monotonic() - _FREE_SECONDS / _TIME_SHARE
 
     @property

@@ -243,8 +243,9 @@ class Loop:
 
     @property
     def _test_seconds(self) -> float:
-        guess = self.collector.seconds_per_decision + self._compiler.seconds_per_plan
-        return self.evaluator.decisions_needed * (self.evaluator.seconds_per_decision or guess)
+        """Both rates err upwards: collecting waits for updates, and a test also resets and writes a clip."""
+        collecting = self.collector.seconds_per_decision + self._compiler.seconds_per_plan
+        return self.evaluator.decisions_needed * min(collecting, self.evaluator.seconds_per_decision)
 
     @property
     def _activity(self) -> str:

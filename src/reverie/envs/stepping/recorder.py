@@ -54,6 +54,11 @@ class Recorder:
         return len(self._actions) - self.pieces_end
 
     @property
+    def has_settled(self) -> bool:
+        """Whether the episode had another reward before its steady one."""
+        return self.steady < len(self._rewards)
+
+    @property
     def held_back(self) -> int:
         """Episodes that have ended, and have not been handed over."""
         return 0
