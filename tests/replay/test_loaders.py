@@ -127,6 +127,13 @@ def test_importance_weights_give_each_window_its_ordinary_share(settings):
     np.testing.assert_allclose(shares(0.7), shares(0), rtol=0.2, atol=0.01)
 
 
+def test_any_part_of_a_batch_has_its_share_of_eventful_windows():
+    rewards = [np.arange(1000) == 500]
+    with replay_of([1000], 4, 4000, rewards=rewards, eventful_share=0.25) as replay:
+        is_near = np.abs(places_in(replay, 1)[0][1][0] - 500) < 8
+    np.testing.assert_allclose(is_near.reshape(4, -1).mean(axis=1), 0.26, atol=0.05)
+
+
 def test_a_learner_without_weights_gets_no_eventful_windows():
     rewards = [np.arange(100) == 50]
     with replay_of([100], 4, 50, rewards=rewards, eventful_share=0.5) as some, replay_of([100], 4, 50) as plain:

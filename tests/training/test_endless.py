@@ -56,16 +56,29 @@ def test_learning_does_not_wait_for_an_end_and_a_kill_keeps_the_pieces(tmp_path,
         np.testing.assert_array_equal(before.actions, whole.actions[: len(before)])
 
 
-def paid(reward):
-    return lambda: gymnasium.wrappers.TransformReward(Additive(length=20), reward)
+class Paid(gymnasium.Wrapper):
+    def __init__(self, reward_at):
+        super().__init__(Additive(length=20))
+        self.reward_at = reward_at
+
+    def reset(self, **keywords):
+        self.time = 0
+        return super().reset(**keywords)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        self.time += 1
+        return observation, float(self.reward_at(self.time)), *rest
 
 
 @pytest.mark.parametrize(
-    ("reward", "length"), [(lambda _: 1.0, 3), (lambda _: 0.0, 12), (float, 20)], ids=["at the goal", "lost", "dense"]
+    ("reward", "length"),
+    [(lambda time: time > 1, 4), (lambda _: 0, 12), (lambda _: 1, 20), (float, 20)],
+    ids=["at the goal", "lost", "alive", "dense"],
 )
 def test_half_of_the_environments_restart_once_their_reward_has_settled(reward, length, tmp_path):
     settings = {"action_repeat": 1, "restart_after": 3, "updates_per_decision": 0.05, "test_every": 0}
-    assert train_small(tmp_path, paid(reward), steps=160, **settings).steps == 160
+    assert train_small(tmp_path, lambda: Paid(reward), steps=160, **settings).steps == 160
     episodes = reverie.read_episodes(tmp_path)
     # The warm-up's episodes come first, and those that the limit of steps cut come last.
     assert {(len(each), each.is_partial) for each in episodes[2:-2]} == {(20, False), (length, length < 20)}

@@ -11,6 +11,7 @@ ENV = "HalfCheetah-v5"
 def main(setup: str, steps: int, seed: int, episodes: int) -> None:
     import gymnasium
     import torch
+    from baselines import play
     from stable_baselines3 import PPO
     from stable_baselines3.common.env_util import make_vec_env
     from stable_baselines3.common.vec_env import VecNormalize
@@ -20,14 +21,10 @@ def main(setup: str, steps: int, seed: int, episodes: int) -> None:
     envs = make_vec_env(ENV, seed=seed)
     envs = VecNormalize(envs) if setup == "normalised" else envs
     model = PPO("MlpPolicy", envs, seed=seed, device="cpu").learn(steps)
-    seconds, env, returns = time.monotonic() - _STARTED, gymnasium.make(ENV), []
-    for episode in range(episodes):
-        (state, _), total, ended = env.reset(seed=1_000_000 + episode), 0.0, False
-        while not ended:
-            seen = envs.normalize_obs(state) if isinstance(envs, VecNormalize) else state
-            state, reward, _, ended, _ = env.step(model.predict(seen, deterministic=True)[0])
-            total += float(reward)
-        returns.append(total)
+    seconds, env = time.monotonic() - _STARTED, gymnasium.make(ENV)
+    if isinstance(envs, VecNormalize):
+        env = gymnasium.wrappers.TransformObservation(env, envs.normalize_obs, env.observation_space)
+    returns = [play(model, env, 1_000_000 + episode) for episode in range(episodes)]
     print(json.dumps({"seconds": seconds, "returns": returns}))
 
 

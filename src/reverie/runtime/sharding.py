@@ -40,7 +40,8 @@ class Sharding:
         if self._is_plain:
             return batch
         split, whole = self._whole.sharding(None, "batch"), self._whole.sharding()
-        return jax.tree.map(lambda each: _spread(split if _is_large(each) else whole, each), batch)
+        divides = batch.mask.shape[1] % self._whole.plan.ways("batch") == 0
+        return jax.tree.map(lambda each: _spread(split if divides and _is_large(each) else whole, each), batch)
 
     def copy_for_updates(self, state: Any, carry: Any) -> tuple[Any, Any]:
         """Updates reuse their arguments' memory, so they get a copy of the state, spread over the whole mesh."""

@@ -49,6 +49,7 @@ _IMAGINED_RETURNS = ProblemCondition(
 _LONGER_RETURNS = Condition(
     lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
     "when return_steps is 1, or is larger",
+    "return_steps=2",
 )
 
 

@@ -40,6 +40,7 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "largest_value",
     "standardise",
 ]
+_SHAPING_REPLAY = ("learn_noise", "history_weight", "value_sees_reward")
 
 
 @dataclass
@@ -146,9 +147,7 @@ def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
 
 
 def _shaping_the_policy(settings: Settings) -> dict[str, Any]:
-    names = (
-        ["learn_noise", "history_weight", "value_sees_reward"] if settings.actor_critic.policy_from == "replay" else []
-    )
+    names = _SHAPING_REPLAY if settings.actor_critic.policy_from == "replay" else ()
     return {name: getattr(settings.actor_critic, name) for name in ("policy_from", *names)}
 
 

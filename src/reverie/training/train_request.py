@@ -174,7 +174,9 @@ class Request:
         of_domain = {"action_repeat": preset.published_repeats.get(domain or ""), "camera": usual_camera(domain)}
         base = with_values(preset.settings, of_domain)
         if self.pretrained:
-            return base, self.pretrained.settings(self.preset, self.options) | self.pretrained.policy_settings
+            parts = with_values(base, self.options).learning.init_parts
+            of_policy = self.pretrained.policy_settings if not parts or {"policy", "value"} & set(parts) else {}
+            return base, self.pretrained.settings(self.preset, self.options) | of_policy
         return base, {"action_repeat": self.data[0].action_repeat or 1} if len(self.data) else {}
 
 
