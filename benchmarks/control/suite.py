@@ -28,19 +28,20 @@ HARDER = (
 _MINUTES_FROM_PIXELS = dict(zip(NAMES, (12, 10, 18, 10, 5, 16), strict=True))
 # These level off soon from state.
 _FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch", "cartpole-swingup_sparse"), 3)
-_MOST_POINTS = 30
+_SEEDS, _MOST_POINTS = (24,), 30
 
 
-def task(name: str, flags: str, minutes: float, seed: int) -> Task:
-    return Task(f"dm_control/{name}-v0", flags, minutes, (seed,), episodes=10)
+def task(name: str, flags: str, minutes: float) -> Task:
+    return Task(f"dm_control/{name}-v0", flags, minutes, _SEEDS, episodes=10)
 
 
 TASKS = {
-    **{f"pixels {name}": task(name, PIXELS, _MINUTES_FROM_PIXELS[name], 24) for name in NAMES},
-    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5), 23) for name in NAMES},
-    **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7.5), 25) for name in HARDER},
-    **{f"game {name}": Task(f"ALE/{name}-v5", NOT_STICKY, 15, (25,), episodes=4) for name in ("Pong", "Boxing")},
-    "game CarRacing": Task("CarRacing-v3", "", 12, (24,), episodes=6),
+    **{f"pixels {name}": task(name, PIXELS, _MINUTES_FROM_PIXELS[name]) for name in NAMES},
+    **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5)) for name in NAMES},
+    **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7)) for name in HARDER},
+    "game Pong": Task("ALE/Pong-v5", NOT_STICKY, 15, _SEEDS, episodes=4),
+    "game Boxing": Task("ALE/Boxing-v5", NOT_STICKY, 5, _SEEDS, episodes=4),
+    "game CarRacing": Task("CarRacing-v3", "", 12, _SEEDS, episodes=6),
 }
 
 
