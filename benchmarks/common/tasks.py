@@ -32,6 +32,8 @@ class Task:
     """For a family of tasks: what each trial's episodes report beside their return."""
     counts_successes: bool = False
     """An episode succeeds if its return is above 0."""
+    scores_policy: bool = False
+    """The policy also plays the same episodes without the planner."""
     requirements: Path | None = None
     """For an environment that pins versions, and so gets a virtual environment of its own."""
 
@@ -75,9 +77,11 @@ def train_and_score(task: Task, seed: int, examine: Examine | None = None, keep_
         if ":" in task.env:
             # A module is imported only where the caller names it.
             flags += ["--env", task.env]
-        score = ask("eval", run, "--episodes", task.episodes, "--seed", seed, *flags, reverie=task.reverie)
-        facts = ask("info", run)
+        evaluate = partial(ask, "eval", run, "--episodes", task.episodes, "--seed", seed, *flags, reverie=task.reverie)
+        score, facts = evaluate(), ask("info", run)
         found = examine(run, usage) if examine else {}
+        if task.scores_policy:
+            found |= {"policy_alone": _returns(evaluate("--planner", "policy"), task.info_key)}
     budget = {"minutes_allowed": task.minutes, "steps": facts["steps"], "updates": facts["updates"]}
     if task.counts_successes:
         found |= {"success": statistics.fmean(each > 0 for each in score["returns"])}

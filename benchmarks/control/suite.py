@@ -32,7 +32,7 @@ _SEEDS, _MOST_POINTS = (24,), 30
 
 
 def task(name: str, flags: str, minutes: float) -> Task:
-    return Task(f"dm_control/{name}-v0", flags, minutes, _SEEDS, episodes=10)
+    return Task(f"dm_control/{name}-v0", flags, minutes, _SEEDS, episodes=10, scores_policy=True)
 
 
 TASKS = {
