@@ -88,13 +88,14 @@ def test_a_short_window_still_has_a_transition_of_full_weight(window):
     assert found.weight[-3:].tolist() == [1, 1, 1]
 
 
-@pytest.mark.parametrize("window", [6, 12, 24])
-def test_every_return_ends_in_features_that_a_transition_starts_from(window):
+@pytest.mark.parametrize(("window", "length"), [(6, 6), (12, 12), (24, 24), (24, 15)])
+def test_every_return_ends_in_features_that_a_transition_starts_from(window, length):
     """Nothing changes here but the memory, which counts the rows. A value that none starts from could be anything."""
     settings = Settings(model=ModelSettings(memory_size=4, latent_size=2, hidden_size=8))
     model = build_world_model(np.random.default_rng(0), VECTOR_SPEC, settings)
     batch = random_batch(VECTOR_SPEC, [window] * 3)
     batch.steps.observation["state"][:], batch.steps.action[:] = 1, 0.5
+    batch.mask[length:] = False
 
     @jax.jit
     def transitions(batch):

@@ -41,6 +41,14 @@ def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_i
     assert PRESETS["explore"].choose(Problem(), inherited | {"policy_from": "replay"}) == "direct"
 
 
+@pytest.mark.parametrize(("parts", "is_inherited"), [([], True), (["dynamics", "value"], True), (["dynamics"], False)])
+def test_the_policys_settings_come_only_with_the_policy(parts, is_inherited, finished_run, tmp_path, monkeypatch):
+    before = stored(finished_run)["settings"]["history_weight"]
+    monkeypatch.setitem(PRESETS["fast"].recipes["direct"], "history_weight", 0.7)
+    train_small(tmp_path, steps=1, init_from=finished_run, init_parts=parts)
+    assert stored(tmp_path)["settings"]["history_weight"] == (before if is_inherited else 0.7)
+
+
 def test_every_recipe_is_consistent():
     for preset in PRESETS.values():
         for changes in preset.recipes.values():

@@ -41,7 +41,7 @@ class Choices(NamedTuple):
     def loss(self, outputs: Actions, controls: Controls) -> tuple[Float[Array, ""], Float[Array, ""]]:
         """-advantage log p(a | s), less a bonus for entropy; and that entropy. `outputs` are the policy's."""
         logits = only_legal(controls, outputs, self.legal)
-        logs = jnp.concatenate([jax.nn.log_softmax(logits[:, group]) for group in controls.groups], axis=-1)
-        taken = jnp.sum(self.action[:, controls.continuous :] * logs, axis=-1)
+        logs = jnp.concatenate([jax.nn.log_softmax(logits[..., group]) for group in controls.groups], axis=-1)
+        taken = jnp.sum(jax.lax.stop_gradient(self.action[..., controls.continuous :]) * logs, axis=-1)
         entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
         return -jnp.mean(self.weight * (self.advantage * taken + _ENTROPY_WEIGHT * entropy)), entropy.mean()

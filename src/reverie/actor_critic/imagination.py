@@ -8,6 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from reverie.actor_critic.base import ActorCritic, saturation
+from reverie.actor_critic.choices import Choices
 from reverie.actor_critic.rollouts import drawn_starts, outcomes, roll_out, step_on
 from reverie.core import Controls
 from reverie.models.dynamics import Belief
@@ -16,15 +17,15 @@ from reverie.models.world_model import Features, PosteriorBatch, WorldModel
 from reverie.nn.heads import GaussianHead, Head, Numbers
 from reverie.nn.layers import MLP
 from reverie.nn.naming import static, stored
-from reverie.ops.controls import Actions, Legal, only_legal
+from reverie.ops.controls import Actions, Legal
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
 
 # The actor learns the noise before its tanh within these, starting near 0.35.
 _LEAST_NOISE, _MOST_NOISE = 0.02, 1.0
-# The weights of the entropy of discrete and of continuous actions, beside advantages of unit size.
-_ENTROPY_WEIGHT, _NOISE_WEIGHT = 0.05, 0.01
+# Of the entropy of continuous actions, beside advantages of unit size.
+_NOISE_WEIGHT = 0.01
 
 
 @final
@@ -98,7 +99,6 @@ class ImaginedActorCritic(ActorCritic):
             advantages -= jnp.sum(weights * advantages) / jnp.sum(weights)
             size = jnp.sqrt(jnp.sum(weights * advantages**2) / jnp.sum(weights))
             outputs, stds = trained.distribution(visited)
-            outputs = only_legal(controls, outputs, rollout.legal)
             if continuous := controls.continuous:
                 total += saturation(outputs[..., :continuous])
                 total -= _NOISE_WEIGHT * size * jnp.mean(weights[..., None] * jnp.log(stds[..., :continuous]))
@@ -109,11 +109,9 @@ class ImaginedActorCritic(ActorCritic):
                 features = model.dynamics.features(following)
                 reward, discount = outcomes(model, visited, taken, features, settings.discount)
                 total -= jnp.mean(weights * (reward + discount * self.critic.mean(features)))
-            for group in controls.groups:
-                logs = jax.nn.log_softmax(outputs[..., group])
-                taken = jnp.sum(jax.lax.stop_gradient(rollout.actions[..., group]) * logs, axis=-1)
-                entropy = -jnp.sum(jnp.exp(logs) * logs, axis=-1)
-                total -= jnp.mean(weights * (advantages * taken + _ENTROPY_WEIGHT * size * entropy))
+            if controls.choices:
+                choices = Choices(visited, rollout.actions, rollout.legal, advantages / (size + 1e-20), weights)
+                total += size * choices.loss(outputs, controls)[0]
             return total, {
                 "loss/value": critic_loss,
                 "behaviour/imagined_return": value,

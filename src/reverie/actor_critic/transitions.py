@@ -84,7 +84,8 @@ def transitions_in(
     longest = max(settings.return_steps, settings.steady_return_steps)
     reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
     if posterior_batch.restarted is not None:
-        features = features.at[-1].set(posterior_batch.restarted)
+        is_last = jnp.arange(len(mask))[:, None] == mask.sum(axis=0) - 1
+        features = jnp.where(is_last[..., None], posterior_batch.restarted, features)
     later = (jnp.arange(len(lengths))[:, None] + lengths, jnp.arange(mask.shape[1]))
     last, kept = last_action(controls, steps.action, steps.is_first), features if kept is None else kept
     weight = posterior_batch.start_weights[:-1] * follows

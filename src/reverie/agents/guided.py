@@ -113,7 +113,7 @@ class GuidedAgent(Agent):
             loss = model_loss(model.with_networks(networks), inputs, model_key, settings)
             terms = dict(loss.terms)
             if isinstance(actor_critic, ReplayedActorCritic) and not settings.data.carry_belief:
-                loss = loss._replace(restarted=model.restarted_features(loss.embeddings, inputs.batch.steps.action))
+                loss = loss._replace(restarted=model.restarted_features(loss.embeddings, inputs.batch))
             if isinstance(actor_critic, ReplayedActorCritic) and settings.actor_critic.value_weight:
                 # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
                 seen = inputs.with_posteriors(model, loss.posteriors, loss.restarted)
@@ -173,7 +173,8 @@ class GuidedAgent(Agent):
         usual_reward = model.while_exploring(-jnp.inf, model.statistics.reward.unscale(jnp.zeros(1))[0])
         exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
         noise_size = explore * self.settings.learning.exploration_noise
-        if self.settings.actor_critic.learn_noise and not is_planning:
+        learns_noise = isinstance(state.actor_critic, ReplayedActorCritic) and self.settings.actor_critic.learn_noise
+        if learns_noise and not is_planning:
             # Its own noise replaces the added kind. The default size leaves it as it was learned.
             share = noise_size / LearningSettings.exploration_noise
             actions = state.actor_critic.action(features, legal, share * noises[0])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -197,16 +198,19 @@ class WorldModel(eqx.Module):
         return self.dynamics.correct(prior, self.embed(self.scale(self.with_feedback(step).observation, key)), noise)
 
     def restarted_features(
-        self, embeddings: Float[Array, "time batch embedding"], actions: Float[Any, "time batch action"]
+        self, embeddings: Float[Array, "time batch embedding"], batch: Batch
     ) -> Float[Array, "batch features"]:
-        """The features at each window's last row, from a belief that starts a third of the way in, or later.
+        """The features at each window's last real row, from a belief that starts a third of the way in, or later.
 
         A memory tells how many rows it has seen. No transition starts at a last row, so nothing would hold a value to
         the truth there, and all other values are built on it. These features look like those of an earlier row.
         """
-        first = max(1, len(embeddings) // 3, len(embeddings) - _ROWS_RESTARTED)
+        lengths, at = jnp.sum(batch.mask, axis=0)[:, None], partial(jnp.take_along_axis, axis=0, mode="clip")
+        first = jnp.maximum(jnp.maximum(1, lengths // 3), lengths - _ROWS_RESTARTED)
+        rows = first + jnp.arange(min(_ROWS_RESTARTED, len(embeddings) - 1))[:, None, None]
         cell, embeddings = jax.lax.stop_gradient((self.dynamics.lead, embeddings))
-        return cell.features(cell.filter_means(embeddings[first:], actions[first:]))[-1]
+        features = cell.features(cell.filter_means(at(embeddings, rows), at(batch.steps.action, rows)))
+        return at(features, (lengths - 1 - first)[None])[0]
 
     def observations(self, features: Features) -> Observations:
         """The expected numbers and pictures, by name."""
@@ -252,7 +256,7 @@ class PosteriorBatch(NamedTuple):
         actions = batch.steps.action
         embeddings = split_time(model.embed(model.observed(batch.steps, key)), len(actions))
         posteriors = model.dynamics.filter_means(embeddings, actions)
-        return PosteriorBatch(model, batch, posteriors, restarted=model.restarted_features(embeddings, actions))
+        return PosteriorBatch(model, batch, posteriors, restarted=model.restarted_features(embeddings, batch))
 
     @property
     def start_weights(self) -> Float[Array, "time batch"]:

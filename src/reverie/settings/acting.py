@@ -15,7 +15,7 @@ from reverie.settings.declaring import (
     ProblemCondition,
     setting,
 )
-from reverie.settings.learning import RANDOM_WINDOWS
+from reverie.settings.learning import FRESH_BELIEFS
 from reverie.settings.uncertainty import DISAGREEMENT, SAMPLED_HEADS
 
 if TYPE_CHECKING:
@@ -195,7 +195,7 @@ class ActorCriticSettings(Group):
         0,
         "Further windows in each update, which the model only reads, to give those steps fresh transitions.",
         _REPLAY,
-        *RANDOM_WINDOWS,
+        FRESH_BELIEFS,
         least=0,
         most=65_536,
     )
