@@ -205,7 +205,7 @@ def test_without_history_the_policy_and_the_value_read_the_observation_and_its_a
     features = jnp.linspace(-1, 1, cell.feature_size)
     for read in (
         lambda each: actor_critic.action(each)[0],
-        lambda each: actor_critic._values(each, 0, jnp.zeros(1))[0],
+        lambda each: actor_critic._values(each, jnp.zeros(()), jnp.zeros(1))[0],
     ):
         assert np.flatnonzero(jax.grad(read)(features)).tolist() == [0, 1, 4, 5]
 
