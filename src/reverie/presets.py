@@ -77,6 +77,8 @@ _DIRECT = _MORE_LESSONS | {
     # Critics that see the same few windows again and again overrate the states after them. This cell can read many.
     "lesson_windows": 96,
     "history_weight": 0.05,
+    # A long average of this policy can lie between two good strategies, and follow neither.
+    "averaged_share": 0.01,
     "imagined_rollouts": 96,
     "imagined_steps": 6,
 }
