@@ -11,7 +11,7 @@ from reverie.errors import ReverieError
 
 if TYPE_CHECKING:
     from reverie import extend, fewshot
-    from reverie.core import Episode
+    from reverie.episode import Episode
     from reverie.metrics import ClassificationMetrics, RegressionMetrics, TextMetrics
     from reverie.uncertainty.layer import sample_last_layer
 
@@ -35,7 +35,7 @@ __all__ = [
 # These need NumPy, which `reverie --help` should not wait for.
 _HOMES = {
     "ClassificationMetrics": "reverie.metrics",
-    "Episode": "reverie.core",
+    "Episode": "reverie.episode",
     "RegressionMetrics": "reverie.metrics",
     "TextMetrics": "reverie.metrics",
     "sample_last_layer": "reverie.uncertainty.layer",

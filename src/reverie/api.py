@@ -21,8 +21,8 @@ from reverie.setup.code import codes_in, permission_from
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-    from reverie.core import Episode
     from reverie.envs.source import Env, EnvLike
+    from reverie.episode import Episode
     from reverie.inference.snapshot import Snapshot
     from reverie.runs.folder import PathLike
     from reverie.trained import TrainedAgent

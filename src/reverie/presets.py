@@ -52,7 +52,7 @@ def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
     return _choose_for_fast(problem, ({"policy_from": "imagination"} if problem.suits_imagination else {}) | inherited)
 
 
-_DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10, "discount": 0.985}
+_DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10}
 _ONLINE = {
     "policy_from": "replay",
     "learn_noise": True,
@@ -103,6 +103,7 @@ _MULTIVARIABLE = _MORE_LESSONS | {
 }
 _DIRECT_IMAGINATION = _DIRECT_CELL | {
     "window": 16,
+    "discount": 0.985,
     "actor_gradient": "step",
     "imagined_rollouts": 48,
     "imagined_steps": 10,

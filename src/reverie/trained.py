@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.calibration import with_calibration
 from reverie.identification.scoring import SIMULATION_CONTEXT

@@ -14,11 +14,11 @@ from rigs import env_pool_of, random_play
 from toys import Dot
 
 from reverie import ReverieError
-from reverie.core import Episode
 from reverie.datasets.conforming.episodes import env_spec_of_logs
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.results import numbers_in
+from reverie.episode import Episode
 from reverie.runs.forms import check_env_spec
 from reverie.settings import EnvSettings, Settings
 from reverie.setup.compatibility import played_through

@@ -237,7 +237,7 @@ def test_a_fit_takes_the_model_of_a_run_that_learned_from_replay_and_starts_its_
     learner = SimpleNamespace(agent=agent, state=agent.init(np.random.default_rng(0)))
     fresh = named_arrays(learner.state.actor_critic)
     origin.start(learner, theirs.env_spec, is_resumed=False)
-    assert origin.policy_settings["policy_from"] == "replay" and not learner.knows_the_task
+    assert origin.settings_of_policy(agent.settings)["policy_from"] == "replay" and not learner.knows_the_task
     np.testing.assert_equal(named_arrays(learner.state.actor_critic), fresh)
     np.testing.assert_equal(*(named_arrays(each.model.networks.reward) for each in (learner.state, theirs.state)))
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
-from reverie.core import Episode, Input, Step
+from reverie.core import Input, Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.observations import ObservationCodec, split_among
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.identification.signals import by_name, disturbances_of, outputs_of
 from reverie.identification.state_space import StateSpace

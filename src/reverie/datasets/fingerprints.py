@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Shaped
 
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.text import is_text
 
 _MARKS = 8

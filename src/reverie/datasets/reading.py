@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-from reverie.core import RATE_TOLERANCE, Episode
 from reverie.datasets.checks.resets import split_at_resets
 from reverie.datasets.checks.series import sample_of, shifted_actions_warning
 from reverie.datasets.detection import KNOWN, Detector, stops_in_mid_line, with_whole_steps
@@ -25,6 +24,7 @@ from reverie.datasets.sources import (
     is_run,
 )
 from reverie.datasets.storage.episode_folder import recover
+from reverie.episode import RATE_TOLERANCE, Episode
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.names import some

@@ -11,9 +11,9 @@ from typing import Any, Literal
 import numpy as np
 from jaxtyping import Bool
 
-from reverie.core import Episode
 from reverie.datasets.containers.arrays import Array, Named, Rows
 from reverie.datasets.options import Reading
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.files import Unreadable
 from reverie.pictures import Range

@@ -12,10 +12,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
 from scipy.special import ndtri
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import LazyEpisodes, observed_lengths
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.texts import ComparedText
 from reverie.inference.forecasts import futures_of

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.reading import observed_lengths
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
+from reverie.episode import Episode
 from reverie.evaluation.backtest import Backtest, Compared, backtest_on, window_starts
 from reverie.inference.forecasts import ACTION_RANGE, FORECAST, GROWTH, means_of
 from reverie.inference.snapshot import Snapshot

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.core import Episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.replay.windows import spread_over
 from reverie.runtime import compiled

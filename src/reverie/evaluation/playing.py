@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.core import Episode
 from reverie.envs.stepping.batch import EnvBatch
 from reverie.envs.stepping.recorder import Trials
 from reverie.envs.tasks import spread_over
+from reverie.episode import Episode
 from reverie.runs.config import RunConfig
 from reverie.runs.metrics import Row
 from reverie.runtime.compiled import Driver

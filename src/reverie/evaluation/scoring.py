@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from reverie.core import Episode
 from reverie.envs.adapter import Env
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
@@ -15,6 +14,7 @@ from reverie.envs.stepping.env_pool import EnvPool
 from reverie.envs.stepping.simulator import describe_resting
 from reverie.envs.tasks import checked_tasks
 from reverie.envs.vector import Vector
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.playing import Seat, deal_test_tasks, episodes_in_trial, play
 from reverie.inference.goals import examples_of, with_goal

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 
 Points = Float[np.ndarray, "*batch 2"]

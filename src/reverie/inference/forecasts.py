@@ -9,10 +9,11 @@ import numpy as np
 from jaxtyping import Float, Shaped
 from PIL import Image
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.conforming.episodes import action_rows, named_arrays, recorded_rows, reward_rows
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.observations import ObservationCodec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.inference.snapshot import Snapshot
 from reverie.inference.surprise import in_deviations, one_step_errors

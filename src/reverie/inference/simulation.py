@@ -7,8 +7,9 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import ndtri
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.conforming.episodes import conform_episode
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.inference.forecasts import futures_of
 from reverie.inference.snapshot import Snapshot

@@ -8,8 +8,9 @@ import jax
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.conforming.episodes import conform_episode
+from reverie.episode import Episode
 from reverie.identification.state_space import from_json
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows

@@ -88,7 +88,7 @@ class Loader(ABC):
         # No weight could make up for windows that are never drawn, so one is always an ordinary one.
         eventful = min(round(self._eventful_share * rarity * len(places)), len(places) - 1)
         # An agent may split the batch, and the weights hold for each part only if any column can be eventful.
-        for column in rng.permutation(len(places))[:eventful]:
+        for column in rng.permutation(len(places))[:eventful] if eventful else ():
             places[column] = self._changes.draw(rng, window)
         importance = [self._importance(place, bucket, window, eventful / len(places)) for place in places]
         return self._batch_of([self.replay.read(*place) for place in places], window, importance)

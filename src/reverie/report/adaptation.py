@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import Episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.envs.tasks import shared_tasks
+from reverie.episode import Episode
 from reverie.inference.snapshot import Snapshot
 from reverie.replay.windows import pack_steps, pad_windows
 from reverie.report.charts import BLUE, INK, ORANGE, figure_of, svg_of

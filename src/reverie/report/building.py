@@ -8,8 +8,9 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from reverie.core import Batch, Diagnostics, Episode
+from reverie.core import Batch, Diagnostics
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
+from reverie.episode import Episode
 from reverie.evaluation.backtest import window_starts
 from reverie.evaluation.calibration import with_calibration
 from reverie.files import write_atomically

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from reverie.control.signals import Signals
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.identification.linear_system import linear_system, resting_point
 from reverie.identification.series import Windows
 from reverie.identification.signals import series_of

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import LazyEpisodes
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.inference.forecasts import features_of
 from reverie.inference.snapshot import Snapshot

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 from gymnasium import spaces
 
-from reverie.core import LEGAL_MOVES, PLAYER, Episode
+from reverie.core import LEGAL_MOVES, PLAYER
 from reverie.envs.adapter import Env
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.observations import ObservationCodec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.settings import Settings
 

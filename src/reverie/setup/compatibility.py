@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from reverie.core import RATE_TOLERANCE
 from reverie.datasets.conforming.actions import check_same_order, ordered_like
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.spaces.observations import ObservationCodec
+from reverie.episode import RATE_TOLERANCE
 from reverie.errors import ReverieError
 
 

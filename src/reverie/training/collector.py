@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import Batch, Episode
+from reverie.core import Batch
 from reverie.envs.stepping.batch import EnvBatch, IndependentBatch
+from reverie.episode import Episode
 from reverie.replay.loaders import UnrollQueue
 from reverie.runtime.compiled import Driver
 from reverie.seeding import generator_for

@@ -3,8 +3,8 @@
 import time
 from collections import deque
 
-from reverie.core import Episode
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec
+from reverie.episode import Episode
 from reverie.runs.checkpoints import Checkpoint
 from reverie.stopwatch import Stopwatch
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from reverie.core import Episode
 from reverie.datasets.storage.episode_file import episodes_in, write_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, Pack
 from reverie.distributed.process_group import ProcessGroup
+from reverie.episode import Episode
 from reverie.files import remove
 from reverie.runs.folder import RunFolder
 

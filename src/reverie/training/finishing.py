@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from reverie.agents import Agent
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.evaluation.calibration import calibration_of, needs_calibration
 from reverie.inference.snapshot import Snapshot
 from reverie.models.last_layers import LAST_LAYER

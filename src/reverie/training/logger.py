@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.runs.folder import RunFolder
 from reverie.runs.metrics import MetricsLog, Row, read_metrics
 from reverie.training.counters import Counters

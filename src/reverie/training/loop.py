@@ -10,9 +10,9 @@ from concurrent.futures import Future, wait
 from functools import partial
 from pathlib import Path
 
-from reverie.core import Episode
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.envs.stepping.env_pool import EnvPool
+from reverie.episode import Episode
 from reverie.runs.progress import Progress, Status
 from reverie.runtime.background_compiler import BackgroundCompiler
 from reverie.training.collector import Collector, Finished

@@ -12,12 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.datasets.conforming.episodes import conform_episode, reward_rows
 from reverie.datasets.fingerprints import Fingerprint
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, stored_episodes
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.files import write_atomically
 from reverie.replay.loaders import Loader

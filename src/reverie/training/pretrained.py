@@ -41,6 +41,7 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "standardise",
 ]
 _SHAPING_REPLAY = ("learn_noise", "history_weight", "value_sees_reward")
+_POLICY_PARTS = {"policy", "value"}
 
 
 @dataclass
@@ -51,10 +52,10 @@ class Pretrained:
     def name(self) -> str:
         return self.snapshot.folder.path.name
 
-    @property
-    def policy_settings(self) -> dict[str, Any]:
-        """What a run needs to go on with the policy. Without rewards, none was learned."""
-        return _shaping_the_policy(self.snapshot.config.settings) if self.snapshot.knows_rewards else {}
+    def settings_of_policy(self, asked: Settings) -> dict[str, Any]:
+        """What a run needs to go on with the policy, if it takes that. Without rewards, none was learned."""
+        is_taken = self.snapshot.knows_rewards and _POLICY_PARTS & set(asked.learning.init_parts or _POLICY_PARTS)
+        return _shaping_the_policy(self.snapshot.config.settings) if is_taken else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that fix the shapes of the weights or the data. An option or preset that differs is refused."""
@@ -111,8 +112,8 @@ class Pretrained:
 
     def _parts_for(self, settings: Settings) -> set[str]:
         offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
-        if _shaping_the_policy(settings) != self.policy_settings:
-            offered -= {"policy", "value"}
+        if _shaping_the_policy(settings) != self.settings_of_policy(settings):
+            offered -= _POLICY_PARTS
         if settings.uncertainty.probes != self.snapshot.agent.settings.uncertainty.probes:
             offered -= {"probes"}
         return offered & set(settings.learning.init_parts or offered)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.settings import Settings
 from reverie.training.counters import Counters
 from reverie.training.learner import Learner

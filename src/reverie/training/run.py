@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from reverie.core import DataNeeds, Episode
+from reverie.core import DataNeeds
 from reverie.datasets.storage.episode_file import read_episode
 from reverie.datasets.storage.episode_folder import EpisodeFolder, adopt_leftovers, number_of, stored_episodes
 from reverie.envs.stepping.env_pool import EnvPool
 from reverie.envs.stepping.simulator import describe_resting
+from reverie.episode import Episode
 from reverie.evaluation.playing import deal_training_tasks
 from reverie.inference.snapshot import Snapshot
 from reverie.names import counted

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.envs.adapter import Env
 from reverie.envs.dm_control import usual_camera
 from reverie.envs.source import EnvSource
 from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.tasks import checked_tasks, shared_tasks, try_tasks
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.presets import preset_named
 from reverie.runs.config import RunConfig
@@ -174,8 +174,7 @@ class Request:
         of_domain = {"action_repeat": preset.published_repeats.get(domain or ""), "camera": usual_camera(domain)}
         base = with_values(preset.settings, of_domain)
         if self.pretrained:
-            parts = with_values(base, self.options).learning.init_parts
-            of_policy = self.pretrained.policy_settings if not parts or {"policy", "value"} & set(parts) else {}
+            of_policy = self.pretrained.settings_of_policy(with_values(base, self.options))
             return base, self.pretrained.settings(self.preset, self.options) | of_policy
         return base, {"action_repeat": self.data[0].action_repeat or 1} if len(self.data) else {}
 

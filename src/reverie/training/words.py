@@ -4,9 +4,9 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 
-from reverie.core import Episode
 from reverie.datasets.word_vectors import WordVectors
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.nn.text import WORD_VECTORS
 from reverie.runtime.averaging import Arrays
 from reverie.text import UNKNOWN_WORD, count_words, words_in

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from reverie.core import Episode
 from reverie.envs.spaces.action_parts import LARGEST_BOUND
 from reverie.envs.spaces.actions import Action, ActionCodec, Values
 from reverie.envs.spaces.nesting import leaves_of
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.names import element_names, places_of
 

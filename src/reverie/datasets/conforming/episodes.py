@@ -10,7 +10,6 @@ import numpy as np
 from gymnasium import spaces
 from jaxtyping import Shaped
 
-from reverie.core import Episode
 from reverie.datasets.conforming.actions import action_codec_of_logs, in_order_of, rescale, side_by_side
 from reverie.datasets.conforming.analysis import Table, periods_of
 from reverie.envs.spaces.actions import Action
@@ -24,6 +23,7 @@ from reverie.envs.spaces.observations import (
     size_of,
     split_among,
 )
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.names import places_of
 from reverie.pictures import LARGEST_CODE, are_codes, logged_range_of

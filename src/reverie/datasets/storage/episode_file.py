@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from reverie.core import Episode
 from reverie.datasets.containers.arrays import Array, Arrays
 from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.scan import Track
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, file_errors, write_atomically
 

@@ -15,10 +15,10 @@ from typing import IO
 
 import filelock
 
-from reverie.core import Episode
 from reverie.datasets.containers.npz import open_npz
 from reverie.datasets.storage.episode_file import episodes_in, tracks_in, write_episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.files import Unreadable, move, remove, remove_partial_files, writing
 from reverie.messages import read_message, write_message

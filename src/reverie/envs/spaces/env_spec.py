@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 from jaxtyping import Shaped
 
-from reverie.core import LEGAL_MOVES, PLAYER, RATE_TOLERANCE, Episode, Input, Spec, Step
+from reverie.core import LEGAL_MOVES, PLAYER, Input, Spec, Step
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.observations import (
     ObservationCodec,
@@ -21,6 +21,7 @@ from reverie.envs.spaces.observations import (
     split_among,
 )
 from reverie.envs.spaces.timing import repeat_of, timing_of
+from reverie.episode import RATE_TOLERANCE, Episode
 from reverie.errors import ReverieError
 from reverie.settings import EnvSettings
 from reverie.text import Vocabulary, is_text

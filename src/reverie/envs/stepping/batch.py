@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from jaxtyping import Bool, Float
 
-from reverie.core import Episode, Step
+from reverie.core import Step
 from reverie.envs.borrowing import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, try_to_render
 from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep
@@ -18,6 +18,7 @@ from reverie.envs.spaces.results import environment_errors
 from reverie.envs.stepping.recorder import Played, Recorder, TrialRecorder, Trials
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.envs.vector import Vector
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.stopwatch import Stopwatch
 

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from reverie.core import LEGAL_MOVES, PLAYER, Episode
+from reverie.core import LEGAL_MOVES, PLAYER
 from reverie.envs.rendering.camera import Camera
 from reverie.envs.spaces.actions import Action
 from reverie.envs.spaces.env_spec import FALLBACK_EPISODE_STEPS, EnvironmentSpec, Recorded, Timestep
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.settings import TrialSettings
 

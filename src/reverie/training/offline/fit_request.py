@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from reverie.core import Episode
 from reverie.datasets.conforming.analysis import are_noisy
 from reverie.datasets.conforming.episodes import conform_episode, env_spec_of_logs, tables_of, with_angles
 from reverie.datasets.options import Reading
@@ -13,6 +12,7 @@ from reverie.datasets.reading import LazyEpisodes, Recordings, read_data
 from reverie.datasets.sources import is_in_memory
 from reverie.envs.spaces.actions import ActionCodec
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.presets import preset_named

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.reading import Recordings
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import Validator, remove_held_out
 from reverie.inference.snapshot import Snapshot

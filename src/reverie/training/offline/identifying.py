@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from reverie.agents import AGENTS, Agent
-from reverie.core import Episode
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.identification.effort import Effort
 from reverie.identification.scoring import Forecasts, Scorer
 from reverie.identification.search import Search

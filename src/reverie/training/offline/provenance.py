@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reverie.core import Episode
 from reverie.datasets.conforming.episodes import conform_episode
 from reverie.datasets.fingerprints import Fingerprint, Place, gaps_between, locate
 from reverie.datasets.reading import Recordings
 from reverie.datasets.storage.episode_folder import EpisodeFolder
 from reverie.envs.spaces.env_spec import EnvironmentSpec
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.evaluation.holdout import choose_held_out, remove_held_out
 from reverie.files import remove, write_atomically

@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 
-from reverie.core import Episode
+from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.identification.effort import Effort
 from reverie.identification.state_space import from_json
