@@ -14,7 +14,11 @@ from reverie.presets import PRESETS
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda each: each.stem)
+# Each compiles its own update. tests/extend trains a loss and a planner of the user's too.
+@pytest.mark.parametrize(
+    "example",
+    [pytest.param(each, id=each.stem, marks=() if each.stem == "own_cell" else pytest.mark.slow) for each in EXAMPLES],
+)
 def test_it_is_short_and_trains(example, tmp_path, monkeypatch):
     assert len(example.read_text(encoding="utf-8").splitlines()) < 80
     monkeypatch.chdir(tmp_path)

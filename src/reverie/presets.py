@@ -44,6 +44,8 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
         return "direct-noisy-logs" if cell == "direct" and problem.is_noisy else f"{cell}-logs"
     if inherited.get("policy_from") == "imagination":
         return "direct-imagination" if cell == "direct" else cell
+    if cell == "latent" and problem.has_discrete_actions:
+        return "latent-discrete"
     return cell if cell == "direct" or problem.suits_imagination else "latent-multivariable"
 
 
@@ -93,6 +95,16 @@ _LATENT = {
     "eventful_share": 0.25,
     "restart_after": 25,
 }
+# Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
+_DISCRETE = {
+    "imagined_values": False,
+    "return_steps": 5,
+    "discount": 0.98,
+    "envs": 8,
+    "batch_size": 12,
+    "lessons": 2,
+    "value_weight": 8.0,
+}
 # No rollouts help these critics, and they go astray where the features miss a speed. Longer windows show more of one.
 _MULTIVARIABLE = _MORE_LESSONS | {
     "window": 24,
@@ -138,6 +150,7 @@ PRESETS = {
         recipes={
             "direct": _ONLINE | _DIRECT_CELL | _DIRECT,
             "latent": _ONLINE | _LATENT,
+            "latent-discrete": _ONLINE | _LATENT | _DISCRETE,
             "latent-multivariable": _ONLINE | _LATENT | _MULTIVARIABLE,
             "direct-imagination": _DIRECT_IMAGINATION,
             "direct-logs": _DIRECT_LOGS,

@@ -124,7 +124,8 @@ class ReplayedActorCritic(ActorCritic):
         fresh, choices = transitions_in(posterior_batch, self.controls, settings), None
         if imagined_rollouts(self.controls, settings):
             imagined, choices = self._imagine(posterior_batch, imagining_key, settings)
-            fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
+            if settings.imagined_values or choices is None:
+                fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
         buffer, pessimism = carry.buffer.with_more(fresh), self._pessimism(posterior_batch.model)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
         noise = jax.random.normal(noise_key, (settings.lessons, 2, settings.lesson_size, self.controls.size))
@@ -146,7 +147,7 @@ class ReplayedActorCritic(ActorCritic):
     def _imagine(
         self, posterior_batch: PosteriorBatch, key: PRNGKeyArray, settings: ActorCriticSettings
     ) -> tuple[Transitions, Choices | None]:
-        """Rollouts of the policy from the batch's beliefs. The critics learn from them as in Dyna (Sutton, 1991)."""
+        """Rollouts from the batch's beliefs. They teach choices, and the critics as in Dyna (Sutton, 1991)."""
         model, count = posterior_batch.model, imagined_rollouts(self.controls, settings)
         start_key, noise_key = jax.random.split(key)
         shape = (settings.imagined_steps, count, self.controls.size + model.dynamics.latent_size)

@@ -46,6 +46,7 @@ _ROLLOUTS = ProblemCondition(
 _IMAGINED_RETURNS = ProblemCondition(
     lambda problem: problem.has_discrete_actions, "under replay, as no action is discrete", unless=_IMAGINATION
 )
+_CHOICES = ProblemCondition(lambda problem: problem.has_discrete_actions, "as no action is discrete")
 _LONGER_RETURNS = Condition(
     lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
     "when return_steps is 1, or is larger",
@@ -164,6 +165,9 @@ class ActorCriticSettings(Group):
     imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", _ROLLOUTS, least=1, most=1_000_000)
     imagined_steps: int = setting(
         8, "Length of an imagined rollout.", _ROLLOUTS, usual="imag_horizon", least=1, most=1000
+    )
+    imagined_values: bool = setting(
+        True, "The critics learn from those rollouts too, and not from real steps alone.", _REPLAY, _CHOICES
     )
     learn_noise: bool = setting(
         False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
