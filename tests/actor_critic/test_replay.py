@@ -183,6 +183,18 @@ def test_imagined_transitions_are_aligned_and_fade_as_the_episode_may_have_ended
     np.testing.assert_allclose([found.reward, found.discount, found.weight], expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize(("imagined_values", "rows"), [(True, 4 + 6), (False, 4)])
+def test_rollouts_teach_choices_whether_or_not_the_critics_see_them(imagined_values, rows):
+    changes = {"lessons": 1, "lesson_size": 4, "imagined_rollouts": 3, "imagined_steps": 2}
+    before = actor_critic_for(Controls(0, (2,)))
+    settings, optimiser = replace(SETTINGS, imagined_values=imagined_values, **changes), optimiser_for(Settings())
+    posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
+    arguments = optimiser.init(before), posterior_batch, before.first_carry(3, 10, False), jax.random.key(0), settings
+    after, _, _, carry = jax.jit(lambda: before.update(optimiser, *arguments))()
+    assert np.count_nonzero(carry.buffer.transitions.weight) == rows
+    assert np.any(after.actor.output.weight != before.actor.output.weight)
+
+
 def test_an_option_grows_likelier_with_its_advantage_and_an_illegal_one_is_left_alone():
     legal = jnp.array([[True, True, False]] * 2)
     choices = Choices(jnp.zeros((2, 1)), jnp.eye(3)[:2], legal, jnp.array([1.0, -1]), jnp.ones(2))

@@ -59,6 +59,26 @@ def test_units_do_not_matter(reward_unit, state_unit, settings, tmp_path):
     assert np.mean(returns_of(agent.policy(), Dot(**units), 8)) > -2.5 * reward_unit
 
 
+class SteppingDot(Dot):
+    def __init__(self, *arguments, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.action_space = spaces.Discrete(3, start=-1)
+
+    def step(self, action):
+        return super().step([float(action)])
+
+
+@pytest.mark.slow
+def test_discrete_actions_are_learned_from_pixels_with_critics_that_see_real_steps_alone(tmp_path):
+    settings = REPLAYING | THOROUGH | {"image_size": 16, "latent_size": 8, "window": 8}
+    agent = reverie.train(
+        SteppingDot, observe="pixels", steps=900, out=tmp_path, env_kwargs={"blind": True}, **settings
+    )
+    assert not agent._snapshot.agent.settings.actor_critic.imagined_values
+    for planner in ("cem", "policy"):
+        assert np.mean(returns_of(agent.policy(planner=planner), SteppingDot("rgb_array"), 8, pixels=True)) > -4
+
+
 @pytest.mark.slow
 def test_the_transformer_recalls_a_cue(tmp_path):
     settings = IMAGINING | {
