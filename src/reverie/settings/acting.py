@@ -47,6 +47,11 @@ _IMAGINED_RETURNS = ProblemCondition(
     lambda problem: problem.has_discrete_actions, "under replay, as no action is discrete", unless=_IMAGINATION
 )
 _CHOICES = ProblemCondition(lambda problem: problem.has_discrete_actions, "as no action is discrete")
+_WITHIN_WINDOW = Condition(
+    lambda s: s.agent != "guided" or s.actor_critic.return_steps < s.learning.window,
+    "where it does not fit in a window",
+    "a longer window",
+)
 _LONGER_RETURNS = Condition(
     lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
     "when return_steps is 1, or is larger",
@@ -207,6 +212,7 @@ class ActorCriticSettings(Group):
         2,
         "Rewards that are summed before the value takes over.",
         _REPLAY,
+        _WITHIN_WINDOW,
         agents=(*_WITH_ACTOR, "rainbow"),
         usual="n_step nstep",
         least=1,
@@ -226,7 +232,3 @@ class ActorCriticSettings(Group):
     behaviour_learning_rate: float = setting(
         1.5e-3, "The rate for the policy and the value.", agents=_WITH_ACTOR, usual="actor_lr critic_lr", above=0
     )
-
-    def contradictions(self, settings: "Settings") -> Iterator[str]:
-        if _REPLAY.holds(settings) and self.return_steps >= (window := settings.learning.window):
-            yield f"return_steps ({self.return_steps}) does not fit in a window of {window} rows. Raise window."
