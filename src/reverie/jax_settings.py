@@ -1,11 +1,15 @@
 """Running Reverie's own JAX code in the same way, whatever the caller has chosen for theirs."""
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import jax
+
+# XLA's highest level takes up to a third longer to compile these programs, and they run no sooner.
+_LEVEL, _LIGHT = "xla_backend_optimization_level", 1
 
 
 @contextlib.contextmanager
@@ -34,7 +38,9 @@ class Jitted:
     @cached_property
     def _jitted(self) -> Any:
         """Made at the first call, as asking for the back end starts it."""
-        options = {"cpu": self._cpu_options, "gpu": {"xla_gpu_deterministic_ops": True}}.get(jax.default_backend())
+        level = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: _LIGHT}
+        on_cpu = level | (self._cpu_options or {})
+        options = {"cpu": on_cpu, "gpu": {"xla_gpu_deterministic_ops": True}}.get(jax.default_backend())
         return jax.jit(self._function, compiler_options=options, **self._keywords)
 
 

@@ -112,34 +112,30 @@ def _update_preconditioners(moments: list[Any], gradients: list[Array], count: I
 
 
 def _inverse_roots(covariances: dict[int, Squares], damping: Float[Array, ""]) -> dict[int, Squares]:
-    """Those of one size share a loop, and so its compiled code."""
-    roots: dict[int, Squares] = {}
-    for side in sorted({each.shape[-1] for each in covariances.values()}):
-        alike = {index: each.reshape(-1, side, side) for index, each in covariances.items() if each.shape[-1] == side}
-        found = jax.lax.map(partial(_inverse_root, damping=damping), jnp.concatenate(list(alike.values())))
-        parts = jnp.split(found, np.cumsum([len(each) for each in alike.values()])[:-1])
-        roots |= {index: part.reshape(covariances[index].shape) for index, part in zip(alike, parts, strict=True)}
-    return roots
-
-
-def _inverse_root(covariance: Float[Array, "side side"], damping: Float[Array, ""]) -> Float[Array, "side side"]:
-    """C^(-1/2) up to a factor, by the scaled Newton-Schulz iteration (Chen and Chow, 2014).
+    """Each C^(-1/2) up to a factor, by the scaled Newton-Schulz iteration (Chen and Chow, 2014).
 
     An eigendecomposition is no quicker, and after each one LAPACK's threads keep a core busy with waiting.
+    All share one loop and its gains, so that each size of matrix adds few kernels to compile.
     """
-    side, product = len(covariance), partial(jnp.matmul, precision="highest")
-    identity, mean = jnp.eye(side), jnp.trace(covariance) / side
-    damped = covariance / (mean + 1e-30) + damping * identity
-
-    def refine(_: int, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        """The eigenvalues of `inverse @ root` lie between `least` squared and 1, and `least` rises to 1."""
-        root, inverse, least = carry
-        gain = jnp.sqrt(3 / (1 + least + least**2))
-        step = gain / 2 * (3 * identity - gain**2 * product(inverse, root))
-        return product(root, step), product(step, inverse), gain / 2 * least * (3 - (gain * least) ** 2)
-
+    product = partial(jnp.matmul, precision="highest")
     # No eigenvalue exceeds the trace, and the margin is for rounding.
-    most = 1.01 * side * (1 + damping)
-    start = damped / most, identity, jnp.sqrt(damping / most)
-    inverse: Array = jax.lax.fori_loop(0, _REFINEMENTS, refine, start)[1]
-    return inverse * jax.lax.rsqrt(most)
+    most = 1.01 * (1 + damping)
+
+    def start(covariance: Squares) -> tuple[Squares, Squares]:
+        side = covariance.shape[-1]
+        trace = jnp.einsum("...ii->...", covariance)[..., None, None]
+        damped = covariance / (trace + 1e-30) + damping / side * jnp.eye(side)
+        return damped / most, jnp.broadcast_to(jnp.eye(side), covariance.shape)
+
+    def refine(_: int, carry: tuple[list[tuple[Array, Array]], Array]) -> tuple[list[tuple[Array, Array]], Array]:
+        """The eigenvalues of each `inverse @ root` lie between `least` squared and 1, and `least` rises to 1."""
+        pairs, least = carry
+        gain, refined = jnp.sqrt(3 / (1 + least + least**2)), []
+        for root, inverse in pairs:
+            step = gain / 2 * (3 * jnp.eye(root.shape[-1]) - gain**2 * product(inverse, root))
+            refined.append((product(root, step), product(step, inverse)))
+        return refined, gain / 2 * least * (3 - (gain * least) ** 2)
+
+    least = jnp.sqrt(damping / most / max(each.shape[-1] for each in covariances.values()))
+    pairs, _ = jax.lax.fori_loop(0, _REFINEMENTS, refine, ([start(each) for each in covariances.values()], least))
+    return {index: inverse for index, (_, inverse) in zip(covariances, pairs, strict=True)}
