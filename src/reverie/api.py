@@ -14,9 +14,9 @@ from reverie.distributed.cluster import Cluster, make_room_for_virtual_devices
 from reverie.errors import ReverieError
 from reverie.runtime.interrupts import Interrupts
 from reverie.settings.code import Permission
-from reverie.settings.options import checked_choice, checked_number
+from reverie.settings.options import checked_choice, checked_number, codes_in
 from reverie.setup.budget import Budget
-from reverie.setup.code import codes_in, permission_from
+from reverie.setup.code import permission_from
 
 if TYPE_CHECKING:
     from pandas import DataFrame

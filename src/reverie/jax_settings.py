@@ -39,9 +39,11 @@ class Jitted:
     def _jitted(self) -> Any:
         """Made at the first call, as asking for the back end starts it."""
         level = {} if _LEVEL in os.environ.get("XLA_FLAGS", "") else {_LEVEL: _LIGHT}
-        on_cpu = level | (self._cpu_options or {})
-        options = {"cpu": on_cpu, "gpu": {"xla_gpu_deterministic_ops": True}}.get(jax.default_backend())
-        return jax.jit(self._function, compiler_options=options, **self._keywords)
+        options: dict[str, dict[str, Any]] = {
+            "cpu": level | (self._cpu_options or {}),
+            "gpu": {"xla_gpu_deterministic_ops": True},
+        }
+        return jax.jit(self._function, compiler_options=options.get(jax.default_backend()), **self._keywords)
 
 
 def jit(**keywords: Any) -> Callable[[Callable[..., Any]], Jitted]:

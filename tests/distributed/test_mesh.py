@@ -73,7 +73,7 @@ def test_replicas_wait_for_each_other_once_in_an_update(tmp_path):
     variables["XLA_FLAGS"] = f"--xla_dump_to={tmp_path}"
     done = run_process([sys.executable, "-c", script], env=os.environ | variables, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
-    program = next(tmp_path.glob("*jit_update.cpu_after_optimizations.txt")).read_text()
+    program = next(tmp_path.glob("*jit__update.cpu_after_optimizations.txt")).read_text()
     assert re.findall(r" (all-[a-z-]+|collective-permute)\(", program) == ["all-reduce"]
 
 

@@ -26,7 +26,6 @@ def before_each_update(monkeypatch, action):
         action()
         return update(*arguments)
 
-    delayed.lower = update.lower
     monkeypatch.setattr(compiled, "update", delayed)
 
 

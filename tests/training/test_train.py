@@ -143,7 +143,6 @@ def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
         state, metrics, carry = update(*arguments)
         return state, metrics | {"loss/reward": np.float32("nan")}, carry
 
-    diverge.lower = update.lower
     monkeypatch.setattr(compiled, "update", diverge)
     with pytest.raises(ReverieError, match="NaN or infinity in loss/reward"):
         train_small(run_copy, steps=200)

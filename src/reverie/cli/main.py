@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import reverie
 from reverie.errors import ReverieError
+from reverie.runtime.source_stamp import stamp_source
 
 # Each has a module of its name, imported only when it runs.
 COMMANDS = {
@@ -27,6 +28,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        stamp_source()
     command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
         # A column's name may have letters that the terminal's encoding lacks.

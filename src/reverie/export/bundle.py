@@ -24,7 +24,6 @@ from reverie.text import END, UNKNOWN, WORD
 
 FORMAT_VERSION = 1
 _LEAST_KEPT = 0.7
-_PACKAGES = {"onnx": "onnx", "stablehlo": "flatbuffers"}
 _NAME_IN_EXAMPLE = '"policy.onnx"'
 
 
@@ -60,8 +59,8 @@ def write_model(snapshot: Snapshot, destination: Destination) -> dict[str, Any]:
 
 
 def _check_is_installed(destination: Destination) -> None:
-    if importlib.util.find_spec(_PACKAGES[destination.format]) is None:
-        raise ReverieError("Exporting needs the export extra. In Reverie's folder: pip install '.[export]'")
+    if destination.format == "onnx" and importlib.util.find_spec("onnx") is None:
+        raise ReverieError("Exporting as ONNX needs the export extra. In Reverie's folder: pip install '.[export]'")
 
 
 def _student_of(snapshot: Snapshot, minutes: float, allow_worse: bool) -> tuple[PolicyGraph, dict[str, Any]]:

@@ -24,7 +24,7 @@ def keep_compiled_code() -> None:
         chosen = jax.config.values
         if chosen["jax_compilation_cache_dir"] is not None or not chosen["jax_enable_compilation_cache"]:
             return
-        folder = platformdirs.user_cache_path("reverie", appauthor=False) / "compiled"
+        folder = _usual_folder()
         try:
             # What is in it gets executed, so nobody else may write there.
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -36,6 +36,15 @@ def keep_compiled_code() -> None:
         if folder not in _opened and os.access(folder, os.W_OK):
             _opened.add(folder)
             _open(folder, chosen["jax_compilation_cache_max_size"])
+
+
+def own_folder() -> Path | None:
+    """Where the code is kept, if Reverie chose the place."""
+    return _usual_folder() if _usual_folder() in _opened else None
+
+
+def _usual_folder() -> Path:
+    return platformdirs.user_cache_path("reverie", appauthor=False) / "compiled"
 
 
 def _open(folder: Path, own_limit: int) -> None:

@@ -17,6 +17,7 @@ from reverie.jax_settings import Jitted, jax_defaults, jit
 from reverie.models import forecasting, last_layers
 from reverie.models.diagnostics import diagnose, diagnose_task
 from reverie.runtime.sharding import Sharding
+from reverie.runtime.trace_cache import call_traced, placement, trace_folder
 from reverie.seeding import key_for
 
 RawKey = UInt32[np.ndarray, "2"]
@@ -29,13 +30,27 @@ def typed_key(key: RawKey) -> jax.Array:
     return jax.random.wrap_key_data(jax.numpy.asarray(key), impl="threefry2x32")
 
 
-@jit(static_argnums=0, donate_argnums=(1, 4))
 def update(
     agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position
 ) -> tuple[Any, dict[str, jax.Array], Any]:
     """The memory of the old state and carry is reused, so they must not be read again."""
-    state, metrics, carry = agent.update(state, batch, typed_key(key), carry, position)
+    jitted = _jitted_update(bool(trace_folder(agent)))
+    results: tuple[Any, dict[str, jax.Array], Any] = jitted(agent, state, batch, key, carry, position)
+    return results
+
+
+@cache
+def _jitted_update(keeps_traces: bool) -> Jitted:
+    return Jitted(_update, static_argnums=0, donate_argnums=(1, 4), **placement(keeps_traces))
+
+
+def _update(agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position) -> tuple[Any, ...]:
+    state, metrics, carry = call_traced(_learn, agent, state, batch, key, carry, position, like=(state, None, carry))
     return agent.layout.pinned(state), agent.layout.whole(metrics), agent.layout.whole(carry)
+
+
+def _learn(agent: Agent, state: Any, batch: Batch, key: RawKey, carry: Any, position: Position) -> tuple[Any, ...]:
+    return agent.update(state, batch, typed_key(key), carry, position)
 
 
 @jit(static_argnums=(0, 3))
@@ -99,16 +114,22 @@ def _act(
 ) -> tuple[Any, Any]:
     """The state comes flattened, which would otherwise take as long as a small policy's decision."""
     state = jax.tree.unflatten(structure, leaves)
-    return agent.layout.whole(agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore)))
+    carry, actions = call_traced(_decide, agent, state, carry, step, key, explore, like=(carry, None))
+    return agent.layout.whole((carry, actions))
+
+
+def _decide(agent: Agent, state: Any, carry: Any, step: Step, key: RawKey, explore: np.float32) -> tuple[Any, ...]:
+    return agent.act(state, carry, step, typed_key(key), jax.numpy.asarray(explore))
 
 
 def _acting(agent: Agent) -> Any:
     planning = agent.settings.planner
-    return _jitted_act(planning.planner != "policy" and planning.candidates >= _MANY_CANDIDATES)
+    has_many_candidates = planning.planner != "policy" and planning.candidates >= _MANY_CANDIDATES
+    return _jitted_act(has_many_candidates, bool(trace_folder(agent)))
 
 
 @cache
-def _jitted_act(has_many_candidates: bool) -> Any:
+def _jitted_act(has_many_candidates: bool, keeps_traces: bool) -> Any:
     """Eigen multiplies many rows by small weights a fifth sooner than YNNPACK, but it makes updates slower."""
     options = {}
     if has_many_candidates and jax.default_backend() == "cpu":
@@ -116,7 +137,7 @@ def _jitted_act(has_many_candidates: bool) -> Any:
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0, compiler_options=_WITHOUT_YNNPACK).lower().compile()
             options = _WITHOUT_YNNPACK
-    return Jitted(_act, options, static_argnums=(0, 1))
+    return Jitted(_act, options, static_argnums=(0, 1), **placement(keeps_traces))
 
 
 def compile_acting(agent: Agent, state: Any) -> None:
@@ -137,7 +158,8 @@ def compile_update(agent: Agent, state: Any, window: int | None = None) -> None:
     sharding = Sharding(agent)
     key, carry, position = sharding.shared((key_for(0, ""), agent.first_update_carry(state), Position()))
     shapes = sharding.shapes_for_updates(state)
-    update.lower(sharding.learning, shapes, sharding.batch(batch), key, carry, position).compile()
+    jitted = _jitted_update(bool(trace_folder(agent)))
+    jitted.lower(sharding.learning, shapes, sharding.batch(batch), key, carry, position).compile()
     _release_freed_memory()
 
 

@@ -99,6 +99,7 @@ OPTIONS = {
     if is_dataclass(group.default)
     for each in fields(group.default)
 }
+COMPONENTS = [name for name, option in OPTIONS.items() if option.takes_code]
 USUAL_NAMES = {usual: name for name, option in OPTIONS.items() for usual in option.field.metadata["usual"]}
 
 
@@ -172,6 +173,12 @@ def values_of(settings: Settings) -> dict[str, Any]:
     values["optimiser_kwargs"] = json.loads(settings.learning.optimiser_kwargs.text)
     values["losses"] = {own.name: [own.code.name, own.weight] for own in settings.loss.losses}
     return {name: value.name if isinstance(value, Code) else value for name, value in values.items()}
+
+
+def codes_in(settings: Settings) -> dict[str, Code]:
+    values = {name: getattr(getattr(settings, OPTIONS[name].group), name) for name in COMPONENTS}
+    values |= {f"loss {own.name}": own.code for own in settings.loss.losses}
+    return {place: value for place, value in values.items() if isinstance(value, Code)}
 
 
 def options_in_use(settings: Settings) -> dict[str, Any]:

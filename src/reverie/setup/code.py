@@ -9,9 +9,8 @@ from typing import Any
 from reverie.errors import ReverieError
 from reverie.settings import Settings
 from reverie.settings.code import Code, Permission, script_name
-from reverie.settings.options import OPTIONS, checked_choice, with_values
+from reverie.settings.options import COMPONENTS, checked_choice, codes_in, with_values
 
-_COMPONENTS = [name for name, option in OPTIONS.items() if option.takes_code]
 _being_imported: list[str] = []
 
 
@@ -21,7 +20,7 @@ def permission_from(allow_code: bool, options: Mapping[str, Any]) -> Permission:
         raise ReverieError(
             f'{_being_imported[-1]} uses Reverie when it is imported. Put that under if __name__ == "__main__".'
         )
-    given = with_values(Settings(), {name: options[name] for name in (*_COMPONENTS, "losses") if name in options})
+    given = with_values(Settings(), {name: options[name] for name in (*COMPONENTS, "losses") if name in options})
     codes = codes_in(with_code(given, Permission(may_import=True)))
     return Permission(checked_choice("allow_code", allow_code, (True, False)), codes)
 
@@ -44,13 +43,7 @@ def with_code(settings: Settings, permission: Permission) -> Settings:
     codes = {place: found(place, code) for place, code in codes_in(settings).items()}
     losses = tuple(own._replace(code=codes[f"loss {own.name}"]) for own in settings.loss.losses)
     settings = replace(settings, loss=replace(settings.loss, losses=losses))
-    return with_values(settings, {name: codes[name] for name in _COMPONENTS if name in codes})
-
-
-def codes_in(settings: Settings) -> dict[str, Code]:
-    values = {name: getattr(getattr(settings, OPTIONS[name].group), name) for name in _COMPONENTS}
-    values |= {f"loss {own.name}": own.code for own in settings.loss.losses}
-    return {place: value for place, value in values.items() if isinstance(value, Code)}
+    return with_values(settings, {name: codes[name] for name in COMPONENTS if name in codes})
 
 
 def _imported(place: str, address: str) -> Any:

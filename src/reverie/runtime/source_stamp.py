@@ -1,0 +1,17 @@
+"""Telling, without running it, which version of Reverie's source this process has."""
+
+from pathlib import Path
+
+_stamp = ""
+
+
+def stamp_source() -> None:
+    """Only the command calls this, before it imports the rest. A user's program may patch what it has imported."""
+    global _stamp
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    _stamp = repr([(str(each), each.stat().st_mtime_ns, each.stat().st_size) for each in files])
+
+
+def source_stamp() -> str:
+    """Empty where the files may not tell."""
+    return _stamp
