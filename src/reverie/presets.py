@@ -22,6 +22,8 @@ class Preset:
     recipes: dict[str, Changes] = field(default_factory=lambda: {"standard": {}})
     choose: Callable[[Problem, Changes], str] = lambda problem, inherited: "standard"
     """The recipe for a problem, and for the cell and the learner of any weights that the run starts from."""
+    rule: Callable[[Problem, Changes], Changes] = lambda problem, changes: {}
+    """What the problem's shape changes in a recipe."""
     published_repeats: dict[str, int] = field(default_factory=dict)
     """Action repeat by dm_control domain. Only a preset that reproduces a paper has any."""
     without_value: Changes = field(default_factory=dict)
@@ -39,14 +41,19 @@ def _choose_cell(problem: Problem, inherited: Changes) -> str:
 
 
 def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
-    cell = _choose_cell(problem, inherited)
+    if _choose_cell(problem, inherited) == "latent":
+        return "latent-logs" if problem.from_logs else "latent"
     if problem.from_logs:
-        return "direct-noisy-logs" if cell == "direct" and problem.is_noisy else f"{cell}-logs"
-    if inherited.get("policy_from") == "imagination":
-        return "direct-imagination" if cell == "direct" else cell
-    if cell == "latent" and problem.has_discrete_actions:
-        return "latent-discrete"
-    return cell if cell == "direct" or problem.suits_imagination else "latent-multivariable"
+        return "direct-noisy-logs" if problem.is_noisy else "direct-logs"
+    return "direct-imagination" if inherited.get("policy_from") == "imagination" else "direct"
+
+
+def _returns_for(problem: Problem, changes: Changes) -> Changes:
+    """Discrete actions learn from the values at the ends of rollouts, so late rewards must reach those soon.
+
+    Rollouts carry them back where the critics learn from those. Otherwise only longer returns can.
+    """
+    return {"return_steps": 5} if problem.has_discrete_actions and changes.get("imagined_values") is False else {}
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
@@ -58,27 +65,22 @@ _DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon"
 _ONLINE = {
     "policy_from": "replay",
     "learn_noise": True,
-    "window": 12,
-    "exploration_smoothing": 0.7,
-    "rate_halves_after": 2500,
-    "averaged_share": 0.1,
-}
-# For where the critics, and not the model, set the pace.
-_MORE_LESSONS = {
+    "envs": 8,
     "lessons": 8,
     # Longer returns count the noise of later actions against the first.
     "return_steps": 1,
-    "envs": 8,
+    "discount": 0.985,
     "behaviour_learning_rate": 2e-3,
+    "rate_halves_after": 2500,
     "updates_per_decision": 0.04,
     "early_updates": 800,
-    "value_weight": 0.0,
-    "discount": 0.985,
 }
-_DIRECT = _MORE_LESSONS | {
+_DIRECT = {
+    "window": 12,
     # Critics that see the same few windows again and again overrate the states after them. This cell can read many.
     "lesson_windows": 96,
     "history_weight": 0.05,
+    "exploration_smoothing": 0.7,
     # A long average of this policy can lie between two good strategies, and follow neither.
     "averaged_share": 0.01,
     "imagined_rollouts": 96,
@@ -87,31 +89,17 @@ _DIRECT = _MORE_LESSONS | {
 _LATENT = {
     "see_motion": True,
     "observation_weight": 4.0,
-    "batch_size": 16,
-    "value_weight": 4.0,
-    "behaviour_learning_rate": 1e-3,
-    "updates_per_decision": 0.06,
-    "early_updates": 1500,
-    "eventful_share": 0.25,
-    "restart_after": 25,
-}
-# Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
-_DISCRETE = {
-    "imagined_values": False,
-    "return_steps": 5,
-    "discount": 0.98,
-    "envs": 8,
-    "batch_size": 12,
-    "lessons": 2,
-    "value_weight": 8.0,
-}
-# No rollouts help these critics, and they go astray where the features miss a speed. Longer windows show more of one.
-_MULTIVARIABLE = _MORE_LESSONS | {
+    # Critics go astray where the features miss a speed. Longer windows show more of one, and so does the reward.
     "window": 24,
+    "value_sees_reward": True,
     "batch_size": 8,
     "lesson_windows": 32,
-    "value_sees_reward": True,
+    # Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
+    "imagined_values": False,
     "exploration_smoothing": 0.3,
+    "averaged_share": 0.1,
+    "eventful_share": 0.25,
+    "restart_after": 25,
 }
 _DIRECT_IMAGINATION = _DIRECT_CELL | {
     "window": 16,
@@ -150,8 +138,6 @@ PRESETS = {
         recipes={
             "direct": _ONLINE | _DIRECT_CELL | _DIRECT,
             "latent": _ONLINE | _LATENT,
-            "latent-discrete": _ONLINE | _LATENT | _DISCRETE,
-            "latent-multivariable": _ONLINE | _LATENT | _MULTIVARIABLE,
             "direct-imagination": _DIRECT_IMAGINATION,
             "direct-logs": _DIRECT_LOGS,
             # Rollouts see through noise. On clean logs, they would teach that a stabilised system is stable.
@@ -159,6 +145,7 @@ PRESETS = {
             "latent-logs": _LOGS,
         },
         choose=_choose_for_fast,
+        rule=_returns_for,
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(

@@ -96,8 +96,7 @@ class TrainedAgent:
             snapshot = with_goal(self._snapshot.without_value("goal", planner, planning), examples)
         else:
             self._snapshot.check_has_a_goal("Give policy() a goal or a reward_fn.")
-            # The search is for collecting. A policy is often given no rewards, and would take that for failure.
-            snapshot = self._snapshot.with_planner(planner).with_settings(planning | {"search_after": 0}, planning)
+            snapshot = self._snapshot.with_planner(planner).with_settings(planning, planning)
         snapshot = snapshot.for_acting()
         planning_actor = Actor(snapshot.agent, seed, "policy", explore=explore)
         needs_rewards = snapshot.reads_reward and goal is None

@@ -47,14 +47,12 @@ def posterior_batch_of(batch):
     return PosteriorBatch(replace(model, statistics=model.statistics.updated(batch)), batch, beliefs)
 
 
-@given(st.integers(0, 5), st.sampled_from([(1, 1), (3, 3), (2, 4), (1, 7)]), st.integers(0, 99))
-def test_returns_ahead_match_a_loop(length, limits, seed):
-    (least, most), (rewards, discounts) = limits, np.random.default_rng(seed).uniform(0, 1, (2, 5))
-    rewards = np.where(rewards < 0.7, 0.5, rewards)
-    found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, least, most)
+@given(st.integers(0, 5), st.sampled_from([1, 3, 7]), st.integers(0, 99))
+def test_returns_ahead_match_a_loop(length, most, seed):
+    rewards, discounts = np.random.default_rng(seed).uniform(0, 1, (2, 5))
+    found = returns_ahead(jnp.array(rewards), jnp.array(discounts), jnp.arange(5) < length, most)
     for start in range(5):
         total, left, steps = 0.0, 1.0, range(start, min(start + most, length))
-        steps = [step for step in steps if step < start + least or len(set(rewards[start:step])) == 1 < least]
         for step in steps:
             total, left = total + left * rewards[step], left * discounts[step]
         assert [each[start] for each in found] == pytest.approx([total, left, len(steps)], abs=1e-5)
@@ -116,16 +114,6 @@ def test_the_pool_draws_by_weight_from_the_latest_transitions_only():
             drawn = np.array(buffer.transitions.reward[buffer.drawn(jax.random.key(0), (4000,))])
             assert set(drawn // 1) == set(range(max(number - 31, 1), number + 1))
             assert set(drawn % 1) == {0.25, 0.5} and np.mean(drawn % 1 == 0.5) == pytest.approx(0.75, abs=0.03)
-
-
-def test_the_value_pulls_on_where_a_transition_starts_and_not_on_its_target():
-    actor_critic = actor_critic_for(Controls(2))
-    posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
-    carry = actor_critic.first_carry(3, 4, False)
-    pull = jax.grad(
-        lambda beliefs: actor_critic.log_value_error(posterior_batch._replace(posteriors=beliefs), carry, SETTINGS)
-    )
-    assert np.any(pull(posterior_batch.posteriors).mean, axis=(1, 2)).tolist() == [True, True, False]
 
 
 def test_returns_end_in_the_target_critics_which_follow_by_a_twentieth():

@@ -48,7 +48,7 @@ def predicting(state, mask):
 @pytest.mark.parametrize(
     ("name", "changes"),
     [
-        ("guided", {"planner": "policy", "search_after": 1}),
+        ("guided", {"planner": "policy"}),
         ("meld", {"planner": "policy"}),
         pytest.param("guided", {"members": 2}, marks=SLOW),
         pytest.param("planet", {}, marks=SLOW),

@@ -17,7 +17,7 @@ from reverie.settings import Settings
 from reverie.settings.options import with_values
 
 CHANCE = 0.02
-SETTINGS = SMALL | {"cell": "direct", "policy_from": "replay", "value_weight": 0.0, "eventful_share": 0.6}
+SETTINGS = SMALL | {"cell": "direct", "policy_from": "replay", "eventful_share": 0.6}
 SETTINGS |= {"batch_size": 64, "discount": 0.1, "lessons": 1, "lesson_size": 256, "rate_halves_after": 50}
 
 

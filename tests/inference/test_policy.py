@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 from toys import Additive
@@ -24,13 +22,6 @@ def actions_of(policy):
         observation, reward, *_ = env.step(action)
     policy.observe(observation, reward)
     return actions
-
-
-def test_a_noisy_policy_never_searches_however_the_run_collected(agent, run_copy):
-    stored = json.loads((run_copy / "settings.json").read_text())
-    stored["settings"]["search_after"] = 1
-    (run_copy / "settings.json").write_text(json.dumps(stored))
-    assert reverie.load(run_copy).policy(deterministic=False)._actor._agent == agent.policy()._actor._agent
 
 
 def test_the_action_is_held_and_rewards_are_summed_through_the_repeat(agent, monkeypatch):

@@ -10,6 +10,7 @@ from reverie import ReverieError
 from reverie.presets import PRESETS
 from reverie.settings.declaring import Problem
 from reverie.settings.options import OPTIONS, USUAL_NAMES, check_consistent, with_values
+from reverie.setup.resolve import apply_recipe
 
 
 def stored(run):
@@ -23,9 +24,8 @@ def stored(run):
         (Problem(vector_size=257), "latent"),
         (Problem(continuous_actions=2), "direct"),
         (Problem(continuous_actions=2, has_discrete_actions=True), "direct"),
-        (Problem(continuous_actions=6, has_pictures=True), "latent-multivariable"),
-        (Problem(continuous_actions=6, has_discrete_actions=True, has_pictures=True), "latent-discrete"),
-        (Problem(continuous_actions=0, has_discrete_actions=True, has_text=True), "latent-discrete"),
+        (Problem(continuous_actions=6, has_pictures=True), "latent"),
+        (Problem(continuous_actions=0, has_discrete_actions=True, has_text=True), "latent"),
         (Problem(continuous_actions=6, from_logs=True), "direct-logs"),
         (Problem(from_logs=True, is_noisy=True), "direct-noisy-logs"),
         (Problem(from_logs=True, is_noisy=True, has_pictures=True), "latent-logs"),
@@ -33,6 +33,14 @@ def stored(run):
 )
 def test_the_problem_chooses(problem, recipe):
     assert PRESETS["fast"].choose(problem, {}) == recipe
+
+
+@pytest.mark.parametrize(
+    ("is_discrete", "recipe", "steps"), [(True, "latent", 5), (False, "latent", 1), (True, "direct", 1)]
+)
+def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollouts(is_discrete, recipe, steps):
+    preset, problem = PRESETS["fast"], Problem(has_discrete_actions=is_discrete)
+    assert apply_recipe(preset, recipe, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
 
 
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():
@@ -77,6 +85,7 @@ def test_a_setting_changes_only_itself(tmp_path, capsys):
         ({"latent_size": 8}, 'add cell="rssm"'),
         ({"return_lambda": 0.5}, 'add policy_from="imagination"'),
         ({"recipe": "direct-imagination", "lessons": 2}, 'add policy_from="replay"'),
+        ({"recipe": "latent", "imagined_steps": 3}, "add imagined_values=True"),
         ({"recipe": "quick"}, "'direct', 'latent'"),
         ({"gamma": 0.9}, "Use discount"),
         ({"lr": 0.1}, "Use learning_rate"),

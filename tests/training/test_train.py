@@ -169,8 +169,6 @@ def test_a_nan_loss_is_named_and_never_saved(run_copy, monkeypatch):
         ({"elites": 17}, "exceeds candidates"),
         ({"overshoot": 4}, "does not fit"),
         ({"return_steps": 4}, "does not fit"),
-        ({"steady_return_steps": 3}, "no effect when return_steps is 1"),
-        ({"return_steps": 3, "steady_return_steps": 2}, "no effect when return_steps is 1, or is larger"),
         ({"lessons": 2, "imagined_steps": 3}, "no effect as replay imagines nothing for several continuous"),
         ({"exploration_noise": 0, "exploration_smoothing": 0.5}, "no effect when exploration_noise is 0"),
         ({"overshoot_weight": 2}, "no effect unless overshoot"),

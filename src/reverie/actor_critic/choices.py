@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from reverie.actor_critic.transitions import Transitions
 from reverie.core import Controls
 from reverie.ops.controls import Actions, Legal, only_legal
 
@@ -24,12 +23,10 @@ class Choices(NamedTuple):
     advantage: Float[Array, "*rows"]
     weight: Float[Array, "*rows"]
 
-    @staticmethod
-    def of(imagined: Transitions, advantages: Float[Array, " rows"]) -> "Choices":
-        """The advantages are standardised, so that one bonus for entropy suits any reward."""
-        centred = advantages - jnp.average(advantages, weights=imagined.weight)
-        standard = centred * jax.lax.rsqrt(jnp.average(centred**2, weights=imagined.weight) + 1e-20)
-        return Choices(imagined.features, imagined.action, imagined.legal, standard, imagined.weight)
+    def standardised(self) -> "Choices":
+        """With advantages of unit size, so that one bonus for entropy suits any reward."""
+        centred = self.advantage - jnp.average(self.advantage, weights=self.weight)
+        return self._replace(advantage=centred * jax.lax.rsqrt(jnp.average(centred**2, weights=self.weight) + 1e-20))
 
     def dealt(self, steps: int) -> "Choices":
         """A share for each gradient step, as a row holds only for the policy that made it. The first fill any gaps."""

@@ -27,7 +27,7 @@ from reverie.nn.layers import MLP, Linear, filled, perceptron
 from reverie.nn.naming import static, stored
 from reverie.ops.controls import Actions, Legal, by_kind, only_legal, within_reach
 from reverie.ops.gaussian import squashed_entropy
-from reverie.ops.returns import lambda_returns
+from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
 from reverie.settings.declaring import Problem
@@ -42,7 +42,6 @@ _TARGET_ENTROPY, _FIRST_LOG_TEMPERATURE = -1.0, -3.5
 _VALUE_UNIT, _SMALLEST_VALUES = 0.3, 0.01
 # Where episodes can terminate, from the critics' mean at 0 to their lowest at 1.
 _PESSIMISM = 0.5
-_SMALL_ERROR = 0.005
 # As a share of the critics' rate. A quicker actor climbs their errors before they can be corrected.
 _ACTOR_RATE = 0.4
 # How far the target critics follow in each step. Without them, bodies with many contacts learn far more slowly.
@@ -102,15 +101,6 @@ class ReplayedActorCritic(ActorCritic):
         buffer = LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
         return ReplayCarry(buffer, jax.tree.map(lambda each: jax.device_put(np.array(each)), self.critics))
 
-    def log_value_error(
-        self, posterior_batch: PosteriorBatch, carry: ReplayCarry, settings: ActorCriticSettings
-    ) -> Float[Array, ""]:
-        """The critics' TD error as a loss for the world model. With the log, it pulls no harder where it is large."""
-        fresh = transitions_in(posterior_batch, self.controls, settings)
-        pessimism = self._pessimism(posterior_batch.model)
-        errors, size = self._errors(carry.targets, pessimism, fresh, jnp.zeros_like(fresh.action))
-        return jnp.log(jnp.average(errors, weights=fresh.weight * fresh.importance) + _SMALL_ERROR * size**2)
-
     def update(
         self,
         optimiser: Optimiser,
@@ -122,9 +112,9 @@ class ReplayedActorCritic(ActorCritic):
     ) -> tuple[ActorCritic, OptimiserState, Metrics, ReplayCarry]:
         row_key, noise_key, imagining_key = jax.random.split(key, 3)
         fresh, choices = transitions_in(posterior_batch, self.controls, settings), None
-        if imagined_rollouts(self.controls, settings):
+        if values_imagined(self.controls, settings) or self.controls.choices:
             imagined, choices = self._imagine(posterior_batch, imagining_key, settings)
-            if settings.imagined_values or choices is None:
+            if imagined is not None:
                 fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
         buffer, pessimism = carry.buffer.with_more(fresh), self._pessimism(posterior_batch.model)
         rows = buffer.drawn(row_key, (settings.lessons, settings.lesson_size))
@@ -146,9 +136,9 @@ class ReplayedActorCritic(ActorCritic):
 
     def _imagine(
         self, posterior_batch: PosteriorBatch, key: PRNGKeyArray, settings: ActorCriticSettings
-    ) -> tuple[Transitions, Choices | None]:
+    ) -> tuple[Transitions | None, Choices | None]:
         """Rollouts from the batch's beliefs. They teach choices, and the critics as in Dyna (Sutton, 1991)."""
-        model, count = posterior_batch.model, imagined_rollouts(self.controls, settings)
+        model, count = posterior_batch.model, settings.imagined_rollouts
         start_key, noise_key = jax.random.split(key)
         shape = (settings.imagined_steps, count, self.controls.size + model.dynamics.latent_size)
         noise = jax.random.normal(noise_key, shape)
@@ -156,13 +146,17 @@ class ReplayedActorCritic(ActorCritic):
         rollout = roll_out(model, self, *starts, *jnp.split(noise, [self.controls.size], axis=-1))
         before = model.dynamics.features(rollout.beliefs)
         rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
-        transitions = transitions_along(model, rollout, rewards, discounts, settings)
+        transitions = None
+        if settings.imagined_values:
+            transitions = transitions_along(model, rollout, rewards, discounts, settings)
         if not self.controls.choices:
             return transitions, None
         later = self.value(model, rollout.features, rollout.actions, rollout.next_legal)
         expected = jnp.concatenate([self.value(model, before[0], *starts[1:])[None], later[:-1]])
         returns = lambda_returns(rewards, discounts, later, settings.return_lambda)
-        return transitions, Choices.of(transitions, merge_time(returns - expected)).dealt(settings.lessons)
+        weights = reach_weights(discounts / settings.discount)
+        choices = Choices(before, rollout.actions, rollout.legal, returns - expected, weights)
+        return transitions, Choices(*merge_time(choices)).standardised().dealt(settings.lessons)
 
     def _with_shorter_step(self, moved: "ReplayedActorCritic", size: Float[Array, ""]) -> "ReplayedActorCritic":
         """Steps have one length, which would drown small values. So the critics' last layers step by their size.
@@ -260,6 +254,6 @@ class ReplayedActorCritic(ActorCritic):
         return outputs[..., 0] + jnp.sum(outputs[..., 1:] * (actions[..., count:] - evenly), axis=-1)
 
 
-def imagined_rollouts(controls: Controls, settings: ActorCriticSettings) -> int:
+def values_imagined(controls: Controls, settings: ActorCriticSettings) -> bool:
     problem = Problem(continuous_actions=controls.continuous, has_discrete_actions=bool(controls.choices))
-    return settings.imagined_rollouts if problem.suits_imagination else 0
+    return settings.imagined_values and problem.suits_imagination

@@ -81,8 +81,7 @@ def transitions_in(
     scaled = model.statistics.reward.scale(steps.reward, jax.random.key(0))
     before, continuation = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
     rewards, discounts = normalised_steps(model, before, steps.action[1:], scaled[1:], continuation, settings.discount)
-    longest = max(settings.return_steps, settings.steady_return_steps)
-    reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps, longest)
+    reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps)
     if posterior_batch.restarted is not None:
         is_last = jnp.arange(len(mask))[:, None] == mask.sum(axis=0) - 1
         features = jnp.where(is_last[..., None], posterior_batch.restarted, features)
@@ -101,8 +100,7 @@ def transitions_along(
     model: WorldModel, rollout: Rollout, rewards: Numbers, discounts: Numbers, settings: ActorCriticSettings
 ) -> Transitions:
     """One from each imagined step, which weighs as much as the chance that the episode lasts until it."""
-    steps = settings.return_steps
-    reward, discount, lengths = returns_ahead(rewards, discounts, jnp.ones_like(rewards, bool), steps, steps)
+    reward, discount, lengths = returns_ahead(rewards, discounts, jnp.ones_like(rewards, bool), settings.return_steps)
     later = (jnp.arange(len(lengths))[:, None] + lengths - 1, jnp.arange(lengths.shape[1]))
     features = model.dynamics.features(rollout.beliefs)
     expected = model.networks.reward.mean(rollout.features)

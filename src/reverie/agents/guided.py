@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic import ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.imagination import ImaginedActorCritic
-from reverie.actor_critic.replay import ReplayedActorCritic, imagined_rollouts
+from reverie.actor_critic.replay import ReplayedActorCritic, values_imagined
 from reverie.actor_critic.rollouts import Rollout, roll_out
 from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
@@ -24,12 +24,10 @@ from reverie.core import Batch, Controls, DataNeeds, Position, Step
 from reverie.models.action_masks import predicted_mask
 from reverie.models.assembly import build_world_model
 from reverie.models.dynamics import Belief
-from reverie.models.learning import first_optimiser, gradient_step, update_normalisers
-from reverie.models.loss import weighted
-from reverie.models.objectives.batches import ModelCarry, prepare_batch
-from reverie.models.objectives.total import Loss, model_loss
+from reverie.models.learning import first_optimiser, learn_model
+from reverie.models.objectives.batches import ModelCarry
 from reverie.models.predictions import predict_steps
-from reverie.models.world_model import Networks, PosteriorBatch, WorldModel
+from reverie.models.world_model import PosteriorBatch, WorldModel
 from reverie.nn.naming import stored
 from reverie.ops.controls import Legal, last_action
 from reverie.ops.copies import repeated
@@ -89,7 +87,7 @@ class GuidedAgent(Agent):
     def first_update_carry(self, state: State) -> UpdateCarry:
         settings = self.settings.actor_critic
         rows = (self.needs.window - 1) * (self._lesson_windows or self.settings.learning.batch_size)
-        rows += settings.imagined_steps * imagined_rollouts(self.spec.controls, settings)
+        rows += settings.imagined_steps * settings.imagined_rollouts * values_imagined(self.spec.controls, settings)
         carry = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), carry)
 
@@ -99,38 +97,26 @@ class GuidedAgent(Agent):
         """One gradient step of the world model on a batch of real sequences, and then of the policy and the value."""
         settings, actor_critic = self.settings, state.actor_critic
         model_key, actor_critic_key = jax.random.split(key)
+        lesson_batch = batch
         if count := self._lesson_windows:
-            further = jax.tree.map(lambda each: each[:, -count:], batch)
+            lesson_batch = jax.tree.map(lambda each: each[:, -count:], batch)
             batch = jax.tree.map(lambda each: each[:, :-count], batch)
 
-        # 1. The running means and variances of observations and rewards take in the batch.
-        model, inputs = prepare_batch(state.model, batch, carry.model, model_key, position, settings)
-        model = update_normalisers(model, inputs, model_key, settings)
-
-        # 2. Each sequence is encoded and filtered into priors and posteriors. The loss asks the prior to match the
+        # 1. Each sequence is encoded and filtered into priors and posteriors. The loss asks the prior to match the
         # posterior, and the posterior to predict the observation, the reward and termination (models/loss.py).
-        def objective(networks: Networks) -> tuple[Metrics, Loss]:
-            loss = model_loss(model.with_networks(networks), inputs, model_key, settings)
-            terms = dict(loss.terms)
-            if isinstance(actor_critic, ReplayedActorCritic) and not settings.data.carry_belief:
-                loss = loss._replace(restarted=model.restarted_features(loss.embeddings, inputs.batch))
-            if isinstance(actor_critic, ReplayedActorCritic) and settings.actor_critic.value_weight:
-                # The critics' error keeps in the features what matters to the task, even if it covers few pixels.
-                seen = inputs.with_posteriors(model, loss.posteriors, loss.restarted)
-                terms["value"] = actor_critic.log_value_error(seen, carry.actor_critic, settings.actor_critic)
-            return weighted(terms, settings), loss
-
-        # 3. The encoder, the cell and the heads take one step down the sum of those terms.
-        stepped = gradient_step(objective, model, state.model_optimiser, inputs, position, settings)
+        # The encoder, the cell and the heads take one step down the sum of those terms (models/learning.py).
+        stepped = learn_model(state.model, state.model_optimiser, carry.model, batch, model_key, position, settings)
         state_after = replace(state, model=stepped.model, model_optimiser=stepped.optimiser)
         if not self.spec.has_rewards:
             return state_after, stepped.metrics, carry._replace(model=stepped.carry)
 
-        # 4. The posteriors, or those of further windows, join a buffer of transitions, as do rollouts from them in the
+        # 2. The posteriors, or those of further windows, join a buffer of transitions, as do rollouts from them in the
         # model as it now is. Two critics regress on n-step returns, and teach the policy (actor_critic/replay.py).
         # Logs cannot show what other actions do, so a fit learns from rollouts alone (actor_critic/imagination.py).
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.model_optimiser.count, position))
-        posterior_batch = _filtered(stepped.model.lead, further, model_key) if count else stepped.posterior_batch
+        posterior_batch = stepped.posterior_batch
+        if isinstance(actor_critic, ReplayedActorCritic) and not settings.data.carry_belief:
+            posterior_batch = _filtered(stepped.model.lead, lesson_batch, model_key)
         actor_critic, moments, metrics, kept = actor_critic.update(
             optimiser,
             state.actor_critic_optimiser,
@@ -169,17 +155,15 @@ class GuidedAgent(Agent):
             actions = self.execute(actions, last, legal, jnp.zeros((2, *last.shape)), None)
             return Carry(belief, plan, carry.exploration), actions
 
-        # 3. While collecting, noise is added. After a long time with no reward, random actions take over for a while.
-        usual_reward = model.while_exploring(-jnp.inf, model.statistics.reward.unscale(jnp.zeros(1))[0])
-        exploration, noises = carry.exploration.after(step, usual_reward, keys[1], self.settings.actor_critic)
-        noise_size = explore * self.settings.learning.exploration_noise
+        # 3. While collecting, noise is added.
+        smoothing = self.settings.actor_critic.exploration_smoothing
+        exploration, noises = carry.exploration.after(jnp.asarray(step.is_first), keys[1], smoothing)
         learns_noise = isinstance(state.actor_critic, ReplayedActorCritic) and self.settings.actor_critic.learn_noise
         if learns_noise and not is_planning:
             # Its own noise replaces the added kind. The default size leaves it as it was learned.
-            share = noise_size / LearningSettings.exploration_noise
+            share = explore * self.settings.learning.exploration_noise / LearningSettings.exploration_noise
             actions = state.actor_critic.action(features, legal, share * noises[0])
             noises = noises.at[0, :, : self.spec.controls.continuous].set(0)
-        actions = exploration.searched(actions, noise_size, self.settings.actor_critic)
         actions = self.execute(actions, last, legal, noises, explore * exploration.noise_scale[:, None])
         return Carry(belief, plan, exploration), actions
 

@@ -90,8 +90,7 @@ class MeldAgent(Agent):
             state, carry.model, batch, model_key, position, since
         )
         inputs = self._inputs(posterior_batch.model, posterior_batch.posteriors, posterior_batch.batch.steps)
-        returns = replace(settings.actor_critic, steady_return_steps=1)
-        transitions = transitions_in(posterior_batch, self.spec.controls, returns, inputs)
+        transitions = transitions_in(posterior_batch, self.spec.controls, settings.actor_critic, inputs)
         buffer = carry.buffer.with_more(with_endings(transitions, posterior_batch.batch.mask.shape[1]))
         optimiser = optimiser_for(settings, scheduled(settings.learning, state.behaviour_optimiser.count, position))
         soft = SoftState(state.actor_critic, state.targets, state.behaviour_optimiser)

@@ -1,6 +1,5 @@
-"""The steps of one update of the world model."""
+"""One update of the world model."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -20,9 +19,6 @@ from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.optim.schedules import Plateau, scheduled
 from reverie.settings import LearningSettings, Settings
 
-Objective = Callable[[Networks], tuple[Metrics, Loss]]
-"""Gives the weighted terms, and what else was found on the way."""
-
 
 class ModelUpdate(NamedTuple):
     model: WorldModel
@@ -38,7 +34,7 @@ class ModelUpdate(NamedTuple):
             model.dynamics.at(loss.posteriors, -1, belief) if belief else None,
             queue.with_more(loss.embeddings, inputs.batch.mask) if queue else None,
         )
-        posterior_batch = inputs.with_posteriors(model, loss.posteriors, loss.restarted)
+        posterior_batch = inputs.with_posteriors(model, loss.posteriors)
         return ModelUpdate(model, optimiser, carry, loss.metrics, posterior_batch)
 
 
@@ -46,19 +42,22 @@ def first_optimiser(model: WorldModel, settings: LearningSettings) -> OptimiserS
     return _optimiser(settings, 1.0).init(model.networks, Plateau.empty() if settings.plateau_factor < 1 else None)
 
 
-def update_normalisers(model: WorldModel, inputs: ModelBatch, key: PRNGKeyArray, settings: Settings) -> WorldModel:
-    return with_parts_of(model, model.with_statistics(inputs.augmented, key), settings.learning.freeze, "model")
-
-
-def gradient_step(
-    objective: Objective,
+def learn_model(
     model: WorldModel,
     state: OptimiserState,
-    inputs: ModelBatch,
+    carry: ModelCarry,
+    batch: Batch,
+    key: PRNGKeyArray,
     position: Position,
     settings: Settings,
 ) -> ModelUpdate:
-    """One step of the optimiser down the sum of the objective's terms."""
+    """The running means and variances take in the batch, and then the networks take one gradient step."""
+    model, inputs = prepare_batch(model, batch, carry, key, position, settings)
+    model = with_parts_of(model, model.with_statistics(inputs.augmented, key), settings.learning.freeze, "model")
+
+    def objective(networks: Networks) -> tuple[Metrics, Loss]:
+        loss = model_loss(model.with_networks(networks), inputs, key, settings)
+        return weighted(loss.terms, settings), loss
 
     def summed(networks: Networks) -> tuple[Array, tuple[Metrics, Loss]]:
         terms, loss = objective(networks)
@@ -86,26 +85,6 @@ def gradient_step(
         followed, metrics["model/disagreement"] = with_usual_disagreement(model, loss.posteriors, inputs.batch)
         model = with_parts_of(model, followed, learning.freeze, "model")
     return ModelUpdate.of(model, state, inputs, loss._replace(metrics=loss.metrics | metrics))
-
-
-def learn_model(
-    model: WorldModel,
-    optimiser: OptimiserState,
-    carry: ModelCarry,
-    batch: Batch,
-    key: PRNGKeyArray,
-    position: Position,
-    settings: Settings,
-) -> ModelUpdate:
-    """A whole update, for an agent that adds no term to the loss."""
-    model, inputs = prepare_batch(model, batch, carry, key, position, settings)
-    model = update_normalisers(model, inputs, key, settings)
-
-    def objective(networks: Networks) -> tuple[Metrics, Loss]:
-        loss = model_loss(model.with_networks(networks), inputs, key, settings)
-        return weighted(loss.terms, settings), loss
-
-    return gradient_step(objective, model, optimiser, inputs, position, settings)
 
 
 def _optimiser(settings: LearningSettings, share: Float[Array, ""] | float) -> Optimiser:

@@ -42,24 +42,19 @@ def returns_ahead(
     rewards: Float[Array, "time *batch"],
     discounts: Float[Array, "time *batch"],
     mask: Bool[Array, "time *batch"],
-    least: int,
     most: int,
 ) -> tuple[Float[Array, "time *batch"], Float[Array, "time *batch"], Int[Array, "time *batch"]]:
     """From each t: the discounted reward of n steps, the discount on what follows them, and n itself.
 
-    n is `least`, and grows to `most` while two or more rewards so far are all equal; or less where the mask or the
-    trajectory ends sooner. That rule looks only back, so it favours no outcome. Sutton and Barto (2018), equation 7.1.
+    n is `most`, or less where the mask or the trajectory ends sooner. Sutton and Barto (2018), equation 7.1.
     """
 
     def ahead(values: Array) -> Array:
         padded = jnp.pad(values, [(0, most - 1), *[(0, 0)] * (values.ndim - 1)])
         return jnp.stack([padded[first : first + len(values)] for first in range(most)])
 
-    rewards, is_valid, is_steady, taken = ahead(rewards), ahead(mask), jnp.full_like(mask, least > 1), []
-    for step in range(most):
-        taken.append(is_valid[: step + 1].all(axis=0) & (is_steady | (step < least)))
-        is_steady &= rewards[step] == rewards[0]
-    is_taken = jnp.stack(taken)
+    rewards, is_valid = ahead(rewards), ahead(mask)
+    is_taken = jnp.stack([is_valid[: step + 1].all(axis=0) for step in range(most)])
     later = jnp.where(is_taken, ahead(discounts), 1)
     reward = jnp.sum(reach_weights(later) * jnp.where(is_taken, rewards, 0), axis=0)
     return reward, later.prod(axis=0), is_taken.sum(axis=0)

@@ -47,6 +47,8 @@ _FORM = {
     "interface": OBJECT,
     "state_space?": TEXT,
 }
+# Format 1 stores these. They shaped only how a run went on learning, and no weights.
+_RETIRED = ("search_after", "steady_return_steps", "value_weight")
 # settings.json holds these fields under their own names, so none of them can be renamed.
 _STORED_BY_NAME = ("env_id", "env_kwargs", "env_kwargs_are_exact", "observe", "preset", "seed", "reading", "init_from")
 
@@ -126,13 +128,12 @@ class RunConfig:
             agent = checked_choice("agent", stored["agent"], tuple(ABILITIES))
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             checked_choice("observe", stored["observe"], ("state", "pixels"))
+            values = {name: value for name, value in stored["settings"].items() if name not in _RETIRED}
             return RunConfig(
                 env_name=stored["env"],
                 **{name: stored[name] for name in _STORED_BY_NAME},
                 recipe=stored.get("recipe"),
-                settings=with_values(
-                    Settings(agent, learns_from, state_space=stored.get("state_space") or ""), stored["settings"]
-                ),
+                settings=with_values(Settings(agent, learns_from, state_space=stored.get("state_space") or ""), values),
                 env_spec=stored["interface"],
                 tasks=stored.get("tasks") or [],
                 test_tasks=stored.get("test_tasks") or [],

@@ -38,24 +38,25 @@ _REPLAY = Condition(
     "unless policy_from is replay",
     'policy_from="replay"',
 )
-_ROLLOUTS = ProblemCondition(
+_ONE_OR_DISCRETE = ProblemCondition(
     lambda problem: problem.suits_imagination,
     "as replay imagines nothing for several continuous actions",
     unless=_IMAGINATION,
 )
-_IMAGINED_RETURNS = ProblemCondition(
+_CHOICES = ProblemCondition(
     lambda problem: problem.has_discrete_actions, "under replay, as no action is discrete", unless=_IMAGINATION
 )
-_CHOICES = ProblemCondition(lambda problem: problem.has_discrete_actions, "as no action is discrete")
+_ROLLOUTS = (
+    _ONE_OR_DISCRETE,
+    _CHOICES._replace(
+        reason="under replay, as no action is discrete and imagined_values is off",
+        unless=Condition(lambda s: _IMAGINATION.holds(s) or s.actor_critic.imagined_values, "", "imagined_values=True"),
+    ),
+)
 _WITHIN_WINDOW = Condition(
     lambda s: s.agent != "guided" or s.actor_critic.return_steps < s.learning.window,
     "where it does not fit in a window",
     "a longer window",
-)
-_LONGER_RETURNS = Condition(
-    lambda s: 1 < s.actor_critic.return_steps <= s.actor_critic.steady_return_steps,
-    "when return_steps is 1, or is larger",
-    "return_steps=2",
 )
 
 
@@ -137,13 +138,6 @@ class ActorCriticSettings(Group):
         least=0,
         below=1,
     )
-    search_after: int = setting(
-        0,
-        "If not 0, so many decisions with no reward are followed by as many random ones.",
-        COLLECTING,
-        _NOISE,
-        least=0,
-    )
     restart_after: int = setting(
         0,
         "If not 0, half of the environments restart after so many equal positive rewards, or 4 times as many others.",
@@ -156,7 +150,7 @@ class ActorCriticSettings(Group):
     return_lambda: float = setting(
         0.9,
         "Lambda of the imagined returns, or of GAE.",
-        _IMAGINED_RETURNS,
+        _CHOICES,
         agents=("guided", "on_policy"),
         usual="gae_lambda lam",
         least=0,
@@ -167,12 +161,12 @@ class ActorCriticSettings(Group):
         "The policy's gradient passes through whole rollouts, or through one step and the value.",
         _IMAGINATION,
     )
-    imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", _ROLLOUTS, least=1, most=1_000_000)
+    imagined_rollouts: int = setting(32, "Rollouts imagined in each update.", *_ROLLOUTS, least=1, most=1_000_000)
     imagined_steps: int = setting(
-        8, "Length of an imagined rollout.", _ROLLOUTS, usual="imag_horizon", least=1, most=1000
+        8, "Length of an imagined rollout.", *_ROLLOUTS, usual="imag_horizon", least=1, most=1000
     )
     imagined_values: bool = setting(
-        True, "The critics learn from those rollouts too, and not from real steps alone.", _REPLAY, _CHOICES
+        True, "The critics learn from those rollouts too, and not from real steps alone.", _REPLAY, _ONE_OR_DISCRETE
     )
     learn_noise: bool = setting(
         False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
@@ -217,17 +211,6 @@ class ActorCriticSettings(Group):
         usual="n_step nstep",
         least=1,
         most=100,
-    )
-    steady_return_steps: int = setting(
-        4,
-        "Up to so many are summed while they are all equal.",
-        _REPLAY,
-        _LONGER_RETURNS,
-        least=1,
-        most=100,
-    )
-    value_weight: float = setting(
-        2.0, "Weight of the log of the value's error in the world model's loss.", _REPLAY, least=0
     )
     behaviour_learning_rate: float = setting(
         1.5e-3, "The rate for the policy and the value.", agents=_WITH_ACTOR, usual="actor_lr critic_lr", above=0

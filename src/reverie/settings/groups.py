@@ -64,7 +64,6 @@ class Settings:
             "observation": self.loss.observation_weight,
             "reward": self.loss.reward_weight,
             "continuation": 10.0,  # Terminations are rare, and a planner must see them coming.
-            "value": self.actor_critic.value_weight,
             "rollout": self.loss.rollout_weight,
             "ranking": self.loss.ranking_weight,
             "contrastive": self.loss.contrastive_weight,

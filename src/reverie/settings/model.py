@@ -211,5 +211,6 @@ class LossSettings(Group):
         if self.views == 2 and not self.frame_shift:
             yield "Two views of a window would be the same. Set frame_shift, or leave views out."
         for own in self.losses:
-            if own.name in settings.built_in_loss_weights:
-                yield f"The model has a loss called {own.name!r} already. Give yours another name."
+            # The critics' loss is logged beside the model's.
+            if own.name in (*settings.built_in_loss_weights, "value"):
+                yield f"Reverie has a loss called {own.name!r} already. Give yours another name."

@@ -57,7 +57,8 @@ def apply_recipe(
     sizes = MODEL_SIZES.get(asked.model.model_size, {})
     if asked.text.word_vectors:
         sizes = sizes | {"word_size": WordVectors(asked.text.word_vectors).size}
-    return recipe, with_values(base, {**preset.recipes[recipe], **sizes, **inherited})
+    changes = preset.recipes[recipe]
+    return recipe, with_values(base, {**changes, **preset.rule(problem, changes), **sizes, **inherited})
 
 
 def with_state_space(settings: Settings, text: str) -> Settings:

@@ -10,7 +10,7 @@ from reverie.core import Batch, Position
 from reverie.models.dynamics import Belief
 from reverie.models.objectives.contrastive import Queue
 from reverie.models.objectives.windows import in_views, with_shifted_frames
-from reverie.models.world_model import Features, PosteriorBatch, WorldModel
+from reverie.models.world_model import PosteriorBatch, WorldModel
 from reverie.ops.transforms import select_rows
 from reverie.settings import Settings
 
@@ -39,10 +39,10 @@ class ModelBatch(NamedTuple):
     """The same with its frames shifted, if they are."""
     carry: ModelCarry = ModelCarry()
 
-    def with_posteriors(self, model: WorldModel, posteriors: Belief, restarted: Features | None) -> PosteriorBatch:
+    def with_posteriors(self, model: WorldModel, posteriors: Belief) -> PosteriorBatch:
         cell = model.dynamics
         start = cell.of_lead(self.carry.belief) if self.carry.belief else None
-        return PosteriorBatch(model.lead, self.batch, cell.of_lead(posteriors), start, restarted)
+        return PosteriorBatch(model.lead, self.batch, cell.of_lead(posteriors), start)
 
 
 def prepare_batch(

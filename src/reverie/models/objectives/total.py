@@ -30,7 +30,6 @@ class Loss(NamedTuple):
     metrics: Metrics
     posteriors: Belief
     embeddings: Float[Array, "time batch embedding"]
-    restarted: Float[Array, "batch features"] | None = None
 
 
 def model_loss(model: WorldModel, inputs: ModelBatch, key: PRNGKeyArray, settings: Settings) -> Loss:
