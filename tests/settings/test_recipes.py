@@ -43,6 +43,14 @@ def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollo
     assert apply_recipe(preset, recipe, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
 
 
+def test_rollouts_are_refused_where_nothing_would_learn_from_them():
+    latent = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes["latent"])
+    with pytest.raises(ReverieError, match="add imagined_values=True"):
+        check_consistent(latent, ["imagined_steps"], Problem())
+    check_consistent(latent, ["imagined_steps"], Problem(has_discrete_actions=True))
+    check_consistent(with_values(latent, {"imagined_values": True}), ["imagined_steps"], Problem())
+
+
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():
     inherited = {"cell": "direct", "policy_from": "imagination"}
     assert PRESETS["fast"].choose(Problem(), inherited) == "direct-imagination"
@@ -85,7 +93,6 @@ def test_a_setting_changes_only_itself(tmp_path, capsys):
         ({"latent_size": 8}, 'add cell="rssm"'),
         ({"return_lambda": 0.5}, 'add policy_from="imagination"'),
         ({"recipe": "direct-imagination", "lessons": 2}, 'add policy_from="replay"'),
-        ({"recipe": "latent", "imagined_steps": 3}, "add imagined_values=True"),
         ({"recipe": "quick"}, "'direct', 'latent'"),
         ({"gamma": 0.9}, "Use discount"),
         ({"lr": 0.1}, "Use learning_rate"),
