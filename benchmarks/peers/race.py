@@ -176,7 +176,8 @@ def timed(contestant: Contestant, race: Race, limit_seconds: float) -> Result:
 
 def reverie_in(folder: Path, race: Race, seed: int) -> Contestant:
     train, run = [*REVERIE, "train", race.env, "--observe", race.observe, "--test-every", "0"], folder / "run"
-    variables = os.environ | ({"XDG_CACHE_HOME": str(folder / "cache")} if race.is_warm else COLD)
+    variables = {name: value for name, value in os.environ.items() if name != "JAX_COMPILATION_CACHE_DIR"}
+    variables |= {"XDG_CACHE_HOME": str(folder / "cache")} if race.is_warm else COLD
     if race.is_warm:
         flags = ["--seed", str(seed + 1), "--steps", "2000", "--out", str(folder / "earlier")]
         subprocess.run([*train, *flags], env=variables, stdout=subprocess.DEVNULL, check=True)

@@ -20,7 +20,7 @@ def jax_defaults() -> Iterator[None]:
 
 
 class Jitted:
-    """`jax.jit` under `jax_defaults`. On a GPU, it gives the same result for the same input."""
+    """`jax.jit` under `jax_defaults`, for outermost calls. On a GPU, it gives the same result for the same input."""
 
     def __init__(
         self, function: Callable[..., Any], cpu_options: dict[str, Any] | None = None, **keywords: Any

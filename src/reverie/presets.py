@@ -61,6 +61,11 @@ def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
     return _choose_for_fast(problem, ({"policy_from": "imagination"} if problem.suits_imagination else {}) | inherited)
 
 
+def _rollouts_for(problem: Problem, changes: Changes) -> Changes:
+    """`explore` needs them with a latent cell too."""
+    return {"imagined_values": True} if problem.suits_imagination else {}
+
+
 _DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10}
 _ONLINE = {
     "policy_from": "replay",
@@ -208,7 +213,7 @@ PRESETS["meld"] = Preset(
 )
 PRESETS["ensemble"] = replace(PRESETS["fast"], changes={"members": 5})
 PRESETS["explore"] = replace(
-    PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000}, choose=_choose_for_explore
+    PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000}, choose=_choose_for_explore, rule=_rollouts_for
 )
 
 _MODEL_FREE = {"planner": "policy", "discount": 0.99, "test_every": 20_000, "test_episodes": 4}

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -15,7 +16,7 @@ from reverie.envs.spaces.clouds import Cloud
 from reverie.errors import ReverieError
 from reverie.nn.naming import named_arrays
 from reverie.presets import PRESETS
-from reverie.runtime import compiled
+from reverie.runtime import compiled, trace_cache
 from reverie.seeding import key_for
 from reverie.settings import Settings
 from reverie.settings.options import with_values
@@ -52,6 +53,18 @@ def updated(agent):
             batch = batch._replace(steps=batch.steps._replace(priority=np.ones_like(batch.steps.reward)))
         state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
     return state, metrics
+
+
+def test_its_update_and_its_decision_can_be_stored_as_traces(agent, tmp_path, monkeypatch):
+    monkeypatch.setattr(trace_cache, "trace_folder", lambda _: tmp_path)
+    state, batch, key = agent.init(np.random.default_rng(0)), random_batch(agent.spec, [4, 2, 4, 3]), key_for(0, "")
+    batch = batch._replace(steps=batch.steps._replace(priority=batch.steps.reward if agent.needs.ring_rows else None))
+    carry, (leaves, structure) = agent.first_update_carry(state), jax.tree.flatten(state)
+    after = jax.eval_shape(partial(compiled._update, agent), state, batch, key, carry, Position())
+    assert [each.shape for each in jax.tree.leaves(after[::2])] == list(map(np.shape, jax.tree.leaves((state, carry))))
+    carry, step = jax.eval_shape(lambda: agent.initial(state, 2)), agent.spec.blank_step(2)
+    _, actions = jax.eval_shape(partial(compiled._act, agent, structure), leaves, carry, step, key, np.float32(1))
+    assert actions.shape == (2, agent.spec.action_size) and len(list(tmp_path.iterdir())) == 2
 
 
 def test_updates_move_every_weight(agent):

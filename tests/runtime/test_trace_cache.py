@@ -78,11 +78,14 @@ def test_only_the_command_stamps_the_source_and_an_edit_changes_the_stamp(tmp_pa
 
     def stamp(arguments):
         script = "from reverie.cli.main import main; from reverie.runtime.source_stamp import source_stamp; "
-        done = run_process([sys.executable, "-c", f"{script}main({arguments}); print(source_stamp())"], cwd=tmp_path)
+        done = run_process(
+            [sys.executable, "-c", f"{script}main({arguments}); print(repr(source_stamp()))"], cwd=tmp_path
+        )
         return done.stdout.splitlines()[-1]
 
-    assert not stamp("['--version']")
+    assert stamp("['--version']") == "''"
     first = stamp("")
+    (tmp_path / "reverie/.#api.py").symlink_to("nowhere")
     assert first == stamp("")
     (tmp_path / "reverie/nn/layers.py").touch()
     assert first != stamp("")

@@ -43,6 +43,12 @@ def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollo
     assert apply_recipe(preset, recipe, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
 
 
+def test_exploring_from_pictures_learns_values_from_rollouts():
+    preset = PRESETS["explore"]
+    recipe, settings = apply_recipe(preset, None, preset.settings, Problem(has_pictures=True), {}, {})
+    assert recipe == "latent" and settings.actor_critic.imagined_values
+
+
 def test_rollouts_are_refused_where_nothing_would_learn_from_them():
     latent = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes["latent"])
     with pytest.raises(ReverieError, match="add imagined_values=True"):
