@@ -99,8 +99,9 @@ class GuidedAgent(Agent):
         model_key, actor_critic_key = jax.random.split(key)
         lesson_batch = batch
         if count := self._lesson_windows:
-            lesson_batch = jax.tree.map(lambda each: each[:, -count:], batch)
-            batch = jax.tree.map(lambda each: each[:, :-count], batch)
+            # On a mesh, XLA would split the windows before cutting them, and replicas would have to swap some.
+            lesson_batch = self.layout.whole(jax.tree.map(lambda each: each[:, -count:], batch))
+            batch = self.layout.whole(jax.tree.map(lambda each: each[:, :-count], batch))
 
         # 1. Each sequence is encoded and filtered into priors and posteriors. The loss asks the prior to match the
         # posterior, and the posterior to predict the observation, the reward and termination (models/loss.py).
