@@ -37,7 +37,7 @@ def traced(tmp_path, monkeypatch):
     return call
 
 
-def test_a_trace_serves_runs_of_any_length(traced):
+def test_a_trace_serves_runs_that_test_at_other_intervals(traced):
     assert traced() == (((0.5, 1.0), {"count": 2}), True)
     assert traced(test_every=7) == (((0.5, 1.0), {"count": 2}), False)
 

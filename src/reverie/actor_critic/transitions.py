@@ -79,7 +79,7 @@ def transitions_in(
     model, (steps, mask) = posterior_batch.model, jax.tree.map(jnp.asarray, posterior_batch.batch)
     features, follows = model.dynamics.features(posterior_batch.posteriors.likeliest), predictable(steps, mask)[1:]
     scaled = model.statistics.reward.scale(steps.reward, jax.random.key(0))
-    before, continuation = jax.lax.stop_gradient(features[:-1]), 1.0 - steps.is_terminal[1:]
+    before, continuation = features[:-1], 1.0 - steps.is_terminal[1:]
     rewards, discounts = normalised_steps(model, before, steps.action[1:], scaled[1:], continuation, settings.discount)
     reward, discount, lengths = returns_ahead(rewards, discounts, follows, settings.return_steps)
     if posterior_batch.restarted is not None:

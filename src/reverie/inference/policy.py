@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep, checked_reward
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Timestep
+from reverie.envs.spaces.results import checked_reward
 from reverie.errors import ReverieError
 from reverie.inference.custom_reward import CustomRewardActor, UserReward
 from reverie.runtime.compiled import Actor

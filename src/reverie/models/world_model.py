@@ -208,7 +208,7 @@ class WorldModel(eqx.Module):
         lengths, at = jnp.sum(batch.mask, axis=0)[:, None], partial(jnp.take_along_axis, axis=0, mode="clip")
         first = jnp.maximum(jnp.maximum(1, lengths // 3), lengths - _ROWS_RESTARTED)
         rows = first + jnp.arange(min(_ROWS_RESTARTED, len(embeddings) - 1))[:, None, None]
-        cell, embeddings = jax.lax.stop_gradient((self.dynamics.lead, embeddings))
+        cell = self.dynamics.lead
         features = cell.features(cell.filter_means(at(embeddings, rows), at(batch.steps.action, rows)))
         return at(features, (lengths - 1 - first)[None])[0]
 

@@ -12,7 +12,7 @@ def stamp_source() -> None:
     # Editors leave hidden links that lead nowhere.
     files = sorted(Path(__file__).parents[1].rglob("[!.]*.py"))
     with contextlib.suppress(OSError):
-        _stamp = "".join(f"{each} {each.stat().st_mtime_ns} {each.stat().st_size}\n" for each in files)
+        _stamp = "".join(f"{each} {(status := each.stat()).st_mtime_ns} {status.st_size}\n" for each in files)
 
 
 def source_stamp() -> str:

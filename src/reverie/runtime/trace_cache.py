@@ -39,7 +39,7 @@ def call_traced(
     settings, folder = agent.settings, trace_folder(agent)
     if folder is None:
         return function(agent, *arguments)
-    # Runs of any length share a trace.
+    # How often a run tests and saves changes no trace.
     agent = replace(agent, settings=replace(settings, run=RunSettings()))
     leaves, structure = jax.tree.flatten(arguments)
     forms = [None if each is None else jax.tree.structure(each) for each in like]

@@ -13,7 +13,7 @@ from jaxtyping import Shaped
 from reverie.datasets.conforming.actions import action_codec_of_logs, in_order_of, rescale, side_by_side
 from reverie.datasets.conforming.analysis import Table, periods_of
 from reverie.envs.spaces.actions import Action
-from reverie.envs.spaces.env_spec import LARGEST_REWARD, EnvironmentSpec, Recorded
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import BYTES, format_of_space
 from reverie.envs.spaces.observations import (
     LARGEST_OBSERVATION,
@@ -23,6 +23,7 @@ from reverie.envs.spaces.observations import (
     size_of,
     split_among,
 )
+from reverie.envs.spaces.results import LARGEST_REWARD
 from reverie.episode import Episode
 from reverie.errors import ReverieError
 from reverie.names import places_of

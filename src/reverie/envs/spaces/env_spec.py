@@ -30,7 +30,6 @@ Recorded = dict[str, Shaped[np.ndarray, "..."]]
 
 # An environment that states no limit may never end, and nothing is learned until an episode does.
 FALLBACK_EPISODE_STEPS = 10_000
-LARGEST_REWARD = 1e12
 _PACKED, _PACKED_DISTURBANCES = "(observations)", "(disturbances)"
 # settings.json holds every other field under its own name, so none of those can be renamed.
 _NOT_STORED_BY_NAME = ("from_pixels", "observation_codecs", "action_codec", "inner_dt", "vocabulary")
@@ -339,13 +338,3 @@ def _dotted(value: Any, name: str) -> Iterator[tuple[str, Any]]:
     if isinstance(value, Mapping | tuple):
         for key, part in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _dotted(part, f"{name}.{key}" if name else str(key))
-
-
-def checked_reward(reward: Any) -> float:
-    try:
-        value = float(reward if isinstance(reward, float) else np.asarray(reward).item())
-    except (TypeError, ValueError):
-        value = math.nan
-    if not abs(value) <= LARGEST_REWARD:
-        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{LARGEST_REWARD:g}.")
-    return value

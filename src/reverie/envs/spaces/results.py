@@ -11,6 +11,7 @@ from jaxtyping import Shaped
 
 from reverie.errors import ReverieError
 
+LARGEST_REWARD = 1e12
 _DEEPEST_INFO = 16
 
 
@@ -123,3 +124,13 @@ class environment_errors:
                 f"The environment failed to {self._action}: {type(error).__name__}: {str(error).rstrip('.')} "
                 f"({Path(place.filename).name}, line {place.lineno}). Fix that and run again; saved work is kept."
             ) from error
+
+
+def checked_reward(reward: Any) -> float:
+    try:
+        value = float(reward if isinstance(reward, float) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        value = math.nan
+    if not abs(value) <= LARGEST_REWARD:
+        raise ReverieError(f"The reward is {reward!r}. Give one finite number within ±{LARGEST_REWARD:g}.")
+    return value

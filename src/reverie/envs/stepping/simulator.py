@@ -12,9 +12,17 @@ from reverie.envs.adapter import Env
 from reverie.envs.borrowing import GlobalRandomness
 from reverie.envs.rendering.camera import clip_frame, rendering_of, try_to_render
 from reverie.envs.spaces.actions import Action, ActionCodec
-from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded, checked_reward
+from reverie.envs.spaces.env_spec import EnvironmentSpec, Recorded
 from reverie.envs.spaces.frames import Frame
-from reverie.envs.spaces.results import Result, environment_errors, numbers_in, on_host, reset_result, step_result
+from reverie.envs.spaces.results import (
+    Result,
+    checked_reward,
+    environment_errors,
+    numbers_in,
+    on_host,
+    reset_result,
+    step_result,
+)
 from reverie.errors import ReverieError
 
 
