@@ -101,6 +101,8 @@ _LATENT = {
     "lesson_windows": 32,
     # Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
     "imagined_values": False,
+    "imagined_rollouts": 128,
+    "imagined_steps": 4,
     "exploration_smoothing": 0.3,
     "averaged_share": 0.1,
     "eventful_share": 0.25,

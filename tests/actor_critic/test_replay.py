@@ -183,6 +183,15 @@ def test_rollouts_teach_choices_whether_or_not_the_critics_see_them(imagined_val
     assert np.any(after.actor.output.weight != before.actor.output.weight)
 
 
+@pytest.mark.parametrize("imagined_values", [True, False])
+def test_rollouts_follow_the_latent_means_where_the_critics_know_no_samples(imagined_values):
+    posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3]))
+    settings = replace(SETTINGS, imagined_values=imagined_values, imagined_rollouts=16, imagined_steps=2, lessons=1)
+    _, choices = actor_critic_for(Controls(0, (2,)))._imagine(posterior_batch, jax.random.key(0), settings)
+    starts, options = 3, 2
+    assert (len(np.unique(choices.features[0, 16:].round(4), axis=0)) > starts * options) == imagined_values
+
+
 def test_an_option_grows_likelier_with_its_advantage_and_an_illegal_one_is_left_alone():
     legal = jnp.array([[True, True, False]] * 2)
     choices = Choices(jnp.zeros((2, 1)), jnp.eye(3)[:2], legal, jnp.array([1.0, -1]), jnp.ones(2))

@@ -46,3 +46,17 @@ def test_the_dearer_it_is_to_leave_the_policy_the_nearer_plans_stay_to_it():
     alone = actions(planner="policy")
     assert np.abs(actions(departure_cost=0.0) - alone).mean() > 0.1
     np.testing.assert_allclose(actions(departure_cost=1e4), alone, atol=1e-5)
+
+
+def test_critics_of_real_steps_alone_have_half_of_the_say_in_a_plans_score():
+    def searched(imagined_values):
+        agent, state = guided(imagined_values=imagined_values, departure_cost=0.0, iterations=1)
+        belief = jax.tree.map(lambda each: each[0] + 0.5, state.model.dynamics.initial(1))
+        warm = jnp.zeros((agent.settings.planner.horizon, VECTOR_SPEC.action_size))
+        _, _, tried, scores = jax.jit(agent.decide)(state, belief, warm, warm[0], None, jax.random.key(0))
+        features = jnp.tile(state.model.dynamics.features(belief), (len(scores), 1))
+        return scores, state.actor_critic.action_value(state.model, features, tried[0])
+
+    (planned, first_steps), (mixed, _) = searched(True), searched(False)
+    assert np.abs(planned - first_steps).max() > 1e-4
+    np.testing.assert_allclose(mixed, (planned + first_steps) / 2, atol=1e-6)

@@ -94,7 +94,10 @@ class ReplayedActorCritic(ActorCritic):
         return outputs, jnp.concatenate([stds, jnp.ones_like(outputs[..., self.controls.continuous :])], axis=-1)
 
     def value(self, model: WorldModel, features: Features, last: Actions, legal: Legal = None) -> Numbers:
-        actions = self._on_policy(features, last, legal, 0.0)
+        return self.action_value(model, features, self._on_policy(features, last, legal, 0.0))
+
+    def action_value(self, model: WorldModel, features: Features, actions: Actions) -> Numbers:
+        """What these actions return, if the policy follows them."""
         return self._values(features, model.networks.reward.mean(features), actions).mean(axis=0)
 
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> ReplayCarry:
@@ -141,9 +144,10 @@ class ReplayedActorCritic(ActorCritic):
         model, count = posterior_batch.model, settings.imagined_rollouts
         start_key, noise_key = jax.random.split(key)
         shape = (settings.imagined_steps, count, self.controls.size + model.dynamics.latent_size)
-        noise = jax.random.normal(noise_key, shape)
+        action_noise, latent_noise = jnp.split(jax.random.normal(noise_key, shape), [self.controls.size], axis=-1)
         starts = drawn_starts(posterior_batch, self.controls, count, start_key)
-        rollout = roll_out(model, self, *starts, *jnp.split(noise, [self.controls.size], axis=-1))
+        # Critics that learn from real steps alone know only the latent means.
+        rollout = roll_out(model, self, *starts, action_noise, latent_noise * settings.imagined_values)
         before = model.dynamics.features(rollout.beliefs)
         rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
         transitions = None
@@ -220,10 +224,9 @@ class ReplayedActorCritic(ActorCritic):
         noise: Float[Array, "rows action"],
     ) -> tuple[Float[Array, " rows"], Float[Array, ""]]:
         """The squared errors, and the size of the returns up to 1, in the critics' own unit."""
-        lagging = eqx.tree_at(lambda each: each.critics, self, targets)
-        frozen, next_features = jax.lax.stop_gradient((lagging, transitions.next_features))
-        actions = frozen._on_policy(next_features, transitions.next_last_action, transitions.next_legal, noise)
-        later = frozen._values(next_features, transitions.next_last_reward, actions)
+        lagging, next_features = eqx.tree_at(lambda each: each.critics, self, targets), transitions.next_features
+        actions = lagging._on_policy(next_features, transitions.next_last_action, transitions.next_legal, noise)
+        later = lagging._values(next_features, transitions.next_last_reward, actions)
         later = (1 - pessimism) * later.mean(axis=0) + pessimism * later.min(axis=0)
         returns = jax.lax.stop_gradient(transitions.reward + transitions.discount * later) / _VALUE_UNIT
         errors = self._values(transitions.features, transitions.last_reward, transitions.action) / _VALUE_UNIT - returns
