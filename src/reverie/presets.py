@@ -48,12 +48,14 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
     return "direct-imagination" if inherited.get("policy_from") == "imagination" else "direct"
 
 
-def _returns_for(problem: Problem, changes: Changes) -> Changes:
-    """Discrete actions learn from the values at the ends of rollouts, so late rewards must reach those soon.
+def _for_choices(problem: Problem, changes: Changes) -> Changes:
+    """Where rollouts soon go astray, discrete actions learn from many short ones, and the values at their ends.
 
-    Rollouts carry them back where the critics learn from those. Otherwise only longer returns can.
+    Late rewards must reach those values soon. As the critics see no rollout, only longer returns can carry them back.
     """
-    return {"return_steps": 5} if problem.has_discrete_actions and changes.get("imagined_values") is False else {}
+    if problem.has_discrete_actions and changes.get("imagined_values") is False:
+        return {"imagined_rollouts": 256, "imagined_steps": 4, "return_steps": 5}
+    return {}
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
@@ -101,8 +103,6 @@ _LATENT = {
     "lesson_windows": 32,
     # Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
     "imagined_values": False,
-    "imagined_rollouts": 128,
-    "imagined_steps": 4,
     "exploration_smoothing": 0.3,
     "averaged_share": 0.1,
     "eventful_share": 0.25,
@@ -152,7 +152,7 @@ PRESETS = {
             "latent-logs": _LOGS,
         },
         choose=_choose_for_fast,
-        rule=_returns_for,
+        rule=_for_choices,
         without_value={"horizon": 25, "candidates": 192, "elites": 16, "iterations": 3},
     ),
     "planet": Preset(
