@@ -55,6 +55,7 @@ def test_rollouts_are_refused_where_nothing_would_learn_from_them():
         check_consistent(latent, ["imagined_steps"], Problem())
     check_consistent(latent, ["imagined_steps"], Problem(has_discrete_actions=True))
     check_consistent(with_values(latent, {"imagined_values": True}), ["imagined_steps"], Problem())
+    check_consistent(latent, ["imagined_values"], Problem(continuous_actions=6))
 
 
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():

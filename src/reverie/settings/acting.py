@@ -166,7 +166,7 @@ class ActorCriticSettings(Group):
         8, "Length of an imagined rollout.", *_ROLLOUTS, usual="imag_horizon", least=1, most=1000
     )
     imagined_values: bool = setting(
-        True, "The critics learn from those rollouts too, and not from real steps alone.", _REPLAY, _ONE_OR_DISCRETE
+        True, "The critics learn from any rollouts too. If not, continuous plans weigh in their first step.", _REPLAY
     )
     learn_noise: bool = setting(
         False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
