@@ -49,13 +49,15 @@ def _choose_for_fast(problem: Problem, inherited: Changes) -> str:
 
 
 def _for_choices(problem: Problem, changes: Changes) -> Changes:
-    """Where rollouts soon go astray, discrete actions learn from many short ones, and the values at their ends.
+    """Rollouts of pictures soon go astray, so discrete actions learn from many short ones, and the values at the ends.
 
     Late rewards must reach those values soon. As the critics see no rollout, only longer returns can carry them back.
     """
-    if problem.has_discrete_actions and changes.get("imagined_values") is False:
+    if not problem.has_discrete_actions or changes.get("imagined_values", True):
+        return {}
+    if problem.has_pictures:
         return {"imagined_rollouts": 256, "imagined_steps": 4, "return_steps": 5}
-    return {}
+    return {"imagined_values": True}
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:

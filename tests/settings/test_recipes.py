@@ -39,8 +39,14 @@ def test_the_problem_chooses(problem, recipe):
     ("is_discrete", "recipe", "steps"), [(True, "latent", 5), (False, "latent", 1), (True, "direct", 1)]
 )
 def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollouts(is_discrete, recipe, steps):
-    preset, problem = PRESETS["fast"], Problem(has_discrete_actions=is_discrete)
+    preset, problem = PRESETS["fast"], Problem(has_pictures=True, has_discrete_actions=is_discrete)
     assert apply_recipe(preset, recipe, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
+
+
+def test_choices_from_text_learn_values_from_rollouts():
+    preset, problem = PRESETS["fast"], Problem(has_text=True, has_discrete_actions=True)
+    recipe, settings = apply_recipe(preset, None, preset.settings, problem, {}, {})
+    assert recipe == "latent" and settings.actor_critic.imagined_values
 
 
 def test_exploring_from_pictures_learns_values_from_rollouts():
