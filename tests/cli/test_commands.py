@@ -50,7 +50,9 @@ def test_every_setting_has_a_flag_and_a_line_in_the_manual(capsys):
 
 
 @pytest.mark.parametrize(("command", "usual"), [("train", "--observe"), ("fit", "--actions")])
-def test_the_plain_help_is_short(command, usual, capsys):
+def test_the_plain_help_is_short(command, usual, capsys, monkeypatch):
+    # Under pytest, tyro checks a random tenth of its cache's hits. This has it check all.
+    monkeypatch.setattr("random.random", lambda: 0.0)
     with pytest.raises(SystemExit):
         main([command, "--help"])
     text = capsys.readouterr().out

@@ -99,7 +99,7 @@ def _showing(kind: type[Any], usual: Collection[str]) -> type[Any]:
             inner = _showing(each.type, usual)
             changed.append((each.name, inner, field(default_factory=inner)))
         elif each.name not in usual:
-            changed.append((each.name, Annotated[Any, tyro.conf.Suppress], field(default=each.default)))
+            changed.append((each.name, Annotated[None, tyro.conf.Suppress], field(default=None)))
     return extended(kind, changed)
 
 
