@@ -21,7 +21,7 @@ from reverie.training.replay_feeder import is_open_ended
 
 # The run's decisions must grow by this factor between tests, as a test pauses learning and a long run changes slowly.
 _LEAST_GROWTH = 1.25
-# Tests may take so many seconds in all, and this share of the time besides.
+# Tests before the last may take so many seconds in all, and this share of the time besides.
 _FREE_SECONDS, _TIME_SHARE = 10.0, 0.05
 _FEWEST_DECISIONS = 200
 
@@ -37,7 +37,7 @@ class PeriodicEvaluator:
         self._updates_at_last = 0
         self.seconds_per_decision = math.inf
         """In the last test."""
-        self._rests_until = time.monotonic() - _FREE_SECONDS / _TIME_SHARE
+        self._since, self._seconds = time.monotonic(), 0.0
 
     @property
     def has_new_weights(self) -> bool:
@@ -92,9 +92,7 @@ class PeriodicEvaluator:
                 write_atomically(self._folder.clip, gif(camera.frames, env_spec.seconds_per_row))
         self._decisions_at_last, self._updates_at_last = counters.decisions, learner.updates
         self.seconds_per_decision = (time.monotonic() - started) * min(episodes, len(batch.recorders)) / decisions
-        # Tests in the collector's environments change its episodes, which must not depend on the clock.
-        if not self._env_pool.tests_share_envs:
-            self._rests_until += (time.monotonic() - started) / _TIME_SHARE
+        self._seconds += time.monotonic() - started
         return Test(learner.updates, returns, self._basis(most)), test_metrics(returns, self._config)
 
     def _basis(self, most_decisions: int | None) -> str:
@@ -115,5 +113,13 @@ class PeriodicEvaluator:
     @property
     def _is_time(self) -> bool:
         every, now, last = self._settings.test_every, self._counters.decisions, self._decisions_at_last
-        has_rested = time.monotonic() >= self._rests_until
-        return self.has_new_weights and has_rested and now // every > last // every and now >= _LEAST_GROWTH * last
+        is_next = self.has_new_weights and now // every > last // every and now >= _LEAST_GROWTH * last
+        return is_next and self._is_affordable
+
+    @property
+    def _is_affordable(self) -> bool:
+        """Tests in the collector's environments change its episodes, which must not depend on the clock."""
+        if self._env_pool.tests_share_envs or math.isinf(self.seconds_per_decision):
+            return True
+        expected = self.decisions_needed * self.seconds_per_decision
+        return self._seconds + expected <= _FREE_SECONDS + _TIME_SHARE * (time.monotonic() - self._since)
