@@ -44,6 +44,12 @@ class ActorCritic(eqx.Module):
     ) -> tuple["ActorCritic", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
+    def plan_value(
+        self, model: WorldModel, planned: Numbers, features: Features, actions: Actions, settings: ActorCriticSettings
+    ) -> Numbers:
+        """Of plans that start with these actions, and whose imagined returns are `planned`."""
+        return planned
+
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> Any:
         """What `update` starts from, for batches of up to so many rows."""
         return None

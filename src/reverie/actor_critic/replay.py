@@ -100,6 +100,17 @@ class ReplayedActorCritic(ActorCritic):
         """What these actions return, if the policy follows them."""
         return self._values(features, model.networks.reward.mean(features), actions).mean(axis=0)
 
+    def plan_value(
+        self, model: WorldModel, planned: Numbers, features: Features, actions: Actions, settings: ActorCriticSettings
+    ) -> Numbers:
+        """Critics that have seen only real steps can misjudge imagined ones, so the real first step has half the say.
+
+        Their advantages of discrete actions are too noisy for that.
+        """
+        if settings.imagined_values or self.controls.choices:
+            return planned
+        return (planned + self.action_value(model, features, actions)) / 2
+
     def first_carry(self, features: int, rows: int, masks_moves: bool) -> ReplayCarry:
         buffer = LatentBuffer.empty(max(_KEPT, 2 * rows), features, self.controls.size, masks_moves)
         return ReplayCarry(buffer, jax.tree.map(lambda each: jax.device_put(np.array(each)), self.critics))

@@ -227,7 +227,10 @@ class GuidedAgent(Agent):
         actions: Float[Array, "horizon candidates action"],
         next_features: Float[Array, "members horizon candidates features"] | None = None,
     ) -> Float[Array, " candidates"]:
-        """The discounted rewards that the model predicts along its latent means, plus the value at the horizon."""
+        """The discounted rewards that the model predicts along its latent means, plus the value at the horizon.
+
+        The critics may have a say of their own on the first action.
+        """
         model, actor_critic, settings = state.model, state.actor_critic, self.settings.actor_critic
         next_features = model.dynamics.next_features(belief, actions) if next_features is None else next_features
         before = model.dynamics.features_before(belief, next_features)
@@ -238,11 +241,7 @@ class GuidedAgent(Agent):
         final = next_features[0, -1]
         legal = predicted_mask(model, self.spec.controls, final) if self.spec.masks_moves else None
         planned = discounted_return(rewards, discounts, actor_critic.value(model, final, actions[-1], legal))
-        if settings.imagined_values or self.spec.controls.choices or not isinstance(actor_critic, ReplayedActorCritic):
-            return planned
-        # Critics that have seen only real steps can misjudge imagined ones, so the real first step has half of the say.
-        # Their advantages of discrete actions are too noisy for that.
-        return (planned + actor_critic.action_value(model, before[0], actions[0])) / 2
+        return actor_critic.plan_value(model, planned, before[0], actions[0], settings)
 
 
 def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:
