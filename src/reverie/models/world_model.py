@@ -60,8 +60,6 @@ class Statistics(eqx.Module):
     curiosity: Curiosity | None = stored("curiosity")
     has_rewards: bool = static()
     reads_reward: bool = static()
-    moving: tuple[str, ...] = static()
-    """The pictures whose changes the cell sees."""
 
     def updated(self, batch: Batch) -> "Statistics":
         steps, mask = merge_time(batch)
@@ -172,8 +170,7 @@ class WorldModel(eqx.Module):
             if autoencoder.reads_frames and isinstance(scaler, PictureScaler):
                 values = scaler.as_frames(values)
             encoded.append(autoencoder.encode(values))
-        frames = [scaled[name].reshape(len(scaled[name]), -1) for name in self.statistics.moving]
-        return jnp.concatenate([*encoded, *self._disturbances(scaled), *frames], axis=-1)
+        return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
 
     def cell_inputs(
         self, actions: Float[Array, "time batch action"], scaled: Observations
