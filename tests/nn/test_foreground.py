@@ -19,10 +19,8 @@ def as_frames(levels):
 
 def balls(brightness):
     """One pixel in each frame, and its place."""
-    levels, places = (
-        np.tile(SCENERY, (ROWS, 1, 1, 1)),
-        (np.arange(ROWS), *np.random.default_rng(1).integers(5, SIDE - 5, size=(2, ROWS))),
-    )
+    levels = np.tile(SCENERY, (ROWS, 1, 1, 1))
+    places = (np.arange(ROWS), *np.random.default_rng(1).integers(5, SIDE - 5, size=(2, ROWS)))
     levels[places] += brightness
     return levels, places
 
@@ -58,12 +56,12 @@ def test_a_cameras_noise_stays_faint_beside_a_large_thing(noise):
     assert maps[:, :, :6].mean() > 2.5 * maps[:, :, 10:].mean()
 
 
-def test_the_frame_and_the_map_share_the_variance_and_the_frame_comes_back():
+def test_the_frame_and_the_map_have_the_same_variance_and_the_frame_comes_back():
     levels, _ = balls(130)
     scaler, frames = trained([levels]), as_frames(levels)
     scaled = scaler.scale(frames, KEY)
     assert scaled.shape == (ROWS, *scaler.scaled_shape) == (ROWS, 6, 24)
-    np.testing.assert_allclose([part.var(axis=0).sum() for part in np.split(scaled, [18], axis=-1)], 50, rtol=1e-3)
+    np.testing.assert_allclose([part.var(axis=0).sum() for part in np.split(scaled, [18], axis=-1)], 100, rtol=1e-3)
     np.testing.assert_allclose(scaler.unscale(scaled), scaler.kept(frames), atol=0.51)
 
 

@@ -3,7 +3,6 @@
 A small, faint thing such as a ball is nearly none of a frame's variance. In the map it counts as much as a bright one.
 """
 
-import math
 from dataclasses import replace
 from typing import final
 
@@ -18,8 +17,6 @@ from reverie.nn.naming import stored
 from reverie.nn.scalers import Mask, PictureScaler, Raw, Scaled
 from reverie.settings import ModelSettings
 
-# The frame and the map get half of the variance each.
-_GAIN = math.sqrt(0.5)
 # The map's coefficients fall off more steeply than the frame's, as it only has to tell where things are.
 _COARSE_EMPHASIS = 2.2
 # In pixels: the standard deviation of the neighbourhood that a difference is measured against.
@@ -71,7 +68,7 @@ class WithForeground(PictureScaler):
         return (_LEVELS * jnp.sqrt(squares) * jax.lax.rsqrt(around + faint))[..., None]
 
     def scale(self, raw: Raw, key: PRNGKeyArray) -> Scaled:
-        return _GAIN * jnp.concatenate([self.frames.scale(raw, key), self.maps.scale(self.foreground(raw), key)], -1)
+        return jnp.concatenate([self.frames.scale(raw, key), self.maps.scale(self.foreground(raw), key)], -1)
 
     def unscale(self, scaled: Scaled) -> Scaled:
         return self.frames.unscale(self._of_frames(scaled))
@@ -80,11 +77,11 @@ class WithForeground(PictureScaler):
         return self.frames.kept(raw)
 
     def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
-        """The frame alone, with the variance of both."""
+        """The frame alone."""
         return self.frames.as_frames(self._of_frames(scaled))
 
     def _of_frames(self, scaled: Scaled) -> Scaled:
-        return scaled[..., : self.frames.scaled_shape[1]] / _GAIN
+        return scaled[..., : self.frames.scaled_shape[1]]
 
     def _squares(self, raw: Raw) -> Float[Array, "rows height width"]:
         # XLA is slow at a mean over a short last axis.
