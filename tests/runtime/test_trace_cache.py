@@ -37,9 +37,9 @@ def traced(tmp_path, monkeypatch):
     return call
 
 
-def test_a_trace_serves_runs_that_test_at_other_intervals(traced):
+def test_a_trace_serves_runs_that_step_and_test_at_other_intervals(traced):
     assert traced() == (((0.5, 1.0), {"count": 2}), True)
-    assert traced(test_every=7) == (((0.5, 1.0), {"count": 2}), False)
+    assert traced(test_every=7, action_repeat=3, episode_steps=50) == (((0.5, 1.0), {"count": 2}), False)
 
 
 def test_whatever_could_change_the_result_is_traced_anew(traced, monkeypatch):

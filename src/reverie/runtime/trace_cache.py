@@ -39,8 +39,9 @@ def call_traced(
     settings, folder = agent.settings, trace_folder(agent)
     if folder is None:
         return function(agent, *arguments)
-    # How often a run tests and saves changes no trace.
-    agent = replace(agent, settings=replace(settings, run=RunSettings()))
+    # How a run steps, tests and saves changes no trace, so problems of the same shapes share theirs.
+    env = replace(settings.env, workers=None, action_repeat=None, episode_steps=None)
+    agent = replace(agent, settings=replace(settings, env=env, run=RunSettings()))
     leaves, structure = jax.tree.flatten(arguments)
     forms = [None if each is None else jax.tree.structure(each) for each in like]
 
