@@ -1,12 +1,19 @@
 """The map of where a frame differs from its background."""
 
+import math
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from reverie.core import Controls, Input, Spec
+from reverie.extend import Encoder
+from reverie.models.assembly import build_world_model
 from reverie.nn.foreground import WithForeground
-from reverie.settings import ModelSettings
+from reverie.settings import ModelSettings, Settings
+from reverie.settings.options import with_values
 
 KEY, ROWS, SIDE = jax.random.key(0), 32, 16
 SCENERY = np.random.default_rng(0).integers(40, 120, size=(SIDE, SIDE, 3))
@@ -62,9 +69,31 @@ def test_the_frame_and_the_map_have_the_same_variance_and_the_frame_comes_back()
     scaled = scaler.scale(frames, KEY)
     assert scaled.shape == (ROWS, *scaler.scaled_shape) == (ROWS, 6, 24)
     np.testing.assert_allclose([part.var(axis=0).sum() for part in np.split(scaled, [18], axis=-1)], 100, rtol=1e-3)
+    assert scaled.var(axis=0).sum() == pytest.approx(scaler.total_variance, rel=1e-3)
     np.testing.assert_allclose(scaler.unscale(scaled), scaler.kept(frames), atol=0.51)
 
 
 def test_frames_that_never_change_are_scaled_to_nothing():
     levels = np.tile(SCENERY, (ROWS, 1, 1, 1))
     np.testing.assert_allclose(trained([levels] * 3).scale(as_frames(levels), KEY), 0, atol=1e-2)
+
+
+class Flat(Encoder):
+    embedding_size: int = eqx.field(static=True)
+
+    def __init__(self, rng, shape, settings):
+        self.embedding_size = math.prod(shape)
+
+    def __call__(self, observations):
+        return observations.reshape(len(observations), -1)
+
+
+def test_an_encoder_of_ones_own_reads_the_frame_alone():
+    spec, frames = Spec((Input("image", "image", (SIDE, SIDE, 3)),), Controls(1)), as_frames(balls(130)[0])
+
+    def embedded(see_foreground):
+        settings = with_values(Settings(), {"encoder": Flat, "see_foreground": see_foreground})
+        model = build_world_model(np.random.default_rng(0), spec, settings)
+        return model.embed(model.scale({"image": frames}, KEY))
+
+    np.testing.assert_allclose(embedded(True), embedded(False), rtol=1e-5)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 from reverie.core import Batch, Step, voxels_name
 from reverie.models.dynamics import Belief, Cell
 from reverie.nn.autoencoders import Autoencoder
+from reverie.nn.foreground import WithForeground
 from reverie.nn.heads import Head, TaskHead
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
@@ -168,7 +169,8 @@ class WorldModel(eqx.Module):
             source = voxels_name(name) if voxels_name(name) in scaled else name
             values, scaler = scaled[source], self.statistics.observations[name]
             if autoencoder.reads_frames and isinstance(scaler, PictureScaler):
-                values = scaler.as_frames(values)
+                frames = scaler.as_frames(values)
+                values = frames[..., :-1] if isinstance(scaler, WithForeground) else frames
             encoded.append(autoencoder.encode(values))
         return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
 

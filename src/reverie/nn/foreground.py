@@ -48,6 +48,10 @@ class WithForeground(PictureScaler):
         lines, values = self.frames.scaled_shape
         return lines, values + self.maps.scaled_shape[1]
 
+    @property
+    def total_variance(self) -> float:
+        return self.frames.total_variance + self.maps.total_variance
+
     def updated(self, raw: Raw, mask: Mask) -> "WithForeground":
         """The background takes a step of Weiszfeld's algorithm towards each pixel's median."""
         (raw, mask), batches = few_of(raw, mask), self.frames.moments.batches
@@ -71,17 +75,18 @@ class WithForeground(PictureScaler):
         return jnp.concatenate([self.frames.scale(raw, key), self.maps.scale(self.foreground(raw), key)], -1)
 
     def unscale(self, scaled: Scaled) -> Scaled:
-        return self.frames.unscale(self._of_frames(scaled))
+        return self.frames.unscale(self._parts(scaled)[0])
 
     def kept(self, raw: Raw) -> Raw:
         return self.frames.kept(raw)
 
     def as_frames(self, scaled: Scaled) -> Float[Array, "rows height width channels"]:
-        """The frame alone."""
-        return self.frames.as_frames(self._of_frames(scaled))
+        """The map is a last channel."""
+        frames, maps = self._parts(scaled)
+        return jnp.concatenate([self.frames.as_frames(frames), self.maps.as_frames(maps)], -1)
 
-    def _of_frames(self, scaled: Scaled) -> Scaled:
-        return scaled[..., : self.frames.scaled_shape[1]]
+    def _parts(self, scaled: Scaled) -> list[Scaled]:
+        return jnp.split(scaled, [self.frames.scaled_shape[1]], axis=-1)
 
     def _squares(self, raw: Raw) -> Float[Array, "rows height width"]:
         # XLA is slow at a mean over a short last axis.

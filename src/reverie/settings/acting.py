@@ -166,7 +166,10 @@ class ActorCriticSettings(Group):
         8, "Length of an imagined rollout.", *_ROLLOUTS, usual="imag_horizon", least=1, most=1000
     )
     imagined_values: bool = setting(
-        True, "The critics learn from any rollouts too. If not, continuous plans weigh in their first step.", _REPLAY
+        True,
+        "The critics learn from any rollouts too. If off, and all actions are continuous, a plan's score is averaged "
+        "with its first action's value.",
+        _REPLAY,
     )
     learn_noise: bool = setting(
         False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
