@@ -25,7 +25,7 @@ HARDER = (
     "acrobot-swingup",
     "cartpole-swingup_sparse",
 )
-_MINUTES_FROM_PIXELS = dict(zip(NAMES, (8, 9, 18, 8, 5, 16), strict=True))
+_MINUTES_FROM_PIXELS = dict(zip(NAMES, (12, 10, 18, 10, 5, 16), strict=True))
 # These level off soon from state.
 _FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch"), 3)
 _FEWER_MINUTES["cartpole-swingup_sparse"] = 5
@@ -40,9 +40,9 @@ TASKS = {
     **{f"pixels {name}": task(name, PIXELS, _MINUTES_FROM_PIXELS[name]) for name in NAMES},
     **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7)) for name in HARDER},
-    "game Pong": Task("ALE/Pong-v5", NOT_STICKY, 14, (24, 25), episodes=6, scores_policy=True),
-    "game Boxing": Task("ALE/Boxing-v5", NOT_STICKY, 10, (24, 25), episodes=10, scores_policy=True),
-    "game CarRacing": Task("CarRacing-v3", "", 32, (25,), episodes=10, scores_policy=True),
+    "game Pong": Task("ALE/Pong-v5", NOT_STICKY, 13, (24, 25), episodes=6, scores_policy=True),
+    "game Boxing": Task("ALE/Boxing-v5", NOT_STICKY, 13, (24, 25), episodes=10, scores_policy=True),
+    "game CarRacing": Task("CarRacing-v3", "", 22, (25,), episodes=10, scores_policy=True),
 }
 
 

@@ -96,7 +96,7 @@ _DIRECT = {
     "imagined_steps": 6,
 }
 _LATENT = {
-    "see_foreground": True,
+    "see_motion": True,
     "observation_weight": 4.0,
     # Critics go astray where the features miss a speed. Longer windows show more of one, and so does the reward.
     "window": 24,

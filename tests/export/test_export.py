@@ -24,7 +24,6 @@ from reverie.export.bundle import write_bundle
 from reverie.export.destination import Destination
 from reverie.inference.snapshot import Snapshot
 from reverie.models.dynamics import CELLS
-from reverie.nn.foreground import WithForeground
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.naming import named_arrays, with_arrays
 from reverie.presets import preset_named
@@ -79,9 +78,9 @@ def untrained(finished_run):
         # Frames that are scaled by chance numbers would all look alike to the networks.
         batch, scalers = random_batch(env_spec.spec, [32]), state.model.statistics.observations
         for each in env_spec.spec.inputs:
-            if isinstance(scaler := scalers[each.name], FrameScaler | WithForeground):
+            if isinstance(scalers[each.name], FrameScaler):
                 frames = jnp.array(batch.steps.observation[each.name][:, 0])
-                scalers[each.name] = scaler.empty(each.shape, settings.model).updated(frames, jnp.ones(32, bool))
+                scalers[each.name] = FrameScaler.empty(each.shape, settings.model).updated(frames, jnp.ones(32, bool))
         # With no updates, there is no planner worth distilling.
         checkpoint = replace(finished.checkpoint, updates=0)
         return replace(finished, env_spec=env_spec, agent=agent, state=state, checkpoint=checkpoint)
@@ -114,7 +113,7 @@ def assert_same_actions(found, wanted):
     assert len(np.unique(numbers(wanted), axis=0)) > 2, "a constant action would prove nothing"
 
 
-@pytest.mark.parametrize("changes", [{}, {"policy_from": "replay", "learn_noise": True, "see_foreground": True}])
+@pytest.mark.parametrize("changes", [{}, {"policy_from": "replay", "learn_noise": True, "see_motion": True}])
 def test_untidy_spaces_with_a_rate_limit_and_a_repeat(changes, untrained, tmp_path):
     limits = (0.05, 0.3, 2.5)
     snapshot = untrained(UNTIDY_OBSERVATIONS, UNTIDY_ACTIONS, max_action_change=limits, action_repeat=3, **changes)

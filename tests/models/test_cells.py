@@ -10,6 +10,7 @@ import pytest
 from reverie.models.dynamics import CELLS
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
+from reverie.models.dynamics.motion import WithMotion
 from reverie.settings import ModelSettings
 
 TIME, BATCH, ACTION, EMBEDDING, LATENT = 4, 3, 2, 6, 6
@@ -21,8 +22,13 @@ def make_cell(name):
     return CELLS[name](np.random.default_rng(0), sizes, ACTION, EMBEDDING, "normed_silu")
 
 
-WRAPPED = ["disturbed rssm", "ensemble rssm"]
-WRAPPED += [pytest.param(f"{each} transformer", marks=pytest.mark.slow) for each in ("disturbed", "ensemble")]
+def with_motion(name):
+    """The last two numbers of an embedding are the frame."""
+    return WithMotion(np.random.default_rng(0), make_cell(name), 2, 2)
+
+
+WRAPPED = ["disturbed rssm", "ensemble rssm", "moving rssm"]
+WRAPPED += [pytest.param(f"{each} transformer", marks=pytest.mark.slow) for each in ("disturbed", "ensemble", "moving")]
 
 
 @pytest.fixture(params=[*CELLS, *WRAPPED])
@@ -33,7 +39,7 @@ def cell(request):
         return Ensemble.of([CELLS[name](rng, sizes, ACTION, EMBEDDING, "relu") for _ in range(2)])
     if wrapper == "disturbed":
         return Disturbed(CELLS[name](rng, SIZES, ACTION + 2, EMBEDDING - 2, "relu"), ACTION, 2)
-    return make_cell(name)
+    return with_motion(name) if wrapper else make_cell(name)
 
 
 @pytest.fixture
@@ -136,3 +142,18 @@ def test_each_of_the_transformers_blocks_reaches_back_through_its_context_and_no
     embeddings, actions, noise = (jnp.array(rng.normal(size=(9, 1, size))) for size in (EMBEDDING, ACTION, LATENT))
     one, other = (filtered(cell, embeddings, each, noise)[1].memory for each in (actions, actions.at[1].add(1)))
     assert np.flatnonzero(np.any(one != other, axis=-1)).tolist() == [1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("unit", [0.01, 100])
+def test_motion_has_the_same_variance_in_any_unit_and_a_first_frame_has_none(unit):
+    frames = unit * jnp.broadcast_to(1.0 + jnp.arange(TIME)[:, None, None], (TIME, BATCH, EMBEDDING))
+    cell = with_motion("rssm").with_statistics(frames, jnp.ones((TIME, BATCH), bool))
+    blank = jnp.zeros((TIME, BATCH, cell.feature_size))
+    np.testing.assert_allclose(cell.reconstruction_loss(blank, frames, None)[:, 0], [0, 25, 25, 25], rtol=2e-3)
+
+
+def test_a_cut_between_scenes_hardly_changes_the_scale_of_motion():
+    embeddings = np.cumsum(np.random.default_rng(0).choice([-1.0, 1.0], (12, 16, EMBEDDING)), axis=0)
+    embeddings[0, 0] += 1000
+    cell = with_motion("rssm").with_statistics(jnp.array(embeddings), jnp.ones((12, 16), bool))
+    assert cell.mean_square_change == pytest.approx(2, rel=0.05)

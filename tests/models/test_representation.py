@@ -17,7 +17,6 @@ from reverie.models.objectives.ranking import ranking_loss
 from reverie.models.objectives.reconstruction import balancing_weights
 from reverie.models.objectives.total import model_loss
 from reverie.models.objectives.windows import Windows, in_views, resampled, with_shifted_frames
-from reverie.nn.foreground import WithForeground
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.naming import named_arrays
 from reverie.settings import LossSettings, ModelSettings, Settings
@@ -74,10 +73,9 @@ def test_a_small_moving_thing_weighs_as_much_as_the_background():
     np.testing.assert_allclose(weights[:, 1], 1)
 
 
-@pytest.mark.parametrize("kind", [FrameScaler, WithForeground])
-def test_waves_laid_out_by_pixel_keep_their_squares(kind):
-    scaler = kind.empty((8, 8, 3), ModelSettings())
-    waves = jax.random.normal(KEY, (2, *scaler.scaled_shape))
+def test_waves_laid_out_by_pixel_keep_their_squares():
+    scaler = FrameScaler.empty((8, 8, 3), ModelSettings())
+    waves = jax.random.normal(KEY, (2, *scaler.moments.mean.shape))
     assert jnp.sum(scaler.as_frames(waves) ** 2) == pytest.approx(float(jnp.sum(waves**2)), rel=1e-4)
 
 

@@ -55,14 +55,6 @@ def test_exploring_from_pictures_learns_values_from_rollouts():
     assert recipe == "latent" and settings.actor_critic.imagined_values
 
 
-@pytest.mark.parametrize("name", ["fast", "explore"])
-@pytest.mark.parametrize(("shift", "has_map"), [(0, True), (2, False)])
-def test_shifted_frames_get_no_foreground_map(name, shift, has_map):
-    preset, problem = PRESETS[name], Problem(has_pictures=True)
-    _, settings = apply_recipe(preset, None, preset.settings, problem, {}, {"frame_shift": shift})
-    assert settings.model.see_foreground == has_map
-
-
 def test_rollouts_are_refused_where_nothing_would_learn_from_them():
     latent = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes["latent"])
     with pytest.raises(ReverieError, match="add imagined_values=True"):

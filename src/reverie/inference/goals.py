@@ -22,7 +22,7 @@ from reverie.inference.snapshot import Snapshot
 from reverie.jax_settings import jax_defaults
 from reverie.models.world_model import WorldModel
 from reverie.nn.likeness import LikenessHead
-from reverie.nn.scalers import AngleScaler, Unscaled
+from reverie.nn.scalers import TOTAL_VARIANCE, AngleScaler, Unscaled
 
 MOST_EXAMPLES = 256
 # Files are read at this many times the model's size, and then averaged down as frames are.
@@ -39,7 +39,7 @@ def with_goal(snapshot: Snapshot, examples: Recorded) -> Snapshot:
     head = LikenessHead(
         {name: model.networks.autoencoders[name] for name in scalers},
         {name: scaler.scale(jnp.asarray(examples[name]), key) for name, scaler in scalers.items()},
-        {name: jnp.float32(2 * shares[name] * scaler.total_variance) for name, scaler in scalers.items()},
+        {name: jnp.float32(2 * shares[name] * TOTAL_VARIANCE / scaler.loss_weight) for name, scaler in scalers.items()},
         {name: jnp.array(each.periods) > 0 for name, each in scalers.items() if isinstance(each, AngleScaler)},
         {name: jnp.asarray(each) for name, each in counted.items()},
     )

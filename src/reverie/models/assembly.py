@@ -12,6 +12,7 @@ from reverie.models.dynamics import CELLS, Cell
 from reverie.models.dynamics.direct import DirectCell
 from reverie.models.dynamics.disturbed import Disturbed
 from reverie.models.dynamics.ensemble import Ensemble
+from reverie.models.dynamics.motion import WithMotion
 from reverie.models.dynamics.offset_free import OffsetFree
 from reverie.models.dynamics.state_space import StateSpaceCell
 from reverie.models.objectives.own import Loss
@@ -24,7 +25,6 @@ from reverie.nn.autoencoders import (
     VectorAutoencoder,
 )
 from reverie.nn.cloud_autoencoder import CloudAutoencoder
-from reverie.nn.foreground import WithForeground
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.heads import BernoulliHead, GaussianHead, TaskHead
 from reverie.nn.layers import MLP, Activation, Linear, filled
@@ -49,11 +49,13 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
-    grids = {each.name: each.grid for each in spec.inputs}
-    scalers = {each.name: _scaler(each, sizes, voxels_name(each.name) in grids) for each in (*spec.inputs, *feedback)}
+    names = {each.name for each in spec.inputs}
+    frames = [each for each in predicted if each.kind == "image" and voxels_name(each.name) not in names]
+    moving = frames if sizes.see_motion and not is_published else []
+    coefficients = sum(FrameScaler.empty(each.shape, sizes).moments.mean.size for each in moving)
 
     def make_cell(rng: np.random.Generator, embedding: int) -> Cell:
-        arguments = rng, sizes, spec.action_size + disturbance_size, embedding, activation
+        arguments = rng, sizes, spec.action_size + disturbance_size, embedding + (width if moving else 0), activation
         cell: Cell
         if settings.state_space:
             cell = StateSpaceCell(rng, settings.state_space, spec.action_size)
@@ -61,7 +63,8 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
             cell = adopt(sizes.cell.target(*arguments), Cell)
         else:
             cell = DirectCell(*arguments, angles=angles) if sizes.cell == "direct" else CELLS[sizes.cell](*arguments)
-        return Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
+        cell = Disturbed(cell, spec.action_size, disturbance_size) if disturbance_size else cell
+        return WithMotion(rng, cell, coefficients, width) if moving else cell
 
     # The decoders need the number of features before the cell can know the size of the embedding.
     if isinstance(sizes.cell, Code) or settings.state_space:
@@ -79,8 +82,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         elif each.kind == "text":
             autoencoders[each.name] = TextAutoencoder(rng, each.shape[0], features, settings)
         else:
-            grid = grids.get(voxels_name(each.name))
-            autoencoders[each.name] = _autoencoder(rng, each, scalers[each.name], grid, features, sizes, activation)
+            autoencoders[each.name] = _autoencoder(rng, each, spec, features, sizes, activation)
         embedding += autoencoders[each.name].embedding_size
     cells = [make_cell(rng, embedding) for _ in range(sizes.members)]
     if cells[0].feature_size != features:
@@ -97,13 +99,14 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         continuation = BernoulliHead(MLP(rng, [features, max(width // 2, 1), 1], activation))
     probe_sizes = [features + spec.action_size, *[min(width, _WIDEST_PROBE)] * 2, embedding]
     probes = [MLP(rng, probe_sizes, "silu") for _ in range(settings.uncertainty.probes)]
+    whole_embedding = embedding + disturbance_size + coefficients
     if settings.loss.contrastive_weight:
-        contrast = Linear(rng, features, embedding + disturbance_size)
+        contrast = Linear(rng, features, whole_embedding)
     if feedback and trial.task_size:
         seen = embedding - autoencoders[FEEDBACK].embedding_size + disturbance_size
         task = TaskHead(rng, features, trial.task_size, 2 * seen + spec.action_size + disturbance_size, width)
     losses = {
-        own.name: adopt(own.code.target(rng, features, embedding + disturbance_size, spec.action_size), Loss)
+        own.name: adopt(own.code.target(rng, features, whole_embedding, spec.action_size), Loss)
         for own in settings.loss.losses
         if isinstance(own.code.target, type)
     }
@@ -117,6 +120,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         task=task,
         losses=losses,
     )
+    scalers = {each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)}
     statistics = Statistics(
         observations=scalers | (_fixed_scalers(spec, settings.state_space) if settings.state_space else {}),
         reward=Unscaled() if is_published else Standardiser.empty(()),
@@ -124,6 +128,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         curiosity=Curiosity(filled((), float(settings.uncertainty.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
         reads_reward=bool(feedback) and trial.reads_reward,
+        moving=tuple(each.name for each in moving),
     )
     return WorldModel(networks, statistics)
 
@@ -147,7 +152,7 @@ def without_offsets(model: WorldModel) -> WorldModel:
     return model.with_dynamics(cell)
 
 
-def _scaler(observation: Input, sizes: ModelSettings, shows_cloud: bool) -> Scaler:
+def _scaler(observation: Input, sizes: ModelSettings) -> Scaler:
     is_published = sizes.networks == "planet"
     if observation.periods:
         return AngleScaler(Standardiser.empty(observation.shape), observation.periods)
@@ -155,16 +160,13 @@ def _scaler(observation: Input, sizes: ModelSettings, shows_cloud: bool) -> Scal
         return Unscaled()
     if observation.kind == "vector":
         return Unscaled() if is_published and sizes.cell != "direct" else Standardiser.empty(observation.shape)
-    if is_published:
-        return BitReducer()
-    return (WithForeground if sizes.see_foreground and not shows_cloud else FrameScaler).empty(observation.shape, sizes)
+    return BitReducer() if is_published else FrameScaler.empty(observation.shape, sizes)
 
 
 def _autoencoder(
     rng: np.random.Generator,
     observation: Input,
-    scaler: Scaler,
-    grid: tuple[int, ...] | None,
+    spec: Spec,
     features: int,
     sizes: ModelSettings,
     activation: Activation,
@@ -173,12 +175,13 @@ def _autoencoder(
     gain, width = 1.0, sizes.hidden_size
     if observation.kind == "vector":
         autoencoder = VectorAutoencoder(rng, observation.shape[0], features, width, activation)
-    elif not isinstance(scaler, FrameScaler | WithForeground):
+    elif sizes.networks == "planet":
         autoencoder = ConvolutionalAutoencoder(rng, observation.shape[-1], features)
-    elif grid:
-        return CloudAutoencoder(rng, grid, scaler.scaled_shape, features, width)
     else:
-        autoencoder = FrameAutoencoder(rng, scaler.scaled_shape, features, width)
+        shape = FrameScaler.empty(observation.shape, sizes).moments.mean.shape
+        if grid := {each.name: each.grid for each in spec.inputs}.get(voxels_name(observation.name)):
+            return CloudAutoencoder(rng, grid, shape, features, width)
+        autoencoder = FrameAutoencoder(rng, shape, features, width)
         # This gives the pixels a variance of 1 on average.
         gain = math.sqrt(math.prod(observation.shape) / TOTAL_VARIANCE)
     if isinstance(sizes.encoder, Code) and observation.name != FEEDBACK:

@@ -18,6 +18,7 @@ from jaxtyping import Array, Bool, Float, Shaped
 
 from reverie.core import Batch
 from reverie.models.dynamics import Belief, Cell
+from reverie.models.dynamics.motion import WithMotion
 from reverie.models.objectives.reconstruction import reconstruction_loss
 from reverie.models.world_model import Observations, WorldModel, merge_time, predictable, where_observed
 from reverie.nn.autoencoders import IdentityAutoencoder
@@ -56,6 +57,8 @@ def elbo_terms(
     if not all(isinstance(autoencoder, IdentityAutoencoder) for autoencoder in networks.autoencoders.values()):
         targets = merge_time(data.targets or data.observations)
         terms["observation"] = reconstruction_loss(model, features, targets, settings.balance_pixels)
+    if isinstance(cell, WithMotion):
+        terms["observation"] += cell.reconstruction_loss(features, embeddings, start)
     if model.statistics.has_rewards:
         terms["reward"] = networks.reward.loss(features, data.rewards)
     if networks.continuation is not None:

@@ -13,7 +13,6 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, Shaped
 from reverie.core import Batch, Step, voxels_name
 from reverie.models.dynamics import Belief, Cell
 from reverie.nn.autoencoders import Autoencoder
-from reverie.nn.foreground import WithForeground
 from reverie.nn.heads import Head, TaskHead
 from reverie.nn.layers import Linear
 from reverie.nn.naming import static, stored
@@ -61,6 +60,8 @@ class Statistics(eqx.Module):
     curiosity: Curiosity | None = stored("curiosity")
     has_rewards: bool = static()
     reads_reward: bool = static()
+    moving: tuple[str, ...] = static()
+    """The pictures whose changes the cell sees."""
 
     def updated(self, batch: Batch) -> "Statistics":
         steps, mask = merge_time(batch)
@@ -169,10 +170,10 @@ class WorldModel(eqx.Module):
             source = voxels_name(name) if voxels_name(name) in scaled else name
             values, scaler = scaled[source], self.statistics.observations[name]
             if autoencoder.reads_frames and isinstance(scaler, PictureScaler):
-                frames = scaler.as_frames(values)
-                values = frames[..., :-1] if isinstance(scaler, WithForeground) else frames
+                values = scaler.as_frames(values)
             encoded.append(autoencoder.encode(values))
-        return jnp.concatenate([*encoded, *self._disturbances(scaled)], axis=-1)
+        frames = [scaled[name].reshape(len(scaled[name]), -1) for name in self.statistics.moving]
+        return jnp.concatenate([*encoded, *self._disturbances(scaled), *frames], axis=-1)
 
     def cell_inputs(
         self, actions: Float[Array, "time batch action"], scaled: Observations

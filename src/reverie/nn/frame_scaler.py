@@ -29,12 +29,6 @@ def _cosines(count: int, size: int) -> Float[np.ndarray, "count size"]:
     return (basis / np.linalg.norm(basis, axis=1, keepdims=True)).astype(np.float32)
 
 
-def few_of(raw: Raw, mask: Mask) -> tuple[Raw, Mask]:
-    """Frames are large and alike, so a few from each batch are enough. A stride could meet one window alone."""
-    few = np.random.default_rng(0).permutation(len(raw))[:_FRAMES_MEASURED]
-    return raw[few], mask[few]
-
-
 @final
 class FrameScaler(PictureScaler):
     """Each coefficient loses its mean, so that a still background costs the model nothing.
@@ -54,10 +48,6 @@ class FrameScaler(PictureScaler):
         return FrameScaler(moments, shape, settings.coarse_emphasis, settings.balance_colours)
 
     @property
-    def scaled_shape(self) -> tuple[int, ...]:
-        return self.moments.mean.shape
-
-    @property
     def unit(self) -> Float[Array, " values"]:
         """Things stand out by their hue, which varies far less than brightness."""
         variances = self.moments.variance.reshape(-1, self.shape[2]).sum(axis=0)
@@ -68,8 +58,9 @@ class FrameScaler(PictureScaler):
         return jnp.tile(jnp.sqrt(jnp.maximum(squares, 1.0)), self.moments.mean.shape[1] // self.shape[2])
 
     def updated(self, raw: Raw, mask: Mask) -> "FrameScaler":
-        raw, mask = few_of(raw, mask)
-        values = self._coefficients(raw)
+        # Frames are large and alike, so a few from each batch are enough. A stride could meet one window alone.
+        few = np.random.default_rng(0).permutation(len(raw))[:_FRAMES_MEASURED]
+        values, mask = self._coefficients(raw[few]), mask[few]
         squares = jnp.sum((values - jnp.average(values, axis=0, weights=mask)) ** 2, axis=(1, 2))
         return replace(self, moments=self.moments.updated(values, usual_weights(squares, mask)))
 

@@ -19,7 +19,7 @@ Scaled = Float[Array, "rows ..."]
 Mask = Shaped[Array, " rows"]
 """Which rows count, or how much each does."""
 
-# A frame, its map and a vector each get this much variance in all, so one loss weight suits any size.
+# Every observation gets this much variance in all, so one loss weight suits frames and vectors of any size.
 TOTAL_VARIANCE = 100.0
 # Moments average every batch at first, and then about this many.
 _MEMORY_BATCHES = 1000
@@ -73,11 +73,6 @@ class Scaler(eqx.Module):
     @property
     def loss_weight(self) -> float:
         return 1.0
-
-    @property
-    def total_variance(self) -> float:
-        """Of the scaled values."""
-        return TOTAL_VARIANCE / self.loss_weight
 
 
 class PictureScaler(Scaler):

@@ -105,9 +105,9 @@ class ModelSettings(Group):
     balance_colours: bool = setting(
         True, "Give brightness and each hue the same weight.", _DCT, PICTURES, _COLOUR, agents=EVERY_AGENT, fixed=True
     )
-    see_foreground: bool = setting(
+    see_motion: bool = setting(
         False,
-        "The model also sees and decodes where each frame differs from the usual background.",
+        "The cell also sees and decodes each frame's change from the one before.",
         _DCT,
         PICTURES,
         agents=("guided",),

@@ -58,9 +58,6 @@ def apply_recipe(
     if asked.text.word_vectors:
         sizes = sizes | {"word_size": WordVectors(asked.text.word_vectors).size}
     changes = preset.recipes[recipe]
-    if asked.loss.frame_shift:
-        # Shifted frames have no fixed background, so all of their scenery would count as foreground.
-        changes = changes | {"see_foreground": False}
     return recipe, with_values(base, {**changes, **preset.rule(problem, changes), **sizes, **inherited})
 
 

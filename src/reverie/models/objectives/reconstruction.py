@@ -4,7 +4,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from reverie.models.world_model import Observations, WorldModel, merge_time, split_time
-from reverie.nn.foreground import WithForeground
 from reverie.nn.frame_scaler import FrameScaler
 from reverie.nn.scalers import TOTAL_VARIANCE, PictureScaler
 from reverie.nn.text import TextAutoencoder
@@ -32,8 +31,7 @@ def reconstruction_loss(
             weights = balancing_weights(split_time(scaler.as_frames(targets), len(total)))
             errors = jnp.sqrt(merge_time(weights))[..., None] * scaler.as_frames(errors)
         squares = jnp.sum(errors.reshape(*total.shape, -1) ** 2, axis=-1)
-        is_robust = isinstance(scaler, FrameScaler | WithForeground)
-        total += scaler.loss_weight * 0.5 * (_huber(squares) if is_robust else squares)
+        total += scaler.loss_weight * 0.5 * (_huber(squares) if isinstance(scaler, FrameScaler) else squares)
     return total
 
 
