@@ -111,6 +111,12 @@ def test_a_slow_test_is_followed_by_a_rest_but_the_last_one_is_still_played(rows
     assert [row["step"] for row in rows_of("test/return", steps=70, **OFTEN)] == [14, 70]
 
 
+def test_a_test_does_not_start_if_it_would_overrun_the_time_that_is_still_free(rows_of, monkeypatch):
+    monkeypatch.setattr("reverie.training.evaluator._FREE_SECONDS", 1000.0)
+    monkeypatch.setattr("reverie.training.evaluator.PeriodicEvaluator.decisions_needed", 1e12)
+    assert [row["step"] for row in rows_of("test/return", steps=70, **OFTEN)] == [14, 70]
+
+
 def test_a_stopped_block_keeps_the_updates_that_began_and_leaves_the_old_state(monkeypatch):
     asked = threading.Event()
 
