@@ -29,7 +29,7 @@ _MINUTES_FROM_PIXELS = dict(zip(NAMES, (12, 10, 18, 10, 5, 16), strict=True))
 # These level off soon from state.
 _FEWER_MINUTES = dict.fromkeys(("cartpole-swingup", "reacher-easy", "ball_in_cup-catch"), 3)
 _FEWER_MINUTES["cartpole-swingup_sparse"] = 5
-_SEEDS, _MOST_POINTS = (24,), 30
+_SEEDS, _MOST_POINTS = (24, 25), 30
 
 
 def task(name: str, flags: str, minutes: float) -> Task:
