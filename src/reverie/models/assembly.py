@@ -49,10 +49,14 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
     disturbance_size = sum(each.shape[0] for each in spec.inputs if each.name in spec.disturbances)
     periods = [period for each in predicted for period in each.periods or [0] * each.shape[0]]
     angles = tuple(np.flatnonzero(periods).tolist())
-    names = {each.name for each in spec.inputs}
-    frames = [each for each in predicted if each.kind == "image" and voxels_name(each.name) not in names]
-    moving = frames if sizes.see_motion and not is_published else []
-    coefficients = sum(FrameScaler.empty(each.shape, sizes).moments.mean.size for each in moving)
+    grids = {each.name: each.grid for each in spec.inputs}
+    scalers = {each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)}
+    moving = {
+        each.name: scaler.moments.mean.size
+        for each in (predicted if sizes.see_motion else ())
+        if isinstance(scaler := scalers[each.name], FrameScaler) and voxels_name(each.name) not in grids
+    }
+    coefficients = sum(moving.values())
 
     def make_cell(rng: np.random.Generator, embedding: int) -> Cell:
         arguments = rng, sizes, spec.action_size + disturbance_size, embedding + (width if moving else 0), activation
@@ -82,7 +86,8 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         elif each.kind == "text":
             autoencoders[each.name] = TextAutoencoder(rng, each.shape[0], features, settings)
         else:
-            autoencoders[each.name] = _autoencoder(rng, each, spec, features, sizes, activation)
+            grid = grids.get(voxels_name(each.name))
+            autoencoders[each.name] = _autoencoder(rng, each, scalers[each.name], grid, features, sizes, activation)
         embedding += autoencoders[each.name].embedding_size
     cells = [make_cell(rng, embedding) for _ in range(sizes.members)]
     if cells[0].feature_size != features:
@@ -120,7 +125,6 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         task=task,
         losses=losses,
     )
-    scalers = {each.name: _scaler(each, sizes) for each in (*spec.inputs, *feedback)}
     statistics = Statistics(
         observations=scalers | (_fixed_scalers(spec, settings.state_space) if settings.state_space else {}),
         reward=Unscaled() if is_published else Standardiser.empty(()),
@@ -128,7 +132,7 @@ def build_world_model(rng: np.random.Generator, spec: Spec, settings: Settings) 
         curiosity=Curiosity(filled((), float(settings.uncertainty.explore_steps > 0)), filled(())) if probes else None,
         has_rewards=spec.has_rewards,
         reads_reward=bool(feedback) and trial.reads_reward,
-        moving=tuple(each.name for each in moving),
+        moving=tuple(moving),
     )
     return WorldModel(networks, statistics)
 
@@ -166,7 +170,8 @@ def _scaler(observation: Input, sizes: ModelSettings) -> Scaler:
 def _autoencoder(
     rng: np.random.Generator,
     observation: Input,
-    spec: Spec,
+    scaler: Scaler,
+    grid: tuple[int, ...] | None,
     features: int,
     sizes: ModelSettings,
     activation: Activation,
@@ -175,13 +180,12 @@ def _autoencoder(
     gain, width = 1.0, sizes.hidden_size
     if observation.kind == "vector":
         autoencoder = VectorAutoencoder(rng, observation.shape[0], features, width, activation)
-    elif sizes.networks == "planet":
+    elif not isinstance(scaler, FrameScaler):
         autoencoder = ConvolutionalAutoencoder(rng, observation.shape[-1], features)
+    elif grid:
+        return CloudAutoencoder(rng, grid, scaler.moments.mean.shape, features, width)
     else:
-        shape = FrameScaler.empty(observation.shape, sizes).moments.mean.shape
-        if grid := {each.name: each.grid for each in spec.inputs}.get(voxels_name(observation.name)):
-            return CloudAutoencoder(rng, grid, shape, features, width)
-        autoencoder = FrameAutoencoder(rng, shape, features, width)
+        autoencoder = FrameAutoencoder(rng, scaler.moments.mean.shape, features, width)
         # This gives the pixels a variance of 1 on average.
         gain = math.sqrt(math.prod(observation.shape) / TOTAL_VARIANCE)
     if isinstance(sizes.encoder, Code) and observation.name != FEEDBACK:

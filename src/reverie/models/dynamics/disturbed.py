@@ -7,20 +7,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
-from reverie.nn.layers import Linear
-from reverie.nn.naming import static, stored
+from reverie.models.dynamics.extended import Extended, outer
+from reverie.nn.naming import static
 
 
 @final
-class Disturbed(Cell):
+class Disturbed(Extended):
     """The latest disturbances end the belief's memory and each embedding, and act on the next step like an action.
 
     They stay as they are through a prediction, unless the action is followed by the values that they move to.
     """
 
-    cell: Cell = stored("cell")
     action_size: int = static()
-    size: int = static()
 
     def __init__(self, cell: Cell, action_size: int, size: int) -> None:
         self.cell, self.action_size, self.size = cell, action_size, size
@@ -34,33 +32,20 @@ class Disturbed(Cell):
     def history(self) -> tuple[int, ...]:
         return self.cell.history
 
-    @property
-    def cache_shape(self) -> tuple[int, int] | None:
-        return self.cell.cache_shape
-
     def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
         return eqx.tree_at(lambda each: each.cell, self, self.cell.with_statistics(embeddings[..., : -self.size], mask))
 
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return jnp.concatenate([self.cell.features(self._inner(belief)), belief.memory[..., -self.size :]], axis=-1)
 
-    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
-        return self.cell.innovations(embeddings[..., : -self.size])
-
-    def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
-        return self.cell.has_history(self._inner(belief))
-
-    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
-        return self.cell.action_layers()
-
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
         held, (action, coming) = belief.memory[..., -self.size :], jnp.split(action, [self.action_size], axis=-1)
         prior = self.cell.predict(self._inner(belief), jnp.concatenate([action, held], axis=-1), noise)
-        return _outer(prior, coming if coming.shape[-1] else held)
+        return outer(prior, coming if coming.shape[-1] else held)
 
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         embedding, measured = jnp.split(embedding, [embedding.shape[-1] - self.size], axis=-1)
-        return _outer(self.cell.correct(self._inner(prior), embedding, noise), measured)
+        return outer(self.cell.correct(self._inner(prior), embedding, noise), measured)
 
     def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         start = self.initial(actions.shape[1]) if start is None else start
@@ -69,14 +54,4 @@ class Disturbed(Cell):
         cell_inputs = jnp.concatenate([actions[..., : self.action_size], acting], axis=-1)
         priors, posteriors = self.cell.filter(embeddings, cell_inputs, noise, self._inner(start))
         known = measured if actions.shape[-1] > self.action_size else acting
-        return _outer(priors, known), _outer(posteriors, measured)
-
-    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        return self.cell.loss(self._inner(prior), self._inner(posterior), free_nats, pull)
-
-    def _inner(self, belief: Belief) -> Belief:
-        return belief._replace(memory=belief.memory[..., : -self.size])
-
-
-def _outer(belief: Belief, disturbances: Float[Array, "*batch disturbance"]) -> Belief:
-    return belief._replace(memory=jnp.concatenate([belief.memory, disturbances], axis=-1))
+        return outer(priors, known), outer(posteriors, measured)

@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float
 
 from reverie.models.dynamics.base import Action, Actions, Belief, Cell, Embedding, Embeddings, Filtered, Noise, Noises
-from reverie.nn.layers import MLP, Linear, Stack, filled
-from reverie.nn.naming import static, stored
+from reverie.models.dynamics.extended import Extended, outer
+from reverie.nn.layers import MLP, Stack, filled
+from reverie.nn.naming import stored
 from reverie.nn.scalers import TOTAL_VARIANCE, usual_weights
 
 Frames = Float[Array, "*batch coefficients"]
@@ -24,15 +25,13 @@ _MEMORY_BATCHES = 1000
 
 
 @final
-class WithMotion(Cell):
+class WithMotion(Extended):
     """The latest frames' coefficients end each embedding and the belief's memory. They are no part of the features."""
 
-    cell: Cell = stored("cell")
     encoder: Stack = stored("motion_encoder")
     decoder: MLP = stored("motion_decoder")
     mean_square_change: Float[Array, ""] = stored("mean_square_change")
     batches: Float[Array, ""] = stored("batches")
-    size: int = static()
 
     def __init__(self, rng: np.random.Generator, cell: Cell, size: int, width: int) -> None:
         """The cell's embedding starts with `width` numbers for the motion."""
@@ -45,10 +44,6 @@ class WithMotion(Cell):
     @property
     def feature_size(self) -> int:
         return self.cell.feature_size
-
-    @property
-    def cache_shape(self) -> tuple[int, int] | None:
-        return self.cell.cache_shape
 
     def with_statistics(self, embeddings: Embeddings, mask: Bool[Array, "time batch"]) -> Cell:
         squares = jnp.sum(jnp.diff(embeddings[..., -self.size :], axis=0) ** 2, axis=-1).ravel()
@@ -63,30 +58,18 @@ class WithMotion(Cell):
     def features(self, belief: Belief) -> Float[Array, "*batch features"]:
         return self.cell.features(self._inner(belief))
 
-    def innovations(self, embeddings: Embeddings) -> Float[Array, "time-1 batch innovation"]:
-        return self.cell.innovations(embeddings[..., : -self.size])
-
-    def has_history(self, belief: Belief) -> Bool[Array, "*batch"]:
-        return self.cell.has_history(self._inner(belief))
-
-    def action_layers(self) -> tuple[int, tuple[Linear, ...]]:
-        return self.cell.action_layers()
-
     def predict(self, belief: Belief, action: Action, noise: Noise) -> Belief:
-        return _outer(self.cell.predict(self._inner(belief), action, noise), belief.memory[..., -self.size :])
+        return outer(self.cell.predict(self._inner(belief), action, noise), belief.memory[..., -self.size :])
 
     def correct(self, prior: Belief, embedding: Embedding, noise: Noise) -> Belief:
         frames = embedding[..., -self.size :]
         seen = self._seen(embedding, self._change(prior.memory[..., -self.size :], frames))
-        return _outer(self.cell.correct(self._inner(prior), seen, noise), frames)
+        return outer(self.cell.correct(self._inner(prior), seen, noise), frames)
 
     def filter(self, embeddings: Embeddings, actions: Actions, noise: Noises, start: Belief | None = None) -> Filtered:
         seen = self._seen(embeddings, self._changes(embeddings, start))
         priors, posteriors = self.cell.filter(seen, actions, noise, self._inner(start) if start else None)
-        return _outer(priors, self._before(embeddings, start)), _outer(posteriors, embeddings[..., -self.size :])
-
-    def loss(self, prior: Belief, posterior: Belief, free_nats: float, pull: float) -> Float[Array, "*batch"]:
-        return self.cell.loss(self._inner(prior), self._inner(posterior), free_nats, pull)
+        return outer(priors, self._before(embeddings, start)), outer(posteriors, embeddings[..., -self.size :])
 
     def reconstruction_loss(
         self, features: Float[Array, "time batch features"], embeddings: Embeddings, start: Belief | None
@@ -108,10 +91,3 @@ class WithMotion(Cell):
 
     def _seen(self, embedding: Embedding, change: Frames) -> Float[Array, "*batch seen"]:
         return jnp.concatenate([self.encoder(change), embedding[..., : -self.size]], axis=-1)
-
-    def _inner(self, belief: Belief) -> Belief:
-        return belief._replace(memory=belief.memory[..., : -self.size])
-
-
-def _outer(belief: Belief, frames: Frames) -> Belief:
-    return belief._replace(memory=jnp.concatenate([belief.memory, frames], axis=-1))
