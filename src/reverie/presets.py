@@ -53,11 +53,8 @@ def _for_choices(problem: Problem, changes: Changes) -> Changes:
 
     Late rewards must reach those values soon. As the critics see no rollout, only longer returns can carry them back.
     """
-    if not problem.has_discrete_actions or changes.get("imagined_values", True):
-        return {}
-    if problem.has_pictures:
-        return {"imagined_rollouts": 256, "imagined_steps": 4, "return_steps": 5}
-    return {"imagined_values": True}
+    applies = problem.has_pictures and problem.has_discrete_actions and changes.get("policy_from") == "replay"
+    return {"imagined_rollouts": 256, "imagined_steps": 4, "return_steps": 5} if applies else {}
 
 
 def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
@@ -65,15 +62,9 @@ def _choose_for_explore(problem: Problem, inherited: Changes) -> str:
     return _choose_for_fast(problem, ({"policy_from": "imagination"} if problem.suits_imagination else {}) | inherited)
 
 
-def _rollouts_for(problem: Problem, changes: Changes) -> Changes:
-    """`explore` needs them with a latent cell too."""
-    return {"imagined_values": True} if problem.suits_imagination else {}
-
-
 _DIRECT_CELL = {"cell": "direct", "memory_size": 32, "batch_size": 12, "horizon": 10}
 _ONLINE = {
     "policy_from": "replay",
-    "learn_noise": True,
     "envs": 8,
     "lessons": 8,
     # Longer returns count the noise of later actions against the first.
@@ -86,9 +77,6 @@ _ONLINE = {
 }
 _DIRECT = {
     "window": 12,
-    # Critics that see the same few windows again and again overrate the states after them. This cell can read many.
-    "lesson_windows": 96,
-    "history_weight": 0.05,
     "exploration_smoothing": 0.7,
     # A long average of this policy can lie between two good strategies, and follow neither.
     "averaged_share": 0.01,
@@ -98,13 +86,9 @@ _DIRECT = {
 _LATENT = {
     "see_motion": True,
     "observation_weight": 4.0,
-    # Critics go astray where the features miss a speed. Longer windows show more of one, and so does the reward.
+    # Critics go astray where the features miss a speed. Longer windows show more of one.
     "window": 24,
-    "value_sees_reward": True,
     "batch_size": 8,
-    "lesson_windows": 32,
-    # Rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop improving.
-    "imagined_values": False,
     "exploration_smoothing": 0.3,
     "averaged_share": 0.1,
     "eventful_share": 0.25,
@@ -217,7 +201,7 @@ PRESETS["meld"] = Preset(
 )
 PRESETS["ensemble"] = replace(PRESETS["fast"], changes={"members": 5})
 PRESETS["explore"] = replace(
-    PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000}, choose=_choose_for_explore, rule=_rollouts_for
+    PRESETS["fast"], changes={"probes": 5, "explore_steps": 10_000}, choose=_choose_for_explore, rule=Preset.rule
 )
 
 _MODEL_FREE = {"planner": "policy", "discount": 0.99, "test_every": 20_000, "test_episodes": 4}

@@ -16,6 +16,7 @@ from reverie.actor_critic.base import optimiser_for
 from reverie.actor_critic.choices import Choices
 from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout
+from reverie.actor_critic.rules import ReplayRules
 from reverie.actor_critic.transitions import LatentBuffer, transitions_along, transitions_in
 from reverie.core import Controls, DataNeeds
 from reverie.models.assembly import build_world_model
@@ -31,7 +32,7 @@ SETTINGS = ActorCriticSettings(discount=0.9, return_steps=2)
 
 def actor_critic_for(controls, cell=None, **changes):
     cell = cell or CELLS["rssm"](np.random.default_rng(0), ModelSettings(memory_size=1, latent_size=2), 1, 1, "silu")
-    return ReplayedActorCritic(np.random.default_rng(0), cell, 4, controls, replace(SETTINGS, **changes))
+    return ReplayedActorCritic(np.random.default_rng(0), cell, 4, controls, ReplayRules(**changes))
 
 
 def model_of_three_features():
@@ -144,7 +145,7 @@ def test_returns_lean_to_the_lower_critic_only_where_episodes_can_terminate(leng
 
 @pytest.mark.parametrize("continuous", [0, 2])
 def test_the_value_is_the_critics_mean_over_the_policys_legal_options(continuous):
-    actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2)), value_sees_reward=True), np.random.default_rng(0)
+    actor_critic, rng = actor_critic_for(Controls(continuous, (3, 2)), sees_reward=True), np.random.default_rng(0)
     features, legal = jnp.array(rng.normal(size=(20, 3))), np.ones((20, continuous + 5), bool)
     legal[np.arange(20), continuous + rng.integers(3, size=20)] = False
     action, odds = actor_critic.action(features), np.exp(actor_critic.distribution(features)[0]) * legal
@@ -171,11 +172,11 @@ def test_imagined_transitions_are_aligned_and_fade_as_the_episode_may_have_ended
     np.testing.assert_allclose([found.reward, found.discount, found.weight], expected, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("imagined_values", "rows"), [(True, 4 + 6), (False, 4)])
-def test_rollouts_teach_choices_whether_or_not_the_critics_see_them(imagined_values, rows):
+@pytest.mark.parametrize(("trusts_rollouts", "rows"), [(True, 4 + 6), (False, 4)])
+def test_rollouts_teach_choices_whether_or_not_the_critics_see_them(trusts_rollouts, rows):
     changes = {"lessons": 1, "lesson_size": 4, "imagined_rollouts": 3, "imagined_steps": 2}
-    before = actor_critic_for(Controls(0, (2,)))
-    settings, optimiser = replace(SETTINGS, imagined_values=imagined_values, **changes), optimiser_for(Settings())
+    before = actor_critic_for(Controls(0, (2,)), trusts_rollouts=trusts_rollouts)
+    settings, optimiser = replace(SETTINGS, **changes), optimiser_for(Settings())
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3, 3]))
     arguments = optimiser.init(before), posterior_batch, before.first_carry(3, 10, False), jax.random.key(0), settings
     after, _, _, carry = jax.jit(lambda: before.update(optimiser, *arguments))()
@@ -183,13 +184,14 @@ def test_rollouts_teach_choices_whether_or_not_the_critics_see_them(imagined_val
     assert np.any(after.actor.output.weight != before.actor.output.weight)
 
 
-@pytest.mark.parametrize("imagined_values", [True, False])
-def test_rollouts_follow_the_latent_means_where_the_critics_know_no_samples(imagined_values):
+@pytest.mark.parametrize("trusts_rollouts", [True, False])
+def test_rollouts_follow_the_latent_means_where_the_critics_know_no_samples(trusts_rollouts):
     posterior_batch = posterior_batch_of(random_batch(VECTOR_SPEC, [3]))
-    settings = replace(SETTINGS, imagined_values=imagined_values, imagined_rollouts=16, imagined_steps=2, lessons=1)
-    _, choices = actor_critic_for(Controls(0, (2,)))._imagine(posterior_batch, jax.random.key(0), settings)
+    settings = replace(SETTINGS, imagined_rollouts=16, imagined_steps=2, lessons=1)
+    actor_critic = actor_critic_for(Controls(0, (2,)), trusts_rollouts=trusts_rollouts)
+    _, choices = actor_critic._imagine(posterior_batch, jax.random.key(0), settings)
     starts, options = 3, 2
-    assert (len(np.unique(choices.features[0, 16:].round(4), axis=0)) > starts * options) == imagined_values
+    assert (len(np.unique(choices.features[0, 16:].round(4), axis=0)) > starts * options) == trusts_rollouts
 
 
 def test_an_option_grows_likelier_with_its_advantage_and_an_illegal_one_is_left_alone():

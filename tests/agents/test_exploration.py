@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from helpers import SMALL, VECTOR_SPEC, random_batch
 
+from reverie.actor_critic.rules import ReplayRules
 from reverie.agents import AGENTS
 from reverie.agents.exploration import Exploration
 from reverie.runtime import compiled
@@ -28,7 +29,7 @@ def guided(**changes):
 
 @pytest.mark.parametrize("size", [0.3, 0.1, 0.0])
 def test_a_policy_that_learns_its_noise_explores_with_that_alone_in_proportion_to_the_setting(size):
-    agent, state = guided(planner="policy", learn_noise=True, exploration_noise=size)
+    agent, state = guided(planner="policy", exploration_noise=size)
     step = VECTOR_SPEC.blank_step(4000)._replace(is_first=np.ones(4000, bool))
     state = eqx.tree_at(lambda each: each.actor_critic.actor.output.weight, state, replace_fn=jnp.zeros_like)
     own = state.actor_critic.distribution(jnp.zeros(state.model.dynamics.feature_size))[1]
@@ -48,9 +49,10 @@ def test_the_dearer_it_is_to_leave_the_policy_the_nearer_plans_stay_to_it():
     np.testing.assert_allclose(actions(departure_cost=1e4), alone, atol=1e-5)
 
 
-def test_critics_of_real_steps_alone_have_half_of_the_say_in_a_plans_score():
-    def searched(imagined_values):
-        agent, state = guided(imagined_values=imagined_values, departure_cost=0.0, iterations=1)
+def test_critics_of_real_steps_alone_have_half_of_the_say_in_a_plans_score(monkeypatch):
+    def searched(trusts_rollouts):
+        monkeypatch.setattr("reverie.agents.guided.rules_for", lambda *_: ReplayRules(trusts_rollouts=trusts_rollouts))
+        agent, state = guided(departure_cost=0.0, iterations=1)
         belief = jax.tree.map(lambda each: each[0] + 0.5, state.model.dynamics.initial(1))
         warm = jnp.zeros((agent.settings.planner.horizon, VECTOR_SPEC.action_size))
         _, _, tried, scores = jax.jit(agent.decide)(state, belief, warm, warm[0], None, jax.random.key(0))

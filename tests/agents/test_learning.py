@@ -74,7 +74,7 @@ def test_discrete_actions_are_learned_from_pixels_with_critics_that_see_real_ste
     agent = reverie.train(
         SteppingDot, observe="pixels", steps=900, out=tmp_path, env_kwargs={"blind": True}, **settings
     )
-    assert not agent._snapshot.agent.settings.actor_critic.imagined_values
+    assert not agent._snapshot.state.actor_critic.learns_from_rollouts
     for planner in ("cem", "policy"):
         assert np.mean(returns_of(agent.policy(planner=planner), SteppingDot("rgb_array"), 8, pixels=True)) > -4
 

@@ -113,7 +113,7 @@ def assert_same_actions(found, wanted):
     assert len(np.unique(numbers(wanted), axis=0)) > 2, "a constant action would prove nothing"
 
 
-@pytest.mark.parametrize("changes", [{}, {"policy_from": "replay", "learn_noise": True, "see_motion": True}])
+@pytest.mark.parametrize("changes", [{}, {"policy_from": "replay", "see_motion": True}])
 def test_untidy_spaces_with_a_rate_limit_and_a_repeat(changes, untrained, tmp_path):
     limits = (0.05, 0.3, 2.5)
     snapshot = untrained(UNTIDY_OBSERVATIONS, UNTIDY_ACTIONS, max_action_change=limits, action_repeat=3, **changes)

@@ -75,3 +75,12 @@ def test_a_run_resumes(released):
     train_small(released / "readings", steps=105)
     after = latest_checkpoint(released / "readings")
     assert (after.steps, after.updates > before.updates) == (105, True)
+    assert reverie.load(released / "readings").steps == 105
+
+
+@pytest.mark.parametrize(("parts", "is_taken"), [([], True), (["dynamics", "policy"], True), (["dynamics"], False)])
+def test_a_policy_that_is_taken_keeps_its_form(parts, is_taken, released):
+    train_small(released / "next", steps=1, init_from=released / "readings", init_parts=parts)
+    theirs, ours = (reverie.load(released / name)._snapshot.state.actor_critic for name in ("readings", "next"))
+    assert np.array_equal(ours.actor.output.weight, theirs.actor.output.weight) == is_taken
+    assert ours.rules.learns_noise != is_taken

@@ -7,6 +7,8 @@ from helpers import train_small
 
 import reverie
 from reverie import ReverieError
+from reverie.actor_critic.rules import rules_for
+from reverie.core import Controls, Input, Spec
 from reverie.presets import PRESETS
 from reverie.settings.declaring import Problem
 from reverie.settings.options import OPTIONS, USUAL_NAMES, check_consistent, with_values
@@ -36,32 +38,34 @@ def test_the_problem_chooses(problem, recipe):
 
 
 @pytest.mark.parametrize(
-    ("is_discrete", "recipe", "steps"), [(True, "latent", 5), (False, "latent", 1), (True, "direct", 1)]
+    ("name", "problem", "steps"),
+    [
+        ("fast", Problem(has_pictures=True, has_discrete_actions=True), 5),
+        ("fast", Problem(has_pictures=True), 1),
+        ("fast", Problem(has_text=True, has_discrete_actions=True), 1),
+        ("explore", Problem(has_pictures=True, has_discrete_actions=True), 1),
+    ],
 )
-def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollouts(is_discrete, recipe, steps):
-    preset, problem = PRESETS["fast"], Problem(has_pictures=True, has_discrete_actions=is_discrete)
-    assert apply_recipe(preset, recipe, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
+def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollouts(name, problem, steps):
+    preset = PRESETS[name]
+    assert apply_recipe(preset, None, preset.settings, problem, {}, {})[1].actor_critic.return_steps == steps
 
 
-def test_choices_from_text_learn_values_from_rollouts():
-    preset, problem = PRESETS["fast"], Problem(has_text=True, has_discrete_actions=True)
-    recipe, settings = apply_recipe(preset, None, preset.settings, problem, {}, {})
-    assert recipe == "latent" and settings.actor_critic.imagined_values
-
-
-def test_exploring_from_pictures_learns_values_from_rollouts():
-    preset = PRESETS["explore"]
-    recipe, settings = apply_recipe(preset, None, preset.settings, Problem(has_pictures=True), {}, {})
-    assert recipe == "latent" and settings.actor_critic.imagined_values
+@pytest.mark.parametrize(
+    ("name", "kind", "is_trusted"), [("fast", "image", False), ("fast", "vector", True), ("explore", "image", True)]
+)
+def test_rollouts_of_pictures_are_trusted_only_to_explore(name, kind, is_trusted):
+    spec = Spec((Input("seen", kind, (8, 8, 3) if kind == "image" else (3,)),), Controls(1))
+    assert rules_for(spec, PRESETS[name].settings).trusts_rollouts == is_trusted
 
 
 def test_rollouts_are_refused_where_nothing_would_learn_from_them():
     latent = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes["latent"])
-    with pytest.raises(ReverieError, match="add imagined_values=True"):
-        check_consistent(latent, ["imagined_steps"], Problem())
-    check_consistent(latent, ["imagined_steps"], Problem(has_discrete_actions=True))
-    check_consistent(with_values(latent, {"imagined_values": True}), ["imagined_steps"], Problem())
-    check_consistent(latent, ["imagined_values"], Problem(continuous_actions=6))
+    with pytest.raises(ReverieError, match="imagines nothing for a continuous action from pictures"):
+        check_consistent(latent, ["imagined_steps"], Problem(has_pictures=True))
+    check_consistent(latent, ["imagined_steps"], Problem(has_pictures=True, has_discrete_actions=True))
+    check_consistent(with_values(latent, PRESETS["explore"].changes), ["imagined_steps"], Problem(has_pictures=True))
+    check_consistent(latent, ["imagined_steps"], Problem())
 
 
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():
@@ -69,14 +73,6 @@ def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_i
     assert PRESETS["fast"].choose(Problem(), inherited) == "direct-imagination"
     assert PRESETS["fast"].choose(Problem(continuous_actions=6), inherited | {"cell": "rssm"}) == "latent"
     assert PRESETS["explore"].choose(Problem(), inherited | {"policy_from": "replay"}) == "direct"
-
-
-@pytest.mark.parametrize(("parts", "is_inherited"), [([], True), (["dynamics", "value"], True), (["dynamics"], False)])
-def test_the_policys_settings_come_only_with_the_policy(parts, is_inherited, finished_run, tmp_path, monkeypatch):
-    before = stored(finished_run)["settings"]["history_weight"]
-    monkeypatch.setitem(PRESETS["fast"].recipes["direct"], "history_weight", 0.7)
-    train_small(tmp_path, steps=1, init_from=finished_run, init_parts=parts)
-    assert stored(tmp_path)["settings"]["history_weight"] == (before if is_inherited else 0.7)
 
 
 def test_every_recipe_is_consistent():

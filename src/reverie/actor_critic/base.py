@@ -44,9 +44,7 @@ class ActorCritic(eqx.Module):
     ) -> tuple["ActorCritic", OptimiserState, Metrics, Any]:
         """After one more update of the world model."""
 
-    def plan_value(
-        self, model: WorldModel, planned: Numbers, features: Features, actions: Actions, settings: ActorCriticSettings
-    ) -> Numbers:
+    def plan_value(self, model: WorldModel, planned: Numbers, features: Features, actions: Actions) -> Numbers:
         """Of plans that start with these actions, and whose imagined returns are `planned`."""
         return planned
 

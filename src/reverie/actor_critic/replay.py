@@ -17,6 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.choices import Choices
 from reverie.actor_critic.rollouts import drawn_starts, outcomes, roll_out
+from reverie.actor_critic.rules import ReplayRules
 from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_along, transitions_in
 from reverie.core import Controls
 from reverie.models.dynamics import Cell
@@ -70,20 +71,24 @@ class ReplayedActorCritic(ActorCritic):
     controls: Controls = static()
     gains: tuple[float, ...] = static()
     """On each feature."""
-    sees_reward: bool = static()
+    rules: ReplayRules = static()
 
     def __init__(
-        self, rng: np.random.Generator, cell: Cell, width: int, controls: Controls, settings: ActorCriticSettings
+        self, rng: np.random.Generator, cell: Cell, width: int, controls: Controls, rules: ReplayRules
     ) -> None:
-        self.controls, count, features = controls, controls.continuous, cell.feature_size
-        # With contacts, the last change is mostly noise, from which a critic would explain each of its few rewards.
-        self.gains = tuple(np.where(np.isin(range(features), cell.history), settings.history_weight, 1.0).tolist())
-        self.sees_reward = settings.value_sees_reward
-        self.log_temperature = filled((), _FIRST_LOG_TEMPERATURE) if count and settings.learn_noise else None
-        sizes = [features, width, width, controls.size + (count if settings.learn_noise else 0)]
+        self.controls, self.rules, count, features = controls, rules, controls.continuous, cell.feature_size
+        self.gains = tuple(np.where(np.isin(range(features), cell.history), rules.history_weight, 1.0).tolist())
+        self.log_temperature = filled((), _FIRST_LOG_TEMPERATURE) if count and rules.learns_noise else None
+        sizes = [features, width, width, controls.size + (count if rules.learns_noise else 0)]
         self.actor = perceptron(rng, sizes, output_scale=0.1)
-        sizes = [features + self.sees_reward + count, width, width, 1 + sum(controls.choices)]
+        sizes = [features + rules.sees_reward + count, width, width, 1 + sum(controls.choices)]
         self.critics = tuple(perceptron(rng, sizes, output_scale=0.01) for _ in range(2))
+
+    @property
+    def learns_from_rollouts(self) -> bool:
+        """Whether imagined transitions join the real ones."""
+        problem = Problem(continuous_actions=self.controls.continuous, has_discrete_actions=bool(self.controls.choices))
+        return self.rules.trusts_rollouts and problem.suits_imagination
 
     def distribution(self, features: Features) -> tuple[Actions, Actions]:
         outputs, raw = jnp.split(self.actor(features * jnp.array(self.gains)), [self.controls.size], axis=-1)
@@ -100,14 +105,12 @@ class ReplayedActorCritic(ActorCritic):
         """What these actions return, if the policy follows them."""
         return self._values(features, model.networks.reward.mean(features), actions).mean(axis=0)
 
-    def plan_value(
-        self, model: WorldModel, planned: Numbers, features: Features, actions: Actions, settings: ActorCriticSettings
-    ) -> Numbers:
+    def plan_value(self, model: WorldModel, planned: Numbers, features: Features, actions: Actions) -> Numbers:
         """Critics that have seen only real steps can misjudge imagined ones, so the real first step has half the say.
 
         Their advantages of discrete actions are too noisy for that.
         """
-        if settings.imagined_values or self.controls.choices:
+        if self.rules.trusts_rollouts or self.controls.choices:
             return planned
         return (planned + self.action_value(model, features, actions)) / 2
 
@@ -126,7 +129,7 @@ class ReplayedActorCritic(ActorCritic):
     ) -> tuple[ActorCritic, OptimiserState, Metrics, ReplayCarry]:
         row_key, noise_key, imagining_key = jax.random.split(key, 3)
         fresh, choices = transitions_in(posterior_batch, self.controls, settings), None
-        if values_imagined(self.controls, settings) or self.controls.choices:
+        if self.learns_from_rollouts or self.controls.choices:
             imagined, choices = self._imagine(posterior_batch, imagining_key, settings)
             if imagined is not None:
                 fresh = jax.tree.map(lambda *both: jnp.concatenate(both), fresh, imagined)
@@ -158,11 +161,11 @@ class ReplayedActorCritic(ActorCritic):
         action_noise, latent_noise = jnp.split(jax.random.normal(noise_key, shape), [self.controls.size], axis=-1)
         starts = drawn_starts(posterior_batch, self.controls, count, start_key)
         # Critics that learn from real steps alone know only the latent means.
-        rollout = roll_out(model, self, *starts, action_noise, latent_noise * settings.imagined_values)
+        rollout = roll_out(model, self, *starts, action_noise, latent_noise * self.rules.trusts_rollouts)
         before = model.dynamics.features(rollout.beliefs)
         rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
         transitions = None
-        if settings.imagined_values:
+        if self.rules.trusts_rollouts:
             transitions = transitions_along(model, rollout, rewards, discounts, settings)
         if not self.controls.choices:
             return transitions, None
@@ -258,16 +261,11 @@ class ReplayedActorCritic(ActorCritic):
     def _values(self, features: Features, last_reward: Numbers, actions: Actions) -> Float[Array, "critics *batch"]:
         """The advantages of each choice are taken to have a mean of 0 (Tavakoli et al., 2018)."""
         count = self.controls.continuous
-        # The reward may tell what pictures hardly show, such as a speed. A rare one must not drown the features.
-        reward = [_REWARD_GAIN * jnp.arcsinh(last_reward)[..., None]] if self.sees_reward else []
+        # A rare reward must not drown the features.
+        reward = [_REWARD_GAIN * jnp.arcsinh(last_reward)[..., None]] if self.rules.sees_reward else []
         inputs = jnp.concatenate([features * jnp.array(self.gains), *reward, actions[..., :count]], axis=-1)
         outputs = _VALUE_UNIT * jnp.stack([critic(inputs) for critic in self.critics])
         if not self.controls.choices:
             return outputs[..., 0]
         evenly = np.repeat(1 / np.array(self.controls.choices, np.float32), self.controls.choices)
         return outputs[..., 0] + jnp.sum(outputs[..., 1:] * (actions[..., count:] - evenly), axis=-1)
-
-
-def values_imagined(controls: Controls, settings: ActorCriticSettings) -> bool:
-    problem = Problem(continuous_actions=controls.continuous, has_discrete_actions=bool(controls.choices))
-    return settings.imagined_values and problem.suits_imagination

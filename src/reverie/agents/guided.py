@@ -16,8 +16,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic import ActorCritic
 from reverie.actor_critic.base import normalised_steps, optimiser_for
 from reverie.actor_critic.imagination import ImaginedActorCritic
-from reverie.actor_critic.replay import ReplayedActorCritic, values_imagined
+from reverie.actor_critic.replay import ReplayedActorCritic
 from reverie.actor_critic.rollouts import Rollout, roll_out
+from reverie.actor_critic.rules import rules_for
 from reverie.agents.base import Actions, Agent, Decision, Metrics
 from reverie.agents.exploration import Exploration
 from reverie.core import Batch, Controls, DataNeeds, Position, Step
@@ -71,14 +72,16 @@ class GuidedAgent(Agent):
     def _lesson_windows(self) -> int:
         settings = self.settings
         has_lessons = self.spec.has_rewards and settings.actor_critic.policy_from == "replay"
-        return settings.actor_critic.lesson_windows if has_lessons and not settings.data.carry_belief else 0
+        if not has_lessons or settings.data.carry_belief:
+            return 0
+        return rules_for(self.spec, settings).windows_per_lesson * settings.actor_critic.lessons
 
     def init(self, rng: np.random.Generator) -> State:
         model = build_world_model(rng, self.spec, self.settings)
         cell, width, controls = model.dynamics, self.settings.model.hidden_size, self.spec.controls
         actor_critic: ActorCritic
         if self.settings.actor_critic.policy_from == "replay":
-            actor_critic = ReplayedActorCritic(rng, cell, width, controls, self.settings.actor_critic)
+            actor_critic = ReplayedActorCritic(rng, cell, width, controls, rules_for(self.spec, self.settings))
         else:
             actor_critic = ImaginedActorCritic(rng, cell.feature_size, width, controls)
         moments = optimiser_for(self.settings).init(actor_critic)
@@ -87,7 +90,8 @@ class GuidedAgent(Agent):
     def first_update_carry(self, state: State) -> UpdateCarry:
         settings = self.settings.actor_critic
         rows = (self.needs.window - 1) * (self._lesson_windows or self.settings.learning.batch_size)
-        rows += settings.imagined_steps * settings.imagined_rollouts * values_imagined(self.spec.controls, settings)
+        if isinstance(state.actor_critic, ReplayedActorCritic) and state.actor_critic.learns_from_rollouts:
+            rows += settings.imagined_steps * settings.imagined_rollouts
         carry = state.actor_critic.first_carry(state.model.dynamics.feature_size, rows, self.spec.masks_moves)
         return UpdateCarry(super().first_update_carry(state), carry)
 
@@ -159,7 +163,7 @@ class GuidedAgent(Agent):
         # 3. While collecting, noise is added.
         smoothing = self.settings.actor_critic.exploration_smoothing
         exploration, noises = carry.exploration.after(jnp.asarray(step.is_first), keys[1], smoothing)
-        learns_noise = isinstance(state.actor_critic, ReplayedActorCritic) and self.settings.actor_critic.learn_noise
+        learns_noise = isinstance(state.actor_critic, ReplayedActorCritic) and state.actor_critic.rules.learns_noise
         if learns_noise and not is_planning:
             # Its own noise replaces the added kind. The default size leaves it as it was learned.
             share = explore * self.settings.learning.exploration_noise / LearningSettings.exploration_noise
@@ -241,7 +245,7 @@ class GuidedAgent(Agent):
         final = next_features[0, -1]
         legal = predicted_mask(model, self.spec.controls, final) if self.spec.masks_moves else None
         planned = discounted_return(rewards, discounts, actor_critic.value(model, final, actions[-1], legal))
-        return actor_critic.plan_value(model, planned, before[0], actions[0], settings)
+        return actor_critic.plan_value(model, planned, before[0], actions[0])
 
 
 def _filtered(model: WorldModel, batch: Batch, key: PRNGKeyArray) -> PosteriorBatch:

@@ -46,6 +46,7 @@ _FORM = {
     "settings": OBJECT,
     "interface": OBJECT,
     "state_space?": TEXT,
+    "has_first_learner?": FLAG,
 }
 # Format 1 stores these. They shaped only how a run went on learning, and no weights.
 _RETIRED = ("search_after", "steady_return_steps", "value_weight")
@@ -108,6 +109,7 @@ class RunConfig:
             "settings": values_of(self.settings),
             "interface": self.env_spec,
             "state_space": self.settings.state_space,
+            "has_first_learner": self.settings.has_first_learner,
         }
 
     def write(self, path: Path) -> None:
@@ -129,11 +131,14 @@ class RunConfig:
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             checked_choice("observe", stored["observe"], ("state", "pixels"))
             values = {name: value for name, value in stored["settings"].items() if name not in _RETIRED}
+            # Format 1 has no such key.
+            is_first = stored.get("has_first_learner", values.get("policy_from") == "replay")
+            base = Settings(agent, learns_from, state_space=stored.get("state_space") or "", has_first_learner=is_first)
             return RunConfig(
                 env_name=stored["env"],
                 **{name: stored[name] for name in _STORED_BY_NAME},
                 recipe=stored.get("recipe"),
-                settings=with_values(Settings(agent, learns_from, state_space=stored.get("state_space") or ""), values),
+                settings=with_values(base, values),
                 env_spec=stored["interface"],
                 tasks=stored.get("tasks") or [],
                 test_tasks=stored.get("test_tasks") or [],

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Literal
 from reverie.settings.code import Code
 from reverie.settings.declaring import (
     COLLECTING,
-    DIRECT,
     EVERY_AGENT,
     REWARDS,
     Condition,
@@ -15,7 +14,6 @@ from reverie.settings.declaring import (
     ProblemCondition,
     setting,
 )
-from reverie.settings.learning import FRESH_BELIEFS
 from reverie.settings.uncertainty import DISAGREEMENT, SAMPLED_HEADS
 
 if TYPE_CHECKING:
@@ -48,9 +46,12 @@ _CHOICES = ProblemCondition(
 )
 _ROLLOUTS = (
     _ONE_OR_DISCRETE,
-    _CHOICES._replace(
-        reason="under replay, as no action is discrete and imagined_values is off",
-        unless=Condition(lambda s: _IMAGINATION.holds(s) or s.actor_critic.imagined_values, "", "imagined_values=True"),
+    ProblemCondition(
+        lambda problem: problem.has_discrete_actions or not problem.has_pictures,
+        "as replay imagines nothing for a continuous action from pictures",
+        unless=_IMAGINATION._replace(
+            holds=lambda s: _IMAGINATION.holds(s) or s.uncertainty.explore_steps or s.has_first_learner
+        ),
     ),
 )
 _WITHIN_WINDOW = Condition(
@@ -165,26 +166,6 @@ class ActorCriticSettings(Group):
     imagined_steps: int = setting(
         8, "Length of an imagined rollout.", *_ROLLOUTS, usual="imag_horizon", least=1, most=1000
     )
-    imagined_values: bool = setting(
-        True,
-        "The critics learn from any rollouts too. If off, and all actions are continuous, a plan's score is averaged "
-        "with its first action's value.",
-        _REPLAY,
-    )
-    learn_noise: bool = setting(
-        False, "The policy learns its own noise, as in SAC, and explores with that.", _REPLAY, fixed=True
-    )
-    history_weight: float = setting(
-        1.0,
-        "The scale at which the policy and the value read the last change and the memory, beside the observation.",
-        _REPLAY,
-        DIRECT,
-        least=0,
-        fixed=True,
-    )
-    value_sees_reward: bool = setting(
-        False, "The critics also read the last reward. The policy never needs it.", _REPLAY, fixed=True
-    )
     lessons: int = setting(
         4,
         "Gradient steps of the policy and the value on transitions, in each update.",
@@ -196,14 +177,6 @@ class ActorCriticSettings(Group):
     )
     lesson_size: int = setting(
         128, "Transitions in each of those steps.", _REPLAY, agents=_WITH_ACTOR, least=1, most=1_000_000
-    )
-    lesson_windows: int = setting(
-        0,
-        "Further windows in each update, which the model only reads, to give those steps fresh transitions.",
-        _REPLAY,
-        FRESH_BELIEFS,
-        least=0,
-        most=65_536,
     )
     return_steps: int = setting(
         2,

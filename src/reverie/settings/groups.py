@@ -36,6 +36,8 @@ class Settings:
     mesh: MeshPlan = field(default=MeshPlan())
     state_space: str = field(default="", repr=False)
     """An identified model, as JSON. It takes the place of the direct cell's networks."""
+    has_first_learner: bool = False
+    """The policy and the critics have the form in which format 1 learned from replay (actor_critic/rules.py)."""
 
     @property
     def is_real(self) -> bool:

@@ -34,8 +34,8 @@ _PER_DECISION = Condition(
 )
 _UPDATING = Condition(lambda s: s.learning.updates_per_decision, "when updates_per_decision is 0")
 _IN_MEMORY = Condition(lambda s: s.data.loader != "reload", "when the loader rereads the files")
-FRESH_BELIEFS = Condition(lambda s: not s.data.carry_belief, "when the belief is carried")
-RANDOM_WINDOWS = (_IN_MEMORY, FRESH_BELIEFS)
+_FRESH_BELIEFS = Condition(lambda s: not s.data.carry_belief, "when the belief is carried")
+RANDOM_WINDOWS = (_IN_MEMORY, _FRESH_BELIEFS)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Starting a new run from another run's weights."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import equinox as eqx
@@ -40,7 +40,6 @@ _INHERITED = [name for name, option in OPTIONS.items() if option.group == "model
     "largest_value",
     "standardise",
 ]
-_SHAPING_REPLAY = ("learn_noise", "history_weight", "value_sees_reward")
 _POLICY_PARTS = {"policy", "value"}
 
 
@@ -55,7 +54,7 @@ class Pretrained:
     def settings_of_policy(self, asked: Settings) -> dict[str, Any]:
         """What a run needs to go on with the policy, if it takes that. Without rewards, none was learned."""
         is_taken = self.snapshot.knows_rewards and _POLICY_PARTS & set(asked.learning.init_parts or _POLICY_PARTS)
-        return _shaping_the_policy(self.snapshot.config.settings) if is_taken else {}
+        return {"policy_from": self.snapshot.config.settings.actor_critic.policy_from} if is_taken else {}
 
     def settings(self, preset: str, options: Mapping[str, Any]) -> dict[str, Any]:
         """The settings that fix the shapes of the weights or the data. An option or preset that differs is refused."""
@@ -76,9 +75,15 @@ class Pretrained:
         """The vocabulary comes with the words' vectors, which are part of the encoder."""
         return self.snapshot.checkpoint.words if "encoder" in self._parts_for(settings) else {}
 
-    def with_cell(self, settings: Settings) -> Settings:
-        text = self.snapshot.agent.settings.state_space
-        return with_state_space(settings, text) if text else settings
+    def with_forms(self, settings: Settings, options: Mapping[str, Any]) -> Settings:
+        """What comes with the weights and is no option: an identified cell, and the form of a policy that is taken."""
+        theirs = self.snapshot.agent.settings
+        if self._takes_policy(with_values(settings, options)):
+            settings = replace(settings, has_first_learner=theirs.has_first_learner)
+        return with_state_space(settings, theirs.state_space) if theirs.state_space else settings
+
+    def _takes_policy(self, settings: Settings) -> bool:
+        return self.settings_of_policy(settings).get("policy_from") == settings.actor_critic.policy_from
 
     def adopted_by(self, found: EnvironmentSpec) -> EnvironmentSpec:
         """The new run's spec, with observations named as the weights know them."""
@@ -112,7 +117,7 @@ class Pretrained:
 
     def _parts_for(self, settings: Settings) -> set[str]:
         offered = {part for name in self.snapshot.checkpoint.arrays if (part := part_of(name))}
-        if _shaping_the_policy(settings) != self.settings_of_policy(settings):
+        if not self._takes_policy(settings):
             offered -= _POLICY_PARTS
         if settings.uncertainty.probes != self.snapshot.agent.settings.uncertainty.probes:
             offered -= {"probes"}
@@ -145,11 +150,6 @@ class Pretrained:
 def pretrained_of(pretrained: Pretrained | None) -> dict[str, str]:
     """The `init_from` to compare with a stored run's. A resume may leave it out."""
     return {"init_from": pretrained.name} if pretrained else {}
-
-
-def _shaping_the_policy(settings: Settings) -> dict[str, Any]:
-    names = _SHAPING_REPLAY if settings.actor_critic.policy_from == "replay" else ()
-    return {name: getattr(settings.actor_critic, name) for name in ("policy_from", *names)}
 
 
 def _refuse(before: Mapping[str, Any], now: Mapping[str, Any], hint: str = "") -> None:

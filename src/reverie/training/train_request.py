@@ -90,7 +90,7 @@ class Request:
             env_spec = self.pretrained.adopted_by(env_spec)
         if not stored:
             recipe, base = apply_recipe(preset, self.recipe, base, problem_of(env_spec), inherited, self.options)
-            base = self.pretrained.with_cell(base) if self.pretrained else base
+            base = self.pretrained.with_forms(base, self.options) if self.pretrained else base
         settings = resolve_settings(base, env_spec, self.options)
         settings = fitted_to(env, self.source, settings, self.options, self.observe)
         with_rest_action(env_spec, settings)

@@ -59,7 +59,7 @@ class FitRequest:
         if preset.choose(problem, inherited) != preset.choose(replace(problem, is_noisy=True), inherited):
             problem = replace(problem, is_noisy=are_noisy(*tables_of(env_spec, self.episodes)))
         recipe, base = apply_recipe(preset, self.recipe, base, problem, inherited, self.options)
-        base = self.pretrained.with_cell(base) if self.pretrained else base
+        base = self.pretrained.with_forms(base, self.options) if self.pretrained else base
         settings = resolve_settings(self._identifying_if_asked(base, env_spec), env_spec, self.options)
         env_spec = with_action_timing(env_spec, (conform_episode(env_spec, each) for each in self.episodes))
         if self.pretrained:
