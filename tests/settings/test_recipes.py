@@ -52,20 +52,28 @@ def test_returns_are_longer_only_for_discrete_actions_whose_critics_see_no_rollo
 
 
 @pytest.mark.parametrize(
-    ("name", "kind", "is_trusted"), [("fast", "image", False), ("fast", "vector", True), ("explore", "image", True)]
+    ("name", "recipe", "kind", "controls", "is_trusted"),
+    [
+        ("fast", "direct", "vector", Controls(6), True),
+        ("fast", "latent", "vector", Controls(1), False),
+        ("fast", "latent", "vector", Controls(0, (3,)), True),
+        ("fast", "latent", "image", Controls(0, (3,)), False),
+        ("explore", "latent", "image", Controls(1), True),
+        ("explore", "latent", "image", Controls(6), False),
+    ],
 )
-def test_rollouts_of_pictures_are_trusted_only_to_explore(name, kind, is_trusted):
-    spec = Spec((Input("seen", kind, (8, 8, 3) if kind == "image" else (3,)),), Controls(1))
-    assert rules_for(spec, PRESETS[name].settings).trusts_rollouts == is_trusted
+def test_where_rollouts_are_trusted(name, recipe, kind, controls, is_trusted):
+    spec, preset = Spec((Input("seen", kind, (8, 8, 3) if kind == "image" else (3,)),), controls), PRESETS[name]
+    assert rules_for(spec, with_values(preset.settings, preset.recipes[recipe])).trusts_rollouts == is_trusted
 
 
 def test_rollouts_are_refused_where_nothing_would_learn_from_them():
     latent = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes["latent"])
-    with pytest.raises(ReverieError, match="imagines nothing for a continuous action from pictures"):
-        check_consistent(latent, ["imagined_steps"], Problem(has_pictures=True))
-    check_consistent(latent, ["imagined_steps"], Problem(has_pictures=True, has_discrete_actions=True))
-    check_consistent(with_values(latent, PRESETS["explore"].changes), ["imagined_steps"], Problem(has_pictures=True))
-    check_consistent(latent, ["imagined_steps"], Problem())
+    with pytest.raises(ReverieError, match="imagines nothing for a continuous action with a latent cell"):
+        check_consistent(latent, ["imagined_steps"], Problem())
+    check_consistent(latent, ["imagined_steps"], Problem(has_discrete_actions=True))
+    for changes in (PRESETS["explore"].changes, {"cell": "direct"}):
+        check_consistent(with_values(latent, changes), ["imagined_steps"], Problem())
 
 
 def test_a_policy_that_was_learned_in_imagination_goes_on_at_a_rate_that_suits_it():

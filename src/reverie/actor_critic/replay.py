@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from reverie.actor_critic.base import ActorCritic, saturation
 from reverie.actor_critic.choices import Choices
 from reverie.actor_critic.rollouts import drawn_starts, outcomes, roll_out
-from reverie.actor_critic.rules import ReplayRules
+from reverie.actor_critic.rules import ReplayRules, suits_imagination
 from reverie.actor_critic.transitions import LatentBuffer, Transitions, transitions_along, transitions_in
 from reverie.core import Controls
 from reverie.models.dynamics import Cell
@@ -31,7 +31,6 @@ from reverie.ops.gaussian import squashed_entropy
 from reverie.ops.returns import lambda_returns, reach_weights
 from reverie.optim.optimiser import Optimiser, OptimiserState
 from reverie.settings import ActorCriticSettings
-from reverie.settings.declaring import Problem
 
 # In transitions. Older features come from a model that has moved on, and from fewer episodes.
 _KEPT = 4096
@@ -87,8 +86,7 @@ class ReplayedActorCritic(ActorCritic):
     @property
     def learns_from_rollouts(self) -> bool:
         """Whether imagined transitions join the real ones."""
-        problem = Problem(continuous_actions=self.controls.continuous, has_discrete_actions=bool(self.controls.choices))
-        return self.rules.trusts_rollouts and problem.suits_imagination
+        return self.rules.trusts_rollouts and suits_imagination(self.controls)
 
     def distribution(self, features: Features) -> tuple[Actions, Actions]:
         outputs, raw = jnp.split(self.actor(features * jnp.array(self.gains)), [self.controls.size], axis=-1)

@@ -131,8 +131,8 @@ class RunConfig:
             learns_from = checked_choice("learns_from", stored["learns_from"], ("environment", "logs"))
             checked_choice("observe", stored["observe"], ("state", "pixels"))
             values = {name: value for name, value in stored["settings"].items() if name not in _RETIRED}
-            # Format 1 has no such key.
-            is_first = stored.get("has_first_learner", values.get("policy_from") == "replay")
+            is_first_replay = stored["format_version"] == 1 and values.get("policy_from") == "replay"
+            is_first = stored.get("has_first_learner", is_first_replay)
             base = Settings(agent, learns_from, state_space=stored.get("state_space") or "", has_first_learner=is_first)
             return RunConfig(
                 env_name=stored["env"],

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from reverie.settings.code import Code
 from reverie.settings.declaring import (
     COLLECTING,
+    DIRECT,
     EVERY_AGENT,
     REWARDS,
     Condition,
@@ -46,11 +47,12 @@ _CHOICES = ProblemCondition(
 )
 _ROLLOUTS = (
     _ONE_OR_DISCRETE,
-    ProblemCondition(
-        lambda problem: problem.has_discrete_actions or not problem.has_pictures,
-        "as replay imagines nothing for a continuous action from pictures",
+    _CHOICES._replace(
+        reason="as replay imagines nothing for a continuous action with a latent cell",
         unless=_IMAGINATION._replace(
-            holds=lambda s: _IMAGINATION.holds(s) or s.uncertainty.explore_steps or s.has_first_learner
+            holds=lambda s: (
+                _IMAGINATION.holds(s) or DIRECT.holds(s) or s.uncertainty.explore_steps or s.has_first_learner
+            )
         ),
     ),
 )
@@ -168,7 +170,7 @@ class ActorCriticSettings(Group):
     )
     lessons: int = setting(
         4,
-        "Gradient steps of the policy and the value on transitions, in each update.",
+        "Gradient steps of the policy and the value in each update. The model reads further windows for each.",
         _REPLAY,
         agents=_WITH_ACTOR,
         usual="gradient_steps",
