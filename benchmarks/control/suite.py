@@ -83,14 +83,16 @@ def draw(saved: dict[str, Result], folder: Path) -> None:
 
 def learning_curves(saved: dict[str, Result], observe: str) -> Figure:
     figure = Figure(figsize=(10, 5.5), layout="constrained")
-    for name, panel in zip(NAMES, figure.subplots(2, 3, sharex=True, sharey=True).flat, strict=True):
+    for name, panel in zip(NAMES, figure.subplots(2, 3, sharey=True).flat, strict=True):
         prefix = f"{observe} {name}, "
         runs = {key.removeprefix(prefix): run for key, run in saved.items() if key.startswith(prefix)}
-        for label, run in sorted(runs.items()):
+        # Runs with other minutes come last, so that a seed keeps its colour in every panel.
+        for label in sorted(runs, key=lambda label: (len(label), label)):
+            run = runs[label]
             training = run["curves"]["train"]
             (line,) = panel.plot([each / 60 for each in training["seconds"]], training["returns"], label=label)
             panel.plot(run["minutes_taken"], run["mean_return"], "o", color=line.get_color(), clip_on=False)
-        panel.set(title=name, ylim=(0, 1000))
+        panel.set(title=name, xlim=(0, None), ylim=(0, 1000))
         panel.grid(alpha=0.3)
         if runs:
             panel.legend(loc="best", frameon=False)
