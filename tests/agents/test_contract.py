@@ -30,6 +30,10 @@ VARIANTS = {
 }
 
 
+def batch_for(agent):
+    return random_batch(agent.spec, np.resize([4, 2, 4, 3], agent.needs.batch_size).tolist())
+
+
 @pytest.fixture(
     params=[
         *((name, "plain") for name in AGENTS),
@@ -48,7 +52,7 @@ def updated(agent):
     state = agent.init(np.random.default_rng(0))
     carry = agent.first_update_carry(state)
     for count in range(3):
-        batch = random_batch(agent.spec, [4, 2, 4, 3])
+        batch = batch_for(agent)
         if agent.needs.ring_rows:
             batch = batch._replace(steps=batch.steps._replace(priority=np.ones_like(batch.steps.reward)))
         state, metrics, carry = compiled.update(agent, state, batch, key_for(0, "", count), carry, Position())
@@ -57,7 +61,7 @@ def updated(agent):
 
 def test_its_update_and_its_decision_can_be_stored_as_traces(agent, tmp_path, monkeypatch):
     monkeypatch.setattr(trace_cache, "trace_folder", lambda _: tmp_path)
-    state, batch, key = agent.init(np.random.default_rng(0)), random_batch(agent.spec, [4, 2, 4, 3]), key_for(0, "")
+    state, batch, key = agent.init(np.random.default_rng(0)), batch_for(agent), key_for(0, "")
     batch = batch._replace(steps=batch.steps._replace(priority=batch.steps.reward if agent.needs.ring_rows else None))
     carry, (leaves, structure) = agent.first_update_carry(state), jax.tree.flatten(state)
     after = jax.eval_shape(partial(compiled._update, agent), state, batch, key, carry, Position())
@@ -121,7 +125,8 @@ def test_stored_names_and_shapes_do_not_change():
         ("planet", "rssm"),
         ("fast", "direct"),
     ]:
-        settings = with_values(PRESETS[preset].settings, {"cell": cell, "policy_from": POLICY_FROM[cell]})
+        first = replace(PRESETS[preset].settings, has_first_learner=True)
+        settings = with_values(first, {"cell": cell, "policy_from": POLICY_FROM[cell]})
         arrays = named_arrays(
             AGENTS[settings.agent](logged if cell == "direct" else spec, settings).init(np.random.default_rng(0))
         )
