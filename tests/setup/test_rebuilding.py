@@ -29,6 +29,20 @@ def test_a_librarys_function_is_not_called(run_copy, env_id, capsys):
 
 
 @pytest.mark.parametrize("as_file", [True, False])
+@pytest.mark.parametrize("place", ["site-packages", "dist-packages", "target"])
+def test_a_library_is_one_wherever_it_is_installed(run_copy, place, as_file, tmp_path_factory, monkeypatch):
+    (folder := tmp_path_factory.mktemp("elsewhere") / place).mkdir()
+    (folder / "installed.py").write_text(MODULE)
+    if place == "target":
+        (folder / "installed-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(folder)
+    name_environment(run_copy, f"{folder}/installed.py:make" if as_file else "installed:make")
+    with pytest.raises(ReverieError, match="allow_code"):
+        reverie.make_env(run_copy)
+    sys.modules.pop("installed", None)
+
+
+@pytest.mark.parametrize("as_file", [True, False])
 def test_code_that_came_with_the_run_needs_permission(run_copy, as_file, monkeypatch):
     (run_copy / "came_along.py").write_text(MODULE)
     monkeypatch.syspath_prepend(run_copy)
