@@ -3,6 +3,8 @@
 import os
 import platform
 import resource
+import shutil
+import subprocess
 import sys
 import timeit
 from importlib.metadata import version
@@ -14,7 +16,11 @@ import numpy as np
 
 def describe() -> dict[str, Any]:
     """With the speed at which it multiplies float32 matrices now."""
-    return {"processor": _processor(), "cores": cores(), "gflops": round(_gflops()), "jax": version("jax")}
+    found = {"processor": _processor(), "cores": cores(), "gflops": round(_gflops()), "jax": version("jax")}
+    # Asking JAX would take the GPU's memory from the commands that are measured.
+    if shutil.which("nvidia-smi"):
+        found["gpu"] = subprocess.getoutput("nvidia-smi --query-gpu=name --format=csv,noheader")
+    return found
 
 
 def cores() -> int:

@@ -13,6 +13,7 @@ from reverie.envs.adapter import Env
 from reverie.envs.borrowing import logging_and_warnings_kept
 from reverie.envs.rendering import opengl
 from reverie.errors import ReverieError
+from reverie.quiet import ignoring_warnings
 
 # Cheap frames have no multisampling. Averaging a larger one down places an edge to a fraction of a pixel.
 _CHEAP_SIDE = 96
@@ -42,11 +43,13 @@ def make(env_id: str, kwargs: dict[str, Any], render_size: int | None, cheap: bo
         logger = logging.getLogger("absl")
         logger.addFilter(_is_for_the_user)
         try:
-            if render_size is None:
-                return gymnasium.make(env_id, **kwargs)
-            if backend is None:
-                raise opengl.cannot_render("dm_control")
-            return _make_to_render(env_id, kwargs, render_size, cheap, backend)
+            # Its import turns on all warnings of deprecation, also those that NumPy gives about its own code.
+            with ignoring_warnings(module=r"dm_control\.mujoco\."):
+                if render_size is None:
+                    return gymnasium.make(env_id, **kwargs)
+                if backend is None:
+                    raise opengl.cannot_render("dm_control")
+                return _make_to_render(env_id, kwargs, render_size, cheap, backend)
         finally:
             logger.removeFilter(_is_for_the_user)
 

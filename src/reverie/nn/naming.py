@@ -25,7 +25,7 @@ def static() -> Any:
 
 def named_arrays(tree: Any) -> dict[str, Shaped[np.ndarray, "..."]]:
     """A copy of every array in the tree, by its stored name."""
-    return {_name(tree, path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_name(tree, path): np.array(leaf) for path, leaf in jax.tree.leaves_with_path(jax.device_get(tree))}
 
 
 def stored_names(tree: Any) -> Any:

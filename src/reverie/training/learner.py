@@ -71,7 +71,8 @@ class UpdateBlock:
         agent, batch = self._sharding.learning, self._sharding.batch(batch)
         key, position = self._sharding.shared((key, position))
         self.state, metrics, self.carry = compiled.update(agent, self.state, batch, key, self.carry, position)
-        self._metrics.append(metrics)
+        # Read one by one from a GPU, they would take longer than the update.
+        self._metrics.append(jax.copy_to_host_async(metrics))
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
         jax.block_until_ready(self._metrics[-2:-1] if len(self._metrics) <= self._queued else metrics)
         self.seconds = time.monotonic() - self._started
