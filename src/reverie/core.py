@@ -181,6 +181,11 @@ class Spec:
         return tuple(each for each in measured if each.name not in self.disturbances)
 
     @property
+    def has_pictures(self) -> bool:
+        """Among those that are forecast."""
+        return any(each.kind == "image" for each in self.predicted)
+
+    @property
     def texts(self) -> tuple[Input, ...]:
         return tuple(each for each in self.inputs if each.kind == "text")
 

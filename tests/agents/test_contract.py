@@ -138,6 +138,11 @@ def test_stored_names_and_shapes_do_not_change():
                 assert array.shape == (shape if weight == rest else (shape[shape[0] > 320],) * 2)
             elif cell in ("rssm", "direct") or "/dynamics/" in name:
                 lines.add(f"{preset} {cell} {name} {list(array.shape)}")
+    for recipe in ("direct", "latent"):
+        settings = with_values(PRESETS["fast"].settings, PRESETS["fast"].recipes[recipe])
+        state = AGENTS["guided"](logged if recipe == "direct" else spec, settings).init(np.random.default_rng(0))
+        arrays = named_arrays(state).items()
+        lines |= {f"replay {recipe} {name} {list(array.shape)}" for name, array in arrays if "behaviour/" in name}
     extended = {"members": 2, "probes": 2, "contrastive_weight": 1, "optimiser": "sgd", "plateau_factor": 0.5}
     cloud = Spec(Cloud((0, 0, 0), (1, 1, 1), 6, 4).inputs("cloud", 32), Controls(1))
     agent = AGENTS["guided"](cloud, with_values(Settings(), extended | {"optimiser_kwargs": {"momentum": 0.9}}))

@@ -41,6 +41,19 @@ def test_a_run_does_not_depend_on_which_side_is_faster(slow, finished_run, tmp_p
     np.testing.assert_equal(learned_arrays(tmp_path), learned_arrays(finished_run))
 
 
+def test_tests_plan_for_their_own_episodes_alone_with_code_that_is_ready(tmp_path, monkeypatch):
+    prepared, used = set(), set()
+    monkeypatch.setattr(compiled, "compile_acting", lambda agent, _, rows: prepared.add((agent.settings.planner, rows)))
+
+    def act(self, state, step):
+        used.add((self._agent.settings.planner, len(step.is_first)))
+        return np.zeros_like(step.action)
+
+    monkeypatch.setattr(compiled.Actor, "act", act)
+    train_small(tmp_path, steps=140, collect_with_planner=False, test_episodes=1)
+    assert used == prepared and {(each.planner, rows) for each, rows in used} == {("policy", 2), ("cem", 1)}
+
+
 def test_an_episode_ends_while_an_update_is_under_way(tmp_path, monkeypatch):
     ended, waits = threading.Event(), []
     before_each_update(monkeypatch, lambda: waits.append(ended.wait(30)))

@@ -116,10 +116,10 @@ def test_a_stop_does_not_wait_for_the_compiler(tmp_path, monkeypatch):
 def test_a_closed_compiler_does_not_go_on_to_the_planner(finished_run, monkeypatch):
     began, closed, acting = threading.Event(), threading.Event(), []
     monkeypatch.setattr(compiled, "compile_update", lambda *_: (began.set(), closed.wait(60)))
-    monkeypatch.setattr(compiled, "compile_acting", lambda agent, _: acting.append(agent.settings.planner.planner))
+    monkeypatch.setattr(compiled, "compile_acting", lambda agent, *_: acting.append(agent.settings.planner.planner))
     snapshot = reverie.load(finished_run)._snapshot.with_settings({"collect_with_planner": False}, {})
     compiler = BackgroundCompiler()
-    compiler.start(snapshot.agent, snapshot.state)
+    compiler.start(snapshot.agent, snapshot.state, None, 1)
     while not (began.is_set() and compiler.testing.running()):
         time.sleep(0.01)
     compiler.close()

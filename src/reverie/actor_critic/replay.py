@@ -163,7 +163,7 @@ class ReplayedActorCritic(ActorCritic):
         before = model.dynamics.features(rollout.beliefs)
         rewards, discounts = outcomes(model, before, rollout.actions, rollout.features, settings.discount)
         transitions = None
-        if self.rules.trusts_rollouts:
+        if self.learns_from_rollouts:
             transitions = transitions_along(model, rollout, rewards, discounts, settings)
         if not self.controls.choices:
             return transitions, None

@@ -27,7 +27,6 @@ def rules_for(spec: Spec, settings: Settings) -> ReplayRules:
     windows = 12 if is_direct else 4
     if settings.has_first_learner:
         return ReplayRules(windows_per_lesson=windows)
-    has_pictures = any(each.kind == "image" for each in spec.predicted)
     # Novelty fades with every update, and only rollouts follow it in time.
     explores = settings.uncertainty.explore_steps > 0 and suits_imagination(spec.controls)
     return ReplayRules(
@@ -38,7 +37,7 @@ def rules_for(spec: Spec, settings: Settings) -> ReplayRules:
         sees_reward=not is_direct,
         # Latent rollouts soon lose a small, quick thing such as a ball, and critics that believed them would stop
         # improving. But without them, choices from text can settle on one option.
-        trusts_rollouts=is_direct or explores or (bool(spec.controls.choices) and not has_pictures),
+        trusts_rollouts=is_direct or explores or (bool(spec.controls.choices) and not spec.has_pictures),
         windows_per_lesson=windows,
     )
 

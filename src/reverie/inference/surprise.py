@@ -97,7 +97,7 @@ class Surprises:
 def surprises_in(snapshot: Snapshot, episodes: Iterable[Episode]) -> Surprises:
     """Up to a limit of rows, from the first episode on."""
     env_spec, predicted = snapshot.belief_env_spec, snapshot.agent.spec.predicted
-    left, errors = MOST_PICTURES if any(each.kind == "image" for each in predicted) else MOST_ROWS, []
+    left, errors = MOST_PICTURES if snapshot.agent.spec.has_pictures else MOST_ROWS, []
     for episode in episodes:
         part = conform_episode(env_spec, episode).part(0, min(left, len(episode) - episode.lacks_last_observation))
         errors.append(in_deviations(snapshot, one_step_errors(snapshot, env_spec.steps_of(part))))

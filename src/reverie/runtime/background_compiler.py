@@ -20,12 +20,13 @@ class BackgroundCompiler:
         """What a decision takes in a test, where tests plan and collecting does not."""
         self._pool, self._is_closed = ThreadPoolExecutor(2), False
 
-    def start(self, agent: Agent, state: Any, window: int | None = None) -> None:
-        self._started = time.monotonic()
-        self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state)
+    def start(self, agent: Agent, state: Any, window: int | None, test_envs: int) -> None:
+        self._started, envs = time.monotonic(), agent.settings.env.envs
+        self.collecting = self._pool.submit(self._time, compiled.compile_acting, agent.collecting, state, envs)
         self.update = self._pool.submit(self._time, compiled.compile_update, agent, state, window)
-        tests_differ = agent.settings.run.test_every and agent.collecting != agent
-        self.testing = self._pool.submit(self._prepare_tests, agent, state) if tests_differ else self.collecting
+        self.testing = self.collecting
+        if agent.settings.run.test_every and agent.collecting != agent:
+            self.testing = self._pool.submit(self._prepare_tests, agent, state, test_envs)
 
     def close(self) -> None:
         """XLA cannot be interrupted, so a function that has begun ends on its own."""
@@ -36,12 +37,12 @@ class BackgroundCompiler:
         job(*arguments)
         self.seconds = time.monotonic() - self._started
 
-    def _prepare_tests(self, agent: Agent, state: Any) -> None:
+    def _prepare_tests(self, agent: Agent, state: Any, envs: int) -> None:
         self.update.result()
         if self._is_closed:
             return
-        self._time(compiled.compile_acting, agent, state)
+        self._time(compiled.compile_acting, agent, state, envs)
         if agent.settings.mesh.devices_per_process > 1:
             return
-        actor, step = compiled.Actor(agent, 0, "", explore=False), agent.spec.blank_step(agent.settings.env.envs)
+        actor, step = compiled.Actor(agent, 0, "", explore=False), agent.spec.blank_step(envs)
         self.seconds_per_plan = min(timeit.repeat(lambda: actor.act(state, step), number=1, repeat=3))

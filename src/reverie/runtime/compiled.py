@@ -140,8 +140,8 @@ def _jitted_act(has_many_candidates: bool, keeps_traces: bool) -> Any:
     return Jitted(_act, options, static_argnums=(0, 1), **placement(keeps_traces))
 
 
-def compile_acting(agent: Agent, state: Any) -> None:
-    envs, (leaves, structure) = agent.settings.env.envs, jax.tree.flatten(state)
+def compile_acting(agent: Agent, state: Any, envs: int) -> None:
+    leaves, structure = jax.tree.flatten(state)
     carry, step = _initial(agent, state, envs), agent.spec.blank_step(envs)
     _acting(agent).lower(agent, structure, leaves, carry, step, key_for(0, ""), np.float32(0)).compile()
     _release_freed_memory()

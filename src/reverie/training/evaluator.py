@@ -35,6 +35,9 @@ class PeriodicEvaluator:
         steps = parts.logger.steps_at_last_test
         self._decisions_at_last = parts.counters.decisions * steps // max(parts.counters.steps, 1)
         self._updates_at_last = 0
+        is_compiled_apart = env_pool.test_envs and self._learner.agent.collecting != self._learner.agent
+        self.width = env_pool.test_envs if is_compiled_apart else config.settings.env.envs
+        """Rows in a decision. Tests share the collector's compiled code if they can, and else plan for no blank row."""
         self.seconds_per_decision = math.inf
         """In the last test."""
         self._since, self._seconds = time.monotonic(), 0.0
@@ -76,7 +79,7 @@ class PeriodicEvaluator:
         purpose, returns, started = f"test at {learner.updates}", [], time.monotonic()
         decisions = 0
         with counters.stopwatch.timing("testing"):
-            batch = self._env_pool.test_batch(seed, purpose)
+            batch = self._env_pool.test_batch(seed, purpose, self.width)
             deal_test_tasks(batch, self._config, episodes)
             if most := self._most_decisions:
                 for recorder in batch.recorders:

@@ -40,7 +40,8 @@ class Loop:
         with self.checkpointer.saving_at_exit(), contextlib.closing(self._progress), contextlib.closing(self._compiler):
             try:
                 self._collect_before_compiling()
-                self._compiler.start(self.learner.agent, self.learner.state, self.learner.loader.window)
+                learner = self.learner
+                self._compiler.start(learner.agent, learner.state, learner.loader.window, self.evaluator.width)
                 self._train()
             finally:
                 self._hand_over(self.collector.cut())

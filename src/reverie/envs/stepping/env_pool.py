@@ -77,8 +77,13 @@ class EnvPool:
     def batch(self, seed: int, purpose: str, stopwatch: Stopwatch | None = None) -> EnvBatch:
         return self._batch_of(self._playing, seed, purpose, stopwatch or Stopwatch())
 
-    def test_batch(self, seed: int, purpose: str) -> EnvBatch:
-        return self._batch_of(self._testing, seed, purpose, Stopwatch())
+    def test_batch(self, seed: int, purpose: str, width: int = 0) -> EnvBatch:
+        """Blank rows fill it up to `width`."""
+        return self._batch_of(self._testing, seed, purpose, Stopwatch(), width)
+
+    @property
+    def test_envs(self) -> int:
+        return self._testing.size if isinstance(self._testing, Vector) else len(self._testing)
 
     @property
     def is_being_timed(self) -> bool:
@@ -90,13 +95,14 @@ class EnvPool:
             # A second Ctrl-C may have interrupted the ramp to the rest action.
             self._playing[0].rest()
 
-    def _batch_of(self, simulators: Simulators, seed: int, purpose: str, stopwatch: Stopwatch) -> EnvBatch:
+    def _batch_of(
+        self, simulators: Simulators, seed: int, purpose: str, stopwatch: Stopwatch, width: int = 0
+    ) -> EnvBatch:
         if isinstance(simulators, Vector):
             return VectorBatch(simulators, integer_for(seed, purpose, 0), self._env_spec, stopwatch)
         count = len(simulators)
         seeds = [[integer_for(seed, purpose, row + at * count) for at in range(_SEEDED_RESETS)] for row in range(count)]
-        width = self._playing.size if isinstance(self._playing, Vector) else len(self._playing)
-        return IndependentBatch(simulators, seeds, self._env_spec, width, stopwatch)
+        return IndependentBatch(simulators, seeds, self._env_spec, max(width, count), stopwatch)
 
 
 def simulators_of(envs: Sequence[Env], env_spec: EnvironmentSpec) -> Simulators:
