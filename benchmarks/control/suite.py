@@ -40,9 +40,9 @@ TASKS = {
     **{f"pixels {name}": task(name, PIXELS, _MINUTES_FROM_PIXELS[name]) for name in NAMES},
     **{f"state {name}": task(name, "", _FEWER_MINUTES.get(name, 5)) for name in NAMES},
     **{f"harder {name}": task(name, "", _FEWER_MINUTES.get(name, 7)) for name in HARDER},
-    "game Pong": Task("ALE/Pong-v5", NOT_STICKY, 13, (24, 25), episodes=6, scores_policy=True),
+    "game Pong": Task("ALE/Pong-v5", NOT_STICKY, 14.5, (24, 25), episodes=6, scores_policy=True),
     "game Boxing": Task("ALE/Boxing-v5", NOT_STICKY, 13, (24, 25), episodes=10, scores_policy=True),
-    "game CarRacing": Task("CarRacing-v3", "", 22, (25,), episodes=10, scores_policy=True),
+    "game CarRacing": Task("CarRacing-v3", "", 43, (24, 25), episodes=10, scores_policy=True),
 }
 
 
