@@ -182,7 +182,7 @@ class Spec:
 
     @property
     def has_pictures(self) -> bool:
-        """Among those that are forecast."""
+        """Whether any picture is forecast."""
         return any(each.kind == "image" for each in self.predicted)
 
     @property

@@ -105,26 +105,6 @@ def test_a_quick_environment_stays(monkeypatch):
     assert {step["pid"] for step in played(Slow, count=30)[1]} == {os.getpid()}
 
 
-@pytest.mark.parametrize(
-    ("cores", "milliseconds", "installed", "workers"),
-    [(2, 20, False, 2), (16, 20, True, 16), (4, 2, True, 2), (16, 2, True, 4), (16, 2, False, 0), (16, 0.1, True, 0)],
-)
-def test_spare_cores_step_quicker_environments(cores, milliseconds, installed, workers, monkeypatch):
-    monkeypatch.setattr(pools, "cores", lambda: cores)
-    assert pools.workers_for(milliseconds / 1000, installed) == workers
-
-
-@pytest.mark.parametrize(("env", "moves"), [("Pendulum-v1", True), ("rigs:Slow-v0", False), ("Here-v0", False)])
-def test_only_a_librarys_environment_moves_for_a_small_gain(env, moves, monkeypatch):
-    monkeypatch.setitem(gymnasium.registry, "Here-v0", gymnasium.envs.registration.EnvSpec("Here-v0", "rigs:Slow"))
-    monkeypatch.setattr(pools, "_QUICK_DECISION_SECONDS", 0)
-    monkeypatch.setattr(pools, "SLOW_DECISION_SECONDS", 60)
-    monkeypatch.setattr(pools, "cores", lambda: 4)
-    said = []
-    played(env, tell=said.append)
-    assert any("2 worker processes" in each for each in said) == moves
-
-
 @pytest.mark.parametrize("place", ["__init__", "reset", "step"])
 @pytest.mark.parametrize("trouble", ["fails", "hangs"])
 def test_an_environment_stays_where_it_does_not_work_in_a_worker(trouble, place, all_are_slow, monkeypatch):

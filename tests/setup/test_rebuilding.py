@@ -28,15 +28,17 @@ def test_a_librarys_function_is_not_called(run_copy, env_id, capsys):
     assert "--allow-code" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("as_file", [True, False])
+@pytest.mark.parametrize("form", ["file", "module", "link"])
 @pytest.mark.parametrize("place", ["site-packages", "dist-packages", "target"])
-def test_a_library_is_one_wherever_it_is_installed(run_copy, place, as_file, tmp_path_factory, monkeypatch):
+def test_a_library_is_one_wherever_it_is_installed(run_copy, place, form, tmp_path_factory, monkeypatch):
     (folder := tmp_path_factory.mktemp("elsewhere") / place).mkdir()
-    (folder / "installed.py").write_text(MODULE)
+    ((folder.parent if form == "link" else folder) / "installed.py").write_text(MODULE)
+    if form == "link":
+        (folder / "installed.py").symlink_to(folder.parent / "installed.py")
     if place == "target":
         (folder / "installed-1.0.dist-info").mkdir()
     monkeypatch.syspath_prepend(folder)
-    name_environment(run_copy, f"{folder}/installed.py:make" if as_file else "installed:make")
+    name_environment(run_copy, f"{folder}/installed.py:make" if form == "file" else "installed:make")
     with pytest.raises(ReverieError, match="allow_code"):
         reverie.make_env(run_copy)
     sys.modules.pop("installed", None)

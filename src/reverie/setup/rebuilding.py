@@ -2,6 +2,7 @@
 
 import importlib.util
 import sys
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,6 @@ from reverie.envs.source import EnvSource
 from reverie.envs.spaces.results import environment_errors
 from reverie.envs.vector import Vector
 from reverie.errors import ReverieError
-from reverie.libraries import is_in_a_library
 from reverie.runs.config import RunConfig
 from reverie.runs.folder import RunFolder
 from reverie.setup.probing import make_for
@@ -45,9 +45,10 @@ def _check_is_own_environment(env_id: str, run: Path) -> None:
     package = place.partition(".")[0]
     is_module = package.isidentifier() and package != "__main__" and not place.endswith(".py")
     found = importlib.util.find_spec(package) if is_module else None
-    file = Path([*(found.submodule_search_locations or []), found.origin or ""][0] if found else place).resolve()
-    is_safe = not file.is_relative_to(run.resolve()) and not (is_module and package in sys.stdlib_module_names)
-    if is_safe and is_in_a_library(file):
+    file = Path([*(found.submodule_search_locations or []), found.origin or ""][0] if found else place).absolute()
+    came_with_run = file.resolve().is_relative_to(run.resolve())
+    is_safe = not came_with_run and not (is_module and package in sys.stdlib_module_names)
+    if is_safe and _is_in_a_library(file):
         # Of a library, only the name of a registered id or of an environment class is followed.
         with environment_errors("start"):
             is_safe = is_module and "__main__" not in place
@@ -57,6 +58,15 @@ def _check_is_own_environment(env_id: str, run: Path) -> None:
             f"This run's environment is the code {env_id!r}, and making it would run that. "
             "If you trust it, give allow_code=True, or --allow-code."
         )
+
+
+def _is_in_a_library(file: Path) -> bool:
+    """Installers also use other folders on the path, as with `pip --target`, and may put only links there."""
+    searched = {Path(each).resolve() for each in sys.path}
+    return file.resolve().is_relative_to(Path(sysconfig.get_path("stdlib")).resolve()) or any(
+        folder.name in ("site-packages", "dist-packages") or (folder in searched and any(folder.glob("*.dist-info")))
+        for folder in (*file.resolve().parents, file.parent.resolve())
+    )
 
 
 def rebuild(folder: RunFolder) -> Env:

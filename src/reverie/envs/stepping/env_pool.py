@@ -23,10 +23,8 @@ Simulators = list[Simulator] | Vector
 
 # The first two resets are seeded, so that an environment can move to a worker at the second.
 _SEEDED_RESETS = 2
-# Below this, a worker is not worth a core that the updates could use.
+# Below this, starting workers and exchanging messages with them cost about what they save.
 SLOW_DECISION_SECONDS = 0.01
-# Below this, the messages cost about what a worker saves. Further workers would add more memory than speed.
-_QUICK_DECISION_SECONDS, _MOST_SPARE_WORKERS = 0.0005, 4
 _ROUNDS_TO_TIME, _FEWEST_ROUNDS, _ENOUGH_SECONDS = 8, 2, 1.0
 _PATIENCE_WITH_FORK, _PATIENCE_AFRESH = 10.0, 60.0
 
@@ -68,9 +66,9 @@ class EnvPool:
         started = time.monotonic()
         envs = [first, *(source.make_for(**purpose) for purpose in purposes[1:])]  # type: ignore[arg-type]
         self._playing, self._testing = simulators_of(envs[:count], env_spec), simulators_of(envs[count:], env_spec)
-        if settings.workers is None and min(count, cores()) > 1:
+        if settings.workers is None and (workers := min(count, cores())) > 1:
             local, seconds = [LocalSimulator(env, env_spec) for env in envs], time.monotonic() - started
-            self._handover = Handover(local, purposes, count, self._pool, seconds, source.close, tell)
+            self._handover = Handover(local, purposes, count, self._pool, workers, seconds, source.close, tell)
             simulators = list(self._handover.simulators)
             self._playing, self._testing = simulators[:count], simulators[count:]
 
@@ -118,13 +116,6 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def workers_for(decision_seconds: float, is_installed: bool) -> int:
-    """The user's own environment may share variables with their script, so it moves only for a large gain."""
-    if decision_seconds >= SLOW_DECISION_SECONDS:
-        return cores()
-    return min(cores() // 2, _MOST_SPARE_WORKERS) if is_installed and decision_seconds >= _QUICK_DECISION_SECONDS else 0
-
-
 class Handover:
     """Moves slow environments to workers. They start in this process, where timing them costs no extra step.
 
@@ -137,6 +128,7 @@ class Handover:
         purposes: Sequence[Mapping[str, Any]],
         playing: int,
         pool: WorkerPool,
+        workers: int,
         making_seconds: float,
         close_local: Callable[[], None],
         tell: Callable[[str], None],
@@ -146,7 +138,7 @@ class Handover:
         self.is_timing = True
         self.is_proven = False
         """Whether a worker has made a step. Until then, an environment can come back."""
-        self._purposes, self._playing, self._pool = purposes, playing, pool
+        self._purposes, self._playing, self._pool, self._workers = purposes, playing, pool, workers
         self._close_local, self._tell = close_local, tell
         self._costs: list[float] = []
         self._seconds_spent = making_seconds
@@ -163,19 +155,19 @@ class Handover:
         self.is_timing = False
         # Warm-up and a busy processor only add time, so the lower quartile is the better estimate.
         cost = sorted(self._costs)[len(self._costs) // 4]
-        if (workers := min(self._playing, workers_for(cost, self._pool.is_installed))) < 2:
+        if cost < SLOW_DECISION_SECONDS:
             return
-        slow = f"A decision takes the environment {round(1000 * cost, 1):g} ms"
+        slow = f"A decision takes the environment {1000 * cost:.0f} ms"
         try:
             with self.deadline():
-                remote = self._pool.start(workers, self._purposes)
+                remote = self._pool.start(self._workers, self._purposes)
         except ReverieError:
             self._pool.close()
             self._tell(f"{slow}, but it does not start in a worker, so it stays here. Set workers to see why.")
             return
         for movable, simulator in zip(self.simulators, remote, strict=True):
             movable.remote = simulator
-        self._tell(f"{slow}, so from its next episodes on it runs in {workers} worker processes")
+        self._tell(f"{slow}, so from its next episodes on it runs in {self._workers} worker processes")
 
     @contextlib.contextmanager
     def deadline(self) -> Iterator[None]:

@@ -11,7 +11,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import IO, Any, Protocol
 
 import gymnasium
@@ -24,7 +23,6 @@ from reverie.envs.spaces.env_spec import EnvironmentSpec
 from reverie.envs.stepping.simulator import Order, Outcome, Simulator
 from reverie.envs.stepping.worker import SECONDS_TO_CLOSE, serve
 from reverie.errors import ReverieError
-from reverie.libraries import is_in_a_library
 from reverie.messages import read_message, write_message
 from reverie.quiet import ignoring_warnings
 
@@ -73,13 +71,6 @@ class WorkerPool:
     @property
     def forks(self) -> bool:
         return self._config is None
-
-    @property
-    def is_installed(self) -> bool:
-        """Whether a library makes the environment from its id, with none of the user's code."""
-        entry_point = json.loads((self._config or {}).get("spec") or "{}").get("entry_point", "")
-        file = getattr(sys.modules.get(entry_point.partition(":")[0]), "__file__", None)
-        return not self.forks and bool(self._source.suite_domain or (file and is_in_a_library(Path(file).resolve())))
 
     def start(self, workers: int, purposes: Sequence[Mapping[str, Any]]) -> list[RemoteSimulator]:
         """A simulator for each set of arguments to `EnvSource.make_for`, dealt to the workers in turn."""
