@@ -71,7 +71,7 @@ class UpdateBlock:
         agent, batch = self._sharding.learning, self._sharding.batch(batch)
         key, position = self._sharding.shared((key, position))
         self.state, metrics, self.carry = compiled.update(agent, self.state, batch, key, self.carry, position)
-        # Read one by one from a GPU, they would take longer than the update.
+        # On a GPU, each would otherwise be a separate wait when the block ends.
         self._metrics.append(jax.copy_to_host_async(metrics))
         # With the next one already queued, XLA does not idle while this thread waits for the interpreter.
         jax.block_until_ready(self._metrics[-2:-1] if len(self._metrics) <= self._queued else metrics)
